@@ -1,0 +1,171 @@
+//! A bus in memory, for one process. It forgets everything at exit; the journals make up for that.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Instant,
+};
+
+use async_trait::async_trait;
+use futures_util::{StreamExt, stream};
+use tokio::sync::{Notify, Semaphore};
+use tokio_util::sync::CancellationToken;
+use towpath_wire::{Frame, Queue, status::BrokerStatus, topic};
+
+use crate::{Ack, Bus, Deliveries, Delivery, Error};
+
+#[derive(Default)]
+pub struct Embedded {
+    queues: Lines,
+}
+
+/// One queue.
+struct Line {
+    state: Mutex<State>,
+    changed: Notify,
+    deleted: CancellationToken,
+}
+
+struct State {
+    queue: Queue,
+    /// By order of arrival, so that a message that comes back regains its place.
+    waiting: BTreeMap<u64, Waiting>,
+    arrivals: u64,
+    bytes: usize,
+}
+
+#[derive(Clone)]
+struct Waiting {
+    frame: Frame,
+    since: Instant,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl State {
+    fn put(&mut self, place: u64, message: Waiting) {
+        self.bytes += message.frame.body.len();
+        self.waiting.insert(place, message);
+        while self.waiting.len() > self.queue.max_messages as usize
+            || self.bytes > self.queue.max_bytes as usize
+        {
+            self.take();
+        }
+    }
+
+    fn take(&mut self) -> Option<(u64, Waiting)> {
+        self.waiting.pop_first().inspect(|(_, message)| self.bytes -= message.frame.body.len())
+    }
+}
+
+impl Line {
+    fn offer(&self, frame: &Frame) {
+        let mut state = lock(&self.state);
+        let bindings = &state.queue.bindings;
+        if bindings
+            .iter()
+            .any(|bound| bound.exchange == frame.exchange && topic::matches(&bound.pattern, &frame.key))
+        {
+            state.arrivals += 1;
+            let place = state.arrivals;
+            state.put(place, Waiting { frame: frame.clone(), since: Instant::now() });
+            self.changed.notify_waiters();
+        }
+    }
+
+    async fn next(&self) -> (u64, Waiting) {
+        loop {
+            let changed = self.changed.notified();
+            {
+                let mut state = lock(&self.state);
+                let fresh = |message: &Waiting| {
+                    message.frame.expires.is_none_or(|limit| message.since.elapsed() < limit)
+                };
+                if let Some(found) = std::iter::from_fn(|| state.take()).find(|(_, message)| fresh(message)) {
+                    return found;
+                }
+            }
+            changed.await;
+        }
+    }
+}
+
+#[async_trait]
+impl Bus for Embedded {
+    async fn publish(&self, frames: &[Frame]) -> Result<(), Error> {
+        for line in lock(&self.queues).values() {
+            frames.iter().for_each(|frame| line.offer(frame));
+        }
+        Ok(())
+    }
+
+    async fn consume(&self, queue: &Queue) -> Result<Deliveries, Error> {
+        let line = Arc::clone(lock(&self.queues).entry(queue.name.clone()).or_insert_with(|| {
+            let state = State { queue: queue.clone(), waiting: BTreeMap::new(), arrivals: 0, bytes: 0 };
+            Arc::new(Line {
+                state: Mutex::new(state),
+                changed: Notify::new(),
+                deleted: CancellationToken::new(),
+            })
+        }));
+        let bindings = &mut lock(&line.state).queue.bindings;
+        bindings.retain(|binding| !queue.bindings.contains(binding));
+        bindings.extend(queue.bindings.clone());
+
+        let reader = Reader {
+            line: line.clone(),
+            credit: Arc::new(Semaphore::new(queue.prefetch.into())),
+            remove: queue.temporary.then(|| (self.queues.clone(), queue.name.clone())),
+        };
+        let deliveries = stream::unfold(reader, async |reader| Some((reader.next().await?, reader)));
+        Ok(deliveries.take_until(line.deleted.clone().cancelled_owned()).boxed())
+    }
+
+    async fn delete(&self, queue: &str) -> Result<(), Error> {
+        if let Some(line) = lock(&self.queues).remove(queue) {
+            line.deleted.cancel();
+        }
+        Ok(())
+    }
+
+    async fn connected(&self) {}
+
+    fn status(&self) -> BrokerStatus {
+        BrokerStatus { address: "embedded".into(), connected: true, problem: None }
+    }
+}
+
+type Lines = Arc<Mutex<HashMap<String, Arc<Line>>>>;
+
+struct Reader {
+    line: Arc<Line>,
+    credit: Arc<Semaphore>,
+    /// Where a temporary queue is listed.
+    remove: Option<(Lines, String)>,
+}
+
+impl Reader {
+    async fn next(&self) -> Option<Delivery> {
+        let credit = self.credit.clone().acquire_owned().await.ok()?;
+        let (place, message) = self.line.next().await;
+        let (frame, line) = (Frame { expires: None, ..message.frame.clone() }, self.line.clone());
+        let ack = Ack::new(move |handled| {
+            if !handled {
+                lock(&line.state).put(place, message);
+                line.changed.notify_waiters();
+            }
+            drop(credit);
+        });
+        Some(Delivery { frame, ack })
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        if let Some((lines, name)) = &self.remove {
+            lock(lines).remove(name);
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Getting and keeping a connection.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, stream};
+use lapin::{
+    Channel, Connection, ConnectionBuilder, ConnectionProperties, Event, options::ConfirmSelectOptions,
+    tcp::OwnedTLSConfig, uri::AMQPUri,
+};
+use tokio::{
+    sync::{Mutex, watch},
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+use url::Url;
+
+use super::{RabbitOptions, amqp};
+use crate::Error;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const HEARTBEAT_SECONDS: u16 = 15;
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+pub(super) struct State {
+    pub(super) address: String,
+    pub(super) link: Result<Arc<Link>, Error>,
+}
+
+impl State {
+    pub(super) fn connecting(options: &RabbitOptions) -> Self {
+        Self::down(options, Error("still connecting".into()))
+    }
+
+    fn down(options: &RabbitOptions, why: Error) -> Self {
+        Self { address: options.brokers.iter().map(address).collect::<Vec<_>>().join(", "), link: Err(why) }
+    }
+}
+
+/// A broker's URL without its password.
+pub(super) fn address(url: &Url) -> String {
+    let mut url = url.clone();
+    // This fails only for a URL that cannot have a password.
+    let _ = url.set_password(None);
+    url.set_query(None);
+    url.into()
+}
+
+/// Two connections to one broker. An overloaded broker stops reading from one that publishes,
+/// and acknowledgements, which relieve it, must not be stuck in there.
+pub(super) struct Link {
+    sending: Connection,
+    receiving: Connection,
+    publisher: Mutex<Option<Channel>>,
+    pub(super) login: String,
+    lost: CancellationToken,
+}
+
+impl Link {
+    pub(super) async fn open(url: &Url, options: &RabbitOptions) -> Result<Self, Error> {
+        let opening = async {
+            let sending = connect(url, options, "sending").await?;
+            let receiving = connect(url, options, "receiving").await?;
+            let login = sending.status().username();
+            let link = Self {
+                sending,
+                receiving,
+                publisher: Mutex::default(),
+                login,
+                lost: CancellationToken::new(),
+            };
+            link.publisher().await?;
+            Ok(link)
+        };
+        timeout(CONNECT_TIMEOUT, opening).await.unwrap_or_else(|_| {
+            Err(Error(
+                "the broker did not answer within 10 s; check its address, and any firewall between".into(),
+            ))
+        })
+    }
+
+    /// The channel for publishing, opened again if the broker has closed it.
+    pub(super) async fn publisher(&self) -> Result<Channel, Error> {
+        let mut slot = self.publisher.lock().await;
+        if let Some(channel) = slot.as_ref().filter(|channel| channel.status().connected()) {
+            return Ok(channel.clone());
+        }
+        let channel = self.sending.create_channel().await?;
+        channel.confirm_select(ConfirmSelectOptions::default()).await?;
+        amqp::declare_exchanges(&channel).await?;
+        Ok(slot.insert(channel).clone())
+    }
+
+    pub(super) async fn channel(&self) -> Result<Channel, Error> {
+        Ok(self.receiving.create_channel().await?)
+    }
+
+    pub(super) fn is_blocked(&self) -> bool {
+        self.sending.status().blocked()
+    }
+
+    pub(super) fn lost(&self) -> impl Future<Output = ()> + use<> {
+        self.lost.clone().cancelled_owned()
+    }
+
+    /// Gives up on `work` when either connection is lost.
+    pub(super) async fn while_up<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let outcome = self.lost.run_until_cancelled(work).await;
+        outcome.unwrap_or_else(|| Err(Error("the connection to the broker was lost".into())))
+    }
+
+    async fn until_broken(&self) -> Error {
+        let mut events =
+            stream::select(self.sending.events_listener().boxed(), self.receiving.events_listener().boxed());
+        let mut cause = Error("the broker closed the connection".into());
+        while self.sending.status().connected() && self.receiving.status().connected() {
+            // Errors of single channels come this way too, so the status has the last word.
+            if let Ok(Some(Event::Error(error))) = timeout(Duration::from_secs(1), events.next()).await {
+                cause = error.into();
+            }
+        }
+        cause
+    }
+}
+
+async fn connect(url: &Url, options: &RabbitOptions, purpose: &str) -> Result<Connection, Error> {
+    // The parser's own message would repeat the URL, password and all.
+    let mut uri: AMQPUri = url.as_str().parse().map_err(|_| Error("the broker's URL is not valid".into()))?;
+    uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
+    if uri.vhost.is_empty() {
+        uri.vhost = "/".into();
+    }
+    let label = format!("towpath {} ({purpose})", options.client);
+    let builder = ConnectionBuilder::new()?
+        .with_uri(uri)
+        .with_properties(ConnectionProperties::default().with_connection_name(label.into()))
+        .with_tls_config(OwnedTLSConfig { identity: None, cert_chain: options.trust.clone() });
+    Ok(builder.connect().await?)
+}
+
+/// Keeps `state` connected to one of the brokers, for as long as it runs.
+pub(super) async fn keep(options: RabbitOptions, state: watch::Sender<State>) {
+    let mut pause = FIRST_PAUSE;
+    loop {
+        let why = match first_that_answers(&options).await {
+            Ok((address, link)) => {
+                tracing::info!("connected to {address}");
+                let (link, since) = (Arc::new(link), Instant::now());
+                let _lost = link.lost.clone().drop_guard();
+                state.send_replace(State { address, link: Ok(link.clone()) });
+                let why = link.until_broken().await;
+                if since.elapsed() > LONGEST_PAUSE {
+                    pause = FIRST_PAUSE;
+                }
+                why
+            }
+            Err(why) => why,
+        };
+        if state.send_replace(State::down(&options, why.clone())).link.err().as_ref() != Some(&why) {
+            tracing::warn!("no broker: {why}");
+        }
+        sleep(pause).await;
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+}
+
+async fn first_that_answers(options: &RabbitOptions) -> Result<(String, Link), Error> {
+    let mut failures = Vec::new();
+    for url in &options.brokers {
+        match Link::open(url, options).await {
+            Ok(link) => return Ok((address(url), link)),
+            Err(error) if options.brokers.len() == 1 => return Err(error),
+            Err(error) => failures.push(format!("{}: {error}", address(url))),
+        }
+    }
+    Err(Error(failures.join("; ")))
+}

@@ -1,0 +1,140 @@
+//! The bus on RabbitMQ.
+
+mod amqp;
+mod link;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::{StreamExt, future};
+use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions, BasicRejectOptions};
+use tokio::sync::{mpsc, watch};
+use tokio_util::task::AbortOnDropHandle;
+use towpath_wire::{Frame, Queue, status::BrokerStatus};
+use url::Url;
+
+use crate::{Ack, Bus, Deliveries, Delivery, Error};
+use link::{Link, State};
+
+#[derive(Clone)]
+pub struct RabbitOptions {
+    /// Tried in order. They must be nodes of one cluster.
+    pub brokers: Vec<Url>,
+    pub quorum: bool,
+    /// PEM certificates to trust besides the system's.
+    pub trust: Option<String>,
+    /// How the connections are labelled at the broker.
+    pub client: String,
+}
+
+/// Connects in the background, and again whenever the connection is lost.
+pub struct Rabbit {
+    state: watch::Receiver<State>,
+    quorum: bool,
+    _keeper: AbortOnDropHandle<()>,
+}
+
+impl Rabbit {
+    pub fn start(options: RabbitOptions) -> Self {
+        let (sender, state) = watch::channel(State::connecting(&options));
+        let quorum = options.quorum;
+        Self { state, quorum, _keeper: AbortOnDropHandle::new(tokio::spawn(link::keep(options, sender))) }
+    }
+
+    /// Logs in to each broker once, and tells how that went.
+    pub async fn probe(options: &RabbitOptions) -> Vec<BrokerStatus> {
+        let probes = options.brokers.iter().map(async |url| {
+            let problem = Link::open(url, options).await.err().map(|error| error.0);
+            BrokerStatus { address: link::address(url), connected: problem.is_none(), problem }
+        });
+        future::join_all(probes).await
+    }
+
+    fn link(&self) -> Result<Arc<Link>, Error> {
+        self.state.borrow().link.clone()
+    }
+}
+
+#[async_trait]
+impl Bus for Rabbit {
+    async fn publish(&self, frames: &[Frame]) -> Result<(), Error> {
+        let link = self.link()?;
+        link.while_up(async {
+            let channel = link.publisher().await?;
+            let mut confirms = Vec::with_capacity(frames.len());
+            for frame in frames {
+                confirms.push(amqp::publish(&channel, frame, &link.login).await?);
+            }
+            for confirm in confirms {
+                if !confirm.await?.is_ack() {
+                    return Err(Error("the broker refused a message".into()));
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn consume(&self, queue: &Queue) -> Result<Deliveries, Error> {
+        let link = self.link()?;
+        let (channel, consumer) = link
+            .while_up(async {
+                let channel = link.channel().await?;
+                let name = amqp::declare(&channel, queue, self.quorum).await?;
+                channel.basic_qos(queue.prefetch, BasicQosOptions::default()).await?;
+                let consumer = channel
+                    .basic_consume(name, "".into(), BasicConsumeOptions::default(), Default::default())
+                    .await?;
+                Ok((channel, consumer))
+            })
+            .await?;
+
+        // The channel stays open until the stream is dropped and its last delivery is settled.
+        let (settle, mut settled) = mpsc::unbounded_channel::<(lapin::Acker, bool)>();
+        tokio::spawn(async move {
+            while let Some((acker, handled)) = settled.recv().await {
+                // These fail only when the channel is gone, and then the broker requeues by itself.
+                let _ = match handled {
+                    true => acker.ack(BasicAckOptions::default()).await,
+                    false => acker.reject(BasicRejectOptions { requeue: true }).await,
+                };
+            }
+            let _ = channel.close(200, "done".into()).await;
+        });
+        let deliveries = consumer.scan((), move |(), delivery| {
+            future::ready(delivery.ok().map(|delivery| {
+                let (acker, settle) = (delivery.acker.clone(), settle.clone());
+                let ack = Ack::new(move |handled| drop(settle.send((acker, handled))));
+                Delivery { frame: amqp::frame(delivery), ack }
+            }))
+        });
+        Ok(deliveries.take_until(link.lost()).boxed())
+    }
+
+    async fn delete(&self, queue: &str) -> Result<(), Error> {
+        let link = self.link()?;
+        link.while_up(async {
+            let channel = link.channel().await?;
+            channel.queue_delete(amqp::short(queue)?, Default::default()).await?;
+            Ok(channel.close(200, "done".into()).await?)
+        })
+        .await
+    }
+
+    async fn connected(&self) {
+        // The sender lives as long as `self` does.
+        let _ = self.state.clone().wait_for(|state| state.link.is_ok()).await;
+    }
+
+    fn status(&self) -> BrokerStatus {
+        let state = self.state.borrow();
+        let problem = match &state.link {
+            Ok(link) => link.is_blocked().then(|| {
+                "the broker has stopped taking messages: it is low on memory or disk; see its alarms"
+                    .to_owned()
+            }),
+            Err(error) => Some(error.0.clone()),
+        };
+        BrokerStatus { address: state.address.clone(), connected: state.link.is_ok(), problem }
+    }
+}

@@ -1,0 +1,196 @@
+//! One suite for every bus. `tests/run` provides the RabbitMQ.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use futures_util::StreamExt;
+use towpath_bus::{Deliveries, Delivery, Embedded, Rabbit, RabbitOptions, SharedBus};
+use towpath_wire::{Exchange, Frame, MAX_MESSAGE, Queue};
+
+const DEADLINE: Duration = Duration::from_secs(60);
+
+/// A bus, and a first routing word that no other test uses.
+struct Bench {
+    bus: SharedBus,
+    word: String,
+}
+
+impl Bench {
+    fn on(bus: SharedBus) -> Self {
+        Self { bus, word: uuid::Uuid::new_v4().simple().to_string() }
+    }
+
+    async fn rabbit(quorum: bool) -> Self {
+        let url = std::env::var("TOWPATH_TEST_AMQP").expect("tests/run sets TOWPATH_TEST_AMQP");
+        let options =
+            RabbitOptions { brokers: vec![url.parse().unwrap()], quorum, trust: None, client: "test".into() };
+        let bench = Self::on(Arc::new(Rabbit::start(options)));
+        tokio::time::timeout(DEADLINE, bench.bus.connected()).await.expect("a connection");
+        bench
+    }
+
+    fn queue(&self, name: &str, patterns: &[&str]) -> Queue {
+        let bindings = patterns.iter().map(|pattern| (Exchange::Data, format!("{}.{pattern}", self.word)));
+        Queue::new(format!("Q.{}.{name}", self.word), bindings)
+    }
+
+    fn frame(&self, key: &str) -> Frame {
+        let (body, key) = (key.to_owned().into(), format!("{}.{key}", self.word));
+        Frame { exchange: Exchange::Data, key, headers: BTreeMap::new(), body, expires: None }
+    }
+
+    async fn send(&self, keys: &[&str]) {
+        self.bus.publish(&keys.iter().map(|key| self.frame(key)).collect::<Vec<_>>()).await.unwrap();
+    }
+
+    async fn read(&self, queue: &Queue) -> Deliveries {
+        self.bus.consume(queue).await.unwrap()
+    }
+}
+
+async fn next(deliveries: &mut Deliveries) -> Delivery {
+    tokio::time::timeout(DEADLINE, deliveries.next())
+        .await
+        .expect("a delivery in time")
+        .expect("an open stream")
+}
+
+/// The bodies that come before one that says "end".
+async fn until_end(deliveries: &mut Deliveries) -> Vec<String> {
+    let mut bodies = Vec::new();
+    loop {
+        let Delivery { frame, ack } = next(deliveries).await;
+        ack.done();
+        match String::from_utf8(frame.body.into()).unwrap() {
+            body if body == "end" => return bodies,
+            body => bodies.push(body),
+        }
+    }
+}
+
+async fn topics_route_by_star_and_hash(bench: Bench) {
+    let mut one = bench.read(&bench.queue("one", &["a.*", "end"])).await;
+    let mut any = bench.read(&bench.queue("any", &["a.#", "#.c", "end"])).await;
+    bench.send(&["a", "a.b", "a.b.c", "b.c", "b", "温.c", "end"]).await;
+    assert_eq!(until_end(&mut one).await, ["a.b"]);
+    assert_eq!(until_end(&mut any).await, ["a", "a.b", "a.b.c", "b.c", "温.c"]);
+}
+
+async fn exchanges_are_apart(bench: Bench) {
+    let mut deliveries = bench.read(&bench.queue("q", &["#"])).await;
+    bench.bus.publish(&[Frame { exchange: Exchange::Status, ..bench.frame("status") }]).await.unwrap();
+    bench.send(&["data", "end"]).await;
+    assert_eq!(until_end(&mut deliveries).await, ["data"]);
+}
+
+async fn the_largest_frame_arrives_as_sent(bench: Bench) {
+    let mut deliveries = bench.read(&bench.queue("q", &["#"])).await;
+    let body = (0..MAX_MESSAGE).map(|n| (n % 251) as u8).collect();
+    let frame = Frame { body, headers: [("note".into(), "温".into())].into(), ..bench.frame("big") };
+    bench.bus.publish(std::slice::from_ref(&frame)).await.unwrap();
+    assert!(next(&mut deliveries).await.frame == frame);
+}
+
+async fn order_is_kept(bench: Bench) {
+    let mut deliveries = bench.read(&bench.queue("q", &["#"])).await;
+    let keys: Vec<_> = (0..500).map(|n| n.to_string()).collect();
+    bench.send(&keys.iter().map(String::as_str).chain(["end"]).collect::<Vec<_>>()).await;
+    assert_eq!(until_end(&mut deliveries).await, keys);
+}
+
+async fn only_a_forgotten_delivery_comes_back(bench: Bench) {
+    let mut deliveries = bench.read(&Queue { prefetch: 1, ..bench.queue("q", &["#"]) }).await;
+    bench.send(&["handled", "forgotten"]).await;
+    next(&mut deliveries).await.ack.done();
+    drop(next(&mut deliveries).await);
+    let again = next(&mut deliveries).await;
+    assert_eq!(again.frame.body, "forgotten");
+    again.ack.done();
+    bench.send(&["end"]).await;
+    assert!(until_end(&mut deliveries).await.is_empty());
+}
+
+async fn a_queue_outlives_its_reader(bench: Bench) {
+    let queue = bench.queue("q", &["#"]);
+    drop(bench.read(&queue).await);
+    bench.send(&["kept"]).await;
+    assert_eq!(next(&mut bench.read(&queue).await).await.frame.body, "kept");
+}
+
+async fn a_busy_reader_leaves_the_rest_to_another(bench: Bench) {
+    let queue = Queue { prefetch: 1, ..bench.queue("q", &["#"]) };
+    let mut busy = bench.read(&queue).await;
+    bench.send(&["first", "second", "third", "end"]).await;
+    let held = next(&mut busy).await;
+    assert_eq!(held.frame.body, "first");
+    assert_eq!(until_end(&mut bench.read(&queue).await).await, ["second", "third"]);
+}
+
+async fn a_full_queue_drops_its_oldest(bench: Bench) {
+    let by_count = Queue { max_messages: 3, prefetch: 1, ..bench.queue("count", &["#"]) };
+    let by_bytes = Queue { max_bytes: 5, prefetch: 1, ..bench.queue("bytes", &["#"]) };
+    let mut readers = [bench.read(&by_count).await, bench.read(&by_bytes).await];
+    bench.send(&["held"]).await;
+    let held = [next(&mut readers[0]).await, next(&mut readers[1]).await];
+    bench.send(&["1", "2", "3", "4", "5", "end"]).await;
+    for (held, reader) in held.into_iter().zip(&mut readers) {
+        held.ack.done();
+        assert_eq!(until_end(reader).await, ["4", "5"]);
+    }
+}
+
+async fn a_message_that_may_expire_arrives_before_then(bench: Bench) {
+    let mut deliveries = bench.read(&bench.queue("q", &["#"])).await;
+    let fresh = Frame { expires: Some(DEADLINE), ..bench.frame("fresh") };
+    bench.bus.publish(&[fresh, bench.frame("end")]).await.unwrap();
+    assert_eq!(until_end(&mut deliveries).await, ["fresh"]);
+}
+
+async fn deleting_a_queue_ends_its_stream_and_its_messages(bench: Bench) {
+    let queue = Queue { prefetch: 1, ..bench.queue("q", &["#"]) };
+    let mut deliveries = bench.read(&queue).await;
+    bench.send(&["held", "lost"]).await;
+    let _held = next(&mut deliveries).await;
+    bench.bus.delete(&queue.name).await.unwrap();
+    assert!(tokio::time::timeout(DEADLINE, deliveries.next()).await.unwrap().is_none());
+    bench.bus.delete(&queue.name).await.unwrap();
+
+    bench.send(&["unrouted"]).await;
+    let mut deliveries = bench.read(&queue).await;
+    bench.send(&["end"]).await;
+    assert!(until_end(&mut deliveries).await.is_empty());
+}
+
+macro_rules! conformance {
+    ($($case:ident),* $(,)?) => {
+        mod embedded {
+            $(#[tokio::test]
+            async fn $case() {
+                super::$case(super::Bench::on(std::sync::Arc::new(super::Embedded::default()))).await;
+            })*
+        }
+        conformance!(@rabbit classic false $($case)*);
+        conformance!(@rabbit quorum true $($case)*);
+    };
+    (@rabbit $module:ident $quorum:literal $($case:ident)*) => {
+        mod $module {
+            $(#[tokio::test(flavor = "multi_thread")]
+            #[ignore = "needs RabbitMQ: run tests/run"]
+            async fn $case() {
+                super::$case(super::Bench::rabbit($quorum).await).await;
+            })*
+        }
+    };
+}
+
+conformance!(
+    topics_route_by_star_and_hash,
+    exchanges_are_apart,
+    the_largest_frame_arrives_as_sent,
+    order_is_kept,
+    only_a_forgotten_delivery_comes_back,
+    a_queue_outlives_its_reader,
+    a_busy_reader_leaves_the_rest_to_another,
+    a_full_queue_drops_its_oldest,
+    a_message_that_may_expire_arrives_before_then,
+    deleting_a_queue_ends_its_stream_and_its_messages,
+);

@@ -1,0 +1,72 @@
+//! Which bus a node is on.
+
+use std::fmt;
+
+use toml::de::DeValue;
+use url::Url;
+
+use crate::{
+    section::{Section, Source},
+    setting::{Fault, Setting, choice, text},
+};
+
+#[derive(Clone, PartialEq)]
+pub enum Broker {
+    Embedded,
+    Rabbit { urls: Vec<Url>, quorum: bool },
+}
+
+impl Broker {
+    pub(crate) fn read(top: &mut Section) -> Self {
+        let addresses: Option<Vec<Address>> = top.get("broker");
+        let quorum = top.get("queue_type").is_some_and(|Quorum(quorum)| quorum);
+        match addresses.as_deref() {
+            None | Some([Address(None)]) => Self::Embedded,
+            Some(addresses) => {
+                let urls: Vec<Url> = addresses.iter().filter_map(|Address(url)| url.clone()).collect();
+                if urls.is_empty() || urls.len() < addresses.len() {
+                    top.refuse(
+                        "broker",
+                        "a list holds one or more amqp:// or amqps:// URLs, and nothing else",
+                    );
+                }
+                Self::Rabbit { urls, quorum }
+            }
+        }
+    }
+}
+
+/// The URLs hold passwords.
+impl fmt::Debug for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Embedded { "Embedded" } else { "Rabbit" })
+    }
+}
+
+/// `None` is the embedded bus.
+struct Address(Option<Url>);
+
+impl Setting for Address {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        const FORM: &str = "write amqp://user:password@host:5672/%2f, the same with amqps://, or embedded; \
+            in a password, write / ? # as %2F %3F %23, or give it as ${NAME}";
+        text(value, |text| {
+            if text.trim().eq_ignore_ascii_case("embedded") {
+                return Ok(Self(None));
+            }
+            let url = Url::parse(text).map_err(|_| FORM)?;
+            // An @ after the host means that a sign in the password ended the login early.
+            let cut_short = url[url::Position::BeforePath..].contains('@');
+            let valid = matches!(url.scheme(), "amqp" | "amqps") && url.has_host() && !cut_short;
+            if valid { Ok(Self(Some(url))) } else { Err(FORM) }
+        })
+    }
+}
+
+struct Quorum(bool);
+
+impl Setting for Quorum {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        choice(value, &[("classic", false), ("quorum", true)]).map(Self)
+    }
+}

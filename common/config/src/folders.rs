@@ -1,0 +1,78 @@
+//! Refuses folders that lie inside each other where files would then go round for ever.
+
+use std::path::{Component, Path, PathBuf};
+
+use towpath_wire::{Name, ShareId};
+
+use crate::{Share, Subscription, section::Section};
+
+pub(crate) fn check(
+    node: Option<&Name>,
+    state_dir: &Path,
+    shares: &[(Share, Section)],
+    subscriptions: &[(Subscription, Section)],
+) {
+    let state_dir = real(state_dir);
+    for (_, section) in shares.iter().filter(|(share, _)| state_dir.starts_with(real(&share.path))) {
+        section
+            .refuse("path", "holds the node's state folder; set `state_dir` to a place outside every share");
+    }
+    for (_, section) in shares.iter().filter(|(share, _)| inside(&real(&share.path), &state_dir)) {
+        section.refuse("path", "lies inside the node's state folder; move one of them");
+    }
+    for (subscription, section) in subscriptions {
+        let base = real(&subscription.base());
+        if base.starts_with(&state_dir) {
+            section.refuse("path", "lies inside the node's state folder; move one of them");
+        } else if state_dir.starts_with(&base) && subscription.from.exact().is_some() {
+            section.refuse(
+                "path",
+                "holds the node's state folder, which a share could overwrite; move one of them",
+            );
+        }
+    }
+
+    let Some(node) = node else { return };
+    // Each of these carries the files of one of this node's shares to a folder.
+    let mut flows = Vec::new();
+    for (subscription, section) in subscriptions {
+        for (share, _) in shares {
+            let id = ShareId { source: node.clone(), share: share.name.clone() };
+            if subscription.from.matches(&id) {
+                flows.push((share, real(&share.path), real(&subscription.folder(&id)), section));
+            }
+        }
+    }
+    for (share, origin, destination, section) in &flows {
+        let mut reached = vec![destination];
+        while let Some((_, _, further, _)) = flows.iter().find(|(_, from, to, _)| {
+            !reached.contains(&to) && reached.iter().any(|folder| folder.starts_with(from))
+        }) {
+            reached.push(further);
+        }
+        if reached.iter().any(|folder| folder.starts_with(origin)) || origin.starts_with(destination) {
+            let why = format!(
+                "leads back into the share {} that it follows; choose a folder apart from it",
+                share.name
+            );
+            section.refuse("path", why);
+        }
+    }
+}
+
+fn inside(path: &Path, folder: &Path) -> bool {
+    path.starts_with(folder) && path != folder
+}
+
+/// The path with symlinks resolved as far as it exists.
+fn real(path: &Path) -> PathBuf {
+    let mut real = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::ParentDir => drop(real.pop()),
+            _ => real.push(component),
+        }
+        real = real.canonicalize().unwrap_or(real);
+    }
+    real
+}

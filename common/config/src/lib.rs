@@ -1,0 +1,97 @@
+//! A node's settings, checked once.
+//!
+//! [`Config::load`] is the only way to get a [`Config`]; `check`, start-up and reload all go through it.
+
+mod broker;
+mod environment;
+mod folders;
+mod listener;
+mod mistakes;
+mod section;
+mod setting;
+mod share;
+mod subscription;
+
+use std::path::{Path, PathBuf};
+
+use toml::de::DeTable;
+use towpath_wire::Name;
+
+pub use broker::Broker;
+pub use listener::{Listener, Tls};
+pub use mistakes::Mistakes;
+pub use share::{Share, Watch};
+pub use subscription::{Mode, Start, Subscription};
+
+use section::{Section, Source};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Config {
+    pub file: PathBuf,
+    pub node: Name,
+    pub broker: Broker,
+    /// Authorities to trust besides the system's, for the broker and for file servers.
+    pub ca_file: Option<PathBuf>,
+    pub state_dir: PathBuf,
+    pub listener: Listener,
+    pub shares: Vec<Share>,
+    pub subscriptions: Vec<Subscription>,
+}
+
+impl Config {
+    /// Reports every mistake that it can find, not only the first.
+    pub fn load(file: &Path) -> Result<Self, Mistakes> {
+        let unread = |error| Mistakes::unreadable(file, &error);
+        let text = std::fs::read_to_string(file).map_err(unread)?;
+        let source = Source::new(std::path::absolute(file).map_err(unread)?, &text);
+
+        let (table, errors) = DeTable::parse_recoverable(&text);
+        errors.iter().for_each(|error| source.syntax(error));
+        let mut top = Section::top(&source, table.get_ref());
+        let state_dir = top.get("state_dir").unwrap_or_else(|| source.resolve("state"));
+        let config = Self::read(top, &source, &state_dir);
+        match (config, source.into_mistakes(file, state_dir)) {
+            (Some(config), mistakes) if mistakes.is_empty() => Ok(config),
+            (_, mistakes) => Err(mistakes),
+        }
+    }
+
+    fn read(mut top: Section, source: &Source, state_dir: &Path) -> Option<Self> {
+        let node: Option<Name> = top.require("node", "name this node, as in node = \"centre\"");
+        if node.as_ref().is_some_and(|node| ["mail", "status", "control", "reply"].contains(&node.as_str())) {
+            top.refuse("node", "mail, status, control and reply are kept for queues; choose another name");
+        }
+        let broker = Broker::read(&mut top);
+        let ca_file = top.get("ca_file");
+        let listener = Listener::read(&mut top);
+        let shares = top.each("share", Share::read);
+        let subscriptions = top.each("subscribe", Subscription::read);
+        top.finish();
+
+        share::check_names(&shares);
+        subscription::check_names(&subscriptions);
+        folders::check(node.as_ref(), state_dir, &shares, &subscriptions);
+        Some(Self {
+            file: source.file().to_owned(),
+            node: node?,
+            broker,
+            ca_file,
+            state_dir: state_dir.to_owned(),
+            listener,
+            shares: shares.into_iter().map(|(share, _)| share).collect(),
+            subscriptions: subscriptions.into_iter().map(|(subscription, _)| subscription).collect(),
+        })
+    }
+
+    /// The keys that differ in `other` and that a running node cannot take on.
+    pub fn needs_restart(&self, other: &Self) -> Vec<&'static str> {
+        let keys = [
+            ("node", self.node != other.node),
+            ("broker or queue_type", self.broker != other.broker),
+            ("ca_file", self.ca_file != other.ca_file),
+            ("state_dir", self.state_dir != other.state_dir),
+            ("listen, advertise or tls", self.listener != other.listener),
+        ];
+        keys.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect()
+    }
+}

@@ -1,0 +1,86 @@
+//! Where a node's file server listens, and how others reach it.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+};
+
+use toml::de::DeValue;
+use url::Url;
+
+use crate::{
+    section::{Section, Source},
+    setting::{Fault, Setting, text},
+};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Listener {
+    pub address: SocketAddr,
+    /// Nobody chose the address, so another port will do if this one is taken.
+    pub movable: bool,
+    /// What download URLs start with.
+    pub advertise: Option<Url>,
+    pub tls: Tls,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Tls {
+    Off,
+    /// The node makes a certificate, and its notices carry the pin.
+    OwnCertificate,
+    Files {
+        certificate: PathBuf,
+        key: PathBuf,
+    },
+}
+
+impl Listener {
+    pub(crate) fn read(top: &mut Section) -> Self {
+        let address = top.get("listen").unwrap_or(SocketAddr::from((Ipv4Addr::LOCALHOST, 7460)));
+        let advertise = top.get("advertise").map(|Advertised(url)| url);
+        let wanted = top.get("tls").unwrap_or(!address.ip().is_loopback() || top.has("tls_cert"));
+        let files = top.get("tls_cert").zip(top.get("tls_key"));
+        for (given, other) in [("tls_cert", "tls_key"), ("tls_key", "tls_cert")] {
+            if top.has(given) && !top.has(other) {
+                top.refuse(given, format!("needs `{other}` too"));
+            }
+        }
+        if !wanted && files.is_some() {
+            top.refuse("tls", "is false though `tls_cert` is set; remove one of them");
+        }
+        if wanted && advertise.as_ref().is_some_and(|url| url.scheme() == "http") {
+            top.refuse(
+                "advertise",
+                "starts with http:// but the file server uses TLS; write https://, or tls = false",
+            );
+        }
+        let tls = match files {
+            _ if !wanted => Tls::Off,
+            Some((certificate, key)) => Tls::Files { certificate, key },
+            None => Tls::OwnCertificate,
+        };
+        Self { address, movable: !top.has("listen"), advertise, tls }
+    }
+}
+
+impl Setting for SocketAddr {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        let address = text(value, |text| text.trim().replace("localhost", "127.0.0.1").parse::<Self>());
+        let why = "write an IP address and a port, such as '127.0.0.1:7460' or '0.0.0.0:7460'";
+        address.map_err(|fault| if fault.unset { fault } else { why.into() })
+    }
+}
+
+struct Advertised(Url);
+
+impl Setting for Advertised {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        text(value, |text| {
+            let plain = |url: &Url| url.username().is_empty() && url[url::Position::AfterPath..].is_empty();
+            let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+            let url = url.filter(|url| plain(url) && url.password().is_none() && url.as_str().len() <= 500);
+            url.map(Self)
+                .ok_or("write a URL without login or query, such as 'https://files.example.org:7460'")
+        })
+    }
+}

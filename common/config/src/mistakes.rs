@@ -1,0 +1,68 @@
+//! What is wrong with a config file.
+
+use std::{
+    fmt, io,
+    path::{Path, PathBuf},
+};
+
+#[derive(Debug)]
+pub struct Mistakes {
+    pub(crate) file: PathBuf,
+    pub(crate) list: Vec<Mistake>,
+    pub(crate) state_dir: Option<PathBuf>,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Mistake {
+    pub(crate) line: Option<usize>,
+    pub(crate) text: String,
+    /// The file may be right; it is the environment that lacks something.
+    pub(crate) unset: bool,
+}
+
+impl Mistakes {
+    pub(crate) fn unreadable(file: &Path, error: &io::Error) -> Self {
+        let text = match error.kind() {
+            io::ErrorKind::NotFound => {
+                "no such file; name one with -c, or write one with `towpath init`".into()
+            }
+            io::ErrorKind::InvalidData => "the file is not UTF-8 text; save it as UTF-8".into(),
+            _ => format!("cannot read the file: {error}"),
+        };
+        Self {
+            file: file.to_owned(),
+            list: vec![Mistake { line: None, text, unset: false }],
+            state_dir: None,
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    /// Where a node that runs on an earlier version of this file is likely to be found.
+    pub fn state_dir(&self) -> Option<&Path> {
+        self.state_dir.as_deref()
+    }
+
+    /// An operator's shell need not hold the passwords that the node was given.
+    pub fn only_unset_variables(&self) -> bool {
+        self.list.iter().all(|mistake| mistake.unset)
+    }
+
+    /// One for each mistake, as `file:line: key: what and how to mend it`.
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        self.list.iter().map(|Mistake { line, text, .. }| match line {
+            Some(line) => format!("{}:{line}: {text}", self.file.display()),
+            None => format!("{}: {text}", self.file.display()),
+        })
+    }
+}
+
+impl fmt::Display for Mistakes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.lines().collect::<Vec<_>>().join("\n"))
+    }
+}
+
+impl std::error::Error for Mistakes {}

@@ -1,0 +1,152 @@
+//! Reads one TOML table key by key, and notes mistakes instead of stopping at them.
+//!
+//! No message quotes a line of the file, because any line may hold a password.
+
+use std::{
+    cell::RefCell,
+    fmt::Display,
+    path::{Path, PathBuf},
+};
+
+use toml::de::{DeTable, DeValue};
+
+use crate::{
+    Mistakes,
+    mistakes::Mistake,
+    setting::{Fault, Setting},
+};
+
+/// The file being read, and the mistakes found in it so far.
+pub(crate) struct Source {
+    file: PathBuf,
+    line_ends: Vec<usize>,
+    mistakes: RefCell<Vec<Mistake>>,
+    /// Lines that are not TOML. What the parser guessed of them is not worth a second message.
+    garbled: RefCell<Vec<usize>>,
+}
+
+impl Source {
+    pub(crate) fn new(file: PathBuf, text: &str) -> Self {
+        let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
+        Self { file, line_ends, mistakes: RefCell::default(), garbled: RefCell::default() }
+    }
+
+    pub(crate) fn file(&self) -> &Path {
+        &self.file
+    }
+
+    /// Relative paths start at the file's folder.
+    pub(crate) fn resolve(&self, path: &str) -> PathBuf {
+        self.file.parent().unwrap_or(&self.file).join(path).components().collect()
+    }
+
+    pub(crate) fn syntax(&self, error: &toml::de::Error) {
+        let offset = error.span().map_or(0, |span| span.start);
+        let hint = match error.message() {
+            said if said.contains("escape") || said.contains("unicode") => {
+                "; put text that has backslashes in single quotes"
+            }
+            _ => "",
+        };
+        self.note(offset, format!("not valid TOML: {}{hint}", error.message()), false);
+        self.garbled.borrow_mut().push(self.line(offset));
+    }
+
+    fn line(&self, offset: usize) -> usize {
+        self.line_ends.partition_point(|&end| end < offset) + 1
+    }
+
+    fn note(&self, offset: usize, text: String, unset: bool) {
+        let line = self.line(offset);
+        if !self.garbled.borrow().contains(&line) {
+            self.mistakes.borrow_mut().push(Mistake { line: Some(line), text, unset });
+        }
+    }
+
+    pub(crate) fn into_mistakes(self, file: &Path, state_dir: PathBuf) -> Mistakes {
+        let mut list = self.mistakes.into_inner();
+        list.sort();
+        list.dedup();
+        Mistakes { file: file.to_owned(), list, state_dir: Some(state_dir) }
+    }
+}
+
+pub(crate) struct Section<'a> {
+    source: &'a Source,
+    table: &'a DeTable<'a>,
+    /// What stands before a key's name in a message, such as `share.`.
+    prefix: String,
+    start: usize,
+    known: Vec<&'static str>,
+}
+
+impl<'a> Section<'a> {
+    pub(crate) fn top(source: &'a Source, table: &'a DeTable<'a>) -> Self {
+        Self { source, table, prefix: String::new(), start: 0, known: Vec::new() }
+    }
+
+    pub(crate) fn has(&self, key: &str) -> bool {
+        self.table.contains_key(key)
+    }
+
+    /// `None` if the key is absent, or wrong and noted.
+    pub(crate) fn get<T: Setting>(&mut self, key: &'static str) -> Option<T> {
+        self.known.push(key);
+        let read = T::read(self.table.get(key)?.get_ref(), self.source);
+        read.map_err(|Fault { why, unset }| self.note(key, why, unset)).ok()
+    }
+
+    pub(crate) fn require<T: Setting>(&mut self, key: &'static str, advice: &str) -> Option<T> {
+        if !self.has(key) {
+            self.refuse(key, format!("missing; {advice}"));
+        }
+        self.get(key)
+    }
+
+    pub(crate) fn refuse(&self, key: &str, why: impl Display) {
+        self.note(key, why, false);
+    }
+
+    fn note(&self, key: &str, why: impl Display, unset: bool) {
+        let offset = self.table.get_key_value(key).map_or(self.start, |(key, _)| key.span().start);
+        self.source.note(offset, format!("{}{}: {why}", self.prefix, key.escape_debug()), unset);
+    }
+
+    /// Reads every `[[key]]`. Each comes with its section, for checks that compare them.
+    pub(crate) fn each<T>(&mut self, key: &'static str, read: fn(&mut Self) -> Option<T>) -> Vec<(T, Self)> {
+        self.known.push(key);
+        let Some(value) = self.table.get(key) else { return Vec::new() };
+        let values = value.get_ref().as_array().map_or(std::slice::from_ref(value), |array| &array[..]);
+        let sections = values.iter().filter_map(|value| {
+            let DeValue::Table(table) = value.get_ref() else {
+                self.refuse(key, format!("write [[{key}]] on a line of its own, and its keys below"));
+                return None;
+            };
+            let (prefix, start) = (format!("{key}."), value.span().start);
+            let mut section = Self { source: self.source, table, prefix, start, known: Vec::new() };
+            let item = read(&mut section);
+            section.finish();
+            Some((item?, section))
+        });
+        sections.collect()
+    }
+
+    /// Refuses the keys that nobody asked for.
+    pub(crate) fn finish(&self) {
+        for key in
+            self.table.keys().map(|key| key.get_ref()).filter(|key| !self.known.contains(&key.as_ref()))
+        {
+            let likeness = |known: &str| strsim::jaro_winkler(known, &key.to_lowercase());
+            let nearest = self.known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+            let advice = match nearest.filter(|nearest| likeness(nearest) > 0.85) {
+                Some(nearest) => format!("did you mean `{nearest}`?"),
+                None if self.prefix.is_empty() => format!("the keys here are {}", self.known.join(", ")),
+                None => format!(
+                    "the keys here are {}; keys of the node itself go above the first [[section]]",
+                    self.known.join(", ")
+                ),
+            };
+            self.refuse(key, format!("unknown key; {advice}"));
+        }
+    }
+}

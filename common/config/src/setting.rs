@@ -1,0 +1,158 @@
+//! The kinds of value that a key can have.
+
+use std::{path::PathBuf, time::Duration};
+
+use toml::de::DeValue;
+use towpath_wire::{Filter, Name, Selector, SharePattern};
+
+use crate::{
+    environment,
+    section::{Section, Source},
+};
+
+pub(crate) trait Setting: Sized {
+    fn read(value: &DeValue, source: &Source) -> Result<Self, Fault>;
+}
+
+pub(crate) struct Fault {
+    pub(crate) why: String,
+    pub(crate) unset: bool,
+}
+
+impl<T: ToString> From<T> for Fault {
+    fn from(why: T) -> Self {
+        Self { why: why.to_string(), unset: false }
+    }
+}
+
+/// Reads a string, fills in its variables, and hands it to `parse`.
+pub(crate) fn text<T, E: ToString>(
+    value: &DeValue,
+    parse: impl FnOnce(&str) -> Result<T, E>,
+) -> Result<T, Fault> {
+    let written = value.as_str().ok_or("write the value as text, in quotes")?;
+    let text = environment::expand(written, |name| std::env::var(name).ok())?;
+    // A parser may quote what it was given, and that may be a secret in the wrong place.
+    let secret = text != written || text.contains('@');
+    parse(&text).map_err(|error| match error.to_string() {
+        why if secret => why.split('"').step_by(2).collect::<Vec<_>>().join("\"***\"").into(),
+        why => why.into(),
+    })
+}
+
+/// One of a few words, in any letter case.
+pub(crate) fn choice<T: Copy>(value: &DeValue, choices: &[(&str, T)]) -> Result<T, Fault> {
+    text(value, |text| {
+        let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
+        found.map(|&(_, choice)| choice).ok_or_else(|| {
+            format!("choose one of {}", choices.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(", "))
+        })
+    })
+}
+
+/// `include`, `exclude` and `case_sensitive`, which shares and subscriptions both have.
+pub(crate) fn selector(section: &mut Section, topics: Vec<String>) -> Option<Selector> {
+    let filter = Filter {
+        topics,
+        include: section.get("include").unwrap_or_default(),
+        exclude: section.get("exclude").unwrap_or_default(),
+        case_sensitive: section.get("case_sensitive").unwrap_or(false),
+    };
+    let parts = [
+        ("topics", Filter { topics: filter.topics.clone(), ..Filter::default() }),
+        ("include", Filter { include: filter.include.clone(), ..Filter::default() }),
+        ("exclude", Filter { exclude: filter.exclude.clone(), ..Filter::default() }),
+    ];
+    let refused =
+        parts.map(|(key, part)| Selector::new(part).map_err(|why| section.refuse(key, why)).is_err());
+    (!refused.contains(&true))
+        .then(|| Selector::new(filter).map_err(|why| section.refuse("include", why)).ok())?
+}
+
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
+    const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
+    // An upper-case M is a month to the parser and a minute to most people.
+    if text.contains('M') && !text.to_lowercase().contains("min") && !text.to_lowercase().contains("ms") {
+        return Err("M could be minutes or months; write m for minutes, or d for days");
+    }
+    match humantime::parse_duration(&text.trim().to_lowercase()) {
+        Ok(duration) if duration <= LONGEST => Ok(duration),
+        Ok(_) => Err("the limit is 100 years"),
+        Err(_) => Err(WITH_A_UNIT),
+    }
+}
+
+const WITH_A_UNIT: &str =
+    "write a time with its unit, in quotes, such as '500ms', '30s', '5m', '24h' or '7d'";
+
+impl Setting for Duration {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        if value.is_str() { text(value, duration) } else { Err(WITH_A_UNIT.into()) }
+    }
+}
+
+/// How often something is done: a time of a second or more, or `never`.
+pub(crate) struct Every(pub(crate) Option<Duration>);
+
+impl Setting for Every {
+    fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
+        if choice(value, &[("never", ())]).is_ok() {
+            return Ok(Self(None));
+        }
+        match Duration::read(value, source)? {
+            every if every < Duration::from_secs(1) => Err("the least is '1s'; 'never' turns it off".into()),
+            every => Ok(Self(Some(every))),
+        }
+    }
+}
+
+impl Setting for bool {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        Ok(value.as_bool().ok_or("write true or false, without quotes")?)
+    }
+}
+
+/// A whole number from `MIN` to `MAX`.
+pub(crate) struct Number<const MIN: u32, const MAX: u32>(pub(crate) u32);
+
+impl<const MIN: u32, const MAX: u32> Setting for Number<MIN, MAX> {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        let number =
+            value.as_integer().and_then(|number| u32::from_str_radix(number.as_str(), number.radix()).ok());
+        let number = number.filter(|number| (MIN..=MAX).contains(number));
+        Ok(Self(number.ok_or(format!("write a whole number from {MIN} to {MAX}, without quotes"))?))
+    }
+}
+
+impl Setting for PathBuf {
+    fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
+        text(value, |text| match text {
+            "" => Err("the path is empty; write '.' for the folder that holds this file"),
+            _ if text == "~" || text.starts_with("~/") => Err("~ is not expanded here; write ${HOME}"),
+            _ if text.contains('\0') => Err("a path cannot hold a NUL character"),
+            _ => Ok(source.resolve(text)),
+        })
+    }
+}
+
+/// One value alone counts as a list of one.
+impl<T: Setting> Setting for Vec<T> {
+    fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
+        match value.as_array() {
+            Some(values) => values.iter().map(|value| T::read(value.get_ref(), source)).collect(),
+            None => Ok(vec![T::read(value, source)?]),
+        }
+    }
+}
+
+macro_rules! parsed_from_text {
+    ($($type:ty),*) => {$(
+        impl Setting for $type {
+            fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+                text(value, str::parse)
+            }
+        }
+    )*};
+}
+
+parsed_from_text!(String, Name, SharePattern);

@@ -1,0 +1,142 @@
+//! `[[subscribe]]`: a standing order for a share.
+
+use std::{collections::HashSet, path::PathBuf, time::Duration};
+
+use toml::de::DeValue;
+use towpath_wire::{Name, Selector, ShareId, SharePattern};
+
+use crate::{
+    section::{Section, Source},
+    setting::{Every, Fault, Number, Setting, choice, duration, selector, text},
+};
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Subscription {
+    pub name: Option<Name>,
+    pub from: SharePattern,
+    /// It may hold `{source}` and `{share}`.
+    pub path: PathBuf,
+    pub mode: Mode,
+    pub selector: Selector,
+    pub start: Start,
+    pub verify_every: Option<Duration>,
+    /// Whether a scheduled verification mends what it finds.
+    pub repair: bool,
+    /// How many downloads run at once.
+    pub parallel: usize,
+    /// How long a failing file is tried before it is parked.
+    pub retry_for: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// Nothing is deleted, and nothing that was taken away is put back.
+    Collect,
+    Mirror,
+}
+
+/// Which of the files that a share already has are wanted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    All,
+    Now,
+    Last(Duration),
+}
+
+impl Subscription {
+    /// What the command line, receipts and state know it by.
+    pub fn id(&self) -> String {
+        self.name.as_ref().map_or_else(|| self.from.to_string(), Name::to_string)
+    }
+
+    /// Where the files of one share go.
+    pub fn folder(&self, id: &ShareId) -> PathBuf {
+        let fill =
+            |name: &str| name.replace("{source}", id.source.as_str()).replace("{share}", id.share.as_str());
+        self.path
+            .iter()
+            .map(|name| name.to_str().map_or(name.into(), |name| PathBuf::from(fill(name))))
+            .collect()
+    }
+
+    /// The folder that holds the folders of all its shares.
+    pub fn base(&self) -> PathBuf {
+        let fixed = |name: &str| !name.contains("{source}") && !name.contains("{share}");
+        match self.from.exact() {
+            Some(id) => self.folder(&id),
+            None => self.path.iter().take_while(|name| name.to_str().is_none_or(fixed)).collect(),
+        }
+    }
+
+    pub(crate) fn read(section: &mut Section) -> Option<Self> {
+        let from: Option<SharePattern> =
+            section.require("from", "name the share, as in from = \"centre.grid\"");
+        let path: Option<PathBuf> =
+            section.require("path", "give the folder to save in, as in path = \"incoming\"");
+        if let Some((from, path)) = from.as_ref().zip(path.as_ref()) {
+            for (word, slot) in [(&from.source, "{source}"), (&from.share, "{share}")] {
+                if word.is_none() && !path.to_string_lossy().contains(slot) {
+                    section.refuse(
+                        "path",
+                        format!("needs {slot} in it, to keep apart the shares that * matches"),
+                    );
+                }
+            }
+        }
+        let name = section.get("name");
+        let mode = section.get("mode").unwrap_or(Mode::Collect);
+        let topics = section.get("topics").unwrap_or_default();
+        let selector = selector(section, topics);
+        let start = section.get("start").unwrap_or(Start::All);
+        let verify_every = section.get("verify_every").map_or(Some(DAY), |Every(every)| every);
+        let repair = section.get("repair").unwrap_or(true);
+        let parallel = section.get("parallel").map_or(8, |Number::<1, 64>(parallel)| parallel as usize);
+        let retry_for = section.get("retry_for").unwrap_or(DAY);
+        Some(Self {
+            name,
+            from: from?,
+            path: path?,
+            mode,
+            selector: selector?,
+            start,
+            verify_every,
+            repair,
+            parallel,
+            retry_for,
+        })
+    }
+}
+
+pub(crate) fn check_names(subscriptions: &[(Subscription, Section)]) {
+    let mut ids = HashSet::new();
+    for (subscription, section) in
+        subscriptions.iter().filter(|(subscription, _)| !ids.insert(subscription.id()))
+    {
+        match &subscription.name {
+            Some(name) => {
+                section.refuse("name", format!("an earlier subscription is named {name} too; rename one"))
+            }
+            None => {
+                section.refuse("from", "an earlier subscription follows the same; give this one a `name`")
+            }
+        }
+    }
+}
+
+impl Setting for Mode {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        choice(value, &[("collect", Self::Collect), ("mirror", Self::Mirror)])
+    }
+}
+
+impl Setting for Start {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        choice(value, &[("all", Self::All), ("now", Self::Now)]).or_else(|_| {
+            text(value, |text| {
+                duration(text).map(Self::Last).map_err(|_| "write all, now, or an age such as '24h'")
+            })
+        })
+    }
+}

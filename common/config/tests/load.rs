@@ -1,0 +1,122 @@
+//! Config files as people write them.
+
+use std::time::Duration;
+
+use towpath_config::{Broker, Config, Mode, Start, Tls};
+
+fn load(text: impl AsRef<[u8]>) -> Result<Config, Vec<String>> {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("towpath.toml");
+    std::fs::write(&file, text).unwrap();
+    let prefix = format!("{}:", file.display());
+    Config::load(&file).map_err(|mistakes| mistakes.lines().map(|line| line.replace(&prefix, "")).collect())
+}
+
+#[track_caller]
+fn assert_refused(text: &str, expected: &[&str]) {
+    let lines = load(text).unwrap_err();
+    let agree = lines.len() == expected.len()
+        && lines.iter().zip(expected).all(|(line, start)| line.starts_with(start));
+    assert!(agree, "{lines:#?}");
+}
+
+const CLEAN: &str = "node = \"jx\"\n[[share]]\nname = \"grid\"\npath = \"products\"\ninclude = [\"*.grb\"]\n\
+    [[subscribe]]\nfrom = \"*.grid\"\npath = \"in/{source}\"\nmode = \"mirror\"\nstart = \"24h\"\n";
+
+#[test]
+fn defaults_are_those_of_the_manual() {
+    let config = load(CLEAN).unwrap();
+    let folder = config.file.parent().unwrap();
+    assert_eq!(config.broker, Broker::Embedded);
+    assert_eq!(config.state_dir, folder.join("state"));
+    assert_eq!(
+        (config.listener.address.to_string().as_str(), &config.listener.tls),
+        ("127.0.0.1:7460", &Tls::Off)
+    );
+    assert_eq!(config.subscriptions[0].folder(&"hb.grid".parse().unwrap()), folder.join("in/hb"));
+    assert_eq!(config.subscriptions[0].base(), folder.join("in"));
+    assert_eq!(config.subscriptions[0].id(), "*.grid");
+}
+
+#[test]
+fn a_file_as_people_save_it_means_the_same() {
+    let variants = [
+        format!("\u{feff}{CLEAN}"),
+        CLEAN.replace('\n', "\r\n"),
+        CLEAN.replace('\n', "  \n\n"),
+        CLEAN.replace("mirror", "Mirror").replace("24h", "1 Day"),
+        CLEAN.replace("[\"*.grb\"]", "'*.grb'").replace("[[share]]", "[share]"),
+    ];
+    for text in variants {
+        let config = load(&text).unwrap();
+        assert_eq!(config.shares[0].selector.filter().include, ["*.grb"], "{text}");
+        let subscription = &config.subscriptions[0];
+        assert_eq!(
+            (subscription.mode, subscription.start),
+            (Mode::Mirror, Start::Last(Duration::from_secs(86_400)))
+        );
+    }
+    assert_eq!(load(b"\xff\xfen\0o\0").unwrap_err(), [" the file is not UTF-8 text; save it as UTF-8"]);
+}
+
+#[test]
+fn all_mistakes_are_told_at_once_with_key_and_line() {
+    let text = "node = \"Jx\"\nbrokr = 1\nlisten = 7460\n[[share]]\nname = \"a\"\nsettle = 5\ninclude = [\"[\"]\n\
+        [[subscribe]]\nfrom = \"*.b\"\npath = \"in\"\nmode = \"copy\"\ntopics = [\"a/b\"]\nretry_for = \"5M\"\nx = \n";
+    let expected = [
+        "1: node: \"Jx\" is not a name",
+        "2: brokr: unknown key; did you mean `broker`?",
+        "3: listen: write an IP address and a port",
+        "4: share.path: missing",
+        "6: share.settle: write a time with its unit",
+        "7: share.include: pattern \"[\"",
+        "10: subscribe.path: needs {source}",
+        "11: subscribe.mode: choose one of collect, mirror",
+        "12: subscribe.topics: topic \"a/b\" has a slash",
+        "13: subscribe.retry_for: M could be minutes or months",
+        "14: not valid TOML",
+    ];
+    assert_refused(text, &expected);
+}
+
+#[test]
+fn no_message_shows_a_password() {
+    let texts = [
+        "node = \"a\"\nbroker = \"amqp://u:hunter2@host:port/\"",
+        "node = \"a\"\nbroker = \"amqp://u:1/hunter2@host/\"",
+        "node = \"a\"\nbroker = \"amqp://u:hunter2@host/",
+        "node = \"a\"\nbroker = amqp://u:hunter2@host/",
+        "node = \"amqp://u:hunter2@host/\"",
+        "node = \"a\"\nadvertise = \"http://u:hunter2@host/\"",
+    ];
+    for text in texts {
+        let said = load(text).unwrap_err().join("\n");
+        assert!(!said.contains("hunter2"), "{said}");
+    }
+    let config = load("node = \"a\"\nbroker = \"amqp://u:hunter2@host/\"").unwrap();
+    assert!(!format!("{config:?}").contains("hunter2"));
+}
+
+#[test]
+fn an_open_address_has_tls_unless_it_is_turned_off() {
+    assert_eq!(load("node = \"a\"\nlisten = \"0.0.0.0:1\"").unwrap().listener.tls, Tls::OwnCertificate);
+    assert_eq!(load("node = \"a\"\nlisten = \"0.0.0.0:1\"\ntls = false").unwrap().listener.tls, Tls::Off);
+    assert_refused("node = \"a\"\ntls_cert = \"c.pem\"", &["2: tls_cert: needs `tls_key`"]);
+}
+
+#[test]
+fn names_are_unique_and_not_reserved() {
+    let subscription = "[[subscribe]]\nfrom = \"b.c\"\npath = \"in\"\n";
+    let text = format!("node = \"mail\"\n{subscription}{subscription}");
+    assert_refused(&text, &["1: node: mail, status", "6: subscribe.from: an earlier subscription"]);
+}
+
+#[test]
+fn two_shares_that_feed_each_other_are_refused() {
+    let text = "node = \"n\"\nshare = [{ name = \"a\", path = \"a\" }, { name = \"b\", path = \"b\" }]\n\
+        subscribe = [{ from = \"n.a\", path = \"b/x\" },\n{ from = \"n.b\", path = \"c/../a/y\" }]";
+    assert_refused(
+        text,
+        &["3: subscribe.path: leads back into the share a", "4: subscribe.path: leads back"],
+    );
+}

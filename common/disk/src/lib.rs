@@ -1,0 +1,19 @@
+//! Everything that touches a user's folder, and every call that is particular to one OS.
+//!
+//! All calls here block. None follows a symlink below a [`Tree`]'s root.
+
+mod lock;
+mod settle;
+mod staging;
+mod stat;
+mod tree;
+mod walk;
+mod watch;
+
+pub use lock::StateLock;
+pub use settle::{Settler, Waited};
+pub use staging::{Staging, set_attributes};
+pub use stat::{Kind, Stamp, Stat};
+pub use tree::{Tree, hash_file, is_absent};
+pub use walk::{Found, Walk};
+pub use watch::{Hint, Watcher};

@@ -1,0 +1,238 @@
+//! How a file gets into a user's folder whole: stage, flush, rename, flush.
+
+use std::{
+    collections::BTreeSet,
+    fs::{File, FileTimes, Permissions},
+    io::{self, ErrorKind, Write},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+};
+
+use rustix::{
+    fs::{AtFlags, Dir, Mode, OFlags, openat, renameat, statat, unlinkat},
+    io::Errno,
+};
+use towpath_wire::{RelPath, Version, WORK_PREFIX};
+
+use crate::{
+    Kind, Stamp, Stat, Tree, is_absent,
+    tree::{open_file, open_folder},
+};
+
+/// Up to this many files or folders are flushed one by one. For more, flushing their whole
+/// filesystem is quicker, though it also waits for what other programs have written.
+const FEW: usize = 16;
+
+/// A tree together with a work folder inside it, which is on the same filesystem.
+pub struct Staging {
+    pub tree: Tree,
+    name: String,
+    folder: File,
+    unflushed: Vec<File>,
+    /// Whether more was written than `unflushed` holds.
+    overflowed: bool,
+    changed_folders: BTreeSet<RelPath>,
+    local: bool,
+}
+
+impl Staging {
+    /// Makes the root and the work folder if need be. `label` tells work folders in one root apart.
+    pub fn open(root: &Path, label: &str) -> io::Result<Self> {
+        Self::within(Tree::create(root)?, label, true)
+    }
+
+    fn within(tree: Tree, label: &str, create: bool) -> io::Result<Self> {
+        let name = format!("{WORK_PREFIX}-{label}");
+        let folder = open_folder(&tree.root, name.as_bytes(), create)?;
+        let local = tree.remote_filesystem().is_none();
+        Ok(Self {
+            tree,
+            name,
+            folder,
+            unflushed: Vec::new(),
+            overflowed: false,
+            changed_folders: BTreeSet::new(),
+            local,
+        })
+    }
+
+    /// Opens a work file for reading and writing, and keeps what it holds. It waits for a
+    /// predecessor that is still writing.
+    pub fn file(&self, name: &str) -> io::Result<File> {
+        let file = create(&self.folder, name, OFlags::empty()).or_else(|error| match self.read(name) {
+            // It has the permission bits of a finished file already.
+            Ok((file, _)) if error.kind() == ErrorKind::PermissionDenied => {
+                file.set_permissions(Permissions::from_mode(0o600))?;
+                create(&self.folder, name, OFlags::empty())
+            }
+            _ => self.discard(name).and_then(|()| create(&self.folder, name, OFlags::EXCL)),
+        })?;
+        // Some network filesystems have no locks.
+        let _ = file.lock();
+        Ok(file)
+    }
+
+    pub fn free_bytes(&self) -> io::Result<u64> {
+        let disk = rustix::fs::fstatvfs(&self.folder)?;
+        // A filesystem that reports no size at all may have any amount of room.
+        Ok(if disk.f_blocks == 0 { u64::MAX } else { disk.f_bavail.saturating_mul(disk.f_frsize) })
+    }
+
+    pub fn read(&self, name: &str) -> io::Result<(File, Stat)> {
+        open_file(&self.folder, name.as_bytes())
+    }
+
+    pub fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        Ok(renameat(&self.folder, from, &self.folder, to)?)
+    }
+
+    pub fn discard(&self, name: &str) -> io::Result<()> {
+        match unlinkat(&self.folder, name, AtFlags::empty()) {
+            Ok(()) | Err(Errno::NOENT) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Makes a finished work file. It is on disk after [`Self::flush_files`].
+    pub fn write(&mut self, name: &str, content: &[u8], version: &Version) -> io::Result<()> {
+        let mut file = create(&self.folder, name, OFlags::EXCL).or_else(|error| match error.kind() {
+            ErrorKind::AlreadyExists => {
+                self.discard(name).and_then(|()| create(&self.folder, name, OFlags::EXCL))
+            }
+            _ => Err(error),
+        })?;
+        file.write_all(content)?;
+        set_attributes(&file, version)?;
+        self.flush_later(file)
+    }
+
+    pub fn flush_later(&mut self, file: File) -> io::Result<()> {
+        match self.unflushed.len() {
+            ..FEW => self.unflushed.push(file),
+            _ if self.local => self.overflowed = true,
+            _ => file.sync_all()?,
+        }
+        Ok(())
+    }
+
+    pub fn flush_files(&mut self) -> io::Result<()> {
+        let files = std::mem::take(&mut self.unflushed);
+        if std::mem::take(&mut self.overflowed) {
+            return flush_filesystem(&self.folder);
+        }
+        files.iter().try_for_each(File::sync_all)
+    }
+
+    /// Gives a flushed work file its final name. That is on disk after [`Self::flush_folders`].
+    pub fn place(&mut self, name: &str, path: &RelPath) -> io::Result<Stamp> {
+        let folder = self.tree.folder(&path.folder(), true)?;
+        match renameat(&self.folder, name, &folder, path.name()) {
+            Err(Errno::ISDIR) => {
+                let in_the_way = |_| io::Error::other("a folder with that name is in the way");
+                unlinkat(&folder, path.name(), AtFlags::REMOVEDIR).map_err(in_the_way)?;
+                renameat(&self.folder, name, &folder, path.name())?;
+            }
+            Err(Errno::XDEV) => self.place_on_another_disk(name, &folder, path)?,
+            renamed => renamed?,
+        }
+        self.changed(path.folder());
+        // The user's program may have taken the file away already.
+        let placed = statat(&folder, path.name(), AtFlags::SYMLINK_NOFOLLOW);
+        Ok(placed.map_or_else(|_| Stamp::default(), |stat| Stat::from(stat).stamp))
+    }
+
+    fn place_on_another_disk(&self, name: &str, folder: &File, path: &RelPath) -> io::Result<()> {
+        let (mut staged, stat) = self.read(name)?;
+        let mut copy = create(folder, &self.name, OFlags::TRUNC)?;
+        io::copy(&mut staged, &mut copy)?;
+        set_attributes(&copy, &stat.version(Default::default()))?;
+        copy.sync_all()?;
+        renameat(folder, &self.name, folder, path.name())?;
+        folder.sync_all()?;
+        self.discard(name)
+    }
+
+    /// Takes a file out of the tree and keeps it as a work file. Folders that are left empty go too.
+    pub fn withdraw(&mut self, path: &RelPath, name: &str) -> io::Result<()> {
+        let folder = self.tree.folder(&path.folder(), false)?;
+        match renameat(&folder, path.name(), &self.folder, name) {
+            Err(Errno::XDEV | Errno::NOSPC) => unlinkat(&folder, path.name(), AtFlags::empty())?,
+            renamed => renamed?,
+        }
+        self.prune(path);
+        Ok(())
+    }
+
+    /// Removes the folders above a path that is gone, as far as they are empty.
+    pub fn prune(&mut self, path: &RelPath) {
+        let stays = self.tree.prune(path.folder());
+        self.tree.forget_folders();
+        self.changed(stays);
+    }
+
+    /// Has [`Self::flush_folders`] flush a folder, and those above it, which may be new too.
+    pub fn changed(&mut self, mut folder: RelPath) {
+        while self.changed_folders.insert(folder.clone()) {
+            folder = folder.folder();
+        }
+    }
+
+    pub fn flush_folders(&mut self) -> io::Result<()> {
+        let folders = std::mem::take(&mut self.changed_folders);
+        if folders.len() > FEW && self.local {
+            return flush_filesystem(&self.folder);
+        }
+        folders.iter().try_for_each(|folder| match self.tree.folder(folder, false) {
+            Err(error) if is_absent(&error) => Ok(()),
+            folder => folder?.sync_all(),
+        })
+    }
+
+    /// Removes the work files that `keep` declines, then the work folder if `and_folder` and it is
+    /// empty. Returns whether the folder is still there.
+    pub fn tidy(
+        root: &Path,
+        label: &str,
+        and_folder: bool,
+        keep: impl Fn(&str, &Stat) -> bool,
+    ) -> io::Result<bool> {
+        let staging = match Tree::open(root).and_then(|tree| Self::within(tree, label, false)) {
+            Err(error) if is_absent(&error) => return Ok(false),
+            staging => staging?,
+        };
+        for entry in Dir::read_from(&staging.folder)? {
+            let name = entry?.file_name().to_string_lossy().into_owned();
+            let stat = statat(&staging.folder, &name, AtFlags::SYMLINK_NOFOLLOW).map(Stat::from);
+            if stat.is_ok_and(|stat| stat.kind != Kind::Folder && !keep(&name, &stat)) {
+                staging.discard(&name)?;
+            }
+        }
+        Ok(!and_folder || unlinkat(&staging.tree.root, &staging.name, AtFlags::REMOVEDIR).is_err())
+    }
+}
+
+fn create(folder: &File, name: &str, also: OFlags) -> io::Result<File> {
+    let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC | also;
+    Ok(openat(folder, name, flags, Mode::from_raw_mode(0o600))?.into())
+}
+
+/// Gives a file a version's mtime and permission bits.
+pub fn set_attributes(file: &File, version: &Version) -> io::Result<()> {
+    file.set_times(FileTimes::new().set_modified(version.mtime.into()))?;
+    match file.set_permissions(Permissions::from_mode(version.mode & 0o777)) {
+        // FAT and some SMB servers have no permission bits to set.
+        Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::Unsupported) => Ok(()),
+        set => set,
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn flush_filesystem(folder: &File) -> io::Result<()> {
+    Ok(rustix::fs::syncfs(folder)?)
+}
+
+/// Not reached: elsewhere no filesystem counts as local.
+#[cfg(not(target_os = "linux"))]
+fn flush_filesystem(_: &File) -> io::Result<()> {
+    Err(ErrorKind::Unsupported.into())
+}

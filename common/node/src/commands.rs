@@ -1,0 +1,120 @@
+//! Commands over the socket in the state folder: one line of JSON in, any number out.
+
+use std::{
+    fs::{File, Permissions},
+    io::{self, ErrorKind},
+    os::{fd::AsRawFd, unix::fs::PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Lines},
+    net::{UnixListener, UnixStream},
+    sync::mpsc,
+};
+use towpath_wire::command::{Command, Reply};
+
+/// Where a command's replies go.
+pub struct Replies(mpsc::Sender<Reply>);
+
+impl Replies {
+    pub fn channel() -> (Self, mpsc::Receiver<Reply>) {
+        let (sender, receiver) = mpsc::channel(64);
+        (Self(sender), receiver)
+    }
+
+    pub async fn send(&self, reply: Reply) -> Result<()> {
+        self.0.send(reply).await.ok().context("nobody waits for the reply")
+    }
+
+    /// For a reply that the next one makes stale.
+    pub fn offer(&self, reply: Reply) {
+        let _ = self.0.try_send(reply);
+    }
+}
+
+/// A command that a running node is carrying out. Dropping it calls the command off.
+pub struct Call(Lines<BufReader<UnixStream>>);
+
+impl Call {
+    /// `None` if no node runs on that state folder.
+    pub async fn open(state_dir: &Path, command: &Command) -> Result<Option<Self>> {
+        let connect = async { UnixStream::connect(&Address::of(state_dir)?.path).await };
+        let mut stream = match connect.await {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
+                return Ok(None);
+            }
+            stream => stream.with_context(|| {
+                format!("cannot reach the node in {}; run this as the node's own user", state_dir.display())
+            })?,
+        };
+        stream.write_all(&line(command)?).await?;
+        Ok(Some(Self(BufReader::new(stream).lines())))
+    }
+
+    /// `None` when the command is done.
+    pub async fn next(&mut self) -> Result<Option<Reply>> {
+        let line = self.0.next_line().await?.context("the node stopped before it was done")?;
+        match serde_json::from_str(&line).context("the node runs another release; restart it")? {
+            Reply::Done => Ok(None),
+            Reply::Failed(why) => bail!(why),
+            reply => Ok(Some(reply)),
+        }
+    }
+}
+
+/// The caller holds the state folder's lock, so a socket that is there is a dead one's.
+pub(crate) fn bind(state_dir: &Path) -> io::Result<UnixListener> {
+    let address = Address::of(state_dir)?;
+    let _ = std::fs::remove_file(&address.path);
+    let socket = UnixListener::bind(&address.path)?;
+    std::fs::set_permissions(&address.path, Permissions::from_mode(0o600))?;
+    Ok(socket)
+}
+
+/// Serves one connection.
+pub(crate) async fn serve<F>(stream: UnixStream, execute: impl FnOnce(Command, Replies) -> F) -> Result<()>
+where
+    F: Future<Output = Result<()>>,
+{
+    let (input, mut output) = stream.into_split();
+    let mut input = BufReader::new(input.take(4 << 20)).lines();
+    let command = serde_json::from_str(&input.next_line().await?.unwrap_or_default());
+    let (replies, mut outgoing) = Replies::channel();
+    let work =
+        async { execute(command.context("the node runs another release; restart it")?, replies).await };
+    let forward = async {
+        while let Some(reply) = outgoing.recv().await {
+            output.write_all(&line(&reply)?).await?;
+        }
+        anyhow::Ok(())
+    };
+    let last = tokio::select! {
+        (outcome, _) = async { tokio::join!(work, forward) } => outcome,
+        _ = input.next_line() => return Ok(()),
+    };
+    let last = last.map_or_else(|error| Reply::Failed(format!("{error:#}")), |()| Reply::Done);
+    Ok(output.write_all(&line(&last)?).await?)
+}
+
+fn line(value: &impl serde::Serialize) -> Result<Vec<u8>> {
+    Ok((serde_json::to_string(value)? + "\n").into())
+}
+
+/// A socket's path has room for about 100 bytes, so a longer one is reached through its open folder.
+struct Address {
+    path: PathBuf,
+    _folder: File,
+}
+
+impl Address {
+    fn of(state_dir: &Path) -> io::Result<Self> {
+        let folder = File::open(state_dir)?;
+        let path = match state_dir.as_os_str().len() {
+            ..90 => state_dir.join("socket"),
+            _ => format!("/proc/self/fd/{}/socket", folder.as_raw_fd()).into(),
+        };
+        Ok(Self { path, _folder: folder })
+    }
+}

@@ -1,0 +1,125 @@
+//! What every role runs on: supervised tasks, the post, the HTTP listener and commands.
+//!
+//! This crate knows roles only as [`Role`].
+
+mod clients;
+pub mod commands;
+pub mod crash;
+mod fleet;
+mod listener;
+mod post;
+mod run;
+mod schedule;
+mod scope;
+mod tail;
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use tokio::sync::watch;
+use towpath_bus::{Embedded, Rabbit, RabbitOptions, SharedBus};
+use towpath_config::{Broker, Config};
+use towpath_disk::StateLock;
+use towpath_store::Store;
+use towpath_wire::{Body, Message, Name, command::Command, status::Status};
+
+pub use clients::Clients;
+pub use fleet::Fleet;
+pub use listener::{Endpoint, Listener};
+pub use post::{AskError, Post};
+pub use schedule::every;
+pub use scope::{Scope, blocking};
+pub use tail::tail;
+
+use commands::Replies;
+
+/// One part that a node plays. Roles never call each other: they meet on the bus.
+#[async_trait]
+pub trait Role: Send + Sync {
+    /// Makes what runs match the config. It is called at start and at each reload.
+    async fn configure(&self, config: &Config) -> Result<()>;
+
+    /// Adds its part to the node's status.
+    async fn report(&self, status: &mut Status) -> Result<()>;
+
+    /// Carries out the command, if it is one of this role's.
+    async fn command(&self, command: &Command, replies: &Replies) -> Result<()>;
+
+    /// Answers another node's request, if it is one for this role.
+    async fn answer(&self, _request: &Message) -> Option<Result<Body>> {
+        None
+    }
+}
+
+pub struct Node {
+    pub name: Name,
+    pub state_dir: PathBuf,
+    pub store: Store,
+    pub post: Post,
+    pub listener: Listener,
+    pub clients: Clients,
+    pub scope: Scope,
+    answering: watch::Sender<bool>,
+    _lock: StateLock,
+}
+
+impl Node {
+    pub async fn open(config: &Config) -> Result<Arc<Self>> {
+        let state_dir = config.state_dir.clone();
+        let lock = StateLock::take(&state_dir)
+            .with_context(|| format!("cannot use the state folder {}", state_dir.display()))?;
+        let store = Store::open(&state_dir).await?;
+        let scope = Scope::default();
+        let bus: SharedBus = match rabbit_options(config)? {
+            Some(options) => Arc::new(Rabbit::start(options)),
+            None => Arc::new(Embedded::default()),
+        };
+        Ok(Arc::new(Self {
+            name: config.node.clone(),
+            post: Post::start(config.node.clone(), bus, &scope),
+            listener: Listener::new(config, &scope),
+            clients: Clients::new(authorities(config)?),
+            state_dir,
+            store,
+            scope,
+            answering: watch::channel(false).0,
+            _lock: lock,
+        }))
+    }
+
+    /// Waits until another node's request would reach this one.
+    pub async fn until_answering(&self) {
+        let _ = self.answering.subscribe().wait_for(|answering| *answering).await;
+    }
+}
+
+/// `None` for the embedded bus.
+pub fn rabbit_options(config: &Config) -> Result<Option<RabbitOptions>> {
+    let Broker::Rabbit { urls, quorum } = config.broker.clone() else { return Ok(None) };
+    Ok(Some(RabbitOptions {
+        brokers: urls,
+        quorum,
+        trust: authorities(config)?,
+        client: config.node.to_string(),
+    }))
+}
+
+fn authorities(config: &Config) -> Result<Option<String>> {
+    let read = |file: &PathBuf| {
+        let pem = std::fs::read_to_string(file)
+            .with_context(|| format!("cannot read ca_file {}", file.display()))?;
+        let found =
+            reqwest::Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|found| !found.is_empty());
+        found.then_some(pem).with_context(|| format!("ca_file {} holds no PEM certificate", file.display()))
+    };
+    config.ca_file.as_ref().map(read).transpose()
+}
+
+/// Locks a mutex whose value stays sound even if a holder panicked.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,145 @@
+//! The node's HTTP listener, and its certificate.
+
+use std::{
+    fs::File,
+    io::{ErrorKind, Write},
+    net::{SocketAddr, TcpListener},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use axum::Router;
+use axum_server::{
+    accept::NoDelayAcceptor,
+    tls_rustls::{RustlsAcceptor, RustlsConfig},
+};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use tokio::sync::OnceCell;
+use towpath_config::{Config, Tls};
+
+use crate::{Scope, clients::pin_of};
+
+pub struct Listener {
+    settings: towpath_config::Listener,
+    own_certificate: PathBuf,
+    scope: Scope,
+    endpoint: OnceCell<Endpoint>,
+}
+
+/// How others reach the listener.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Endpoint {
+    /// Without a slash at its end.
+    pub url: String,
+    pub pin: Option<String>,
+}
+
+impl Listener {
+    pub(crate) fn new(config: &Config, scope: &Scope) -> Self {
+        let own_certificate = config.state_dir.join("certificate.pem");
+        Self {
+            settings: config.listener.clone(),
+            own_certificate,
+            scope: scope.clone(),
+            endpoint: OnceCell::new(),
+        }
+    }
+
+    /// Tries what can be tried without serving. A running node holds its own port, so `bind` is optional.
+    pub async fn check(config: &Config, bind: bool) -> Result<()> {
+        let listener = Self::new(config, &Scope::default());
+        if matches!(listener.settings.tls, Tls::Files { .. }) {
+            listener.tls().await?;
+        }
+        if bind { listener.bind().map(drop) } else { Ok(()) }
+    }
+
+    /// The first call opens the port. A node that serves nothing has none open.
+    pub async fn serve(&self, routes: impl FnOnce() -> Router) -> Result<&Endpoint> {
+        self.endpoint.get_or_try_init(|| self.start(routes())).await
+    }
+
+    async fn start(&self, routes: Router) -> Result<Endpoint> {
+        let (tls, pin) = self.tls().await?;
+        let socket = self.bind()?;
+        let url = self.url(socket.local_addr()?);
+        tracing::info!("serving files on {} as {url}", socket.local_addr()?);
+        socket.set_nonblocking(true)?;
+        self.scope.supervise("the HTTP listener", &routes, move |routes| {
+            let (socket, tls, routes) = (socket.try_clone(), tls.clone(), routes.into_make_service());
+            async move {
+                let server = axum_server::from_tcp(socket?)?;
+                Ok(match tls {
+                    Some(tls) => {
+                        server
+                            .acceptor(RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor))
+                            .serve(routes)
+                            .await
+                    }
+                    None => server.acceptor(NoDelayAcceptor).serve(routes).await,
+                }?)
+            }
+        });
+        Ok(Endpoint { url, pin })
+    }
+
+    fn bind(&self) -> Result<TcpListener> {
+        let address = self.settings.address;
+        let socket = match TcpListener::bind(address) {
+            Err(error) if error.kind() == ErrorKind::AddrInUse && self.settings.movable => {
+                TcpListener::bind((address.ip(), 0))
+            }
+            socket => socket,
+        };
+        socket.with_context(|| format!("cannot listen on {address}; free the port, or change `listen`"))
+    }
+
+    fn url(&self, bound: SocketAddr) -> String {
+        let scheme = if self.settings.tls == Tls::Off { "http" } else { "https" };
+        match &self.settings.advertise {
+            Some(url) => url.as_str().trim_end_matches('/').to_owned(),
+            None if bound.ip().is_unspecified() => {
+                format!(
+                    "{scheme}://{}:{}",
+                    rustix::system::uname().nodename().to_string_lossy(),
+                    bound.port()
+                )
+            }
+            None => format!("{scheme}://{bound}"),
+        }
+    }
+
+    async fn tls(&self) -> Result<(Option<RustlsConfig>, Option<String>)> {
+        let (certificate, key, pin) = match &self.settings.tls {
+            Tls::Off => return Ok((None, None)),
+            Tls::Files { certificate, key } => (certificate, key, None),
+            Tls::OwnCertificate => {
+                let file = &self.own_certificate;
+                let pin =
+                    make_certificate(file).with_context(|| format!("cannot make {}", file.display()))?;
+                (file, file, Some(pin))
+            }
+        };
+        let tls = RustlsConfig::from_pem_chain_file(certificate, key).await.with_context(|| {
+            format!("cannot use the PEM certificate {} with the key {}", certificate.display(), key.display())
+        })?;
+        // HTTP/2 would put all downloads into one connection, and one core.
+        let mut settings = (*tls.get_inner()).clone();
+        settings.alpn_protocols = vec![b"http/1.1".to_vec()];
+        Ok((Some(RustlsConfig::from_config(settings.into())), pin))
+    }
+}
+
+/// Keeps the one that is there, so that the pin stays the same. Returns the pin.
+fn make_certificate(path: &Path) -> Result<String> {
+    if !path.try_exists()? {
+        let made = rcgen::generate_simple_self_signed(["towpath".to_owned()])?;
+        let draft = path.with_extension("new");
+        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        write!(file, "{}{}", made.cert.pem(), made.signing_key.serialize_pem())?;
+        file.sync_all()?;
+        std::fs::rename(draft, path)?;
+    }
+    Ok(pin_of(&CertificateDer::from_pem_file(path)?))
+}

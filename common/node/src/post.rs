@@ -1,0 +1,175 @@
+//! A node's messages: sending them, and asking another node for an answer.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::Result;
+use futures_util::StreamExt;
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::{sleep, timeout},
+};
+use towpath_bus::{Deliveries, SharedBus};
+use towpath_wire::{Body, Frame, Message, Name, Queue, decode, encode};
+
+use crate::{Scope, lock};
+
+#[derive(Clone)]
+pub struct Post(Arc<Inner>);
+
+struct Inner {
+    node: Name,
+    bus: SharedBus,
+    /// By the id of their request.
+    askers: Mutex<HashMap<String, oneshot::Sender<Body>>>,
+    /// Whether the reply queue is being read.
+    listening: watch::Sender<bool>,
+    outbox: mpsc::Sender<Note>,
+}
+
+enum Note {
+    Frame(Frame),
+    /// Dropped once all before it is sent.
+    Mark(oneshot::Sender<()>),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AskError {
+    #[error("{0} does not answer; check that it is running, and on the same broker")]
+    Silence(Name),
+    #[error("{0} says: {1}")]
+    Refused(Name, String),
+    #[error("{0:#}")]
+    Unsent(anyhow::Error),
+}
+
+impl Post {
+    pub(crate) fn start(node: Name, bus: SharedBus, scope: &Scope) -> Self {
+        let (outbox, notes) = mpsc::channel(256);
+        let post = Self(Arc::new(Inner {
+            node,
+            bus,
+            askers: Mutex::default(),
+            listening: watch::channel(false).0,
+            outbox,
+        }));
+        scope.spawn(post.clone().empty_outbox(notes));
+        scope.supervise("reading replies", &post, Self::read_replies);
+        post
+    }
+
+    pub fn bus(&self) -> &SharedBus {
+        &self.0.bus
+    }
+
+    /// Sends to everyone, in order. It succeeds when the broker has confirmed them all.
+    pub async fn announce(&self, bodies: impl IntoIterator<Item = Body>) -> Result<()> {
+        let frames = bodies.into_iter().map(|body| encode(&Message::new(self.0.node.clone(), None, body)));
+        let frames = frames.collect::<Result<Vec<_>, _>>()?;
+        Ok(self.0.bus.publish(&frames).await?)
+    }
+
+    /// Sends a message that may be lost, without waiting. While the broker is away a few are kept.
+    pub fn tell(&self, to: &Name, body: Body) {
+        match encode(&Message::new(self.0.node.clone(), Some(to.clone()), body)) {
+            Ok(frame) => drop(self.0.outbox.try_send(Note::Frame(frame))),
+            Err(why) => tracing::warn!("a message to {to} was not sent: {why}"),
+        }
+    }
+
+    /// Waits until the broker has all that [`Self::tell`] was given.
+    pub(crate) async fn flush(&self) {
+        let (mark, passed) = oneshot::channel();
+        let _ = self.0.outbox.send(Note::Mark(mark)).await;
+        let _ = passed.await;
+    }
+
+    pub async fn ask(&self, to: &Name, request: Body, patience: Duration) -> Result<Body, AskError> {
+        let request = Message::new(self.0.node.clone(), Some(to.clone()), request);
+        let (asker, answer) = oneshot::channel();
+        {
+            let mut askers = lock(&self.0.askers);
+            askers.retain(|_, asker| !asker.is_closed());
+            askers.insert(request.id.clone(), asker);
+        }
+        let exchange = async {
+            self.0.listening.subscribe().wait_for(|listening| *listening).await.map(drop)?;
+            self.0.bus.publish(&[encode(&request)?]).await?;
+            answer.await.map_err(|_| anyhow::anyhow!("the connection to the broker was lost"))
+        };
+        match timeout(patience, exchange).await {
+            Ok(Ok(Body::Refusal(refusal))) => Err(AskError::Refused(to.clone(), refusal.reason)),
+            Ok(answer) => answer.map_err(AskError::Unsent),
+            Err(_) => Err(match self.0.bus.status().problem {
+                Some(problem) => AskError::Unsent(anyhow::anyhow!(problem)),
+                None => AskError::Silence(to.clone()),
+            }),
+        }
+    }
+
+    pub(crate) async fn reply(&self, request: &Message, answer: Body) -> Result<()> {
+        let mut reply = Message::new(self.0.node.clone(), Some(request.source.clone()), answer);
+        reply.reply_to = Some(request.id.clone());
+        Ok(self.0.bus.publish(&[encode(&reply)?]).await?)
+    }
+
+    /// Waits for the broker, then reads a queue until the connection is lost or the queue deleted.
+    pub async fn listen(&self, queue: &Queue) -> Result<Deliveries> {
+        loop {
+            self.0.bus.connected().await;
+            match self.0.bus.consume(queue).await {
+                Ok(deliveries) => return Ok(deliveries),
+                Err(error) => self.unless_disconnected(error.into()).await?,
+            }
+        }
+    }
+
+    /// Passes on an error of the bus, unless a lost connection explains it: `status` tells of that already.
+    pub async fn unless_disconnected(&self, error: anyhow::Error) -> Result<()> {
+        // The bus may take a moment to notice.
+        sleep(Duration::from_millis(250)).await;
+        if self.0.bus.status().connected { Err(error) } else { Ok(()) }
+    }
+
+    async fn read_replies(self) -> Result<()> {
+        loop {
+            let mut replies = self.listen(&Queue::replies(&self.0.node)).await?;
+            self.0.listening.send_replace(true);
+            while let Some(delivery) = replies.next().await {
+                match decode(&delivery.frame) {
+                    Ok(Message { reply_to: Some(id), body, .. }) => {
+                        if let Some(asker) = lock(&self.0.askers).remove(&id) {
+                            let _ = asker.send(body);
+                        }
+                    }
+                    Ok(_) => {}
+                    Err(why) => tracing::warn!("a reply was ignored: {why}"),
+                }
+                delivery.ack.done();
+            }
+            self.0.listening.send_replace(false);
+            // Their answers may have been lost, so they had better ask again now.
+            lock(&self.0.askers).clear();
+        }
+    }
+
+    async fn empty_outbox(self, mut outbox: mpsc::Receiver<Note>) {
+        let mut notes = Vec::new();
+        while outbox.recv_many(&mut notes, 64).await > 0 {
+            let (mut frames, mut marks) = (Vec::new(), Vec::new());
+            for note in notes.drain(..) {
+                match note {
+                    Note::Frame(frame) => frames.push(frame),
+                    Note::Mark(mark) => marks.push(mark),
+                }
+            }
+            self.0.bus.connected().await;
+            if let Err(error) = self.0.bus.publish(&frames).await {
+                tracing::debug!("receipts were lost: {error}");
+            }
+        }
+    }
+}

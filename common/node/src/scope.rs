@@ -1,0 +1,160 @@
+//! Tasks that stop together, and start again when they fail.
+
+use std::{
+    collections::BTreeMap,
+    panic::AssertUnwindSafe,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow};
+use futures_util::FutureExt;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::lock;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// A task that has run this long since it failed counts as well again.
+const RECOVERY: Duration = Duration::from_secs(3);
+
+/// A task is stopped by dropping it wherever it waits. It must survive that as it would a crash.
+#[derive(Clone, Default)]
+pub struct Scope {
+    stopped: CancellationToken,
+    tasks: TaskTracker,
+    /// By task, for the whole node.
+    failures: Arc<Mutex<BTreeMap<String, String>>>,
+}
+
+impl Scope {
+    /// A scope that stops with this one, or earlier.
+    pub(crate) fn child(&self) -> Self {
+        Self {
+            stopped: self.stopped.child_token(),
+            tasks: TaskTracker::new(),
+            failures: self.failures.clone(),
+        }
+    }
+
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.stopped.clone().run_until_cancelled_owned(task));
+    }
+
+    /// Runs a task on a copy of `state` until it succeeds. While it keeps failing, `status` shows
+    /// why under `name`.
+    pub fn supervise<S, F>(&self, name: impl Into<String>, state: &S, start: impl Fn(S) -> F + Send + 'static)
+    where
+        S: Clone + Send + 'static,
+        F: Future<Output = Result<()>> + Send,
+    {
+        let state = state.clone();
+        let record = Record { name: name.into(), failures: self.failures.clone() };
+        self.spawn(async move {
+            let mut pause = FIRST_PAUSE;
+            loop {
+                let since = Instant::now();
+                let mut task = Box::pin(AssertUnwindSafe(start(state.clone())).catch_unwind());
+                let ended = match timeout(RECOVERY, &mut task).await {
+                    Ok(ended) => ended,
+                    Err(_) => {
+                        record.clear();
+                        task.await
+                    }
+                };
+                let Err(error) = ended.unwrap_or_else(|_| Err(anyhow!("it met a bug; the log has more")))
+                else {
+                    return;
+                };
+                record.set(format!("{error:#}"));
+                pause = if since.elapsed() > LONGEST_PAUSE {
+                    FIRST_PAUSE
+                } else {
+                    (pause * 2).min(LONGEST_PAUSE)
+                };
+                sleep(pause).await;
+            }
+        });
+    }
+
+    /// Like [`blocking`], for work that changes files: [`Self::stop`] waits for it, so that it
+    /// cannot overlap with a successor.
+    pub async fn writing<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let token = self.tasks.token();
+        blocking(move || (work(), token).0).await
+    }
+
+    pub async fn stop(&self) {
+        self.stopped.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    pub(crate) fn failures(&self) -> Vec<String> {
+        lock(&self.failures).iter().map(|(task, why)| format!("{task}: {why}")).collect()
+    }
+}
+
+/// Runs work that blocks on a thread meant for that.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The process is ending.
+        Err(_) => std::future::pending().await,
+    }
+}
+
+/// One task's line among the failures. It goes when the task does.
+struct Record {
+    name: String,
+    failures: Arc<Mutex<BTreeMap<String, String>>>,
+}
+
+impl Record {
+    fn set(&self, why: String) {
+        if lock(&self.failures).insert(self.name.clone(), why.clone()).as_ref() != Some(&why) {
+            tracing::warn!("{}: {why}", self.name);
+        }
+    }
+
+    fn clear(&self) {
+        lock(&self.failures).remove(&self.name);
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_task_that_fails_or_panics_is_shown_and_started_again() {
+        let (scope, (starts, mut started)) = (Scope::default(), tokio::sync::mpsc::unbounded_channel());
+        let (count, inside) = (Mutex::new(0), scope.clone());
+        scope.supervise("task", &(), move |()| {
+            *lock(&count) += 1;
+            let count = *lock(&count);
+            starts.send(inside.failures()).unwrap();
+            async move {
+                assert_ne!(count, 2, "the second run panics");
+                if count == 1 {
+                    Err(anyhow!("cause").context("effect"))
+                } else {
+                    std::future::pending().await
+                }
+            }
+        });
+        assert_eq!(started.recv().await.unwrap(), [""; 0]);
+        assert_eq!(started.recv().await.unwrap(), ["task: effect: cause"]);
+        assert_eq!(started.recv().await.unwrap(), ["task: it met a bug; the log has more"]);
+        scope.stop().await;
+        assert_eq!(scope.failures(), [""; 0]);
+    }
+}

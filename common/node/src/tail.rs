@@ -1,0 +1,43 @@
+//! Notices and receipts as they pass.
+
+use anyhow::{Result, bail};
+use futures_util::StreamExt;
+use towpath_bus::SharedBus;
+use towpath_wire::{Body, Change, Message, Name, Queue, RelPath, command::Reply, decode, topic};
+
+use crate::commands::Replies;
+
+/// `pattern` is matched against `<source>.<share>[.<folder>...]`. It ends only with an error.
+pub async fn tail(bus: &SharedBus, node: &Name, pattern: &str, replies: &Replies) -> Result<()> {
+    let mut deliveries = bus.consume(&Queue::tail(node, pattern)).await?;
+    replies.send(Reply::Listening).await?;
+    while let Some(delivery) = deliveries.next().await {
+        if let Some(message) = decode(&delivery.frame).ok().and_then(|message| narrow(message, pattern)) {
+            replies.send(Reply::Passed(message.into())).await?;
+        }
+        delivery.ack.done();
+    }
+    bail!("the connection to the broker was lost")
+}
+
+/// Keeps the receipts that concern the pattern, and leaves file contents and download tokens out.
+fn narrow(mut message: Message, pattern: &str) -> Option<Message> {
+    match &mut message.body {
+        Body::Receipts(receipts) => {
+            let share = format!("{}.{}", message.to.as_ref()?, receipts.share);
+            let key =
+                |path: &Option<RelPath>| path.as_ref().map_or(share.clone(), |path| topic::key(&share, path));
+            receipts.items.retain(|receipt| topic::matches(pattern, &key(&receipt.path)));
+            (!receipts.items.is_empty()).then_some(message)
+        }
+        Body::Files(notice) => {
+            for item in &mut notice.items.good {
+                if let Change::Put(put) = &mut item.change {
+                    (put.url, put.content) = (None, None);
+                }
+            }
+            Some(message)
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,69 @@
+//! Why a job failed, and what follows from that.
+
+use std::time::Duration;
+
+/// With the time that an attempt takes, this keeps retries at most 30 s apart.
+pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Fault {
+    /// It may pass, so the job is tried until its deadline.
+    Retry(String),
+    /// It is likely to stay, so the job gets only a few more tries.
+    Unlikely(String),
+    /// No try can succeed.
+    Park(String),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    RetryIn(Duration),
+    Park,
+}
+
+impl Fault {
+    pub fn reason(&self) -> &str {
+        let (Self::Retry(reason) | Self::Unlikely(reason) | Self::Park(reason)) = self;
+        reason
+    }
+
+    /// `attempts` counts those before the one that has just failed.
+    pub(crate) fn verdict(&self, attempts: u32, failing_for: Duration, deadline: Duration) -> Verdict {
+        match self {
+            Self::Park(_) => Verdict::Park,
+            Self::Unlikely(_) if attempts >= 3 => Verdict::Park,
+            _ if failing_for >= deadline => Verdict::Park,
+            _ => {
+                let pause = Duration::from_millis(500 << attempts.min(10));
+                Verdict::RetryIn(pause.min(LONGEST_PAUSE).min(deadline - failing_for))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retries_back_off_and_end_at_the_deadline() {
+        let (seconds, why) = (Duration::from_secs, String::new);
+        let cases = [
+            (Fault::Retry(why()), 1, 0, Verdict::RetryIn(seconds(1))),
+            (Fault::Retry(why()), 4, 8, Verdict::RetryIn(seconds(8))),
+            (Fault::Retry(why()), u32::MAX, 50, Verdict::RetryIn(seconds(20))),
+            (Fault::Retry(why()), 9, 97, Verdict::RetryIn(seconds(3))),
+            (Fault::Retry(why()), 9, 100, Verdict::Park),
+            (Fault::Unlikely(why()), 2, 1, Verdict::RetryIn(seconds(2))),
+            (Fault::Unlikely(why()), 3, 4, Verdict::Park),
+            (Fault::Park(why()), 0, 0, Verdict::Park),
+        ];
+        for (fault, attempts, failing_for, expected) in cases {
+            assert_eq!(
+                fault.verdict(attempts, seconds(failing_for), seconds(100)),
+                expected,
+                "{fault:?} {attempts}"
+            );
+        }
+    }
+}

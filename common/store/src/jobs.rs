@@ -1,0 +1,188 @@
+//! The job table: work that is promised, and survives a restart.
+
+use std::{
+    collections::HashMap,
+    marker::PhantomData,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use anyhow::Result;
+use serde::{Serialize, de::DeserializeOwned};
+use sqlx::{Row, sqlite::SqliteRow};
+use tokio::sync::watch;
+
+use crate::{Batch, Fault, Store, Verdict, json_rows, now};
+
+/// One owner's jobs, whose payloads are `T`.
+pub struct Jobs<T> {
+    pub(crate) store: Store,
+    pub(crate) owner: String,
+    payload: PhantomData<fn() -> T>,
+}
+
+pub struct NewJob<T> {
+    pub lane: &'static str,
+    /// Jobs with the same key run one at a time, oldest first.
+    pub key: String,
+    /// What `parked list` calls it.
+    pub label: String,
+    /// From 0 to 9; the highest goes first.
+    pub priority: u8,
+    pub bytes: u64,
+    pub payload: T,
+}
+
+#[derive(Debug, Clone)]
+pub struct Job<T> {
+    pub id: i64,
+    pub key: String,
+    pub payload: T,
+    pub attempts: u32,
+    pub parked: bool,
+    /// Why it last failed.
+    pub reason: Option<String>,
+    failing_since: Option<i64>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Backlog {
+    /// Jobs that are not parked.
+    pub jobs: u64,
+    pub bytes: u64,
+    pub oldest: Option<i64>,
+    /// When the oldest job that has never failed was made.
+    pub oldest_untried: Option<i64>,
+    pub failing: u64,
+    pub parked: u64,
+}
+
+impl<T> Clone for Jobs<T> {
+    fn clone(&self) -> Self {
+        Self { store: self.store.clone(), owner: self.owner.clone(), payload: PhantomData }
+    }
+}
+
+impl<T: Serialize + DeserializeOwned> Jobs<T> {
+    pub fn new(store: &Store, owner: String) -> Self {
+        Self { store: store.clone(), owner, payload: PhantomData }
+    }
+
+    pub fn add(&self, batch: &mut Batch, jobs: &[NewJob<T>]) {
+        if jobs.is_empty() {
+            return;
+        }
+        let rows = jobs
+            .iter()
+            .map(|job| (job.lane, &job.key, &job.label, job.priority.min(9), job.bytes, &job.payload));
+        let sql = "INSERT INTO jobs (owner, lane, key, label, priority, bytes, payload, created_at, due_at)
+            SELECT ?1, value->>0, value->>1, value->>2, value->>3, value->>4, value->5, ?2, ?2 FROM json_each(?3)";
+        batch.push(sqlx::query(sql).bind(self.owner.clone()).bind(now()).bind(json_rows(rows)));
+        batch.owners.push(self.owner.clone());
+    }
+
+    /// Records something that can never be done, keeping the newest `limit` of its lane.
+    pub fn add_parked(&self, batch: &mut Batch, job: NewJob<T>, reason: &str, limit: u32) {
+        let lane = job.lane;
+        self.add(batch, &[job]);
+        let park = "UPDATE jobs SET parked = 1, attempts = 1, reason = ? WHERE id = last_insert_rowid()";
+        batch.push(sqlx::query(park).bind(reason.to_owned()));
+        let trim = "DELETE FROM jobs WHERE id IN
+            (SELECT id FROM jobs WHERE parked AND owner = ? AND lane = ? ORDER BY id DESC LIMIT -1 OFFSET ?)";
+        batch.push(sqlx::query(trim).bind(self.owner.clone()).bind(lane).bind(limit));
+    }
+
+    /// Removes jobs that are done, or no longer wanted.
+    pub fn finish(&self, batch: &mut Batch, ids: &[i64]) {
+        if !ids.is_empty() {
+            let sql = "DELETE FROM jobs WHERE id IN (SELECT value FROM json_each(?))";
+            batch.push(sqlx::query(sql).bind(json_rows(ids)));
+            batch.owners.push(self.owner.clone());
+        }
+    }
+
+    /// Puts a job off, or parks it once it has been failing for `deadline`.
+    pub fn fail(&self, batch: &mut Batch, job: &Job<T>, fault: &Fault, deadline: Duration) -> Verdict {
+        let now = now();
+        let since = job.failing_since.map_or(now, |since| since.min(now));
+        let verdict = fault.verdict(job.attempts, Duration::from_millis(now.abs_diff(since)), deadline);
+        let pause = if let Verdict::RetryIn(pause) = verdict { pause.as_millis() as i64 } else { 0 };
+        let sql =
+            "UPDATE jobs SET attempts = attempts + 1, failing_since = ?, reason = ?, due_at = ?, parked = ?
+            WHERE id = ?";
+        let query = sqlx::query(sql).bind(since).bind(fault.reason().to_owned()).bind(now + pause);
+        batch.push(query.bind(verdict == Verdict::Park).bind(job.id));
+        batch.owners.push(self.owner.clone());
+        verdict
+    }
+
+    pub fn clear(&self, batch: &mut Batch) {
+        batch.push(sqlx::query("DELETE FROM jobs WHERE owner = ?").bind(self.owner.clone()));
+    }
+
+    /// The jobs that have one of these keys, parked ones too, oldest first.
+    pub async fn with_keys(&self, keys: impl IntoIterator<Item = String>) -> Result<Vec<Job<T>>> {
+        let sql =
+            "SELECT * FROM jobs WHERE owner = ? AND key IN (SELECT value FROM json_each(?)) ORDER BY +id";
+        let rows =
+            sqlx::query(sql).bind(&self.owner).bind(json_rows(keys)).fetch_all(self.store.reader()).await?;
+        rows.iter().map(Job::from_row).collect()
+    }
+
+    pub async fn backlog(&self) -> Result<Backlog> {
+        let sql = "SELECT count(*) FILTER (WHERE NOT parked), total(bytes) FILTER (WHERE NOT parked),
+                min(created_at) FILTER (WHERE NOT parked), min(created_at) FILTER (WHERE attempts = 0),
+                count(*) FILTER (WHERE attempts > 0 AND NOT parked), count(*) FILTER (WHERE parked)
+            FROM jobs WHERE owner = ?";
+        let (jobs, bytes, oldest, oldest_untried, failing, parked): (_, f64, _, _, _, _) =
+            sqlx::query_as(sql).bind(&self.owner).fetch_one(self.store.reader()).await?;
+        Ok(Backlog { jobs, bytes: bytes as u64, oldest, oldest_untried, failing, parked })
+    }
+
+    /// The label and reason of the latest failure, among the parked jobs or among the others.
+    pub async fn last_failure(&self, parked: bool) -> Result<Option<(String, String)>> {
+        let sql = "SELECT label, reason FROM jobs WHERE owner = ? AND parked = ? AND attempts > 0
+            ORDER BY due_at DESC LIMIT 1";
+        Ok(sqlx::query_as(sql).bind(&self.owner).bind(parked).fetch_optional(self.store.reader()).await?)
+    }
+}
+
+impl<T: DeserializeOwned> Job<T> {
+    pub(crate) fn from_row(row: &SqliteRow) -> Result<Self> {
+        Ok(Self {
+            id: row.try_get("id")?,
+            key: row.try_get("key")?,
+            payload: serde_json::from_str(row.try_get("payload")?)?,
+            attempts: row.try_get("attempts")?,
+            parked: row.try_get("parked")?,
+            reason: row.try_get("reason")?,
+            failing_since: row.try_get("failing_since")?,
+        })
+    }
+}
+
+/// Tells schedulers that their jobs have changed.
+#[derive(Clone, Default)]
+pub(crate) struct Wakers(Arc<Mutex<HashMap<String, watch::Sender<()>>>>);
+
+impl Wakers {
+    pub(crate) fn listen(&self, owner: &str) -> watch::Receiver<()> {
+        let mut owners = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        owners.retain(|_, waker| !waker.is_closed());
+        owners.entry(owner.to_owned()).or_default().subscribe()
+    }
+
+    pub(crate) fn wake(&self, owner: &str) {
+        if let Some(waker) = self.0.lock().unwrap_or_else(PoisonError::into_inner).get(owner) {
+            waker.send_replace(());
+        }
+    }
+
+    pub(crate) fn wake_all(&self) {
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .values()
+            .for_each(|waker| waker.send_replace(()));
+    }
+}

@@ -1,0 +1,133 @@
+//! A node's state: one SQLite file, one writer, and the job table.
+//!
+//! This crate knows no role. Each role brings its own tables through [`Store::migrate`].
+
+mod fault;
+mod jobs;
+mod parked;
+mod scheduler;
+mod writer;
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use sqlx::{
+    ConnectOptions, SqlSafeStr, Sqlite, SqlitePool,
+    migrate::{MigrateError, Migration, MigrationType, Migrator},
+    sqlite::{
+        SqliteArguments, SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous,
+    },
+};
+use tokio::sync::{mpsc, oneshot};
+
+pub use fault::{Fault, Verdict};
+pub use jobs::{Backlog, Job, Jobs, NewJob};
+pub use scheduler::{Lane, Scheduler};
+
+pub type Query = sqlx::query::Query<'static, Sqlite, SqliteArguments>;
+
+#[derive(Clone)]
+pub struct Store {
+    readers: SqlitePool,
+    writer: mpsc::UnboundedSender<writer::Request>,
+    wakers: jobs::Wakers,
+}
+
+/// Changes that take effect together or not at all.
+#[derive(Default)]
+#[must_use]
+pub struct Batch {
+    queries: Vec<Query>,
+    /// Whose scheduler must look at the job table afterwards.
+    owners: Vec<String>,
+}
+
+impl Batch {
+    pub fn push(&mut self, query: Query) {
+        self.queries.push(query);
+    }
+}
+
+impl<const N: usize> From<[Query; N]> for Batch {
+    fn from(queries: [Query; N]) -> Self {
+        Self::from_iter(queries)
+    }
+}
+
+impl FromIterator<Query> for Batch {
+    fn from_iter<I: IntoIterator<Item = Query>>(queries: I) -> Self {
+        Self { queries: queries.into_iter().collect(), owners: Vec::new() }
+    }
+}
+
+impl Store {
+    pub async fn open(state_dir: &Path) -> Result<Self> {
+        let file = state_dir.join("state.db");
+        let options = SqliteConnectOptions::new()
+            .filename(&file)
+            .create_if_missing(true)
+            .journal_mode(SqliteJournalMode::Wal)
+            .synchronous(SqliteSynchronous::Full)
+            .pragma("journal_size_limit", "16777216")
+            .busy_timeout(Duration::from_secs(30))
+            .disable_statement_logging();
+        let connection =
+            options.connect().await.with_context(|| format!("cannot open {}", file.display()))?;
+        let (writer, requests) = mpsc::unbounded_channel();
+        tokio::spawn(writer::run(connection, requests));
+        let readers =
+            SqlitePoolOptions::new().max_connections(4).test_before_acquire(false).connect_lazy_with(options);
+        let store = Self { readers, writer, wakers: jobs::Wakers::default() };
+        store.migrate("store", &[include_str!("../migrations/1_jobs.sql")]).await?;
+        Ok(store)
+    }
+
+    /// Runs those of a crate's `steps` that have not run yet. A released step never changes.
+    pub async fn migrate(&self, owner: &'static str, steps: &[&'static str]) -> Result<()> {
+        let numbered = (1..).zip(steps).map(|(version, &step)| {
+            Migration::new(version, owner.into(), MigrationType::Simple, step.into_sql_str(), false)
+        });
+        let mut migrator = Migrator::with_migrations(numbered.collect());
+        migrator.dangerous_set_table_name(format!("migrations_{owner}"));
+        match migrator.run(&self.readers).await {
+            Err(MigrateError::VersionMissing(_)) => {
+                bail!("a later release of Towpath wrote this state folder; run that release or a newer one")
+            }
+            outcome => outcome.context("cannot bring the state folder up to date"),
+        }
+    }
+
+    /// For reading only. It sees all that [`Store::commit`] has returned from.
+    pub fn reader(&self) -> &SqlitePool {
+        &self.readers
+    }
+
+    /// Returns when the batch is on disk, with the number of rows that it changed. Batches apply
+    /// in the order of these calls, even if a caller stops waiting.
+    pub async fn commit(&self, batch: impl Into<Batch>) -> Result<u64> {
+        let Batch { queries, owners } = batch.into();
+        if queries.is_empty() {
+            return Ok(0);
+        }
+        let (done, outcome) = oneshot::channel();
+        self.writer.send(writer::Request { queries, done }).ok().context("the state's writer has stopped")?;
+        let changed = outcome.await?.context("cannot write to the state folder")?;
+        owners.iter().for_each(|owner| self.wakers.wake(owner));
+        Ok(changed)
+    }
+
+    /// Waits for the commits of a predecessor that stopped waiting for them.
+    pub async fn settled(&self) -> Result<()> {
+        self.commit([sqlx::query("SELECT 1")]).await.map(drop)
+    }
+}
+
+/// Many rows as one parameter, for `json_each`. One statement for all is far quicker than one each.
+pub fn json_rows<T: serde::Serialize>(rows: impl IntoIterator<Item = T>) -> String {
+    serde_json::to_string(&rows.into_iter().collect::<Vec<_>>()).expect("rows are made of text and numbers")
+}
+
+/// The time as the state keeps it: milliseconds since 1970.
+pub fn now() -> i64 {
+    chrono::Utc::now().timestamp_millis()
+}

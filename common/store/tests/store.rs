@@ -1,0 +1,123 @@
+//! The writer and the job table, on a real file.
+
+use std::time::Duration;
+
+use towpath_store::{Batch, Fault, Jobs, Lane, NewJob, Scheduler, Store};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+async fn open() -> (tempfile::TempDir, Store) {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(folder.path()).await.unwrap();
+    (folder, store)
+}
+
+async fn add(store: &Store, list: &[(&str, u8, &str)]) -> Jobs<String> {
+    let jobs = Jobs::new(store, "owner".into());
+    let new = list.iter().map(|&(key, priority, name)| NewJob {
+        lane: "lane",
+        key: key.into(),
+        label: name.into(),
+        priority,
+        bytes: 1,
+        payload: name.to_owned(),
+    });
+    let mut batch = Batch::default();
+    jobs.add(&mut batch, &new.collect::<Vec<_>>());
+    store.commit(batch).await.unwrap();
+    jobs
+}
+
+/// Runs until nothing is left but what is parked, and returns the successes in order.
+async fn drain(store: &Store, jobs: &Jobs<String>, width: usize) -> Vec<String> {
+    let mut scheduler = Scheduler::new(jobs.clone(), vec![Lane::new("lane", width)], |job| {
+        std::future::ready(match job.payload.as_str() {
+            "flaky" if job.attempts == 0 => Err(Fault::Retry("not yet".into())),
+            "hopeless" => Err(Fault::Park("never".into())),
+            _ => Ok(()),
+        })
+    });
+    let mut done = Vec::new();
+    while jobs.backlog().await.unwrap().jobs > 0 {
+        scheduler.start_due().await.unwrap();
+        let mut batch = Batch::default();
+        for (job, result) in
+            tokio::time::timeout(Duration::from_secs(60), scheduler.finished()).await.unwrap()
+        {
+            match result {
+                Ok(()) => {
+                    jobs.finish(&mut batch, &[job.id]);
+                    done.push(job.payload);
+                }
+                Err(fault) => drop(jobs.fail(&mut batch, &job, &fault, HOUR)),
+            }
+        }
+        store.commit(batch).await.unwrap();
+    }
+    done
+}
+
+#[tokio::test]
+async fn a_failed_batch_changes_nothing_and_spoils_no_other() {
+    let (_folder, store) = open().await;
+    store.migrate("test", &["CREATE TABLE numbers (n INTEGER PRIMARY KEY)"]).await.unwrap();
+    let insert = |n: i64| sqlx::query("INSERT INTO numbers VALUES (?)").bind(n);
+    let (first, broken, last) = tokio::join!(
+        store.commit([insert(1)]),
+        store.commit([insert(2), insert(1)]),
+        store.commit([insert(3)])
+    );
+    assert!(first.is_ok() && broken.is_err() && last.is_ok());
+    assert!(store.commit([insert(4), insert(1)]).await.is_err());
+    store.commit([insert(5)]).await.unwrap();
+    let kept: Vec<i64> = sqlx::query_scalar("SELECT n FROM numbers").fetch_all(store.reader()).await.unwrap();
+    assert_eq!(kept, [1, 3, 5]);
+}
+
+#[tokio::test]
+async fn state_of_a_later_release_is_refused() {
+    let (_folder, store) = open().await;
+    let steps = ["CREATE TABLE a (n)", "CREATE TABLE b (n)"];
+    store.migrate("test", &steps[..1]).await.unwrap();
+    store.migrate("test", &steps).await.unwrap();
+    let error = store.migrate("test", &steps[..1]).await.unwrap_err();
+    assert!(error.to_string().contains("a later release"), "{error}");
+}
+
+#[tokio::test]
+async fn higher_priority_goes_first() {
+    let (_folder, store) = open().await;
+    let jobs = add(&store, &[("a", 0, "low"), ("b", 9, "high"), ("c", 0, "later"), ("d", 5, "middle")]).await;
+    assert_eq!(drain(&store, &jobs, 1).await, ["high", "middle", "low", "later"]);
+}
+
+#[tokio::test]
+async fn a_failing_job_holds_up_only_its_own_key() {
+    let (_folder, store) = open().await;
+    let jobs = add(&store, &[("a", 0, "flaky"), ("a", 9, "behind"), ("b", 0, "apart")]).await;
+    assert_eq!(drain(&store, &jobs, 4).await, ["apart", "flaky", "behind"]);
+}
+
+#[tokio::test]
+async fn a_parked_job_is_listed_retried_and_dropped() {
+    let (_folder, store) = open().await;
+    let jobs = add(&store, &[("a", 0, "hopeless"), ("a", 0, "behind")]).await;
+    assert_eq!(drain(&store, &jobs, 4).await, ["behind"]);
+    let parked = store.parked(0).await.unwrap();
+    assert_eq!((parked[0].item.as_str(), parked[0].reason.as_str()), ("hopeless", "never"));
+    assert_eq!(store.not_parked(&[parked[0].id, 77]).await.unwrap(), [77]);
+
+    assert_eq!(store.retry_parked(None).await.unwrap(), 1);
+    assert_eq!(jobs.backlog().await.unwrap().jobs, 1);
+    drain(&store, &jobs, 1).await;
+    assert_eq!(store.drop_parked(Some(&[parked[0].id])).await.unwrap(), 1);
+    assert_eq!(store.parked(0).await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn a_clock_set_back_delays_no_job() {
+    let (_folder, store) = open().await;
+    let jobs = add(&store, &[("a", 0, "made tomorrow")]).await;
+    store.commit([sqlx::query("UPDATE jobs SET due_at = due_at + 86400000")]).await.unwrap();
+    assert_eq!(drain(&store, &jobs, 1).await, ["made tomorrow"]);
+}

@@ -1,0 +1,159 @@
+//! The one place where a message becomes bytes, and bytes a message.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use bytes::Bytes;
+use serde::Deserialize;
+
+use crate::{Exchange, Invalid, Message, message::VERSION, route::route};
+
+/// No message is larger, coming or going.
+pub const MAX_MESSAGE: usize = 1 << 20;
+
+/// A message as a bus carries it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Frame {
+    pub exchange: Exchange,
+    pub key: String,
+    pub headers: BTreeMap<String, String>,
+    pub body: Bytes,
+    /// A bus may drop the message when it has waited this long.
+    pub expires: Option<Duration>,
+}
+
+pub fn encode(message: &Message) -> Result<Frame, Invalid> {
+    let (exchange, key, expires) = route(message);
+    let body = serde_json::to_vec(message).map_err(|error| Invalid(error.to_string()))?;
+    within_limit(&body)?;
+    Ok(Frame { exchange, key, headers: BTreeMap::new(), body: body.into(), expires })
+}
+
+pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
+    within_limit(&frame.body)?;
+    let message: Message = serde_json::from_slice(&frame.body).map_err(|error| {
+        #[derive(Deserialize)]
+        struct Versioned {
+            v: u32,
+        }
+        match serde_json::from_slice(&frame.body) {
+            Ok(Versioned { v }) if v != VERSION => other_version(v),
+            _ if error.is_data() => {
+                Invalid(format!("the message breaks the format: {:.200}", error.to_string()))
+            }
+            _ => Invalid(format!("the message is not JSON: {error}")),
+        }
+    })?;
+    if message.v != VERSION {
+        return Err(other_version(message.v));
+    }
+    // The broker can hold a login to its own routing keys, but cannot look into a body.
+    if frame.key.split('.').next() != Some(message.source.as_str()) {
+        return Err(Invalid(format!(
+            "the message claims to be from {}, but its routing key is not",
+            message.source
+        )));
+    }
+    Ok(message)
+}
+
+fn other_version(v: u32) -> Invalid {
+    Invalid(format!("the message has format version {v}, and this release reads {VERSION}: upgrade Towpath"))
+}
+
+fn within_limit(body: &[u8]) -> Result<(), Invalid> {
+    match body.len() {
+        0..=MAX_MESSAGE => Ok(()),
+        size => Err(Invalid(format!("the message has {size} bytes, and the limit is 1 MiB"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{Body, Hash, Notice};
+
+    fn put(path: &str) -> Value {
+        json!({"seq": 1, "op": "put", "path": path, "size": 2, "mtime": "2026-01-01T00:00:00Z",
+               "mode": 0o4755, "blake3": Hash::of(b"hi"), "content": "aGk=", "later": true})
+    }
+
+    fn notice(items: Value) -> Value {
+        json!({"v": 1, "kind": "files", "source": "jx", "share": "grid", "epoch": "e", "items": items})
+    }
+
+    fn read(key: &str, body: impl ToString) -> Result<Message, Invalid> {
+        let (key, body) = (key.into(), body.to_string().into());
+        decode(&Frame { exchange: Exchange::Data, key, headers: BTreeMap::new(), body, expires: None })
+    }
+
+    fn files(message: Message) -> Notice {
+        match message.body {
+            Body::Files(notice) => notice,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_notice_comes_back_as_it_was_sent() {
+        let message = read("jx.grid", notice(json!([put("temp/a.b/c")]))).unwrap();
+        let frame = encode(&message).unwrap();
+        assert_eq!((frame.exchange, frame.key.as_str()), (Exchange::Data, "jx.grid.temp.a%2Eb"));
+        assert_eq!(decode(&frame).unwrap(), message);
+        assert_eq!(files(message).items.good[0].version().unwrap().mode, 0o755);
+    }
+
+    #[test]
+    fn a_bad_item_spoils_no_other() {
+        let mut forged = put("forged");
+        forged["content"] = json!("aG8=");
+        let bare = json!({"seq": 3, "op": "put", "path": "bare"});
+        let items =
+            files(read("jx.grid", notice(json!([put("../x"), forged, bare, put("good")]))).unwrap()).items;
+        assert_eq!(items.good.len(), 1);
+        let reasons: Vec<_> = items.rejected.iter().map(|item| item.reason.to_string()).collect();
+        assert_eq!(
+            reasons,
+            [
+                "the path has \".\" or \"..\" in it",
+                "`content` does not match `size` and `blake3`",
+                "the item lacks `blake3`"
+            ]
+        );
+    }
+
+    #[test]
+    fn a_bad_message_is_refused_with_its_cause() {
+        let cases = [
+            ("jx.grid", "<html>".to_owned(), "not JSON"),
+            (
+                "jx.grid",
+                json!({"v": 1, "kind": "files", "source": "jx"}).to_string(),
+                "missing field `share`",
+            ),
+            ("jx.grid", json!({"v": 2}).to_string(), "format version 2"),
+            ("other.grid", notice(json!([])).to_string(), "claims to be from jx"),
+            ("jx.grid", " ".repeat(MAX_MESSAGE + 1), "limit is 1 MiB"),
+            ("jx.grid", format!("{{\"x\":{}", "[".repeat(100_000)), "recursion limit"),
+        ];
+        for (key, body, cause) in cases {
+            let error = read(key, body).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_later_kind_is_no_error() {
+        let message = read("jx.grid", json!({"v": 1, "kind": "hologram", "source": "jx", "x": 1})).unwrap();
+        assert_eq!(message.body, Body::Unknown);
+    }
+
+    #[test]
+    fn an_item_weighs_no_less_than_its_json() {
+        for path in ["a", &"\u{1}".repeat(900), &"温".repeat(80)] {
+            let item = files(read("jx.grid", notice(json!([put(path)]))).unwrap()).items.good.remove(0);
+            assert!(item.weight() >= serde_json::to_vec(&item).unwrap().len());
+        }
+    }
+}

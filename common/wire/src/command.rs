@@ -1,0 +1,110 @@
+//! What an operator can ask of a running node, and what it replies.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::{Message, Name, RelPath, ShareId, status::Status};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "kebab-case")]
+pub enum Command {
+    Status,
+    /// Without a subscription, all of them.
+    Verify {
+        subscription: Option<String>,
+        repair: bool,
+    },
+    ParkedList,
+    /// Without ids, all that is parked.
+    ParkedRetry {
+        ids: Option<Vec<i64>>,
+    },
+    ParkedDrop {
+        ids: Option<Vec<i64>>,
+    },
+    Tail {
+        pattern: String,
+    },
+    /// Takes what now lies at a halted share's path as its folder.
+    Accept {
+        share: Name,
+    },
+}
+
+/// A command is answered by any number of these.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reply {
+    Status(Status),
+    Step(Step),
+    Verified(Verification),
+    Parked(Parked),
+    /// How many things the command changed.
+    Changed(u64),
+    Listening,
+    Passed(Box<Message>),
+    /// The command named something that does not exist.
+    Mistaken(String),
+    Failed(String),
+    Done,
+}
+
+/// How far a long command has come.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub doing: String,
+    pub done: u64,
+    pub total: u64,
+}
+
+/// The result of comparing a subscription's folder with one share.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Verification {
+    pub subscription: String,
+    pub share: ShareId,
+    pub at: DateTime<Utc>,
+    /// How many of the producer's files the subscription selects.
+    pub files: u64,
+    /// How many differences were found.
+    pub found: u64,
+    /// How many of those are left.
+    pub remaining: u64,
+    /// The first of those found.
+    pub differences: Vec<Difference>,
+    /// Why there is no result.
+    pub error: Option<String>,
+}
+
+impl Verification {
+    pub fn passed(&self) -> bool {
+        self.error.is_none() && self.remaining == 0
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Difference {
+    #[serde(flatten)]
+    pub path: RelPath,
+    pub kind: DifferenceKind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DifferenceKind {
+    Missing,
+    Different,
+    /// A mirror holds a file that it saved and the producer no longer has.
+    Extra,
+}
+
+/// A job that is no longer tried.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Parked {
+    pub id: i64,
+    /// Whose job it is.
+    pub owner: String,
+    pub item: String,
+    pub reason: String,
+    pub attempts: u32,
+    pub since: DateTime<Utc>,
+}

@@ -1,0 +1,48 @@
+//! The identity of a file's content.
+
+use std::{fmt, str::FromStr};
+
+use crate::{Invalid, serde_as_text};
+
+/// A BLAKE3 hash, written as 64 hex digits.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Hash(pub [u8; 32]);
+
+impl Hash {
+    pub fn of(bytes: &[u8]) -> Self {
+        blake3::hash(bytes).into()
+    }
+
+    /// The first 128 bits, where the whole would make a name unwieldy.
+    pub fn short(&self) -> String {
+        hex::encode(&self.0[..16])
+    }
+}
+
+impl From<blake3::Hash> for Hash {
+    fn from(hash: blake3::Hash) -> Self {
+        Self(hash.into())
+    }
+}
+
+impl FromStr for Hash {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        blake3::Hash::from_hex(text).map(Self::from).map_err(|_| Invalid("a hash is 64 hex digits".into()))
+    }
+}
+
+impl fmt::Display for Hash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&blake3::Hash::from(self.0).to_hex())
+    }
+}
+
+impl fmt::Debug for Hash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.short())
+    }
+}
+
+serde_as_text!(Hash);

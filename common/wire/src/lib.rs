@@ -1,0 +1,52 @@
+//! What nodes say to each other, and the one place that turns it into bytes and back.
+//!
+//! This crate does no IO. Every value that comes from outside is checked here, once, by its type:
+//! code that holds a [`Name`] or a [`RelPath`] need not doubt it.
+
+mod catch_up;
+mod codec;
+pub mod command;
+mod filter;
+mod hash;
+mod message;
+mod name;
+mod notice;
+mod path;
+mod receipt;
+mod route;
+pub mod status;
+pub mod topic;
+
+pub use catch_up::{Buckets, Digest, Digests, Head, List, Page, Position};
+pub use codec::{Frame, MAX_MESSAGE, decode, encode};
+pub use filter::{Filter, Selector};
+pub use hash::Hash;
+pub use message::{Body, Message, Refusal};
+pub use name::{Epoch, Name, ShareId, SharePattern};
+pub use notice::{Change, INLINE_LIMIT, Item, Items, Notice, Put, Rejected, Version};
+pub use path::{RelPath, WORK_PREFIX};
+pub use receipt::{Outcome, Progress, Receipt, Receipts};
+pub use route::{Binding, Exchange, Queue};
+
+/// Why a value from outside was refused, in words for the person who must mend it.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(String);
+
+/// Makes serde read and write a type through its `FromStr` and `Display`.
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+use serde_as_text;

@@ -1,0 +1,72 @@
+//! The envelope that all messages share.
+
+use chrono::{DateTime, SubsecRound, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, Digests, Head, List, Name, Notice, Page, Progress, Receipts};
+
+/// Rises only for a change that an older reader would misread. New fields and kinds keep it.
+pub(crate) const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    pub(crate) v: u32,
+    #[serde(default)]
+    pub id: String,
+    pub source: Name,
+    /// `None` is everyone, written `"*"`.
+    #[serde(default, with = "recipient")]
+    pub to: Option<Name>,
+    #[serde(default)]
+    pub sent_at: DateTime<Utc>,
+    /// The `id` of the request that this answers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reply_to: Option<String>,
+    #[serde(flatten)]
+    pub body: Body,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Body {
+    Files(Notice),
+    Head(Head),
+    Receipts(Receipts),
+    Progress(Progress),
+    List(List),
+    Page(Page),
+    Digest(Digest),
+    Digests(Digests),
+    Refusal(Refusal),
+    /// A kind of a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+/// The answer to a request that cannot be met.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Refusal {
+    pub reason: String,
+}
+
+impl Message {
+    pub fn new(source: Name, to: Option<Name>, body: Body) -> Self {
+        let id = uuid::Uuid::new_v4().simple().to_string();
+        Self { v: VERSION, id, source, to, sent_at: Utc::now().trunc_subsecs(3), reply_to: None, body }
+    }
+}
+
+mod recipient {
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    use crate::Name;
+
+    pub(super) fn serialize<S: Serializer>(to: &Option<Name>, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(to.as_ref().map_or("*", Name::as_str))
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Name>, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        (text != "*").then(|| text.parse()).transpose().map_err(Error::custom)
+    }
+}

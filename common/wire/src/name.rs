@@ -1,0 +1,140 @@
+//! The names of nodes, shares, subscriptions and epochs.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use crate::{Invalid, serde_as_text};
+
+/// Lower-case letters, digits and hyphens: safe as a routing word, a file name and part of a URL.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name(Arc<str>);
+
+impl Name {
+    /// Four names fit into one queue name of 255 bytes.
+    const MAX: usize = 60;
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Name {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        if text.is_empty() || text.len() > Self::MAX {
+            return Err(Invalid(format!("a name has 1 to {} characters", Self::MAX)));
+        }
+        if !text.chars().all(allowed) {
+            return Err(Invalid(format!(
+                "{text:?} is not a name: use only lower-case letters, digits and hyphens"
+            )));
+        }
+        Ok(Self(text.into()))
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+serde_as_text!(Name);
+
+/// A share as everyone knows it: `<source>.<share>`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ShareId {
+    pub source: Name,
+    pub share: Name,
+}
+
+impl FromStr for ShareId {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        text.parse::<SharePattern>()?.exact().ok_or_else(|| Invalid(format!("{text:?} is not one share")))
+    }
+}
+
+impl fmt::Display for ShareId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.source, self.share)
+    }
+}
+
+serde_as_text!(ShareId);
+
+/// The shares that a subscription follows: `<source>.<share>`, where either word may be `*`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SharePattern {
+    pub source: Option<Name>,
+    pub share: Option<Name>,
+}
+
+impl SharePattern {
+    pub fn matches(&self, id: &ShareId) -> bool {
+        self.source.as_ref().is_none_or(|source| *source == id.source)
+            && self.share.as_ref().is_none_or(|share| *share == id.share)
+    }
+
+    /// The one share meant, if neither word is `*`.
+    pub fn exact(&self) -> Option<ShareId> {
+        Some(ShareId { source: self.source.clone()?, share: self.share.clone()? })
+    }
+
+    pub(crate) fn words<'a>(&'a self, any: &'a str) -> [&'a str; 2] {
+        [&self.source, &self.share].map(|word| word.as_ref().map_or(any, Name::as_str))
+    }
+}
+
+impl FromStr for SharePattern {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let word = |word: &str| (word != "*").then(|| word.parse()).transpose();
+        let (source, share) = text
+            .split_once('.')
+            .ok_or_else(|| Invalid(format!("{text:?} is not <source>.<share>, such as \"centre.grid\"")))?;
+        Ok(Self { source: word(source)?, share: word(share)? })
+    }
+}
+
+impl fmt::Display for SharePattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.words("*").join("."))
+    }
+}
+
+/// One run of a share's journal. Sequence numbers of two epochs say nothing about each other.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Epoch(Arc<str>);
+
+impl Epoch {
+    pub fn random() -> Self {
+        Self(format!("{:016x}", uuid::Uuid::new_v4().as_u64_pair().1).into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Epoch {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match text.len() {
+            1..=64 => Ok(Self(text.into())),
+            _ => Err(Invalid("an epoch has 1 to 64 bytes".into())),
+        }
+    }
+}
+
+impl fmt::Display for Epoch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+serde_as_text!(Epoch);

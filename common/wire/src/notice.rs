@@ -1,0 +1,204 @@
+//! Notices: what some files of a share now are.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::{Epoch, Hash, Invalid, Name, RelPath, path::Spelling};
+
+/// Files up to this many bytes ride in their notice.
+pub const INLINE_LIMIT: u64 = 16 * 1024;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Notice {
+    pub share: Name,
+    pub epoch: Epoch,
+    /// Where the share lies on its producer. For people only.
+    #[serde(default)]
+    pub root: String,
+    /// SHA-256 of the certificate that the file server made for itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pin: Option<String>,
+    pub items: Items,
+}
+
+/// The state of one path, as of `seq`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "RawItem", into = "RawItem")]
+pub struct Item {
+    pub seq: u64,
+    pub path: RelPath,
+    pub change: Change,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Change {
+    Put(Put),
+    Remove,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Put {
+    pub version: Version,
+    pub url: Option<String>,
+    /// The whole file. It matches the version's size and hash.
+    pub content: Option<Bytes>,
+}
+
+/// All that is synced of a file, besides its path and its bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version {
+    pub hash: Hash,
+    pub size: u64,
+    pub mtime: DateTime<Utc>,
+    /// Permission bits; never setuid, setgid or sticky.
+    pub mode: u32,
+}
+
+impl Item {
+    pub fn put(&self) -> Option<&Put> {
+        match &self.change {
+            Change::Put(put) => Some(put),
+            Change::Remove => None,
+        }
+    }
+
+    pub fn version(&self) -> Option<Version> {
+        self.put().map(|put| put.version)
+    }
+
+    /// No fewer bytes than this item takes in a message.
+    pub fn weight(&self) -> usize {
+        let plain =
+            self.path.as_bytes().iter().all(|byte| byte.is_ascii_graphic() && !b"\"\\".contains(byte));
+        let put = self.put().map_or(0, |put| {
+            put.url.as_ref().map_or(0, String::len)
+                + put.content.as_ref().map_or(0, |content| content.len() / 3 * 4)
+        });
+        280 + put + self.path.as_bytes().len() * if plain { 1 } else { 8 }
+    }
+}
+
+/// The items of one message. One that breaks the rules is set aside, and does not spoil the rest.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(from = "Vec<RawItem>")]
+pub struct Items {
+    pub good: Vec<Item>,
+    pub rejected: Vec<Rejected>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Rejected {
+    pub seq: u64,
+    /// As the sender wrote it; never a path to use.
+    pub path: String,
+    pub reason: Invalid,
+}
+
+impl From<Vec<Item>> for Items {
+    fn from(good: Vec<Item>) -> Self {
+        Self { good, rejected: Vec::new() }
+    }
+}
+
+impl From<Vec<RawItem>> for Items {
+    fn from(raw: Vec<RawItem>) -> Self {
+        let mut items = Self::default();
+        for item in raw {
+            let (seq, path) = (item.seq, item.path.clone());
+            match item.try_into() {
+                Ok(item) => items.good.push(item),
+                Err(reason) => items.rejected.push(Rejected { seq, path, reason }),
+            }
+        }
+        items
+    }
+}
+
+impl Serialize for Items {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.good.serialize(serializer)
+    }
+}
+
+/// An item as JSON spells it.
+#[derive(Serialize, Deserialize)]
+struct RawItem {
+    seq: u64,
+    op: String,
+    path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path_b64: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    size: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mtime: Option<DateTime<Utc>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mode: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    blake3: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    content: Option<String>,
+}
+
+impl From<Item> for RawItem {
+    fn from(item: Item) -> Self {
+        let (version, put) = (item.version(), item.put());
+        let Spelling { path, path_b64 } = item.path.clone().into();
+        Self {
+            seq: item.seq,
+            op: if put.is_some() { "put" } else { "remove" }.into(),
+            path,
+            path_b64,
+            size: version.map(|version| version.size),
+            mtime: version.map(|version| version.mtime),
+            mode: version.map(|version| version.mode),
+            blake3: version.map(|version| version.hash.to_string()),
+            url: put.and_then(|put| put.url.clone()),
+            content: put.and_then(|put| put.content.as_ref()).map(|content| BASE64_STANDARD.encode(content)),
+        }
+    }
+}
+
+impl TryFrom<RawItem> for Item {
+    type Error = Invalid;
+
+    fn try_from(raw: RawItem) -> Result<Self, Invalid> {
+        let change = match raw.op.as_str() {
+            "put" => Change::Put(raw.put()?),
+            "remove" => Change::Remove,
+            _ => return Err(Invalid("`op` is neither \"put\" nor \"remove\"".into())),
+        };
+        let path = Spelling { path: raw.path, path_b64: raw.path_b64 }.try_into()?;
+        Ok(Self { seq: storable(raw.seq, "seq")?, path, change })
+    }
+}
+
+impl RawItem {
+    fn put(&self) -> Result<Put, Invalid> {
+        let lacks = |field| Invalid(format!("the item lacks `{field}`"));
+        let version = Version {
+            hash: self.blake3.as_ref().ok_or_else(|| lacks("blake3"))?.parse()?,
+            size: storable(self.size.ok_or_else(|| lacks("size"))?, "size")?,
+            mtime: self.mtime.ok_or_else(|| lacks("mtime"))?,
+            mode: self.mode.map_or(0o644, |mode| mode & 0o777),
+        };
+        let content = self.content.as_ref().map(|text| BASE64_STANDARD.decode(text));
+        let content = content.transpose().map_err(|_| Invalid("`content` is not base64".into()))?;
+        if content
+            .as_ref()
+            .is_some_and(|bytes| bytes.len() as u64 != version.size || Hash::of(bytes) != version.hash)
+        {
+            return Err(Invalid("`content` does not match `size` and `blake3`".into()));
+        }
+        Ok(Put { version, url: self.url.clone(), content: content.map(Bytes::from) })
+    }
+}
+
+/// SQLite's integers are signed.
+fn storable(number: u64, field: &str) -> Result<u64, Invalid> {
+    i64::try_from(number).map(|_| number).map_err(|_| Invalid(format!("`{field}` is too large")))
+}

@@ -1,0 +1,75 @@
+//! What a subscriber tells about itself.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Epoch, Item, Name, Position, RelPath};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Receipts {
+    pub share: Name,
+    pub subscription: String,
+    /// Absent when the message was too broken to tell.
+    pub epoch: Option<Epoch>,
+    pub items: Vec<Receipt>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub seq: u64,
+    pub outcome: Outcome,
+    #[serde(flatten)]
+    pub path: Option<RelPath>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub size: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+impl Receipt {
+    pub fn new(item: &Item, outcome: Outcome) -> Self {
+        let size = item.version().map(|version| version.size);
+        Self { seq: item.seq, outcome, path: Some(item.path.clone()), size, reason: None }
+    }
+
+    pub fn because(self, reason: impl Into<String>) -> Self {
+        Self { reason: Some(reason.into()), ..self }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    /// The folder now shows the change, and it is flushed.
+    Saved,
+    /// Nothing had to be written.
+    Unchanged,
+    /// A later version took this one's place.
+    Superseded,
+    Retrying,
+    Parked,
+    /// An outcome of a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// Sent again and again, so that a lost receipt misleads nobody for long.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub share: Name,
+    pub subscription: String,
+    pub position: Option<Position>,
+    /// Files that are known of and not yet saved.
+    pub backlog: u64,
+    pub parked: u64,
+    /// The subscription has left its node's config.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ended: bool,
+}

@@ -1,0 +1,121 @@
+//! Where each message goes, and the queues in which it waits.
+
+use std::time::Duration;
+
+use crate::{Body, Message, Name, SharePattern, topic};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Exchange {
+    Data,
+    Mail,
+    Status,
+    Control,
+}
+
+impl Exchange {
+    pub const ALL: [Self; 4] = [Self::Data, Self::Mail, Self::Status, Self::Control];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Data => "towpath.data",
+            Self::Mail => "towpath.mail",
+            Self::Status => "towpath.status",
+            Self::Control => "towpath.control",
+        }
+    }
+}
+
+/// The exchange and routing key of a message, and how long it is worth delivering.
+pub(crate) fn route(message: &Message) -> (Exchange, String, Option<Duration>) {
+    const BRIEFLY: Option<Duration> = Some(Duration::from_secs(300));
+    let from = &message.source;
+    let to = message.to.as_ref().map_or("_", Name::as_str);
+    match &message.body {
+        _ if message.reply_to.is_some() => (Exchange::Control, format!("{from}.{to}.reply"), BRIEFLY),
+        Body::Files(notice) => {
+            let share = format!("{from}.{}", notice.share);
+            let key = notice.items.good.first().map(|item| topic::key(&share, &item.path));
+            (Exchange::Data, key.unwrap_or(share), None)
+        }
+        Body::Head(head) => (Exchange::Status, format!("{from}.head.{}", head.share), BRIEFLY),
+        Body::Receipts(receipts) => {
+            (Exchange::Status, format!("{from}.receipt.{to}.{}", receipts.share), None)
+        }
+        Body::Progress(progress) => {
+            (Exchange::Status, format!("{from}.progress.{to}.{}", progress.share), None)
+        }
+        _ => (Exchange::Control, format!("{from}.{to}.ask"), BRIEFLY),
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Binding {
+    pub exchange: Exchange,
+    pub pattern: String,
+}
+
+/// A queue as its reader wants it. A full queue drops its oldest message.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Queue {
+    pub name: String,
+    pub bindings: Vec<Binding>,
+    pub max_messages: u32,
+    pub max_bytes: u32,
+    /// How many messages its reader may hold unacknowledged.
+    pub prefetch: u16,
+    /// It goes when its reader does.
+    pub temporary: bool,
+}
+
+impl Queue {
+    pub fn new(name: String, bindings: impl IntoIterator<Item = (Exchange, String)>) -> Self {
+        let bindings =
+            bindings.into_iter().map(|(exchange, pattern)| Binding { exchange, pattern }).collect();
+        Self { name, bindings, max_messages: 50_000, max_bytes: 256 << 20, prefetch: 64, temporary: false }
+    }
+
+    /// Notices, and behind them the heads that say how many there were.
+    pub fn subscription(from: &SharePattern, topics: &[String], node: &Name, name: Option<&Name>) -> Self {
+        let mut queue = format!("Q.{}.{node}", from.words("_").join("."));
+        queue.extend(name.map(|name| format!(".{name}")));
+        let everything = ["#".to_owned()];
+        let topics = if topics.is_empty() { &everything } else { topics };
+        let notices = topics.iter().map(|topic| (Exchange::Data, format!("{from}.{topic}")));
+        Self::new(queue, notices.chain([(Exchange::Status, from.words("*").join(".head."))]))
+    }
+
+    /// What subscribers say about this node's shares.
+    pub fn status(node: &Name) -> Self {
+        let bindings = ["receipt", "progress"].map(|kind| (Exchange::Status, format!("*.{kind}.{node}.*")));
+        Self::new(format!("Q.status.{node}"), bindings)
+    }
+
+    pub fn requests(node: &Name) -> Self {
+        Self::new(format!("Q.control.{node}"), [(Exchange::Control, format!("*.{node}.ask"))])
+    }
+
+    pub fn replies(node: &Name) -> Self {
+        Self::new(format!("Q.reply.{node}"), [(Exchange::Control, format!("*.{node}.reply"))])
+    }
+
+    /// A copy of the notices that match `pattern`, and of all receipts.
+    pub fn tail(node: &Name, pattern: &str) -> Self {
+        let bindings = [(Exchange::Data, pattern.to_owned()), (Exchange::Status, "*.receipt.#".to_owned())];
+        let name = format!("Q.control.{node}._tail.{}", uuid::Uuid::new_v4().simple());
+        Self { temporary: true, ..Self::new(name, bindings) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_subscription_queue_is_named_and_bound_as_documented() {
+        let (node, name) = ("office".parse().unwrap(), "wind".parse().unwrap());
+        let queue = Queue::subscription(&"*.grid".parse().unwrap(), &["wind.#".into()], &node, Some(&name));
+        assert_eq!(queue.name, "Q._.grid.office.wind");
+        let patterns: Vec<_> = queue.bindings.iter().map(|binding| binding.pattern.as_str()).collect();
+        assert_eq!(patterns, ["*.grid.wind.#", "*.head.grid"]);
+    }
+}

@@ -1,0 +1,137 @@
+//! What a node says about itself.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::{Name, ShareId, command::Verification};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub node: Name,
+    pub version: String,
+    pub started_at: DateTime<Utc>,
+    /// Nothing in this report needs a person.
+    pub ok: bool,
+    /// Those of the node as a whole.
+    pub problems: Vec<String>,
+    pub broker: BrokerStatus,
+    pub shares: Vec<ShareStatus>,
+    pub subscriptions: Vec<SubscriptionStatus>,
+}
+
+impl Status {
+    /// Sets `ok` from the rest.
+    pub fn judged(self) -> Self {
+        let ok = self.problems.is_empty()
+            && self.broker.problem.is_none()
+            && self.shares.iter().all(|share| share.problems.is_empty())
+            && self.subscriptions.iter().all(|subscription| subscription.problems.is_empty());
+        Self { ok, ..self }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct BrokerStatus {
+    /// Never with its password.
+    pub address: String,
+    pub connected: bool,
+    pub problem: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ShareStatus {
+    pub share: ShareId,
+    pub path: String,
+    pub state: ShareState,
+    pub problems: Vec<String>,
+    /// Why the folder is polled, if it is.
+    pub polling: Option<String>,
+    pub files: u64,
+    pub bytes: u64,
+    pub seq: u64,
+    /// Files that are being written, settling or being read.
+    pub pending: u64,
+    /// Changes that the broker has not yet confirmed.
+    pub backlog: u64,
+    /// What is in the folder and is not shared, by reason.
+    pub skipped: BTreeMap<Skip, u64>,
+    /// Files read for their hash since the share started.
+    pub hashed: u64,
+    /// Bytes of content that left for subscribers since the share started.
+    pub sent_bytes: u64,
+    pub subscribers: Vec<SubscriberStatus>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ShareState {
+    Scanning,
+    Watching,
+    Polling,
+    Halted,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Skip {
+    Excluded,
+    Temporary,
+    Symlink,
+    /// A socket, pipe or device.
+    Special,
+    Unreadable,
+}
+
+/// A subscription as its producer sees it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SubscriberStatus {
+    pub node: Name,
+    pub subscription: String,
+    pub seen_at: DateTime<Utc>,
+    /// It has saved all that the share's journal holds for it.
+    pub in_sync: bool,
+    pub backlog: u64,
+    pub parked: u64,
+    /// The reason in its latest receipt for a failure, while anything is outstanding.
+    pub last_failure: Option<String>,
+}
+
+/// One subscription's work on one share. A subscription with `*` has one for each share it found.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct SubscriptionStatus {
+    pub name: String,
+    pub from: String,
+    pub path: String,
+    pub state: SubscriptionState,
+    pub problems: Vec<String>,
+    /// The `seq` up to which it has been told everything.
+    pub position: u64,
+    /// The highest `seq` that it has heard of.
+    pub head: u64,
+    pub backlog: u64,
+    pub backlog_bytes: u64,
+    /// The age of the oldest file in the backlog.
+    pub lag_seconds: u64,
+    pub parked: u64,
+    /// Files saved since the subscription started.
+    pub saved: u64,
+    /// Bytes of content that came over the network since the subscription started.
+    pub received_bytes: u64,
+    pub last_verify: Option<Verification>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SubscriptionState {
+    /// For the broker or the producer.
+    #[default]
+    Waiting,
+    FirstSync,
+    Syncing,
+    Retrying,
+    /// Nothing is left to do but what is parked.
+    Parked,
+    InSync,
+}

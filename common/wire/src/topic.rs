@@ -1,0 +1,108 @@
+//! AMQP's topic rules, and how folders become routing words.
+
+use crate::{Invalid, RelPath, path::percent_escape};
+
+/// The longest routing key, binding or queue name that AMQP carries.
+const MAX_KEY: usize = 255;
+
+/// Whether `key` matches `pattern`, where `*` stands for one word and `#` for any number.
+pub fn matches(pattern: &str, key: &str) -> bool {
+    matches_words(pattern, &key.split('.').collect::<Vec<_>>())
+}
+
+pub(crate) fn matches_words(pattern: &str, words: &[impl AsRef<str>]) -> bool {
+    // `reached[n]` says whether the pattern so far can match the first n words.
+    let mut reached = vec![false; words.len() + 1];
+    reached[0] = true;
+    for part in pattern.split('.') {
+        if part == "#" {
+            for n in 1..reached.len() {
+                reached[n] |= reached[n - 1];
+            }
+        } else {
+            for n in (1..reached.len()).rev() {
+                reached[n] = reached[n - 1] && (part == "*" || part == words[n - 1].as_ref());
+            }
+            reached[0] = false;
+        }
+    }
+    reached[words.len()]
+}
+
+/// One word for each folder above the file.
+pub(crate) fn words(file: &RelPath) -> Vec<String> {
+    let special = |c: char| matches!(c, '.' | '*' | '#' | '%') || c.is_control();
+    file.folder().names().map(|name| percent_escape(name, special)).collect()
+}
+
+/// `start`, then as many of the file's folders as fit.
+pub fn key(start: &str, file: &RelPath) -> String {
+    let mut key = start.to_owned();
+    for word in words(file) {
+        if key.len() + 1 + word.len() > MAX_KEY {
+            break;
+        }
+        key.push('.');
+        key.push_str(&word);
+    }
+    key
+}
+
+/// Refuses a subscription's topic that could never match, or that no broker would take.
+pub fn check(topic: &str) -> Result<(), Invalid> {
+    // A binding puts two names of up to 60 bytes and their dots in front.
+    const MAX_TOPIC: usize = MAX_KEY - 122;
+    let refuse = |why: &str| Err(Invalid(format!("topic {topic:?} {why}")));
+    if topic.len() > MAX_TOPIC {
+        return Err(Invalid(format!("a topic has at most {MAX_TOPIC} bytes; end it earlier with \".#\"")));
+    }
+    if topic.contains('/') {
+        return refuse("has a slash: join folder names with dots, as in \"temp.daily.#\"");
+    }
+    if topic.split('.').any(str::is_empty) {
+        return refuse("has an empty word: write a dot inside a folder's name as %2E");
+    }
+    if topic.split('.').any(|word| word.len() > 1 && word.contains(['*', '#'])) {
+        return refuse("has * or # inside a word: each stands for whole folder names; `include` takes globs");
+    }
+    if topic.matches('#').count() > 2 {
+        return refuse("has more than two #, which RabbitMQ refuses");
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn star_is_one_word_and_hash_is_any_number() {
+        let cases = [
+            ("a.#", "a", true),
+            ("a.#", "a.b.c", true),
+            ("a.*", "a", false),
+            ("a.*", "a.b", true),
+            ("a.*", "a.b.c", false),
+            ("#.c", "a.b.c", true),
+            ("a.#.c", "a.c", true),
+            ("a.#.c", "a.c.d", false),
+            ("a", "ab", false),
+        ];
+        for (pattern, key, expected) in cases {
+            assert_eq!(matches(pattern, key), expected, "{pattern} against {key}");
+        }
+    }
+
+    #[test]
+    fn a_folder_is_one_word_whatever_its_name() {
+        let file = RelPath::new(b"v1.2/#/*/50%/\xe6\xb8\xa9 x/\n\xff/f.bin").unwrap();
+        assert_eq!(key("jx.grid", &file), "jx.grid.v1%2E2.%23.%2A.50%25.温 x.%0A%FF");
+    }
+
+    #[test]
+    fn a_long_key_stops_at_a_word() {
+        let folder = "温".repeat(30);
+        let file = RelPath::new(format!("{folder}/{folder}/{folder}/a/f")).unwrap();
+        assert_eq!(key("jx.grid", &file), format!("jx.grid.{folder}.{folder}"));
+    }
+}

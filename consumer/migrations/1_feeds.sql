@@ -1,0 +1,51 @@
+-- Times named *_at are milliseconds since 1970.
+
+-- The queues that this node has made for its subscriptions.
+CREATE TABLE queues (
+    name       TEXT PRIMARY KEY,
+    bindings   TEXT NOT NULL,
+    created_at INTEGER NOT NULL
+) STRICT;
+
+-- One subscription's work on one share.
+CREATE TABLE feeds (
+    id           INTEGER PRIMARY KEY AUTOINCREMENT,
+    subscription TEXT NOT NULL,
+    share        TEXT NOT NULL,
+    folder       BLOB NOT NULL,
+    -- JSON: its position, and what that depends on.
+    standing     TEXT,
+    -- JSON: the files that may have been renamed into place without being recorded below.
+    intent       TEXT,
+    -- JSON: the last verification.
+    verification TEXT,
+    created_at   INTEGER NOT NULL,
+    -- When its subscription left the config.
+    ended_at     INTEGER,
+    UNIQUE (subscription, share)
+) STRICT;
+
+CREATE TABLE saved_files (
+    feed       INTEGER NOT NULL,
+    path       TEXT NOT NULL,
+    -- The latest change that was taken on.
+    epoch      TEXT NOT NULL,
+    seq        INTEGER NOT NULL,
+    -- The hash that the producer has for this path. NULL once it has none.
+    listed     TEXT,
+    -- That content is not wanted.
+    passed     INTEGER NOT NULL,
+    -- The producer has yet to list it again.
+    doubted    INTEGER NOT NULL DEFAULT 0,
+    -- What was put into the folder, if anything was. mtime is RFC 3339.
+    hash       TEXT,
+    size       INTEGER,
+    mtime      TEXT,
+    mode       INTEGER,
+    stamp      TEXT,
+    saved_at   INTEGER,
+    changed_at INTEGER NOT NULL,
+    PRIMARY KEY (feed, path)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX saved_files_by_content ON saved_files (feed, hash) WHERE hash IS NOT NULL;

@@ -1,0 +1,143 @@
+//! A work file that grows from its start, and is hashed as it does.
+
+use std::{
+    fs::File,
+    io::{self, ErrorKind, Read, Seek, Write},
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
+use tokio::sync::mpsc;
+use towpath_disk::Staging;
+use towpath_node::blocking;
+use towpath_store::Fault;
+use towpath_wire::{Hash, Version};
+
+use crate::files::Feed;
+
+pub(super) struct Part {
+    feed: Arc<Feed>,
+    staging: Staging,
+    name: String,
+    version: Version,
+    file: File,
+    hasher: Box<blake3::Hasher>,
+}
+
+impl Part {
+    /// Goes on with what an earlier try has left, or copies `source`. It blocks.
+    pub(super) fn open(
+        feed: &Arc<Feed>,
+        staging: Staging,
+        name: String,
+        version: Version,
+        source: Option<File>,
+    ) -> io::Result<Self> {
+        let mut part = Self {
+            feed: feed.clone(),
+            file: staging.file(&name)?,
+            staging,
+            name,
+            version,
+            hasher: Box::default(),
+        };
+        let (held, free) = (part.file.metadata()?.len(), part.staging.free_bytes()?);
+        if version.size.saturating_sub(held) > free {
+            let why = format!("the disk has too little space left for {} bytes", version.size);
+            return Err(io::Error::new(ErrorKind::StorageFull, why));
+        }
+        if let Some(source) = source.filter(|_| held < version.size) {
+            io::copy(&mut source.take(version.size), &mut part.file)?;
+            part.file.rewind()?;
+        }
+        part.hasher.update_reader(&part.file)?;
+        if part.held() >= version.size && !part.is_right() {
+            part.restart()?;
+        }
+        Ok(part)
+    }
+
+    pub(super) fn held(&self) -> u64 {
+        self.hasher.count()
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.held() >= self.version.size
+    }
+
+    fn is_right(&self) -> bool {
+        self.held() == self.version.size && Hash::from(self.hasher.finalize()) == self.version.hash
+    }
+
+    /// A part may have been a user's file, with links to it elsewhere, so it is never cut short.
+    fn restart(&mut self) -> io::Result<()> {
+        self.staging.discard(&self.name)?;
+        self.file = self.staging.file(&self.name)?;
+        self.hasher.reset();
+        Ok(())
+    }
+
+    /// Appends all `pieces`, or starts anew with them. What came before a failure is kept.
+    pub(super) async fn fill(
+        mut self,
+        anew: bool,
+        pieces: impl Stream<Item = Result<Bytes, Fault>>,
+    ) -> Result<Self, Fault> {
+        let (feed, (sender, mut receiver)) = (self.feed.clone(), mpsc::channel::<Bytes>(4));
+        let write = feed.common.scope.writing(move || {
+            if anew {
+                self.restart().map_err(|error| self.feed.cannot_write(&error))?;
+            }
+            while let Some(piece) = receiver.blocking_recv() {
+                if self.held() + piece.len() as u64 > self.version.size {
+                    return Err(
+                        self.spoilt(Fault::Retry("what came is longer than the announced file".into()))
+                    );
+                }
+                if let Err(error) = self.file.write_all(&piece) {
+                    // It must not keep a full disk full.
+                    return Err(self.spoilt(self.feed.cannot_write(&error)));
+                }
+                self.hasher.update(&piece);
+            }
+            Ok(self)
+        });
+        let read = async {
+            let (sender, mut pieces) = (sender, std::pin::pin!(pieces));
+            while let Some(piece) = pieces.next().await.transpose()? {
+                feed.received_bytes.fetch_add(piece.len() as u64, Relaxed);
+                if sender.send(piece).await.is_err() {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        let (written, read) = tokio::join!(write, read);
+        written.and_then(|part| read.map(|()| part))
+    }
+
+    /// Checks the content. A large file is flushed here, where that holds up no other.
+    pub(super) async fn finish(self, flush: bool) -> Result<File, Fault> {
+        if self.is_right() && !flush {
+            return Ok(self.file);
+        }
+        blocking(move || match self.is_right() {
+            true => match self.file.sync_all() {
+                Ok(()) => Ok(self.file),
+                Err(error) => Err(self.spoilt(self.feed.cannot_write(&error))),
+            },
+            false => {
+                let flaw = if self.is_full() { "its hash differs" } else { "it is shorter" };
+                Err(self.spoilt(Fault::Retry(format!("what came is not the announced file: {flaw}"))))
+            }
+        })
+        .await
+    }
+
+    fn spoilt(&self, fault: Fault) -> Fault {
+        // If this fails, the next try finds the part wrong and starts anew.
+        let _ = self.staging.discard(&self.name);
+        fault
+    }
+}

@@ -1,0 +1,228 @@
+//! What a feed has been told of each path, and what it has saved there.
+
+use std::{collections::HashMap, os::unix::ffi::OsStrExt, path::Path};
+
+use anyhow::Result;
+use serde::{Serialize, de::DeserializeOwned};
+use sqlx::{Row, sqlite::SqliteRow};
+use towpath_disk::Stamp;
+use towpath_store::{Batch, Jobs, Query, Store, json_rows, now};
+use towpath_wire::{Epoch, Hash, RelPath, ShareId, Version, command::Verification};
+
+use super::{Task, standing::Standing};
+
+pub(super) struct Records {
+    store: Store,
+    feed: i64,
+    pub(super) created_at: i64,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Record {
+    pub(super) path: RelPath,
+    pub(super) epoch: Epoch,
+    pub(super) seq: u64,
+    /// What the producer has under this path.
+    pub(super) listed: Option<Hash>,
+    /// That content is not wanted.
+    pub(super) passed: bool,
+    pub(super) saved: Option<Saved>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct Saved {
+    pub(super) version: Version,
+    /// The file's stamp just after it was saved.
+    pub(super) stamp: Stamp,
+    pub(super) at: i64,
+}
+
+impl Records {
+    /// Records say what is in one folder, so a feed whose folder has changed starts afresh.
+    pub(super) async fn open(
+        store: &Store,
+        subscription: &str,
+        share: &ShareId,
+        folder: &Path,
+        jobs: &Jobs<Task>,
+    ) -> Result<Self> {
+        let folder = folder.as_os_str().as_bytes();
+        let find = || {
+            let sql = "SELECT id, created_at, folder = ? FROM feeds WHERE subscription = ? AND share = ?";
+            sqlx::query_as::<_, (i64, i64, bool)>(sql).bind(folder).bind(subscription).bind(share.to_string())
+        };
+        let mut batch = match find().fetch_optional(store.reader()).await? {
+            Some((feed, _, false)) => Self::forget(feed, jobs),
+            _ => Batch::default(),
+        };
+        let create = "INSERT INTO feeds (subscription, share, folder, created_at) VALUES (?, ?, ?, ?)
+            ON CONFLICT DO UPDATE SET ended_at = NULL";
+        batch.push(
+            sqlx::query(create)
+                .bind(subscription.to_owned())
+                .bind(share.to_string())
+                .bind(folder.to_vec())
+                .bind(now()),
+        );
+        store.commit(batch).await?;
+        let (feed, created_at, _) = find().fetch_one(store.reader()).await?;
+        Ok(Self { store: store.clone(), feed, created_at })
+    }
+
+    pub(super) fn forget(feed: i64, jobs: &Jobs<Task>) -> Batch {
+        let tables = ["DELETE FROM feeds WHERE id = ?", "DELETE FROM saved_files WHERE feed = ?"];
+        let mut batch = Batch::from(tables.map(|sql| sqlx::query(sql).bind(feed)));
+        jobs.clear(&mut batch);
+        batch
+    }
+
+    /// A query whose first parameter is this feed.
+    fn query(&self, sql: &'static str) -> Query {
+        sqlx::query(sql).bind(self.feed)
+    }
+
+    async fn records(&self, query: Query) -> Result<Vec<Record>> {
+        query.fetch_all(self.store.reader()).await?.iter().map(Record::from_row).collect()
+    }
+
+    pub(super) async fn get(
+        &self,
+        paths: impl IntoIterator<Item = &RelPath>,
+    ) -> Result<HashMap<RelPath, Record>> {
+        let sql = "SELECT * FROM saved_files WHERE feed = ? AND path IN (SELECT value FROM json_each(?))";
+        let records =
+            self.records(self.query(sql).bind(json_rows(paths.into_iter().map(RelPath::key)))).await?;
+        Ok(records.into_iter().map(|record| (record.path.clone(), record)).collect())
+    }
+
+    /// The next thousand in the order of their paths: of all, or of the doubted.
+    pub(super) async fn after(&self, path: Option<&RelPath>, doubted: bool) -> Result<Vec<Record>> {
+        let sql =
+            "SELECT * FROM saved_files WHERE feed = ? AND path > ? AND doubted >= ? ORDER BY path LIMIT 1000";
+        self.records(self.query(sql).bind(path.map(RelPath::key).unwrap_or_default()).bind(doubted)).await
+    }
+
+    /// A few of the files that were saved with this content.
+    pub(super) async fn holders(&self, hash: &Hash) -> Result<Vec<Record>> {
+        let sql =
+            "SELECT * FROM saved_files INDEXED BY saved_files_by_content WHERE feed = ? AND hash = ? LIMIT 4";
+        self.records(self.query(sql).bind(hash.to_string())).await
+    }
+
+    pub(super) async fn count(&self) -> Result<u64> {
+        let count = self.query("SELECT count(*) FROM saved_files WHERE feed = ?");
+        Ok(count.fetch_one(self.store.reader()).await?.try_get(0)?)
+    }
+
+    pub(super) fn put(&self, records: impl IntoIterator<Item = Record>) -> Query {
+        let rows = records.into_iter().map(|Record { path, epoch, seq, listed, passed, saved }| {
+            let saved = saved.map(|Saved { version, stamp, at }| (version, stamp.to_string(), at));
+            (path.key(), epoch, seq, listed, passed, saved)
+        });
+        let sql = "INSERT OR REPLACE INTO saved_files
+                (feed, changed_at, path, epoch, seq, listed, passed, hash, size, mtime, mode, stamp, saved_at)
+            SELECT ?1, ?2, value->>0, value->>1, value->>2, value->>3, value->>4, value->>'$[5][0].hash',
+                value->>'$[5][0].size', value->>'$[5][0].mtime', value->>'$[5][0].mode', value->>'$[5][1]', value->>'$[5][2]'
+            FROM json_each(?3)";
+        self.query(sql).bind(now()).bind(json_rows(rows))
+    }
+
+    pub(super) fn delete<'a>(&self, paths: impl IntoIterator<Item = &'a RelPath>) -> Query {
+        let sql = "DELETE FROM saved_files WHERE feed = ? AND path IN (SELECT value FROM json_each(?))";
+        self.query(sql).bind(json_rows(paths.into_iter().map(RelPath::key)))
+    }
+
+    /// Doubts every file but those that `epoch` has told of after `seq`.
+    pub(super) fn doubt(&self, epoch: &Epoch, seq: u64) -> Query {
+        let sql = "UPDATE saved_files SET doubted = 1 WHERE feed = ? AND listed IS NOT NULL AND (epoch != ? OR seq <= ?)";
+        self.query(sql).bind(epoch.to_string()).bind(seq as i64)
+    }
+
+    pub(super) fn confirm<'a>(&self, paths: impl IntoIterator<Item = &'a RelPath>) -> Query {
+        let sql =
+            "UPDATE saved_files SET doubted = 0 WHERE feed = ? AND path IN (SELECT value FROM json_each(?))";
+        self.query(sql).bind(json_rows(paths.into_iter().map(RelPath::key)))
+    }
+
+    pub(super) async fn any_confirmed(&self) -> Result<bool> {
+        let sql =
+            "SELECT EXISTS (SELECT 1 FROM saved_files WHERE feed = ? AND listed IS NOT NULL AND NOT doubted)";
+        Ok(self.query(sql).fetch_one(self.store.reader()).await?.try_get(0)?)
+    }
+
+    /// Forgets what the producer has not had since `time`, except saved files if `keep_saved`.
+    pub(super) fn trim(&self, time: i64, keep_saved: bool) -> Query {
+        let sql = "DELETE FROM saved_files WHERE feed = ? AND listed IS NULL AND changed_at < ? AND (hash IS NULL OR NOT ?)";
+        self.query(sql).bind(time).bind(keep_saved)
+    }
+
+    pub(super) async fn standing(&self) -> Result<Option<Standing>> {
+        self.read("SELECT standing FROM feeds WHERE id = ?").await
+    }
+
+    pub(super) fn set_standing(&self, standing: &Standing) -> Result<Query> {
+        self.write("UPDATE feeds SET standing = ?2 WHERE id = ?1", standing)
+    }
+
+    pub(super) async fn intent(&self) -> Result<Vec<Task>> {
+        Ok(self.read("SELECT intent FROM feeds WHERE id = ?").await?.unwrap_or_default())
+    }
+
+    pub(super) fn set_intent(&self, tasks: &[Task]) -> Result<Query> {
+        self.write("UPDATE feeds SET intent = ?2 WHERE id = ?1", &tasks)
+    }
+
+    pub(super) async fn verification(&self) -> Result<Option<Verification>> {
+        self.read("SELECT verification FROM feeds WHERE id = ?").await
+    }
+
+    pub(super) fn set_verification(&self, verification: &Verification) -> Result<Query> {
+        self.write("UPDATE feeds SET verification = ?2 WHERE id = ?1", verification)
+    }
+
+    async fn read<T: DeserializeOwned>(&self, sql: &'static str) -> Result<Option<T>> {
+        let json: Option<String> = self.query(sql).fetch_one(self.store.reader()).await?.try_get(0)?;
+        Ok(json.as_deref().map(serde_json::from_str).transpose()?)
+    }
+
+    fn write(&self, sql: &'static str, value: &impl Serialize) -> Result<Query> {
+        Ok(self.query(sql).bind(serde_json::to_string(value)?))
+    }
+}
+
+impl Record {
+    /// The record once `task` is taken on, and before anything is done about it.
+    pub(super) fn told(task: &Task, earlier: Option<&Self>) -> Self {
+        Self {
+            path: task.item.path.clone(),
+            epoch: task.epoch.clone(),
+            seq: task.item.seq,
+            listed: task.item.version().map(|version| version.hash),
+            passed: false,
+            saved: earlier.and_then(|earlier| earlier.saved),
+        }
+    }
+
+    fn from_row(row: &SqliteRow) -> Result<Self> {
+        let text = |column| row.try_get::<&str, _>(column);
+        let hash =
+            |column| anyhow::Ok(row.try_get::<Option<&str>, _>(column)?.map(str::parse::<Hash>).transpose()?);
+        let saved = hash("hash")?.map(|hash| {
+            let version = Version {
+                hash,
+                size: row.try_get("size")?,
+                mtime: text("mtime")?.parse()?,
+                mode: row.try_get("mode")?,
+            };
+            anyhow::Ok(Saved { version, stamp: text("stamp")?.parse()?, at: row.try_get("saved_at")? })
+        });
+        Ok(Self {
+            path: RelPath::from_key(text("path")?)?,
+            epoch: text("epoch")?.parse()?,
+            seq: row.try_get("seq")?,
+            listed: hash("listed")?,
+            passed: row.try_get("passed")?,
+            saved: saved.transpose()?,
+        })
+    }
+}

@@ -1,0 +1,315 @@
+//! Compares a feed's folder with its producer's journal, and mends what differs.
+//!
+//! Both sides sum their files into buckets, and only the buckets that differ are listed.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use chrono::{DateTime, SubsecRound, Utc};
+use futures_util::StreamExt;
+use tokio::{sync::oneshot, time::sleep};
+use towpath_config::Mode;
+use towpath_disk::{Tree, hash_file};
+use towpath_node::{blocking, commands::Replies, every, lock};
+use towpath_store::now;
+use towpath_wire::{
+    Body, Buckets, Change, Digest, Hash, Item, List, Position, RelPath,
+    command::{Difference, DifferenceKind, Reply, Step, Verification},
+};
+
+use super::{Feed, Input, records::Record};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+/// How many differences a verification names.
+const NAMED: usize = 100;
+/// The paths of about this many files are held in memory at once.
+const AT_ONCE: u64 = 500_000;
+
+impl Feed {
+    pub(crate) async fn verify_by_hand(
+        self: &Arc<Self>,
+        repair: bool,
+        replies: &Replies,
+    ) -> Result<Verification> {
+        self.verify(Check { feed: self, reads_all: true, repair, replies: Some(replies) }).await
+    }
+
+    pub(super) async fn verify_on_schedule(self: Arc<Self>) -> Result<()> {
+        let Some(period) = self.common.settings.verify_every else { return Ok(()) };
+        let last = self.records.verification().await?.map(|last| last.at);
+        let mut ticks = every(
+            period,
+            last.or(DateTime::from_timestamp_millis(self.records.created_at)).unwrap_or_default(),
+        );
+        while ticks.next().await.is_some() {
+            let check =
+                Check { feed: &self, reads_all: false, repair: self.common.settings.repair, replies: None };
+            while self.verify(check).await?.error.is_some() {
+                sleep(period.min(Duration::from_secs(300))).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn verify(&self, check: Check<'_>) -> Result<Verification> {
+        let _alone = self.verifying.lock().await;
+        let (tally, error) = match check.run().await {
+            Ok(tally) => (tally, None),
+            Err(error) => (Tally::default(), Some(format!("{error:#}"))),
+        };
+        let verification = Verification {
+            subscription: self.common.settings.id(),
+            share: self.share.clone(),
+            at: Utc::now().trunc_subsecs(3),
+            files: tally.files,
+            found: tally.found,
+            remaining: tally.remaining,
+            differences: tally.named,
+            error,
+        };
+        if tally.found > 0 {
+            tracing::warn!(
+                "{}: verification found {} different, and left {}",
+                self.name(),
+                tally.found,
+                tally.remaining
+            );
+        }
+        // A check that could not be made must not hide what the last real one found.
+        if verification.error.is_none() {
+            self.store().commit([self.records.set_verification(&verification)?]).await?;
+        }
+        Ok(verification)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Check<'a> {
+    feed: &'a Arc<Feed>,
+    /// Whether files are read even if their stamps are as they were.
+    reads_all: bool,
+    repair: bool,
+    replies: Option<&'a Replies>,
+}
+
+#[derive(Default)]
+struct Tally {
+    files: u64,
+    found: u64,
+    remaining: u64,
+    named: Vec<Difference>,
+}
+
+impl Check<'_> {
+    async fn run(self) -> Result<Tally> {
+        let mut tally = self.compare().await?;
+        tally.remaining = match self.repair && tally.found > 0 {
+            true => Self { reads_all: false, repair: false, ..self }.compare().await?.found,
+            false => tally.found,
+        };
+        Ok(tally)
+    }
+
+    async fn compare(self) -> Result<Tally> {
+        let feed = self.feed;
+        let position = self.catch_up().await?;
+        self.await_downloads().await?;
+        let ours = self.sum().await?;
+        let digest = Digest {
+            share: feed.share.share.clone(),
+            filter: feed.common.settings.selector.filter().clone(),
+        };
+        let Body::Digests(theirs) =
+            feed.common.node.post.ask(&feed.share.source, Body::Digest(digest), PATIENCE).await?
+        else {
+            bail!("{} answers with something other than digests", feed.share.source)
+        };
+        let differing = Vec::from_iter(ours.differing(&theirs.buckets));
+        let mut tally = Tally { files: theirs.files, ..Tally::default() };
+        for buckets in differing.chunks((AT_ONCE * 256 / theirs.files.max(1)).max(1) as usize) {
+            self.compare_buckets(&position, buckets.iter().copied().collect(), &mut tally).await?;
+        }
+        Ok(tally)
+    }
+
+    async fn catch_up(self) -> Result<Position> {
+        let (feed, (waiter, mut caught_up)) = (self.feed, oneshot::channel());
+        if let Some(problem) = feed.common.node.post.bus().status().problem {
+            bail!(problem);
+        }
+        lock(&feed.view).unanswered = None;
+        feed.send(Input::CatchUp(Some(waiter))).await;
+        loop {
+            if let Ok(position) = tokio::time::timeout(Duration::from_millis(250), &mut caught_up).await {
+                return position.context("the subscription was restarted; try again");
+            }
+            if let Some(why) = lock(&feed.view).unanswered.clone() {
+                bail!(why);
+            }
+        }
+    }
+
+    /// A file that is on its way is no difference, unless it fails.
+    async fn await_downloads(self) -> Result<()> {
+        let (began, mut total) = (now(), 0);
+        loop {
+            let backlog = self.feed.jobs.backlog().await?;
+            if backlog.oldest_untried.is_none_or(|oldest| oldest > began) {
+                return Ok(());
+            }
+            total = total.max(backlog.jobs);
+            self.step("fetching", total - backlog.jobs, total);
+            sleep(Duration::from_millis(100 + backlog.jobs / 100)).await;
+        }
+    }
+
+    async fn sum(self) -> Result<Buckets> {
+        let (mut buckets, mut after, mut done) = (Buckets::default(), None, 0);
+        let total = self.feed.records.count().await?;
+        while let records @ [.., last] = &self.feed.records.after(after.as_ref(), false).await?[..] {
+            for few in records.chunks(50) {
+                for (record, held) in few.iter().zip(self.held(few.to_vec()).await) {
+                    held.inspect(|hash| buckets.add(&record.path, hash));
+                }
+                done += few.len() as u64;
+                self.step("reading", done, total);
+            }
+            after = Some(last.path.clone());
+        }
+        Ok(buckets)
+    }
+
+    /// The content that the feed can vouch for at each record's path.
+    async fn held(self, records: Vec<Record>) -> Vec<Option<Hash>> {
+        let (feed, reads_all) = (self.feed.clone(), self.reads_all);
+        blocking(move || {
+            let (settings, mut tree) = (&feed.common.settings, Tree::open(&feed.folder).ok());
+            let held = |record: &Record| match record.saved {
+                _ if !settings.selector.selects(&record.path) => None,
+                _ if record.passed => record.listed,
+                // Its owner may take files out of a collect folder, so having saved them is enough.
+                saved if settings.mode == Mode::Collect => {
+                    record.listed.and(saved).map(|saved| saved.version.hash)
+                }
+                saved => {
+                    let (saved, (file, stat)) = (saved?, tree.as_mut()?.open_file(&record.path).ok()?);
+                    if !reads_all && stat.stamp == saved.stamp {
+                        Some(saved.version.hash)
+                    } else {
+                        hash_file(&file, &stat).ok()?
+                    }
+                }
+            };
+            records.iter().map(held).collect()
+        })
+        .await
+    }
+
+    /// Changes that follow `position` are left out: they came after the verification began.
+    async fn compare_buckets(
+        self,
+        position: &Position,
+        buckets: BTreeSet<u8>,
+        tally: &mut Tally,
+    ) -> Result<()> {
+        let feed = self.feed;
+        let is_later = |record: &Record| record.epoch == position.epoch && record.seq > position.seq;
+        let (hasher, mut listed) = (RandomState::new(), HashSet::new());
+        let mut list = List {
+            share: feed.share.share.clone(),
+            filter: feed.common.settings.selector.filter().clone(),
+            after: Some(Position { seq: 0, began: position.seq, ..position.clone() }),
+            heard: 0,
+            upto: None,
+            buckets: Some(buckets.clone()),
+            content: false,
+        };
+        let whole = loop {
+            let page = feed.list(&list, PATIENCE).await?;
+            if page.next.epoch != position.epoch {
+                bail!("{} restarted meanwhile; try again", feed.share.source);
+            }
+            listed.extend(page.items.good.iter().map(|item| hasher.hash_one(&item.path)));
+            let mut items: Vec<Item> =
+                page.items.good.into_iter().filter(|item| item.seq <= position.seq).collect();
+            let records = feed.records.get(items.iter().map(|item| &item.path)).await?;
+            items.retain(|item| !records.get(&item.path).is_some_and(is_later));
+            let records: Vec<Record> = records.into_values().collect();
+            let held: std::collections::HashMap<RelPath, _> = records
+                .iter()
+                .map(|record| record.path.clone())
+                .zip(self.held(records.clone()).await)
+                .collect();
+            let differing = items.into_iter().filter_map(|item| {
+                match (held.get(&item.path).copied().flatten(), item.version()?) {
+                    (None, _) => Some((item, DifferenceKind::Missing)),
+                    (Some(hash), version) => {
+                        (hash != version.hash).then_some((item, DifferenceKind::Different))
+                    }
+                }
+            });
+            self.found(position, differing.collect(), tally).await?;
+            self.step("comparing", page.next.seq, page.head);
+            if !page.more {
+                break page.whole;
+            }
+            list.after = Some(page.next);
+        };
+
+        let mut after = None;
+        while whole
+            && feed.common.settings.mode == Mode::Mirror
+            && let records @ [.., last] = &feed.records.after(after.as_ref(), false).await?[..]
+        {
+            let is_extra = |record: &&Record| {
+                record.saved.is_some()
+                    && buckets.contains(&Buckets::of(&record.path))
+                    && !listed.contains(&hasher.hash_one(&record.path))
+                    && feed.common.settings.selector.selects(&record.path)
+                    && !is_later(record)
+            };
+            let removal = |record: &Record| Item {
+                seq: position.seq,
+                path: record.path.clone(),
+                change: Change::Remove,
+            };
+            let extra =
+                records.iter().filter(is_extra).map(|record| (removal(record), DifferenceKind::Extra));
+            // A producer that has no file at all may well have lost its disk.
+            Self { repair: self.repair && tally.files > 0, ..self }
+                .found(position, extra.collect(), tally)
+                .await?;
+            after = Some(last.path.clone());
+        }
+        Ok(())
+    }
+
+    async fn found(
+        self,
+        position: &Position,
+        differing: Vec<(Item, DifferenceKind)>,
+        tally: &mut Tally,
+    ) -> Result<()> {
+        tally.found += differing.len() as u64;
+        let named = differing.iter().map(|(item, kind)| Difference { path: item.path.clone(), kind: *kind });
+        tally.named.extend(named.take(NAMED - tally.named.len()));
+        if self.repair && !differing.is_empty() {
+            let (items, (done, taken)) =
+                (differing.into_iter().map(|(item, _)| item).collect(), oneshot::channel());
+            self.feed.send(Input::Repair(position.epoch.clone(), items, done)).await;
+            taken.await.context("the subscription was restarted; try again")?;
+        }
+        Ok(())
+    }
+
+    fn step(self, doing: &str, done: u64, total: u64) {
+        if let Some(replies) = self.replies {
+            replies.offer(Reply::Step(Step { doing: format!("{}: {doing}", self.feed.name()), done, total }));
+        }
+    }
+}

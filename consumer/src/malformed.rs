@@ -1,0 +1,109 @@
+//! Parks messages and items that break the format, so that the next one can be handled.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use towpath_node::{Node, Scope};
+use towpath_store::{Batch, Fault, Jobs, Lane, NewJob, Scheduler};
+use towpath_wire::{Epoch, Frame, Invalid, Outcome, Receipt, Rejected, ShareId};
+
+use crate::receipts;
+
+const LANE: &str = "malformed";
+/// Older ones make room for newer.
+const KEPT: usize = 1000;
+
+pub(crate) struct Malformed {
+    node: Arc<Node>,
+    subscription: String,
+    /// A job's payload is the reason why it cannot be done.
+    jobs: Jobs<String>,
+}
+
+impl Malformed {
+    pub(crate) fn start(node: &Arc<Node>, subscription: String, scope: &Scope) -> Arc<Self> {
+        let malformed = Arc::new(Self {
+            node: node.clone(),
+            jobs: Jobs::new(&node.store, format!("{subscription} (queue)")),
+            subscription,
+        });
+        scope.supervise(format!("parking for {}", malformed.subscription), &malformed, Self::park_again);
+        malformed
+    }
+
+    pub(crate) async fn park_message(&self, frame: &Frame, why: &Invalid) -> Result<()> {
+        self.park([(format!("a message on {}", frame.key.escape_debug()), why)]).await?;
+        if let Ok(share) = frame.key.splitn(3, '.').take(2).collect::<Vec<_>>().join(".").parse() {
+            receipts::send(
+                &self.node.post,
+                &share,
+                &self.subscription,
+                vec![(None, parked(0, why.to_string()))],
+            );
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn park_items(&self, share: &ShareId, epoch: &Epoch, items: &[Rejected]) -> Result<()> {
+        if items.is_empty() {
+            return Ok(());
+        }
+        let items = &items[..items.len().min(KEPT)];
+        let label = |item: &Rejected| format!("{:.300}", format!("{:?}", item.path));
+        self.park(items.iter().map(|item| (label(item), &item.reason))).await?;
+        let receipt = |item: &Rejected| {
+            (Some(epoch.clone()), parked(item.seq, format!("{}: {}", label(item), item.reason)))
+        };
+        receipts::send(&self.node.post, share, &self.subscription, items.iter().map(receipt).collect());
+        Ok(())
+    }
+
+    async fn park(&self, things: impl IntoIterator<Item = (String, &Invalid)>) -> Result<()> {
+        let mut batch = Batch::default();
+        for (label, why) in things {
+            let reason = why.to_string().escape_debug().to_string().replace("\\\"", "\"");
+            tracing::warn!("{}: {label} is parked: {reason}", self.subscription);
+            let job = NewJob {
+                lane: LANE,
+                key: label.clone(),
+                label,
+                priority: 0,
+                bytes: 0,
+                payload: reason.clone(),
+            };
+            self.jobs.add_parked(&mut batch, job, &reason, KEPT as u32);
+        }
+        self.node.store.commit(batch).await.map(drop)
+    }
+
+    /// `parked retry` cannot mend these.
+    async fn park_again(self: Arc<Self>) -> Result<()> {
+        let mut scheduler = Scheduler::new(self.jobs.clone(), vec![Lane::new(LANE, 32)], |job| {
+            std::future::ready(Err::<(), _>(Fault::Park(job.payload.clone())))
+        });
+        loop {
+            scheduler.start_due().await?;
+            let mut batch = Batch::default();
+            for (job, fault) in
+                scheduler.finished().await.into_iter().filter_map(|(job, ended)| Some((job, ended.err()?)))
+            {
+                self.jobs.fail(&mut batch, &job, &fault, Duration::ZERO);
+            }
+            self.node.store.commit(batch).await?;
+        }
+    }
+
+    /// How many are parked, and what to tell about them.
+    pub(crate) async fn problem(&self) -> Result<Option<(u64, String)>> {
+        let Some((label, reason)) = self.jobs.last_failure(true).await? else { return Ok(None) };
+        let count = self.jobs.backlog().await?.parked;
+        Ok(Some((
+            count,
+            format!("{count} parked as malformed, such as {label}: {reason}; see `towpath parked list`"),
+        )))
+    }
+}
+
+fn parked(seq: u64, reason: String) -> Receipt {
+    Receipt { seq, outcome: Outcome::Parked, path: None, size: None, reason: Some(reason) }
+}

@@ -1,0 +1,30 @@
+//! Sends receipts, as few messages at a time as they fit in.
+
+use towpath_node::Post;
+use towpath_wire::{Body, Epoch, Receipt, Receipts, ShareId};
+
+const MESSAGE_BYTES: usize = 512 << 10;
+
+pub(crate) fn send(
+    post: &Post,
+    share: &ShareId,
+    subscription: &str,
+    receipts: Vec<(Option<Epoch>, Receipt)>,
+) {
+    let mut messages: Vec<(usize, Receipts)> = Vec::new();
+    for (epoch, receipt) in receipts {
+        if messages.last().is_none_or(|(weight, last)| last.epoch != epoch || *weight > MESSAGE_BYTES) {
+            let (share, subscription) = (share.share.clone(), subscription.to_owned());
+            messages.push((0, Receipts { share, subscription, epoch, items: Vec::new() }));
+        }
+        if let Some((weight, message)) = messages.last_mut() {
+            let text = receipt.path.as_ref().map_or(0, |path| path.as_bytes().len());
+            // JSON may take eight bytes to spell one.
+            *weight += 100 + 8 * (text + receipt.reason.as_ref().map_or(0, String::len));
+            message.items.push(receipt);
+        }
+    }
+    for (_, message) in messages {
+        post.tell(&share.source, Body::Receipts(message));
+    }
+}

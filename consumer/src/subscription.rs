@@ -1,0 +1,209 @@
+//! One subscription: reads its queue, and hands each message to the feed of its share.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
+
+use anyhow::{Result, ensure};
+use chrono::{DateTime, Utc};
+use futures_util::StreamExt;
+use towpath_bus::Delivery;
+use towpath_config::{Start, Subscription};
+use towpath_node::{Node, Scope, commands::Replies, lock};
+use towpath_store::now;
+use towpath_wire::{
+    Body, Queue, ShareId,
+    command::Reply,
+    decode,
+    status::{SubscriptionState, SubscriptionStatus},
+};
+
+use crate::{
+    files::{Feed, Input, Slots},
+    malformed::Malformed,
+};
+
+/// How many shares one subscription with `*` follows.
+const MOST_FEEDS: usize = 1024;
+
+pub(crate) struct Subscriber {
+    pub(crate) settings: Arc<Subscription>,
+    pub(crate) queue: Queue,
+    common: Common,
+    feeds: Mutex<BTreeMap<ShareId, Arc<Feed>>>,
+}
+
+/// What the feeds of one subscription have in common.
+#[derive(Clone)]
+pub(crate) struct Common {
+    pub(crate) node: Arc<Node>,
+    pub(crate) scope: Scope,
+    pub(crate) settings: Arc<Subscription>,
+    /// By `start`, files from before this are not wanted.
+    pub(crate) since: Option<DateTime<Utc>>,
+    pub(crate) slots: Arc<Slots>,
+    pub(crate) malformed: Arc<Malformed>,
+}
+
+impl Subscriber {
+    pub(crate) async fn start(node: &Arc<Node>, settings: Subscription, scope: Scope) -> Result<Arc<Self>> {
+        let (settings, store) = (Arc::new(settings), &node.store);
+        let queue = Queue::subscription(
+            &settings.from,
+            &settings.selector.filter().topics,
+            &node.name,
+            settings.name.as_ref(),
+        );
+        let register = sqlx::query(
+            "INSERT INTO queues (name, bindings, created_at) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+        );
+        store.commit([register.bind(queue.name.clone()).bind(bindings(&queue)).bind(now())]).await?;
+        let created = sqlx::query_scalar("SELECT created_at FROM queues WHERE name = ?").bind(&queue.name);
+        let created =
+            DateTime::from_timestamp_millis(created.fetch_one(store.reader()).await?).unwrap_or_default();
+        let common = Common {
+            node: node.clone(),
+            since: match settings.start {
+                Start::All => None,
+                Start::Now => Some(created),
+                Start::Last(age) => Some(created - age),
+            },
+            slots: Arc::new(Slots::new(&settings)),
+            malformed: Malformed::start(node, settings.id(), &scope),
+            settings: settings.clone(),
+            scope: scope.clone(),
+        };
+        let subscriber = Arc::new(Self { settings, queue, common, feeds: Mutex::default() });
+
+        let known = sqlx::query_scalar("SELECT share FROM feeds WHERE subscription = ?")
+            .bind(subscriber.settings.id());
+        let known: Vec<String> = known.fetch_all(store.reader()).await?;
+        for share in
+            known.iter().filter_map(|share| share.parse().ok()).chain(subscriber.settings.from.exact())
+        {
+            subscriber.feed(share).await?;
+        }
+        scope.supervise(
+            format!("reading the queue of {}", subscriber.settings.id()),
+            &subscriber,
+            Self::read,
+        );
+        Ok(subscriber)
+    }
+
+    pub(crate) fn is_named(&self, name: &str) -> bool {
+        self.settings.id() == name || self.settings.from.to_string() == name
+    }
+
+    fn feeds(&self) -> Vec<Arc<Feed>> {
+        lock(&self.feeds).values().cloned().collect()
+    }
+
+    /// Starts it if need be. `None` for a share that is not to be followed.
+    async fn feed(&self, share: ShareId) -> Result<Option<Arc<Feed>>> {
+        let (running, count) = {
+            let feeds = lock(&self.feeds);
+            (feeds.get(&share).cloned(), feeds.len())
+        };
+        if running.is_some() || count >= MOST_FEEDS || !self.settings.from.matches(&share) {
+            return Ok(running);
+        }
+        let feed = Feed::start(self.common.clone(), share.clone()).await?;
+        lock(&self.feeds).insert(share, feed.clone());
+        Ok(Some(feed))
+    }
+
+    async fn read(self: Arc<Self>) -> Result<()> {
+        loop {
+            self.drop_stale_bindings().await?;
+            let mut deliveries = self.common.node.post.listen(&self.queue).await?;
+            // Whatever happened while the queue was not there to be read, an answer will tell.
+            for feed in self.feeds() {
+                feed.send(Input::CatchUp(None)).await;
+            }
+            while let Some(delivery) = deliveries.next().await {
+                self.hand_on(delivery).await?;
+            }
+        }
+    }
+
+    /// A queue's bindings cannot be listed, so it is made anew when the topics change.
+    async fn drop_stale_bindings(&self) -> Result<()> {
+        let (Node { store, post, .. }, name) = (&*self.common.node, &self.queue.name);
+        let stored = sqlx::query_scalar("SELECT bindings FROM queues WHERE name = ?").bind(name);
+        if stored.fetch_optional(store.reader()).await? != Some(bindings(&self.queue)) {
+            post.bus().connected().await;
+            post.bus().delete(name).await?;
+            let update = sqlx::query("UPDATE queues SET bindings = ? WHERE name = ?");
+            store.commit([update.bind(bindings(&self.queue)).bind(name.clone())]).await?;
+        }
+        Ok(())
+    }
+
+    async fn hand_on(&self, Delivery { frame, ack }: Delivery) -> Result<()> {
+        let message = match decode(&frame) {
+            Ok(message) => message,
+            Err(why) => return self.common.malformed.park_message(&frame, &why).await.map(|()| ack.done()),
+        };
+        let (Body::Files(towpath_wire::Notice { share, .. }) | Body::Head(towpath_wire::Head { share, .. })) =
+            &message.body
+        else {
+            ack.done();
+            return Ok(());
+        };
+        match (self.feed(ShareId { source: message.source, share: share.clone() }).await?, message.body) {
+            (Some(feed), Body::Files(notice)) => feed.send(Input::Notice(notice, ack)).await,
+            (Some(feed), Body::Head(head)) => {
+                feed.send(Input::Head(head)).await;
+                ack.done();
+            }
+            _ => ack.done(),
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn verify(&self, repair: bool, replies: &Replies) -> Result<()> {
+        let feeds = self.feeds();
+        ensure!(!feeds.is_empty(), "{} has heard of no share yet; see `towpath status`", self.settings.id());
+        for feed in feeds {
+            replies.send(Reply::Verified(feed.verify_by_hand(repair, replies).await?)).await?;
+        }
+        Ok(())
+    }
+
+    /// One for each feed. What concerns the whole subscription is told with the first.
+    pub(crate) async fn status(&self) -> Result<Vec<SubscriptionStatus>> {
+        let mut statuses = Vec::new();
+        for feed in self.feeds() {
+            statuses.push(feed.status().await?);
+        }
+        if statuses.is_empty() {
+            statuses.push(SubscriptionStatus {
+                name: self.settings.id(),
+                from: self.settings.from.to_string(),
+                path: self.settings.path.display().to_string(),
+                problems: vec![
+                    "no share that matches has been heard of; check `from`, and that its node runs".into(),
+                ],
+                ..SubscriptionStatus::default()
+            });
+        }
+        let (full, first) = (statuses.len() >= MOST_FEEDS, &mut statuses[0]);
+        first
+            .problems
+            .extend(full.then(|| format!("it follows {MOST_FEEDS} shares, which is the limit; split it")));
+        if let Some((count, problem)) = self.common.malformed.problem().await? {
+            first.parked += count;
+            first.problems.push(problem);
+            if first.state == SubscriptionState::InSync {
+                first.state = SubscriptionState::Parked;
+            }
+        }
+        Ok(statuses)
+    }
+}
+
+fn bindings(queue: &Queue) -> String {
+    towpath_store::json_rows(queue.bindings.iter().map(|binding| (binding.exchange.name(), &binding.pattern)))
+}

@@ -1,0 +1,249 @@
+//! Keeps the journal equal to the folder.
+//!
+//! Events and scans only name paths. Each such path waits in the settler, gets one `look`, and
+//! what that finds is the only thing that ever changes the journal.
+
+mod hashing;
+mod look;
+mod rules;
+mod scan;
+mod skips;
+mod source;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use tokio::time::{sleep, sleep_until};
+use towpath_disk::{Hint, Settler, Stamp};
+use towpath_node::{crash, lock};
+use towpath_wire::RelPath;
+
+use super::{
+    Condition, FolderShare,
+    journal::{Changes, Entry},
+    root::Halted,
+};
+use hashing::Hashing;
+use look::{Seen, look};
+use rules::Rules;
+use scan::Scans;
+use skips::Skips;
+use source::Source;
+
+/// Paths looked at, and journalled, in one go.
+const ROUND: usize = 500;
+/// With this many paths waiting, scans pause and hints back up until they are lost.
+const MOST_WAITING: usize = 50_000;
+const TICK: Duration = Duration::from_secs(1);
+
+pub(super) async fn run(share: Arc<FolderShare>) -> Result<()> {
+    loop {
+        let watching = async {
+            share.recognise_root().await?;
+            Detector::start(&share).await?.watch().await
+        };
+        let Err(error) = watching.await;
+        let Halted(why) = error.downcast()?;
+        let halted = Condition { halted: Some(why.clone()), ..Condition::default() };
+        if std::mem::replace(&mut *lock(&share.condition), halted).halted.as_ref() != Some(&why) {
+            tracing::warn!("share {} is halted: {why}", share.id);
+        }
+        sleep(TICK).await;
+    }
+}
+
+struct Detector {
+    share: Arc<FolderShare>,
+    rules: Arc<Rules>,
+    source: Source,
+    settler: Settler,
+    scans: Scans,
+    hashing: Hashing,
+    skips: Skips,
+    next_tick: Instant,
+    scanned: bool,
+}
+
+impl Detector {
+    async fn start(share: &Arc<FolderShare>) -> Result<Self> {
+        let rules = Arc::new(Rules::new(&share.settings));
+        let source = Source::start(share).await?;
+        tracing::info!("sharing {} as {}", share.settings.path.display(), share.id);
+        Ok(Self {
+            share: share.clone(),
+            scans: Scans::new(share, &rules),
+            rules,
+            source,
+            settler: Settler::new(share.settings.settle),
+            hashing: Hashing::new(share),
+            skips: Skips::default(),
+            next_tick: Instant::now(),
+            scanned: false,
+        })
+    }
+
+    async fn watch(mut self) -> Result<std::convert::Infallible> {
+        loop {
+            if self.next_tick <= Instant::now() {
+                self.tick().await?;
+            }
+            self.take_hints();
+            if self.may_scan() {
+                self.scans.step(&mut self.source, &mut self.settler, &mut self.skips, &self.hashing).await?;
+            }
+            self.look_at_what_is_due().await?;
+            self.show_condition();
+            self.wait().await?;
+        }
+    }
+
+    async fn tick(&mut self) -> Result<()> {
+        let now = Instant::now();
+        self.next_tick = now + TICK;
+        self.share.in_tree(|_, _| ()).await?;
+        for path in self.skips.due_for_retry(now) {
+            self.settler.hint(path, Hint::Touched, now);
+        }
+        if self.scans.is_idle() && self.source.has_lost_hints() {
+            tracing::info!("share {}: events were lost, so the whole folder is scanned", self.share.id);
+            // Folders that were made meanwhile may not be watched either.
+            self.source = Source::start(&self.share).await?;
+            self.settler.doubt_open_files(now);
+            self.scans.walk(RelPath::root());
+        }
+        Ok(())
+    }
+
+    fn room(&self) -> usize {
+        MOST_WAITING.saturating_sub(self.settler.count() + self.hashing.count())
+    }
+
+    fn may_scan(&mut self) -> bool {
+        self.scans.plan_periodic(self.source.polling().is_some());
+        !self.scans.is_idle() && self.room() > MOST_WAITING / 2
+    }
+
+    fn take_hints(&mut self) {
+        let now = Instant::now();
+        for _ in 0..MOST_WAITING {
+            let Some((path, hint)) = (self.room() > 0).then(|| self.source.try_next()).flatten() else {
+                break;
+            };
+            self.settler.hint(path, hint, now);
+        }
+    }
+
+    async fn wait(&mut self) -> Result<()> {
+        let times = [
+            Some(self.next_tick),
+            self.settler.next_due(),
+            self.scans.next_periodic(self.source.polling().is_some()),
+        ];
+        let until = if self.may_scan() { None } else { times.into_iter().flatten().min() };
+        let (has_room, busy) = (self.room() > 0, until.is_none_or(|until| until <= Instant::now()));
+        tokio::select! {
+            biased;
+            read = self.hashing.next() => {
+                let (path, seen) = read?;
+                let known = self.share.journal.live([&path].into_iter()).await?.remove(&path);
+                self.record(vec![(path, known, seen)]).await?;
+            }
+            () = std::future::ready(()), if busy => {}
+            (path, hint) = self.source.next(), if has_room => self.settler.hint(path, hint, Instant::now()),
+            () = sleep_until(until.unwrap_or(self.next_tick).into()) => {}
+        }
+        Ok(())
+    }
+
+    async fn look_at_what_is_due(&mut self) -> Result<()> {
+        let due = self.settler.take_due(Instant::now(), ROUND);
+        if due.is_empty() {
+            return Ok(());
+        }
+        let mut known = self.share.journal.live(due.iter().map(|(path, _)| path)).await?;
+        let rules = self.rules.clone();
+        let looked = self.share.in_tree(move |share, tree| {
+            let look = |(path, waited): (RelPath, _)| {
+                let known = known.remove(&path);
+                let seen = look(share, tree, &rules, &path, waited, known.as_ref());
+                (path, known, seen)
+            };
+            due.into_iter().map(look).collect::<Vec<_>>()
+        });
+        let looked = looked.await?;
+        looked.iter().for_each(|(path, ..)| self.hashing.cancel(path));
+
+        let not_folders =
+            looked.iter().filter(|(.., seen)| !matches!(seen, Seen::Folder | Seen::Unreadable(_)));
+        for former_folder in self.share.journal.folders(not_folders.map(|(path, ..)| path)).await? {
+            self.scans.sweep(former_folder);
+        }
+        self.record(looked).await
+    }
+
+    async fn record(&mut self, looked: Vec<(RelPath, Option<Entry>, Seen)>) -> Result<()> {
+        // A file that was opened again while it was read may have been read in the middle of a write.
+        self.take_hints();
+        let (mut changes, mut gone, now) = (Changes::default(), Vec::new(), Instant::now());
+        for (path, known, seen) in looked {
+            let was_unreadable = self.skips.is_unreadable(&path);
+            self.skips.note(&path, seen.skip());
+            match seen {
+                Seen::Same | Seen::Unreadable(_) => {}
+                Seen::Absent | Seen::Skipped(_) => gone.extend(known),
+                Seen::Folder => {
+                    // While it was unreadable, it could not be watched either.
+                    self.source.doubt(was_unreadable);
+                    self.scans.walk(path);
+                    gone.extend(known);
+                }
+                Seen::Unsettled(stamp, wait) => self.settler.again(path, stamp, now + wait),
+                Seen::Large(stat) => self.hashing.add(path, stat),
+                Seen::Read(..) if self.settler.is_rewritten(&path) => {}
+                Seen::Read(stat, hash) => match known {
+                    Some(known) if known.stat == stat && known.hash == hash => {}
+                    Some(known) if known.version() == stat.version(hash) => {
+                        changes.restamped.push((path, stat.stamp))
+                    }
+                    _ => changes.put.push((path, stat, hash)),
+                },
+            }
+        }
+        for Entry { path, stat, .. } in gone {
+            // It was renamed, and subscribers need the old name until they hear of the new one.
+            if self.hashing.has_inode(stat.stamp.inode) {
+                self.settler.again(path, Stamp::default(), now + Duration::from_millis(250));
+            } else if !self.settler.is_rewritten(&path) {
+                changes.removed.push(path);
+            }
+        }
+        let announced = !changes.put.is_empty() || !changes.removed.is_empty();
+        self.share.journal.record(changes).await?;
+        if announced {
+            crash::point("journalled");
+        }
+        Ok(())
+    }
+
+    fn show_condition(&mut self) {
+        let pending = self.settler.count() + self.hashing.count();
+        // A file that is written without end must not keep the share from ever counting as scanned.
+        let settled = |ended: Instant| {
+            let deadline = ended + self.settler.settle() + TICK;
+            let overdue = self.settler.next_due().is_some_and(|due| due <= Instant::now());
+            pending == 0 || (deadline < Instant::now() && !overdue && !self.hashing.has_any_before(deadline))
+        };
+        self.scanned = self.scanned || self.scans.first_ended().is_some_and(settled);
+        *lock(&self.share.condition) = Condition {
+            halted: None,
+            scanned: self.scanned,
+            polling: self.source.polling(),
+            pending: pending as u64,
+            skipped: self.skips.counts(),
+            unreadable: self.skips.problem(),
+        };
+    }
+}

@@ -1,0 +1,196 @@
+//! Finds what events have missed, a piece at a time.
+//!
+//! A walk reads the disk and names the files that differ from the journal. A sweep reads the
+//! journal and names the files that are gone; it is needed only if the walk met too few.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use towpath_disk::{Found, Hint, Kind, Settler, Walk};
+use towpath_wire::RelPath;
+
+use super::{
+    hashing::Hashing,
+    rules::Rules,
+    skips::{Skipped, Skips},
+    source::Source,
+};
+use crate::files::FolderShare;
+
+const STEP: u32 = 2000;
+const WITH_EVENTS: Duration = Duration::from_secs(600);
+const WITHOUT_EVENTS: Duration = Duration::from_secs(2);
+
+pub(super) struct Scans {
+    share: Arc<FolderShare>,
+    rules: Arc<Rules>,
+    to_walk: BTreeSet<RelPath>,
+    /// The front one takes the next step, then goes to the back.
+    walking: VecDeque<Walking>,
+    /// Each with the last path that it has checked.
+    sweeps: VecDeque<(RelPath, Option<RelPath>)>,
+    /// When the last walk of the whole folder ended, and how long it took.
+    last_whole: Option<(Instant, Duration)>,
+    first_ended: Option<Instant>,
+}
+
+struct Walking {
+    folder: RelPath,
+    walk: Walk,
+    began: Instant,
+    /// The journal's end at the start.
+    seq: u64,
+    /// How many of the files that the journal had then are not yet met.
+    unmet: i64,
+}
+
+impl Scans {
+    pub(super) fn new(share: &Arc<FolderShare>, rules: &Arc<Rules>) -> Self {
+        let (to_walk, (walking, sweeps)) = ([RelPath::root()].into(), Default::default());
+        Self {
+            share: share.clone(),
+            rules: rules.clone(),
+            to_walk,
+            walking,
+            sweeps,
+            last_whole: None,
+            first_ended: None,
+        }
+    }
+
+    pub(super) fn walk(&mut self, folder: RelPath) {
+        let mut above =
+            std::iter::successors(Some(folder.clone()), |path| (!path.is_root()).then(|| path.folder()));
+        if !above.any(|path| self.to_walk.contains(&path)) {
+            self.to_walk.insert(folder);
+        }
+    }
+
+    pub(super) fn sweep(&mut self, folder: RelPath) {
+        self.sweeps.push_back((folder, None));
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.to_walk.is_empty() && self.walking.is_empty() && self.sweeps.is_empty()
+    }
+
+    pub(super) fn first_ended(&self) -> Option<Instant> {
+        self.first_ended
+    }
+
+    /// Unless the interval is set by hand, scanning takes at most a fifth of the time.
+    pub(super) fn next_periodic(&self, polling: bool) -> Option<Instant> {
+        let (ended, took) = self.last_whole.filter(|_| self.is_idle())?;
+        let usual = if polling { WITHOUT_EVENTS } else { WITH_EVENTS };
+        Some(ended + self.share.settings.scan_every.unwrap_or(usual.max(took * 4)))
+    }
+
+    pub(super) fn plan_periodic(&mut self, polling: bool) {
+        if self.next_periodic(polling).is_some_and(|due| due <= Instant::now()) {
+            self.walk(RelPath::root());
+        }
+    }
+
+    /// Sweeps come last, so that the files of a renamed folder are announced before they are withdrawn.
+    pub(super) async fn step(
+        &mut self,
+        source: &mut Source,
+        settler: &mut Settler,
+        skips: &mut Skips,
+        hashing: &Hashing,
+    ) -> Result<()> {
+        if self.walking.len() < 4
+            && let Some(folder) = self.to_walk.pop_first()
+        {
+            source.catch_up().await;
+            if folder.is_root() {
+                skips.begin_recount();
+            }
+            let (seq, unmet) =
+                (self.share.journal.end(), self.share.journal.count_below(&folder).await? as i64);
+            self.walking.push_front(Walking {
+                walk: Walk::below(folder.clone()),
+                folder,
+                began: Instant::now(),
+                seq,
+                unmet,
+            });
+        }
+        let paths = match self.walking.pop_front() {
+            Some(walking) => self.walk_on(walking, skips, hashing).await?,
+            None => self.sweep_on().await?,
+        };
+        let now = Instant::now();
+        paths.into_iter().for_each(|path| settler.hint(path, Hint::Touched, now));
+        Ok(())
+    }
+
+    async fn walk_on(
+        &mut self,
+        mut walking: Walking,
+        skips: &mut Skips,
+        hashing: &Hashing,
+    ) -> Result<Vec<RelPath>> {
+        let rules = self.rules.clone();
+        let advanced = self.share.in_tree(move |_, tree| {
+            let found = walking
+                .walk
+                .advance(tree, STEP as usize, |folder| rules.skip(folder, Kind::Folder).is_none());
+            (walking, found)
+        });
+        let (mut walking, found) = advanced.await?;
+        let mut files = Vec::new();
+        for found in found {
+            match found {
+                Found::Unreadable(path, error) => {
+                    skips.note(&path, Some(Skipped::Unreadable(error.to_string())))
+                }
+                Found::Entry(path, stat) => match self.rules.skip(&path, stat.kind) {
+                    Some(skip) => skips.note(&path, Some(Skipped::ByRule(skip))),
+                    None => files.push((path, stat)),
+                },
+            }
+        }
+        let known = self.share.journal.live(files.iter().map(|(path, _)| path)).await?;
+        walking.unmet -= known.values().filter(|entry| entry.seq <= walking.seq).count() as i64;
+        files.retain(|(path, stat)| {
+            known.get(path).is_none_or(|entry| entry.stat != *stat) && !hashing.has(path, stat)
+        });
+
+        if !walking.walk.is_done() {
+            self.walking.push_back(walking);
+        } else {
+            if walking.folder.is_root() {
+                skips.end_recount();
+                self.last_whole = Some((Instant::now(), walking.began.elapsed()));
+                self.first_ended.get_or_insert_with(Instant::now);
+            }
+            if walking.unmet != 0 {
+                self.sweep(walking.folder);
+            }
+        }
+        Ok(files.into_iter().map(|(path, _)| path).collect())
+    }
+
+    async fn sweep_on(&mut self) -> Result<Vec<RelPath>> {
+        let Some((folder, after)) = self.sweeps.pop_front() else { return Ok(Vec::new()) };
+        let entries = self.share.journal.below(&folder, after.as_ref(), STEP).await?;
+        if entries.len() == STEP as usize {
+            self.sweeps.push_back((folder, entries.last().map(|entry| entry.path.clone())));
+        }
+        let rules = self.rules.clone();
+        let gone = self.share.in_tree(move |_, tree| {
+            let mut is_gone = |path: &RelPath| match tree.stat(path) {
+                Ok(Some(stat)) => stat.kind != Kind::File || rules.skip(path, stat.kind).is_some(),
+                Ok(None) => true,
+                Err(_) => false,
+            };
+            entries.into_iter().map(|entry| entry.path).filter(|path| is_gone(path)).collect()
+        });
+        Ok(gone.await?)
+    }
+}

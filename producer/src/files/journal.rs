@@ -1,0 +1,338 @@
+//! What a shared folder holds, one row for each path, in the order of its last change.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use anyhow::{Result, anyhow};
+use sqlx::{Row, sqlite::SqliteRow};
+use tokio::sync::watch;
+use towpath_disk::{Kind, Stamp, Stat};
+use towpath_node::lock;
+use towpath_store::{Query, Store, json_rows, now};
+use towpath_wire::{Epoch, Hash, Name, Position, RelPath, Version};
+
+pub(super) struct Journal {
+    store: Store,
+    share: i64,
+    pub(super) epoch: Epoch,
+    pub(super) secret: [u8; 32],
+    root: Mutex<String>,
+    end: watch::Sender<u64>,
+    published: AtomicU64,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Entry {
+    pub(super) seq: u64,
+    pub(super) path: RelPath,
+    /// False for a tombstone.
+    pub(super) live: bool,
+    pub(super) hash: Hash,
+    pub(super) stat: Stat,
+    pub(super) renamed: bool,
+}
+
+/// What one round of looking found.
+#[derive(Default)]
+pub(super) struct Changes {
+    pub(super) put: Vec<(RelPath, Stat, Hash)>,
+    /// Files that are the same version under a new stamp. Nobody needs to hear of them.
+    pub(super) restamped: Vec<(RelPath, Stamp)>,
+    pub(super) removed: Vec<RelPath>,
+}
+
+pub(super) struct Totals {
+    pub(super) files: u64,
+    pub(super) bytes: u64,
+    pub(super) unpublished: u64,
+}
+
+impl Journal {
+    /// Starts a new epoch.
+    pub(super) async fn open(store: &Store, name: &Name) -> Result<Self> {
+        let mut secret = [0; 32];
+        aws_lc_rs::rand::fill(&mut secret).map_err(|_| anyhow!("the system gives no random numbers"))?;
+        let create = sqlx::query("INSERT INTO shares (name, secret) VALUES (?, ?) ON CONFLICT DO NOTHING");
+        store.commit([create.bind(name.to_string()).bind(secret.to_vec())]).await?;
+        let row = sqlx::query("SELECT * FROM shares WHERE name = ?")
+            .bind(name.as_str())
+            .fetch_one(store.reader())
+            .await?;
+        let journal = Self {
+            store: store.clone(),
+            share: row.try_get("id")?,
+            epoch: Epoch::random(),
+            secret: row.try_get::<&[u8], _>("secret")?.try_into()?,
+            root: Mutex::new(row.try_get("root")?),
+            end: watch::channel(row.try_get("seq")?).0,
+            published: AtomicU64::new(row.try_get("published")?),
+        };
+        let close = journal.query("UPDATE epochs SET last_seq = ?2 WHERE share = ?1 AND last_seq IS NULL");
+        let open =
+            journal.query("INSERT INTO epochs (share, epoch) VALUES (?, ?)").bind(journal.epoch.to_string());
+        store.commit([close.bind(journal.end() as i64), open]).await?;
+        Ok(journal)
+    }
+
+    /// A query whose first parameter is this share.
+    fn query(&self, sql: &'static str) -> Query {
+        sqlx::query(sql).bind(self.share)
+    }
+
+    async fn entries(&self, query: Query) -> Result<Vec<Entry>> {
+        query.fetch_all(self.store.reader()).await?.iter().map(Entry::from_row).collect()
+    }
+
+    pub(super) fn end(&self) -> u64 {
+        *self.end.borrow()
+    }
+
+    pub(super) fn watch_end(&self) -> watch::Receiver<u64> {
+        self.end.subscribe()
+    }
+
+    /// Only the detector calls this. Removals come after puts, so that a subscriber still has a
+    /// renamed file when it hears of the new name.
+    pub(super) async fn record(&self, Changes { put, restamped, removed }: Changes) -> Result<()> {
+        if put.is_empty() && restamped.is_empty() && removed.is_empty() {
+            return Ok(());
+        }
+        let (start, now) = (self.end() as i64, now());
+        let (middle, end) = (start + put.len() as i64, start + (put.len() + removed.len()) as i64);
+        let put = put.iter().map(|(path, Stat { mode, stamp, .. }, hash)| {
+            (path.key(), hash, mode, stamp.size, stamp.mtime, stamp.ctime, stamp.inode as i64)
+        });
+        let insert = "INSERT OR REPLACE INTO shared_files
+                (share, seq, changed_at, live, path, hash, mode, size, mtime, ctime, inode, renamed)
+            SELECT ?1, ?2 + 1 + key, ?3, 1, value->>0, value->>1, value->>2, value->>3, value->>4, value->>5, value->>6,
+                EXISTS (SELECT 1 FROM shared_files AS old INDEXED BY shared_files_by_content
+                    WHERE share = ?1 AND hash = value->>1 AND live IN (0, 1) AND inode = value->>6
+                        AND mtime = value->>4 AND old.path != value->>0)
+            FROM json_each(?4)";
+        let restamped = restamped.iter().map(|(path, stamp)| (path.key(), stamp.ctime, stamp.inode as i64));
+        let restamp = "UPDATE shared_files SET ctime = value->>1, inode = value->>2
+            FROM json_each(?2) WHERE share = ?1 AND shared_files.path = value->>0
+                AND shared_files.path IN (SELECT value->>0 FROM json_each(?2))";
+        let remove = "INSERT OR REPLACE INTO shared_files
+                (share, seq, changed_at, live, path, hash, mode, size, mtime, ctime, inode, renamed)
+            SELECT ?1, ?2 + 1 + key, ?3, 0, old.path, hash, mode, size, mtime, ctime, inode, 0
+            FROM json_each(?4) CROSS JOIN shared_files AS old ON share = ?1 AND old.path = value";
+        let batch = [
+            self.query(insert).bind(start).bind(now).bind(json_rows(put)),
+            self.query(restamp).bind(json_rows(restamped)),
+            self.query(remove).bind(middle).bind(now).bind(json_rows(removed.iter().map(RelPath::key))),
+            self.query("UPDATE shares SET seq = ?2 WHERE id = ?1").bind(end),
+        ];
+        self.store.commit(batch).await?;
+        self.end.send_if_modified(|seq| std::mem::replace(seq, end as u64) != end as u64);
+        Ok(())
+    }
+
+    /// The files among `paths`.
+    pub(super) async fn live(
+        &self,
+        paths: impl Iterator<Item = &RelPath>,
+    ) -> Result<HashMap<RelPath, Entry>> {
+        let sql = "SELECT * FROM shared_files WHERE share = ? AND path IN (SELECT value FROM json_each(?)) AND live";
+        let entries = self.entries(self.query(sql).bind(json_rows(paths.map(RelPath::key)))).await?;
+        Ok(entries.into_iter().map(|entry| (entry.path.clone(), entry)).collect())
+    }
+
+    /// Those of `paths` that have files below them.
+    pub(super) async fn folders(&self, paths: impl Iterator<Item = &RelPath>) -> Result<Vec<RelPath>> {
+        let sql = "SELECT value FROM json_each(?2) WHERE EXISTS (SELECT 1 FROM shared_files AS file
+            WHERE share = ?1 AND file.path > value || '/' AND file.path < value || '0' AND live)";
+        let rows =
+            self.query(sql).bind(json_rows(paths.map(RelPath::key))).fetch_all(self.store.reader()).await?;
+        rows.iter().map(|row| Ok(RelPath::from_key(row.try_get(0)?)?)).collect()
+    }
+
+    /// Up to `limit` files below `folder`, in the order of their paths, starting behind `after`.
+    pub(super) async fn below(
+        &self,
+        folder: &RelPath,
+        after: Option<&RelPath>,
+        limit: u32,
+    ) -> Result<Vec<Entry>> {
+        let sql =
+            "SELECT * FROM shared_files WHERE share = ? AND path > ? AND path < CAST(? AS TEXT) AND live
+            ORDER BY path LIMIT ?";
+        let (first, last) = bounds(folder);
+        self.entries(self.query(sql).bind(after.map_or(first, RelPath::key)).bind(last).bind(limit)).await
+    }
+
+    pub(super) async fn count_below(&self, folder: &RelPath) -> Result<u64> {
+        let sql = "SELECT count(*) FROM shared_files WHERE share = ? AND path > ? AND path < CAST(? AS TEXT) AND live";
+        let (first, last) = bounds(folder);
+        Ok(self.query(sql).bind(first).bind(last).fetch_one(self.store.reader()).await?.try_get(0)?)
+    }
+
+    /// Up to `limit` changes that follow `seq`.
+    pub(super) async fn after(&self, seq: u64, limit: u32) -> Result<Vec<Entry>> {
+        let sql = "SELECT * FROM shared_files WHERE share = ? AND seq > ? ORDER BY seq LIMIT ?";
+        self.entries(self.query(sql).bind(seq as i64).bind(limit)).await
+    }
+
+    /// A few of the files that have this content.
+    pub(super) async fn holders(&self, hash: &Hash) -> Result<Vec<Entry>> {
+        let sql = "SELECT * FROM shared_files INDEXED BY shared_files_by_content
+            WHERE share = ? AND hash = ? AND live = 1 LIMIT 8";
+        self.entries(self.query(sql).bind(hash.to_string())).await
+    }
+
+    /// Whether the changes after a subscriber's position are all that it lacks.
+    pub(super) async fn knows(&self, position: &Position, heard: u64) -> Result<bool> {
+        let sql = "SELECT floor, coalesce(last_seq, seq) FROM epochs JOIN shares ON shares.id = share
+            WHERE share = ? AND epoch = ?";
+        let row =
+            self.query(sql).bind(position.epoch.to_string()).fetch_optional(self.store.reader()).await?;
+        let Some(row) = row else { return Ok(false) };
+        let reach = position.seq.max(position.began);
+        Ok(reach >= row.try_get(0)? && reach.max(heard) <= row.try_get(1)?)
+    }
+
+    pub(super) fn published(&self) -> u64 {
+        self.published.load(Relaxed)
+    }
+
+    pub(super) fn set_published(&self, seq: u64) {
+        self.published.store(seq, Relaxed);
+    }
+
+    /// Until this is called, a restart announces those changes again.
+    pub(super) async fn save_published(&self) -> Result<()> {
+        let save = self.query("UPDATE shares SET published = ?2 WHERE id = ?1").bind(self.published() as i64);
+        self.store.commit([save]).await.map(drop)
+    }
+
+    pub(super) fn root(&self) -> String {
+        lock(&self.root).clone()
+    }
+
+    pub(super) async fn set_root(&self, identity: String) -> Result<()> {
+        self.store
+            .commit([self.query("UPDATE shares SET root = ?2 WHERE id = ?1").bind(identity.clone())])
+            .await?;
+        *lock(&self.root) = identity;
+        Ok(())
+    }
+
+    pub(super) async fn totals(&self) -> Result<Totals> {
+        let sql = "SELECT count(*) FILTER (WHERE live), total(size) FILTER (WHERE live), count(*) FILTER (WHERE seq > ?2)
+            FROM shared_files WHERE share = ?1";
+        let row = self.query(sql).bind(self.published() as i64).fetch_one(self.store.reader()).await?;
+        Ok(Totals {
+            files: row.try_get(0)?,
+            bytes: row.try_get::<f64, _>(1)? as u64,
+            unpublished: row.try_get(2)?,
+        })
+    }
+
+    /// Forgets the tombstones from before `time`, and all but the last thousand epochs.
+    pub(super) async fn trim(&self, time: i64) -> Result<()> {
+        let raise = "UPDATE shares SET floor = max(floor,
+            (SELECT coalesce(max(seq), 0) FROM shared_files WHERE share = ?1 AND NOT live AND changed_at < ?2))
+            WHERE id = ?1";
+        let batch = [
+            self.query(raise).bind(time),
+            self.query("DELETE FROM shared_files WHERE share = ? AND NOT live AND changed_at < ?").bind(time),
+            self.query(
+                "DELETE FROM epochs WHERE id IN (SELECT id FROM epochs WHERE share = ? ORDER BY id DESC LIMIT -1 OFFSET 1000)",
+            ),
+        ];
+        self.store.commit(batch).await.map(drop)
+    }
+}
+
+/// The keys of all that is below a folder lie strictly between these.
+fn bounds(folder: &RelPath) -> (String, Vec<u8>) {
+    match folder.is_root() {
+        // No UTF-8 text has this byte.
+        true => (String::new(), vec![0xff]),
+        // `0` is the character after `/`.
+        false => (folder.key() + "/", (folder.key() + "0").into()),
+    }
+}
+
+impl Entry {
+    pub(super) fn version(&self) -> Version {
+        self.stat.version(self.hash)
+    }
+
+    fn from_row(row: &SqliteRow) -> Result<Self> {
+        let stamp = Stamp {
+            size: row.try_get("size")?,
+            mtime: row.try_get("mtime")?,
+            ctime: row.try_get("ctime")?,
+            inode: row.try_get::<i64, _>("inode")? as u64,
+        };
+        Ok(Self {
+            seq: row.try_get("seq")?,
+            path: RelPath::from_key(row.try_get("path")?)?,
+            live: row.try_get("live")?,
+            hash: row.try_get::<&str, _>("hash")?.parse()?,
+            stat: Stat { kind: Kind::File, mode: row.try_get("mode")?, stamp },
+            renamed: row.try_get("renamed")?,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn path(text: &str) -> RelPath {
+        RelPath::new(text).unwrap()
+    }
+
+    fn put(paths: &[&str]) -> Changes {
+        let stat = Stat { kind: Kind::File, mode: 0o644, stamp: Stamp::default() };
+        Changes {
+            put: paths.iter().map(|text| (path(text), stat, Hash::of(text.as_bytes()))).collect(),
+            ..Changes::default()
+        }
+    }
+
+    async fn open(folder: &tempfile::TempDir) -> Journal {
+        let store = Store::open(folder.path()).await.unwrap();
+        store.migrate("producer", &[include_str!("../../migrations/1_journal.sql")]).await.unwrap();
+        Journal::open(&store, &"grid".parse().unwrap()).await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_folder_holds_only_what_is_below_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let journal = open(&folder).await;
+        journal.record(put(&["a.b", "a/1", "a/b/2", "a0", "中/\u{10ffff}", "\u{10ffff}"])).await.unwrap();
+        assert_eq!(journal.count_below(&path("a")).await.unwrap(), 2);
+        assert_eq!(journal.count_below(&RelPath::root()).await.unwrap(), 6);
+        assert_eq!(journal.below(&path("a"), Some(&path("a/1")), 9).await.unwrap()[0].path, path("a/b/2"));
+        assert_eq!(journal.folders(["a0", "中", "a/1"].map(path).iter()).await.unwrap(), [path("中")]);
+    }
+
+    #[tokio::test]
+    async fn a_position_counts_only_within_the_history() {
+        let folder = tempfile::tempdir().unwrap();
+        let first = open(&folder).await;
+        first.record(put(&["a", "b"])).await.unwrap();
+        first.record(Changes { removed: vec![path("a")], ..Changes::default() }).await.unwrap();
+        let second = open(&folder).await;
+        second.record(put(&["c"])).await.unwrap();
+        let knows = async |epoch: &Epoch, seq, began, heard| {
+            second.knows(&Position { epoch: epoch.clone(), seq, began }, heard).await.unwrap()
+        };
+
+        assert!(knows(&first.epoch, 1, 0, 3).await && knows(&second.epoch, 4, 0, 0).await);
+        assert!(!knows(&first.epoch, 4, 0, 0).await, "that epoch went further than this journal knows");
+        assert!(!knows(&first.epoch, 1, 0, 4).await, "so did its notices");
+        assert!(!knows(&Epoch::random(), 0, 0, 0).await);
+        second.trim(i64::MAX).await.unwrap();
+        assert!(!knows(&first.epoch, 2, 0, 0).await, "the removal after it is forgotten");
+        assert!(knows(&first.epoch, 3, 0, 0).await && knows(&first.epoch, 1, 3, 0).await);
+    }
+}

@@ -1,0 +1,87 @@
+//! The role that publishes shares: it journals what changes, announces it, and serves the bytes.
+//!
+//! It never waits for a subscriber. Whatever one misses, it asks the journal for.
+
+mod files;
+mod subscribers;
+
+use std::sync::{Arc, Once};
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use towpath_config::{Config, Share};
+use towpath_node::{Fleet, Node, Role, commands::Replies};
+use towpath_wire::{
+    Body, Message, Name,
+    command::{Command, Reply},
+    status::Status,
+};
+
+use files::FolderShare;
+
+type Shares = Arc<Fleet<Share, FolderShare>>;
+
+pub struct Producer {
+    node: Arc<Node>,
+    shares: Shares,
+    hears_subscribers: Once,
+}
+
+impl Producer {
+    pub async fn open(node: &Arc<Node>) -> Result<Self> {
+        node.store.migrate("producer", &[include_str!("../migrations/1_journal.sql")]).await?;
+        Ok(Self {
+            node: node.clone(),
+            shares: Arc::new(Fleet::new(&node.scope)),
+            hears_subscribers: Once::new(),
+        })
+    }
+
+    fn share(&self, name: &Name) -> Result<Arc<FolderShare>> {
+        self.shares.get(name.as_str()).with_context(|| format!("it has no share named {name}; check `from`"))
+    }
+}
+
+#[async_trait]
+impl Role for Producer {
+    async fn configure(&self, config: &Config) -> Result<()> {
+        // The port is opened first, since that is the step that a reload can fail at.
+        let endpoint = match config.shares.is_empty() {
+            true => None,
+            false => Some(self.node.listener.serve(|| files::routes(self.shares.clone())).await?),
+        };
+        if !config.shares.is_empty() {
+            self.hears_subscribers.call_once(|| subscribers::listen(&self.node, &self.shares));
+        }
+        let desired = config.shares.iter().map(|share| (share.name.to_string(), share.clone())).collect();
+        self.shares
+            .reconcile(desired, |share, scope| FolderShare::start(&self.node, share, endpoint, scope))
+            .await
+    }
+
+    async fn report(&self, status: &mut Status) -> Result<()> {
+        for share in self.shares.members() {
+            status.shares.push(share.status().await?);
+        }
+        Ok(())
+    }
+
+    async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
+        let Command::Accept { share: name } = command else { return Ok(()) };
+        let reply = match self.shares.get(name.as_str()) {
+            Some(share) => Reply::Changed(share.accept().await?.into()),
+            None => Reply::Mistaken(format!("this node has no share named {name}")),
+        };
+        replies.send(reply).await
+    }
+
+    async fn answer(&self, request: &Message) -> Option<Result<Body>> {
+        Some(match &request.body {
+            Body::List(list) => async { self.share(&list.share)?.page(list).await }.await.map(Body::Page),
+            Body::Digest(digest) => {
+                async { self.share(&digest.share)?.digests(digest).await }.await.map(Body::Digests)
+            }
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,102 @@
+//! What subscribers have said about this node's shares.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use chrono::DateTime;
+use futures_util::StreamExt;
+use sqlx::Row;
+use towpath_node::Node;
+use towpath_store::{Batch, Query, Store, now};
+use towpath_wire::{Body, Epoch, Message, Name, Outcome, Queue, decode, status::SubscriberStatus};
+
+use crate::Shares;
+
+pub(crate) fn listen(node: &Arc<Node>, shares: &Shares) {
+    node.scope.supervise("reading receipts", &(node.clone(), shares.clone()), read);
+}
+
+async fn read((node, shares): (Arc<Node>, Shares)) -> Result<()> {
+    loop {
+        let mut groups = node.post.listen(&Queue::status(&node.name)).await?.ready_chunks(64);
+        while let Some(group) = groups.next().await {
+            let messages = group.iter().filter_map(|delivery| {
+                decode(&delivery.frame).inspect_err(|why| tracing::warn!("a receipt was ignored: {why}")).ok()
+            });
+            node.store
+                .commit(Batch::from_iter(messages.filter_map(|message| note(message, &shares))))
+                .await?;
+            group.into_iter().for_each(|delivery| delivery.ack.done());
+        }
+    }
+}
+
+fn note(message: Message, shares: &Shares) -> Option<Query> {
+    let about = |sql: &'static str, share: &Name, subscription: &str| {
+        shares.get(share.as_str())?;
+        let query = sqlx::query(sql).bind(share.to_string()).bind(message.source.to_string());
+        Some(query.bind(format!("{subscription:.200}")))
+    };
+    let storable = |number: u64| number.min(i64::MAX as u64) as i64;
+    match &message.body {
+        Body::Progress(progress) if progress.ended => {
+            let sql = "DELETE FROM subscribers WHERE share = ? AND node = ? AND subscription = ?";
+            about(sql, &progress.share, &progress.subscription)
+        }
+        Body::Progress(progress) => {
+            let sql =
+                "INSERT INTO subscribers (share, node, subscription, seen_at, epoch, seq, backlog, parked)
+                VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+                ON CONFLICT DO UPDATE SET seen_at = ?4, epoch = ?5, seq = ?6, backlog = ?7, parked = ?8,
+                    last_failure = iif(?7 > 0 OR ?8 > 0, last_failure, NULL)";
+            let position = progress.position.as_ref();
+            let query = about(sql, &progress.share, &progress.subscription)?.bind(now());
+            let query = query
+                .bind(position.map(|at| at.epoch.to_string()))
+                .bind(position.map_or(0, |at| storable(at.seq)));
+            Some(query.bind(storable(progress.backlog)).bind(storable(progress.parked)))
+        }
+        Body::Receipts(receipts) => {
+            let failed = receipts
+                .items
+                .iter()
+                .rfind(|item| matches!(item.outcome, Outcome::Retrying | Outcome::Parked))?;
+            let path = failed.path.as_ref().map(|path| format!("{path}: ")).unwrap_or_default();
+            let sql = "INSERT INTO subscribers (share, node, subscription, seen_at, last_failure)
+                VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET last_failure = ?5";
+            let query = about(sql, &receipts.share, &receipts.subscription)?.bind(now());
+            Some(query.bind(format!("{path}{:.500}", failed.reason.as_deref().unwrap_or_default())))
+        }
+        _ => None,
+    }
+}
+
+/// `epoch` and `end` are the journal's.
+pub(crate) async fn of(
+    store: &Store,
+    share: &Name,
+    epoch: &Epoch,
+    end: u64,
+) -> Result<Vec<SubscriberStatus>> {
+    let sql = "SELECT *, epoch IS ?2 AND seq >= ?3 AND backlog = 0 AND parked = 0 AS in_sync
+        FROM subscribers WHERE share = ?1 ORDER BY node, subscription";
+    let query = sqlx::query(sql).bind(share.as_str()).bind(epoch.as_str()).bind(end as i64);
+    let rows = query.fetch_all(store.reader()).await?;
+    let statuses = rows.iter().map(|row| {
+        Ok(SubscriberStatus {
+            node: row.try_get::<&str, _>("node")?.parse()?,
+            subscription: row.try_get("subscription")?,
+            seen_at: DateTime::from_timestamp_millis(row.try_get("seen_at")?).unwrap_or_default(),
+            in_sync: row.try_get("in_sync")?,
+            backlog: row.try_get("backlog")?,
+            parked: row.try_get("parked")?,
+            last_failure: row.try_get("last_failure")?,
+        })
+    });
+    statuses.collect()
+}
+
+/// Forgets those that have been silent since `time`.
+pub(crate) fn forget_silent(share: &Name, time: i64) -> Query {
+    sqlx::query("DELETE FROM subscribers WHERE share = ? AND seen_at < ?").bind(share.to_string()).bind(time)
+}

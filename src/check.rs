@@ -1,0 +1,100 @@
+//! `towpath check`: tries all that a config names, and changes nothing.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use serde_json::json;
+use towpath_bus::Rabbit;
+use towpath_config::{Broker, Config};
+use towpath_disk::Tree;
+use towpath_node::{Listener, commands::Call};
+use towpath_wire::{RelPath, command::Command};
+
+use crate::output::Output;
+
+#[derive(Serialize)]
+struct Check {
+    what: String,
+    problem: Option<String>,
+}
+
+impl Check {
+    fn of(what: String, outcome: Result<()>) -> Self {
+        Self { what, problem: outcome.err().map(|error| format!("{error:#}")) }
+    }
+
+    fn line(&self) -> String {
+        match &self.problem {
+            None => format!("ok      {}", self.what),
+            Some(problem) => format!("FAILED  {}: {problem}", self.what),
+        }
+    }
+}
+
+pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
+    let config = match Config::load(file) {
+        Ok(config) => config,
+        Err(mistakes) => {
+            out.report(&json!({ "ok": false, "mistakes": Vec::from_iter(mistakes.lines()) }), || [])?;
+            return Err(mistakes.into());
+        }
+    };
+    let mut checks = vec![Check::of(format!("config of node {}", config.node), Ok(()))];
+    checks.extend(brokers(&config).await);
+    checks
+        .push(Check::of(format!("state folder {}", config.state_dir.display()), writable(&config.state_dir)));
+    if !config.shares.is_empty() {
+        let stopped = matches!(Call::open(&config.state_dir, &Command::Status).await, Ok(None));
+        checks.push(Check::of(
+            format!("file server on {}", config.listener.address),
+            Listener::check(&config, stopped).await,
+        ));
+    }
+    for share in &config.shares {
+        let readable = Tree::open(&share.path).and_then(|mut tree| tree.is_listable(&RelPath::root()));
+        let readable = readable.context("make the folder, and let the node's user read it");
+        checks.push(Check::of(format!("share {} in {}", share.name, share.path.display()), readable));
+    }
+    for subscription in &config.subscriptions {
+        let (id, folder) = (subscription.id(), subscription.base());
+        let reachable = config.broker != Broker::Embedded
+            || config.shares.iter().any(|share| {
+                subscription.from.matches(&towpath_wire::ShareId {
+                    source: config.node.clone(),
+                    share: share.name.clone(),
+                })
+            });
+        let reachable = reachable
+            .then_some(())
+            .context("the embedded bus has only this node's shares; check `from`, or set `broker`");
+        checks.push(Check::of(
+            format!("subscription {id} into {}", folder.display()),
+            reachable.and_then(|()| writable(&folder)),
+        ));
+    }
+    let ok = checks.iter().all(|check| check.problem.is_none());
+    out.report(&json!({ "ok": ok, "checks": checks }), || checks.iter().map(Check::line))?;
+    Ok(ok)
+}
+
+async fn brokers(config: &Config) -> Vec<Check> {
+    match towpath_node::rabbit_options(config) {
+        Ok(Some(options)) => {
+            let probes = Rabbit::probe(&options).await.into_iter();
+            probes
+                .map(|probe| Check { what: format!("broker {}", probe.address), problem: probe.problem })
+                .collect()
+        }
+        Ok(None) => vec![Check::of("broker embedded".into(), Ok(()))],
+        Err(error) => vec![Check::of("broker".into(), Err(error))],
+    }
+}
+
+/// A folder that is not there yet will be made in the nearest one that is.
+fn writable(folder: &Path) -> Result<()> {
+    let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(folder);
+    let writable = Tree::open(nearest).and_then(|tree| tree.is_writable());
+    writable
+        .with_context(|| format!("the node's user must be able to write in the folder {}", nearest.display()))
+}

@@ -1,0 +1,106 @@
+//! The command line. These comments are its help.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use towpath_wire::Name;
+
+/// Syncs files between organisations over RabbitMQ, and proves that they arrived.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 success, 1 a failure or a difference, 2 bad usage or config."
+)]
+pub(crate) struct Cli {
+    /// The node's config file
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "FILE",
+        default_value = "towpath.toml",
+        display_order = 90
+    )]
+    pub(crate) config: PathBuf,
+    /// Report as JSON
+    #[arg(long, global = true, display_order = 91)]
+    pub(crate) json: bool,
+    #[command(subcommand)]
+    pub(crate) task: Task,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Task {
+    /// Write a working example into a folder, and run it
+    Quickstart {
+        #[arg(default_value = "towpath-quickstart")]
+        dir: PathBuf,
+        /// Use this RabbitMQ instead of the embedded bus
+        #[arg(long, value_name = "URL")]
+        broker: Option<String>,
+    },
+    /// Write a config file to start from
+    Init {
+        /// This node's name [default: the machine's]
+        #[arg(long)]
+        node: Option<Name>,
+        /// The RabbitMQ to use [default: the embedded bus]
+        #[arg(long, value_name = "URL")]
+        broker: Option<String>,
+    },
+    /// Check the config, and try its broker and folders
+    Check,
+    /// Run the node until SIGTERM; SIGHUP reloads the config
+    Run,
+    /// Show how each share and subscription is doing
+    Status,
+    /// Compare what was saved with what the producer has
+    Verify {
+        /// A subscription's `name` or `from` [default: all]
+        subscription: Option<String>,
+        /// Mend the differences
+        #[arg(long)]
+        repair: bool,
+    },
+    /// List, retry or drop what has failed for good
+    #[command(subcommand)]
+    Parked(ParkedTask),
+    /// Print notices and receipts as they pass
+    Tail {
+        /// <source>.<share>.<folder>..., where * is one word and # any number
+        #[arg(default_value = "#")]
+        pattern: String,
+    },
+    /// Let a halted share go on with the folder that is now at its path
+    ///
+    /// The files that it lacks are announced as removed, and mirrors delete them.
+    Accept { share: Name },
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum ParkedTask {
+    /// Show what is parked, and why
+    List,
+    /// Try again, with a new deadline
+    Retry {
+        /// From `parked list` [default: all]
+        ids: Vec<i64>,
+        /// The same as giving no id
+        #[arg(long, conflicts_with = "ids")]
+        all: bool,
+    },
+    /// Give up
+    Drop(Dropped),
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub(crate) struct Dropped {
+    /// From `parked list`
+    pub(crate) ids: Vec<i64>,
+    /// All that is parked
+    #[arg(long)]
+    pub(crate) all: bool,
+}

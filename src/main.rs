@@ -1,0 +1,63 @@
+//! The `towpath` command: it parses, wires the roles together, and prints.
+
+mod check;
+mod cli;
+mod client;
+mod output;
+mod parked;
+mod progress;
+mod run;
+mod starter;
+mod status;
+mod tail;
+mod verify;
+
+use std::{io, process::ExitCode, time::Duration};
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+use towpath_config::{Config, Mistakes};
+
+use cli::{Cli, Task};
+use output::{Mistaken, Output};
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(perform(cli));
+        // A thread that is still hashing a large file has nothing to finish.
+        runtime.shutdown_timeout(Duration::from_millis(200));
+        outcome
+    });
+    match outcome {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
+        Err(error) => {
+            output::complain(&error);
+            ExitCode::from(if error.is::<Mistakes>() || error.is::<Mistaken>() { 2 } else { 1 })
+        }
+    }
+}
+
+/// Returns whether all was found well.
+async fn perform(Cli { config: file, json, task }: Cli) -> Result<bool> {
+    let out = Output { json };
+    match task {
+        Task::Quickstart { dir, broker } => run::run(starter::quickstart(&dir, broker.as_deref())?).await,
+        Task::Init { node, broker } => starter::init(&file, node, broker.as_deref()),
+        Task::Check => check::check(&file, out).await,
+        Task::Run => run::run(Config::load(&file)?).await,
+        Task::Status => status::status(&file, out).await,
+        Task::Verify { subscription, repair } => verify::verify(&file, subscription, repair, out).await,
+        Task::Parked(task) => parked::parked(&file, task, out).await,
+        Task::Tail { pattern } => tail::tail(&file, &pattern, out).await,
+        Task::Accept { share } => client::accept(&file, share, out).await,
+        Task::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "towpath", &mut script);
+            io::Write::write_all(&mut io::stdout(), &script).map_err(output::Closed::or_other)?;
+            Ok(true)
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Printing, for people or as JSON.
+
+use std::{
+    fmt,
+    io::{self, Write},
+    time::Duration,
+};
+
+use anyhow::Result;
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+use towpath_config::Mistakes;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Output {
+    pub(crate) json: bool,
+}
+
+impl Output {
+    /// Prints `value` as one line of JSON, or else the lines that `describe` makes.
+    pub(crate) fn report<L: IntoIterator<Item = String>>(
+        self,
+        value: &impl Serialize,
+        describe: impl FnOnce() -> L,
+    ) -> Result<()> {
+        if self.json {
+            writeln!(io::stdout(), "{}", serde_json::to_string(value)?).map_err(Closed::or_other)
+        } else {
+            describe().into_iter().try_for_each(say)
+        }
+    }
+}
+
+pub(crate) fn say(line: impl fmt::Display) -> Result<()> {
+    writeln!(io::stdout(), "{}", inert(&line.to_string())).map_err(Closed::or_other)
+}
+
+pub(crate) fn complain(error: &anyhow::Error) {
+    let lines = match error.downcast_ref::<Mistakes>() {
+        Some(mistakes) => mistakes.lines().collect(),
+        None => vec![format!("towpath: {error:#}")],
+    };
+    for line in lines {
+        let _ = writeln!(io::stderr(), "{}", inert(&line));
+    }
+}
+
+/// Text from other nodes and from file names must not drive the terminal.
+fn inert(line: &str) -> String {
+    line.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+/// "1 file", "2 files".
+pub(crate) fn count(number: u64, thing: &str) -> String {
+    format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
+}
+
+pub(crate) fn ago(time: DateTime<Utc>) -> String {
+    format!("{} ago", span((Utc::now() - time).num_seconds().max(0) as u64))
+}
+
+/// In its two largest units.
+pub(crate) fn span(seconds: u64) -> String {
+    let exact = humantime::format_duration(Duration::from_secs(seconds)).to_string();
+    exact.split(' ').take(2).collect::<Vec<_>>().join(" ")
+}
+
+/// The command named something that does not exist.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Mistaken(pub(crate) String);
+
+/// Whoever reads the output has seen enough.
+#[derive(Debug, thiserror::Error)]
+#[error("the output was closed")]
+pub(crate) struct Closed;
+
+impl Closed {
+    pub(crate) fn or_other(error: io::Error) -> anyhow::Error {
+        if error.kind() == io::ErrorKind::BrokenPipe { Self.into() } else { error.into() }
+    }
+}

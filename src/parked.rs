@@ -1,0 +1,50 @@
+//! `towpath parked`.
+
+use std::path::Path;
+
+use anyhow::Result;
+use towpath_wire::command::{Command, Parked, Reply};
+
+use crate::{
+    cli::{Dropped, ParkedTask},
+    client,
+    output::{Output, ago, count},
+};
+
+pub(crate) async fn parked(file: &Path, task: ParkedTask, out: Output) -> Result<bool> {
+    let some = |ids: Vec<i64>| (!ids.is_empty()).then_some(ids);
+    match task {
+        ParkedTask::List => list(file, out).await,
+        ParkedTask::Retry { ids, .. } => {
+            client::change(file, Command::ParkedRetry { ids: some(ids) }, out, |n| {
+                format!("{n} will be tried again")
+            })
+            .await
+        }
+        ParkedTask::Drop(Dropped { ids, .. }) => {
+            client::change(file, Command::ParkedDrop { ids: some(ids) }, out, |n| format!("{n} dropped"))
+                .await
+        }
+    }
+}
+
+async fn list(file: &Path, out: Output) -> Result<bool> {
+    let mut all = Vec::new();
+    let keep = |reply| {
+        if let Reply::Parked(parked) = reply {
+            all.push(parked);
+        }
+        Ok(())
+    };
+    client::call(file, Command::ParkedList, keep).await?;
+    let none = all.is_empty().then(|| "nothing is parked".to_owned());
+    out.report(&all, || all.iter().flat_map(describe).chain(none))?;
+    Ok(true)
+}
+
+fn describe(Parked { id, owner, item, reason, attempts, since }: &Parked) -> [String; 2] {
+    [
+        format!("{id:>6}  {owner}: {item}"),
+        format!("        {reason} ({}, parked {})", count((*attempts).into(), "attempt"), ago(*since)),
+    ]
+}

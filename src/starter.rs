@@ -1,0 +1,123 @@
+//! `towpath init` and `towpath quickstart`: first config files.
+
+use std::{
+    fs::{self, File},
+    io::{ErrorKind, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
+};
+
+use anyhow::{Context, Result};
+use towpath_config::Config;
+use towpath_wire::{Hash, Name};
+
+use crate::output::{Mistaken, say};
+
+const SAMPLES: [(&str, &str); 3] = [
+    ("temperature/day-1.csv", "station,celsius\nharbour,11.5\nridge,4.0\n"),
+    ("rain/day-1.csv", "station,mm\nharbour,0.2\nridge,7.8\n"),
+    ("outlook.txt", "Showers clearing by evening.\n"),
+];
+
+pub(crate) fn init(file: &Path, node: Option<Name>, broker: Option<&str>) -> Result<bool> {
+    let of_machine = || machine().split('.').next()?.to_lowercase().replace('_', "-").parse::<Name>().ok();
+    let node = node.or_else(of_machine).map_or("node".into(), |node| node.to_string());
+    write(
+        file,
+        &set(
+            &set(include_str!("../config/starter.toml"), "node", &node),
+            "broker",
+            broker.unwrap_or("embedded"),
+        ),
+    )?;
+    say(format!(
+        "Wrote {}. Add a share or a subscription to it, then run `towpath check` and `towpath run`.",
+        file.display()
+    ))?;
+    Ok(true)
+}
+
+/// What an earlier quickstart has left in `dir` is kept.
+pub(crate) fn quickstart(dir: &Path, broker: Option<&str>) -> Result<Config> {
+    let (file, products) = (dir.join("towpath.toml"), dir.join("products"));
+    if !file.exists() {
+        for (name, text) in SAMPLES.map(|(name, text)| (products.join(name), text)) {
+            let written =
+                fs::create_dir_all(name.parent().unwrap_or(&products)).and_then(|()| fs::write(&name, text));
+            written.with_context(|| format!("cannot write {}", name.display()))?;
+        }
+        // Two people may try it on one broker.
+        let place = Hash::of(format!("{} {}", machine(), dir.canonicalize()?.display()).as_bytes());
+        let text = include_str!("../config/quickstart.toml")
+            .replace("\"demo", &format!("\"demo-{:.4}", place.short()));
+        write(&file, &set(&text, "broker", broker.unwrap_or("embedded")))?;
+    } else if let Some(broker) = broker {
+        let draft = file.with_extension("new");
+        write(&draft, &set(&fs::read_to_string(&file)?, "broker", broker))?;
+        fs::rename(draft, &file)?;
+    }
+    let config = Config::load(&file)?;
+
+    let program = std::env::args().next().unwrap_or_else(|| "towpath".into());
+    let [program, products, incoming, file] =
+        [Path::new(&program), &products, &dir.join("incoming"), &file].map(quoted);
+    let advice = format!(
+        "This node shares {products} and mirrors it into {incoming}. In another terminal, try:
+
+    echo hello > {products}/hello.txt
+    cat {incoming}/hello.txt
+    {program} -c {file} status
+    rm {incoming}/outlook.txt
+    {program} -c {file} verify --repair
+    {program} -c {file} tail
+
+Ctrl-C stops it. {file} is an ordinary config to build on.\n "
+    );
+    advice.lines().try_for_each(|line| say(line.trim_end()))?;
+    Ok(config)
+}
+
+/// As a shell would need it.
+fn quoted(path: &Path) -> String {
+    match path.display().to_string() {
+        plain if plain.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) => plain,
+        other => format!("'{}'", other.replace('\'', r"'\''")),
+    }
+}
+
+fn machine() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// Gives a top-level key of a config another value.
+fn set(config: &str, key: &str, value: &str) -> String {
+    let (start, line) = (format!("{key} ="), format!("{key} = {}\n", toml::Value::from(value)));
+    match config.split_inclusive('\n').position(|line| line.starts_with(&start)) {
+        Some(place) => config
+            .split_inclusive('\n')
+            .enumerate()
+            .map(|(n, old)| if n == place { &line } else { old })
+            .collect(),
+        None => line + config,
+    }
+}
+
+/// Writes a new config for its owner alone, as it may hold a password. One with mistakes is not kept.
+fn write(file: &Path, text: &str) -> Result<()> {
+    match File::options().write(true).create_new(true).mode(0o600).open(file) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(Mistaken(format!(
+            "{} is there already; edit it, or name another file with -c",
+            file.display()
+        )))?,
+        opened => opened
+            .and_then(|mut new| new.write_all(text.as_bytes()))
+            .with_context(|| format!("cannot write {}", file.display()))?,
+    }
+    match Config::load(file) {
+        Err(mistakes) if !mistakes.only_unset_variables() => {
+            fs::remove_file(file)?;
+            Err(mistakes.into())
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,136 @@
+//! `towpath status`.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use bytesize::ByteSize;
+use serde_json::json;
+use towpath_node::commands::Call;
+use towpath_wire::{
+    command::{Command, Reply},
+    status::{ShareStatus, Status, SubscriberStatus, SubscriptionStatus},
+};
+
+use crate::{
+    client,
+    output::{Output, ago, count, span},
+};
+
+pub(crate) async fn status(file: &Path, out: Output) -> Result<bool> {
+    let (state_dir, mistakes) = client::locate(file)?;
+    let ok = match Call::open(&state_dir, &Command::Status).await? {
+        Some(mut call) => {
+            let reply = tokio::time::timeout(Duration::from_secs(30), call.next()).await;
+            let Some(Reply::Status(mut status)) =
+                reply.ok().context("the node does not answer; is it suspended?")??
+            else {
+                bail!("the node runs another release; restart it")
+            };
+            status.problems.extend(
+                mistakes.is_some().then(|| "the config file has mistakes; see `towpath check`".into()),
+            );
+            let status = status.judged();
+            out.report(&status, || describe(&status))?;
+            status.ok
+        }
+        None => {
+            let problem = client::not_running(&state_dir);
+            out.report(&json!({ "ok": false, "problems": [problem] }), || [problem.clone()])?;
+            false
+        }
+    };
+    mistakes.map_or(Ok(ok), |mistakes| Err(mistakes.into()))
+}
+
+fn describe(status: &Status) -> Vec<String> {
+    let verdict = if status.ok { "all is well" } else { "NEEDS ATTENTION" };
+    let mut lines = vec![format!("node {}: {verdict} (started {})", status.node, ago(status.started_at))];
+    lines.extend(problems(&status.problems));
+    let broker = &status.broker;
+    lines.push(format!(
+        "broker {}: {}",
+        broker.address,
+        if broker.connected { "connected" } else { "not connected" }
+    ));
+    lines.extend(problems(broker.problem.as_slice()));
+    lines.extend(status.shares.iter().flat_map(share));
+    lines.extend(status.subscriptions.iter().flat_map(subscription));
+    lines
+}
+
+fn problems(problems: &[String]) -> impl Iterator<Item = String> {
+    problems.iter().map(|problem| format!("  ! {problem}"))
+}
+
+/// A state as its JSON spells it, in words.
+fn words(state: &impl serde::Serialize) -> String {
+    json!(state).as_str().unwrap_or_default().replace('_', " ")
+}
+
+/// Those of the facts whose number is not 0, joined by commas.
+fn facts<const N: usize>(facts: [(u64, String); N]) -> String {
+    facts.into_iter().filter(|(number, _)| *number > 0).map(|(_, fact)| format!(", {fact}")).collect()
+}
+
+fn share(share: &ShareStatus) -> Vec<String> {
+    let waiting = facts([
+        (share.pending, format!("{} being written or read", share.pending)),
+        (share.backlog, format!("{} not yet announced", share.backlog)),
+    ]);
+    let mut lines = vec![
+        String::new(),
+        format!("share {}: {}", share.share, words(&share.state)),
+        format!("  {}: {}, {}{waiting}", share.path, count(share.files, "file"), ByteSize(share.bytes)),
+    ];
+    lines.extend(share.polling.as_ref().map(|why| format!("  polled, because {why}")));
+    let skipped: Vec<_> =
+        share.skipped.iter().map(|(why, number)| format!("{number} {}", words(why))).collect();
+    lines.extend((!skipped.is_empty()).then(|| format!("  skipped: {}", skipped.join(", "))));
+    lines.extend(share.subscribers.iter().map(subscriber));
+    lines.extend(problems(&share.problems));
+    lines
+}
+
+fn subscriber(subscriber: &SubscriberStatus) -> String {
+    let SubscriberStatus { node, subscription, backlog, parked, .. } = subscriber;
+    format!(
+        "  subscriber {node} ({subscription}): {}{}, heard {}{}",
+        if subscriber.in_sync { "in sync" } else { "behind" },
+        facts([(*backlog, format!("{backlog} to fetch")), (*parked, format!("{parked} parked"))]),
+        ago(subscriber.seen_at),
+        subscriber
+            .last_failure
+            .as_ref()
+            .map(|failure| format!("; last failure: {failure}"))
+            .unwrap_or_default(),
+    )
+}
+
+fn subscription(status: &SubscriptionStatus) -> Vec<String> {
+    let SubscriptionStatus { name, from, backlog, parked, .. } = status;
+    let title = if name == from { name.clone() } else { format!("{name} of {from}") };
+    let outstanding = facts([
+        (
+            *backlog,
+            format!(
+                "{backlog} to fetch ({}), lag {}",
+                ByteSize(status.backlog_bytes),
+                span(status.lag_seconds)
+            ),
+        ),
+        (*parked, format!("{parked} parked")),
+    ]);
+    let mut lines = vec![
+        String::new(),
+        format!("subscription {title}: {}", words(&status.state)),
+        format!("  {}: {} saved since the start{outstanding}", status.path, count(status.saved, "file")),
+    ];
+    lines.extend(
+        status
+            .last_verify
+            .as_ref()
+            .map(|last| format!("  verified {}: {}", ago(last.at), crate::verify::summary(last))),
+    );
+    lines.extend(problems(&status.problems));
+    lines
+}
