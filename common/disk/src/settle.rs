@@ -51,8 +51,7 @@ impl Settler {
                 return;
             }
             Hint::Touched => Duration::ZERO,
-            Hint::Created => self.settle(),
-            Hint::Writing => self.settle().max(LEFT_OPEN),
+            Hint::Created | Hint::Writing => self.settle(),
             Hint::Finished => self.by_hand.unwrap_or_default(),
             Hint::Gone => self.by_hand.unwrap_or_default() + RENAME_GAP,
         };
@@ -68,7 +67,9 @@ impl Settler {
 
     /// After hints were lost, a file that seems open may have been closed.
     pub fn doubt_open_files(&mut self, now: Instant) {
-        let open = self.waiting.iter().filter(|(_, (_, waited))| waited.hint == Hint::Writing);
+        let is_open =
+            |((due, _), waited): &(Turn, Waited)| waited.hint == Hint::Writing || *due > now + self.settle();
+        let open = self.waiting.iter().filter(|(_, waiting)| is_open(waiting));
         for path in open.map(|(path, _)| path.clone()).collect::<Vec<_>>() {
             self.put(path, now, Waited { hint: Hint::Touched, seen: None, settle: self.settle() });
         }
@@ -116,15 +117,20 @@ impl Waited {
 
     /// How much longer a file with this stamp must stay as it is. `None` if it is finished.
     pub fn wait(&self, stamp: &Stamp, now: DateTime<Utc>) -> Option<Duration> {
-        if self.was_written() || self.seen == Some(*stamp) {
-            return None;
-        }
-        if self.hint == Hint::Created && stamp.size == 0 {
-            return Some(LEFT_OPEN);
-        }
+        let quiet = (now - stamp.modified()).to_std();
+        let needed = match self.hint {
+            Hint::Finished => return None,
+            _ if self.seen == Some(*stamp) => return None,
+            Hint::Created if stamp.size == 0 => return Some(LEFT_OPEN),
+            // Setting a file's mtime raises the event of a write, and no close follows.
+            Hint::Writing if stamp.mtime == stamp.ctime => {
+                return Some(LEFT_OPEN.saturating_sub(self.settle));
+            }
+            Hint::Writing if quiet.is_ok() => self.settle.max(LEFT_OPEN),
+            _ => self.settle,
+        };
         // An mtime in the future shows nothing, so the file is watched for the whole time.
-        let quiet = (now - stamp.modified()).to_std().unwrap_or_default();
-        self.settle.checked_sub(quiet).filter(|wait| !wait.is_zero())
+        needed.checked_sub(quiet.unwrap_or_default()).filter(|wait| !wait.is_zero())
     }
 }
 
@@ -148,8 +154,14 @@ mod tests {
     #[test]
     fn a_file_is_due_when_closed_and_not_while_open() {
         assert_eq!(after(None, &[Created, Writing, Finished]).0, Duration::ZERO);
-        assert_eq!(after(None, &[Created, Writing, Touched]).0, LEFT_OPEN);
-        assert_eq!(after(None, &[Finished, Writing]).0, LEFT_OPEN);
+        let now = DateTime::from_timestamp(100, 0).unwrap();
+        let written = Stamp { size: 1, mtime: 98_000_000_000, ctime: 98_000_000_000, inode: 1 };
+        for hints in [&[Created, Writing, Touched][..], &[Finished, Writing]] {
+            let (due, open) = after(None, hints);
+            assert_eq!(due + open.wait(&written, now).unwrap(), LEFT_OPEN);
+            assert_eq!(due + open.wait(&Stamp { ctime: 99_000_000_000, ..written }, now).unwrap(), LEFT_OPEN);
+            assert_eq!(open.wait(&Stamp { mtime: 5, ..written }, now), None, "only its mtime was set");
+        }
         assert_eq!(after(None, &[Writing, Gone]).0, RENAME_GAP);
         assert_eq!(after(Some(5), &[Writing, Finished]).0, SECOND * 5);
     }

@@ -1,0 +1,78 @@
+"""Follows a Towpath share with a plain AMQP client, and saves its files.
+
+    pip install pika blake3
+    python follow.py BROKER_URL SOURCE.SHARE FOLDER
+
+It shows the wire format of ../wire.md. Unlike a node, it neither retries nor catches up.
+"""
+
+import base64
+import hashlib
+import http.client
+import json
+import os
+import ssl
+import sys
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import pika
+from blake3 import blake3
+
+
+def download(url: str, pin: str | None) -> bytes:
+    parts = urlsplit(url)
+    connection = http.client.HTTPConnection(parts.netloc, timeout=30)
+    if parts.scheme == "https":
+        context = ssl.create_default_context()
+        if pin:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        connection = http.client.HTTPSConnection(parts.netloc, timeout=30, context=context)
+        connection.connect()
+        if pin and hashlib.sha256(connection.sock.getpeercert(binary_form=True)).hexdigest() != pin:
+            raise OSError("the server's certificate is not the pinned one")
+    connection.request("GET", parts.path)
+    response = connection.getresponse()
+    if response.status != 200:
+        raise OSError(f"the server answers {response.status}")
+    return response.read()
+
+
+def save(item: dict[str, Any], pin: str | None, folder: Path) -> None:
+    name = os.fsdecode(base64.b64decode(item["path_b64"])) if "path_b64" in item else item["path"]
+    target = (folder / name).resolve()
+    if not target.is_relative_to(folder):
+        raise OSError("the path leaves the folder")
+    if item["op"] == "remove":
+        target.unlink(missing_ok=True)
+        return
+    content = base64.b64decode(item["content"]) if "content" in item else download(item["url"], pin)
+    if blake3(content).hexdigest() != item["blake3"]:
+        raise OSError("the content is not what was announced")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(".towpath-draft")
+    draft.write_bytes(content)
+    draft.replace(target)
+
+
+def follow(broker: str, share: str, folder: Path) -> None:
+    channel = pika.BlockingConnection(pika.URLParameters(broker)).channel()
+    channel.exchange_declare("towpath.data", "topic", durable=True)
+    queue = f"Q.{share}.example"
+    channel.queue_declare(queue, durable=True, arguments={"x-max-length": 50000, "x-expires": 86400000})
+    channel.queue_bind(queue, "towpath.data", f"{share}.#")
+    print("following", share, flush=True)
+    for delivery, _, body in channel.consume(queue):
+        message = json.loads(body)
+        for item in message["items"] if message["kind"] == "files" else []:
+            try:
+                save(item, message.get("pin"), folder)
+            except OSError as error:
+                print(f"{item['path']!r}: {error}", file=sys.stderr)
+        channel.basic_ack(delivery.delivery_tag)
+
+
+if __name__ == "__main__":
+    follow(sys.argv[1], sys.argv[2], Path(sys.argv[3]).resolve())

@@ -1,0 +1,109 @@
+"""Processes and folders for the benchmarks."""
+
+import filecmp
+import json
+import os
+import socket
+import subprocess
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+MIB = 1 << 20
+
+
+def wait(what: str, holds: Callable[[], bool], pause: float = 0.005) -> None:
+    deadline = time.monotonic() + 900
+    while not holds():
+        if time.monotonic() > deadline:
+            raise TimeoutError(what)
+        time.sleep(pause)
+
+
+def write_noise(path: Path, size: int) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        for offset in range(0, size, 16 * MIB):
+            file.write(os.urandom(min(16 * MIB, size - offset)))
+
+
+def files_in(folder: Path) -> list[Path]:
+    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return sorted(path for path in paths if not path.parts[0].startswith(".towpath"))
+
+
+def check_equal(source: Path, copy: Path) -> None:
+    names = files_in(source)
+    filecmp.clear_cache()
+    if names != files_in(copy) or not all(filecmp.cmp(source / n, copy / n, shallow=False) for n in names):
+        raise AssertionError(f"{copy} differs from {source}")
+
+
+@contextmanager
+def running(command: list[str], folder: Path) -> Iterator[int]:
+    with (folder / "log").open("w") as log:
+        process = subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+    try:
+        yield process.pid
+    finally:
+        process.terminate()
+        process.wait()
+
+
+@dataclass
+class Node:
+    program: str
+    home: Path
+    pid: int
+
+    def status(self) -> Any:
+        done = subprocess.run([self.program, "status", "--json"], cwd=self.home, capture_output=True)
+        return json.loads(done.stdout)
+
+    def peak_mib(self) -> float:
+        lines = Path(f"/proc/{self.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
+
+
+@dataclass
+class Rig:
+    program: str
+    broker: str
+    work: Path
+
+    @contextmanager
+    def pair(self, home: Path, keys: str = "") -> Iterator[tuple[Node, Node]]:
+        """A producer of `src/out` and a mirror of it in `dst/in`, with default settings, in sync."""
+        name, src, dst = uuid.uuid4().hex[:8], home / "src", home / "dst"
+        (src / "out").mkdir(parents=True)
+        dst.mkdir()
+        (src / "towpath.toml").write_text(
+            f"node = 'src-{name}'\nbroker = '{self.broker}'\n[[share]]\nname = 'grid'\npath = 'out'\n{keys}"
+        )
+        (dst / "towpath.toml").write_text(
+            f"node = 'dst-{name}'\nbroker = '{self.broker}'\n"
+            f"[[subscribe]]\nfrom = 'src-{name}.grid'\npath = 'in'\nmode = 'mirror'\n"
+        )
+        with running([self.program, "run"], src) as first, running([self.program, "run"], dst) as second:
+            producer, subscriber = Node(self.program, src, first), Node(self.program, dst, second)
+            wait("the nodes", lambda: subscriber.status()["ok"], 0.1)
+            yield producer, subscriber
+
+    @contextmanager
+    def rsync_daemon(self, home: Path) -> Iterator[str]:
+        """Yields the URL of a module that is `home/in`."""
+        (home / "in").mkdir(parents=True)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        owner = f"uid = {os.getuid()}\ngid = {os.getgid()}\n" if os.getuid() == 0 else ""
+        module = f"use chroot = no\n{owner}[in]\npath = {home / 'in'}\nread only = no\n"
+        (home / "rsyncd.conf").write_text(module)
+        daemon = ["rsync", "--daemon", "--no-detach", "--config=rsyncd.conf", "--address=127.0.0.1"]
+        with running([*daemon, f"--port={port}"], home):
+            url = f"rsync://127.0.0.1:{port}/in/"
+            wait("rsync", lambda: subprocess.run(["rsync", url], capture_output=True).returncode == 0, 0.1)
+            yield url

@@ -1,0 +1,133 @@
+//! Brokers that refuse, restart, forget or overflow.
+
+use serde_json::json;
+
+use crate::harness::*;
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn case_15_a_download_may_outlast_the_ack_timeout_and_small_files_pass_it() {
+    let rabbit = Rabbit::start(&["consumer_timeout = 2000"]);
+    rabbit.control(&["eval", "application:set_env(rabbit, channel_tick_interval, 250)."]);
+    let world = World::on(&rabbit.url);
+    let (spy, (src, dst, proxy)) = (world.spy(), world.proxied_pair("", "parallel = 1"));
+    proxy.set(Behaviour::StallAfter(2 * MIB));
+    src.out().write("large", noise(1, 20 * MIB));
+    proxy.wait_for_stall();
+    spy.outlast_the_ack_timeout();
+    src.out().write("small", noise(2, 100 * KIB));
+    dst.inbox().wait_for("small", noise(2, 100 * KIB));
+    assert!(!dst.inbox().has("large"));
+
+    proxy.set(Behaviour::Pass);
+    spy.receipt("large", "saved");
+    dst.inbox().wait_to_equal(&src.out());
+    assert_eq!((dst.subscribed("saved"), dst.subscribed("received_bytes")), (2, 20 * MIB + 100 * KIB));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn case_16_nothing_is_lost_or_saved_twice_when_the_broker_restarts_or_a_queue_is_purged() {
+    let rabbit = Rabbit::start(&[]);
+    let world = World::on(&rabbit.url);
+    let (src, mut dst) = world.pair("", MIRROR);
+    let write = |numbers: std::ops::Range<u64>| {
+        numbers
+            .for_each(|n| src.out().write(n.to_string(), noise(n, if n % 5 == 0 { 30 * KIB } else { 100 })));
+    };
+    write(0..100);
+    dst.inbox().wait_for("0", noise(0, 30 * KIB));
+    std::thread::scope(|threads| {
+        threads.spawn(|| rabbit.stop());
+        write(100..400);
+    });
+    for node in [&src, &dst] {
+        node.wait_problem("cannot reach the broker");
+    }
+    write(400..500);
+    rabbit.start_again();
+    dst.inbox().wait_to_equal(&src.out());
+    dst.wait_level_with(&src);
+    assert_eq!(dst.subscribed("saved"), 500);
+
+    dst.stop();
+    write(500..600);
+    src.out().remove("7");
+    src.wait_announced(601);
+    let (spy, queue) = (world.spy(), format!("Q.{}.grid.{}", src.name, dst.name));
+    assert!(spy.purge(&queue) > 0);
+    dst.start();
+    dst.inbox().wait_to_equal(&src.out());
+
+    spy.delete(&queue);
+    write(600..610);
+    dst.inbox().wait_to_equal(&src.out());
+    dst.wait_level_with(&src);
+    assert_eq!(dst.subscribed("saved"), 110);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn case_21_a_wrong_password_fails_check_and_status_and_is_never_shown() {
+    let world = World::on(&setting("TOWPATH_TEST_AMQP").replace(":guest@", ":hunter2@"));
+    let src = world.producer("", "").started();
+    src.wait_problem("check the user name and password");
+    for command in ["check", "status", "tail"] {
+        let finished = src.run(&[command]);
+        finished.expect(1, "the broker refused the login");
+        assert!(!format!("{}{}", finished.out, finished.err).contains("hunter2"));
+    }
+    assert!(!src.process().wait_for("refused the login").contains("hunter2"));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn case_23_two_subscriptions_of_one_node_survive_an_overflowing_queue() {
+    let world = World::new();
+    let both = "name = 'temp'\ntopics = ['temp.#']\n[[subscribe]]\nname = 'rest'\nfrom = 'src@.grid'\npath = 'rest'\ntopics = ['#']\nexclude = ['temp/']";
+    let (spy, (src, mut dst)) = (world.spy(), world.pair("", both));
+    dst.stop();
+    for n in 0..20 {
+        src.out().write(format!("temp/{n}"), noise(n, 20 * KIB));
+        src.out().write(format!("wind/{n}"), n.to_string());
+    }
+    src.wait_announced(40);
+    // These reach the second queue alone, and push every notice out of it.
+    spy.publish_many(50_001, json!({ "v": 1, "kind": "filler", "source": src.name }));
+    assert_eq!(spy.depth(&format!("Q.{}.grid.{}.rest", src.name, dst.name)), Some(50_000));
+
+    dst.start();
+    dst.wait_level_with(&src);
+    for (folder, topic) in [("in", "temp"), ("rest", "wind")] {
+        dst.folder(&format!("{folder}/{topic}")).wait_to_equal(&src.folder(&format!("out/{topic}")));
+        assert_eq!(dst.folder(folder).names().len(), 20);
+    }
+    dst.wait_in_sync();
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn amqps_quorum_queues_and_a_list_with_a_dead_broker_work_together() {
+    let folder = setting("TOWPATH_TEST_RABBITMQ");
+    let ports = std::fs::read_to_string(format!("{folder}/ports")).unwrap();
+    let (dead, secure) =
+        (Proxy::start(), format!("amqps://guest:guest@localhost:{}/%2f", ports.split(' ').nth(1).unwrap()));
+    dead.set(Behaviour::Away);
+    let world = World::on(&secure);
+    world.subscriber("doubting", "").run(&["check"]).expect(1, "name its authority in `ca_file`");
+
+    let keys = format!("ca_file = '{folder}/ca.pem'\nqueue_type = 'quorum'");
+    let (src, dst) =
+        (world.producer(&keys, "").started(), world.node("dst", &format!("{keys}\n{}", subscribing(""))));
+    let (home, list) = (dst.folder(""), format!("['{}', '{secure}']", dead.url().replace("http", "amqp")));
+    let config = String::from_utf8(home.read("towpath.toml")).unwrap();
+    home.write("towpath.toml", config.replace(&format!("'{secure}'"), &list));
+    dst.run(&["check"])
+        .expect(1, "FAILED  broker amqp://127.0.0.1")
+        .expect(1, "ok      broker amqps://guest@localhost");
+
+    let dst = dst.started();
+    dst.wait_in_sync();
+    src.out().write("a", "x");
+    dst.inbox().wait_for("a", "x");
+}

@@ -1,0 +1,139 @@
+//! What the tests are written with.
+
+mod files;
+mod node;
+mod proxy;
+mod rabbit;
+mod spy;
+
+use std::{
+    fmt::Debug,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+pub(crate) use files::{Folder, noise};
+pub(crate) use node::{Node, Process, towpath};
+pub(crate) use proxy::{Behaviour, Proxy};
+pub(crate) use rabbit::Rabbit;
+pub(crate) use spy::Spy;
+
+pub(crate) const KIB: usize = 1 << 10;
+pub(crate) const MIB: usize = 1 << 20;
+pub(crate) const MIRROR: &str = "mode = 'mirror'";
+
+/// Far longer than anything takes, even on a busy machine.
+const DEADLINE: Duration = Duration::from_secs(50);
+
+/// Waits until `probe` succeeds. Its last error says what was there instead.
+#[track_caller]
+pub(crate) fn eventually<T, E: Debug>(what: &str, probe: impl FnMut() -> Result<T, E>) -> T {
+    within(DEADLINE, what, probe)
+}
+
+#[track_caller]
+pub(crate) fn within<T, E: Debug>(
+    deadline: Duration,
+    what: &str,
+    mut probe: impl FnMut() -> Result<T, E>,
+) -> T {
+    let start = Instant::now();
+    loop {
+        let began = Instant::now();
+        match probe() {
+            Ok(value) => return value,
+            Err(error) if start.elapsed() > deadline => panic!("waited in vain for {what}: {error:#?}"),
+            Err(_) => std::thread::sleep(began.elapsed().max(Duration::from_millis(50))),
+        }
+    }
+}
+
+#[track_caller]
+pub(crate) fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()).ok_or("it never held"));
+}
+
+pub(crate) fn setting(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run tests/run"))
+}
+
+pub(crate) fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// One test's folder, and its own names on a broker.
+pub(crate) struct World {
+    folder: tempfile::TempDir,
+    tag: String,
+    pub(crate) broker: String,
+}
+
+impl World {
+    /// On the RabbitMQ that all tests share.
+    pub(crate) fn new() -> Self {
+        Self::on(&setting("TOWPATH_TEST_AMQP"))
+    }
+
+    pub(crate) fn on(broker: &str) -> Self {
+        let tag = std::iter::repeat_with(fastrand::lowercase).take(8).collect();
+        Self { folder: tempfile::tempdir().unwrap(), tag, broker: broker.to_owned() }
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub(crate) fn name(&self, role: &str) -> String {
+        format!("{role}-{}", self.tag)
+    }
+
+    /// A node that is not started yet. In its config, `@` stands for what follows a role in a node's name.
+    pub(crate) fn node(&self, role: &str, config: &str) -> Node {
+        let node = Node::new(self.name(role), self.path(role), self.broker.clone(), format!("-{}", self.tag));
+        node.configure(config);
+        node
+    }
+
+    /// The node `src`, which shares its folder `out` as `grid`.
+    pub(crate) fn producer(&self, node_keys: &str, share_keys: &str) -> Node {
+        let node = self.node("src", &sharing(node_keys, share_keys));
+        std::fs::create_dir_all(node.out().path).unwrap();
+        node
+    }
+
+    /// A node that saves the producer's share in its folder `in`.
+    pub(crate) fn subscriber(&self, role: &str, keys: &str) -> Node {
+        self.node(role, &subscribing(keys))
+    }
+
+    /// A producer and a subscriber, running and in sync.
+    pub(crate) fn pair(&self, share_keys: &str, subscription_keys: &str) -> (Node, Node) {
+        let (src, dst) =
+            (self.producer("", share_keys).started(), self.subscriber("dst", subscription_keys).started());
+        dst.wait_in_sync();
+        (src, dst)
+    }
+
+    /// The same, with downloads going through a proxy.
+    pub(crate) fn proxied_pair(&self, share_keys: &str, subscription_keys: &str) -> (Node, Node, Proxy) {
+        let proxy = Proxy::start();
+        let src = self.producer(&format!("advertise = '{}'", proxy.url()), share_keys).started();
+        proxy.forward_to(&src.server());
+        let dst = self.subscriber("dst", subscription_keys).started();
+        dst.wait_in_sync();
+        (src, dst, proxy)
+    }
+
+    /// Sees all notices and receipts of this world's nodes from now on.
+    pub(crate) fn spy(&self) -> Spy {
+        Spy::start(&self.broker, self.name("src"))
+    }
+}
+
+pub(crate) fn sharing(node_keys: &str, share_keys: &str) -> String {
+    format!("{node_keys}\n[[share]]\nname = 'grid'\npath = 'out'\n{share_keys}\n")
+}
+
+pub(crate) fn subscribing(keys: &str) -> String {
+    format!("[[subscribe]]\nfrom = 'src@.grid'\npath = 'in'\n{keys}\n")
+}

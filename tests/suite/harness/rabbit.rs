@@ -1,0 +1,43 @@
+//! A RabbitMQ of a test's own, for tests that stop it or change its settings.
+
+use std::process::Command;
+
+pub(crate) struct Rabbit {
+    folder: tempfile::TempDir,
+    settings: &'static [&'static str],
+    pub(crate) url: String,
+}
+
+impl Rabbit {
+    pub(crate) fn start(settings: &'static [&'static str]) -> Self {
+        let mut rabbit = Self { folder: tempfile::tempdir().unwrap(), settings, url: String::new() };
+        rabbit.url = rabbit.script("start", settings).trim().to_owned();
+        rabbit
+    }
+
+    pub(crate) fn stop(&self) {
+        self.script("stop", &[]);
+    }
+
+    pub(crate) fn start_again(&self) {
+        self.script("start", self.settings);
+    }
+
+    pub(crate) fn control(&self, arguments: &[&str]) -> String {
+        self.script("ctl", arguments)
+    }
+
+    fn script(&self, action: &str, arguments: &[&str]) -> String {
+        let script = super::repository().join("tests/rabbitmq");
+        let output =
+            Command::new(script).arg(action).arg(self.folder.path()).args(arguments).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+}
+
+impl Drop for Rabbit {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

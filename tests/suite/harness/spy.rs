@@ -1,0 +1,174 @@
+//! An AMQP client that shares no code with Towpath. It listens in on one producer, and can speak in its name.
+
+use std::sync::{Arc, Mutex};
+
+use futures_util::StreamExt;
+use lapin::{
+    BasicProperties, Channel, Connection, ExchangeKind,
+    options::{BasicConsumeOptions, ExchangeDeclareOptions, QueueDeclareOptions},
+    types::FieldTable,
+};
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+
+use super::eventually;
+
+pub(crate) struct Spy {
+    source: String,
+    /// Each item of each message, with the message's `kind`, `source` and routing `key` added.
+    seen: Arc<Mutex<Vec<Value>>>,
+    channel: Channel,
+    connection: Connection,
+    runtime: Runtime,
+}
+
+impl Spy {
+    pub(super) fn start(broker: &str, source: String) -> Self {
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let seen = Arc::<Mutex<Vec<Value>>>::default();
+        let bindings =
+            [("towpath.data", format!("{source}.#")), ("towpath.status", format!("*.receipt.{source}.*"))];
+        let (connection, channel, mut deliveries) = runtime.block_on(async {
+            let connection = Connection::connect(broker, Default::default()).await.unwrap();
+            let channel = connection.create_channel().await.unwrap();
+            channel.confirm_select(Default::default()).await.unwrap();
+            let deliveries = listen(&channel, &bindings, true).await;
+            (connection, channel, deliveries)
+        });
+        let record = seen.clone();
+        runtime.spawn(async move {
+            while let Some(Ok(delivery)) = deliveries.next().await {
+                let message: Value = serde_json::from_slice(&delivery.data).unwrap_or_default();
+                for mut item in message["items"].as_array().cloned().unwrap_or_default() {
+                    for field in ["kind", "source", "epoch", "pin"] {
+                        item[field] = message[field].clone();
+                    }
+                    item["key"] = delivery.routing_key.as_str().into();
+                    record.lock().unwrap().push(item);
+                }
+            }
+        });
+        Self { source, seen, channel, connection, runtime }
+    }
+
+    /// The items seen so far that have all the fields of `pattern`.
+    pub(crate) fn all(&self, pattern: Value) -> Vec<Value> {
+        let matches =
+            |item: &&Value| pattern.as_object().unwrap().iter().all(|(field, value)| item[field] == *value);
+        self.seen.lock().unwrap().iter().filter(matches).cloned().collect()
+    }
+
+    /// Waits for at least `count` such items.
+    #[track_caller]
+    pub(crate) fn wait_for(&self, count: usize, pattern: Value) -> Vec<Value> {
+        eventually(&format!("{count} of {pattern}"), || {
+            let last = || {
+                Vec::from_iter(
+                    self.all(json!({}))
+                        .into_iter()
+                        .rev()
+                        .take(10)
+                        .map(|item| format!("{item:.300}", item = item.to_string())),
+                )
+            };
+            Some(self.all(pattern.clone())).filter(|found| found.len() >= count).ok_or_else(last)
+        })
+    }
+
+    #[track_caller]
+    pub(crate) fn notice(&self, path: &str) -> Value {
+        self.wait_for(1, json!({ "kind": "files", "path": path })).remove(0)
+    }
+
+    #[track_caller]
+    pub(crate) fn receipt(&self, path: &str, outcome: &str) -> Value {
+        self.wait_for(1, json!({ "outcome": outcome, "path": path })).remove(0)
+    }
+
+    /// Publishes on the share's own routing key.
+    pub(crate) fn publish(&self, body: impl ToString) {
+        self.publish_many(1, body);
+    }
+
+    pub(crate) fn publish_many(&self, count: usize, body: impl ToString) {
+        let (key, body) = (format!("{}.grid", self.source), body.to_string());
+        self.runtime.block_on(async {
+            let mut confirms = Vec::new();
+            for _ in 0..count {
+                let (exchange, key) = ("towpath.data".into(), key.as_str().into());
+                let publish = self.channel.basic_publish(
+                    exchange,
+                    key,
+                    Default::default(),
+                    body.as_bytes(),
+                    BasicProperties::default(),
+                );
+                confirms.push(publish.await.unwrap());
+            }
+            futures_util::future::try_join_all(confirms).await.unwrap();
+        });
+    }
+
+    /// Publishes a notice as the producer would.
+    pub(crate) fn announce(&self, epoch: &Value, items: Value) {
+        self.publish(json!({ "v": 1, "kind": "files", "source": self.source, "share": "grid", "epoch": epoch, "items": items }));
+    }
+
+    pub(crate) fn purge(&self, queue: &str) -> u32 {
+        self.runtime.block_on(self.channel.queue_purge(queue.into(), Default::default())).unwrap()
+    }
+
+    pub(crate) fn delete(&self, queue: &str) {
+        self.runtime.block_on(self.channel.queue_delete(queue.into(), Default::default())).unwrap();
+    }
+
+    /// How many messages wait in a queue. `None` if there is no such queue.
+    pub(crate) fn depth(&self, queue: &str) -> Option<u32> {
+        self.runtime.block_on(async {
+            let (channel, passive) = (
+                self.connection.create_channel().await.unwrap(),
+                QueueDeclareOptions { passive: true, ..Default::default() },
+            );
+            let depth = channel
+                .queue_declare(queue.into(), passive, FieldTable::default())
+                .await
+                .ok()?
+                .message_count();
+            channel.close(200, "done".into()).await.unwrap();
+            Some(depth)
+        })
+    }
+
+    /// Takes a message and never acknowledges it. Returns when the broker has lost patience with that.
+    pub(crate) fn outlast_the_ack_timeout(&self) {
+        let channel = self.runtime.block_on(self.connection.create_channel()).unwrap();
+        let _deliveries =
+            self.runtime.block_on(listen(&channel, &[("towpath.data", format!("{}.#", self.source))], false));
+        self.publish(json!({ "v": 1, "kind": "of-a-later-release", "source": self.source }));
+        super::until("the broker to close the channel", || !channel.status().connected());
+    }
+}
+
+async fn listen(channel: &Channel, bindings: &[(&str, String)], no_ack: bool) -> lapin::Consumer {
+    let exclusive = QueueDeclareOptions { exclusive: true, ..Default::default() };
+    let queue =
+        channel.queue_declare("".into(), exclusive, FieldTable::default()).await.unwrap().name().clone();
+    for (exchange, pattern) in bindings {
+        let durable = ExchangeDeclareOptions { durable: true, ..Default::default() };
+        channel
+            .exchange_declare((*exchange).into(), ExchangeKind::Topic, durable, FieldTable::default())
+            .await
+            .unwrap();
+        let bind = channel.queue_bind(
+            queue.clone(),
+            (*exchange).into(),
+            pattern.as_str().into(),
+            Default::default(),
+            FieldTable::default(),
+        );
+        bind.await.unwrap();
+    }
+    let options = BasicConsumeOptions { no_ack, ..Default::default() };
+    channel.basic_consume(queue, "".into(), options, FieldTable::default()).await.unwrap()
+}
