@@ -31,7 +31,8 @@ def download(url: str, pin: str | None) -> bytes:
             context.verify_mode = ssl.CERT_NONE
         connection = http.client.HTTPSConnection(parts.netloc, timeout=30, context=context)
         connection.connect()
-        if pin and hashlib.sha256(connection.sock.getpeercert(binary_form=True)).hexdigest() != pin:
+        certificate = connection.sock.getpeercert(binary_form=True) or b""
+        if pin and hashlib.sha256(certificate).hexdigest() != pin:
             raise OSError("the server's certificate is not the pinned one")
     connection.request("GET", parts.path)
     response = connection.getresponse()
@@ -63,8 +64,8 @@ def follow(broker: str, share: str, folder: Path) -> None:
     queue = f"Q.{share}.example"
     channel.queue_declare(queue, durable=True, arguments={"x-max-length": 50000, "x-expires": 86400000})
     channel.queue_bind(queue, "towpath.data", f"{share}.#")
-    print("following", share, flush=True)
-    for delivery, _, body in channel.consume(queue):
+
+    def handle(_channel: object, delivery: Any, _properties: object, body: bytes) -> None:
         message = json.loads(body)
         for item in message["items"] if message["kind"] == "files" else []:
             try:
@@ -72,6 +73,10 @@ def follow(broker: str, share: str, folder: Path) -> None:
             except OSError as error:
                 print(f"{item['path']!r}: {error}", file=sys.stderr)
         channel.basic_ack(delivery.delivery_tag)
+
+    channel.basic_consume(queue, handle)
+    print("following", share, flush=True)
+    channel.start_consuming()
 
 
 if __name__ == "__main__":

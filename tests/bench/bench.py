@@ -63,7 +63,7 @@ def small_files(rig: Rig) -> bool:
         ours.append(time_towpath(rig, rig.work / f"small/towpath-{run}", SMALL_FILES, 4096))
         theirs.append(time_rsync(rig, rig.work / f"small/rsync-{run}", SMALL_FILES, 4096))
     seconds, producer, subscriber = (list(column) for column in zip(*ours))
-    ratio = statistics.median(theirs) / statistics.median(seconds)
+    ratio: float = statistics.median(theirs) / statistics.median(seconds)
     print(f"10,000 files of 4 KiB, median of {RUNS} (target: no slower than rsync)")
     print(f"  towpath           {spread(seconds)}, peak {max(producer):.0f} and {max(subscriber):.0f} MiB")
     print(f"  rsync -a --fsync  {spread(theirs)}; Towpath is {ratio:.1f} times as fast")

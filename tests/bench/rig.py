@@ -43,6 +43,10 @@ def check_equal(source: Path, copy: Path) -> None:
         raise AssertionError(f"{copy} differs from {source}")
 
 
+def attempt(command: list[str], folder: Path) -> subprocess.CompletedProcess[bytes]:
+    return subprocess.run(command, cwd=folder, capture_output=True, check=False)
+
+
 @contextmanager
 def running(command: list[str], folder: Path) -> Iterator[int]:
     with (folder / "log").open("w") as log:
@@ -61,8 +65,7 @@ class Node:
     pid: int
 
     def status(self) -> Any:
-        done = subprocess.run([self.program, "status", "--json"], cwd=self.home, capture_output=True)
-        return json.loads(done.stdout)
+        return json.loads(attempt([self.program, "status", "--json"], self.home).stdout)
 
     def peak_mib(self) -> float:
         lines = Path(f"/proc/{self.pid}/status").read_text().splitlines()
@@ -105,5 +108,5 @@ class Rig:
         daemon = ["rsync", "--daemon", "--no-detach", "--config=rsyncd.conf", "--address=127.0.0.1"]
         with running([*daemon, f"--port={port}"], home):
             url = f"rsync://127.0.0.1:{port}/in/"
-            wait("rsync", lambda: subprocess.run(["rsync", url], capture_output=True).returncode == 0, 0.1)
+            wait("rsync", lambda: attempt(["rsync", url], home).returncode == 0, 0.1)
             yield url
