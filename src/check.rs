@@ -44,7 +44,7 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
     checks.extend(brokers(&config).await);
     checks
         .push(Check::of(format!("state folder {}", config.state_dir.display()), writable(&config.state_dir)));
-    if !config.shares.is_empty() {
+    if config.shares.iter().any(|share| !share.via_broker) {
         let stopped = matches!(Call::open(&config.state_dir, &Command::Status).await, Ok(None));
         checks.push(Check::of(
             format!("file server on {}", config.listener.address),
@@ -53,7 +53,10 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
     }
     for share in &config.shares {
         let readable = Tree::open(&share.path).and_then(|mut tree| tree.is_listable(&RelPath::root()));
-        let readable = readable.context("make the folder, and let the node's user read it");
+        let readable = match readable.context("make the folder, and let the node's user read it") {
+            Err(_) if share.is_relay && !share.path.exists() => writable(&share.path),
+            readable => readable,
+        };
         checks.push(Check::of(format!("share {} in {}", share.name, share.path.display()), readable));
     }
     for subscription in &config.subscriptions {
@@ -72,6 +75,10 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
             format!("subscription {id} into {}", folder.display()),
             reachable.and_then(|()| writable(&folder)),
         ));
+    }
+    for hook in config.subscriptions.iter().filter_map(|subscription| subscription.on_saved.as_ref()) {
+        checks
+            .push(Check::of(format!("on_saved program {}", hook.program.display()), runnable(&hook.program)));
     }
     let ok = checks.iter().all(|check| check.problem.is_none());
     out.report(&json!({ "ok": ok, "checks": checks }), || checks.iter().map(Check::line))?;
@@ -97,4 +104,13 @@ fn writable(folder: &Path) -> Result<()> {
     let writable = Tree::open(nearest).and_then(|tree| tree.is_writable());
     writable
         .with_context(|| format!("the node's user must be able to write in the folder {}", nearest.display()))
+}
+
+fn runnable(program: &Path) -> Result<()> {
+    // Joined to a folder, an absolute path stays itself.
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let mut places = std::env::split_paths(&folders).map(|folder| folder.join(program));
+    let found = places
+        .any(|place| place.is_file() && rustix::fs::access(&place, rustix::fs::Access::EXEC_OK).is_ok());
+    found.then_some(()).context("there is no such program, or it is not executable")
 }

@@ -1,9 +1,9 @@
 //! The command line. These comments are its help.
 
-use std::path::PathBuf;
+use std::{num::NonZeroUsize, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand};
-use towpath_wire::Name;
+use towpath_wire::{Name, ShareId};
 
 /// Syncs files between organisations over RabbitMQ, and proves that they arrived.
 #[derive(Parser)]
@@ -75,6 +75,22 @@ pub(crate) enum Task {
     ///
     /// The files that it lacks are announced as removed, and mirrors delete them.
     Accept { share: Name },
+    /// Stop expecting a share that a subscription with * has found, until it is heard of again
+    Forget {
+        /// <source>.<share>
+        share: ShareId,
+    },
+    /// List or restore the former versions that `keep_versions` has kept
+    Versions {
+        /// A file or folder in a subscription's folder [default: all]
+        path: Option<PathBuf>,
+        /// Copy them into this folder; nothing there is overwritten
+        #[arg(long, value_name = "DIR")]
+        restore: Option<PathBuf>,
+        /// Which version of each file, by its number in the list [default for --restore: 1, the newest]
+        #[arg(long, short)]
+        number: Option<NonZeroUsize>,
+    },
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
 }

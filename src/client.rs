@@ -7,7 +7,7 @@ use serde_json::json;
 use towpath_config::{Config, Mistakes};
 use towpath_node::commands::Call;
 use towpath_wire::{
-    Name,
+    Name, ShareId,
     command::{Command, Reply},
 };
 
@@ -69,4 +69,11 @@ pub(crate) async fn accept(file: &Path, share: Name, out: Output) -> Result<bool
         _ => format!("{share} goes on with the folder as it is now"),
     };
     change(file, Command::Accept { share: share.clone() }, out, describe).await
+}
+
+pub(crate) async fn forget(file: &Path, share: ShareId, out: Output) -> Result<bool> {
+    let describe = |_| {
+        format!("{share} is no longer expected; its files stay, and it is followed again if it comes back")
+    };
+    change(file, Command::Forget { share: share.clone() }, out, describe).await
 }

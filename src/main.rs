@@ -11,6 +11,7 @@ mod starter;
 mod status;
 mod tail;
 mod verify;
+mod versions;
 
 use std::{io, process::ExitCode, time::Duration};
 
@@ -53,6 +54,10 @@ async fn perform(Cli { config: file, json, task }: Cli) -> Result<bool> {
         Task::Parked(task) => parked::parked(&file, task, out).await,
         Task::Tail { pattern } => tail::tail(&file, &pattern, out).await,
         Task::Accept { share } => client::accept(&file, share, out).await,
+        Task::Forget { share } => client::forget(&file, share, out).await,
+        Task::Versions { path, restore, number } => {
+            versions::versions(&file, path.as_deref(), restore.as_deref(), number, out)
+        }
         Task::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "towpath", &mut script);

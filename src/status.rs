@@ -86,6 +86,17 @@ fn share(share: &ShareStatus) -> Vec<String> {
     let skipped: Vec<_> =
         share.skipped.iter().map(|(why, number)| format!("{number} {}", words(why))).collect();
     lines.extend((!skipped.is_empty()).then(|| format!("  skipped: {}", skipped.join(", "))));
+    lines.extend((share.held > 0).then(|| {
+        format!("  holding {} for collectors, {}", count(share.held, "version"), ByteSize(share.held_bytes))
+    }));
+    lines.extend(share.groups.iter().map(|group| {
+        format!(
+            "  group {}: {}, {} to get through",
+            group.name,
+            count(group.members.len() as u64, "member"),
+            group.backlog
+        )
+    }));
     lines.extend(share.subscribers.iter().map(subscriber));
     lines.extend(problems(&share.problems));
     lines
@@ -125,6 +136,9 @@ fn subscription(status: &SubscriptionStatus) -> Vec<String> {
         format!("subscription {title}: {}", words(&status.state)),
         format!("  {}: {} saved since the start{outstanding}", status.path, count(status.saved, "file")),
     ];
+    lines.extend(
+        status.via_broker.as_ref().map(|why| format!("  content comes as packets over the broker: {why}")),
+    );
     lines.extend(
         status
             .last_verify

@@ -44,6 +44,8 @@ CREATE TABLE saved_files (
     mode       INTEGER,
     stamp      TEXT,
     saved_at   INTEGER,
+    -- `keep_for` has removed it since.
+    expired    INTEGER,
     changed_at INTEGER NOT NULL,
     PRIMARY KEY (feed, path)
 ) STRICT, WITHOUT ROWID;

@@ -4,6 +4,7 @@
 //! particular to one share happens in its feed.
 
 mod files;
+mod link;
 mod malformed;
 mod receipts;
 mod retire;
@@ -61,8 +62,10 @@ fn desired(config: &Config) -> BTreeMap<String, Subscription> {
 #[async_trait]
 impl Role for Consumer {
     async fn configure(&self, config: &Config) -> Result<()> {
+        let desired = desired(config);
+        let ids = Vec::from_iter(desired.keys().cloned());
         self.subscribers
-            .reconcile(desired(config), |settings, scope| Subscriber::start(&self.node, settings, scope))
+            .reconcile(desired, |settings, scope| Subscriber::start(&self.node, settings, &ids, scope))
             .await?;
         retire::the_rest(&self.node, &self.subscribers).await
     }
@@ -75,10 +78,23 @@ impl Role for Consumer {
     }
 
     async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
-        if let Command::Verify { subscription, repair } = command {
-            for subscriber in self.named(subscription.as_deref(), replies).await?.unwrap_or_default() {
-                subscriber.verify(*repair, replies).await?;
+        match command {
+            Command::Verify { subscription, repair } => {
+                for subscriber in self.named(subscription.as_deref(), replies).await?.unwrap_or_default() {
+                    subscriber.verify(*repair, replies).await?;
+                }
             }
+            Command::Forget { share } => {
+                let mut count = 0;
+                for subscriber in self.subscribers.members() {
+                    count += u64::from(subscriber.retire(share).await);
+                }
+                let none = || {
+                    Reply::Mistaken(format!("no subscription with * has found {share}; see `towpath status`"))
+                };
+                replies.send(if count > 0 { Reply::Changed(count) } else { none() }).await?;
+            }
+            _ => {}
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
+use towpath_config::Subscription;
 use towpath_node::{Node, Scope};
 use towpath_store::{Batch, Fault, Jobs, Lane, NewJob, Scheduler};
 use towpath_wire::{Epoch, Frame, Invalid, Outcome, Receipt, Rejected, ShareId};
@@ -15,19 +16,19 @@ const KEPT: usize = 1000;
 
 pub(crate) struct Malformed {
     node: Arc<Node>,
-    subscription: String,
+    subscription: Arc<Subscription>,
     /// A job's payload is the reason why it cannot be done.
     jobs: Jobs<String>,
 }
 
 impl Malformed {
-    pub(crate) fn start(node: &Arc<Node>, subscription: String, scope: &Scope) -> Arc<Self> {
+    pub(crate) fn start(node: &Arc<Node>, subscription: Arc<Subscription>, scope: &Scope) -> Arc<Self> {
         let malformed = Arc::new(Self {
             node: node.clone(),
-            jobs: Jobs::new(&node.store, format!("{subscription} (queue)")),
+            jobs: Jobs::new(&node.store, format!("{} (queue)", subscription.id())),
             subscription,
         });
-        scope.supervise(format!("parking for {}", malformed.subscription), &malformed, Self::park_again);
+        scope.supervise(format!("parking for {}", malformed.subscription.id()), &malformed, Self::park_again);
         malformed
     }
 
@@ -62,7 +63,7 @@ impl Malformed {
         let mut batch = Batch::default();
         for (label, why) in things {
             let reason = why.to_string().escape_debug().to_string().replace("\\\"", "\"");
-            tracing::warn!("{}: {label} is parked: {reason}", self.subscription);
+            tracing::warn!("{}: {label} is parked: {reason}", self.subscription.id());
             let job = NewJob {
                 lane: LANE,
                 key: label.clone(),

@@ -1,5 +1,6 @@
 //! Sends receipts, as few messages at a time as they fit in.
 
+use towpath_config::Subscription;
 use towpath_node::Post;
 use towpath_wire::{Body, Epoch, Receipt, Receipts, ShareId};
 
@@ -8,14 +9,18 @@ const MESSAGE_BYTES: usize = 512 << 10;
 pub(crate) fn send(
     post: &Post,
     share: &ShareId,
-    subscription: &str,
+    subscription: &Subscription,
     receipts: Vec<(Option<Epoch>, Receipt)>,
 ) {
     let mut messages: Vec<(usize, Receipts)> = Vec::new();
     for (epoch, receipt) in receipts {
         if messages.last().is_none_or(|(weight, last)| last.epoch != epoch || *weight > MESSAGE_BYTES) {
-            let (share, subscription) = (share.share.clone(), subscription.to_owned());
-            messages.push((0, Receipts { share, subscription, epoch, items: Vec::new() }));
+            let (share, group) =
+                (share.share.clone(), subscription.group.as_ref().map(|group| group.name.clone()));
+            messages.push((
+                0,
+                Receipts { share, subscription: subscription.id(), group, epoch, items: Vec::new() },
+            ));
         }
         if let Some((weight, message)) = messages.last_mut() {
             let text = receipt.path.as_ref().map_or(0, |path| path.as_bytes().len());

@@ -2,9 +2,10 @@
 //!
 //! Their queues go at once. Their records stay for a while, so one that comes back goes on where it was.
 
-use std::sync::Arc;
+use std::{os::unix::ffi::OsStrExt, sync::Arc};
 
 use anyhow::Result;
+use towpath_config::Subscription;
 use towpath_node::Node;
 use towpath_store::now;
 use towpath_wire::{Body, Progress, ShareId};
@@ -26,15 +27,7 @@ pub(crate) async fn the_rest(node: &Arc<Node>, running: &Subscribers) -> Result<
                 node.store
                     .commit([sqlx::query("UPDATE feeds SET ended_at = ? WHERE id = ?").bind(now()).bind(id)])
                     .await?;
-                let last = Progress {
-                    share: share.share,
-                    subscription,
-                    ended: true,
-                    position: None,
-                    backlog: 0,
-                    parked: 0,
-                };
-                node.post.tell(&share.source, Body::Progress(last));
+                tell_ended(node, subscription, share);
             }
             Some(ended_at) if ended_at < now() - KEPT_FOR_MS => {
                 files::forget(&node.store, id, &subscription, &share).await?
@@ -46,13 +39,42 @@ pub(crate) async fn the_rest(node: &Arc<Node>, running: &Subscribers) -> Result<
     Ok(())
 }
 
+/// Hands a subscription the feeds that filled its folders under an id that is no longer in use,
+/// so that giving it a `name` does not fetch everything again.
+pub(crate) async fn hand_down(node: &Node, heir: &Subscription, in_use: &[String]) -> Result<()> {
+    let feeds = sqlx::query_as("SELECT id, subscription, share, folder FROM feeds ORDER BY id DESC");
+    let feeds: Vec<(i64, String, String, Vec<u8>)> = feeds.fetch_all(node.store.reader()).await?;
+    let mut taken = Vec::from_iter(feeds.iter().filter(|feed| feed.1 == heir.id()).map(|feed| &feed.2));
+    for (id, former, name, folder) in feeds.iter().filter(|feed| !in_use.contains(&feed.1)) {
+        let share: ShareId = name.parse()?;
+        if heir.from.matches(&share)
+            && heir.folder(&share).as_os_str().as_bytes() == folder
+            && !taken.contains(&name)
+        {
+            files::rename(&node.store, *id, former, &heir.id(), &share).await?;
+            tell_ended(node, former.clone(), share);
+            taken.push(name);
+        }
+    }
+    Ok(())
+}
+
+fn tell_ended(node: &Node, subscription: String, ShareId { source, share }: ShareId) {
+    let last =
+        Progress { share, subscription, ended: true, position: None, backlog: 0, parked: 0, collected: None };
+    node.post.tell(&source, Body::Progress(last));
+}
+
 async fn delete_queues((node, running): (Arc<Node>, Subscribers)) -> Result<()> {
     node.post.bus().connected().await;
     let queues: Vec<String> =
         sqlx::query_scalar("SELECT name FROM queues").fetch_all(node.store.reader()).await?;
     for queue in queues {
         if !running.members().iter().any(|subscriber| subscriber.queue.name == queue) {
-            node.post.bus().delete(&queue).await?;
+            // A group's queue is the other members' too, and all in it expires.
+            if !queue.contains("._group.") {
+                node.post.bus().delete(&queue).await?;
+            }
             node.store.commit([sqlx::query("DELETE FROM queues WHERE name = ?").bind(queue)]).await?;
         }
     }

@@ -3,25 +3,29 @@
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use anyhow::{Result, ensure};
 use chrono::{DateTime, Utc};
 use futures_util::StreamExt;
+use tokio::time::{sleep, timeout};
 use towpath_bus::Delivery;
 use towpath_config::{Start, Subscription};
 use towpath_node::{Node, Scope, commands::Replies, lock};
 use towpath_store::now;
 use towpath_wire::{
-    Body, Queue, ShareId,
+    Body, Head, Name, Notice, Queue, ShareId,
     command::Reply,
     decode,
     status::{SubscriptionState, SubscriptionStatus},
 };
 
 use crate::{
-    files::{Feed, Input, Slots},
+    files::{Feed, Input},
+    link::Link,
     malformed::Malformed,
+    retire,
 };
 
 /// How many shares one subscription with `*` follows.
@@ -42,19 +46,20 @@ pub(crate) struct Common {
     pub(crate) settings: Arc<Subscription>,
     /// By `start`, files from before this are not wanted.
     pub(crate) since: Option<DateTime<Utc>>,
-    pub(crate) slots: Arc<Slots>,
+    pub(crate) link: Arc<Link>,
     pub(crate) malformed: Arc<Malformed>,
 }
 
 impl Subscriber {
-    pub(crate) async fn start(node: &Arc<Node>, settings: Subscription, scope: Scope) -> Result<Arc<Self>> {
-        let (settings, store) = (Arc::new(settings), &node.store);
-        let queue = Queue::subscription(
-            &settings.from,
-            &settings.selector.filter().topics,
-            &node.name,
-            settings.name.as_ref(),
-        );
+    /// `in_use` has the ids of all the node's subscriptions.
+    pub(crate) async fn start(
+        node: &Arc<Node>,
+        settings: Subscription,
+        in_use: &[String],
+        scope: Scope,
+    ) -> Result<Arc<Self>> {
+        retire::hand_down(node, &settings, in_use).await?;
+        let (queue, settings, store) = (queue(&settings, &node.name), Arc::new(settings), &node.store);
         let register = sqlx::query(
             "INSERT INTO queues (name, bindings, created_at) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
         );
@@ -69,8 +74,8 @@ impl Subscriber {
                 Start::Now => Some(created),
                 Start::Last(age) => Some(created - age),
             },
-            slots: Arc::new(Slots::new(&settings)),
-            malformed: Malformed::start(node, settings.id(), &scope),
+            link: Arc::new(Link::new(settings.bandwidth)),
+            malformed: Malformed::start(node, settings.clone(), &scope),
             settings: settings.clone(),
             scope: scope.clone(),
         };
@@ -123,9 +128,30 @@ impl Subscriber {
                 feed.send(Input::CatchUp(None)).await;
             }
             while let Some(delivery) = deliveries.next().await {
+                // A busy member lets go of the queue, and of this offer, so that the others get them.
+                if timeout(Duration::from_millis(500), self.until_room()).await.is_err() {
+                    break;
+                }
                 self.hand_on(delivery).await?;
             }
+            drop(deliveries);
+            self.until_room().await?;
         }
+    }
+
+    /// Waits until a group's member has a hand free. Others take all that comes.
+    async fn until_room(&self) -> Result<()> {
+        while self.settings.group.is_some() {
+            let mut working = 0;
+            for feed in self.feeds() {
+                working += feed.working().await?.len();
+            }
+            if working < self.settings.parallel {
+                break;
+            }
+            sleep(Duration::from_millis(10)).await;
+        }
+        Ok(())
     }
 
     /// A queue's bindings cannot be listed, so it is made anew when the topics change.
@@ -146,14 +172,15 @@ impl Subscriber {
             Ok(message) => message,
             Err(why) => return self.common.malformed.park_message(&frame, &why).await.map(|()| ack.done()),
         };
-        let (Body::Files(towpath_wire::Notice { share, .. }) | Body::Head(towpath_wire::Head { share, .. })) =
-            &message.body
-        else {
+        let (Body::Files(Notice { share, .. }) | Body::Head(Head { share, .. })) = &message.body else {
             ack.done();
             return Ok(());
         };
         match (self.feed(ShareId { source: message.source, share: share.clone() }).await?, message.body) {
-            (Some(feed), Body::Files(notice)) => feed.send(Input::Notice(notice, ack)).await,
+            (Some(feed), Body::Files(notice)) => {
+                feed.pay_for(notice.items.content_bytes()).await;
+                feed.send(Input::Notice(notice, ack)).await;
+            }
             (Some(feed), Body::Head(head)) => {
                 feed.send(Input::Head(head)).await;
                 ack.done();
@@ -163,8 +190,21 @@ impl Subscriber {
         Ok(())
     }
 
+    /// Returns whether the share is one that this subscription has found by a `*`.
+    pub(crate) async fn retire(&self, share: &ShareId) -> bool {
+        let found = lock(&self.feeds).get(share).cloned().filter(|_| self.settings.from.exact().is_none());
+        if let Some(feed) = &found {
+            feed.send(Input::Retire).await;
+        }
+        found.is_some()
+    }
+
+    fn expected_feeds(&self) -> Vec<Arc<Feed>> {
+        self.feeds().into_iter().filter(|feed| !feed.is_retired()).collect()
+    }
+
     pub(crate) async fn verify(&self, repair: bool, replies: &Replies) -> Result<()> {
-        let feeds = self.feeds();
+        let feeds = self.expected_feeds();
         ensure!(!feeds.is_empty(), "{} has heard of no share yet; see `towpath status`", self.settings.id());
         for feed in feeds {
             replies.send(Reply::Verified(feed.verify_by_hand(repair, replies).await?)).await?;
@@ -175,7 +215,7 @@ impl Subscriber {
     /// One for each feed. What concerns the whole subscription is told with the first.
     pub(crate) async fn status(&self) -> Result<Vec<SubscriptionStatus>> {
         let mut statuses = Vec::new();
-        for feed in self.feeds() {
+        for feed in self.expected_feeds() {
             statuses.push(feed.status().await?);
         }
         if statuses.is_empty() {
@@ -201,6 +241,17 @@ impl Subscriber {
             }
         }
         Ok(statuses)
+    }
+}
+
+fn queue(settings: &Subscription, node: &Name) -> Queue {
+    let own =
+        Queue::subscription(&settings.from, &settings.selector.filter().topics, node, settings.name.as_ref());
+    match (&settings.group, settings.bandwidth) {
+        (Some(group), _) => Queue::group(&settings.from, &group.name),
+        // The broker sends this many ahead at full speed, and wants them acknowledged in time.
+        (None, Some(_)) => Queue { prefetch: 2, ..own },
+        (None, None) => own,
     }
 }
 

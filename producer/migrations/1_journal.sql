@@ -10,7 +10,9 @@ CREATE TABLE shares (
     -- The broker has confirmed at least the changes up to here.
     published INTEGER NOT NULL DEFAULT 0,
     -- Tombstones up to here may have been forgotten.
-    floor     INTEGER NOT NULL DEFAULT 0
+    floor     INTEGER NOT NULL DEFAULT 0,
+    -- When it was first shared. NULL once the files from before then are all in the journal.
+    opened_at INTEGER
 ) STRICT;
 
 CREATE TABLE epochs (
@@ -37,12 +39,45 @@ CREATE TABLE shared_files (
     inode      INTEGER NOT NULL,
     -- The same file was announced under another name before.
     renamed    INTEGER NOT NULL,
+    -- It was in the folder before that was first shared.
+    initial    INTEGER NOT NULL,
+    -- JSON: the shares that it passed on its way here.
+    trail      TEXT NOT NULL,
     changed_at INTEGER NOT NULL,
     PRIMARY KEY (share, path)
 ) STRICT, WITHOUT ROWID;
 
 CREATE UNIQUE INDEX shared_files_by_seq ON shared_files (share, seq);
 CREATE INDEX shared_files_by_content ON shared_files (share, hash, live, inode);
+
+-- The versions that `hold` keeps. Each row began as a row of shared_files.
+CREATE TABLE held_files (
+    share      INTEGER NOT NULL,
+    seq        INTEGER NOT NULL,
+    path       TEXT NOT NULL,
+    hash       TEXT NOT NULL,
+    mode       INTEGER NOT NULL,
+    size       INTEGER NOT NULL,
+    mtime      INTEGER NOT NULL,
+    initial    INTEGER NOT NULL,
+    trail      TEXT NOT NULL,
+    changed_at INTEGER NOT NULL,
+    -- Its name in the spool.
+    copy       TEXT NOT NULL,
+    PRIMARY KEY (share, seq)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX held_files_by_path ON held_files (share, path);
+CREATE INDEX held_files_by_content ON held_files (share, hash);
+
+CREATE TABLE groups (
+    share    TEXT NOT NULL,
+    name     TEXT NOT NULL,
+    -- JSON: what it wants, how far it has been offered, and what it has not finished of that.
+    standing TEXT NOT NULL,
+    seen_at  INTEGER NOT NULL,
+    PRIMARY KEY (share, name)
+) STRICT;
 
 CREATE TABLE subscribers (
     share        TEXT NOT NULL,
@@ -54,5 +89,8 @@ CREATE TABLE subscribers (
     backlog      INTEGER NOT NULL DEFAULT 0,
     parked       INTEGER NOT NULL DEFAULT 0,
     last_failure TEXT,
+    -- JSON, for a collector: what it has, and what it selects.
+    collected    TEXT,
+    filter       TEXT,
     PRIMARY KEY (share, node, subscription)
 ) STRICT, WITHOUT ROWID;

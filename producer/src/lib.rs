@@ -7,12 +7,12 @@ mod subscribers;
 
 use std::sync::{Arc, Once};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use async_trait::async_trait;
 use towpath_config::{Config, Share};
 use towpath_node::{Fleet, Node, Role, commands::Replies};
 use towpath_wire::{
-    Body, Message, Name,
+    Body, Digest, List, Message, Read, Refusal,
     command::{Command, Reply},
     status::Status,
 };
@@ -36,17 +36,13 @@ impl Producer {
             hears_subscribers: Once::new(),
         })
     }
-
-    fn share(&self, name: &Name) -> Result<Arc<FolderShare>> {
-        self.shares.get(name.as_str()).with_context(|| format!("it has no share named {name}; check `from`"))
-    }
 }
 
 #[async_trait]
 impl Role for Producer {
     async fn configure(&self, config: &Config) -> Result<()> {
         // The port is opened first, since that is the step that a reload can fail at.
-        let endpoint = match config.shares.is_empty() {
+        let endpoint = match config.shares.iter().all(|share| share.via_broker) {
             true => None,
             false => Some(self.node.listener.serve(|| files::routes(self.shares.clone())).await?),
         };
@@ -76,12 +72,24 @@ impl Role for Producer {
     }
 
     async fn answer(&self, request: &Message) -> Option<Result<Body>> {
-        Some(match &request.body {
-            Body::List(list) => async { self.share(&list.share)?.page(list).await }.await.map(Body::Page),
-            Body::Digest(digest) => {
-                async { self.share(&digest.share)?.digests(digest).await }.await.map(Body::Digests)
-            }
-            _ => return None,
-        })
+        let (Body::List(List { share: name, .. })
+        | Body::Digest(Digest { share: name, .. })
+        | Body::Read(Read { share: name, .. })) = &request.body
+        else {
+            return None;
+        };
+        let Some(share) = self.shares.get(name.as_str()) else {
+            let (reason, gone) = (
+                format!("it has no share named {name}; check `from`"),
+                matches!(request.body, Body::List(_)),
+            );
+            return Some(Ok(Body::Refusal(Refusal { reason, gone })));
+        };
+        match &request.body {
+            Body::List(list) => Some(share.page(&request.source, list).await.map(Body::Page)),
+            Body::Digest(digest) => Some(share.digests(digest).await.map(Body::Digests)),
+            Body::Read(read) => Some(share.packet(read).await),
+            _ => None,
+        }
     }
 }

@@ -8,7 +8,9 @@ use futures_util::StreamExt;
 use sqlx::Row;
 use towpath_node::Node;
 use towpath_store::{Batch, Query, Store, now};
-use towpath_wire::{Body, Epoch, Message, Name, Outcome, Queue, decode, status::SubscriberStatus};
+use towpath_wire::{
+    Body, Collected, Epoch, Filter, Message, Name, Outcome, Queue, decode, status::SubscriberStatus,
+};
 
 use crate::Shares;
 
@@ -45,18 +47,21 @@ fn note(message: Message, shares: &Shares) -> Option<Query> {
         }
         Body::Progress(progress) => {
             let sql =
-                "INSERT INTO subscribers (share, node, subscription, seen_at, epoch, seq, backlog, parked)
-                VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+                "INSERT INTO subscribers (share, node, subscription, seen_at, epoch, seq, backlog, parked, collected)
+                VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
                 ON CONFLICT DO UPDATE SET seen_at = ?4, epoch = ?5, seq = ?6, backlog = ?7, parked = ?8,
-                    last_failure = iif(?7 > 0 OR ?8 > 0, last_failure, NULL)";
+                    collected = ?9, last_failure = iif(?7 > 0 OR ?8 > 0, last_failure, NULL)";
             let position = progress.position.as_ref();
             let query = about(sql, &progress.share, &progress.subscription)?.bind(now());
             let query = query
                 .bind(position.map(|at| at.epoch.to_string()))
                 .bind(position.map_or(0, |at| storable(at.seq)));
-            Some(query.bind(storable(progress.backlog)).bind(storable(progress.parked)))
+            let collected =
+                progress.collected.as_ref().and_then(|collected| serde_json::to_string(collected).ok());
+            Some(query.bind(storable(progress.backlog)).bind(storable(progress.parked)).bind(collected))
         }
         Body::Receipts(receipts) => {
+            shares.get(receipts.share.as_str())?.groups.hear(receipts);
             let failed = receipts
                 .items
                 .iter()
@@ -94,6 +99,41 @@ pub(crate) async fn of(
         })
     });
     statuses.collect()
+}
+
+/// Makes a collector known before it is told of any file, so that all from then on are held for it.
+pub(crate) async fn enrol(
+    store: &Store,
+    share: &Name,
+    node: &Name,
+    subscription: &str,
+    filter: &Filter,
+) -> Result<()> {
+    let sql = "INSERT INTO subscribers (share, node, subscription, seen_at, filter, collected)
+        VALUES (?1, ?2, ?3, ?4, ?5, '{\"upto\":0}')
+        ON CONFLICT DO UPDATE SET filter = ?5, collected = excluded.collected
+        WHERE filter IS NOT ?5 OR collected IS NULL";
+    let query =
+        sqlx::query(sql).bind(share.to_string()).bind(node.to_string()).bind(format!("{subscription:.200}"));
+    store.commit([query.bind(now()).bind(serde_json::to_string(filter)?)]).await.map(drop)
+}
+
+/// What each known collector selects, and what it has of which epoch.
+pub(crate) async fn collectors(
+    store: &Store,
+    share: &Name,
+) -> Result<Vec<(Filter, Option<Epoch>, Collected)>> {
+    let sql = "SELECT coalesce(filter, '{}'), epoch, collected FROM subscribers WHERE share = ? AND collected IS NOT NULL";
+    let rows: Vec<(String, Option<String>, String)> =
+        sqlx::query_as(sql).bind(share.as_str()).fetch_all(store.reader()).await?;
+    let collectors = rows.into_iter().map(|(filter, epoch, collected)| {
+        Ok((
+            serde_json::from_str(&filter)?,
+            epoch.map(|epoch| epoch.parse()).transpose()?,
+            serde_json::from_str(&collected)?,
+        ))
+    });
+    collectors.collect()
 }
 
 /// Forgets those that have been silent since `time`.

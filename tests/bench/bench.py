@@ -4,6 +4,7 @@ It exits with 1 if a target is missed. docs/performance.md describes the method.
 """
 
 import argparse
+import functools
 import os
 import shutil
 import statistics
@@ -77,7 +78,42 @@ def large_file(rig: Rig) -> bool:
     return max(producer, subscriber) < MOST_MIB
 
 
-WORKLOADS: dict[str, Callable[[Rig], bool]] = {"small": small_files, "large": large_file}
+def packets(rig: Rig) -> bool:
+    seconds, producer, subscriber = time_towpath(rig, rig.work / "packets", 1, 1024 * MIB, "via = 'broker'")
+    print(f"One file of 1 GiB as packets over the broker (target: each node under {MOST_MIB} MiB)")
+    print(f"  {seconds:.1f} s, producer {producer:.0f} MiB, subscriber {subscriber:.0f} MiB")
+    return max(producer, subscriber) < MOST_MIB
+
+
+def difference(rig: Rig) -> bool:
+    home, content, seconds, moved = rig.work / "difference", os.urandom(256 * MIB), [], []
+    with rig.pair(home) as (producer, subscriber):
+
+        def counted(field: str) -> int:
+            return int(subscriber.status()["subscriptions"][0][field])
+
+        for run in range(RUNS + 1):
+            (home / "next").write_bytes(content)
+            os.sync()
+            before, start = counted("received_bytes"), time.monotonic()
+            os.rename(home / "next", producer.home / "out/large")
+            wait("the file", functools.partial(lambda saved: counted("saved") > saved, run), 0.02)
+            seconds.append(time.monotonic() - start)
+            moved.append((counted("received_bytes") - before) / MIB)
+            check_equal(producer.home / "out", subscriber.home / "in")
+            place = (run + 1) * 37_000_001
+            content = content[:place] + os.urandom(MIB) + content[place:-MIB]
+    print(f"1 MiB inserted into 256 MiB, median of {RUNS} (target: under 3 MiB moved)")
+    print(f"  {spread(seconds[1:])}, {statistics.median(moved[1:]):.2f} MiB")
+    return max(moved[1:]) < 3
+
+
+WORKLOADS: dict[str, Callable[[Rig], bool]] = {
+    "small": small_files,
+    "large": large_file,
+    "packets": packets,
+    "difference": difference,
+}
 
 
 def main() -> int:

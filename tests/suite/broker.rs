@@ -30,7 +30,7 @@ fn case_15_a_download_may_outlast_the_ack_timeout_and_small_files_pass_it() {
 fn case_16_nothing_is_lost_or_saved_twice_when_the_broker_restarts_or_a_queue_is_purged() {
     let rabbit = Rabbit::start(&[]);
     let world = World::on(&rabbit.url);
-    let (src, mut dst) = world.pair("", MIRROR);
+    let (src, mut dst) = world.pair("", &format!("{MIRROR}\n{}", on_saved(NOTE_CALL)));
     let write = |numbers: std::ops::Range<u64>| {
         numbers
             .for_each(|n| src.out().write(n.to_string(), noise(n, if n % 5 == 0 { 30 * KIB } else { 100 })));
@@ -63,7 +63,7 @@ fn case_16_nothing_is_lost_or_saved_twice_when_the_broker_restarts_or_a_queue_is
     write(600..610);
     dst.inbox().wait_to_equal(&src.out());
     dst.wait_level_with(&src);
-    assert_eq!(dst.subscribed("saved"), 110);
+    assert_eq!((dst.subscribed("saved"), dst.calls().len()), (110, 610));
 }
 
 #[test]
@@ -130,4 +130,42 @@ fn amqps_quorum_queues_and_a_list_with_a_dead_broker_work_together() {
     dst.wait_in_sync();
     src.out().write("a", "x");
     dst.inbox().wait_for("a", "x");
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn two_nodes_with_one_name_are_told_so() {
+    let world = World::new();
+    let (first, second) = (world.node("first", "").started(), world.node("second", ""));
+    second.folder("").write("towpath.toml", first.folder("").read("towpath.toml"));
+    second.started().wait_problem("give each its own `node`");
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn the_manuals_permissions_let_a_node_work_under_its_own_name_alone() {
+    let (rabbit, manual) =
+        (Rabbit::start(&[]), std::fs::read_to_string(repository().join("docs/configuration.md")).unwrap());
+    let recipe = manual.split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
+    let world = World::on(&rabbit.url.replace("guest:guest", "harbour:secret"));
+    let (src, harbour) = (
+        world.producer("", "via = 'broker'"),
+        world.subscriber(
+            "harbour",
+            "[[subscribe]]\nname = 'w'\nfrom = 'src@.*'\npath = 'w/{share}'\ngroup = 'g'",
+        ),
+    );
+    rabbit.shell(&recipe.replace("add_user \"$node\"", "add_user \"$node\" secret"));
+    for (node, from, to) in [(&src, "harbour:secret", "guest:guest"), (&harbour, &harbour.name, "harbour")] {
+        let config = String::from_utf8(node.folder("").read("towpath.toml")).unwrap();
+        node.folder("").write("towpath.toml", config.replace(from, to));
+    }
+    src.out().write("a", noise(1, 100 * KIB));
+    let (src, harbour) = (src.started(), harbour.started());
+    for folder in ["in", "w/grid"] {
+        harbour.folder(folder).wait_to_equal(&src.out());
+    }
+    harbour.wait_in_sync();
+    harbour.run(&["check"]).expect(0, "ok      broker");
+    world.node("impostor", "").run(&["check"]).expect(1, "ACCESS_REFUSED");
 }

@@ -92,7 +92,7 @@ fn case_22_files_arrive_after_the_producers_state_is_restored_from_a_backup() {
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn a_producer_that_lost_its_state_and_its_files_empties_no_mirror() {
     let world = World::new();
-    let (mut src, dst) = world.pair("", MIRROR);
+    let (mut src, dst) = world.pair("", &format!("{MIRROR}\nverify_every = '1s'"));
     (0..3).for_each(|n| src.out().write(n.to_string(), noise(n, 50 * KIB)));
     dst.inbox().wait_to_equal(&src.out());
     src.stop();
@@ -100,14 +100,24 @@ fn a_producer_that_lost_its_state_and_its_files_empties_no_mirror() {
     src.folder("").rename("out", "away");
     std::fs::create_dir(src.out().path).unwrap();
     src.start();
-    dst.wait_problem("has lost its journal and lists no file");
+    dst.wait_problem("most files are missing from its new list");
     dst.run(&["verify", "--repair"]).expect(1, "3 differences");
-    assert_eq!(dst.inbox().names().len(), 3);
 
-    src.folder("away").remove("2");
-    src.folder("").rename("away", "out");
+    // Neither a new file nor a restore that has begun is evidence that the rest should go.
+    src.out().write("new", "x");
+    for name in ["0", "1"] {
+        src.folder("").rename(&format!("away/{name}"), &format!("out/{name}"));
+    }
+    src.wait_announced(3);
+    let checked = dst.wait_status("the position", |status| status["subscriptions"][0]["position"] == 3);
+    let last_verify = |status: &serde_json::Value| status["subscriptions"][0]["last_verify"]["at"].clone();
+    dst.wait_status("a scheduled repair", |status| last_verify(status) != last_verify(&checked));
+    assert_eq!(dst.inbox().names(), ["0", "1", "2", "new"]);
+
+    dst.run(&["verify", "--repair"]).expect(0, "1 difference, repaired");
     dst.inbox().wait_to_equal(&src.out());
-    assert_eq!(dst.subscribed("received_bytes"), 150 * KIB);
+    dst.wait_in_sync();
+    assert_eq!(dst.subscribed("received_bytes"), 150 * KIB + 1);
 }
 
 #[test]
@@ -162,4 +172,66 @@ fn status_tells_a_silent_producer_from_a_wrong_share() {
     dst.run(&["verify"]).expect(1, "does not answer; check that it is running");
     let _src = world.producer("", "").started();
     dst.wait_problem("it has no share named gird");
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn start_holds_for_a_share_that_opens_later_and_can_be_changed() {
+    let world = World::new();
+    let (src, dst) = (world.producer("", ""), world.subscriber("dst", "start = 'now'").started());
+    dst.wait_problem("has not answered");
+    src.out().write("archive", "old");
+    src.out().backdate("archive", 9000);
+    let src = src.started();
+    src.out().write("fresh", "new");
+    dst.inbox().wait_for("fresh", "new");
+    dst.wait_level_with(&src);
+    assert_eq!(dst.inbox().names(), ["fresh"]);
+
+    dst.inbox().remove("fresh");
+    dst.reload(&subscribing("start = 'all'"));
+    dst.wait_level_with(&src);
+    assert_eq!(dst.inbox().names(), ["archive"]);
+}
+
+#[test]
+fn a_new_name_or_another_spelling_of_the_config_refills_nothing() {
+    let world = World::on("embedded");
+    let mut node = world.producer("", &subscribing("")).started();
+    node.out().write("taken", "x");
+    node.inbox().wait_for("taken", "x");
+    node.wait_level_with(&node);
+    node.inbox().remove("taken");
+    node.reload(&sharing("", &subscribing("name = 'named'")));
+    node.wait_level_with(&node);
+    node.stop();
+    node.start_under(&["sh", "-c", "cd out && exec \"$@\" -c ../towpath.toml", "sh"]);
+    node.wait_level_with(&node);
+    assert_eq!(node.inbox().names(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_wildcard_lets_go_of_shares_that_are_gone() {
+    let world = World::new();
+    let mut src = world.producer("", "[[share]]\nname = 'extra'\npath = 'out'").started();
+    let mut dst = world.node("dst", "[[subscribe]]\nfrom = 'src@.*'\npath = 'in/{share}'").started();
+    let follows = |dst: &Node, count: usize| {
+        dst.wait_status("the shares", |status| {
+            status["ok"] == true && status["subscriptions"].as_array().unwrap().len() == count
+        })
+    };
+    follows(&dst, 2);
+    src.reload(&sharing("", ""));
+    follows(&dst, 1);
+
+    src.stop();
+    dst.stop();
+    dst.start();
+    dst.wait_problem("run `towpath forget");
+    dst.run(&["forget", "other.grid"]).expect(2, "no subscription with * has found");
+    dst.run(&["forget", &format!("{}.grid", src.name)]).expect(0, "no longer expected");
+    dst.wait_problem("no share that matches");
+    src.start();
+    follows(&dst, 1);
 }

@@ -168,8 +168,11 @@ fn another_root_is_taken_on_if_it_has_the_files_or_is_accepted() {
 
     node.stop();
     node.folder("").rename("out", "first");
-    (1..6).for_each(|n| node.out().write(n.to_string(), "on a new disk"));
+    (0..4).for_each(|n| node.out().write(n.to_string(), "restored so far"));
     node.start();
+    node.wait_problem("lacks files of it");
+    assert_eq!(node.inbox().names().len(), 5);
+    node.out().write("4", "the restore is complete");
     node.inbox().wait_to_equal(&node.out());
 
     node.folder("").rename("out", "second");
@@ -245,4 +248,35 @@ fn what_is_not_shared_is_counted() {
     until("the shared files", || node.inbox().names() == expected);
     node.wait_in_sync();
     assert_eq!(node.inbox().names(), expected);
+}
+
+#[test]
+fn a_file_that_was_opened_before_its_folder_was_watched_waits_for_its_close() {
+    let world = World::on("embedded");
+    let mut node = world.producer("", &subscribing(""));
+    let mut open = fs::File::create(node.out().at("open")).unwrap();
+    open.write_all(b"half").unwrap();
+    node.out().write("closed later", "x");
+    // With fewer privileges than the writer, the node could not see its descriptors.
+    node.start_under(&[]);
+    node.inbox().wait_for("closed later", "x");
+    assert_eq!(node.shared("seq"), 1);
+    open.write_all(b" and half").unwrap();
+    drop(open);
+    node.inbox().wait_for("open", "half and half");
+}
+
+#[test]
+#[ignore = "needs root or user namespaces: run tests/run"]
+fn a_share_is_polled_by_itself_when_the_system_runs_out_of_watches() {
+    let world = World::on("embedded");
+    let mut node = world.producer("", &subscribing(MIRROR));
+    let scarce = "echo 3 > /proc/sys/user/max_inotify_watches && exec \"$@\"";
+    node.start_under(&["unshare", "--map-root-user", "sh", "-c", scarce, "sh"]);
+    node.wait_status("events", |status| status["shares"][0]["state"] == "watching");
+    for content in ["first", "later"] {
+        (0..9).for_each(|n| node.out().write(format!("{n}/file"), content));
+        node.inbox().wait_to_equal(&node.out());
+    }
+    node.run(&["status"]).expect(0, "polled, because the system allows no more watches");
 }

@@ -200,7 +200,7 @@ fn a_download_follows_a_server_that_moved_and_has_a_new_certificate() {
 fn tls_trusts_the_pinned_certificate_or_a_named_authority_and_no_other() {
     let (world, keys) = (World::new(), setting("TOWPATH_TEST_RABBITMQ"));
     let (spy, mut src) = (world.spy(), world.producer("tls = true", "").started());
-    let dst = world.subscriber("dst", "").started();
+    let dst = world.subscriber("dst", "via = 'http'").started();
     dst.wait_in_sync();
     src.out().write("pinned", noise(1, 100 * KIB));
     dst.inbox().wait_to_equal(&src.out());
@@ -215,10 +215,11 @@ fn tls_trusts_the_pinned_certificate_or_a_named_authority_and_no_other() {
     src.stop();
     src.configure(&sharing(&format!("tls_cert = '{keys}/server.pem'\ntls_key = '{keys}/server.key'"), ""));
     src.start();
-    let trusting =
-        world.node("trusting", &format!("ca_file = '{keys}/ca.pem'\n{}", subscribing(""))).started();
+    let trusting = world
+        .node("trusting", &format!("ca_file = '{keys}/ca.pem'\n{}", subscribing("via = 'http'")))
+        .started();
     trusting.inbox().wait_to_equal(&src.out());
-    world.subscriber("doubting", "").started().wait_problem("certificate");
+    world.subscriber("doubting", "via = 'http'").started().wait_problem("certificate");
 }
 
 #[test]
@@ -260,4 +261,26 @@ fn the_server_gives_ranges_of_announced_versions_and_nothing_else() {
     src.wait_announced(2);
     assert_eq!(get(&url, "").0, 410);
     assert!(!src.process().log().contains(token));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_stalled_producer_holds_up_no_other_of_a_wildcard_subscription() {
+    let (world, proxy) = (World::new(), Proxy::start());
+    let (name, advertise) = (world.name("radar"), format!("advertise = '{}'", proxy.url()));
+    let share = format!("[[share]]\nname = '{name}'\npath = 'out'");
+    let [stalled, well] = [("stalled", advertise.as_str()), ("well", "")].map(|(role, keys)| {
+        let node = world.node(role, &format!("{keys}\n{share}"));
+        (0..70).for_each(|n| node.out().write(n.to_string(), noise(n, 20 * KIB)));
+        node
+    });
+    let stalled = stalled.started();
+    proxy.forward_to(&stalled.server());
+    proxy.set(Behaviour::StallAfter(0));
+    let dst = world
+        .node("dst", &format!("[[subscribe]]\nfrom = '*.{name}'\npath = 'in/{{source}}'\nvia = 'http'"))
+        .started();
+    proxy.wait_for_stall();
+    let well = well.started();
+    dst.folder(&format!("in/{}", well.name)).wait_to_equal(&well.out());
 }

@@ -2,15 +2,22 @@
 //!
 //! Tests named `case_NN` are the failures that users of similar products have met; docs/testing.md lists them.
 
+mod backups;
 mod broker;
 mod catching_up;
 mod commands;
 mod crashes;
 mod destination;
 mod detection;
+mod differences;
 mod downloads;
 mod flow;
+mod groups;
 mod harness;
+mod holding;
+mod hooks;
 mod layout;
 mod messages;
+mod packets;
+mod relays;
 mod verification;

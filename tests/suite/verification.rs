@@ -91,3 +91,21 @@ fn a_share_that_is_being_written_verifies_clean() {
     });
     dst.inbox().wait_to_equal(&src.out());
 }
+
+#[test]
+fn a_mirror_file_that_was_only_touched_is_mended_and_still_follows_a_delete() {
+    let world = World::on("embedded");
+    let node = world.producer("", &subscribing(MIRROR)).started();
+    for name in ["touched", "chmodded", "deleted"] {
+        node.out().write(name, noise(1, 20 * KIB));
+    }
+    node.wait_announced(3);
+    node.wait_level_with(&node);
+    node.inbox().backdate("touched", 5);
+    node.inbox().backdate("deleted", 5);
+    node.inbox().chmod("chmodded", 0o600);
+    node.out().remove("deleted");
+    node.inbox().wait_gone("deleted");
+    node.run(&["verify", "--repair"]).expect(0, "2 differences, repaired");
+    node.inbox().wait_to_equal(&node.out());
+}

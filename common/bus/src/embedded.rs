@@ -24,6 +24,8 @@ struct Line {
     state: Mutex<State>,
     changed: Notify,
     deleted: CancellationToken,
+    /// Each reader holds a copy.
+    readers: Arc<()>,
 }
 
 struct State {
@@ -108,6 +110,7 @@ impl Bus for Embedded {
                 state: Mutex::new(state),
                 changed: Notify::new(),
                 deleted: CancellationToken::new(),
+                readers: Arc::default(),
             })
         }));
         let bindings = &mut lock(&line.state).queue.bindings;
@@ -116,6 +119,7 @@ impl Bus for Embedded {
 
         let reader = Reader {
             line: line.clone(),
+            _counted: line.readers.clone(),
             credit: Arc::new(Semaphore::new(queue.prefetch.into())),
             remove: queue.temporary.then(|| (self.queues.clone(), queue.name.clone())),
         };
@@ -130,6 +134,12 @@ impl Bus for Embedded {
         Ok(())
     }
 
+    async fn readers(&self, queue: &str) -> Result<u32, Error> {
+        let queues = lock(&self.queues);
+        let line = queues.get(queue).ok_or_else(|| Error(format!("there is no queue {queue}")))?;
+        Ok(Arc::strong_count(&line.readers) as u32 - 1)
+    }
+
     async fn connected(&self) {}
 
     fn status(&self) -> BrokerStatus {
@@ -141,6 +151,7 @@ type Lines = Arc<Mutex<HashMap<String, Arc<Line>>>>;
 
 struct Reader {
     line: Arc<Line>,
+    _counted: Arc<()>,
     credit: Arc<Semaphore>,
     /// Where a temporary queue is listed.
     remove: Option<(Lines, String)>,

@@ -29,6 +29,9 @@ pub trait Bus: Send + Sync {
     /// Removes a queue with all that it holds. That it does not exist is no error.
     async fn delete(&self, queue: &str) -> Result<(), Error>;
 
+    /// How many are reading a queue that exists.
+    async fn readers(&self, queue: &str) -> Result<u32, Error>;
+
     /// Waits until the next call has a chance to succeed.
     async fn connected(&self);
 

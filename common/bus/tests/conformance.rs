@@ -22,7 +22,7 @@ impl Bench {
     async fn rabbit(quorum: bool) -> Self {
         let url = std::env::var("TOWPATH_TEST_AMQP").expect("tests/run sets TOWPATH_TEST_AMQP");
         let options =
-            RabbitOptions { brokers: vec![url.parse().unwrap()], quorum, trust: None, client: "test".into() };
+            RabbitOptions { brokers: vec![url.parse().unwrap()], quorum, trust: None, node: "test".into() };
         let bench = Self::on(Arc::new(Rabbit::start(options)));
         tokio::time::timeout(DEADLINE, bench.bus.connected()).await.expect("a connection");
         bench
@@ -145,6 +145,13 @@ async fn a_message_that_may_expire_arrives_before_then(bench: Bench) {
     assert_eq!(until_end(&mut deliveries).await, ["fresh"]);
 }
 
+async fn readers_are_counted(bench: Bench) {
+    let queue = bench.queue("q", &["#"]);
+    assert!(bench.bus.readers(&queue.name).await.is_err());
+    let _both = (bench.read(&queue).await, bench.read(&queue).await);
+    assert_eq!(bench.bus.readers(&queue.name).await, Ok(2));
+}
+
 async fn deleting_a_queue_ends_its_stream_and_its_messages(bench: Bench) {
     let queue = Queue { prefetch: 1, ..bench.queue("q", &["#"]) };
     let mut deliveries = bench.read(&queue).await;
@@ -185,6 +192,7 @@ macro_rules! conformance {
 conformance!(
     topics_route_by_star_and_hash,
     exchanges_are_apart,
+    readers_are_counted,
     the_largest_frame_arrives_as_sent,
     order_is_kept,
     only_a_forgotten_delivery_comes_back,

@@ -12,16 +12,16 @@ pub(crate) fn check(
     shares: &[(Share, Section)],
     subscriptions: &[(Subscription, Section)],
 ) {
-    let state_dir = real(state_dir);
-    for (_, section) in shares.iter().filter(|(share, _)| state_dir.starts_with(real(&share.path))) {
+    let state_dir = real_path(state_dir);
+    for (_, section) in shares.iter().filter(|(share, _)| state_dir.starts_with(real_path(&share.path))) {
         section
             .refuse("path", "holds the node's state folder; set `state_dir` to a place outside every share");
     }
-    for (_, section) in shares.iter().filter(|(share, _)| inside(&real(&share.path), &state_dir)) {
+    for (_, section) in shares.iter().filter(|(share, _)| inside(&real_path(&share.path), &state_dir)) {
         section.refuse("path", "lies inside the node's state folder; move one of them");
     }
     for (subscription, section) in subscriptions {
-        let base = real(&subscription.base());
+        let base = real_path(&subscription.base());
         if base.starts_with(&state_dir) {
             section.refuse("path", "lies inside the node's state folder; move one of them");
         } else if state_dir.starts_with(&base) && subscription.from.exact().is_some() {
@@ -39,7 +39,7 @@ pub(crate) fn check(
         for (share, _) in shares {
             let id = ShareId { source: node.clone(), share: share.name.clone() };
             if subscription.from.matches(&id) {
-                flows.push((share, real(&share.path), real(&subscription.folder(&id)), section));
+                flows.push((share, real_path(&share.path), real_path(&subscription.folder(&id)), section));
             }
         }
     }
@@ -60,12 +60,26 @@ pub(crate) fn check(
     }
 }
 
+/// Notes which shares pass on what which subscriptions save.
+pub(crate) fn find_relays(shares: &mut [(Share, Section)], subscriptions: &mut [(Subscription, Section)]) {
+    for (subscription, _) in subscriptions {
+        let base = real_path(&subscription.base());
+        for (share, _) in shares.iter_mut() {
+            let folder = real_path(&share.path);
+            if base.starts_with(&folder) || folder.starts_with(&base) {
+                share.is_relay = true;
+                subscription.relayed_by.push(share.name.clone());
+            }
+        }
+    }
+}
+
 fn inside(path: &Path, folder: &Path) -> bool {
     path.starts_with(folder) && path != folder
 }
 
 /// The path with symlinks resolved as far as it exists.
-fn real(path: &Path) -> PathBuf {
+pub fn real_path(path: &Path) -> PathBuf {
     let mut real = PathBuf::new();
     for component in path.components() {
         match component {

@@ -2,9 +2,11 @@
 //!
 //! [`Config::load`] is the only way to get a [`Config`]; `check`, start-up and reload all go through it.
 
+mod amount;
 mod broker;
 mod environment;
 mod folders;
+mod hook;
 mod listener;
 mod mistakes;
 mod section;
@@ -15,14 +17,17 @@ mod subscription;
 use std::path::{Path, PathBuf};
 
 use toml::de::DeTable;
-use towpath_wire::Name;
+use towpath_wire::{MAX_PACKET, Name};
 
 pub use broker::Broker;
+pub use folders::real_path;
+pub use hook::Hook;
 pub use listener::{Listener, Tls};
 pub use mistakes::Mistakes;
-pub use share::{Share, Watch};
-pub use subscription::{Mode, Start, Subscription};
+pub use share::{Hold, Share, Watch};
+pub use subscription::{Group, Mode, Start, Subscription, Via};
 
+use amount::Size;
 use section::{Section, Source};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -34,6 +39,8 @@ pub struct Config {
     pub ca_file: Option<PathBuf>,
     pub state_dir: PathBuf,
     pub listener: Listener,
+    /// The most bytes of content in one packet that this node sends or asks for.
+    pub packet_size: u32,
     pub shares: Vec<Share>,
     pub subscriptions: Vec<Subscription>,
 }
@@ -43,16 +50,16 @@ impl Config {
     pub fn load(file: &Path) -> Result<Self, Mistakes> {
         let unread = |error| Mistakes::unreadable(file, &error);
         let text = std::fs::read_to_string(file).map_err(unread)?;
-        let source = Source::new(std::path::absolute(file).map_err(unread)?, &text);
+        let source = Source::new(absolute(file).map_err(unread)?, &text);
 
         let (table, errors) = DeTable::parse_recoverable(&text);
-        errors.iter().for_each(|error| source.syntax(error));
+        errors.iter().for_each(|error| source.syntax(error, &text));
         let mut top = Section::top(&source, table.get_ref());
         let state_dir = top.get("state_dir").unwrap_or_else(|| source.resolve("state"));
         let config = Self::read(top, &source, &state_dir);
         match (config, source.into_mistakes(file, state_dir)) {
             (Some(config), mistakes) if mistakes.is_empty() => Ok(config),
-            (_, mistakes) => Err(mistakes),
+            (config, mistakes) => Err(Mistakes { readable: config.map(Box::new), ..mistakes }),
         }
     }
 
@@ -64,13 +71,16 @@ impl Config {
         let broker = Broker::read(&mut top);
         let ca_file = top.get("ca_file");
         let listener = Listener::read(&mut top);
-        let shares = top.each("share", Share::read);
-        let subscriptions = top.each("subscribe", Subscription::read);
+        let packet_size =
+            top.get("packet_size").map_or(256 << 10, |Size::<4096, { 1 << 20 }>(size)| size as u32);
+        let mut shares = top.each("share", Share::read);
+        let mut subscriptions = top.each("subscribe", Subscription::read);
         top.finish();
 
         share::check_names(&shares);
         subscription::check_names(&subscriptions);
         folders::check(node.as_ref(), state_dir, &shares, &subscriptions);
+        folders::find_relays(&mut shares, &mut subscriptions);
         Some(Self {
             file: source.file().to_owned(),
             node: node?,
@@ -78,6 +88,7 @@ impl Config {
             ca_file,
             state_dir: state_dir.to_owned(),
             listener,
+            packet_size: packet_size.min(MAX_PACKET),
             shares: shares.into_iter().map(|(share, _)| share).collect(),
             subscriptions: subscriptions.into_iter().map(|(subscription, _)| subscription).collect(),
         })
@@ -89,9 +100,19 @@ impl Config {
             ("node", self.node != other.node),
             ("broker or queue_type", self.broker != other.broker),
             ("ca_file", self.ca_file != other.ca_file),
+            ("packet_size", self.packet_size != other.packet_size),
             ("state_dir", self.state_dir != other.state_dir),
             ("listen, advertise or tls", self.listener != other.listener),
         ];
         keys.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect()
     }
+}
+
+/// The same from wherever the command is given, since the state knows folders by their paths.
+fn absolute(file: &Path) -> std::io::Result<PathBuf> {
+    let file = std::path::absolute(file)?;
+    Ok(file
+        .parent()
+        .zip(file.file_name())
+        .map_or(file.clone(), |(folder, name)| real_path(folder).join(name)))
 }

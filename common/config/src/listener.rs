@@ -40,11 +40,8 @@ impl Listener {
         let advertise = top.get("advertise").map(|Advertised(url)| url);
         let wanted = top.get("tls").unwrap_or(!address.ip().is_loopback() || top.has("tls_cert"));
         let files = top.get("tls_cert").zip(top.get("tls_key"));
-        for (given, other) in [("tls_cert", "tls_key"), ("tls_key", "tls_cert")] {
-            if top.has(given) && !top.has(other) {
-                top.refuse(given, format!("needs `{other}` too"));
-            }
-        }
+        top.needs("tls_cert", "tls_key");
+        top.needs("tls_key", "tls_cert");
         if !wanted && files.is_some() {
             top.refuse("tls", "is false though `tls_cert` is set; remove one of them");
         }

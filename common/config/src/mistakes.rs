@@ -5,11 +5,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use crate::Config;
+
 #[derive(Debug)]
 pub struct Mistakes {
     pub(crate) file: PathBuf,
     pub(crate) list: Vec<Mistake>,
     pub(crate) state_dir: Option<PathBuf>,
+    /// The config without the keys that are wrong.
+    pub(crate) readable: Option<Box<Config>>,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,6 +37,7 @@ impl Mistakes {
             file: file.to_owned(),
             list: vec![Mistake { line: None, text, unset: false }],
             state_dir: None,
+            readable: None,
         }
     }
 
@@ -48,6 +53,12 @@ impl Mistakes {
     /// An operator's shell need not hold the passwords that the node was given.
     pub fn only_unset_variables(&self) -> bool {
         self.list.iter().all(|mistake| mistake.unset)
+    }
+
+    /// For a command that reads only the node's folders: the config, if all that it lacks is variables.
+    pub fn overlook_unset_variables(mut self) -> Result<Config, Self> {
+        let overlooked = self.only_unset_variables();
+        self.readable.take_if(|_| overlooked).map(|config| *config).ok_or(self)
     }
 
     /// One for each mistake, as `file:line: key: what and how to mend it`.

@@ -40,9 +40,13 @@ impl Source {
         self.file.parent().unwrap_or(&self.file).join(path).components().collect()
     }
 
-    pub(crate) fn syntax(&self, error: &toml::de::Error) {
+    pub(crate) fn syntax(&self, error: &toml::de::Error, text: &str) {
         let offset = error.span().map_or(0, |span| span.start);
+        let line = text.lines().nth(self.line(offset) - 1).unwrap_or_default();
         let hint = match error.message() {
+            _ if line.contains(['\u{a0}', '\u{3000}', '“', '”', '‘', '’', '＝']) => {
+                "; the line has a typographic space, quote or sign: type it again with plain ones"
+            }
             said if said.contains("escape") || said.contains("unicode") => {
                 "; put text that has backslashes in single quotes"
             }
@@ -67,7 +71,7 @@ impl Source {
         let mut list = self.mistakes.into_inner();
         list.sort();
         list.dedup();
-        Mistakes { file: file.to_owned(), list, state_dir: Some(state_dir) }
+        Mistakes { file: file.to_owned(), list, state_dir: Some(state_dir), readable: None }
     }
 }
 
@@ -101,6 +105,18 @@ impl<'a> Section<'a> {
             self.refuse(key, format!("missing; {advice}"));
         }
         self.get(key)
+    }
+
+    /// Refuses `key` if the key that it refines is absent.
+    pub(crate) fn needs(&self, key: &str, other: &str) {
+        if self.has(key) && !self.has(other) {
+            self.refuse(key, format!("needs `{other}` too"));
+        }
+    }
+
+    /// A path as the file's other paths are read.
+    pub(crate) fn resolve(&self, path: &str) -> PathBuf {
+        self.source.resolve(path)
     }
 
     pub(crate) fn refuse(&self, key: &str, why: impl Display) {

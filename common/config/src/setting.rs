@@ -91,7 +91,7 @@ impl Setting for Duration {
     }
 }
 
-/// How often something is done: a time of a second or more, or `never`.
+/// How often or how long something is done: a time of a second or more, or `never`.
 pub(crate) struct Every(pub(crate) Option<Duration>);
 
 impl Setting for Every {
@@ -100,7 +100,7 @@ impl Setting for Every {
             return Ok(Self(None));
         }
         match Duration::read(value, source)? {
-            every if every < Duration::from_secs(1) => Err("the least is '1s'; 'never' turns it off".into()),
+            every if every < Duration::from_secs(1) => Err("the least is '1s'".into()),
             every => Ok(Self(Some(every))),
         }
     }

@@ -6,6 +6,7 @@ use toml::de::DeValue;
 use towpath_wire::{Name, Selector};
 
 use crate::{
+    amount::Size,
     section::{Section, Source},
     setting::{Every, Fault, Setting, choice, selector},
 };
@@ -21,6 +22,18 @@ pub struct Share {
     pub settle: Option<Duration>,
     pub scan_every: Option<Duration>,
     pub skip_temporary: bool,
+    /// Its content travels as packets only, and its notices have no URL.
+    pub via_broker: bool,
+    pub hold: Option<Hold>,
+    /// A subscription of this node saves into it.
+    pub is_relay: bool,
+}
+
+/// How each version is kept for those who collect.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Hold {
+    pub at_most: Duration,
+    pub quota: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,6 +59,10 @@ impl Share {
             })
         });
         let skip_temporary = section.get("skip_temporary").unwrap_or(true);
+        let via_broker = section.get("via").is_some_and(|ViaBroker(broker)| broker);
+        let quota = section.get("hold_quota").map_or(10 << 30, |Size::<1, { u64::MAX }>(quota)| quota);
+        let hold = section.get("hold").and_then(|Every(hold)| hold).map(|at_most| Hold { at_most, quota });
+        section.needs("hold_quota", "hold");
         Some(Self {
             name: name?,
             path: path?,
@@ -55,6 +72,9 @@ impl Share {
             settle,
             scan_every,
             skip_temporary,
+            via_broker,
+            hold,
+            is_relay: false,
         })
     }
 }
@@ -69,5 +89,13 @@ pub(crate) fn check_names(shares: &[(Share, Section)]) {
 impl Setting for Watch {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         choice(value, &[("auto", Self::Auto), ("events", Self::Events), ("poll", Self::Poll)])
+    }
+}
+
+struct ViaBroker(bool);
+
+impl Setting for ViaBroker {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        choice(value, &[("http", false), ("broker", true)]).map(Self)
     }
 }

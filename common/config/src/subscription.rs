@@ -6,6 +6,8 @@ use toml::de::DeValue;
 use towpath_wire::{Name, Selector, ShareId, SharePattern};
 
 use crate::{
+    Hook,
+    amount::Rate,
     section::{Section, Source},
     setting::{Every, Fault, Number, Setting, choice, duration, selector, text},
 };
@@ -28,6 +30,32 @@ pub struct Subscription {
     pub parallel: usize,
     /// How long a failing file is tried before it is parked.
     pub retry_for: Duration,
+    pub via: Via,
+    pub compress: bool,
+    /// In bytes a second.
+    pub bandwidth: Option<u64>,
+    pub group: Option<Group>,
+    /// How many former versions of each file are kept.
+    pub keep_versions: usize,
+    pub keep_for: Option<Duration>,
+    pub on_saved: Option<Hook>,
+    /// The shares of this node that pass on what it saves.
+    pub relayed_by: Vec<Name>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Via {
+    /// HTTP, or the broker while the producer's URL cannot be reached.
+    Auto,
+    Http,
+    Broker,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Group {
+    pub name: Name,
+    /// How long a member may be silent before its files go to another.
+    pub lease: Duration,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,6 +98,18 @@ impl Subscription {
         }
     }
 
+    /// The folders that are there, and that could each be that of one of its shares.
+    pub fn existing_folders(&self) -> Vec<PathBuf> {
+        let base = self.base();
+        let depth = self.path.iter().count() - base.iter().count();
+        let inside = |folder: &PathBuf| {
+            std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+        };
+        (0..depth).fold(vec![base], |folders, _| {
+            folders.iter().flat_map(inside).filter(|path| path.is_dir()).collect()
+        })
+    }
+
     pub(crate) fn read(section: &mut Section) -> Option<Self> {
         let from: Option<SharePattern> =
             section.require("from", "name the share, as in from = \"centre.grid\"");
@@ -94,6 +134,14 @@ impl Subscription {
         let repair = section.get("repair").unwrap_or(true);
         let parallel = section.get("parallel").map_or(8, |Number::<1, 64>(parallel)| parallel as usize);
         let retry_for = section.get("retry_for").unwrap_or(DAY);
+        let via = section.get("via").unwrap_or(Via::Auto);
+        let compress = section.get("compress").unwrap_or(true);
+        let bandwidth = section.get("bandwidth").map(|Rate(rate)| rate);
+        let group = Group::read(section, mode);
+        let keep_versions =
+            section.get("keep_versions").map_or(0, |Number::<0, 10_000>(count)| count as usize);
+        let keep_for = section.get("keep_for").and_then(|Every(age)| age);
+        let on_saved = Hook::read(section);
         Some(Self {
             name,
             from: from?,
@@ -101,11 +149,35 @@ impl Subscription {
             mode,
             selector: selector?,
             start,
-            verify_every,
+            verify_every: verify_every.filter(|_| group.is_none()),
             repair,
             parallel,
             retry_for,
+            via,
+            compress,
+            bandwidth,
+            group,
+            keep_versions,
+            keep_for,
+            on_saved,
+            relayed_by: Vec::new(),
         })
+    }
+}
+
+impl Group {
+    fn read(section: &mut Section, mode: Mode) -> Option<Self> {
+        let lease = section.get("lease").unwrap_or(Duration::from_secs(20));
+        if !(Duration::from_secs(2)..=Duration::from_secs(3600)).contains(&lease) {
+            section.refuse("lease", "write a time from '2s' to '1h'");
+        }
+        section.needs("lease", "group");
+        let name = section.get("group")?;
+        if mode == Mode::Mirror {
+            section
+                .refuse("group", "each member gets only some files, so none can be a mirror; remove `mode`");
+        }
+        Some(Self { name, lease })
     }
 }
 
@@ -138,5 +210,11 @@ impl Setting for Start {
                 duration(text).map(Self::Last).map_err(|_| "write all, now, or an age such as '24h'")
             })
         })
+    }
+}
+
+impl Setting for Via {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        choice(value, &[("auto", Self::Auto), ("http", Self::Http), ("broker", Self::Broker)])
     }
 }

@@ -120,3 +120,33 @@ fn two_shares_that_feed_each_other_are_refused() {
         &["3: subscribe.path: leads back into the share a", "4: subscribe.path: leads back"],
     );
 }
+
+#[test]
+fn sizes_and_rates_are_read_as_people_write_them() {
+    let rate = |text: &str| {
+        load(format!("{CLEAN}bandwidth = {text}")).map(|config| config.subscriptions[0].bandwidth)
+    };
+    for text in ["'2MB/s'", "'2 MB'", "'16Mbit/s'", "'16 Mbps'", "'2000 kB/s'", "'2mb/S'", "2_000_000"] {
+        assert_eq!(rate(text), Ok(Some(2_000_000)), "{text}");
+    }
+    assert_eq!(rate("'1.5MiB/s'"), Ok(Some(3 << 19)));
+    assert!(rate("'16Mb/s'").unwrap_err()[0].contains("bits or bytes"));
+    for text in ["'1,5MB/s'", "'fast'", "0", "-5", "'10'"] {
+        assert!(rate(text).is_err(), "{text}");
+    }
+    assert_eq!(load(format!("packet_size = '64KiB'\n{CLEAN}")).unwrap().packet_size, 65_536);
+    assert_refused(
+        &format!("packet_size = '2MiB'\n{CLEAN}"),
+        &["1: packet_size: write a size from 4.0 KiB to 1.0 MiB"],
+    );
+}
+
+#[test]
+fn keys_that_cannot_work_together_are_refused() {
+    let text = format!("{CLEAN}group = 'g'\non_saved = ['sh', '-c', 'gzip {{path}}']\nkeep_for\u{a0}= '1d'");
+    let expected =
+        ["11: subscribe.group: each member", "12: subscribe.on_saved: {path} must be", "13: not valid TOML"];
+    assert_refused(&text, &expected);
+    assert!(load(text).unwrap_err()[2].contains("typographic space"));
+    assert_refused(&format!("{CLEAN}on_saved = 'gzip -9'"), &["11: subscribe.on_saved: no shell reads this"]);
+}

@@ -2,18 +2,24 @@
 //!
 //! All calls here block. None follows a symlink below a [`Tree`]'s root.
 
+mod chunks;
 mod lock;
 mod settle;
 mod staging;
 mod stat;
 mod tree;
+mod versions;
 mod walk;
 mod watch;
+mod writers;
 
+pub use chunks::cut;
 pub use lock::StateLock;
 pub use settle::{Settler, Waited};
-pub use staging::{Staging, set_attributes};
+pub use staging::{Staging, copy, set_attributes};
 pub use stat::{Kind, Stamp, Stat};
 pub use tree::{Tree, hash_file, is_absent};
+pub use versions::{Kept, Versions};
 pub use walk::{Found, Walk};
 pub use watch::{Hint, Watcher};
+pub use writers::Writers;

@@ -33,6 +33,8 @@ pub struct Waited {
     /// Its stamp at the last look, after which it was left to settle.
     seen: Option<Stamp>,
     settle: Duration,
+    /// Some hint since the last look told of a write.
+    rewritten: bool,
 }
 
 impl Settler {
@@ -55,13 +57,14 @@ impl Settler {
             Hint::Finished => self.by_hand.unwrap_or_default(),
             Hint::Gone => self.by_hand.unwrap_or_default() + RENAME_GAP,
         };
-        self.put(path, now + wait, Waited { hint, seen: None, settle: self.settle() });
+        let rewritten = !matches!(hint, Hint::Gone | Hint::Touched) || self.is_rewritten(&path);
+        self.put(path, now + wait, Waited { hint, rewritten, ..self.touched(None) });
     }
 
     /// Leaves a file to settle, unless there is fresh news of it.
     pub fn again(&mut self, path: RelPath, seen: Stamp, due: Instant) {
         if !self.contains(&path) {
-            self.put(path, due, Waited { hint: Hint::Touched, seen: Some(seen), settle: self.settle() });
+            self.put(path, due, self.touched(Some(seen)));
         }
     }
 
@@ -71,8 +74,12 @@ impl Settler {
             |((due, _), waited): &(Turn, Waited)| waited.hint == Hint::Writing || *due > now + self.settle();
         let open = self.waiting.iter().filter(|(_, waiting)| is_open(waiting));
         for path in open.map(|(path, _)| path.clone()).collect::<Vec<_>>() {
-            self.put(path, now, Waited { hint: Hint::Touched, seen: None, settle: self.settle() });
+            self.put(path, now, self.touched(None));
         }
+    }
+
+    fn touched(&self, seen: Option<Stamp>) -> Waited {
+        Waited { hint: Hint::Touched, seen, settle: self.settle(), rewritten: false }
     }
 
     fn put(&mut self, path: RelPath, due: Instant, waited: Waited) {
@@ -101,7 +108,7 @@ impl Settler {
 
     /// Whether a hint says that the file was written to or replaced since it was taken.
     pub fn is_rewritten(&self, path: &RelPath) -> bool {
-        self.waiting.get(path).is_some_and(|(_, waited)| waited.hint != Hint::Touched)
+        self.waiting.get(path).is_some_and(|(_, waited)| waited.rewritten)
     }
 
     pub fn count(&self) -> usize {
@@ -113,6 +120,11 @@ impl Waited {
     /// Two writes within one tick of the clock leave the same stamp, so an event outweighs it.
     pub fn was_written(&self) -> bool {
         matches!(self.hint, Hint::Finished | Hint::Writing)
+    }
+
+    /// Whether no event says that the file is closed, and it is too fresh to count as finished if open.
+    pub fn may_be_open(&self, stamp: &Stamp, now: DateTime<Utc>) -> bool {
+        self.hint != Hint::Finished && (now - stamp.modified()).to_std().is_ok_and(|quiet| quiet < LEFT_OPEN)
     }
 
     /// How much longer a file with this stamp must stay as it is. `None` if it is finished.
@@ -155,7 +167,7 @@ mod tests {
     fn a_file_is_due_when_closed_and_not_while_open() {
         assert_eq!(after(None, &[Created, Writing, Finished]).0, Duration::ZERO);
         let now = DateTime::from_timestamp(100, 0).unwrap();
-        let written = Stamp { size: 1, mtime: 98_000_000_000, ctime: 98_000_000_000, inode: 1 };
+        let written = Stamp { size: 1, mtime: 98_000_000_000, ctime: 98_000_000_000, ..Stamp::default() };
         for hints in [&[Created, Writing, Touched][..], &[Finished, Writing]] {
             let (due, open) = after(None, hints);
             assert_eq!(due + open.wait(&written, now).unwrap(), LEFT_OPEN);

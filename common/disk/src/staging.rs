@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     fs::{File, FileTimes, Permissions},
-    io::{self, ErrorKind, Write},
+    io::{self, ErrorKind, Read, Seek, Write},
     os::unix::fs::PermissionsExt,
     path::Path,
 };
@@ -15,7 +15,7 @@ use rustix::{
 use towpath_wire::{RelPath, Version, WORK_PREFIX};
 
 use crate::{
-    Kind, Stamp, Stat, Tree, is_absent,
+    Kind, Stamp, Stat, Tree, Versions, is_absent,
     tree::{open_file, open_folder},
 };
 
@@ -123,12 +123,17 @@ impl Staging {
         files.iter().try_for_each(File::sync_all)
     }
 
+    /// Makes the names of the work files last.
+    pub fn flush_work_folder(&self) -> io::Result<()> {
+        self.folder.sync_all().and_then(|()| self.tree.root.sync_all())
+    }
+
     /// Gives a flushed work file its final name. That is on disk after [`Self::flush_folders`].
     pub fn place(&mut self, name: &str, path: &RelPath) -> io::Result<Stamp> {
         let folder = self.tree.folder(&path.folder(), true)?;
         match renameat(&self.folder, name, &folder, path.name()) {
             Err(Errno::ISDIR) => {
-                let in_the_way = |_| io::Error::other("a folder with that name is in the way");
+                let in_the_way = |_| io::Error::other("a folder with that name is in the way; move it");
                 unlinkat(&folder, path.name(), AtFlags::REMOVEDIR).map_err(in_the_way)?;
                 renameat(&self.folder, name, &folder, path.name())?;
             }
@@ -142,12 +147,8 @@ impl Staging {
     }
 
     fn place_on_another_disk(&self, name: &str, folder: &File, path: &RelPath) -> io::Result<()> {
-        let (mut staged, stat) = self.read(name)?;
-        let mut copy = create(folder, &self.name, OFlags::TRUNC)?;
-        io::copy(&mut staged, &mut copy)?;
-        set_attributes(&copy, &stat.version(Default::default()))?;
-        copy.sync_all()?;
-        renameat(folder, &self.name, folder, path.name())?;
+        let (staged, stat) = self.read(name)?;
+        copy_whole(&staged, &stat, folder, &self.name, path.name())?;
         folder.sync_all()?;
         self.discard(name)
     }
@@ -161,6 +162,12 @@ impl Staging {
         }
         self.prune(path);
         Ok(())
+    }
+
+    /// Keeps the file at `path` as the newest of `count` versions. That is on disk after [`Self::flush_files`].
+    pub fn keep_version(&mut self, path: &RelPath, count: usize) -> io::Result<()> {
+        let changed = Versions::within(&self.tree, true)?.keep(&mut self.tree, path, count)?;
+        changed.into_iter().try_for_each(|folder| self.flush_later(folder))
     }
 
     /// Removes the folders above a path that is gone, as far as they are empty.
@@ -211,9 +218,38 @@ impl Staging {
     }
 }
 
+/// Gives `folder` a flushed copy called `name`, by way of the name `draft`.
+pub(crate) fn copy_whole(
+    from: &File,
+    stat: &Stat,
+    folder: &File,
+    draft: &str,
+    name: &[u8],
+) -> io::Result<()> {
+    let _ = unlinkat(folder, draft, AtFlags::empty());
+    let copied = create(folder, draft, OFlags::EXCL).and_then(|to| {
+        copy(from, &to, stat.stamp.size)?;
+        set_attributes(&to, &stat.version(Default::default()))?;
+        to.sync_all()?;
+        Ok(renameat(folder, draft, folder, name)?)
+    });
+    copied.inspect_err(|_| _ = unlinkat(folder, draft, AtFlags::empty()))
+}
+
 fn create(folder: &File, name: &str, also: OFlags) -> io::Result<File> {
     let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC | also;
     Ok(openat(folder, name, flags, Mode::from_raw_mode(0o600))?.into())
+}
+
+/// Fills an empty file: by sharing blocks where the filesystem can, else by copying up to `size` bytes.
+pub fn copy(mut from: &File, mut to: &File, size: u64) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    if rustix::fs::ioctl_ficlone(to, from).is_ok() {
+        return Ok(());
+    }
+    from.rewind()?;
+    io::copy(&mut from.take(size), &mut to)?;
+    to.rewind()
 }
 
 /// Gives a file a version's mtime and permission bits.

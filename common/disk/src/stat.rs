@@ -18,7 +18,6 @@ pub enum Kind {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Stat {
     pub kind: Kind,
-    pub mode: u32,
     pub stamp: Stamp,
 }
 
@@ -30,6 +29,8 @@ pub struct Stamp {
     /// A program can put the mtime back, but not this.
     pub ctime: i64,
     pub inode: u64,
+    /// Permission bits.
+    pub mode: u32,
 }
 
 impl Stat {
@@ -38,7 +39,7 @@ impl Stat {
     }
 
     pub fn version(&self, hash: Hash) -> Version {
-        Version { hash, size: self.stamp.size, mtime: self.stamp.modified(), mode: self.mode }
+        Version { hash, size: self.stamp.size, mtime: self.stamp.modified(), mode: self.stamp.mode }
     }
 }
 
@@ -71,15 +72,16 @@ impl From<rustix::fs::Stat> for Stat {
             mtime: time(stat.st_mtime as i64, stat.st_mtime_nsec as i64),
             ctime: time(stat.st_ctime as i64, stat.st_ctime_nsec as i64),
             inode: stat.st_ino as u64,
+            mode: stat.st_mode as u32 & 0o777,
         };
-        Self { kind, mode: stat.st_mode as u32 & 0o777, stamp }
+        Self { kind, stamp }
     }
 }
 
 /// As the state keeps it.
 impl fmt::Display for Stamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {} {}", self.size, self.mtime, self.ctime, self.inode)
+        write!(f, "{} {} {} {} {}", self.size, self.mtime, self.ctime, self.inode, self.mode)
     }
 }
 
@@ -94,6 +96,7 @@ impl FromStr for Stamp {
             mtime: word().parse()?,
             ctime: word().parse()?,
             inode: word().parse()?,
+            mode: word().parse()?,
         })
     }
 }

@@ -32,7 +32,11 @@ pub struct Tree {
 impl Tree {
     pub fn open(path: &Path) -> io::Result<Self> {
         let root = rustix::fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-        Ok(Self { root: Arc::new(root.into()), last: None })
+        Ok(Self::at(root.into()))
+    }
+
+    pub(crate) fn at(root: File) -> Self {
+        Self { root: Arc::new(root), last: None }
     }
 
     /// Opens the folder, and makes it first if need be.
@@ -45,11 +49,15 @@ impl Tree {
         Self::open(path)
     }
 
-    /// Differs when another folder, or another disk, has taken the root's place.
+    /// Differs when another folder, or another disk, has taken the root's place. A disk's number
+    /// can change when it is mounted again, so that counts only where there is no time of birth.
     pub fn identity(&self) -> io::Result<String> {
         let root = self.root.metadata()?;
         let born = root.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok());
-        Ok(format!("{} {} {}", root.dev(), root.ino(), born.unwrap_or_default().as_nanos()))
+        Ok(match born.filter(|born| !born.is_zero()) {
+            Some(born) => format!("{} born {}", root.ino(), born.as_nanos()),
+            None => format!("{} on {}", root.ino(), root.dev()),
+        })
     }
 
     /// The kind of filesystem, if it is one that other machines or programs change unseen.

@@ -2,6 +2,7 @@
 //!
 //! This crate knows roles only as [`Role`].
 
+mod arrivals;
 mod clients;
 pub mod commands;
 pub mod crash;
@@ -27,6 +28,7 @@ use towpath_disk::StateLock;
 use towpath_store::Store;
 use towpath_wire::{Body, Message, Name, command::Command, status::Status};
 
+pub use arrivals::Arrivals;
 pub use clients::Clients;
 pub use fleet::Fleet;
 pub use listener::{Endpoint, Listener};
@@ -58,6 +60,7 @@ pub trait Role: Send + Sync {
 pub struct Node {
     pub name: Name,
     pub state_dir: PathBuf,
+    pub packet_size: u32,
     pub store: Store,
     pub post: Post,
     pub listener: Listener,
@@ -73,7 +76,9 @@ impl Node {
         let lock = StateLock::take(&state_dir)
             .with_context(|| format!("cannot use the state folder {}", state_dir.display()))?;
         let store = Store::open(&state_dir).await?;
+        store.migrate("node", &[include_str!("../migrations/1_arrivals.sql")]).await?;
         let scope = Scope::default();
+        scope.supervise("forgetting old arrivals", &store, arrivals::trim_daily);
         let bus: SharedBus = match rabbit_options(config)? {
             Some(options) => Arc::new(Rabbit::start(options)),
             None => Arc::new(Embedded::default()),
@@ -84,6 +89,7 @@ impl Node {
             listener: Listener::new(config, &scope),
             clients: Clients::new(authorities(config)?),
             state_dir,
+            packet_size: config.packet_size,
             store,
             scope,
             answering: watch::channel(false).0,
@@ -104,7 +110,7 @@ pub fn rabbit_options(config: &Config) -> Result<Option<RabbitOptions>> {
         brokers: urls,
         quorum,
         trust: authorities(config)?,
-        client: config.node.to_string(),
+        node: config.node.to_string(),
     }))
 }
 

@@ -13,7 +13,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use towpath_bus::{Deliveries, SharedBus};
-use towpath_wire::{Body, Frame, Message, Name, Queue, decode, encode};
+use towpath_wire::{Body, Frame, Message, Name, Queue, Refusal, decode, encode};
 
 use crate::{Scope, lock};
 
@@ -40,8 +40,8 @@ enum Note {
 pub enum AskError {
     #[error("{0} does not answer; check that it is running, and on the same broker")]
     Silence(Name),
-    #[error("{0} says: {1}")]
-    Refused(Name, String),
+    #[error("{0} says: {reason:.500}", reason = .1.reason.escape_debug().to_string())]
+    Refused(Name, Refusal),
     #[error("{0:#}")]
     Unsent(anyhow::Error),
 }
@@ -101,7 +101,7 @@ impl Post {
             answer.await.map_err(|_| anyhow::anyhow!("the connection to the broker was lost"))
         };
         match timeout(patience, exchange).await {
-            Ok(Ok(Body::Refusal(refusal))) => Err(AskError::Refused(to.clone(), refusal.reason)),
+            Ok(Ok(Body::Refusal(refusal))) => Err(AskError::Refused(to.clone(), refusal)),
             Ok(answer) => answer.map_err(AskError::Unsent),
             Err(_) => Err(match self.0.bus.status().problem {
                 Some(problem) => AskError::Unsent(anyhow::anyhow!(problem)),

@@ -11,14 +11,14 @@ use futures_util::StreamExt;
 use tokio::{
     net::UnixListener,
     signal::unix::{SignalKind, signal},
-    time::timeout,
+    time::{sleep, timeout},
 };
 use towpath_bus::Delivery;
 use towpath_config::Config;
 use towpath_wire::{
-    Body, Queue, Refusal,
+    Body, Frame, Message, Queue, Refusal,
     command::{Command, Reply},
-    decode,
+    decode, envelope,
     status::Status,
 };
 
@@ -50,6 +50,7 @@ impl Node {
         self.scope
             .supervise("serving commands", &running, move |running| running.serve_commands(socket.clone()));
         self.scope.supervise("answering other nodes", &running, Running::answer_requests);
+        self.scope.supervise("using its name", &self, Node::watch_for_namesakes);
         tracing::info!("node {} is running", self.name);
         loop {
             tokio::select! {
@@ -62,6 +63,19 @@ impl Node {
         let _ = timeout(Duration::from_secs(1), self.post.flush()).await;
         let _ = timeout(Duration::from_secs(5), self.scope.stop()).await;
         Ok(())
+    }
+
+    /// Two nodes with one name would take each other's messages.
+    async fn watch_for_namesakes(self: Arc<Self>) -> Result<()> {
+        loop {
+            let readers = self.post.bus().readers(&Queue::replies(&self.name).name).await.unwrap_or(0);
+            ensure!(
+                readers < 2,
+                "another node on this broker is named {} too; give each its own `node`",
+                self.name
+            );
+            sleep(Duration::from_secs(15)).await;
+        }
     }
 }
 
@@ -160,27 +174,38 @@ impl Running {
         loop {
             let requests = self.node.post.listen(&Queue::requests(&self.node.name)).await?;
             self.node.answering.send_replace(true);
-            requests.for_each_concurrent(8, |request| self.answer(request)).await;
+            // Acknowledged last, a request that a crash cuts short is answered after the restart.
+            let handle = async |Delivery { frame, ack }| {
+                self.answer(&frame).await;
+                ack.done();
+            };
+            requests.for_each_concurrent(8, handle).await;
             self.node.answering.send_replace(false);
         }
     }
 
-    /// Whoever gets no answer asks again, so a request needs no more care than this.
-    async fn answer(&self, Delivery { frame, ack }: Delivery) {
-        ack.done();
-        let request = match decode(&frame) {
-            Ok(request) => request,
-            Err(why) => return tracing::warn!("a request was ignored: {why}"),
-        };
-        let mut answer = None;
+    async fn ask_roles(&self, request: &Message) -> Result<Body> {
         for role in &self.roles {
-            if answer.is_none() {
-                answer = role.answer(&request).await;
+            if let Some(answer) = role.answer(request).await {
+                return answer;
             }
         }
-        let answer =
-            answer.unwrap_or_else(|| Err(anyhow!("this release does not know that kind of request")));
-        let answer = answer.unwrap_or_else(|error| Body::Refusal(Refusal { reason: format!("{error:#}") }));
+        Err(anyhow!("this release does not know that kind of request"))
+    }
+
+    async fn answer(&self, frame: &Frame) {
+        let (request, answer) = match decode(frame) {
+            Ok(request) => {
+                let answer = self.ask_roles(&request).await;
+                (request, answer)
+            }
+            Err(why) => match envelope(frame) {
+                Some(request) => (request, Err(why.into())),
+                None => return tracing::warn!("a request was ignored: {why}"),
+            },
+        };
+        let answer = answer
+            .unwrap_or_else(|error| Body::Refusal(Refusal { reason: format!("{error:#}"), gone: false }));
         if let Err(error) = self.node.post.reply(&request, answer).await {
             tracing::debug!("an answer to {} was lost: {error:#}", request.source);
         }

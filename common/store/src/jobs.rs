@@ -57,6 +57,23 @@ pub struct Backlog {
     pub parked: u64,
 }
 
+/// The backlog of two owners together.
+impl std::ops::Add for Backlog {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        let earlier = |ours: Option<i64>, theirs| ours.into_iter().chain(theirs).min();
+        Self {
+            jobs: self.jobs + other.jobs,
+            bytes: self.bytes.saturating_add(other.bytes),
+            oldest: earlier(self.oldest, other.oldest),
+            oldest_untried: earlier(self.oldest_untried, other.oldest_untried),
+            failing: self.failing + other.failing,
+            parked: self.parked + other.parked,
+        }
+    }
+}
+
 impl<T> Clone for Jobs<T> {
     fn clone(&self) -> Self {
         Self { store: self.store.clone(), owner: self.owner.clone(), payload: PhantomData }
@@ -101,6 +118,15 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         }
     }
 
+    /// Removes the jobs that were made before these with the same key, such as parked ones that they overtook.
+    pub fn finish_earlier(&self, batch: &mut Batch, ids: &[i64]) {
+        let sql = "DELETE FROM jobs WHERE id IN (SELECT earlier.id FROM json_each(?) CROSS JOIN jobs AS later ON later.id = value
+            CROSS JOIN jobs AS earlier ON earlier.owner = later.owner AND earlier.key = later.key AND earlier.id < later.id)";
+        if !ids.is_empty() {
+            batch.push(sqlx::query(sql).bind(json_rows(ids)));
+        }
+    }
+
     /// Puts a job off, or parks it once it has been failing for `deadline`.
     pub fn fail(&self, batch: &mut Batch, job: &Job<T>, fault: &Fault, deadline: Duration) -> Verdict {
         let now = now();
@@ -116,6 +142,14 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         verdict
     }
 
+    pub fn hand_over(&self, batch: &mut Batch, heir: &Self) {
+        batch.push(
+            sqlx::query("UPDATE jobs SET owner = ? WHERE owner = ?")
+                .bind(heir.owner.clone())
+                .bind(self.owner.clone()),
+        );
+    }
+
     pub fn clear(&self, batch: &mut Batch) {
         batch.push(sqlx::query("DELETE FROM jobs WHERE owner = ?").bind(self.owner.clone()));
     }
@@ -127,6 +161,15 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         let rows =
             sqlx::query(sql).bind(&self.owner).bind(json_rows(keys)).fetch_all(self.store.reader()).await?;
         rows.iter().map(Job::from_row).collect()
+    }
+
+    /// The lowest values of a number in the payloads, of all jobs or of those that have never failed.
+    /// `field` is a JSON path, such as `$.seq`.
+    pub async fn lowest(&self, field: &str, only_untried: bool, limit: u32) -> Result<Vec<u64>> {
+        let sql =
+            "SELECT payload->>? FROM jobs WHERE owner = ? AND (attempts = 0 OR NOT ?) ORDER BY 1 LIMIT ?";
+        let query = sqlx::query_scalar(sql).bind(field).bind(&self.owner).bind(only_untried).bind(limit);
+        Ok(query.fetch_all(self.store.reader()).await?)
     }
 
     pub async fn backlog(&self) -> Result<Backlog> {

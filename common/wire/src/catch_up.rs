@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Epoch, Filter, Hash, Items, Name, RelPath};
+use crate::{Attendance, Epoch, Filter, Hash, Items, Name, RelPath};
 
 /// The point in a share's journal up to which a subscription has been told everything.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +50,21 @@ pub struct List {
     /// Whether small files should ride in the page.
     #[serde(default)]
     pub content: bool,
+    /// The id of the `collect` subscription that asks. Held versions are listed too, and from now
+    /// on they are kept for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collector: Option<String>,
+    /// A group's member asks. It is offered its files, so its page lists none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member: Option<Attendance>,
+}
+
+impl List {
+    /// Asks for everything that matches.
+    pub fn new(share: Name, filter: Filter) -> Self {
+        let (after, heard, upto, buckets, content, collector, member) = Default::default();
+        Self { share, filter, after, heard, upto, buckets, content, collector, member }
+    }
 }
 
 /// Everything that matches the filter between the position asked for and `next`.
@@ -69,6 +84,12 @@ pub struct Page {
     pub server: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pin: Option<String>,
+    /// The share holds versions, so its collectors' progress should say what they have.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub holds: bool,
+    /// For a group's member: how many changes the group has yet to get through.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outstanding: Option<u64>,
     pub items: Items,
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use bytes::Bytes;
 use serde::Deserialize;
 
-use crate::{Exchange, Invalid, Message, message::VERSION, route::route};
+use crate::{Body, Exchange, Invalid, Message, Name, message::VERSION, route::route};
 
 /// No message is larger, coming or going.
 pub const MAX_MESSAGE: usize = 1 << 20;
@@ -21,21 +21,38 @@ pub struct Frame {
     pub expires: Option<Duration>,
 }
 
+/// The header that says where, in a body that is more than JSON, the raw bytes start.
+const PAYLOAD_AT: &str = "payload-at";
+
+impl Frame {
+    pub fn content_type(&self) -> &'static str {
+        if self.headers.contains_key(PAYLOAD_AT) { "application/octet-stream" } else { "application/json" }
+    }
+}
+
 pub fn encode(message: &Message) -> Result<Frame, Invalid> {
     let (exchange, key, expires) = route(message);
-    let body = serde_json::to_vec(message).map_err(|error| Invalid(error.to_string()))?;
+    let mut body = serde_json::to_vec(message).map_err(|error| Invalid(error.to_string()))?;
+    let mut headers = BTreeMap::new();
+    if let Body::Packet(packet) = &message.body {
+        headers.insert(PAYLOAD_AT.to_owned(), body.len().to_string());
+        body.extend_from_slice(&packet.payload);
+    }
     within_limit(&body)?;
-    Ok(Frame { exchange, key, headers: BTreeMap::new(), body: body.into(), expires })
+    Ok(Frame { exchange, key, headers, body: body.into(), expires })
 }
 
 pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
     within_limit(&frame.body)?;
-    let message: Message = serde_json::from_slice(&frame.body).map_err(|error| {
+    let mut json = frame.body.clone();
+    let payload_at = frame.headers.get(PAYLOAD_AT).and_then(|at| at.parse().ok()).unwrap_or(usize::MAX);
+    let payload = json.split_off(payload_at.min(json.len()));
+    let mut message: Message = serde_json::from_slice(&json).map_err(|error| {
         #[derive(Deserialize)]
         struct Versioned {
             v: u32,
         }
-        match serde_json::from_slice(&frame.body) {
+        match serde_json::from_slice(&json) {
             Ok(Versioned { v }) if v != VERSION => other_version(v),
             _ if error.is_data() => {
                 Invalid(format!("the message breaks the format: {:.200}", error.to_string()))
@@ -53,7 +70,22 @@ pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
             message.source
         )));
     }
+    if let Body::Packet(packet) = &mut message.body {
+        packet.payload = payload;
+    }
     Ok(message)
+}
+
+/// The envelope of a message that [`decode`] refuses, if that much can be read and believed.
+pub fn envelope(frame: &Frame) -> Option<Message> {
+    #[derive(Deserialize)]
+    struct Envelope {
+        id: String,
+        source: Name,
+    }
+    let Envelope { id, source } = serde_json::from_slice(&frame.body).ok()?;
+    (frame.key.split('.').next() == Some(source.as_str()))
+        .then(|| Message { id, ..Message::new(source, None, Body::Unknown) })
 }
 
 fn other_version(v: u32) -> Invalid {
@@ -72,7 +104,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{Body, Hash, Notice};
+    use crate::{Hash, MAX_PACKET, Notice, Packet};
 
     fn put(path: &str) -> Value {
         json!({"seq": 1, "op": "put", "path": path, "size": 2, "mtime": "2026-01-01T00:00:00Z",
@@ -102,6 +134,17 @@ mod tests {
         assert_eq!((frame.exchange, frame.key.as_str()), (Exchange::Data, "jx.grid.temp.a%2Eb"));
         assert_eq!(decode(&frame).unwrap(), message);
         assert_eq!(files(message).items.good[0].version().unwrap().mode, 0o755);
+    }
+
+    #[test]
+    fn the_largest_packet_fits_a_message_and_travels_raw() {
+        let name = || "n".repeat(60).parse().unwrap();
+        let packet = Packet::new(vec![0xff; MAX_PACKET as usize].into(), false);
+        let message = Message {
+            reply_to: Some("f".repeat(32)),
+            ..Message::new(name(), Some(name()), Body::Packet(packet))
+        };
+        assert!(decode(&encode(&message).unwrap()).unwrap() == message);
     }
 
     #[test]

@@ -25,6 +25,10 @@ pub enum Command {
     Tail {
         pattern: String,
     },
+    /// Stops expecting a share that a subscription with `*` has found.
+    Forget {
+        share: ShareId,
+    },
     /// Takes what now lies at a halted share's path as its folder.
     Accept {
         share: Name,

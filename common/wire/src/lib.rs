@@ -4,13 +4,16 @@
 //! code that holds a [`Name`] or a [`RelPath`] need not doubt it.
 
 mod catch_up;
+mod chunk;
 mod codec;
 pub mod command;
 mod filter;
+mod group;
 mod hash;
 mod message;
 mod name;
 mod notice;
+mod packet;
 mod path;
 mod receipt;
 mod route;
@@ -18,14 +21,17 @@ pub mod status;
 pub mod topic;
 
 pub use catch_up::{Buckets, Digest, Digests, Head, List, Page, Position};
-pub use codec::{Frame, MAX_MESSAGE, decode, encode};
+pub use chunk::{CHUNKS_TYPE, Chunk, ZSTD_TYPE};
+pub use codec::{Frame, MAX_MESSAGE, decode, encode, envelope};
 pub use filter::{Filter, Selector};
+pub use group::{Attendance, Offer};
 pub use hash::Hash;
 pub use message::{Body, Message, Refusal};
 pub use name::{Epoch, Name, ShareId, SharePattern};
-pub use notice::{Change, INLINE_LIMIT, Item, Items, Notice, Put, Rejected, Version};
+pub use notice::{Change, INLINE_LIMIT, Item, Items, LONGEST_TRAIL, Notice, Put, Rejected, Version};
+pub use packet::{MAX_PACKET, Packet, Read, compress, compresses};
 pub use path::{RelPath, WORK_PREFIX};
-pub use receipt::{Outcome, Progress, Receipt, Receipts};
+pub use receipt::{Collected, Outcome, Progress, Receipt, Receipts};
 pub use route::{Binding, Exchange, Queue};
 
 /// Why a value from outside was refused, in words for the person who must mend it.

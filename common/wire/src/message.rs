@@ -3,7 +3,7 @@
 use chrono::{DateTime, SubsecRound, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Digests, Head, List, Name, Notice, Page, Progress, Receipts};
+use crate::{Digest, Digests, Head, List, Name, Notice, Packet, Page, Progress, Read, Receipts};
 
 /// Rises only for a change that an older reader would misread. New fields and kinds keep it.
 pub(crate) const VERSION: u32 = 1;
@@ -37,6 +37,8 @@ pub enum Body {
     Page(Page),
     Digest(Digest),
     Digests(Digests),
+    Read(Read),
+    Packet(Packet),
     Refusal(Refusal),
     /// A kind of a later release.
     #[serde(other)]
@@ -47,6 +49,9 @@ pub enum Body {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Refusal {
     pub reason: String,
+    /// What was asked for no longer exists.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub gone: bool,
 }
 
 impl Message {

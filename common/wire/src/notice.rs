@@ -5,10 +5,12 @@ use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::{Epoch, Hash, Invalid, Name, RelPath, path::Spelling};
+use crate::{Epoch, Hash, Invalid, Name, Offer, RelPath, ShareId, path::Spelling};
 
 /// Files up to this many bytes ride in their notice.
 pub const INLINE_LIMIT: u64 = 16 * 1024;
+/// How many relays a file is known to have passed, at most.
+pub const LONGEST_TRAIL: usize = 64;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Notice {
@@ -20,6 +22,8 @@ pub struct Notice {
     /// SHA-256 of the certificate that the file server made for itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pin: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offer: Option<Offer>,
     pub items: Items,
 }
 
@@ -44,6 +48,31 @@ pub struct Put {
     pub url: Option<String>,
     /// The whole file. It matches the version's size and hash.
     pub content: Option<Bytes>,
+    /// The producer keeps this version for those who collect, whatever becomes of the file.
+    pub held: bool,
+    /// It is held, and its path has changed again since.
+    pub former: bool,
+    /// The `seq` of the path's previous version, while that is held.
+    pub follows: Option<u64>,
+    /// The file was in the folder before that was first shared.
+    pub initial: bool,
+    /// The shares that the file passed on its way to this one, its origin first.
+    pub trail: Vec<ShareId>,
+}
+
+impl From<Version> for Put {
+    fn from(version: Version) -> Self {
+        Self {
+            version,
+            url: None,
+            content: None,
+            held: false,
+            former: false,
+            follows: None,
+            initial: false,
+            trail: Vec::new(),
+        }
+    }
 }
 
 /// All that is synced of a file, besides its path and its bytes.
@@ -73,10 +102,11 @@ impl Item {
         let plain =
             self.path.as_bytes().iter().all(|byte| byte.is_ascii_graphic() && !b"\"\\".contains(byte));
         let put = self.put().map_or(0, |put| {
-            put.url.as_ref().map_or(0, String::len)
+            put.trail.len() * 124
+                + put.url.as_ref().map_or(0, String::len)
                 + put.content.as_ref().map_or(0, |content| content.len() / 3 * 4)
         });
-        280 + put + self.path.as_bytes().len() * if plain { 1 } else { 8 }
+        370 + put + self.path.as_bytes().len() * if plain { 1 } else { 8 }
     }
 }
 
@@ -94,6 +124,13 @@ pub struct Rejected {
     /// As the sender wrote it; never a path to use.
     pub path: String,
     pub reason: Invalid,
+}
+
+impl Items {
+    /// The size of the files that ride along.
+    pub fn content_bytes(&self) -> usize {
+        self.good.iter().filter_map(|item| Some(item.put()?.content.as_ref()?.len())).sum()
+    }
 }
 
 impl From<Vec<Item>> for Items {
@@ -142,6 +179,16 @@ struct RawItem {
     url: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     content: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    held: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    former: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    follows: Option<u64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    initial: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    trail: Vec<ShareId>,
 }
 
 impl From<Item> for RawItem {
@@ -158,6 +205,11 @@ impl From<Item> for RawItem {
             mode: version.map(|version| version.mode),
             blake3: version.map(|version| version.hash.to_string()),
             url: put.and_then(|put| put.url.clone()),
+            held: put.is_some_and(|put| put.held),
+            initial: put.is_some_and(|put| put.initial),
+            former: put.is_some_and(|put| put.former),
+            follows: put.and_then(|put| put.follows),
+            trail: put.map(|put| put.trail.clone()).unwrap_or_default(),
             content: put.and_then(|put| put.content.as_ref()).map(|content| BASE64_STANDARD.encode(content)),
         }
     }
@@ -194,7 +246,20 @@ impl RawItem {
         {
             return Err(Invalid("`content` does not match `size` and `blake3`".into()));
         }
-        Ok(Put { version, url: self.url.clone(), content: content.map(Bytes::from) })
+        if self.trail.len() > LONGEST_TRAIL {
+            return Err(Invalid(format!("the file has passed more than {LONGEST_TRAIL} relays")));
+        }
+        let (url, content, trail) = (self.url.clone(), content.map(Bytes::from), self.trail.clone());
+        Ok(Put {
+            version,
+            url,
+            content,
+            held: self.held,
+            former: self.former,
+            follows: self.follows,
+            initial: self.initial,
+            trail,
+        })
     }
 }
 

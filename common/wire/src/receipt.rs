@@ -10,6 +10,8 @@ use crate::{Epoch, Item, Name, Position, RelPath};
 pub struct Receipts {
     pub share: Name,
     pub subscription: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<Name>,
     /// Absent when the message was too broken to tell.
     pub epoch: Option<Epoch>,
     pub items: Vec<Receipt>,
@@ -31,10 +33,6 @@ impl Receipt {
     pub fn new(item: &Item, outcome: Outcome) -> Self {
         let size = item.version().map(|version| version.size);
         Self { seq: item.seq, outcome, path: Some(item.path.clone()), size, reason: None }
-    }
-
-    pub fn because(self, reason: impl Into<String>) -> Self {
-        Self { reason: Some(reason.into()), ..self }
     }
 }
 
@@ -69,7 +67,25 @@ pub struct Progress {
     /// Files that are known of and not yet saved.
     pub backlog: u64,
     pub parked: u64,
+    /// From a `collect` subscription that is in no group.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collected: Option<Collected>,
     /// The subscription has left its node's config.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ended: bool,
+}
+
+/// The changes that a collector no longer needs, in its position's epoch.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Collected {
+    pub upto: u64,
+    /// The exceptions, so that a few failing files do not keep all later ones held.
+    #[serde(default)]
+    pub lacking: Vec<u64>,
+}
+
+impl Collected {
+    pub fn has(&self, seq: u64) -> bool {
+        seq <= self.upto && !self.lacking.contains(&seq)
+    }
 }

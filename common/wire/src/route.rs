@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Body, Message, Name, SharePattern, topic};
+use crate::{Body, Message, Name, Notice, Offer, SharePattern, topic};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Exchange {
@@ -32,6 +32,11 @@ pub(crate) fn route(message: &Message) -> (Exchange, String, Option<Duration>) {
     let to = message.to.as_ref().map_or("_", Name::as_str);
     match &message.body {
         _ if message.reply_to.is_some() => (Exchange::Control, format!("{from}.{to}.reply"), BRIEFLY),
+        // An offer that nobody has taken is gone before its files are offered again.
+        Body::Files(Notice { share, offer: Some(Offer { group, lease_ms }), .. }) => {
+            let expires = Duration::from_millis((*lease_ms).into());
+            (Exchange::Control, format!("{from}._group.{share}.{group}"), Some(expires))
+        }
         Body::Files(notice) => {
             let share = format!("{from}.{}", notice.share);
             let key = notice.items.good.first().map(|item| topic::key(&share, &item.path));
@@ -82,6 +87,16 @@ impl Queue {
         let topics = if topics.is_empty() { &everything } else { topics };
         let notices = topics.iter().map(|topic| (Exchange::Data, format!("{from}.{topic}")));
         Self::new(queue, notices.chain([(Exchange::Status, from.words("*").join(".head."))]))
+    }
+
+    /// The offers for a group. A member holds one at a time, which leaves the rest to the others.
+    pub fn group(from: &SharePattern, group: &Name) -> Self {
+        let offers = (Exchange::Control, format!("{}.{group}", from.words("*").join("._group.")));
+        let heads = (Exchange::Status, from.words("*").join(".head."));
+        Self {
+            prefetch: 1,
+            ..Self::new(format!("Q.{}._group.{group}", from.words("_").join(".")), [offers, heads])
+        }
     }
 
     /// What subscribers say about this node's shares.

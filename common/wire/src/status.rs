@@ -61,7 +61,20 @@ pub struct ShareStatus {
     pub hashed: u64,
     /// Bytes of content that left for subscribers since the share started.
     pub sent_bytes: u64,
+    /// Versions that `hold` keeps now, and their size.
+    pub held: u64,
+    pub held_bytes: u64,
     pub subscribers: Vec<SubscriberStatus>,
+    pub groups: Vec<GroupStatus>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct GroupStatus {
+    pub name: Name,
+    /// Those whose lease is running.
+    pub members: Vec<Name>,
+    /// Changes that it has yet to get through.
+    pub backlog: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,6 +132,8 @@ pub struct SubscriptionStatus {
     pub saved: u64,
     /// Bytes of content that came over the network since the subscription started.
     pub received_bytes: u64,
+    /// Why content comes as packets over the broker, if it does.
+    pub via_broker: Option<String>,
     pub last_verify: Option<Verification>,
 }
 

@@ -1,8 +1,9 @@
 //! Turns items into one round of work, by what `plan` says about each.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
+use towpath_config::Mode;
 use towpath_store::Job;
 use towpath_wire::{Outcome, RelPath};
 
@@ -15,12 +16,12 @@ use super::{
     standing::Standing,
 };
 
-/// What is on its way to one path.
+/// What is on its way to one path, oldest first.
 #[derive(Default)]
 struct Pending {
     jobs: Vec<Job<Task>>,
-    /// An item of this same round.
-    task: Option<(Task, Action)>,
+    /// Items of this same round.
+    tasks: Vec<(Task, Action)>,
 }
 
 pub(super) async fn accept(
@@ -41,14 +42,23 @@ pub(super) async fn accept(
     for job in jobs {
         pending.entry(job.payload.item.path.clone()).or_default().jobs.push(job);
     }
+    let unhooked: HashSet<RelPath> = match settings.on_saved {
+        Some(_) => feed
+            .hooks
+            .with_keys(paths().map(RelPath::key))
+            .await?
+            .into_iter()
+            .map(|job| job.payload.item.path)
+            .collect(),
+        None => HashSet::new(),
+    };
 
-    let (situation, mut order) =
-        (Situation { mode: settings.mode, since: feed.common.since, standing }, Vec::new());
+    let (situation, mut order) = (Situation::of(feed, standing), Vec::new());
     for task in tasks {
         let path = task.item.path.clone();
         let (record, pending) =
             (round.records.get(&path).or(stored.get(&path)), pending.entry(path.clone()).or_default());
-        let is_pending = pending.task.is_some() || !pending.jobs.is_empty();
+        let is_pending = !pending.tasks.is_empty() || !pending.jobs.is_empty();
         let action = match plan(record, &task, origin, &situation) {
             // An answer without the content overtook this notice, which saves the download after all.
             Action::Repeat if is_pending && task.has_content() => Action::Save,
@@ -57,7 +67,7 @@ pub(super) async fn accept(
         let told = Record { passed: action == Action::Pass, ..Record::told(&task, record) };
         match action {
             Action::Defer => round.deferred = true,
-            Action::Repeat if is_pending => {}
+            Action::Repeat if is_pending || unhooked.contains(&path) => {}
             // An answer repeats what notices have brought, and those had their receipts.
             Action::Outdated | Action::Repeat if origin == Origin::Answer => {}
             Action::Outdated => round.receipt(&task, Outcome::Superseded, None),
@@ -70,48 +80,64 @@ pub(super) async fn accept(
                 }
             }
             Action::Note | Action::Pass | Action::Save | Action::Retouch | Action::Remove => {
-                pending.give_way(&task, &mut round);
-                pending.task = Some((task, action));
+                pending.give_way(&task, settings.mode == Mode::Collect && action != Action::Pass, &mut round);
+                pending.tasks.push((task, action));
                 round.records.insert(path.clone(), told);
                 order.push(path);
             }
         }
     }
-    for (task, action) in order.iter().filter_map(|path| pending.get_mut(path)?.task.take()) {
-        carry_out(task, action, &mut round);
+    for (path, Pending { jobs, tasks }) in order.iter().filter_map(|path| pending.remove_entry(path)) {
+        // Held versions of one path are saved in turn, each after `on_saved` has seen the one before.
+        let follows_hook = settings.mode == Mode::Collect && unhooked.contains(&path);
+        let in_turn = jobs.len() + tasks.len() > 1
+            || (follows_hook && tasks.iter().any(|(task, action)| task.is_held() && *action == Action::Save));
+        for (task, action) in tasks {
+            if in_turn { round.downloads.push(task) } else { carry_out(task, action, origin, &mut round) }
+        }
     }
     Ok(round)
 }
 
 impl Pending {
-    fn give_way(&mut self, newer: &Task, round: &mut Round) {
-        let jobs = std::mem::take(&mut self.jobs);
+    /// Drops all but the held versions that a collector is still to save.
+    fn give_way(&mut self, newer: &Task, collecting: bool, round: &mut Round) {
+        let is_other = |older: &Task| older.item.version() != newer.item.version();
+        let stays = |older: &Task| collecting && older.is_held() && is_other(older);
+        let jobs = Vec::from_iter(self.jobs.extract_if(.., |job| job.parked || !stays(&job.payload)));
         round.finished.extend(jobs.iter().map(|job| job.id));
-        for older in jobs.into_iter().map(|job| job.payload).chain(self.task.take().map(|(task, _)| task)) {
-            if older.item.version() != newer.item.version() {
-                round.receipt(&older, Outcome::Superseded, None);
-            }
+        let tasks = self.tasks.extract_if(.., |(task, action)| *action != Action::Save || !stays(task));
+        for (older, _) in tasks.filter(|(older, _)| is_other(older)) {
+            round.receipt(&older, Outcome::Superseded, None);
+        }
+        for older in jobs.into_iter().map(|job| job.payload).filter(is_other) {
+            round.receipt(&older, Outcome::Superseded, None);
             if older.part() != newer.part() {
-                round.abandoned.extend(older.part());
+                round.abandoned.push((older, newer.item.put().is_some()));
             }
         }
     }
 }
 
-fn carry_out(task: Task, action: Action, round: &mut Round) {
+fn carry_out(task: Task, action: Action, origin: Origin, round: &mut Round) {
     let act = match action {
         Action::Save if task.has_content() => Act::Write,
         Action::Save => return round.downloads.push(task),
         Action::Retouch => Act::Retouch,
         Action::Remove => Act::Remove,
-        Action::Pass => return,
+        Action::Pass if origin != Origin::Notice => return,
         _ => return round.receipt(&task, Outcome::Unchanged, None),
     };
-    round.steps.push(Step { task, act, job: None });
+    let saved = round.records.get(&task.item.path).and_then(|record| record.saved);
+    round.steps.push((Step { task, job: None, saved }, act));
 }
 
 impl Task {
-    pub(super) fn has_content(&self) -> bool {
+    fn has_content(&self) -> bool {
         self.item.put().is_some_and(|put| put.content.is_some())
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        self.item.put().is_some_and(|put| put.held)
     }
 }

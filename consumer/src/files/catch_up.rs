@@ -14,10 +14,11 @@ use tokio::{
     time::{Instant, sleep},
 };
 use tokio_util::task::AbortOnDropHandle;
+use towpath_config::Mode;
 use towpath_node::{AskError, lock};
-use towpath_wire::{Body, List, Page};
+use towpath_wire::{Attendance, Body, List, Page, Refusal};
 
-use super::{Feed, standing::Standing};
+use super::{Feed, Input, SEQ, standing::Standing};
 
 const AHEAD: usize = 4;
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -33,14 +34,19 @@ pub(super) struct CatchUp {
 
 impl CatchUp {
     pub(super) fn start(feed: &Arc<Feed>, standing: &Standing, upto: Option<u64>) -> Self {
+        let settings = &feed.common.settings;
         let list = List {
-            share: feed.share.share.clone(),
-            filter: standing.filter.clone(),
             after: standing.position.clone(),
             heard: standing.heard,
             upto,
-            buckets: None,
-            content: false,
+            collector: feed.is_collector().then(|| settings.id()),
+            member: settings.group.as_ref().map(|group| Attendance {
+                group: group.name.clone(),
+                lease_ms: group.lease.as_millis() as u32,
+                since: feed.common.since,
+                working: Vec::new(),
+            }),
+            ..List::new(feed.share.share.clone(), standing.terms.filter.clone())
         };
         let (sender, pages) = mpsc::channel(AHEAD);
         let wants_content =
@@ -71,10 +77,14 @@ async fn ask_on(
     let mut patience = PATIENCE;
     loop {
         list.content = wants_content.load(Relaxed);
+        if let Some(attendance) = &mut list.member {
+            attendance.working = feed.working().await.unwrap_or_default();
+        }
         let asked_at = Instant::now();
         match feed.list(&list, patience).await {
             Ok(page) => {
                 lock(&feed.view).unanswered = None;
+                feed.pay_for(page.items.content_bytes()).await;
                 let more = page.more;
                 (list.after, list.heard) = (Some(page.next.clone()), 0);
                 if pages.send((asked_at, page)).await.is_err() || !more {
@@ -82,8 +92,16 @@ async fn ask_on(
                 }
             }
             Err(error) => {
-                lock(&feed.view).unanswered = Some(error.to_string());
+                let why = error.to_string();
+                if lock(&feed.view).unanswered.replace(why.clone()).as_ref() != Some(&why) {
+                    tracing::warn!("{}: {why}", feed.name());
+                }
                 match error.downcast() {
+                    Ok(AskError::Refused(_, Refusal { gone: true, .. }))
+                        if feed.common.settings.from.exact().is_none() =>
+                    {
+                        return feed.send(Input::Retire).await;
+                    }
                     Ok(AskError::Silence(_)) => patience = MOST_PATIENCE.min(patience * 2),
                     Ok(AskError::Unsent(_)) => sleep(Duration::from_secs(1)).await,
                     _ => sleep(PATIENCE).await,
@@ -94,6 +112,18 @@ async fn ask_on(
 }
 
 impl Feed {
+    /// Whether a share's `hold` waits for it by name. A group is waited for as a whole.
+    pub(super) fn is_collector(&self) -> bool {
+        self.common.settings.mode == Mode::Collect && self.common.settings.group.is_none()
+    }
+
+    /// The `seq` of each file that is being fetched, or handed to `on_saved`, and has not failed.
+    pub(crate) async fn working(&self) -> Result<Vec<u64>> {
+        // In this order, a file that passes from one to the other is seen at least once.
+        let fetching = self.jobs.lowest(SEQ, true, 10_000).await?;
+        Ok([fetching, self.hooks.lowest(SEQ, true, 10_000).await?].concat())
+    }
+
     pub(super) async fn list(&self, list: &List, patience: Duration) -> Result<Page> {
         let Body::Page(page) =
             self.common.node.post.ask(&self.share.source, Body::List(list.clone()), patience).await?

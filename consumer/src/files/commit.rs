@@ -6,14 +6,14 @@ use std::{
 };
 
 use anyhow::Result;
-use towpath_disk::{Staging, Tree};
-use towpath_node::{blocking, crash};
-use towpath_store::{Batch, Fault, Job, Verdict, now};
-use towpath_wire::{Change, Epoch, Outcome, Receipt, RelPath};
+use towpath_disk::Tree;
+use towpath_node::{Arrivals, blocking, crash};
+use towpath_store::{Batch, Fault, Job, Jobs, Verdict, now};
+use towpath_wire::{Change, Epoch, LONGEST_TRAIL, Outcome, Receipt, RelPath};
 
 use super::{
     Feed, Task,
-    place::{self, Act, Done, Step},
+    place::{Act, Done, Staged, Step, identical},
     records::{Record, Saved},
 };
 use crate::receipts;
@@ -23,13 +23,15 @@ pub(super) struct Round {
     /// These are written. There is one for the path of each step.
     pub(super) records: HashMap<RelPath, Record>,
     /// At most one for each path.
-    pub(super) steps: Vec<Step>,
+    pub(super) steps: Vec<(Step, Act)>,
     pub(super) downloads: Vec<Task>,
     /// Jobs that are done, or no longer wanted.
     pub(super) finished: Vec<i64>,
     pub(super) failed: Vec<(Job<Task>, Fault)>,
-    /// Work files that are no longer wanted.
-    pub(super) abandoned: Vec<String>,
+    /// Downloads that are given up, each with whether another version takes its place.
+    pub(super) abandoned: Vec<(Task, bool)>,
+    /// Files that `on_saved` is to be told of.
+    pub(super) saved: Vec<Task>,
     /// Something could not be decided without catching up.
     pub(super) deferred: bool,
     /// More that must take effect together with the rest.
@@ -48,7 +50,9 @@ impl Round {
         let mut round = Self::default();
         for (job, result) in ended {
             match result {
-                Ok(act) => round.steps.push(Step { task: job.payload.clone(), act, job: Some(job) }),
+                Ok(act) => {
+                    round.steps.push((Step { task: job.payload.clone(), job: Some(job), saved: None }, act))
+                }
                 Err(fault) => round.failed.push((job, fault)),
             }
         }
@@ -62,13 +66,10 @@ impl Round {
             let mut tree = Tree::open(&folder).ok();
             let placed = intent.into_iter().filter_map(|task| {
                 let version = task.item.version()?;
-                let (file, stat) = place::identical(tree.as_mut()?, &task.item.path, &version, None)?;
-                let act = Act::Adopt { file, ours: true };
-                (stat.stamp.modified().timestamp() == version.mtime.timestamp()).then_some(Step {
-                    task,
-                    act,
-                    job: None,
-                })
+                let (_, stat) = identical(tree.as_mut()?, &task.item.path, &version, None)?;
+                // With another mtime, it is the file that was there before. Some filesystems round to two seconds.
+                let is_new = (stat.stamp.modified() - version.mtime).num_seconds().abs() <= 2;
+                is_new.then_some((Step { task, job: None, saved: None }, Act::Recover(stat.stamp)))
             });
             placed.collect()
         });
@@ -77,87 +78,45 @@ impl Round {
 
     async fn load_records(mut self, feed: &Feed) -> Result<Self> {
         if !self.steps.is_empty() {
-            self.records = feed.records.get(self.steps.iter().map(|step| &step.task.item.path)).await?;
+            self.records = feed.records.get(self.steps.iter().map(|(step, _)| &step.task.item.path)).await?;
         }
-        for Step { task, .. } in &self.steps {
-            self.records.entry(task.item.path.clone()).or_insert_with(|| Record::told(task, None));
+        for (Step { task, saved, .. }, _) in &mut self.steps {
+            *saved =
+                self.records.entry(task.item.path.clone()).or_insert_with(|| Record::told(task, None)).saved;
         }
         Ok(self)
     }
 
     pub(super) async fn commit(mut self, feed: &Arc<Feed>) -> Result<()> {
-        let steps = std::mem::take(&mut self.steps);
-        if !steps.is_empty() {
-            for (task, job, result) in self.change_folder(feed, steps).await? {
-                self.note(feed, task, job, result);
-            }
+        if !self.steps.is_empty() {
+            let results = change_folder(feed, std::mem::take(&mut self.steps)).await?;
+            // A parked version must not come back over a later one.
+            let held =
+                results.iter().filter(|(step, result)| result.is_ok() && step.task.item.put().is_some());
+            feed.jobs.finish_earlier(
+                &mut self.batch,
+                &Vec::from_iter(held.filter_map(|(step, _)| Some(step.job.as_ref()?.id))),
+            );
+            results.into_iter().for_each(|(step, result)| self.note(feed, step, result));
             self.batch.push(feed.records.set_intent(&[])?);
         }
-        self.put_off_failures(feed);
+        for (job, fault) in std::mem::take(&mut self.failed) {
+            let outcome = feed.put_off(&feed.jobs, &mut self.batch, &job, &fault);
+            self.receipt(&job.payload, outcome, Some(fault.reason().to_owned()));
+        }
         feed.jobs.finish(&mut self.batch, &self.finished);
-        feed.jobs.add(&mut self.batch, &self.downloads.into_iter().map(Task::into_job).collect::<Vec<_>>());
+        feed.jobs.add(&mut self.batch, &Vec::from_iter(self.downloads.into_iter().map(Task::into_download)));
+        feed.hooks.add(&mut self.batch, &Vec::from_iter(self.saved.into_iter().map(Task::into_hook)));
         if !self.records.is_empty() {
             self.batch.push(feed.records.put(self.records.into_values()));
         }
         feed.store().commit(self.batch).await?;
-        receipts::send(&feed.common.node.post, &feed.share, &feed.common.settings.id(), self.receipts);
-        feed.discard(self.abandoned).await;
+        feed.send_receipts(self.receipts);
+        feed.abandon(self.abandoned).await;
         Ok(())
     }
 
-    async fn change_folder(
-        &self,
-        feed: &Arc<Feed>,
-        steps: Vec<Step>,
-    ) -> Result<Vec<(Task, Option<Job<Task>>, Result<Done, Fault>)>> {
-        // Without this, a crash after the renames would leave files that no mirror dares to remove.
-        let intent: Vec<Task> = steps.iter().filter_map(|step| step.task.without_content()).collect();
-        let intent =
-            Batch::from_iter((!intent.is_empty()).then(|| feed.records.set_intent(&intent)).transpose()?);
-        let saved: Vec<_> = steps.iter().map(|step| self.records[&step.task.item.path].saved).collect();
-        let (tasks, acts): (Vec<_>, Vec<_>) =
-            steps.into_iter().map(|step| ((step.task, step.job), step.act)).unzip();
-        let (scope, work) = (&feed.common.scope, Arc::new((feed.clone(), tasks, saved)));
-
-        let stage = scope.writing({
-            let work = work.clone();
-            move || {
-                let (feed, tasks, saved) = &*work;
-                let mut staging = feed.staging()?;
-                let each = tasks.iter().zip(acts).zip(saved);
-                let staged: Vec<_> = each
-                    .map(|(((task, _), act), saved)| place::stage(&mut staging, task, act, *saved))
-                    .collect();
-                staging.flush_files().map(|()| (staging, staged))
-            }
-        });
-        let (staged, intended) = tokio::join!(stage, feed.store().commit(intent));
-        intended?;
-        crash::point("staged");
-
-        let results = scope.writing(move || {
-            let (feed, tasks, saved) = &*work;
-            let finish = |(mut staging, staged): (Staging, Vec<std::io::Result<_>>)| {
-                let each = tasks.iter().zip(staged).zip(saved);
-                let done: Vec<_> = each
-                    .map(|(((task, _), staged), saved)| place::finish(&mut staging, task, staged?, *saved))
-                    .collect();
-                staging.flush_folders().map(|()| done)
-            };
-            let results: Vec<_> = match staged.and_then(finish) {
-                Ok(done) => {
-                    done.into_iter().map(|done| done.map_err(|error| feed.cannot_write(&error))).collect()
-                }
-                Err(error) => tasks.iter().map(|_| Err(feed.cannot_write(&error))).collect(),
-            };
-            tasks.iter().cloned().zip(results).map(|((task, job), result)| (task, job, result)).collect()
-        });
-        let results = results.await;
-        crash::point("placed");
-        Ok(results)
-    }
-
-    fn note(&mut self, feed: &Feed, task: Task, job: Option<Job<Task>>, result: Result<Done, Fault>) {
+    fn note(&mut self, feed: &Feed, Step { task, job, saved }: Step, result: Result<Done, Fault>) {
         let done = match (result, job) {
             (Err(fault), Some(job)) => return self.failed.push((job, fault)),
             // As a job it is tried again at once, and that failure is the one to be reported.
@@ -167,46 +126,105 @@ impl Round {
                 done
             }
         };
-        let (outcome, stamp, reason) = match done {
-            Done::Saved(stamp) => (Outcome::Saved, Some(stamp), None),
-            Done::Found(stamp) => (Outcome::Unchanged, Some(stamp), None),
+        let (path, version, settings) = (&task.item.path, task.item.version(), &feed.common.settings);
+        let fresh = |stamp| version.map(|version| Saved { version, stamp, at: now(), expired: false });
+        let (outcome, saved, reason) = match done {
+            Done::Saved(stamp) => (Outcome::Saved, fresh(stamp), None),
+            Done::Found(stamp) => (Outcome::Unchanged, fresh(stamp), None),
+            Done::Retouched(stamp) => {
+                let retouched = |(saved, version): (Saved, _)| Saved {
+                    version,
+                    stamp: stamp.unwrap_or(saved.stamp),
+                    ..saved
+                };
+                (Outcome::Unchanged, saved.zip(version).map(retouched), None)
+            }
             Done::Removed => (Outcome::Saved, None, None),
             Done::Absent => (Outcome::Unchanged, None, None),
             Done::Left => {
+                tracing::warn!("{}: {path} was changed here, so it is not removed", feed.name());
                 (Outcome::Unchanged, None, Some("it was changed here, so it is not removed".to_owned()))
             }
         };
-        feed.saved.fetch_add(u64::from(outcome == Outcome::Saved && stamp.is_some()), Relaxed);
-        tracing::debug!("{}: {} is {outcome}", feed.name(), task.item.path);
-        if let Some(record) = self.records.get_mut(&task.item.path) {
-            record.saved =
-                task.item.version().zip(stamp).map(|(version, stamp)| Saved { version, stamp, at: now() });
-        }
-        self.receipt(&task, outcome, reason);
-    }
-
-    fn put_off_failures(&mut self, feed: &Feed) {
-        for (job, fault) in std::mem::take(&mut self.failed) {
-            let (path, reason) = (&job.payload.item.path, fault.reason());
-            let outcome = match feed.jobs.fail(&mut self.batch, &job, &fault, feed.common.settings.retry_for)
-            {
-                Verdict::RetryIn(_) => Outcome::Retrying,
-                Verdict::Park => Outcome::Parked,
-            };
-            if outcome == Outcome::Parked || job.reason.as_deref() != Some(reason) {
-                tracing::warn!("{}: {path} is {outcome}: {reason}", feed.name());
-            }
-            self.receipt(&job.payload, outcome, Some(reason.to_owned()));
+        tracing::debug!("{}: {path} is {outcome}", feed.name());
+        self.records.entry(path.clone()).and_modify(|record| record.saved = saved);
+        let is_new = matches!(done, Done::Saved(_));
+        feed.saved.fetch_add(is_new.into(), Relaxed);
+        let has_hook = is_new && settings.on_saved.is_some();
+        self.saved.extend(has_hook.then(|| task.bare()));
+        // For a group, a file is done when its program is.
+        if !(has_hook && settings.group.is_some()) {
+            self.receipt(&task, outcome, reason);
         }
     }
 }
 
+async fn change_folder(
+    feed: &Arc<Feed>,
+    steps: Vec<(Step, Act)>,
+) -> Result<Vec<(Step, Result<Done, Fault>)>> {
+    let (scope, stager, finisher) = (&feed.common.scope, feed.clone(), feed.clone());
+    let intent = intent(feed, &steps).await?;
+    let (staged, intended) =
+        tokio::join!(scope.writing(move || Staged::new(&stager, steps)), feed.store().commit(intent));
+    intended?;
+    crash::point("staged");
+    let results = scope.writing(move || staged.finish(&finisher)).await;
+    crash::point("placed");
+    Ok(results)
+}
+
+/// What must be known before the files appear. Without it, a crash would leave files that no mirror
+/// dares to remove, and a relay would pass them on as its own.
+async fn intent(feed: &Feed, steps: &[(Step, Act)]) -> Result<Batch> {
+    let placed =
+        steps.iter().filter(|(step, act)| step.task.item.put().is_some() && !matches!(act, Act::Retouch));
+    let (mut batch, placed) = (Batch::default(), Vec::from_iter(placed.map(|(step, _)| step.task.bare())));
+    if !placed.is_empty() {
+        batch.push(feed.records.set_intent(&placed)?);
+    }
+    if !feed.common.settings.relayed_by.is_empty() {
+        let arrivals = Arrivals::within(&feed.folder).await;
+        batch.push(arrivals.note(steps.iter().filter_map(|(Step { task, .. }, _)| {
+            let put = task.item.put()?;
+            let trail = put.trail.iter().take(LONGEST_TRAIL - 1).chain([&feed.share]).cloned().collect();
+            Some((&task.item.path, put.version, trail))
+        })));
+    }
+    Ok(batch)
+}
+
+impl Feed {
+    /// Puts off or parks a job that has failed, and logs what is news.
+    pub(super) fn put_off(
+        &self,
+        jobs: &Jobs<Task>,
+        batch: &mut Batch,
+        job: &Job<Task>,
+        fault: &Fault,
+    ) -> Outcome {
+        let outcome = match jobs.fail(batch, job, fault, self.common.settings.retry_for) {
+            Verdict::RetryIn(_) => Outcome::Retrying,
+            Verdict::Park => Outcome::Parked,
+        };
+        if outcome == Outcome::Parked || job.reason.as_deref() != Some(fault.reason()) {
+            tracing::warn!("{}: {} is {outcome}: {}", self.name(), job.payload.item.path, fault.reason());
+        }
+        outcome
+    }
+
+    pub(super) fn send_receipts(&self, all: Vec<(Option<Epoch>, Receipt)>) {
+        receipts::send(&self.common.node.post, &self.share, &self.common.settings, all);
+    }
+}
+
 impl Task {
-    /// `None` for a removal.
-    fn without_content(&self) -> Option<Self> {
+    /// Without the means to get its content.
+    fn bare(&self) -> Self {
         let mut task = Self { pin: None, ..self.clone() };
-        let Change::Put(put) = &mut task.item.change else { return None };
-        (put.url, put.content) = (None, None);
-        Some(task)
+        if let Change::Put(put) = &mut task.item.change {
+            (put.url, put.content) = (None, None);
+        }
+        task
     }
 }

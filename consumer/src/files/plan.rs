@@ -4,9 +4,13 @@ use std::cmp::Ordering;
 
 use chrono::{DateTime, Utc};
 use towpath_config::Mode;
-use towpath_wire::Version;
+use towpath_wire::{Put, ShareId, Version};
 
-use super::{Task, records::Record, standing::Standing};
+use super::{
+    Feed, Task,
+    records::{Record, Saved},
+    standing::Standing,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Origin {
@@ -22,11 +26,11 @@ pub(super) enum Action {
     Outdated,
     /// This very change is known.
     Repeat,
-    /// Its epoch cannot be set against the record's. Catch-up will tell.
+    /// It cannot be placed among the path's other changes. Catch-up will bring it again.
     Defer,
     /// Only the record changes: the folder is right as it is.
     Note,
-    /// It is from before `start`.
+    /// It is from before `start`, or it set out from here and a ring of relays has brought it back.
     Pass,
     /// The producer no longer has it, which a `collect` folder only notes.
     Unlist,
@@ -40,56 +44,91 @@ pub(super) struct Situation<'a> {
     pub(super) mode: Mode,
     pub(super) since: Option<DateTime<Utc>>,
     pub(super) standing: &'a Standing,
+    /// The shares of this node that pass on what the feed saves.
+    pub(super) relays: Vec<ShareId>,
+}
+
+impl<'a> Situation<'a> {
+    pub(super) fn of(feed: &Feed, standing: &'a Standing) -> Self {
+        let (settings, node) = (&feed.common.settings, &feed.common.node.name);
+        let relays =
+            settings.relayed_by.iter().map(|share| ShareId { source: node.clone(), share: share.clone() });
+        // A group's start is applied by its producer.
+        let since = feed.common.since.filter(|_| settings.group.is_none());
+        Self { mode: settings.mode, since, standing, relays: relays.collect() }
+    }
 }
 
 pub(super) fn plan(record: Option<&Record>, task: &Task, origin: Origin, situation: &Situation) -> Action {
-    let Situation { mode, standing, .. } = *situation;
+    let (Situation { mode, standing, .. }, is_notice) = (situation, origin == Origin::Notice);
     let age = match record {
         Some(record) if record.epoch == task.epoch => task.item.seq.cmp(&record.seq),
-        Some(_) if origin == Origin::Notice && !standing.has_adopted(&task.epoch) => return Action::Defer,
+        // Another epoch's word counts as newer only where it is about the present.
+        Some(record) if task.item.put().is_some_and(|put| put.former) && task.item.seq <= record.seq => {
+            Ordering::Less
+        }
+        Some(_) if is_notice && !standing.has_adopted(&task.epoch) => return Action::Defer,
         // Answers have passed this change without naming its path, so the file has gone since.
-        None if origin == Origin::Notice
-            && mode == Mode::Mirror
-            && standing.covers(&task.epoch, task.item.seq) =>
-        {
+        None if is_notice && *mode == Mode::Mirror && standing.covers(&task.epoch, task.item.seq) => {
             Ordering::Less
         }
         _ => Ordering::Greater,
     };
-    // A notice shows that the file came after the subscription did, whatever its mtime says.
-    let reconsidered =
-        origin == Origin::Repair || (origin == Origin::Notice && record.is_some_and(|record| record.passed));
-    match (age, task.item.version()) {
+    let reconsidered = origin == Origin::Repair || (is_notice && record.is_some_and(|record| record.passed));
+    match (age, task.item.put()) {
         (Ordering::Less, _) => Action::Outdated,
         (Ordering::Equal, _) if !reconsidered => Action::Repeat,
-        (_, Some(version)) => plan_put(record, task, version, origin, situation),
-        (_, None) if mode == Mode::Collect => Action::Unlist,
+        (_, Some(put)) if is_notice && skips_a_held_version(record, task, put, situation) => Action::Defer,
+        (_, Some(put)) if put.trail.iter().any(|share| situation.relays.contains(share)) => Action::Pass,
+        (_, Some(_)) if origin == Origin::Repair => Action::Save,
+        (_, Some(put)) if is_before_start(record, task, put, origin, situation) => Action::Pass,
+        (_, Some(put)) => plan_put(record.and_then(|record| record.saved), put.version, *mode),
+        (_, None) if *mode == Mode::Collect => Action::Unlist,
         (_, None) if record.is_some_and(|record| record.saved.is_some()) => Action::Remove,
         (_, None) => Action::Note,
     }
 }
 
-fn plan_put(
+/// Saving this now would make it too late for the version before it, whose notice was lost.
+fn skips_a_held_version(record: Option<&Record>, task: &Task, put: &Put, situation: &Situation) -> bool {
+    let is_unheard =
+        |seq| record.is_none_or(|record| record.seq < seq) && !situation.standing.covers(&task.epoch, seq);
+    situation.mode == Mode::Collect
+        && situation.standing.terms.group.is_none()
+        && put.follows.is_some_and(is_unheard)
+}
+
+/// A notice shows that a file came after the subscription did, whatever its mtime says, unless it
+/// is one that its share began with.
+fn is_before_start(
     record: Option<&Record>,
     task: &Task,
-    version: Version,
+    put: &Put,
     origin: Origin,
     situation: &Situation,
-) -> Action {
-    let Situation { mode, since, standing } = *situation;
-    let unwanted = match record {
-        Some(record) => record.passed && record.listed == Some(version.hash),
-        None => {
-            let was_there =
-                standing.position.as_ref().is_some_and(|position| task.item.seq <= position.began);
-            !standing.started && was_there && since.is_some_and(|since| version.mtime < since)
+) -> bool {
+    let (Situation { since, standing, .. }, is_answer) = (situation, origin == Origin::Answer);
+    let was_listed = !standing.started
+        && standing.position.as_ref().is_some_and(|position| task.item.seq <= position.began);
+    let is_old = since.is_some_and(|since| put.version.mtime < since);
+    match record {
+        Some(record) => {
+            record.passed
+                && record.listed == Some(put.version.hash)
+                && (is_answer || put.initial)
+                && since.is_some()
         }
-    };
-    match record.and_then(|record| record.saved).map(|saved| saved.version) {
-        _ if origin == Origin::Answer && unwanted => Action::Pass,
-        _ if origin == Origin::Repair => Action::Save,
-        Some(saved) if saved == version => Action::Note,
-        Some(saved) if mode == Mode::Collect && Version { mode: version.mode, ..saved } == version => {
+        None => is_old && (put.initial || (is_answer && was_listed)),
+    }
+}
+
+fn plan_put(saved: Option<Saved>, version: Version, mode: Mode) -> Action {
+    match saved {
+        Some(saved) if saved.version == version => Action::Note,
+        Some(saved)
+            if (mode == Mode::Collect || saved.expired)
+                && Version { mode: version.mode, ..saved.version } == version =>
+        {
             Action::Retouch
         }
         _ => Action::Save,
@@ -98,10 +137,9 @@ fn plan_put(
 
 #[cfg(test)]
 mod tests {
-    use towpath_wire::{Change, Hash, Item, Position, Put, RelPath};
+    use towpath_wire::{Change, Hash, Item, Position, RelPath};
 
     use super::{Action::*, Origin::*, *};
-    use crate::files::records::Saved;
 
     fn version(content: &str, second: i64, mode: u32) -> Option<Version> {
         Some(Version {
@@ -113,8 +151,7 @@ mod tests {
     }
 
     fn task(epoch: &str, seq: u64, version: Option<Version>) -> Task {
-        let change =
-            version.map_or(Change::Remove, |version| Change::Put(Put { version, url: None, content: None }));
+        let change = version.map_or(Change::Remove, |version| Change::Put(version.into()));
         Task {
             epoch: epoch.parse().unwrap(),
             pin: None,
@@ -131,11 +168,23 @@ mod tests {
         let wanted = |epoch| Record::told(&task(epoch, 25, old), None);
         let saved = |epoch| {
             Some(Record {
-                saved: old.map(|version| Saved { version, stamp: Default::default(), at: 0 }),
+                saved: old.map(|version| Saved { version, stamp: Default::default(), at: 0, expired: false }),
                 ..wanted(epoch)
             })
         };
         let passed = |epoch| Some(Record { passed: true, ..wanted(epoch) });
+        let expired = saved("now").map(|record| Record {
+            saved: record.saved.map(|saved| Saved { expired: true, ..saved }),
+            ..record
+        });
+        let with = |mut task: Task, change: fn(&mut Put)| {
+            if let Change::Put(put) = &mut task.item.change {
+                change(put);
+            }
+            task
+        };
+        let initial = |put: &mut Put| put.initial = true;
+        let own = |put: &mut Put| put.trail = vec!["here.grid".parse().unwrap()];
         #[rustfmt::skip]
         let cases = [
             // name, record, item, origin, action of a mirror, action of a collect folder
@@ -156,13 +205,28 @@ mod tests {
             ("a file from before the start", None, task("now", 26, old), Answer, Pass, Pass),
             ("an old file that came later", None, task("now", 31, old), Answer, Save, Save),
             ("a passed file, listed again", passed("past"), task("now", 31, old), Answer, Pass, Pass),
+            ("an old file that the share began with", None, with(task("now", 31, old), initial), Notice, Pass, Pass),
+            ("a fresh one", None, with(task("now", 31, new), initial), Notice, Save, Save),
+            ("this node's own file, come round", saved("now"), with(task("now", 26, new), own), Repair, Pass, Pass),
+            ("an expired file, listed again", expired.clone(), task("next", 1, old), Answer, Note, Note),
+            ("a chmod of an expired file", expired, task("now", 26, chmodded), Notice, Retouch, Retouch),
+            ("a former version after a restart", saved("past"), with(task("now", 24, new), |put| put.former = true), Answer, Outdated, Outdated),
+            ("the next held version", saved("now"), with(task("now", 28, new), |put| put.follows = Some(25)), Notice, Save, Save),
+            ("a held version after a gap", saved("now"), with(task("now", 28, new), |put| put.follows = Some(27)), Notice, Save, Defer),
             ("a passed file, announced", passed("now"), task("now", 25, old), Notice, Save, Save),
         ];
         let position = Some(Position { epoch: "now".parse().unwrap(), seq: 20, began: 30 });
         let (standing, since) =
             (&Standing { position, ..Standing::default() }, DateTime::from_timestamp(100, 0));
         for (name, record, task, origin, mirror, collect) in cases {
-            let action = |mode| plan(record.as_ref(), &task, origin, &Situation { mode, since, standing });
+            let action = |mode| {
+                plan(
+                    record.as_ref(),
+                    &task,
+                    origin,
+                    &Situation { mode, since, standing, relays: vec!["here.grid".parse().unwrap()] },
+                )
+            };
             assert_eq!((action(Mode::Mirror), action(Mode::Collect)), (mirror, collect), "{name}");
         }
     }

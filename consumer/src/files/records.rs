@@ -35,6 +35,8 @@ pub(super) struct Saved {
     /// The file's stamp just after it was saved.
     pub(super) stamp: Stamp,
     pub(super) at: i64,
+    /// `keep_for` has removed it since.
+    pub(super) expired: bool,
 }
 
 impl Records {
@@ -44,7 +46,7 @@ impl Records {
         subscription: &str,
         share: &ShareId,
         folder: &Path,
-        jobs: &Jobs<Task>,
+        jobs: &[Jobs<Task>],
     ) -> Result<Self> {
         let folder = folder.as_os_str().as_bytes();
         let find = || {
@@ -69,10 +71,10 @@ impl Records {
         Ok(Self { store: store.clone(), feed, created_at })
     }
 
-    pub(super) fn forget(feed: i64, jobs: &Jobs<Task>) -> Batch {
+    pub(super) fn forget(feed: i64, jobs: &[Jobs<Task>]) -> Batch {
         let tables = ["DELETE FROM feeds WHERE id = ?", "DELETE FROM saved_files WHERE feed = ?"];
         let mut batch = Batch::from(tables.map(|sql| sqlx::query(sql).bind(feed)));
-        jobs.clear(&mut batch);
+        jobs.iter().for_each(|jobs| jobs.clear(&mut batch));
         batch
     }
 
@@ -104,8 +106,7 @@ impl Records {
 
     /// A few of the files that were saved with this content.
     pub(super) async fn holders(&self, hash: &Hash) -> Result<Vec<Record>> {
-        let sql =
-            "SELECT * FROM saved_files INDEXED BY saved_files_by_content WHERE feed = ? AND hash = ? LIMIT 4";
+        let sql = "SELECT * FROM saved_files INDEXED BY saved_files_by_content WHERE feed = ? AND hash = ? AND NOT expired LIMIT 4";
         self.records(self.query(sql).bind(hash.to_string())).await
     }
 
@@ -116,13 +117,15 @@ impl Records {
 
     pub(super) fn put(&self, records: impl IntoIterator<Item = Record>) -> Query {
         let rows = records.into_iter().map(|Record { path, epoch, seq, listed, passed, saved }| {
-            let saved = saved.map(|Saved { version, stamp, at }| (version, stamp.to_string(), at));
+            let saved =
+                saved.map(|Saved { version, stamp, at, expired }| (version, stamp.to_string(), at, expired));
             (path.key(), epoch, seq, listed, passed, saved)
         });
         let sql = "INSERT OR REPLACE INTO saved_files
-                (feed, changed_at, path, epoch, seq, listed, passed, hash, size, mtime, mode, stamp, saved_at)
+                (feed, changed_at, path, epoch, seq, listed, passed, hash, size, mtime, mode, stamp, saved_at, expired)
             SELECT ?1, ?2, value->>0, value->>1, value->>2, value->>3, value->>4, value->>'$[5][0].hash',
-                value->>'$[5][0].size', value->>'$[5][0].mtime', value->>'$[5][0].mode', value->>'$[5][1]', value->>'$[5][2]'
+                value->>'$[5][0].size', value->>'$[5][0].mtime', value->>'$[5][0].mode',
+                value->>'$[5][1]', value->>'$[5][2]', value->>'$[5][3]'
             FROM json_each(?3)";
         self.query(sql).bind(now()).bind(json_rows(rows))
     }
@@ -144,15 +147,30 @@ impl Records {
         self.query(sql).bind(json_rows(paths.into_iter().map(RelPath::key)))
     }
 
-    pub(super) async fn any_confirmed(&self) -> Result<bool> {
-        let sql =
-            "SELECT EXISTS (SELECT 1 FROM saved_files WHERE feed = ? AND listed IS NOT NULL AND NOT doubted)";
-        Ok(self.query(sql).fetch_one(self.store.reader()).await?.try_get(0)?)
+    /// How many of the files that the producer had are doubted, and how many are not.
+    pub(super) async fn count_doubts(&self) -> Result<(u64, u64)> {
+        let sql = "SELECT count(*) FILTER (WHERE doubted AND NOT passed AND NOT coalesce(expired, 0)),
+                count(*) FILTER (WHERE NOT doubted AND hash IS NOT NULL)
+            FROM saved_files WHERE feed = ? AND listed IS NOT NULL";
+        let row = self.query(sql).fetch_one(self.store.reader()).await?;
+        Ok((row.try_get(0)?, row.try_get(1)?))
+    }
+
+    /// Has the files that `start` passed over decided on anew.
+    pub(super) fn forget_passed(&self) -> Query {
+        self.query("DELETE FROM saved_files WHERE feed = ? AND passed AND hash IS NULL")
+    }
+
+    /// The next thousand, in the order of their paths, that were saved before `time` and are still kept.
+    pub(super) async fn saved_before(&self, time: i64, after: Option<&RelPath>) -> Result<Vec<Record>> {
+        let sql = "SELECT * FROM saved_files WHERE feed = ? AND path > ? AND saved_at < ? AND NOT expired
+            ORDER BY path LIMIT 1000";
+        self.records(self.query(sql).bind(after.map(RelPath::key).unwrap_or_default()).bind(time)).await
     }
 
     /// Forgets what the producer has not had since `time`, except saved files if `keep_saved`.
     pub(super) fn trim(&self, time: i64, keep_saved: bool) -> Query {
-        let sql = "DELETE FROM saved_files WHERE feed = ? AND listed IS NULL AND changed_at < ? AND (hash IS NULL OR NOT ?)";
+        let sql = "DELETE FROM saved_files WHERE feed = ? AND listed IS NULL AND changed_at < ? AND (hash IS NULL OR expired OR NOT ?)";
         self.query(sql).bind(time).bind(keep_saved)
     }
 
@@ -214,7 +232,12 @@ impl Record {
                 mtime: text("mtime")?.parse()?,
                 mode: row.try_get("mode")?,
             };
-            anyhow::Ok(Saved { version, stamp: text("stamp")?.parse()?, at: row.try_get("saved_at")? })
+            anyhow::Ok(Saved {
+                version,
+                stamp: text("stamp")?.parse()?,
+                at: row.try_get("saved_at")?,
+                expired: row.try_get("expired")?,
+            })
         });
         Ok(Self {
             path: RelPath::from_key(text("path")?)?,

@@ -7,16 +7,19 @@ use std::{
 
 use anyhow::Result;
 use tokio::time::Instant;
+use towpath_config::Via;
 use towpath_node::lock;
 use towpath_store::{Backlog, now};
 use towpath_wire::{
-    Body, Epoch, Progress,
+    Body, Collected, Epoch, Progress,
     status::{SubscriptionState, SubscriptionStatus},
 };
 
-use super::{Feed, standing::Standing};
+use super::{Feed, SEQ, fetch::Detour, standing::Standing};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(10);
+/// How many of the files that it lacks a progress message names.
+const MOST_LACKING: u32 = 100;
 /// A producer sends a head every five seconds.
 const SILENCE: Duration = Duration::from_secs(30);
 
@@ -33,8 +36,11 @@ pub(super) struct View {
     pub(super) heard_at: Option<Instant>,
     /// Why the producer has halted the share.
     pub(super) halted: Option<String>,
-    /// Files are kept that the producer no longer lists.
-    pub(super) spared: bool,
+    pub(super) detour: Option<Detour>,
+    /// The backlog of the feed's group at the producer.
+    pub(super) outstanding: Option<u64>,
+    /// Something has happened since the last report.
+    stirred: bool,
     /// From the last answer. `None` until there is one.
     pub(super) server: Option<Server>,
 }
@@ -44,30 +50,28 @@ pub(super) struct Server {
     pub(super) epoch: Epoch,
     pub(super) url: Option<String>,
     pub(super) pin: Option<String>,
+    pub(super) holds: bool,
 }
 
 /// Reports progress, and tidies up, soon after something happened and now and then otherwise.
 #[derive(Default)]
 pub(super) struct Reporter {
-    stirred: bool,
     /// When the last report was made, and how long that took.
     last: Option<(Instant, Duration)>,
     sent: Option<(Instant, Progress)>,
 }
 
 impl Reporter {
-    pub(super) fn stir(&mut self) {
-        self.stirred = true;
-    }
-
     pub(super) async fn tick(&mut self, feed: &Arc<Feed>, standing: &Standing, idle: bool) -> Result<()> {
         // Counting a huge backlog must not take up the feed's time.
-        let pause =
-            |took: Duration| if self.stirred { PROGRESS_EVERY.min(took * 20) } else { PROGRESS_EVERY };
+        let stirred = lock(&feed.view).stirred;
+        let pause = |took: Duration| if stirred { PROGRESS_EVERY.min(took * 20) } else { PROGRESS_EVERY };
         if self.last.is_some_and(|(at, took)| at.elapsed() < pause(took)) {
             return Ok(());
         }
-        let (began, backlog) = (Instant::now(), feed.jobs.backlog().await?);
+        lock(&feed.view).stirred = false;
+        let (began, downloads) = (Instant::now(), feed.jobs.backlog().await?);
+        let backlog = downloads.clone() + feed.hooks.backlog().await?;
         lock(&feed.view).first_sync &= !standing.started || backlog.jobs > 0;
         let progress = Progress {
             share: feed.share.share.clone(),
@@ -75,6 +79,7 @@ impl Reporter {
             position: standing.position.clone(),
             backlog: backlog.jobs,
             parked: backlog.parked,
+            collected: feed.collected(standing).await?,
             ended: false,
         };
         let post = &feed.common.node.post;
@@ -84,17 +89,54 @@ impl Reporter {
             post.tell(&feed.share.source, Body::Progress(progress.clone()));
             self.sent = Some((began, progress));
         }
-        self.stirred = feed.tidy(backlog, idle).await;
+        if feed.tidy(downloads, idle).await {
+            feed.stir();
+        }
         self.last = Some((began, began.elapsed()));
         Ok(())
     }
 }
 
 impl Feed {
+    /// Has the next tick report, and tidy up.
+    pub(super) fn stir(&self) {
+        lock(&self.view).stirred = true;
+    }
+
+    pub(crate) fn is_retired(&self) -> bool {
+        lock(&self.view).standing.retired
+    }
+
+    /// What the producer need no longer hold for this feed. A parked file may yet be retried.
+    async fn collected(&self, standing: &Standing) -> Result<Option<Collected>> {
+        let holds = lock(&self.view).server.as_ref().is_some_and(|server| server.holds);
+        let Some(position) = standing.position.as_ref().filter(|_| holds && self.is_collector()) else {
+            return Ok(self.is_collector().then(Collected::default));
+        };
+        let mut lacking = self.jobs.lowest(SEQ, false, MOST_LACKING + 1).await?;
+        let first_unnamed = (lacking.len() > MOST_LACKING as usize).then(|| lacking.pop()).flatten();
+        Ok(Some(Collected {
+            upto: first_unnamed.map_or(position.seq, |seq| position.seq.min(seq.saturating_sub(1))),
+            lacking,
+        }))
+    }
+
+    /// Why content comes over the broker, if it does.
+    fn via_broker(&self, view: &View) -> Option<String> {
+        match &view.server {
+            _ if self.common.settings.via == Via::Broker => {
+                Some("the subscription has via = \"broker\"".into())
+            }
+            Some(Server { url: None, .. }) => Some("the share has via = \"broker\"".into()),
+            _ => view.detour.as_ref().map(|detour| detour.why.clone()),
+        }
+    }
+
     pub(crate) async fn status(&self) -> Result<SubscriptionStatus> {
         // In this order, a job cannot slip between a position that covers it and a count that does not.
         let view = lock(&self.view).clone();
-        let (backlog, last_verify) = (self.jobs.backlog().await?, self.records.verification().await?);
+        let backlog = self.jobs.backlog().await? + self.hooks.backlog().await?;
+        let (last_verify, via_broker) = (self.records.verification().await?, self.via_broker(&view));
         let position = view.standing.position.as_ref().map_or(0, |position| position.seq);
         let head = view.head.max(view.standing.heard).max(position);
         let cut_off = self.cut_off(&view);
@@ -111,20 +153,33 @@ impl Feed {
             _ => SubscriptionState::InSync,
         };
 
-        let mut problems = Vec::from_iter(cut_off);
+        let advice = self
+            .common
+            .settings
+            .from
+            .exact()
+            .map_or(format!("; if it is gone for good, run `towpath forget {}`", self.share), |_| {
+                String::new()
+            });
+        let is_connected = self.common.node.post.bus().status().connected;
+        let mut problems = Vec::from_iter(cut_off.map(|why| if is_connected { why + &advice } else { why }));
         problems.extend(
             view.halted.map(|why| format!("{} has halted the share: {:.500}", self.share.source, why)),
         );
-        if view.spared {
+        if view.standing.spared {
             problems.push(format!(
-                "{} has lost its journal and lists no file; nothing is removed until it does",
+                "{} has lost track of this subscription, and most files are missing from its new list. They are kept \
+                here; if they are meant to go, run `towpath verify --repair`",
                 self.share.source
             ));
         }
-        if let Some((file, why)) = self.jobs.last_failure(false).await? {
+        let last_failure = async |parked| {
+            anyhow::Ok(self.jobs.last_failure(parked).await?.or(self.hooks.last_failure(parked).await?))
+        };
+        if let Some((file, why)) = last_failure(false).await? {
             problems.push(format!("{} being retried, such as {file}: {why}", backlog.failing));
         }
-        if let Some((file, why)) = self.jobs.last_failure(true).await? {
+        if let Some((file, why)) = last_failure(true).await? {
             problems
                 .push(format!("{} parked, such as {file}: {why}; see `towpath parked list`", backlog.parked));
         }
@@ -148,12 +203,13 @@ impl Feed {
             parked: backlog.parked,
             saved: self.saved.load(Relaxed),
             received_bytes: self.received_bytes.load(Relaxed),
+            via_broker,
             last_verify,
         })
     }
 
     /// Why the feed cannot know whether it has everything.
-    pub(super) fn cut_off(&self, view: &View) -> Option<String> {
+    fn cut_off(&self, view: &View) -> Option<String> {
         let source = &self.share.source;
         match view.heard_at.map(|at| at.elapsed()) {
             _ if !self.common.node.post.bus().status().connected => {

@@ -10,10 +10,12 @@ use towpath_disk::{Staging, Stat};
 use towpath_node::every;
 use towpath_store::{Backlog, now};
 
-use super::Feed;
+use super::{Feed, Task};
 
 /// How long a removed file waits for the notice of its new name.
 const SPARE_MS: i64 = 4000;
+/// A download that uses a remnant holds it open, so this need only span the wait for a slot.
+const REMNANT_MS: i64 = 3_600_000;
 /// How long the record of a removal guards against late notices.
 const REMOVAL_MS: i64 = 7 * 86_400_000;
 
@@ -23,29 +25,42 @@ impl Feed {
         let (feed, done) = (self.clone(), idle && backlog.jobs == 0);
         // A spare is of use to the jobs that were made before it, or just after.
         let spares_since = backlog.oldest_untried.unwrap_or_else(now) - SPARE_MS;
-        let keep = move |name: &str, stat: &Stat| match name.starts_with("spare-") {
-            true => stat.stamp.ctime / 1_000_000 > spares_since,
-            false => !done,
+        let remnants_since = now() - REMNANT_MS;
+        let keep = move |name: &str, stat: &Stat| match name.split('-').next() {
+            Some("spare") => stat.stamp.ctime / 1_000_000 > spares_since,
+            Some("remnant") => !done && stat.stamp.ctime / 1_000_000 > remnants_since,
+            _ => !done,
         };
         let tidied = self.common.scope.writing(move || Staging::tidy(&feed.folder, &feed.label, done, keep));
         tidied.await.unwrap_or(true)
     }
 
-    /// What this fails to remove goes when the feed is next idle.
-    pub(super) async fn discard(self: &Arc<Self>, parts: Vec<String>) {
-        if !parts.is_empty() {
-            let feed = self.clone();
-            let discard = move || {
-                feed.staging().and_then(|staging| parts.iter().try_for_each(|part| staging.discard(part)))
-            };
-            let _ = self.common.scope.writing(discard).await;
+    /// Clears away the parts of downloads that were given up. Where another version takes one's
+    /// place, the longest so far is kept as a base, or a growing file might never arrive.
+    pub(super) async fn abandon(self: &Arc<Self>, downloads: Vec<(Task, bool)>) {
+        if downloads.is_empty() {
+            return;
         }
+        let feed = self.clone();
+        let clear = move || {
+            let staging = feed.staging()?;
+            let size = |name: &str| staging.read(name).map_or(0, |(_, stat)| stat.stamp.size);
+            downloads.iter().try_for_each(|(task, replaced)| {
+                match *replaced && size(&task.part()) > size(&task.remnant()) {
+                    true => staging.rename(&task.part(), &task.remnant()),
+                    false => staging.discard(&task.part()),
+                }
+            })
+        };
+        // What this fails to remove goes when the feed is next idle.
+        let _: std::io::Result<()> = self.common.scope.writing(clear).await;
     }
 
     pub(super) async fn trim_daily(self: Arc<Self>) -> Result<()> {
         let mut days = every(Duration::from_secs(86_400), DateTime::UNIX_EPOCH);
         while days.next().await.is_some() {
-            let keep_saved = self.common.settings.mode == Mode::Mirror;
+            let keep_saved =
+                self.common.settings.mode == Mode::Mirror || self.common.settings.keep_for.is_some();
             self.store().commit([self.records.trim(now() - REMOVAL_MS, keep_saved)]).await?;
         }
         Ok(())

@@ -81,7 +81,7 @@ impl Feed {
             );
         }
         // A check that could not be made must not hide what the last real one found.
-        if verification.error.is_none() {
+        if verification.error.is_none() && self.common.settings.group.is_none() {
             self.store().commit([self.records.set_verification(&verification)?]).await?;
         }
         Ok(verification)
@@ -119,7 +119,8 @@ impl Check<'_> {
         let feed = self.feed;
         let position = self.catch_up().await?;
         self.await_downloads().await?;
-        let ours = self.sum().await?;
+        let outstanding = lock(&feed.view).outstanding;
+        let ours = if outstanding.is_some() { Buckets::default() } else { self.sum().await? };
         let digest = Digest {
             share: feed.share.share.clone(),
             filter: feed.common.settings.selector.filter().clone(),
@@ -129,6 +130,10 @@ impl Check<'_> {
         else {
             bail!("{} answers with something other than digests", feed.share.source)
         };
+        // No member knows what the others have, but the producer knows what the group has not finished.
+        if let Some(found) = outstanding {
+            return Ok(Tally { files: theirs.files, found, ..Tally::default() });
+        }
         let differing = Vec::from_iter(ours.differing(&theirs.buckets));
         let mut tally = Tally { files: theirs.files, ..Tally::default() };
         for buckets in differing.chunks((AT_ONCE * 256 / theirs.files.max(1)).max(1) as usize) {
@@ -196,12 +201,16 @@ impl Check<'_> {
                 saved if settings.mode == Mode::Collect => {
                     record.listed.and(saved).map(|saved| saved.version.hash)
                 }
+                Some(saved) if saved.expired => record.listed.map(|_| saved.version.hash),
                 saved => {
                     let (saved, (file, stat)) = (saved?, tree.as_mut()?.open_file(&record.path).ok()?);
-                    if !reads_all && stat.stamp == saved.stamp {
-                        Some(saved.version.hash)
-                    } else {
-                        hash_file(&file, &stat).ok()?
+                    match (stat.stamp, saved.stamp) {
+                        (now, then) if now == then && !reads_all => Some(saved.version.hash),
+                        // No content has this hash, so the file counts as different.
+                        (now, then) if (now.mtime, now.mode) != (then.mtime, then.mode) => {
+                            Some(Hash::default())
+                        }
+                        _ => hash_file(&file, &stat).ok()?,
                     }
                 }
             };
@@ -221,13 +230,9 @@ impl Check<'_> {
         let is_later = |record: &Record| record.epoch == position.epoch && record.seq > position.seq;
         let (hasher, mut listed) = (RandomState::new(), HashSet::new());
         let mut list = List {
-            share: feed.share.share.clone(),
-            filter: feed.common.settings.selector.filter().clone(),
             after: Some(Position { seq: 0, began: position.seq, ..position.clone() }),
-            heard: 0,
-            upto: None,
             buckets: Some(buckets.clone()),
-            content: false,
+            ..List::new(feed.share.share.clone(), feed.common.settings.selector.filter().clone())
         };
         let whole = loop {
             let page = feed.list(&list, PATIENCE).await?;
@@ -267,7 +272,7 @@ impl Check<'_> {
             && let records @ [.., last] = &feed.records.after(after.as_ref(), false).await?[..]
         {
             let is_extra = |record: &&Record| {
-                record.saved.is_some()
+                record.saved.is_some_and(|saved| !saved.expired)
                     && buckets.contains(&Buckets::of(&record.path))
                     && !listed.contains(&hasher.hash_one(&record.path))
                     && feed.common.settings.selector.selects(&record.path)
@@ -280,10 +285,9 @@ impl Check<'_> {
             };
             let extra =
                 records.iter().filter(is_extra).map(|record| (removal(record), DifferenceKind::Extra));
-            // A producer that has no file at all may well have lost its disk.
-            Self { repair: self.repair && tally.files > 0, ..self }
-                .found(position, extra.collect(), tally)
-                .await?;
+            // What was spared goes only on an operator's word, and not while the producer has nothing at all.
+            let trusted = tally.files > 0 && (self.replies.is_some() || !lock(&feed.view).standing.spared);
+            Self { repair: self.repair && trusted, ..self }.found(position, extra.collect(), tally).await?;
             after = Some(last.path.clone());
         }
         Ok(())

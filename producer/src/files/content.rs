@@ -3,15 +3,19 @@
 use std::{
     fs::File,
     io,
+    ops::Range,
     os::unix::fs::FileExt,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use bytes::Bytes;
+use towpath_disk::cut;
 use towpath_node::blocking;
-use towpath_wire::Hash;
+use towpath_wire::{Chunk, Hash};
 
 use super::FolderShare;
+
+const LISTED_AT_ONCE: u64 = 128 << 20;
 
 pub(super) struct Content {
     share: Arc<FolderShare>,
@@ -19,9 +23,11 @@ pub(super) struct Content {
     pub(super) size: u64,
 }
 
+#[derive(Debug, thiserror::Error)]
 pub(super) enum Unavailable {
-    /// No file of the share has this content any more.
+    #[error("the file was deleted or replaced")]
     Gone,
+    #[error("{0}")]
     NotNow(String),
 }
 
@@ -39,8 +45,15 @@ impl FolderShare {
     }
 
     pub(super) async fn content(self: &Arc<Self>, hash: &Hash) -> Result<Content, Unavailable> {
-        let holders =
-            self.journal.holders(hash).await.map_err(|error| Unavailable::NotNow(error.to_string()))?;
+        let failed = |error: anyhow::Error| Unavailable::NotNow(error.to_string());
+        let spool = self.spool.clone();
+        if self.settings.hold.is_some()
+            && let Some(copy) = self.journal.held_copy(hash).await.map_err(failed)?
+            && let Ok((file, stat)) = blocking(move || spool.read(&copy)).await
+        {
+            return Ok(Content { share: self.clone(), file: Arc::new(file), size: stat.stamp.size });
+        }
+        let holders = self.journal.holders(hash).await.map_err(failed)?;
         if holders.is_empty() {
             return Err(Unavailable::Gone);
         }
@@ -66,11 +79,31 @@ impl FolderShare {
 }
 
 impl Content {
-    /// The file may change while it is read. Whoever receives it checks the hash.
-    pub(super) async fn read(&self, offset: u64, length: usize) -> io::Result<Bytes> {
-        let (file, mut piece) = (self.file.clone(), vec![0; length]);
-        let piece = blocking(move || file.read_exact_at(&mut piece, offset).map(|()| piece)).await?;
-        self.share.sent_bytes.fetch_add(length as u64, Relaxed);
-        Ok(piece.into())
+    /// Reads a piece, and has `encode` make of it what is sent, on a thread that may block. The
+    /// file may change while it is read; whoever receives it checks the hash.
+    pub(super) async fn read<T: Send + 'static>(
+        &self,
+        range: Range<u64>,
+        encode: impl FnOnce(Bytes) -> T + Send + 'static,
+    ) -> io::Result<T> {
+        let (file, mut piece) = (self.file.clone(), vec![0; (range.end - range.start) as usize]);
+        blocking(move || file.read_exact_at(&mut piece, range.start).map(|()| encode(piece.into()))).await
+    }
+
+    /// The list of up to `limit` chunks from `offset` on. It covers no more than can be read in a moment.
+    pub(super) async fn chunks(&self, offset: u64, limit: usize) -> io::Result<Bytes> {
+        let (file, size, mut chunks) = (self.file.clone(), self.size, Vec::new());
+        blocking(move || {
+            cut(&file, offset..size, Chunk::sizes(size), |start, chunk| {
+                chunks.push(chunk);
+                chunks.len() < limit.min(Chunk::PER_LIST) && start - offset < LISTED_AT_ONCE
+            })?;
+            Ok(Chunk::write_list(&chunks))
+        })
+        .await
+    }
+
+    pub(super) fn count_sent(&self, bytes: usize) {
+        self.share.sent_bytes.fetch_add(bytes as u64, Relaxed);
     }
 }

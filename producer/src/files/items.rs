@@ -7,54 +7,76 @@ use std::{
 
 use bytes::Bytes;
 use towpath_disk::Tree;
-use towpath_wire::{Change, Hash, INLINE_LIMIT, Item, Put};
+use towpath_node::blocking;
+use towpath_wire::{Change, Hash, Item, Notice, Put};
 
-use super::{FolderShare, journal::Entry};
+use super::{FolderShare, journal::Listed};
 
 impl FolderShare {
-    /// Without its content.
-    pub(super) fn item(&self, entry: &Entry) -> Item {
-        let url = self.server.as_ref().map(|server| format!("{}{}", server.url, self.ticket(&entry.hash)));
-        let put = entry.live.then(|| Change::Put(Put { version: entry.version(), url, content: None }));
-        Item { seq: entry.seq, path: entry.path.clone(), change: put.unwrap_or(Change::Remove) }
-    }
-
-    /// Adds the content of each small file that is `wanted`. One that has changed since it was
-    /// journalled goes without; its next version is on the way.
-    pub(super) async fn with_content(self: &Arc<Self>, items: Vec<(Item, bool)>) -> Vec<Item> {
-        let wanted =
-            items.iter().filter(|(_, wanted)| *wanted).map(|(item, _)| item.clone()).collect::<Vec<_>>();
-        let mut contents = match wanted.is_empty() {
-            true => Vec::new(),
-            false => {
-                let read =
-                    self.in_tree(move |_, tree| wanted.iter().map(|item| content(tree, item)).collect());
-                read.await.unwrap_or_default()
-            }
+    pub(super) fn notice(&self, items: Vec<Item>) -> Notice {
+        Notice {
+            share: self.id.share.clone(),
+            epoch: self.journal.epoch.clone(),
+            root: self.settings.path.display().to_string(),
+            pin: self.server.as_ref().and_then(|server| server.pin.clone()),
+            offer: None,
+            items: items.into(),
         }
-        .into_iter();
-        let filled = items.into_iter().map(|(mut item, wanted)| {
-            if let (Some(content), Change::Put(put)) =
-                (wanted.then(|| contents.next()).flatten(), &mut item.change)
-            {
-                self.sent_bytes
-                    .fetch_add(content.as_ref().map_or(0, |content| content.len() as u64), Relaxed);
-                put.content = content;
-            }
-            item
-        });
-        filled.collect()
     }
-}
 
-/// How many bytes the entry's content would add to a message, if it is small enough to ride in one.
-pub(super) fn inline_weight(entry: &Entry) -> Option<usize> {
-    (entry.live && entry.stat.stamp.size <= INLINE_LIMIT).then_some(entry.stat.stamp.size as usize / 3 * 4)
-}
+    /// Without its content.
+    pub(super) fn item(&self, change: &Listed) -> Item {
+        let Listed { entry, follows, initial, trail, copy, .. } = change;
+        let put = entry.live.then(|| Put {
+            version: entry.version(),
+            url: self.server.as_ref().map(|server| format!("{}{}", server.url, self.ticket(&entry.hash))),
+            content: None,
+            held: copy.is_some(),
+            former: !change.current,
+            follows: *follows,
+            initial: *initial,
+            trail: trail.clone(),
+        });
+        Item { seq: entry.seq, path: entry.path.clone(), change: put.map_or(Change::Remove, Change::Put) }
+    }
 
-fn content(tree: &mut Tree, item: &Item) -> Option<Bytes> {
-    let version = item.version()?;
-    let mut content = vec![0; version.size as usize];
-    tree.open_file(&item.path).ok()?.0.read_exact(&mut content).ok()?;
-    (Hash::of(&content) == version.hash).then(|| content.into())
+    /// With the content of each small file that `inline` accepts. One that has changed since it
+    /// was journalled goes without; its next version is on the way.
+    pub(super) async fn items(
+        self: &Arc<Self>,
+        changes: Vec<Listed>,
+        inline: impl Fn(&Listed) -> bool,
+    ) -> Vec<Item> {
+        let mut items: Vec<Item> = changes.iter().map(|change| self.item(change)).collect();
+        let wanted = changes
+            .into_iter()
+            .enumerate()
+            .filter(|(_, change)| change.inline_weight().is_some() && inline(change));
+        let (share, wanted) = (self.clone(), Vec::from_iter(wanted));
+        if wanted.is_empty() {
+            return items;
+        }
+        blocking(move || {
+            // Any folder will do, since the hash shows whether the bytes are right.
+            let mut tree = Tree::open(&share.settings.path).ok();
+            for (place, change) in wanted {
+                if let Change::Put(put) = &mut items[place].change {
+                    put.content = share.small_content(tree.as_mut(), &change);
+                }
+            }
+            items
+        })
+        .await
+    }
+
+    fn small_content(&self, tree: Option<&mut Tree>, Listed { entry, copy, .. }: &Listed) -> Option<Bytes> {
+        let (mut file, _) = match copy {
+            Some(copy) => self.spool.read(copy).ok()?,
+            None => tree?.open_file(&entry.path).ok()?,
+        };
+        let mut content = vec![0; entry.stat.stamp.size as usize];
+        file.read_exact(&mut content).ok().filter(|()| Hash::of(&content) == entry.hash)?;
+        self.sent_bytes.fetch_add(content.len() as u64, Relaxed);
+        Some(content.into())
+    }
 }

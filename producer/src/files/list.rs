@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use towpath_wire::{Buckets, Digest, Digests, List, Page, Position, RelPath, Selector};
+use towpath_wire::{Buckets, Digest, Digests, Items, List, Name, Page, Position, RelPath, Selector};
 
-use super::{FolderShare, items::inline_weight, journal::Entry};
+use super::{FolderShare, journal::Listed};
+use crate::subscribers;
 
 /// A page ends at about this many bytes, or when it has passed over this many entries.
 const PAGE_BYTES: usize = 768 << 10;
@@ -13,56 +14,82 @@ const PAGE_ENTRIES: usize = 100_000;
 const STEP: u32 = 250;
 
 impl FolderShare {
-    pub(crate) async fn page(self: &Arc<Self>, list: &List) -> Result<Page> {
+    pub(crate) async fn page(self: &Arc<Self>, asker: &Name, list: &List) -> Result<Page> {
         let (selector, journal) = (Selector::new(list.filter.clone())?, &self.journal);
         let (whole, end) = (self.condition().is_whole(), journal.end());
+        let mut page = Page {
+            share: list.share.clone(),
+            reset: false,
+            next: Position { epoch: journal.epoch.clone(), seq: end, began: end },
+            more: false,
+            head: end,
+            whole: false,
+            server: self.server.as_ref().map(|server| server.url.clone()),
+            pin: self.server.as_ref().and_then(|server| server.pin.clone()),
+            holds: self.settings.hold.is_some(),
+            outstanding: None,
+            items: Items::default(),
+        };
+        if let Some(attendance) = &list.member {
+            page.outstanding = Some(self.groups.attend(journal, asker, attendance, selector).await?);
+            return Ok(page);
+        }
+        if let Some(subscription) = list.collector.as_ref().filter(|_| page.holds) {
+            subscribers::enrol(&self.node.store, &list.share, asker, subscription, &list.filter).await?;
+        }
+
         let known = match &list.after {
             Some(position) if journal.knows(position, list.heard).await? => Some(position),
             _ => None,
         };
-        let (mut seq, began) = known.map_or((0, end), |position| (position.seq, position.began));
+        let (after, began) = known.map_or((0, end), |position| (position.seq, position.began));
         let upto = list.upto.filter(|_| known.is_some_and(|position| position.epoch == journal.epoch));
-        let wanted = |entry: &Entry| {
-            (entry.live || entry.seq > began)
+        let wanted = |Listed { entry, current, .. }: &Listed| {
+            ((entry.live && *current) || entry.seq > began)
+                && (*current || list.collector.is_some())
                 && list.buckets.as_ref().is_none_or(|buckets| buckets.contains(&Buckets::of(&entry.path)))
                 && selector.selects(&entry.path)
         };
-
-        let (mut items, mut weight, mut passed) = (Vec::new(), 0, 0);
-        let more = 'page: loop {
-            let entries = journal.after(seq, STEP).await?;
-            for entry in &entries {
-                if upto.is_some_and(|upto| entry.seq > upto) {
-                    break 'page false;
-                }
-                if weight >= PAGE_BYTES || passed >= PAGE_ENTRIES {
-                    break 'page true;
-                }
-                (seq, passed) = (entry.seq, passed + 1);
-                if wanted(entry) {
-                    let (item, inline) = (self.item(entry), inline_weight(entry).filter(|_| list.content));
-                    weight += item.weight() + inline.unwrap_or(0);
-                    items.push((item, inline.is_some()));
-                }
-            }
-            if entries.len() < STEP as usize {
-                break false;
-            }
-        };
-        if !more {
-            seq = seq.max(end.min(upto.unwrap_or(end)));
-        }
+        let (changes, seq, more) = self.gather(after, upto.unwrap_or(u64::MAX), list.content, wanted).await?;
+        let seq = if more { seq } else { seq.max(end.min(upto.unwrap_or(end))) };
         Ok(Page {
-            share: list.share.clone(),
             reset: list.after.is_some() && known.is_none(),
-            next: Position { epoch: journal.epoch.clone(), seq, began },
+            next: Position { seq, began, ..page.next },
             more,
             head: end.max(seq),
             whole: whole && upto.is_none(),
-            server: self.server.as_ref().map(|server| server.url.clone()),
-            pin: self.server.as_ref().and_then(|server| server.pin.clone()),
-            items: self.with_content(items).await.into(),
+            items: self.items(changes, |_| list.content).await.into(),
+            ..page
         })
+    }
+
+    /// One page's worth of the `wanted` changes after `seq`, the `seq` reached, and whether there are more.
+    async fn gather(
+        &self,
+        mut seq: u64,
+        upto: u64,
+        content: bool,
+        wanted: impl Fn(&Listed) -> bool,
+    ) -> Result<(Vec<Listed>, u64, bool)> {
+        let (mut gathered, mut weight, mut passed) = (Vec::new(), 0, 0);
+        loop {
+            let changes = self.journal.after(seq, STEP).await?;
+            let is_last = changes.len() < STEP as usize;
+            for change in changes {
+                if change.entry.seq > upto || weight >= PAGE_BYTES || passed >= PAGE_ENTRIES {
+                    return Ok((gathered, seq, change.entry.seq <= upto));
+                }
+                (seq, passed) = (change.entry.seq, passed + 1);
+                if wanted(&change) {
+                    weight +=
+                        self.item(&change).weight() + change.inline_weight().filter(|_| content).unwrap_or(0);
+                    gathered.push(change);
+                }
+            }
+            if is_last {
+                return Ok((gathered, seq, false));
+            }
+        }
     }
 
     pub(crate) async fn digests(self: &Arc<Self>, digest: &Digest) -> Result<Digests> {

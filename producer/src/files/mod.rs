@@ -1,14 +1,18 @@
 //! A shared folder. A change goes through `detect`, into the `journal`, and out by `publish`;
-//! `list` and `serve` answer those who ask.
+//! `list`, `serve` and `packets` answer those who ask.
 
 mod content;
 mod detect;
+mod groups;
+mod hold;
 mod items;
 mod journal;
 mod list;
+mod packets;
 mod publish;
 mod root;
 mod serve;
+mod spool;
 
 use std::{
     collections::BTreeMap,
@@ -30,8 +34,10 @@ use towpath_wire::{
 };
 
 use crate::subscribers;
+use groups::Groups;
 use journal::Journal;
 pub(crate) use serve::routes;
+use spool::Spool;
 
 /// How long removals and silent subscribers are remembered. One that stays away longer is
 /// reconciled by content.
@@ -42,6 +48,8 @@ pub(crate) struct FolderShare {
     id: ShareId,
     settings: Share,
     journal: Journal,
+    spool: Arc<Spool>,
+    pub(crate) groups: Groups,
     /// What its download URLs start with.
     server: Option<Endpoint>,
     condition: Mutex<Condition>,
@@ -76,12 +84,16 @@ impl FolderShare {
         endpoint: Option<&Endpoint>,
         scope: Scope,
     ) -> Result<Arc<Self>> {
+        let journal = Journal::open(&node.store, &settings.name).await?;
+        let server =
+            |at: &Endpoint| Endpoint { url: format!("{}/files/{}/", at.url, settings.name), ..at.clone() };
         let share = Arc::new(Self {
             node: node.clone(),
             id: ShareId { source: node.name.clone(), share: settings.name.clone() },
-            journal: Journal::open(&node.store, &settings.name).await?,
-            server: endpoint
-                .map(|at| Endpoint { url: format!("{}/files/{}/", at.url, settings.name), ..at.clone() }),
+            spool: Spool::open(&node.state_dir, &settings, &journal).await?,
+            groups: Groups::load(&node.store, &settings.name, &journal.epoch).await?,
+            journal,
+            server: endpoint.filter(|_| !settings.via_broker).map(server),
             settings,
             condition: Mutex::default(),
             hashed: AtomicU64::new(0),
@@ -89,6 +101,8 @@ impl FolderShare {
         });
         scope.supervise(format!("watching {}", share.id), &share, detect::run);
         scope.supervise(format!("announcing {}", share.id), &share, publish::run);
+        scope.supervise(format!("offering {} to groups", share.id), &share, groups::offer);
+        scope.supervise(format!("releasing what {} holds", share.id), &share, hold::release);
         scope.supervise(format!("trimming the journal of {}", share.id), &share, Self::trim_daily);
         Ok(share)
     }
@@ -98,6 +112,7 @@ impl FolderShare {
         while days.next().await.is_some() {
             let horizon = towpath_store::now() - MEMORY.as_millis() as i64;
             self.journal.trim(horizon).await?;
+            self.groups.forget_silent(horizon).await?;
             self.node.store.commit([subscribers::forget_silent(&self.id.share, horizon)]).await?;
         }
         Ok(())
@@ -109,6 +124,7 @@ impl FolderShare {
 
     pub(crate) async fn status(&self) -> Result<ShareStatus> {
         let (condition, totals, seq) = (self.condition(), self.journal.totals().await?, self.journal.end());
+        let (held, held_bytes) = self.journal.held_totals().await?;
         let state = match &condition {
             Condition { halted: Some(_), .. } => ShareState::Halted,
             Condition { scanned: false, .. } => ShareState::Scanning,
@@ -119,7 +135,12 @@ impl FolderShare {
             share: self.id.clone(),
             path: self.settings.path.display().to_string(),
             state,
-            problems: condition.halted.into_iter().chain(condition.unreadable).collect(),
+            problems: condition
+                .halted
+                .into_iter()
+                .chain(condition.unreadable)
+                .chain(self.spool.problem())
+                .collect(),
             polling: condition.polling,
             files: totals.files,
             bytes: totals.bytes,
@@ -129,6 +150,9 @@ impl FolderShare {
             skipped: condition.skipped,
             hashed: self.hashed.load(Relaxed),
             sent_bytes: self.sent_bytes.load(Relaxed),
+            held,
+            held_bytes,
+            groups: self.groups.status(&self.journal).await?,
             subscribers: subscribers::of(&self.node.store, &self.id.share, &self.journal.epoch, seq).await?,
         })
     }

@@ -6,9 +6,9 @@ use anyhow::Result;
 use futures_util::TryFutureExt;
 use tokio::time::{Instant, timeout_at};
 use towpath_node::crash;
-use towpath_wire::{Body, Head, Item, Notice, topic};
+use towpath_wire::{Body, Head, Item, topic};
 
-use super::{FolderShare, items::inline_weight};
+use super::FolderShare;
 
 /// Changes that are published, and confirmed, together.
 const ROUND: u32 = 500;
@@ -58,23 +58,15 @@ async fn announce(share: &Arc<FolderShare>) -> Result<std::convert::Infallible> 
 
 async fn announce_round(share: &Arc<FolderShare>) -> Result<()> {
     let (journal, end) = (&share.journal, share.journal.end());
-    let entries = journal.after(journal.published(), ROUND).await?;
+    let changes = journal.after(journal.published(), ROUND).await?;
+    let last = changes.last().map_or(end, |change| change.entry.seq);
     // Subscribers have a renamed file already.
-    let items =
-        entries.iter().map(|entry| (share.item(entry), inline_weight(entry).is_some() && !entry.renamed));
+    let items = share.items(changes, |change| !change.entry.renamed).await;
     let notices =
-        pack(&share.id.to_string(), share.with_content(items.collect()).await).into_iter().map(|items| {
-            Notice {
-                share: share.id.share.clone(),
-                epoch: journal.epoch.clone(),
-                root: share.settings.path.display().to_string(),
-                pin: share.server.as_ref().and_then(|server| server.pin.clone()),
-                items: items.into(),
-            }
-        });
-    share.node.post.announce(notices.map(Body::Files)).await?;
+        pack(&share.id.to_string(), items).into_iter().map(|items| Body::Files(share.notice(items)));
+    share.node.post.announce(notices).await?;
     crash::point("published");
-    journal.set_published(entries.last().map_or(end, |entry| entry.seq));
+    journal.set_published(last);
     Ok(())
 }
 

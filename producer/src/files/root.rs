@@ -2,7 +2,7 @@
 //!
 //! An unmounted disk leaves an empty folder behind. Announcing that would empty every mirror.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::Result;
 use towpath_disk::Tree;
@@ -12,16 +12,9 @@ use towpath_wire::RelPath;
 use super::FolderShare;
 
 /// Why the share is not being watched.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub(super) struct Halted(pub(super) String);
-
-impl fmt::Display for Halted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Halted {}
 
 impl FolderShare {
     /// Runs `work` on the share's folder, on a thread that may block.
@@ -37,25 +30,29 @@ impl FolderShare {
         .await
     }
 
-    /// Takes on another folder if most of the journal's files are in it, as after a move to a new disk.
+    /// Takes on another folder once it has every file of the journal, as after a move to a new
+    /// disk. Any fewer could be a restore that is still running.
     pub(super) async fn recognise_root(self: &Arc<Self>) -> Result<()> {
-        let (share, sample) = (self.clone(), self.journal.below(&RelPath::root(), None, 100).await?);
-        let adopted = blocking(move || {
-            let (mut tree, identity) = share.open_any()?;
-            if identity == share.journal.root() {
-                return Ok(None);
+        let share = self.clone();
+        let (mut tree, identity) = blocking(move || {
+            if share.settings.is_relay && share.journal.root().is_empty() {
+                // Its subscription may not have saved anything yet. If this fails, so does the next step.
+                let _ = Tree::create(&share.settings.path);
             }
-            let present = sample.iter().filter(|entry| matches!(tree.stat(&entry.path), Ok(Some(_)))).count();
-            if sample.is_empty() || present * 2 > sample.len() {
-                Ok(Some(identity))
-            } else {
-                Err(share.swapped())
-            }
-        });
-        match adopted.await? {
-            Some(identity) => self.journal.set_root(identity).await,
-            None => Ok(()),
+            share.open_any()
+        })
+        .await?;
+        let mut after = None;
+        while identity != self.journal.root() {
+            let entries = self.journal.below(&RelPath::root(), after.as_ref(), 1000).await?;
+            let Some(last) = entries.last() else { return self.journal.set_root(identity).await };
+            after = Some(last.path.clone());
+            let has_all = move || {
+                entries.iter().all(|entry| matches!(tree.stat(&entry.path), Ok(Some(_)))).then_some(tree)
+            };
+            tree = blocking(has_all).await.ok_or_else(|| self.swapped())?;
         }
+        Ok(())
     }
 
     /// Takes on whatever folder is there. Returns whether that changed anything.
@@ -80,7 +77,7 @@ impl FolderShare {
 
     fn swapped(&self) -> Halted {
         Halted(format!(
-            "{} is not the folder that was shared, and lacks its files; is a disk unmounted? Nothing is removed. \
+            "{} is not the folder that was shared, and lacks files of it; is a disk unmounted? Nothing is removed. \
             Put the folder back, or run `towpath accept {}` to share it as it is now",
             self.settings.path.display(),
             self.id.share

@@ -10,17 +10,44 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use towpath_wire::{CHUNKS_TYPE, Chunk, ZSTD_TYPE, compress, compresses};
 
 use super::content::{Content, Unavailable};
 use crate::Shares;
 
 const PIECE: u64 = 512 << 10;
+const SAMPLE: u64 = 32 << 10;
 
 type Refusal = (StatusCode, String);
 
 pub(crate) fn routes(shares: Shares) -> Router {
-    Router::new().route("/files/{share}/{ticket}", get(download)).with_state(shares)
+    Router::new()
+        .route("/files/{share}/{ticket}", get(download))
+        .route("/files/{share}/{ticket}/chunks/{offset}", get(chunks))
+        .with_state(shares)
+}
+
+async fn content(shares: &Shares, share: &str, ticket: &str) -> Result<Content, Refusal> {
+    let unknown = || (StatusCode::NOT_FOUND, "no notice of this node has that URL".to_owned());
+    let share = shares.get(share).ok_or_else(unknown)?;
+    share.content(&share.redeem(ticket).ok_or_else(unknown)?).await.map_err(|unavailable| match unavailable {
+        Unavailable::Gone => (StatusCode::GONE, unavailable.to_string()),
+        Unavailable::NotNow(why) => (StatusCode::SERVICE_UNAVAILABLE, why),
+    })
+}
+
+async fn chunks(
+    State(shares): State<Shares>,
+    Path((share, ticket, offset)): Path<(String, String, u64)>,
+) -> Result<Response, Refusal> {
+    let content = content(&shares, &share, &ticket).await?;
+    let list = content.chunks(offset, Chunk::PER_LIST).await;
+    let list =
+        list.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, format!("cannot read the file: {error}")))?;
+    content.count_sent(list.len());
+    Ok(([(header::CONTENT_TYPE, CHUNKS_TYPE)], list).into_response())
 }
 
 async fn download(
@@ -28,43 +55,54 @@ async fn download(
     Path((share, ticket)): Path<(String, String)>,
     headers: HeaderMap,
 ) -> Result<Response, Refusal> {
-    let unknown = || (StatusCode::NOT_FOUND, "no notice of this node has that URL".to_owned());
-    let share = shares.get(&share).ok_or_else(unknown)?;
-    let hash = share.redeem(&ticket).ok_or_else(unknown)?;
-    let content = share.content(&hash).await.map_err(|unavailable| match unavailable {
-        Unavailable::Gone => (StatusCode::GONE, "the file was deleted or replaced".to_owned()),
-        Unavailable::NotNow(why) => (StatusCode::SERVICE_UNAVAILABLE, why),
-    })?;
-
-    let size = content.size;
-    let asked = headers
-        .get(header::RANGE)
-        .and_then(|range| http_range_header::parse_range_header(range.to_str().ok()?).ok());
-    let mut response = match asked.map(|asked| asked.validate(size)).as_ref().map(|ranges| ranges.as_deref())
-    {
-        None | Some(Ok([_, _, ..])) => bytes(content, 0..size),
+    let content = content(&shares, &share, &ticket).await?;
+    let (size, text) = (content.size, |name| headers.get(name).and_then(|value| value.to_str().ok()));
+    let zstd = text(header::ACCEPT).is_some_and(|accepted| accepted.contains(ZSTD_TYPE));
+    let asked = text(header::RANGE)
+        .and_then(|range| Some(http_range_header::parse_range_header(range).ok()?.validate(size)));
+    Ok(match asked.as_ref().map(|ranges| ranges.as_deref()) {
+        None | Some(Ok([_, _, ..])) => bytes(content, 0..size, zstd).await,
         Some(Ok([range])) if *range.start() < size => {
             let (first, last) = (*range.start(), *range.end());
             let range = [(header::CONTENT_RANGE, format!("bytes {first}-{last}/{size}"))];
-            (StatusCode::PARTIAL_CONTENT, range, bytes(content, first..last + 1)).into_response()
+            (StatusCode::PARTIAL_CONTENT, range, bytes(content, first..last + 1, zstd).await).into_response()
         }
         Some(_) => (StatusCode::RANGE_NOT_SATISFIABLE, [(header::CONTENT_RANGE, format!("bytes */{size}"))])
             .into_response(),
-    };
-    response.headers_mut().insert(header::ACCEPT_RANGES, header::HeaderValue::from_static("bytes"));
-    Ok(response)
+    })
 }
 
-fn bytes(content: Content, Range { start, end }: Range<u64>) -> Response {
+async fn bytes(content: Content, Range { start, end }: Range<u64>, zstd: bool) -> Response {
+    let zstd = zstd && pays(&content, start..end).await;
     let content = Arc::new(content);
     let pieces = stream::iter((start..end).step_by(PIECE as usize)).map(move |offset| {
-        let content = content.clone();
-        async move { content.read(offset, PIECE.min(end - offset) as usize).await }
+        let (content, encode) =
+            (content.clone(), move |piece: Bytes| if zstd { compress(&piece) } else { piece });
+        async move {
+            content
+                .read(offset..end.min(offset + PIECE), encode)
+                .await
+                .inspect(|piece| content.count_sent(piece.len()))
+        }
     });
     let headers = [
-        (header::CONTENT_LENGTH, (end - start).to_string()),
-        (header::CONTENT_TYPE, "application/octet-stream".into()),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff".into()),
+        (header::CONTENT_TYPE, if zstd { ZSTD_TYPE } else { "application/octet-stream" }),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::ACCEPT_RANGES, "bytes"),
+        (header::VARY, "accept"),
     ];
-    (headers, Body::from_stream(pieces.buffered(2))).into_response()
+    let length = (!zstd).then(|| [(header::CONTENT_LENGTH, (end - start).to_string())]);
+    (headers, length, Body::from_stream(pieces.buffered(2))).into_response()
+}
+
+/// Tries samples from three places, since many formats start with a header unlike the rest.
+async fn pays(content: &Content, Range { start, end }: Range<u64>) -> bool {
+    let places = if end - start > PIECE { &[2, 1, 3][..] } else { &[2] };
+    for quarters in places {
+        let first = (start + (end - start) / 4 * quarters).saturating_sub(SAMPLE / 2).max(start);
+        if content.read(first..end.min(first + SAMPLE), |sample| compresses(&sample)).await.unwrap_or(false) {
+            return true;
+        }
+    }
+    false
 }

@@ -66,6 +66,14 @@ impl Folder {
         files.map(|(path, _)| path.to_string_lossy().into_owned()).collect()
     }
 
+    pub(crate) fn work_files(&self) -> usize {
+        self.list(true)
+            .unwrap_or_default()
+            .iter()
+            .filter(|(path, file)| is_work(path) && file.is_some())
+            .count()
+    }
+
     /// The size of all work files.
     pub(crate) fn work_bytes(&self) -> usize {
         let work = self.list(true).unwrap_or_default().into_iter().filter(|(path, _)| is_work(path));

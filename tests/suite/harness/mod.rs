@@ -114,12 +114,13 @@ impl World {
         (src, dst)
     }
 
-    /// The same, with downloads going through a proxy.
+    /// The same, with downloads going through a proxy and, unless the keys say so, no other way.
     pub(crate) fn proxied_pair(&self, share_keys: &str, subscription_keys: &str) -> (Node, Node, Proxy) {
         let proxy = Proxy::start();
         let src = self.producer(&format!("advertise = '{}'", proxy.url()), share_keys).started();
         proxy.forward_to(&src.server());
-        let dst = self.subscriber("dst", subscription_keys).started();
+        let via = if subscription_keys.contains("via =") { "" } else { "via = 'http'\n" };
+        let dst = self.subscriber("dst", &format!("{via}{subscription_keys}")).started();
         dst.wait_in_sync();
         (src, dst, proxy)
     }
@@ -129,6 +130,14 @@ impl World {
         Spy::start(&self.broker, self.name("src"))
     }
 }
+
+/// An `on_saved` that runs a shell script, in which `$1` is the file.
+pub(crate) fn on_saved(script: &str) -> String {
+    format!("on_saved = ['sh', '-c', '''{script}''', 'sh']")
+}
+
+/// Has each saved file's path noted for [`Node::calls`].
+pub(crate) const NOTE_CALL: &str = r#"echo "$TOWPATH_PATH" >> calls"#;
 
 pub(crate) fn sharing(node_keys: &str, share_keys: &str) -> String {
     format!("{node_keys}\n[[share]]\nname = 'grid'\npath = 'out'\n{share_keys}\n")

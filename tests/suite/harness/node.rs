@@ -224,7 +224,7 @@ impl Node {
     }
 
     #[track_caller]
-    pub(crate) fn wait_status(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+    pub(crate) fn wait_status(&self, what: &str, mut holds: impl FnMut(&Value) -> bool) -> Value {
         eventually(what, || {
             let status = self.status();
             if holds(&status) { Ok(status) } else { Err(status) }
@@ -266,6 +266,18 @@ impl Node {
             };
             status["subscriptions"].as_array().unwrap().iter().all(level)
         });
+    }
+
+    /// The lines that its `on_saved` has written to the file `calls`.
+    pub(crate) fn calls(&self) -> Vec<String> {
+        fs::read_to_string(self.home.join("calls")).unwrap_or_default().lines().map(str::to_owned).collect()
+    }
+
+    /// The most memory that its process has had resident.
+    pub(crate) fn peak_memory(&self) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process().id())).unwrap();
+        let kib = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap();
+        kib.parse::<usize>().unwrap() * super::KIB
     }
 
     pub(crate) fn parked(&self) -> Vec<Value> {

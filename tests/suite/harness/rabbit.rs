@@ -27,6 +27,18 @@ impl Rabbit {
         self.script("ctl", arguments)
     }
 
+    /// Runs a shell script in which `rabbitmqctl` controls this broker.
+    pub(crate) fn shell(&self, script: &str) {
+        let script = format!("rabbitmqctl() {{ \"$SCRIPT\" ctl \"$DIR\" \"$@\"; }}\n{script}");
+        let mut shell = Command::new("sh");
+        shell
+            .args(["-ec", &script])
+            .env("SCRIPT", super::repository().join("tests/rabbitmq"))
+            .env("DIR", self.folder.path());
+        let output = shell.output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+
     fn script(&self, action: &str, arguments: &[&str]) -> String {
         let script = super::repository().join("tests/rabbitmq");
         let output =

@@ -23,7 +23,7 @@ pub(crate) struct Spy {
 }
 
 impl Spy {
-    pub(super) fn start(broker: &str, source: String) -> Self {
+    pub(crate) fn start(broker: &str, source: String) -> Self {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let seen = Arc::<Mutex<Vec<Value>>>::default();

@@ -60,7 +60,7 @@ pub(super) async fn publish(
     }
     let mut properties = BasicProperties::default()
         .with_delivery_mode(PERSISTENT)
-        .with_content_type("application/json".into())
+        .with_content_type(frame.content_type().into())
         .with_user_id(short(login)?)
         .with_headers(headers);
     if let Some(expires) = frame.expires {

@@ -130,7 +130,7 @@ async fn connect(url: &Url, options: &RabbitOptions, purpose: &str) -> Result<Co
     if uri.vhost.is_empty() {
         uri.vhost = "/".into();
     }
-    let label = format!("towpath {} ({purpose})", options.client);
+    let label = format!("towpath {} ({purpose})", options.node);
     let builder = ConnectionBuilder::new()?
         .with_uri(uri)
         .with_properties(ConnectionProperties::default().with_connection_name(label.into()))

@@ -3,14 +3,16 @@
 mod amqp;
 mod link;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, future};
-use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions, BasicRejectOptions};
+use lapin::options::{
+    BasicAckOptions, BasicConsumeOptions, BasicQosOptions, BasicRejectOptions, QueueDeclareOptions,
+};
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
-use towpath_wire::{Frame, Queue, status::BrokerStatus};
+use towpath_wire::{Exchange, Frame, Queue, status::BrokerStatus};
 use url::Url;
 
 use crate::{Ack, Bus, Deliveries, Delivery, Error};
@@ -23,8 +25,8 @@ pub struct RabbitOptions {
     pub quorum: bool,
     /// PEM certificates to trust besides the system's.
     pub trust: Option<String>,
-    /// How the connections are labelled at the broker.
-    pub client: String,
+    /// Whose connections they are.
+    pub node: String,
 }
 
 /// Connects in the background, and again whenever the connection is lost.
@@ -41,10 +43,10 @@ impl Rabbit {
         Self { state, quorum, _keeper: AbortOnDropHandle::new(tokio::spawn(link::keep(options, sender))) }
     }
 
-    /// Logs in to each broker once, and tells how that went.
+    /// Logs in to each broker and sends a message that no node reads, and tells how that went.
     pub async fn probe(options: &RabbitOptions) -> Vec<BrokerStatus> {
         let probes = options.brokers.iter().map(async |url| {
-            let problem = Link::open(url, options).await.err().map(|error| error.0);
+            let problem = try_out(url, options).await.err().map(|error| error.0);
             BrokerStatus { address: link::address(url), connected: problem.is_none(), problem }
         });
         future::join_all(probes).await
@@ -53,6 +55,16 @@ impl Rabbit {
     fn link(&self) -> Result<Arc<Link>, Error> {
         self.state.borrow().link.clone()
     }
+}
+
+async fn try_out(url: &Url, options: &RabbitOptions) -> Result<(), Error> {
+    let link = Link::open(url, options).await?;
+    let (key, headers, body) = (format!("{}.check", options.node), Default::default(), Default::default());
+    let frame = Frame { exchange: Exchange::Status, key, headers, body, expires: Some(Duration::ZERO) };
+    let confirmed =
+        async { Ok(amqp::publish(&link.publisher().await?, &frame, &link.login).await?.await.map(drop)?) };
+    let confirmed = tokio::time::timeout(Duration::from_secs(10), confirmed).await;
+    confirmed.unwrap_or_else(|_| Err(Error("the broker takes no messages; see its alarms".into())))
 }
 
 #[async_trait]
@@ -117,6 +129,18 @@ impl Bus for Rabbit {
             let channel = link.channel().await?;
             channel.queue_delete(amqp::short(queue)?, Default::default()).await?;
             Ok(channel.close(200, "done".into()).await?)
+        })
+        .await
+    }
+
+    async fn readers(&self, queue: &str) -> Result<u32, Error> {
+        let link = self.link()?;
+        link.while_up(async {
+            let (channel, passive) =
+                (link.channel().await?, QueueDeclareOptions { passive: true, ..Default::default() });
+            let found = channel.queue_declare(amqp::short(queue)?, passive, Default::default()).await?;
+            channel.close(200, "done".into()).await?;
+            Ok(found.consumer_count())
         })
         .await
     }

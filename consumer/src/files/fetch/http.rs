@@ -1,65 +1,127 @@
-//! Downloads the rest of a part from the producer's file server.
+//! Content from a file server.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
-use futures_util::stream;
-use reqwest::{Response, StatusCode, Url, header};
+use bytes::{Buf, Bytes};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use reqwest::{Client, RequestBuilder, Response, StatusCode, Url, header};
 use towpath_node::lock;
 use towpath_store::Fault;
-use towpath_wire::Put;
+use towpath_wire::ZSTD_TYPE;
+use zstd::stream::raw::{DParameter, Decoder, Operation};
 
-use super::part::Part;
-use crate::files::{Feed, Task, report::Server};
+use super::source::{Flow, Miss, gone};
+use crate::files::{Feed, Task};
 
-pub(super) async fn download(feed: &Arc<Feed>, task: &Task, put: &Put, part: Part) -> Result<Part, Fault> {
-    let (url, pin) = address(feed, task, put)?;
-    // The rest of a URL is its token, which stays out of logs and receipts.
-    let server = url.origin().ascii_serialization();
-    let client = feed.common.node.clients.for_url(url.as_str(), pin.as_deref());
-    let mut request = client.map_err(|error| Fault::Retry(format!("cannot set up TLS: {error:#}")))?.get(url);
-    if part.held() > 0 {
-        request = request.header(header::RANGE, format!("bytes={}-", part.held()));
+pub(super) struct Http {
+    feed: Arc<Feed>,
+    client: Client,
+    url: Url,
+    /// The rest of the URL is its token, which stays out of logs and receipts.
+    origin: String,
+    /// The URL has the form that a Towpath producer gives it.
+    pub(super) is_native: bool,
+}
+
+impl Http {
+    pub(super) fn new(feed: &Arc<Feed>, task: &Task, url: &str) -> Result<Self, Fault> {
+        let ticket = url.rsplit_once(&format!("/files/{}/", feed.share.share)).map(|(_, ticket)| ticket);
+        let moved = lock(&feed.view).server.clone().filter(|server| server.epoch != task.epoch);
+        // A producer that has restarted may have moved its server, or made a new certificate.
+        let (url, pin) = match (moved.and_then(|server| Some((server.url?, server.pin))), ticket) {
+            (Some((server, pin)), Some(ticket)) => (server + ticket, pin),
+            _ => (url.to_owned(), task.pin.clone()),
+        };
+        let url = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or_else(|| Fault::Park("the notice's `url` is not an http or https URL".into()))?;
+        let client = feed.common.node.clients.for_url(url.as_str(), pin.as_deref());
+        let client = client.map_err(|error| Fault::Retry(format!("cannot set up TLS: {error:#}")))?;
+        Ok(Self {
+            feed: feed.clone(),
+            client,
+            origin: url.origin().ascii_serialization(),
+            url,
+            is_native: ticket.is_some(),
+        })
     }
-    let response = request.send().await.map_err(|error| broken("cannot reach", &server, error))?;
-    let anew = match response.status() {
-        StatusCode::OK => part.held() > 0,
-        StatusCode::PARTIAL_CONTENT => false,
-        _ => return Err(refusal(&server, response).await),
-    };
-    let pieces = stream::unfold(response, async |mut response| {
-        let piece = response.chunk().await.map_err(|error| broken("lost the connection to", &server, error));
-        Some((piece.transpose()?, response))
-    });
-    part.fill(anew, pieces).await
-}
 
-/// A producer that has restarted may have moved its server, or made a new certificate.
-fn address(feed: &Feed, task: &Task, put: &Put) -> Result<(Url, Option<String>), Fault> {
-    let url =
-        put.url.as_deref().ok_or_else(|| Fault::Park("the notice has neither `url` nor `content`".into()))?;
-    let ticket = url.rsplit_once(&format!("/files/{}/", feed.share.share)).map(|(_, ticket)| ticket);
-    let (url, pin) = match (lock(&feed.view).server.clone(), ticket) {
-        (Some(Server { epoch, url: Some(server), pin }), Some(ticket)) if epoch != task.epoch => {
-            (server + ticket, pin)
+    pub(super) async fn range(&self, range: Range<u64>, size: u64) -> Result<Flow, Miss> {
+        let mut request = self.client.get(self.url.clone());
+        if self.feed.common.settings.compress {
+            request = request.header(header::ACCEPT, format!("{ZSTD_TYPE}, */*"));
         }
-        _ => (url.to_owned(), task.pin.clone()),
-    };
-    let url = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    Ok((url.ok_or_else(|| Fault::Park("the notice's `url` is not an http or https URL".into()))?, pin))
-}
-
-fn broken(what: &str, server: &str, error: reqwest::Error) -> Fault {
-    let cause = anyhow::Error::from(error.without_url());
-    Fault::Retry(format!("{what} {server}: {}", cause.root_cause()))
-}
-
-async fn refusal(server: &str, mut response: Response) -> Fault {
-    let said = response.chunk().await.ok().flatten().unwrap_or_default();
-    let said = format!("{:.200}", String::from_utf8_lossy(&said).trim().escape_debug().to_string());
-    match response.status() {
-        StatusCode::GONE => {
-            Fault::Unlikely("gone: it was deleted or replaced at the source before it was fetched".into())
+        if range != (0..size) {
+            request = request.header(header::RANGE, format!("bytes={}-{}", range.start, range.end - 1));
         }
-        status => Fault::Retry(format!("{server} answers {status}: {said}")),
+        let flow = self.send(request).await?;
+        Ok(Flow { anew: flow.anew && range.start > 0, ..flow })
     }
+
+    pub(super) async fn chunks(&self, offset: u64) -> Result<Flow, Miss> {
+        self.send(self.client.get(format!("{}/chunks/{offset}", self.url))).await
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Flow, Miss> {
+        let response = request
+            .send()
+            .await
+            .map_err(|error| Miss::Unreachable(broken("cannot reach", &self.origin, error)))?;
+        if !matches!(response.status(), StatusCode::OK | StatusCode::PARTIAL_CONTENT) {
+            return Err(self.refusal(response).await);
+        }
+        let anew = response.status() == StatusCode::OK;
+        let is_zstd = response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == ZSTD_TYPE);
+        let pieces = stream::try_unfold(
+            (response, self.feed.clone(), self.origin.clone()),
+            async |(mut response, feed, origin)| {
+                let piece = response
+                    .chunk()
+                    .await
+                    .map_err(|error| Fault::Retry(broken("lost the connection to", &origin, error)))?;
+                feed.pay_for(piece.as_ref().map_or(0, Bytes::len)).await;
+                Ok(piece.map(|piece| (piece, (response, feed, origin))))
+            },
+        );
+        Ok(Flow { anew, pieces: if is_zstd { decompress(pieces.boxed())?.boxed() } else { pieces.boxed() } })
+    }
+
+    async fn refusal(&self, mut response: Response) -> Miss {
+        let said = response.chunk().await.ok().flatten().unwrap_or_default();
+        let said = String::from_utf8_lossy(&said).trim().escape_debug().to_string();
+        let why = format!("{} answers {}: {said:.200}", self.origin, response.status());
+        match response.status() {
+            StatusCode::GONE => gone().into(),
+            StatusCode::SERVICE_UNAVAILABLE => Fault::Retry(why).into(),
+            _ => Miss::Unreachable(why),
+        }
+    }
+}
+
+fn broken(what: &str, origin: &str, error: reqwest::Error) -> String {
+    format!("{what} {origin}: {}", anyhow::Error::from(error.without_url()).root_cause())
+}
+
+/// Gives the bytes in bounded pieces, however much a few of them stand for.
+fn decompress(
+    packed: impl Stream<Item = Result<Bytes, Fault>> + Unpin,
+) -> Result<impl Stream<Item = Result<Bytes, Fault>>, Fault> {
+    const PIECE: usize = 256 << 10;
+    let damaged = |error: std::io::Error| Fault::Retry(format!("what came is not sound zstd: {error}"));
+    let mut decoder = Decoder::new().map_err(damaged)?;
+    decoder.set_parameter(DParameter::WindowLogMax(22)).map_err(damaged)?;
+    Ok(stream::try_unfold(
+        (packed, decoder, Bytes::new(), false),
+        move |(mut packed, mut decoder, mut input, was_full)| async move {
+            // After a full piece the decoder may have more, though it has had all the input.
+            if input.is_empty() && !was_full {
+                let Some(more) = packed.try_next().await? else { return Ok(None) };
+                input = more;
+            }
+            let mut piece = vec![0; PIECE];
+            let step = decoder.run_on_buffers(&input, &mut piece).map_err(damaged)?;
+            input.advance(step.bytes_read);
+            piece.truncate(step.bytes_written);
+            Ok(Some((piece.into(), (packed, decoder, input, step.bytes_written == PIECE))))
+        },
+    ))
 }

@@ -7,7 +7,7 @@ use towpath_node::blocking;
 use towpath_store::Fault;
 use towpath_wire::Version;
 
-use super::{LARGE, part::Part};
+use super::{LARGE, delta::Bases, part::Part};
 use crate::files::{
     Feed, Task,
     place::{identical, spare},
@@ -17,12 +17,12 @@ use crate::files::{
 pub(super) enum Start {
     /// The path has that content already.
     InPlace(File),
-    /// It holds whatever was to be had here, from nothing to everything.
-    Part(Box<Part>),
+    /// The part holds whatever was to be had here in one piece, from nothing to everything.
+    Part(Box<Part>, Bases),
 }
 
 pub(super) async fn start(feed: &Arc<Feed>, task: &Task, version: Version) -> Result<Start, Fault> {
-    let (feed, path, name) = (feed.clone(), task.item.path.clone(), task.part().unwrap_or_default());
+    let (feed, path, name, remnant) = (feed.clone(), task.item.path.clone(), task.part(), task.remnant());
     let known = tokio::try_join!(feed.records.get([&path]), feed.records.holders(&version.hash));
     let (records, holders) = known.map_err(|error| Fault::Retry(format!("{error:#}")))?;
     blocking(move || {
@@ -32,21 +32,26 @@ pub(super) async fn start(feed: &Arc<Feed>, task: &Task, version: Version) -> Re
             if let Some((file, _)) = identical(&mut staging.tree, &path, &version, saved) {
                 return Ok(Start::InPlace(file));
             }
-            // A file on its way from being a holder to being a spare is found as one or the other.
-            let taken = version.size > LARGE && staging.rename(&spare(&version.hash), &name).is_ok();
-            let source = (!taken).then(|| {
-                holder(&mut staging, &holders).or_else(|| Some(staging.read(&spare(&version.hash)).ok()?.0))
-            });
-            Part::open(&feed, staging, name, version, source.flatten()).map(|part| Start::Part(part.into()))
+            // A spare that is also a kept version must stay apart from the file.
+            let takeable = version.size > LARGE && feed.common.settings.keep_versions == 0;
+            let taken = takeable && staging.rename(&spare(&version.hash), &name).is_ok();
+            let whole = if taken { None } else { whole_copy(&mut staging, &holders, &version) };
+            let bases = Bases::new(
+                [staging.tree.open_file(&path), staging.read(&remnant)].into_iter().flatten(),
+                &version,
+            );
+            Ok(Start::Part(Part::open(&feed, staging, name, version, whole)?.into(), bases))
         };
         look().map_err(|error: io::Error| feed.cannot_write(&error))
     })
     .await
 }
 
-fn holder(staging: &mut Staging, holders: &[Record]) -> Option<File> {
-    holders.iter().find_map(|record| {
+/// In this order, a file on its way from being a holder to being a spare is found as one of them.
+fn whole_copy(staging: &mut Staging, holders: &[Record], version: &Version) -> Option<File> {
+    let held = holders.iter().find_map(|record| {
         let (file, stat) = staging.tree.open_file(&record.path).ok()?;
         stat.stamp.unwritten_since(&record.saved?.stamp).then_some(file)
-    })
+    });
+    held.or_else(|| Some(staging.read(&spare(&version.hash)).ok()?.0))
 }

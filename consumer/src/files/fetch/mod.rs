@@ -1,30 +1,44 @@
 //! Gets a file's content into its part, from the nearest place that has it.
+//!
+//! `local` looks in the destination. What is still missing comes from a `source`: whole, or by
+//! `delta` where an earlier version is here.
 
+mod delta;
 mod http;
 mod local;
+mod packets;
 mod part;
+mod source;
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt};
 use tokio::sync::Semaphore;
-use towpath_config::Subscription;
+use tokio_util::task::AbortOnDropHandle;
+use towpath_config::{Mode, Subscription};
 use towpath_store::{Fault, Lane, NewJob, Scheduler};
 
-use super::{Feed, Task, place::Act};
+use super::{Feed, Task, hooks, place::Act};
 use local::Start;
+use packets::Window;
+pub(super) use source::Detour;
 
 /// Larger files have a lane of their own, so that they hold up no small one.
 const LARGE: u64 = 8 << 20;
 
-/// How many downloads of each lane a subscription may have running, over all its feeds.
-pub(crate) struct Slots {
+/// What one feed may have on its way at once.
+pub(super) struct Slots {
     small: Semaphore,
-    large: Semaphore,
+    packets: Window,
 }
 
 impl Slots {
-    pub(crate) fn new(settings: &Subscription) -> Self {
-        Self { small: Semaphore::new(settings.parallel), large: Semaphore::new(settings.parallel) }
+    pub(super) fn new(settings: &Subscription, packet_size: u32) -> Self {
+        Self {
+            small: Semaphore::new(settings.parallel),
+            packets: Window::new(packet_size, settings.bandwidth),
+        }
     }
 }
 
@@ -36,11 +50,11 @@ pub(super) fn scheduler(feed: &Arc<Feed>) -> Scheduler<Task, Act> {
 }
 
 impl Task {
-    fn size(&self) -> u64 {
+    pub(super) fn size(&self) -> u64 {
         self.item.version().map_or(0, |version| version.size)
     }
 
-    pub(super) fn into_job(self) -> NewJob<Self> {
+    pub(super) fn into_download(self) -> NewJob<Self> {
         let (path, bytes) = (&self.item.path, self.size());
         let lane = if bytes > LARGE { "large" } else { "small" };
         NewJob { lane, key: path.key(), label: path.to_string(), priority: 0, bytes, payload: self }
@@ -48,18 +62,38 @@ impl Task {
 }
 
 async fn fetch(feed: Arc<Feed>, task: Task) -> Result<Act, Fault> {
-    let Some(put) = task.item.put() else { return Ok(Act::Remove) };
+    let (Some(put), settings) = (task.item.put(), &feed.common.settings) else { return Ok(Act::Remove) };
+    if put.held && settings.mode == Mode::Collect && settings.on_saved.is_some() {
+        hooks::await_call(&feed, &task).await.map_err(|error| Fault::Retry(format!("{error:#}")))?;
+    }
     if put.content.is_some() {
         return Ok(Act::Write);
     }
-    let slots = &feed.common.slots;
-    let _slot = if task.size() > LARGE { &slots.large } else { &slots.small }.acquire().await;
-    let mut part = match local::start(&feed, &task, put.version).await? {
-        Start::InPlace(file) => return Ok(Act::Adopt { file, ours: false }),
-        Start::Part(part) => *part,
+    let is_large = task.size() > LARGE;
+    let _slot = if is_large { None } else { Some(feed.slots.small.acquire().await) };
+    let _of_all = feed.common.link.downloads.acquire().await;
+    let (mut part, bases) = match local::start(&feed, &task, put.version).await? {
+        Start::InPlace(file) => return Ok(Act::Adopt(file)),
+        Start::Part(part, bases) => (*part, bases),
     };
     if !part.is_full() {
-        part = http::download(&feed, &task, put, part).await?;
+        let flow = source::open(&feed, &task, put, part.held(), bases).await?;
+        part = part.fill(flow).await?;
     }
-    part.finish(task.size() > LARGE).await.map(Act::Place)
+    part.finish(is_large).await.map(Act::Place)
+}
+
+/// Runs a few reads ahead, each as a task of its own, and gives their results in order.
+fn in_order<F>(
+    reads: impl Stream<Item = Result<F, Fault>>,
+    ahead: usize,
+) -> impl Stream<Item = Result<Bytes, Fault>>
+where
+    F: Future<Output = Result<Bytes, Fault>> + Send + 'static,
+{
+    let started = reads.map_ok(|read| AbortOnDropHandle::new(tokio::spawn(read)));
+    let joined = started.map_ok(async |task| {
+        task.await.unwrap_or_else(|error| Err(Fault::Unlikely(format!("a bug: {error}"))))
+    });
+    joined.try_buffered(ahead)
 }

@@ -2,18 +2,19 @@
 
 use std::{
     fs::File,
-    io::{self, ErrorKind, Read, Seek, Write},
-    sync::{Arc, atomic::Ordering::Relaxed},
+    io::{self, ErrorKind, Write},
+    sync::Arc,
 };
 
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt};
+use futures_util::StreamExt;
 use tokio::sync::mpsc;
 use towpath_disk::Staging;
 use towpath_node::blocking;
 use towpath_store::Fault;
 use towpath_wire::{Hash, Version};
 
+use super::source::Flow;
 use crate::files::Feed;
 
 pub(super) struct Part {
@@ -48,8 +49,8 @@ impl Part {
             return Err(io::Error::new(ErrorKind::StorageFull, why));
         }
         if let Some(source) = source.filter(|_| held < version.size) {
-            io::copy(&mut source.take(version.size), &mut part.file)?;
-            part.file.rewind()?;
+            part.restart()?;
+            towpath_disk::copy(&source, &part.file, version.size)?;
         }
         part.hasher.update_reader(&part.file)?;
         if part.held() >= version.size && !part.is_right() {
@@ -78,12 +79,8 @@ impl Part {
         Ok(())
     }
 
-    /// Appends all `pieces`, or starts anew with them. What came before a failure is kept.
-    pub(super) async fn fill(
-        mut self,
-        anew: bool,
-        pieces: impl Stream<Item = Result<Bytes, Fault>>,
-    ) -> Result<Self, Fault> {
+    /// What came before a failure is kept.
+    pub(super) async fn fill(mut self, Flow { anew, pieces }: Flow) -> Result<Self, Fault> {
         let (feed, (sender, mut receiver)) = (self.feed.clone(), mpsc::channel::<Bytes>(4));
         let write = feed.common.scope.writing(move || {
             if anew {
@@ -104,9 +101,8 @@ impl Part {
             Ok(self)
         });
         let read = async {
-            let (sender, mut pieces) = (sender, std::pin::pin!(pieces));
+            let (sender, mut pieces) = (sender, pieces);
             while let Some(piece) = pieces.next().await.transpose()? {
-                feed.received_bytes.fetch_add(piece.len() as u64, Relaxed);
                 if sender.send(piece).await.is_err() {
                     break;
                 }

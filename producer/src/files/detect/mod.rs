@@ -17,17 +17,18 @@ use std::{
 
 use anyhow::Result;
 use tokio::time::{sleep, sleep_until};
-use towpath_disk::{Hint, Settler, Stamp};
-use towpath_node::{crash, lock};
+use towpath_disk::{Hint, Settler, Stamp, Writers};
+use towpath_node::{Arrivals, crash, lock};
 use towpath_wire::RelPath;
 
 use super::{
     Condition, FolderShare,
-    journal::{Changes, Entry},
+    journal::{Changes, Entry, Found},
     root::Halted,
+    spool::Copy,
 };
 use hashing::Hashing;
-use look::{Seen, look};
+use look::{Looker, Seen};
 use rules::Rules;
 use scan::Scans;
 use skips::Skips;
@@ -57,7 +58,7 @@ pub(super) async fn run(share: Arc<FolderShare>) -> Result<()> {
 
 struct Detector {
     share: Arc<FolderShare>,
-    rules: Arc<Rules>,
+    looker: Arc<Looker>,
     source: Source,
     settler: Settler,
     scans: Scans,
@@ -75,7 +76,7 @@ impl Detector {
         Ok(Self {
             share: share.clone(),
             scans: Scans::new(share, &rules),
-            rules,
+            looker: Arc::new(Looker { rules, writers: Writers::default() }),
             source,
             settler: Settler::new(share.settings.settle),
             hashing: Hashing::new(share),
@@ -95,7 +96,7 @@ impl Detector {
                 self.scans.step(&mut self.source, &mut self.settler, &mut self.skips, &self.hashing).await?;
             }
             self.look_at_what_is_due().await?;
-            self.show_condition();
+            self.show_condition().await?;
             self.wait().await?;
         }
     }
@@ -164,11 +165,11 @@ impl Detector {
             return Ok(());
         }
         let mut known = self.share.journal.live(due.iter().map(|(path, _)| path)).await?;
-        let rules = self.rules.clone();
+        let looker = self.looker.clone();
         let looked = self.share.in_tree(move |share, tree| {
             let look = |(path, waited): (RelPath, _)| {
                 let known = known.remove(&path);
-                let seen = look(share, tree, &rules, &path, waited, known.as_ref());
+                let seen = looker.look(share, tree, &path, waited, known.as_ref());
                 (path, known, seen)
             };
             due.into_iter().map(look).collect::<Vec<_>>()
@@ -187,7 +188,8 @@ impl Detector {
     async fn record(&mut self, looked: Vec<(RelPath, Option<Entry>, Seen)>) -> Result<()> {
         // A file that was opened again while it was read may have been read in the middle of a write.
         self.take_hints();
-        let (mut changes, mut gone, now) = (Changes::default(), Vec::new(), Instant::now());
+        let (mut changes, mut gone, mut copies, now) =
+            (Changes::default(), Vec::new(), Vec::new(), Instant::now());
         for (path, known, seen) in looked {
             let was_unreadable = self.skips.is_unreadable(&path);
             self.skips.note(&path, seen.skip());
@@ -203,12 +205,16 @@ impl Detector {
                 Seen::Unsettled(stamp, wait) => self.settler.again(path, stamp, now + wait),
                 Seen::Large(stat) => self.hashing.add(path, stat),
                 Seen::Read(..) if self.settler.is_rewritten(&path) => {}
-                Seen::Read(stat, hash) => match known {
+                Seen::Read(stat, hash, copy) => match known {
                     Some(known) if known.stat == stat && known.hash == hash => {}
                     Some(known) if known.version() == stat.version(hash) => {
                         changes.restamped.push((path, stat.stamp))
                     }
-                    _ => changes.put.push((path, stat, hash)),
+                    _ => {
+                        let name = copy.as_ref().map(|copy| copy.name.clone());
+                        changes.put.push(Found { path, stat, hash, trail: Vec::new(), copy: name });
+                        copies.extend(copy);
+                    }
                 },
             }
         }
@@ -220,15 +226,26 @@ impl Detector {
                 changes.removed.push(path);
             }
         }
-        let announced = !changes.put.is_empty() || !changes.removed.is_empty();
-        self.share.journal.record(changes).await?;
+        self.commit(changes, copies).await
+    }
+
+    async fn commit(&self, mut changes: Changes, copies: Vec<Copy>) -> Result<()> {
+        let (share, announced) = (&self.share, !changes.put.is_empty() || !changes.removed.is_empty());
+        if share.settings.is_relay && !changes.put.is_empty() {
+            let files = changes.put.iter().map(|found| (&found.path, found.stat.version(found.hash)));
+            let trails =
+                Arrivals::within(&share.settings.path).await.trails(&share.node.store, files).await?;
+            changes.put.iter_mut().zip(trails).for_each(|(found, trail)| found.trail = trail);
+        }
+        share.spool.keep(copies).await?;
+        share.journal.record(changes).await?;
         if announced {
             crash::point("journalled");
         }
         Ok(())
     }
 
-    fn show_condition(&mut self) {
+    async fn show_condition(&mut self) -> Result<()> {
         let pending = self.settler.count() + self.hashing.count();
         // A file that is written without end must not keep the share from ever counting as scanned.
         let settled = |ended: Instant| {
@@ -236,7 +253,10 @@ impl Detector {
             let overdue = self.settler.next_due().is_some_and(|due| due <= Instant::now());
             pending == 0 || (deadline < Instant::now() && !overdue && !self.hashing.has_any_before(deadline))
         };
-        self.scanned = self.scanned || self.scans.first_ended().is_some_and(settled);
+        if !self.scanned && self.scans.first_ended().is_some_and(settled) {
+            self.share.journal.end_first_scan().await?;
+            self.scanned = true;
+        }
         *lock(&self.share.condition) = Condition {
             halted: None,
             scanned: self.scanned,
@@ -245,5 +265,6 @@ impl Detector {
             skipped: self.skips.counts(),
             unreadable: self.skips.problem(),
         };
+        Ok(())
     }
 }

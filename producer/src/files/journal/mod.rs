@@ -1,5 +1,8 @@
 //! What a shared folder holds, one row for each path, in the order of its last change.
 
+mod entry;
+mod held;
+
 use std::{
     collections::HashMap,
     sync::{
@@ -9,12 +12,15 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-use sqlx::{Row, sqlite::SqliteRow};
+use sqlx::Row;
 use tokio::sync::watch;
-use towpath_disk::{Kind, Stamp, Stat};
+use towpath_disk::{Stamp, Stat};
 use towpath_node::lock;
 use towpath_store::{Query, Store, json_rows, now};
-use towpath_wire::{Epoch, Hash, Name, Position, RelPath, Version};
+use towpath_wire::{Epoch, Hash, Name, Position, RelPath, ShareId};
+
+pub(super) use entry::{Entry, Listed};
+pub(super) use held::Held;
 
 pub(super) struct Journal {
     store: Store,
@@ -24,26 +30,25 @@ pub(super) struct Journal {
     root: Mutex<String>,
     end: watch::Sender<u64>,
     published: AtomicU64,
-}
-
-#[derive(Debug, Clone)]
-pub(super) struct Entry {
-    pub(super) seq: u64,
-    pub(super) path: RelPath,
-    /// False for a tombstone.
-    pub(super) live: bool,
-    pub(super) hash: Hash,
-    pub(super) stat: Stat,
-    pub(super) renamed: bool,
+    opened_at: Mutex<Option<i64>>,
 }
 
 /// What one round of looking found.
 #[derive(Default)]
 pub(super) struct Changes {
-    pub(super) put: Vec<(RelPath, Stat, Hash)>,
+    pub(super) put: Vec<Found>,
     /// Files that are the same version under a new stamp. Nobody needs to hear of them.
     pub(super) restamped: Vec<(RelPath, Stamp)>,
     pub(super) removed: Vec<RelPath>,
+}
+
+pub(super) struct Found {
+    pub(super) path: RelPath,
+    pub(super) stat: Stat,
+    pub(super) hash: Hash,
+    pub(super) trail: Vec<ShareId>,
+    /// Its name in the spool, if it is held.
+    pub(super) copy: Option<String>,
 }
 
 pub(super) struct Totals {
@@ -57,8 +62,10 @@ impl Journal {
     pub(super) async fn open(store: &Store, name: &Name) -> Result<Self> {
         let mut secret = [0; 32];
         aws_lc_rs::rand::fill(&mut secret).map_err(|_| anyhow!("the system gives no random numbers"))?;
-        let create = sqlx::query("INSERT INTO shares (name, secret) VALUES (?, ?) ON CONFLICT DO NOTHING");
-        store.commit([create.bind(name.to_string()).bind(secret.to_vec())]).await?;
+        let create = sqlx::query(
+            "INSERT INTO shares (name, secret, opened_at) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+        );
+        store.commit([create.bind(name.to_string()).bind(secret.to_vec()).bind(now())]).await?;
         let row = sqlx::query("SELECT * FROM shares WHERE name = ?")
             .bind(name.as_str())
             .fetch_one(store.reader())
@@ -71,6 +78,7 @@ impl Journal {
             root: Mutex::new(row.try_get("root")?),
             end: watch::channel(row.try_get("seq")?).0,
             published: AtomicU64::new(row.try_get("published")?),
+            opened_at: Mutex::new(row.try_get("opened_at")?),
         };
         let close = journal.query("UPDATE epochs SET last_seq = ?2 WHERE share = ?1 AND last_seq IS NULL");
         let open =
@@ -104,12 +112,26 @@ impl Journal {
         }
         let (start, now) = (self.end() as i64, now());
         let (middle, end) = (start + put.len() as i64, start + (put.len() + removed.len()) as i64);
-        let put = put.iter().map(|(path, Stat { mode, stamp, .. }, hash)| {
-            (path.key(), hash, mode, stamp.size, stamp.mtime, stamp.ctime, stamp.inode as i64)
+        let held = json_rows(put.iter().filter_map(|found| Some((found.path.key(), found.copy.as_ref()?))));
+        let opened_at = *lock(&self.opened_at);
+        let put = put.iter().map(|Found { path, stat: Stat { stamp, .. }, hash, trail, .. }| {
+            let initial = opened_at.is_some_and(|opened_at| stamp.ctime / 1_000_000 < opened_at);
+            (
+                path.key(),
+                hash,
+                stamp.mode,
+                stamp.size,
+                stamp.mtime,
+                stamp.ctime,
+                stamp.inode as i64,
+                initial,
+                trail,
+            )
         });
         let insert = "INSERT OR REPLACE INTO shared_files
-                (share, seq, changed_at, live, path, hash, mode, size, mtime, ctime, inode, renamed)
-            SELECT ?1, ?2 + 1 + key, ?3, 1, value->>0, value->>1, value->>2, value->>3, value->>4, value->>5, value->>6,
+                (share, seq, changed_at, live, path, hash, mode, size, mtime, ctime, inode, initial, trail, renamed)
+            SELECT ?1, ?2 + 1 + key, ?3, 1, value->>0, value->>1, value->>2, value->>3, value->>4, value->>5,
+                value->>6, value->>7, value->8,
                 EXISTS (SELECT 1 FROM shared_files AS old INDEXED BY shared_files_by_content
                     WHERE share = ?1 AND hash = value->>1 AND live IN (0, 1) AND inode = value->>6
                         AND mtime = value->>4 AND old.path != value->>0)
@@ -119,11 +141,12 @@ impl Journal {
             FROM json_each(?2) WHERE share = ?1 AND shared_files.path = value->>0
                 AND shared_files.path IN (SELECT value->>0 FROM json_each(?2))";
         let remove = "INSERT OR REPLACE INTO shared_files
-                (share, seq, changed_at, live, path, hash, mode, size, mtime, ctime, inode, renamed)
-            SELECT ?1, ?2 + 1 + key, ?3, 0, old.path, hash, mode, size, mtime, ctime, inode, 0
+                (share, seq, changed_at, live, path, hash, mode, size, mtime, ctime, inode, initial, trail, renamed)
+            SELECT ?1, ?2 + 1 + key, ?3, 0, old.path, hash, mode, size, mtime, ctime, inode, 0, '[]', 0
             FROM json_each(?4) CROSS JOIN shared_files AS old ON share = ?1 AND old.path = value";
         let batch = [
             self.query(insert).bind(start).bind(now).bind(json_rows(put)),
+            self.hold(held),
             self.query(restamp).bind(json_rows(restamped)),
             self.query(remove).bind(middle).bind(now).bind(json_rows(removed.iter().map(RelPath::key))),
             self.query("UPDATE shares SET seq = ?2 WHERE id = ?1").bind(end),
@@ -172,10 +195,39 @@ impl Journal {
         Ok(self.query(sql).bind(first).bind(last).fetch_one(self.store.reader()).await?.try_get(0)?)
     }
 
-    /// Up to `limit` changes that follow `seq`.
-    pub(super) async fn after(&self, seq: u64, limit: u32) -> Result<Vec<Entry>> {
-        let sql = "SELECT * FROM shared_files WHERE share = ? AND seq > ? ORDER BY seq LIMIT ?";
-        self.entries(self.query(sql).bind(seq as i64).bind(limit)).await
+    /// Up to `limit` changes that follow `seq`, with the former versions that are held.
+    pub(super) async fn after(&self, seq: u64, limit: u32) -> Result<Vec<Listed>> {
+        let sql = "SELECT *, (SELECT max(seq) FROM held_files AS earlier INDEXED BY held_files_by_path
+                WHERE share = ?1 AND earlier.path = change.path AND earlier.seq < change.seq) AS follows
+            FROM (
+                SELECT seq, path, live, hash, mode, size, mtime, ctime, inode, renamed, initial, trail, 1 AS current,
+                    (SELECT copy FROM held_files WHERE share = ?1 AND seq = file.seq) AS copy
+                FROM shared_files AS file WHERE share = ?1 AND seq > ?2
+                UNION ALL
+                SELECT seq, path, 1, hash, mode, size, mtime, 0, 0, 0, initial, trail, 0, copy
+                FROM held_files AS held WHERE share = ?1 AND seq > ?2
+                    AND seq <= coalesce((SELECT seq FROM shared_files WHERE share = ?1 AND seq > ?2
+                        ORDER BY seq LIMIT 1 OFFSET ?3), 9223372036854775807)
+                    AND NOT EXISTS (SELECT 1 FROM shared_files WHERE share = ?1 AND seq = held.seq)
+                ORDER BY seq LIMIT ?3
+            ) AS change ORDER BY seq";
+        let rows = self.query(sql).bind(seq as i64).bind(limit).fetch_all(self.store.reader()).await?;
+        rows.iter().map(Listed::from_row).collect()
+    }
+
+    /// How many paths have changed since `seq`.
+    pub(super) async fn count_after(&self, seq: u64) -> Result<u64> {
+        let count =
+            self.query("SELECT count(*) FROM shared_files WHERE share = ? AND seq > ?").bind(seq as i64);
+        Ok(count.fetch_one(self.store.reader()).await?.try_get(0)?)
+    }
+
+    /// From now on, a file that is found has come since the folder was first shared.
+    pub(super) async fn end_first_scan(&self) -> Result<()> {
+        if lock(&self.opened_at).take().is_some() {
+            self.store.commit([self.query("UPDATE shares SET opened_at = NULL WHERE id = ?")]).await?;
+        }
+        Ok(())
     }
 
     /// A few of the files that have this content.
@@ -259,29 +311,6 @@ fn bounds(folder: &RelPath) -> (String, Vec<u8>) {
     }
 }
 
-impl Entry {
-    pub(super) fn version(&self) -> Version {
-        self.stat.version(self.hash)
-    }
-
-    fn from_row(row: &SqliteRow) -> Result<Self> {
-        let stamp = Stamp {
-            size: row.try_get("size")?,
-            mtime: row.try_get("mtime")?,
-            ctime: row.try_get("ctime")?,
-            inode: row.try_get::<i64, _>("inode")? as u64,
-        };
-        Ok(Self {
-            seq: row.try_get("seq")?,
-            path: RelPath::from_key(row.try_get("path")?)?,
-            live: row.try_get("live")?,
-            hash: row.try_get::<&str, _>("hash")?.parse()?,
-            stat: Stat { kind: Kind::File, mode: row.try_get("mode")?, stamp },
-            renamed: row.try_get("renamed")?,
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -291,16 +320,20 @@ mod tests {
     }
 
     fn put(paths: &[&str]) -> Changes {
-        let stat = Stat { kind: Kind::File, mode: 0o644, stamp: Stamp::default() };
-        Changes {
-            put: paths.iter().map(|text| (path(text), stat, Hash::of(text.as_bytes()))).collect(),
-            ..Changes::default()
-        }
+        let stat = Stat { kind: towpath_disk::Kind::File, stamp: Stamp::default() };
+        let found = |text: &&str| Found {
+            path: path(text),
+            stat,
+            hash: Hash::of(text.as_bytes()),
+            trail: Vec::new(),
+            copy: None,
+        };
+        Changes { put: paths.iter().map(found).collect(), ..Changes::default() }
     }
 
     async fn open(folder: &tempfile::TempDir) -> Journal {
         let store = Store::open(folder.path()).await.unwrap();
-        store.migrate("producer", &[include_str!("../../migrations/1_journal.sql")]).await.unwrap();
+        store.migrate("producer", &[include_str!("../../../migrations/1_journal.sql")]).await.unwrap();
         Journal::open(&store, &"grid".parse().unwrap()).await.unwrap()
     }
 
@@ -313,6 +346,26 @@ mod tests {
         assert_eq!(journal.count_below(&RelPath::root()).await.unwrap(), 6);
         assert_eq!(journal.below(&path("a"), Some(&path("a/1")), 9).await.unwrap()[0].path, path("a/b/2"));
         assert_eq!(journal.folders(["a0", "中", "a/1"].map(path).iter()).await.unwrap(), [path("中")]);
+    }
+
+    #[tokio::test]
+    async fn held_versions_are_listed_in_their_places() {
+        let folder = tempfile::tempdir().unwrap();
+        let journal = open(&folder).await;
+        for name in ["a", "b", "a", "a"] {
+            let mut changes = put(&[name]);
+            changes.put[0].copy = (name == "a").then(|| journal.end().to_string());
+            journal.record(changes).await.unwrap();
+        }
+        let listed = async |seq, limit| {
+            let changes = journal.after(seq, limit).await.unwrap().into_iter();
+            Vec::from_iter(changes.map(|change| (change.entry.seq, change.current, change.follows)))
+        };
+        let all = [(1, false, None), (2, true, None), (3, false, Some(1)), (4, true, Some(3))];
+        assert_eq!(listed(0, 9).await, all);
+        for seq in 0..4 {
+            assert_eq!(listed(seq as u64, 1).await, all[seq..][..1]);
+        }
     }
 
     #[tokio::test]

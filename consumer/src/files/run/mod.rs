@@ -1,5 +1,7 @@
 //! The one task that decides and commits for a feed.
 
+mod doubts;
+
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
@@ -8,28 +10,32 @@ use tokio::{
     time::{Instant, MissedTickBehavior, interval},
 };
 use towpath_bus::Ack;
-use towpath_config::Mode;
 use towpath_node::{crash, lock};
 use towpath_store::{Batch, Scheduler};
-use towpath_wire::{Change, Epoch, Head, Item, Notice, Page, Position, RelPath};
+use towpath_wire::{Epoch, Head, Item, Notice, Page, Position};
 
 use super::{
     Feed, Input, Task,
     accept::accept,
     catch_up::CatchUp,
     commit::Round,
+    expire::expire,
     fetch,
     place::Act,
     plan::Origin,
     report::{Reporter, Server},
-    standing::Standing,
+    standing::{Standing, Terms},
 };
+
+/// After this long without a head, the producer is asked what has become of the share.
+const NO_HEADS: Duration = Duration::from_secs(15);
 
 struct Runner {
     feed: Arc<Feed>,
     standing: Standing,
     downloads: Scheduler<Task, Act>,
     catch_up: Option<CatchUp>,
+    asked_at: Instant,
     /// The latest head, until it has been acted on.
     head: Option<Head>,
     last_head_epoch: Option<Epoch>,
@@ -43,7 +49,7 @@ struct Runner {
 pub(super) async fn run(feed: Arc<Feed>, inbox: Arc<Mutex<mpsc::Receiver<Input>>>) -> Result<()> {
     let (mut inbox, mut inputs) = (inbox.lock().await, Vec::new());
     let mut runner = Runner::resume(feed).await?;
-    let mut ticks = interval(Duration::from_millis(500));
+    let mut ticks = interval(Duration::from_millis(250));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         runner.downloads.start_due().await?;
@@ -63,7 +69,7 @@ pub(super) async fn run(feed: Arc<Feed>, inbox: Arc<Mutex<mpsc::Receiver<Input>>
                 runner.downloads.start_due().await?;
                 runner.commit(Round::after(&runner.feed, ended).await?).await?;
             },
-            _ = ticks.tick() => runner.reporter.tick(&runner.feed, &runner.standing, runner.downloads.is_idle()).await?,
+            _ = ticks.tick() => runner.tick().await?,
         }
     }
 }
@@ -72,10 +78,16 @@ impl Runner {
     async fn resume(feed: Arc<Feed>) -> Result<Self> {
         feed.store().settled().await?;
         Round::recovering(&feed).await?.commit(&feed).await?;
-        let filter = feed.common.settings.selector.filter().clone();
+        let terms = Terms::of(&feed.common.settings);
         let standing = match feed.records.standing().await? {
-            Some(standing) if standing.filter == filter => standing,
-            earlier => Standing { filter, doubts: earlier.is_some(), ..Standing::default() },
+            Some(standing) if standing.terms == terms => standing,
+            Some(earlier) => {
+                if earlier.terms.start != terms.start {
+                    feed.store().commit([feed.records.forget_passed()]).await?;
+                }
+                Standing { doubts: terms.group.is_none(), terms, ..Standing::default() }
+            }
+            None => Standing { terms, ..Standing::default() },
         };
         lock(&feed.view).first_sync = !standing.started;
         Ok(Self {
@@ -83,6 +95,7 @@ impl Runner {
             feed,
             standing,
             catch_up: None,
+            asked_at: Instant::now(),
             head: None,
             last_head_epoch: None,
             stranger: None,
@@ -96,17 +109,37 @@ impl Runner {
         if round.deferred && self.catch_up.is_none() {
             self.ask(None);
         }
-        self.reporter.stir();
+        self.feed.stir();
         round.commit(&self.feed).await
     }
 
+    async fn tick(&mut self) -> Result<()> {
+        if self.standing.retired {
+            return Ok(());
+        }
+        let is_due = match &self.feed.common.settings.group {
+            // Asking is how a group's member renews its lease.
+            Some(group) => self.asked_at.elapsed() > group.lease / 8,
+            None => {
+                self.asked_at.max(lock(&self.feed.view).heard_at.unwrap_or(self.asked_at)).elapsed()
+                    > NO_HEADS
+            }
+        };
+        if is_due && self.catch_up.is_none() {
+            self.ask(None);
+        }
+        self.reporter.tick(&self.feed, &self.standing, self.downloads.is_idle()).await
+    }
+
     fn ask(&mut self, upto: Option<u64>) {
+        self.asked_at = Instant::now();
         self.catch_up = Some(CatchUp::start(&self.feed, &self.standing, upto));
     }
 
     fn show(&self) {
         let mut view = lock(&self.feed.view);
-        (view.standing, view.asking) = (self.standing.clone(), self.catch_up.is_some());
+        (view.standing, view.asking) =
+            (self.standing.clone(), self.catch_up.is_some() && self.standing.terms.group.is_none());
     }
 
     async fn take_inputs(&mut self, inputs: Vec<Input>) -> Result<()> {
@@ -114,7 +147,21 @@ impl Runner {
         for input in inputs {
             match input {
                 Input::Notice(notice, ack) => notices.push((notice, ack)),
-                Input::Head(head) => self.take_head(head),
+                Input::Head(head) => {
+                    if std::mem::take(&mut self.standing.retired) {
+                        self.save_standing().await?;
+                        self.ask(None);
+                    }
+                    self.take_head(head);
+                }
+                Input::Retire => {
+                    (self.standing.retired, self.catch_up, self.head) = (true, None, None);
+                    self.save_standing().await?;
+                }
+                Input::Expire(paths, horizon, done) => {
+                    drop(done.send(expire(&self.feed, &paths, horizon).await?))
+                }
+                Input::CatchUp(_) if self.standing.retired => {}
                 Input::CatchUp(waiter) => {
                     self.waiting.retain(|waiter| !waiter.is_closed());
                     self.waiting.extend(waiter);
@@ -224,7 +271,13 @@ impl Runner {
         }
         {
             let mut view = lock(&self.feed.view);
-            view.server = Some(Server { epoch: last.next.epoch.clone(), url: last.server, pin: last.pin });
+            let server =
+                Server { epoch: last.next.epoch.clone(), url: last.server, pin: last.pin, holds: last.holds };
+            // A producer that has restarted may be within reach now.
+            if view.server.replace(server).is_some_and(|former| former.epoch != last.next.epoch) {
+                view.detour = None;
+            }
+            view.outstanding = last.outstanding;
             view.head = last.head;
         }
         self.commit(round).await?;
@@ -238,34 +291,8 @@ impl Runner {
         Ok(())
     }
 
-    /// A whole listing has ended, so the producer does not have the files that are still doubted.
-    async fn resolve_doubts(&mut self, position: &Position) -> Result<()> {
-        let (feed, mut after, mut spared) = (self.feed.clone(), None, false);
-        // A producer that has lost its journal and lists nothing may well have lost its disk.
-        let believed = feed.common.settings.mode == Mode::Collect || feed.records.any_confirmed().await?;
-        while let doubted @ [.., last] = &feed.records.after(after.as_ref(), true).await?[..] {
-            let paths = doubted.iter().map(|record| &record.path);
-            let (gone, unwanted): (Vec<_>, Vec<_>) =
-                paths.partition(|path| feed.common.settings.selector.selects(path));
-            let jobs = feed.jobs.with_keys(unwanted.iter().copied().map(RelPath::key)).await?;
-            let mut forgetting = Round { batch: [feed.records.delete(unwanted)].into(), ..Round::default() };
-            forgetting.finished = jobs.iter().map(|job| job.id).collect();
-            self.commit(forgetting).await?;
-            if believed {
-                let removals = gone.into_iter().map(|path| Item {
-                    seq: position.seq,
-                    path: path.clone(),
-                    change: Change::Remove,
-                });
-                self.repair(&position.epoch, removals.collect()).await?;
-            } else {
-                spared |= !gone.is_empty();
-            }
-            after = Some(last.path.clone());
-        }
-        self.standing.doubts = spared;
-        lock(&feed.view).spared = spared;
-        feed.store().commit([feed.records.set_standing(&self.standing)?]).await.map(drop)
+    async fn save_standing(&self) -> Result<()> {
+        self.feed.store().commit([self.feed.records.set_standing(&self.standing)?]).await.map(drop)
     }
 
     async fn repair(&mut self, epoch: &Epoch, items: Vec<Item>) -> Result<()> {
@@ -285,8 +312,6 @@ impl Feed {
         items: Vec<Item>,
     ) -> impl Iterator<Item = Task> + use<> {
         lock(&self.view).heard_at = Some(Instant::now());
-        let inline = items.iter().filter_map(|item| Some(item.put()?.content.as_ref()?.len() as u64)).sum();
-        self.received_bytes.fetch_add(inline, std::sync::atomic::Ordering::Relaxed);
         let (epoch, pin) = (epoch.clone(), pin.clone());
         items.into_iter().map(move |item| Task { epoch: epoch.clone(), pin: pin.clone(), item })
     }

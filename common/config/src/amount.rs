@@ -1,0 +1,57 @@
+//! Sizes and rates.
+
+use bytesize::ByteSize;
+use toml::de::DeValue;
+
+use crate::{
+    section::Source,
+    setting::{Fault, Setting, text},
+};
+
+/// A number of bytes from `MIN` to `MAX`.
+pub(crate) struct Size<const MIN: u64, const MAX: u64>(pub(crate) u64);
+
+impl<const MIN: u64, const MAX: u64> Setting for Size<MIN, MAX> {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        let size = amount(value, |text| Ok(text.parse().ok().map(|ByteSize(size)| size)))?;
+        size.filter(|size| (MIN..=MAX).contains(size)).map(Self).ok_or_else(|| match MAX {
+            u64::MAX => "write a size, such as '500MB' or '10GiB'".into(),
+            _ => format!("write a size from {} to {}", ByteSize(MIN), ByteSize(MAX)).into(),
+        })
+    }
+}
+
+/// Bytes a second.
+pub(crate) struct Rate(pub(crate) u64);
+
+impl Setting for Rate {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        let rate = amount(value, |text| {
+            let text = text.strip_suffix("/s").or(text.strip_suffix("/S")).unwrap_or(text);
+            if ["Kb", "Mb", "Gb"].iter().any(|unit| text.ends_with(unit)) {
+                return Err("that unit could be bits or bytes; write it as in '8Mbit/s' or '1MB/s'");
+            }
+            let (text, bits) = match text.to_lowercase() {
+                _ if text.ends_with("Bps") => (text.replace("Bps", "B"), 1),
+                text if text.ends_with("bps") || text.ends_with("bit") => {
+                    (text.replace("bps", "b").replace("bit", "b"), 8)
+                }
+                text => (text, 1),
+            };
+            Ok(text.parse().ok().map(|ByteSize(size)| size / bits))
+        })?;
+        let rate = rate.filter(|&rate| rate >= 1000);
+        Ok(Self(rate.ok_or("write a rate of at least '1kB/s', such as '2MB/s' or '16Mbit/s'")?))
+    }
+}
+
+/// A bare number is bytes.
+fn amount(
+    value: &DeValue,
+    parse: impl FnOnce(&str) -> Result<Option<u64>, &'static str>,
+) -> Result<Option<u64>, Fault> {
+    match value.as_integer() {
+        Some(number) => Ok(u64::from_str_radix(number.as_str(), number.radix()).ok()),
+        None => text(value, |text| parse(text.trim())),
+    }
+}

@@ -1,0 +1,66 @@
+//! `on_saved`: a program that is told of each file.
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use crate::section::Section;
+
+const SLOT: &str = "{path}";
+
+#[derive(Clone, PartialEq)]
+pub struct Hook {
+    /// A bare name is looked for on `PATH`.
+    pub program: PathBuf,
+    arguments: Vec<String>,
+    /// Where it runs.
+    pub folder: PathBuf,
+    pub timeout: Duration,
+}
+
+impl Hook {
+    /// The file's path takes the place of `{path}`, or else comes last.
+    pub fn arguments(&self, file: &Path) -> Vec<OsString> {
+        let last = (!self.arguments.iter().any(|word| word == SLOT)).then_some(SLOT);
+        let words = self.arguments.iter().map(String::as_str).chain(last);
+        words.map(|word| if word == SLOT { file.into() } else { word.into() }).collect()
+    }
+
+    pub(crate) fn read(section: &mut Section) -> Option<Self> {
+        let timeout = section.get("on_saved_timeout").unwrap_or(Duration::from_secs(60));
+        if timeout.is_zero() {
+            section.refuse("on_saved_timeout", "no program is that quick; try '1h' to give it long");
+        }
+        section.needs("on_saved_timeout", "on_saved");
+        let words: Vec<String> = section.get("on_saved")?;
+        let (program, arguments) =
+            words.split_first().map_or(("", &[][..]), |(program, rest)| (program, rest));
+        let why = if program.is_empty() {
+            "name a program and its arguments, as in ['gzip', '-9']"
+        } else if arguments.is_empty() && program.contains(' ') && !section.resolve(program).exists() {
+            "no shell reads this; list the program and each argument apart, as in ['gzip', '-9']"
+        } else if words.iter().any(|word| word.contains(SLOT) && word != SLOT) || program == SLOT {
+            // Inside a script, a file's name could become a command.
+            "{path} must be an argument of its own; for a shell, write ['sh', '-c', 'gzip \"$1\"', 'sh']"
+        } else {
+            let program = if program.contains('/') { section.resolve(program) } else { program.into() };
+            return Some(Self {
+                program,
+                arguments: arguments.to_vec(),
+                folder: section.resolve("."),
+                timeout,
+            });
+        };
+        section.refuse("on_saved", why);
+        None
+    }
+}
+
+/// Its arguments may hold secrets.
+impl std::fmt::Debug for Hook {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Hook").field("program", &self.program).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,74 @@
+//! Content-defined chunks: the same bytes are cut the same way, wherever in a file they lie.
+
+use bytes::Bytes;
+
+use crate::{Hash, Invalid};
+
+/// The media type of a list of chunks.
+pub const CHUNKS_TYPE: &str = "application/vnd.towpath.chunks";
+/// The media type of a download that is a zstd stream of the bytes asked for.
+pub const ZSTD_TYPE: &str = "application/vnd.towpath.zstd";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Chunk {
+    pub length: u32,
+    /// The start of its BLAKE3 hash.
+    pub hash: [u8; 16],
+}
+
+impl Chunk {
+    /// What one takes in a list.
+    pub const BYTES: usize = 20;
+    /// How many one list may have.
+    pub const PER_LIST: usize = 16_384;
+
+    pub fn of(bytes: &[u8]) -> Self {
+        let Hash(hash) = Hash::of(bytes);
+        Self { length: bytes.len() as u32, hash: std::array::from_fn(|n| hash[n]) }
+    }
+
+    /// The least, average and greatest size of the chunks of a content of `size` bytes.
+    pub fn sizes(size: u64) -> [usize; 3] {
+        let average = (size / 8192).next_power_of_two().clamp(8 << 10, 1 << 20) as usize;
+        [average / 4, average, average * 4]
+    }
+
+    pub fn write_list(chunks: &[Self]) -> Bytes {
+        chunks.iter().flat_map(|chunk| chunk.length.to_be_bytes().into_iter().chain(chunk.hash)).collect()
+    }
+
+    /// Reads a list that starts where `rest` bytes of its content are left.
+    pub fn read_list(list: &[u8], rest: u64) -> Result<Vec<Self>, Invalid> {
+        let (entries, odd) = list.as_chunks::<{ Self::BYTES }>();
+        let read = |&[a, b, c, d, hash @ ..]: &[u8; Self::BYTES]| Self {
+            length: u32::from_be_bytes([a, b, c, d]),
+            hash,
+        };
+        let chunks: Vec<Self> = entries.iter().map(read).collect();
+        let total: u64 = chunks.iter().map(|chunk| u64::from(chunk.length)).sum();
+        let sound = odd.is_empty()
+            && (1..=rest).contains(&total)
+            && chunks.iter().all(|chunk| (1..=4 << 20).contains(&chunk.length));
+        sound.then_some(chunks).ok_or_else(|| Invalid("a list of chunks does not fit its file".into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_comes_back_as_written_if_it_fits_its_file() {
+        let chunks = [Chunk::of(b"one"), Chunk::of(b"three")];
+        let list = Chunk::write_list(&chunks);
+        assert_eq!(Chunk::read_list(&list, 8).unwrap(), chunks);
+        for (list, rest) in [(&list[..], 7), (&list[1..], 8), (&[], 8), (&[0; 20], 8)] {
+            assert!(Chunk::read_list(list, rest).is_err());
+        }
+    }
+
+    #[test]
+    fn chunks_grow_with_their_file() {
+        assert_eq!([0, 256 << 20, u64::MAX].map(|size| Chunk::sizes(size)[1]), [8 << 10, 32 << 10, 1 << 20]);
+    }
+}

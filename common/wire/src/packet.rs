@@ -1,0 +1,94 @@
+//! A file's bytes over the broker. They are pulled, so no more are on their way than were asked for.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{Hash, Invalid, MAX_MESSAGE, Name};
+
+/// The most bytes that a packet carries. The rest of a message is left for its envelope.
+pub const MAX_PACKET: u32 = MAX_MESSAGE as u32 - 4096;
+
+const ZSTD_LEVEL: i32 = 1;
+
+/// Asks for one [`Packet`] of a content, or of the list of its chunks.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Read {
+    pub share: Name,
+    pub blake3: Hash,
+    /// Where in the content the bytes, or the first chunk, start.
+    pub offset: u64,
+    /// The most that the packet may hold. It may hold less.
+    pub length: u32,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub chunks: bool,
+    /// The packet may be compressed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub zstd: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Packet {
+    zstd: bool,
+    /// Of the payload as it travels.
+    blake3: Hash,
+    /// It follows the JSON, so that it need not be spelt as text.
+    #[serde(skip)]
+    pub(crate) payload: Bytes,
+}
+
+impl Packet {
+    /// Compresses the bytes if that is allowed, and pays.
+    pub fn new(bytes: Bytes, zstd: bool) -> Self {
+        let packed = (zstd && compresses(&bytes)).then(|| compress(&bytes));
+        let packed = packed.filter(|packed| packed.len() < bytes.len());
+        let (zstd, payload) = (packed.is_some(), packed.unwrap_or(bytes));
+        Self { zstd, blake3: Hash::of(&payload), payload }
+    }
+
+    /// How many bytes it took to carry.
+    pub fn weight(&self) -> usize {
+        self.payload.len()
+    }
+
+    /// Its bytes, if they are whole and no more than `limit`.
+    pub fn open(self, limit: u32) -> Result<Bytes, Invalid> {
+        let bytes = match self.zstd {
+            _ if Hash::of(&self.payload) != self.blake3 => None,
+            true => zstd::bulk::decompress(&self.payload, limit as usize).ok().map(Bytes::from),
+            false => Some(self.payload).filter(|payload| payload.len() <= limit as usize),
+        };
+        bytes.ok_or_else(|| Invalid("a packet is damaged, or larger than was asked for".into()))
+    }
+}
+
+/// Whether zstd saves a tenth of a sample from the middle of these bytes.
+pub fn compresses(bytes: &[u8]) -> bool {
+    let margin = bytes.len().saturating_sub(32 << 10) / 2;
+    let sample = &bytes[margin..bytes.len() - margin];
+    compress(sample).len() * 10 < sample.len() * 9
+}
+
+/// One zstd frame. Frames laid end to end are a zstd stream.
+pub fn compress(bytes: &[u8]) -> Bytes {
+    zstd::bulk::compress(bytes, ZSTD_LEVEL).expect("compressing in memory cannot fail").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_packet_is_compressed_only_where_that_pays() {
+        let mut noise = vec![0; 100_000];
+        blake3::Hasher::new().finalize_xof().fill(&mut noise);
+        for (bytes, allowed, shrinks) in
+            [(noise, true, false), (vec![7; 100_000], true, true), (vec![7; 100_000], false, false)]
+        {
+            let packet = Packet::new(bytes.clone().into(), allowed);
+            assert_eq!(packet.weight() < bytes.len(), shrinks);
+            assert!(packet.clone().open(99_999).is_err());
+            assert!(Packet { payload: packet.payload.slice(1..), ..packet.clone() }.open(100_000).is_err());
+            assert_eq!(packet.open(100_000).unwrap(), bytes);
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! `keep_for`: removes what was saved long enough ago. Its record stays, so it is not fetched again.
+
+use std::{io, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use chrono::{DateTime, Utc};
+use futures_util::StreamExt;
+use tokio::sync::oneshot;
+use towpath_disk::{Staging, Versions};
+use towpath_node::every;
+use towpath_store::now;
+use towpath_wire::RelPath;
+
+use super::{
+    Feed, Input,
+    place::is_as_saved,
+    records::{Record, Saved},
+};
+
+pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
+    let Some(age) = feed.common.settings.keep_for else { return Ok(()) };
+    let mut ticks =
+        every((age / 10).clamp(Duration::from_secs(1), Duration::from_secs(3600)), DateTime::UNIX_EPOCH);
+    while ticks.next().await.is_some() {
+        let (horizon, mut after, mut failure) = (now() - age.as_millis() as i64, None, Ok(()));
+        while let due @ [.., last] = &feed.records.saved_before(horizon, after.as_ref()).await?[..] {
+            // The feed's own task does it, so that a new version cannot come in between.
+            let (done, outcome) = oneshot::channel();
+            feed.send(Input::Expire(due.iter().map(|record| record.path.clone()).collect(), horizon, done))
+                .await;
+            failure = failure.and(outcome.await?);
+            after = Some(last.path.clone());
+        }
+        let (folder, horizon) = (feed.folder.clone(), Utc::now() - age);
+        let versions = feed.common.scope.writing(move || match Versions::of(&folder)? {
+            Some(mut versions) => versions.each(&RelPath::root(), |versions, kept| {
+                if kept.replaced_at < horizon { versions.forget(&kept) } else { Ok(()) }
+            }),
+            None => Ok(()),
+        });
+        failure
+            .and(versions.await)
+            .with_context(|| format!("cannot remove old files from {}", feed.folder.display()))?;
+    }
+    Ok(())
+}
+
+/// The inner result is that of the folder. One file that cannot be removed keeps no other.
+pub(super) async fn expire(feed: &Arc<Feed>, paths: &[RelPath], horizon: i64) -> Result<io::Result<()>> {
+    let (remover, records) = (feed.clone(), feed.records.get(paths).await?);
+    let (expired, outcome) =
+        feed.common
+            .scope
+            .writing(move || {
+                let (mut expired, mut outcome) = (Vec::new(), Ok(()));
+                let flushed = remover.staging().and_then(|mut staging| {
+                    for record in records.into_values() {
+                        let Some(saved) = record.saved.filter(|saved| saved.at < horizon) else { continue };
+                        match remove(&mut staging, &record.path, &saved) {
+                            Ok(()) => expired
+                                .push(Record { saved: Some(Saved { expired: true, ..saved }), ..record }),
+                            Err(error) => outcome = Err(error),
+                        }
+                    }
+                    staging.flush_folders()
+                });
+                (expired, outcome.and(flushed))
+            })
+            .await;
+    feed.store().commit([feed.records.put(expired)]).await?;
+    feed.stir();
+    Ok(outcome)
+}
+
+/// What someone has changed since is theirs.
+fn remove(staging: &mut Staging, path: &RelPath, saved: &Saved) -> io::Result<()> {
+    if staging.tree.stat(path)?.is_some() && is_as_saved(&mut staging.tree, path, saved) {
+        staging.withdraw(path, "expired")?;
+        staging.discard("expired")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,131 @@
+//! Difference transfer: of a file's chunks, only those that no earlier version has are fetched.
+
+use std::{collections::HashMap, fs::File, os::unix::fs::FileExt, sync::Arc};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+use towpath_disk::{Stat, cut};
+use towpath_node::blocking;
+use towpath_store::Fault;
+use towpath_wire::{Chunk, Version};
+
+use super::{in_order, source::Source};
+
+/// For a smaller file, asking for its chunks costs about as much as it could save.
+const SMALLEST: u64 = 128 << 10;
+/// Of larger bases, only so many chunks are looked at. That is 200 GiB or more.
+const MOST_CHUNKS: usize = 220_000;
+/// Neighbouring chunks are read together up to this many bytes.
+const PIECE: u64 = 1 << 20;
+
+/// Files here that are likely to have much in common with the one being fetched, and their sizes.
+#[derive(Clone, Default)]
+pub(super) struct Bases(Vec<(Arc<File>, u64)>);
+
+/// Which base has a chunk, and where.
+type Index = HashMap<Chunk, (usize, u64)>;
+
+#[derive(Debug, PartialEq)]
+struct Piece {
+    /// `None` is the source.
+    base: Option<usize>,
+    offset: u64,
+    length: u64,
+}
+
+impl Bases {
+    pub(super) fn new(files: impl Iterator<Item = (File, Stat)>, wanted: &Version) -> Self {
+        let useful = files.filter(|(_, stat)| wanted.size >= SMALLEST && stat.stamp.size >= SMALLEST / 4);
+        Self(useful.map(|(file, stat)| (Arc::new(file), stat.stamp.size)).collect())
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The content from `offset` on, whose first chunks are `first`. A base that changes meanwhile
+    /// spoils it, which the hash of the whole then shows.
+    pub(super) async fn fill_in(
+        self,
+        source: Arc<Source>,
+        size: u64,
+        offset: u64,
+        first: Vec<Chunk>,
+    ) -> BoxStream<'static, Result<Bytes, Fault>> {
+        let (bases, lister) = (self.clone(), source.clone());
+        let index = Arc::new(blocking(move || bases.index(size)).await);
+        let lists = stream::try_unfold((offset, Some(first)), move |(offset, first)| {
+            let (source, index) = (lister.clone(), index.clone());
+            async move {
+                let chunks = match first {
+                    Some(first) => first,
+                    None if offset < size => source.chunks(offset, size).await?,
+                    None => return Ok::<_, Fault>(None),
+                };
+                let next = offset + chunks.iter().map(|chunk| u64::from(chunk.length)).sum::<u64>();
+                Ok(Some((stream::iter(pieces(&index, offset, &chunks)).map(Ok), (next, None))))
+            }
+        });
+        let reads = lists.try_flatten().map_ok(move |piece: Piece| {
+            read(piece.base.map(|base| self.0[base].0.clone()), source.clone(), piece, size)
+        });
+        in_order(reads, 4).boxed()
+    }
+
+    fn index(&self, size: u64) -> Index {
+        let mut index = Index::new();
+        for (base, (file, length)) in self.0.iter().enumerate() {
+            // What cannot be read of a base is fetched.
+            let _ = cut(file, 0..*length, Chunk::sizes(size), |offset, chunk| {
+                index.entry(chunk).or_insert((base, offset));
+                index.len() < MOST_CHUNKS
+            });
+        }
+        index
+    }
+}
+
+/// Where to get each of `chunks`, which start at `offset` of the file.
+fn pieces(index: &Index, mut offset: u64, chunks: &[Chunk]) -> Vec<Piece> {
+    let mut pieces: Vec<Piece> = Vec::new();
+    for chunk in chunks {
+        let (base, start) = index.get(chunk).map_or((None, offset), |&(base, start)| (Some(base), start));
+        let length = u64::from(chunk.length);
+        match pieces.last_mut() {
+            Some(last) if last.base == base && last.offset + last.length == start && last.length < PIECE => {
+                last.length += length
+            }
+            _ => pieces.push(Piece { base, offset: start, length }),
+        }
+        offset += length;
+    }
+    pieces
+}
+
+async fn read(
+    base: Option<Arc<File>>,
+    source: Arc<Source>,
+    Piece { offset, length, .. }: Piece,
+    size: u64,
+) -> Result<Bytes, Fault> {
+    let Some(base) = base else { return source.read(offset..offset + length, size).await };
+    let mut bytes = vec![0; length as usize];
+    let read = blocking(move || base.read_exact_at(&mut bytes, offset).map(|()| bytes.into())).await;
+    read.map_err(|error| Fault::Retry(format!("cannot read the earlier version: {error}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neighbours_in_one_place_are_one_piece() {
+        let [a, b, c, new] = [b"aa", b"bb", b"cc", b"nn"].map(|bytes| Chunk::of(bytes));
+        let index = Index::from([(a, (0, 0)), (b, (0, 2)), (c, (1, 4))]);
+        let expected = [(Some(0), 0, 4), (Some(1), 4, 2), (None, 106, 4), (Some(0), 2, 2), (Some(0), 0, 2)];
+        assert_eq!(
+            pieces(&index, 100, &[a, b, c, new, new, b, a]),
+            expected.map(|(base, offset, length)| Piece { base, offset, length })
+        );
+    }
+}

@@ -1,0 +1,126 @@
+//! Content as packets over the broker, a bounded window of them at a time.
+
+use std::{
+    ops::Range,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream, stream::BoxStream};
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::Instant,
+};
+use towpath_node::{AskError, lock};
+use towpath_store::Fault;
+use towpath_wire::{Body, Hash, Read, Refusal};
+
+use super::{in_order, source::gone};
+use crate::files::Feed;
+
+/// Long enough for one packet on a very thin link. A producer that restarts answers at once.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// The most bytes that a feed has asked for and not yet been given.
+const MOST_IN_FLIGHT: u32 = 4 << 20;
+/// The window grows while answers come quicker than the first, and shrinks while they are slower than the second.
+const TARGET: Range<Duration> = Duration::from_secs(2)..Duration::from_secs(6);
+
+/// How many packets a feed may be waiting for. On a thin link that is few, so that notices and
+/// answers do not queue behind them for long.
+pub(super) struct Window {
+    packet_size: u32,
+    permits: Semaphore,
+    size: Mutex<usize>,
+    most: usize,
+}
+
+impl Window {
+    pub(super) fn new(packet_size: u32, bandwidth: Option<u64>) -> Self {
+        let second = bandwidth.map_or(MOST_IN_FLIGHT, |rate| rate.min(MOST_IN_FLIGHT.into()) as u32);
+        let packet_size = packet_size.min(second);
+        Self {
+            packet_size,
+            permits: Semaphore::new(1),
+            size: Mutex::new(1),
+            most: (second / packet_size).min(64) as usize,
+        }
+    }
+
+    fn adapt(&self, permit: SemaphorePermit, took: Duration) {
+        let mut size = lock(&self.size);
+        if took < TARGET.start && *size < self.most {
+            *size += 1;
+            self.permits.add_permits(1);
+        } else if took > TARGET.end && *size > 1 {
+            *size -= 1;
+            permit.forget();
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Packets {
+    feed: Arc<Feed>,
+    hash: Hash,
+}
+
+impl Packets {
+    pub(super) fn new(feed: &Arc<Feed>, hash: Hash) -> Self {
+        Self { feed: feed.clone(), hash }
+    }
+
+    pub(super) fn range(&self, Range { start, end }: Range<u64>) -> BoxStream<'static, Result<Bytes, Fault>> {
+        let (packets, window) = (self.clone(), &self.feed.slots.packets);
+        let size = window.packet_size;
+        let reads = (start..end)
+            .step_by(size as usize)
+            .map(move |offset| Ok(packets.clone().read(offset..end.min(offset + u64::from(size)))));
+        in_order(stream::iter(reads), window.most.div_ceil(2)).boxed()
+    }
+
+    /// It takes several packets if the producer's `packet_size` is the smaller.
+    async fn read(self, range: Range<u64>) -> Result<Bytes, Fault> {
+        let (mut bytes, length) = (Vec::new(), (range.end - range.start) as usize);
+        while bytes.len() < length {
+            match self.ask(range.start + bytes.len() as u64, (length - bytes.len()) as u32, false).await? {
+                whole if whole.len() == length => return Ok(whole),
+                empty if empty.is_empty() => return Err(Fault::Retry("a packet is empty".into())),
+                some => bytes.extend_from_slice(&some),
+            }
+        }
+        Ok(bytes.into())
+    }
+
+    pub(super) async fn chunks(&self, offset: u64) -> Result<Bytes, Fault> {
+        self.ask(offset, self.feed.slots.packets.packet_size, true).await
+    }
+
+    async fn ask(&self, offset: u64, length: u32, chunks: bool) -> Result<Bytes, Fault> {
+        let (feed, window) = (&self.feed, &self.feed.slots.packets);
+        let read = Read {
+            share: feed.share.share.clone(),
+            blake3: self.hash,
+            offset,
+            length,
+            chunks,
+            zstd: feed.common.settings.compress,
+        };
+        let (permit, asked_at) = (window.permits.acquire().await.map_err(failed)?, Instant::now());
+        let packet = match feed.common.node.post.ask(&feed.share.source, Body::Read(read), PATIENCE).await {
+            Ok(Body::Packet(packet)) => packet,
+            Ok(_) => return Err(failed("the producer answers with something other than a packet")),
+            Err(AskError::Refused(_, Refusal { gone: true, .. })) => return Err(gone()),
+            Err(error) => return Err(failed(error)),
+        };
+        let took = asked_at.elapsed();
+        lock(&feed.view).heard_at = Some(Instant::now());
+        feed.pay_for(packet.weight()).await;
+        window.adapt(permit, took);
+        packet.open(length).map_err(failed)
+    }
+}
+
+fn failed(why: impl ToString) -> Fault {
+    Fault::Retry(why.to_string())
+}

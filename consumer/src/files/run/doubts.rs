@@ -1,0 +1,54 @@
+//! What a listing from the beginning did not name.
+
+use anyhow::Result;
+use towpath_config::Mode;
+use towpath_wire::{Change, Item, Position, RelPath};
+
+use super::Runner;
+use crate::files::{commit::Round, records::Record};
+
+impl Runner {
+    /// A whole listing has ended, so the producer does not have the files that are still doubted.
+    pub(super) async fn resolve_doubts(&mut self, position: &Position) -> Result<()> {
+        let (feed, before) = (self.feed.clone(), self.standing.clone());
+        if !self.standing.spared {
+            self.forget_unselected().await?;
+        }
+        // A producer that has lost its journal and most files may have lost its disk too. Files that
+        // come later do not change that verdict: they could be a restore that is still running.
+        let (doubted, confirmed) = feed.records.count_doubts().await?;
+        let suspect = self.standing.spared || doubted > confirmed;
+        self.standing.spared = feed.common.settings.mode == Mode::Mirror && doubted > 0 && suspect;
+        self.standing.doubts = self.standing.spared;
+
+        let mut after = None;
+        while !self.standing.spared
+            && let gone @ [.., last] = &feed.records.after(after.as_ref(), true).await?[..]
+        {
+            let removal = |record: &Record| Item {
+                seq: position.seq,
+                path: record.path.clone(),
+                change: Change::Remove,
+            };
+            self.repair(&position.epoch, gone.iter().map(removal).collect()).await?;
+            after = Some(last.path.clone());
+        }
+        if self.standing == before { Ok(()) } else { self.save_standing().await }
+    }
+
+    /// Files that the subscription no longer selects stay where they are.
+    async fn forget_unselected(&mut self) -> Result<()> {
+        let (feed, mut after) = (self.feed.clone(), None);
+        while let doubted @ [.., last] = &feed.records.after(after.as_ref(), true).await?[..] {
+            let paths = doubted.iter().map(|record| &record.path);
+            let unselected: Vec<_> =
+                paths.filter(|path| !feed.common.settings.selector.selects(path)).collect();
+            let jobs = feed.jobs.with_keys(unselected.iter().copied().map(RelPath::key)).await?;
+            let (finished, batch) =
+                (jobs.iter().map(|job| job.id).collect(), [feed.records.delete(unselected)].into());
+            self.commit(Round { finished, batch, ..Round::default() }).await?;
+            after = Some(last.path.clone());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,117 @@
+//! Which files a group has been offered, and whose lease has run out. It reads no clock and does no IO.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
+
+use towpath_wire::{Name, Outcome};
+
+/// How many files are out at once for each member.
+const PER_MEMBER: usize = 64;
+/// Failing files make room for others, until this many are out in all.
+const MOST_OUT: usize = 10_000;
+
+pub(super) struct Leases {
+    pub(super) term: Duration,
+    /// Each with the end of its lease.
+    members: BTreeMap<Name, Instant>,
+    /// By `seq`.
+    out: BTreeMap<u64, Lease>,
+}
+
+struct Lease {
+    until: Instant,
+    failing: bool,
+    /// It was offered in an earlier epoch too, so a receipt of that epoch can end it.
+    inherited: bool,
+}
+
+impl Leases {
+    /// Members may have gone on with these while the producer was away, so they get a full term.
+    pub(super) fn new(term: Duration, out: &BTreeSet<u64>, now: Instant) -> Self {
+        let out = out.iter().map(|&seq| (seq, Lease { until: now + term, failing: false, inherited: true }));
+        Self { term, members: BTreeMap::new(), out: out.collect() }
+    }
+
+    pub(super) fn attend(&mut self, member: &Name, working: &[u64], now: Instant) {
+        self.members.retain(|_, until| *until > now);
+        self.members.insert(member.clone(), now + self.term);
+        for seq in working {
+            self.out.entry(*seq).and_modify(|lease| lease.until = lease.until.max(now + self.term));
+        }
+    }
+
+    pub(super) fn members(&self, now: Instant) -> Vec<Name> {
+        self.members.iter().filter(|(_, until)| **until > now).map(|(member, _)| member.clone()).collect()
+    }
+
+    /// An offer can be taken until its term ends, and the taker needs a moment to say so.
+    pub(super) fn offer(&mut self, seq: u64, now: Instant) {
+        let until = now + self.term + self.term / 4;
+        self.out.entry(seq).or_insert(Lease { until, failing: false, inherited: false }).until = until;
+    }
+
+    pub(super) fn hear(&mut self, seq: u64, outcome: Outcome, of_this_epoch: bool) {
+        match self.out.get_mut(&seq).filter(|lease| of_this_epoch || lease.inherited) {
+            Some(lease) if matches!(outcome, Outcome::Retrying | Outcome::Unknown) => lease.failing = true,
+            Some(_) => self.end(seq),
+            None => {}
+        }
+    }
+
+    pub(super) fn end(&mut self, seq: u64) {
+        self.out.remove(&seq);
+    }
+
+    /// What is to be offered again. With no member there is nobody to offer it to.
+    pub(super) fn lapsed(&self, now: Instant) -> Vec<u64> {
+        let lapsed = self.out.iter().filter(|(_, lease)| lease.until <= now).map(|(&seq, _)| seq);
+        lapsed.take(self.members(now).len() * PER_MEMBER).collect()
+    }
+
+    /// How many more files may be offered.
+    pub(super) fn room(&self, now: Instant) -> usize {
+        let flowing = self.out.values().filter(|lease| !lease.failing).count();
+        (self.members(now).len() * PER_MEMBER)
+            .saturating_sub(flowing)
+            .min(MOST_OUT.saturating_sub(self.out.len()))
+    }
+
+    pub(super) fn out(&self) -> impl ExactSizeIterator<Item = u64> {
+        self.out.keys().copied()
+    }
+
+    pub(super) fn is_out(&self, seq: u64) -> bool {
+        self.out.contains_key(&seq)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_offered_again_when_nobody_vouches_for_it() {
+        let (start, member) = (Instant::now(), &"a".parse().unwrap());
+        let at = |second| start + Duration::from_secs(second);
+        let mut leases = Leases::new(Duration::from_secs(20), &[1, 2].into(), start);
+        assert_eq!((leases.room(at(0)), leases.lapsed(at(99))), (0, vec![]), "nobody is there");
+
+        leases.attend(member, &[], at(0));
+        (3..=6).for_each(|seq| leases.offer(seq, at(0)));
+        leases.hear(1, Outcome::Saved, false);
+        leases.hear(3, Outcome::Saved, false);
+        leases.hear(4, Outcome::Parked, true);
+        leases.hear(5, Outcome::Retrying, true);
+        assert_eq!(Vec::from_iter(leases.out()), [2, 3, 5, 6]);
+        assert_eq!(leases.room(at(1)), PER_MEMBER - 3);
+
+        leases.attend(member, &[6], at(15));
+        assert_eq!(
+            (leases.lapsed(at(19)), leases.lapsed(at(24)), leases.lapsed(at(25))),
+            (vec![], vec![2], vec![2, 3, 5])
+        );
+        assert_eq!(leases.members(at(35)), []);
+    }
+}

@@ -1,0 +1,38 @@
+//! Answers a subscriber that asks for content over the broker.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use towpath_wire::{Body, Chunk, Packet, Read, Refusal};
+
+use super::{FolderShare, content::Unavailable};
+
+impl FolderShare {
+    /// It needs no token: whoever can ask for this can ask for the list of files too.
+    pub(crate) async fn packet(self: &Arc<Self>, read: &Read) -> Result<Body> {
+        let content = match self.content(&read.blake3).await {
+            Err(gone @ Unavailable::Gone) => {
+                return Ok(Body::Refusal(Refusal { reason: gone.to_string(), gone: true }));
+            }
+            content => content?,
+        };
+        let (offset, zstd, length) = (read.offset, read.zstd, read.length.min(self.node.packet_size));
+        ensure!(offset < content.size && length > 0, "the content has no such bytes");
+        let packet = match read.chunks {
+            true => content
+                .chunks(offset, length as usize / Chunk::BYTES)
+                .await
+                .map(|list| Packet::new(list, false)),
+            false => {
+                content
+                    .read(offset..content.size.min(offset + u64::from(length)), move |bytes| {
+                        Packet::new(bytes, zstd)
+                    })
+                    .await
+            }
+        };
+        let packet = packet.context("cannot read the file")?;
+        content.count_sent(packet.weight());
+        Ok(Body::Packet(packet))
+    }
+}

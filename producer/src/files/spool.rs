@@ -1,0 +1,151 @@
+//! Copies of a share's versions, which outlive the files that they were made from.
+
+use std::{
+    collections::HashSet,
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+use towpath_config::Share;
+use towpath_disk::{Staging, Stat};
+use towpath_node::{blocking, lock};
+use towpath_wire::{Hash, Name};
+
+use super::journal::{Held, Journal};
+
+pub(super) struct Spool {
+    folder: PathBuf,
+    share: Name,
+    /// `None` for a share without `hold`.
+    quota: Option<u64>,
+    used: AtomicU64,
+    /// Names are this and a number.
+    epoch: String,
+    made: AtomicU64,
+    /// Why the latest version was not copied, and how many in a row were not.
+    failure: Mutex<Option<(String, u64)>>,
+}
+
+/// A copy that the journal does not know yet. Dropping it removes it.
+pub(super) struct Copy {
+    pub(super) name: String,
+    size: u64,
+    spool: Option<Arc<Spool>>,
+}
+
+impl Spool {
+    /// Removes the copies that a crash kept from entering, or from leaving, the journal.
+    pub(super) async fn open(state_dir: &Path, share: &Share, journal: &Journal) -> Result<Arc<Self>> {
+        let (mut known, mut used, mut seq) = (HashSet::new(), 0, 0);
+        let key = |name: &str| Hash::of(name.as_bytes()).0.first_chunk::<8>().copied();
+        while let held @ [.., last] = &journal.held_after(seq).await?[..] {
+            known.extend(held.iter().map(|held| key(&held.copy)));
+            (used, seq) = (used + held.iter().map(|held| held.size).sum::<u64>(), last.seq);
+        }
+        let spool = Arc::new(Self {
+            folder: state_dir.join("spool"),
+            share: share.name.clone(),
+            quota: share.hold.map(|hold| hold.quota),
+            used: AtomicU64::new(used),
+            epoch: journal.epoch.to_string(),
+            made: AtomicU64::new(0),
+            failure: Mutex::default(),
+        });
+        let tidying = spool.clone();
+        let tidy = move || {
+            Staging::tidy(&tidying.folder, tidying.share.as_str(), true, |name, _| known.contains(&key(name)))
+        };
+        blocking(tidy).await.context("cannot tidy the spool")?;
+        Ok(spool)
+    }
+
+    fn staging(&self) -> io::Result<Staging> {
+        Staging::open(&self.folder, self.share.as_str())
+    }
+
+    /// `None` if the share holds nothing, or cannot hold this. It blocks.
+    pub(super) fn copy(self: &Arc<Self>, file: &File, size: u64) -> Option<(Copy, File)> {
+        let quota = self.quota?;
+        let fits = self
+            .used
+            .fetch_update(Relaxed, Relaxed, |used| used.checked_add(size).filter(|&used| used <= quota));
+        let copied = fits.map_err(|_| {
+            format!("`hold_quota` of {} is used up; raise it, or see who is behind", ByteSize(quota))
+        });
+        let copied = copied.and_then(|_| {
+            let name = format!("{}-{}", self.epoch, self.made.fetch_add(1, Relaxed));
+            let copy = Copy { name, size, spool: Some(self.clone()) };
+            let made = self.staging().and_then(|staging| staging.file(&copy.name));
+            let made = made.and_then(|made| towpath_disk::copy(file, &made, size).map(|()| (copy, made)));
+            made.map_err(|error| format!("cannot copy into {}: {error}", self.folder.display()))
+        });
+        let mut failure = lock(&self.failure);
+        match (&copied, failure.take()) {
+            (Ok(_), _) => {}
+            (Err(why), Some((_, count))) => *failure = Some((why.clone(), count + 1)),
+            (Err(why), None) => {
+                tracing::warn!("share {}: versions are announced without being held: {why}", self.share);
+                *failure = Some((why.clone(), 1));
+            }
+        }
+        copied.ok()
+    }
+
+    /// Flushes copies that are about to enter the journal. From then on it answers for them.
+    pub(super) async fn keep(self: &Arc<Self>, mut copies: Vec<Copy>) -> Result<()> {
+        if copies.is_empty() {
+            return Ok(());
+        }
+        let spool = self.clone();
+        let flush = move || {
+            let mut staging = spool.staging()?;
+            for copy in &copies {
+                staging.flush_later(staging.read(&copy.name)?.0)?;
+            }
+            staging.flush_files()?;
+            staging.flush_work_folder()?;
+            copies.iter_mut().for_each(|copy| copy.spool = None);
+            io::Result::Ok(())
+        };
+        blocking(flush).await.context("cannot flush the spool")
+    }
+
+    /// It blocks.
+    pub(super) fn read(&self, name: &str) -> io::Result<(File, Stat)> {
+        self.staging()?.read(name)
+    }
+
+    /// Removes copies that have left the journal.
+    pub(super) async fn remove(self: &Arc<Self>, held: Vec<Held>) {
+        let spool = self.clone();
+        blocking(move || held.iter().for_each(|held| spool.discard(&held.copy, held.size))).await;
+        *lock(&self.failure) = None;
+    }
+
+    fn discard(&self, name: &str, size: u64) {
+        // What stays behind goes at the next start.
+        let _ = self.staging().and_then(|staging| staging.discard(name));
+        self.used.fetch_sub(size, Relaxed);
+    }
+
+    pub(super) fn problem(&self) -> Option<String> {
+        lock(&self.failure)
+            .as_ref()
+            .map(|(why, count)| format!("{count} announced without being held: {why}"))
+    }
+}
+
+impl Drop for Copy {
+    fn drop(&mut self) {
+        if let Some(spool) = &self.spool {
+            spool.discard(&self.name, self.size);
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! `towpath versions`. It reads the folders alone, so it works with no node running and no state.
+
+use std::{
+    num::NonZeroUsize,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+use towpath_config::{Config, Mistakes, real_path};
+use towpath_disk::{Kept, Tree, Versions};
+use towpath_wire::RelPath;
+
+use crate::output::{Mistaken, Output, complain};
+
+#[derive(Serialize)]
+struct Line {
+    file: String,
+    number: usize,
+    replaced_at: DateTime<Utc>,
+    mtime: DateTime<Utc>,
+    size: u64,
+    restored_to: Option<String>,
+}
+
+pub(crate) fn versions(
+    file: &Path,
+    path: Option<&Path>,
+    restore: Option<&Path>,
+    number: Option<NonZeroUsize>,
+    out: Output,
+) -> Result<bool> {
+    let config = Config::load(file).or_else(Mistakes::overlook_unset_variables)?;
+    let number = number.or(restore.map(|_| NonZeroUsize::MIN)).map(NonZeroUsize::get);
+    let path = path.map(|path| std::path::absolute(path).map(|path| real_path(&path))).transpose()?;
+    let (mut lines, mut all_well) = (Vec::new(), true);
+    for (destination, below) in destinations(&config, path.as_deref())? {
+        let Some(mut versions) = Versions::of(&destination)? else { continue };
+        // What was asked for keeps its own name, as with `cp -r`.
+        let start = path.as_deref().unwrap_or(&destination);
+        versions.each(&below, |versions, kept| {
+            if number.is_none_or(|number| number == kept.number) {
+                let file = destination.join(kept.path.as_path());
+                let copied = restore.map(|into| {
+                    copy(versions, &kept, file.strip_prefix(start.parent().unwrap_or(start))?, into)
+                });
+                let restored_to = copied.and_then(|copied| copied.inspect_err(complain).ok());
+                all_well &= restore.is_none() || restored_to.is_some();
+                let (Kept { number, replaced_at, stat, .. }, file) = (kept, file.display().to_string());
+                lines.push(Line {
+                    file,
+                    number,
+                    replaced_at,
+                    mtime: stat.stamp.modified(),
+                    size: stat.stamp.size,
+                    restored_to,
+                });
+            }
+            anyhow::Ok(())
+        })?;
+    }
+    lines.sort_by(|a, b| (&a.file, a.number).cmp(&(&b.file, b.number)));
+    let none = lines.is_empty().then(|| "no such version is kept".to_owned());
+    out.report(&lines, || lines.iter().map(Line::describe).chain(none))?;
+    Ok(all_well && (restore.is_none() || !lines.is_empty()))
+}
+
+/// The folders that subscriptions save in and that `path` concerns, each with the part of it that is meant.
+fn destinations(config: &Config, path: Option<&Path>) -> Result<Vec<(PathBuf, RelPath)>> {
+    let mut found = Vec::new();
+    for destination in config.subscriptions.iter().flat_map(|subscription| subscription.existing_folders()) {
+        let destination = real_path(&destination);
+        let below = match path.map(|path| (path.strip_prefix(&destination), destination.starts_with(path))) {
+            None | Some((_, true)) => RelPath::root(),
+            Some((Ok(below), _)) => {
+                RelPath::new(below.as_os_str().as_bytes()).map_err(|why| Mistaken(why.to_string()))?
+            }
+            Some(_) => continue,
+        };
+        found.push((destination, below));
+    }
+    found.sort();
+    found.dedup();
+    match path {
+        Some(path) if found.is_empty() => {
+            Err(Mistaken(format!("{} is in no subscription's folder", path.display())).into())
+        }
+        _ => Ok(found),
+    }
+}
+
+fn copy(versions: &mut Versions, kept: &Kept, name: &Path, into: &Path) -> Result<String> {
+    let (target, name) = (into.join(name).display().to_string(), RelPath::new(name.as_os_str().as_bytes())?);
+    let copied =
+        std::path::absolute(into).and_then(|into| versions.restore(kept, &mut Tree::create(&into)?, &name));
+    copied.with_context(|| format!("cannot restore {target}")).map(|()| target)
+}
+
+impl Line {
+    fn describe(&self) -> String {
+        let (time, size) = (self.replaced_at.format("%Y-%m-%d %H:%M:%SZ"), ByteSize(self.size).to_string());
+        let restored = self.restored_to.as_ref().map(|target| format!(" -> {target}")).unwrap_or_default();
+        format!("{:>3}  until {time}  {size:>10}  {}{restored}", self.number, self.file)
+    }
+}
