@@ -79,6 +79,9 @@ pub(crate) enum Task {
     Forget {
         /// <source>.<share>
         share: ShareId,
+        /// At the producer: drop this group of the share instead, with its backlog
+        #[arg(long)]
+        group: Option<Name>,
     },
     /// List or restore the former versions that `keep_versions` has kept
     Versions {

@@ -71,9 +71,12 @@ pub(crate) async fn accept(file: &Path, share: Name, out: Output) -> Result<bool
     change(file, Command::Accept { share: share.clone() }, out, describe).await
 }
 
-pub(crate) async fn forget(file: &Path, share: ShareId, out: Output) -> Result<bool> {
-    let describe = |_| {
-        format!("{share} is no longer expected; its files stay, and it is followed again if it comes back")
+pub(crate) async fn forget(file: &Path, share: ShareId, group: Option<Name>, out: Output) -> Result<bool> {
+    let said = match &group {
+        Some(group) => format!("group {group} is forgotten; a member that comes founds it anew"),
+        None => format!(
+            "{share} is no longer expected; its files stay, and it is followed again if it comes back"
+        ),
     };
-    change(file, Command::Forget { share: share.clone() }, out, describe).await
+    change(file, Command::Forget { share, group }, out, |_| said.clone()).await
 }

@@ -54,7 +54,7 @@ async fn perform(Cli { config: file, json, task }: Cli) -> Result<bool> {
         Task::Parked(task) => parked::parked(&file, task, out).await,
         Task::Tail { pattern } => tail::tail(&file, &pattern, out).await,
         Task::Accept { share } => client::accept(&file, share, out).await,
-        Task::Forget { share } => client::forget(&file, share, out).await,
+        Task::Forget { share, group } => client::forget(&file, share, group, out).await,
         Task::Versions { path, restore, number } => {
             versions::versions(&file, path.as_deref(), restore.as_deref(), number, out)
         }

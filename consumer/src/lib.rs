@@ -84,7 +84,7 @@ impl Role for Consumer {
                     subscriber.verify(*repair, replies).await?;
                 }
             }
-            Command::Forget { share } => {
+            Command::Forget { share, group: None } => {
                 let mut count = 0;
                 for subscriber in self.subscribers.members() {
                     count += u64::from(subscriber.retire(share).await);

@@ -63,10 +63,20 @@ impl Role for Producer {
     }
 
     async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
-        let Command::Accept { share: name } = command else { return Ok(()) };
-        let reply = match self.shares.get(name.as_str()) {
-            Some(share) => Reply::Changed(share.accept().await?.into()),
-            None => Reply::Mistaken(format!("this node has no share named {name}")),
+        let reply = match command {
+            Command::Accept { share: name } => match self.shares.get(name.as_str()) {
+                Some(share) => Reply::Changed(share.accept().await?.into()),
+                None => Reply::Mistaken(format!("this node has no share named {name}")),
+            },
+            Command::Forget { share: id, group: Some(group) } => {
+                match self.shares.get(id.share.as_str()).filter(|_| id.source == self.node.name) {
+                    Some(share) if share.groups.forget(group).await? => Reply::Changed(1),
+                    _ => Reply::Mistaken(format!(
+                        "this node has no group {group} of {id}; see `towpath status` at the producer"
+                    )),
+                }
+            }
+            _ => return Ok(()),
         };
         replies.send(reply).await
     }

@@ -61,7 +61,7 @@ fn note(message: Message, shares: &Shares) -> Option<Query> {
             Some(query.bind(storable(progress.backlog)).bind(storable(progress.parked)).bind(collected))
         }
         Body::Receipts(receipts) => {
-            shares.get(receipts.share.as_str())?.groups.hear(receipts);
+            shares.get(receipts.share.as_str())?.groups.hear(&message.source, receipts);
             let failed = receipts
                 .items
                 .iter()

@@ -128,3 +128,38 @@ fn bandwidth_caps_downloads_packets_and_small_files_together() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn rotations_twins_and_renames_during_a_download_move_each_content_once() {
+    let world = World::new();
+    let pair @ (src, dst, proxy) = &world.proxied_pair("", MIRROR);
+    cost(pair, |out| {
+        (1..).zip(["log", "log.1", "log.2"]).for_each(|(seed, name)| out.write(name, noise(seed, MIB)))
+    });
+    let rotate = |out: &Folder| {
+        [("log.2", "log.3"), ("log.1", "log.2"), ("log", "log.1")]
+            .iter()
+            .for_each(|(from, to)| out.rename(from, to));
+        out.write("log", "");
+    };
+    assert_eq!(cost(pair, rotate), 0);
+    let swap = |out: &Folder| {
+        [("log.2", "x.tmp"), ("log.3", "log.2"), ("x.tmp", "log.3")]
+            .iter()
+            .for_each(|(from, to)| out.rename(from, to))
+    };
+    assert_eq!(cost(pair, swap), 0);
+
+    let before = dst.subscribed("received_bytes");
+    proxy.set(Behaviour::StallAfter(8 * MIB));
+    src.out().write("large", noise(9, 12 * MIB));
+    proxy.wait_for_stall();
+    ["twin", "triplet"].iter().for_each(|name| src.out().write(name, noise(9, 12 * MIB)));
+    dst.wait_status("all three", |status| status["subscriptions"][0]["backlog"] == 3);
+    src.out().rename("large", "renamed");
+    dst.inbox().wait_to_equal(&src.out());
+    let moved = dst.subscribed("received_bytes") - before;
+    assert!(moved < 13 * MIB, "{moved}");
+    dst.inbox().wait_until_tidy();
+}

@@ -150,3 +150,21 @@ fn a_member_that_selects_other_files_is_refused() {
         .started()
         .wait_problem("give all members the same");
 }
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn what_one_member_has_parked_goes_to_another_and_a_group_can_be_dropped() {
+    let world = World::new();
+    let src = world.producer("", "").started();
+    let broken = format!("lease = '2s'\nretry_for = '0s'\n{}", on_saved("exit 1"));
+    let mut members = members(&world, &src, [&broken, &format!("lease = '2s'\n{}", on_saved(NOTE_CALL))]);
+    write(&src, 0..40);
+    wait_done(&src, 40);
+    assert_eq!(BTreeSet::from_iter(members[1].calls()).len(), 40);
+
+    members.iter_mut().for_each(Node::stop);
+    write(&src, 40..41);
+    src.wait_problem("group workers has work and no member");
+    src.run(&["forget", &format!("{}.grid", src.name), "--group", "workers"]).expect(0, "is forgotten");
+    src.wait_in_sync();
+}

@@ -77,7 +77,7 @@ fn each_version_of_an_overwritten_file_is_delivered_in_order_even_if_notices_are
     let (spy, (mut src, mut dst)) =
         (world.spy(), world.pair(HOLD, &on_saved(r#"head -c 1 "$1" >> calls; echo >> calls"#)));
     let write = |src: &Node, number: u8| {
-        let size = if number % 2 == 0 { 10 } else { 200 * KIB };
+        let size = if number.is_multiple_of(2) { 10 } else { 200 * KIB };
         src.out().write("latest", [&[b'0' + number], &noise(number.into(), size)[..]].concat());
         spy.wait_for(1, json!({ "kind": "files", "seq": number }));
     };
@@ -113,4 +113,21 @@ fn the_spool_keeps_to_its_quota_and_its_time() {
     wait_held(&src, 0);
     dst.start();
     dst.inbox().wait_to_equal(&src.out());
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_failing_program_misses_no_held_version_even_under_one_that_is_not_held() {
+    let world = World::new();
+    let script = r#"test -e mended || { touch mended; exit 1; }; cat "$1" >> calls"#;
+    let (src, mut dst) = world.pair("hold = '1h'\nhold_quota = 6", &on_saved(script));
+    dst.stop();
+    for number in 1..=4 {
+        src.out().write("latest", format!("{number}\n"));
+        src.wait_announced(number);
+    }
+    src.wait_problem("1 announced without being held");
+    dst.start();
+    dst.wait_level_with(&src);
+    assert_eq!(dst.calls(), ["1", "2", "3", "4"]);
 }

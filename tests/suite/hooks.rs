@@ -76,3 +76,24 @@ fn the_program_runs_at_least_once_wherever_the_node_crashes() {
         assert_eq!(node.calls(), vec!["a"; calls], "{point}");
     }
 }
+
+#[test]
+fn neither_a_new_version_nor_keep_for_takes_a_file_from_under_the_program() {
+    let world = World::on("embedded");
+    let script = r#"touch begun; until test -e go; do sleep 0.1; done; cat "$1" >> calls && rm "$1""#;
+    let node = node(
+        &world,
+        &format!("keep_for = '1s'\n{}", on_saved(&format!("case $1 in *marker) ;; *) {script};; esac"))),
+    )
+    .started();
+    node.out().write("a", "first\n");
+    until("the call", || node.folder("").has("begun"));
+    node.out().write("a", "second\n");
+    node.wait_announced(2);
+    node.out().write("marker", "saved later, and expired");
+    node.wait_status("the marker", |status| status["subscriptions"][0]["saved"] == 2);
+    node.inbox().wait_gone("marker");
+    node.folder("").write("go", "");
+    node.wait_level_with(&node);
+    assert_eq!(node.calls(), ["first", "second"]);
+}

@@ -77,3 +77,39 @@ fn a_ring_comes_to_rest_on_the_latest_version() {
         node.run(&["verify", "--repair"]).expect(0, "3 files, no difference");
     }
 }
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_relay_that_lost_its_state_puts_no_stale_copy_over_the_original() {
+    let world = World::new();
+    let (mut origin, mut other) = (relay(&world, "a", "b"), relay(&world, "b", "a"));
+    origin.inbox().write("report", "stale");
+    origin.inbox().backdate("report", 1);
+    other.inbox().wait_to_equal(&origin.inbox());
+    origin.stop();
+    other.stop();
+    std::fs::remove_dir_all(other.home.join("state")).unwrap();
+    origin.inbox().write("report", noise(1, MIB));
+    origin.inbox().backdate("report", 0);
+
+    other.start();
+    other.wait_problem("are passed on when subscription");
+    origin.start();
+    other.inbox().wait_for("report", noise(1, MIB));
+    origin.wait_level_with(&other);
+    assert!(origin.inbox().read("report") == noise(1, MIB));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_relayed_file_that_is_moved_out_and_back_is_passed_on_as_the_relays_own() {
+    let world = World::new();
+    let (spy, src) = (Spy::start(&world.broker, world.name("one")), world.producer("", "").started());
+    let relay = relay(&world, "one", "src");
+    src.out().write("a", "x");
+    assert!(spy.notice("a")["trail"].is_array());
+    relay.inbox().rename("a", "../a");
+    relay.wait_announced(2);
+    relay.inbox().rename("../a", "a");
+    assert!(spy.wait_for(1, json!({ "seq": 3 }))[0]["trail"].is_null());
+}

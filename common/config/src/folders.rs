@@ -68,6 +68,8 @@ pub(crate) fn find_relays(shares: &mut [(Share, Section)], subscriptions: &mut [
             let folder = real_path(&share.path);
             if base.starts_with(&folder) || folder.starts_with(&base) {
                 share.is_relay = true;
+                let part = base.strip_prefix(&folder).map(Path::to_owned).unwrap_or_default();
+                share.filled_by.extend(subscription.from.exact().map(|_| (subscription.id(), part)));
                 subscription.relayed_by.push(share.name.clone());
             }
         }

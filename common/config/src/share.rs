@@ -27,6 +27,8 @@ pub struct Share {
     pub hold: Option<Hold>,
     /// A subscription of this node saves into it.
     pub is_relay: bool,
+    /// Those of them that follow one share: each one's id, and the part of the folder that it fills.
+    pub filled_by: Vec<(String, PathBuf)>,
 }
 
 /// How each version is kept for those who collect.
@@ -75,6 +77,7 @@ impl Share {
             via_broker,
             hold,
             is_relay: false,
+            filled_by: Vec::new(),
         })
     }
 }

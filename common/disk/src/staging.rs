@@ -9,7 +9,7 @@ use std::{
 };
 
 use rustix::{
-    fs::{AtFlags, Dir, Mode, OFlags, openat, renameat, statat, unlinkat},
+    fs::{AtFlags, Dir, Mode, OFlags, linkat, openat, renameat, statat, unlinkat},
     io::Errno,
 };
 use towpath_wire::{RelPath, Version, WORK_PREFIX};
@@ -86,6 +86,22 @@ impl Staging {
         Ok(renameat(&self.folder, from, &self.folder, to)?)
     }
 
+    /// Gives a work file a second name.
+    pub fn link(&self, name: &str, second: &str) -> io::Result<()> {
+        Ok(linkat(&self.folder, name, &self.folder, second, AtFlags::empty())?)
+    }
+
+    /// Gives a file of the tree a second name among the work files.
+    pub fn link_from_tree(&mut self, path: &RelPath, second: &str) -> io::Result<()> {
+        Ok(linkat(
+            &self.tree.folder(&path.folder(), false)?,
+            path.name(),
+            &self.folder,
+            second,
+            AtFlags::empty(),
+        )?)
+    }
+
     pub fn discard(&self, name: &str) -> io::Result<()> {
         match unlinkat(&self.folder, name, AtFlags::empty()) {
             Ok(()) | Err(Errno::NOENT) => Ok(()),
@@ -156,6 +172,8 @@ impl Staging {
     /// Takes a file out of the tree and keeps it as a work file. Folders that are left empty go too.
     pub fn withdraw(&mut self, path: &RelPath, name: &str) -> io::Result<()> {
         let folder = self.tree.folder(&path.folder(), false)?;
+        // Between two names of one file, a rename does nothing at all.
+        self.discard(name)?;
         match renameat(&folder, path.name(), &self.folder, name) {
             Err(Errno::XDEV | Errno::NOSPC) => unlinkat(&folder, path.name(), AtFlags::empty())?,
             renamed => renamed?,
@@ -271,4 +289,22 @@ fn flush_filesystem(folder: &File) -> io::Result<()> {
 #[cfg(not(target_os = "linux"))]
 fn flush_filesystem(_: &File) -> io::Result<()> {
     Err(ErrorKind::Unsupported.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_withdrawn_even_if_its_work_name_is_a_link_to_it() {
+        let (folder, path) = (tempfile::tempdir().unwrap(), RelPath::new("a").unwrap());
+        std::fs::write(folder.path().join("a"), "x").unwrap();
+        let mut staging = Staging::open(folder.path(), "test").unwrap();
+        staging.link_from_tree(&path, "spare").unwrap();
+        staging.withdraw(&path, "spare").unwrap();
+        assert_eq!(
+            (staging.tree.stat(&path).unwrap(), staging.read("spare").unwrap().1.stamp.size),
+            (None, 1)
+        );
+    }
 }

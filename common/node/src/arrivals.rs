@@ -43,6 +43,12 @@ impl Arrivals {
         sqlx::query(sql).bind(now()).bind(json_rows(rows))
     }
 
+    pub fn forget<'a>(&self, files: impl Iterator<Item = (&'a RelPath, Version)>) -> Query {
+        let sql =
+            "DELETE FROM arrivals WHERE (place, hash) IN (SELECT value->>0, value->>1 FROM json_each(?))";
+        sqlx::query(sql).bind(json_rows(files.map(|(path, version)| self.key(path, &version))))
+    }
+
     /// One trail for each file. It is empty for a file that was written here.
     pub async fn trails<'a>(
         &self,

@@ -15,6 +15,7 @@ mod scope;
 mod tail;
 
 use std::{
+    collections::HashSet,
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
@@ -66,6 +67,8 @@ pub struct Node {
     pub listener: Listener,
     pub clients: Clients,
     pub scope: Scope,
+    /// The subscriptions that have had nothing left to fetch at some time since the start. Relays wait for that.
+    pub filled: Mutex<HashSet<String>>,
     answering: watch::Sender<bool>,
     _lock: StateLock,
 }
@@ -92,6 +95,7 @@ impl Node {
             packet_size: config.packet_size,
             store,
             scope,
+            filled: Mutex::default(),
             answering: watch::channel(false).0,
             _lock: lock,
         }))

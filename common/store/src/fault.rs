@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// With the time that an attempt takes, this keeps retries at most 30 s apart.
+/// From a failure to the next try.
 pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -11,6 +11,8 @@ pub enum Fault {
     Retry(String),
     /// It is likely to stay, so the job gets only a few more tries.
     Unlikely(String),
+    /// It waits for another job, and has no deadline meanwhile.
+    Blocked(String),
     /// No try can succeed.
     Park(String),
 }
@@ -23,20 +25,20 @@ pub enum Verdict {
 
 impl Fault {
     pub fn reason(&self) -> &str {
-        let (Self::Retry(reason) | Self::Unlikely(reason) | Self::Park(reason)) = self;
+        let (Self::Retry(reason) | Self::Unlikely(reason) | Self::Blocked(reason) | Self::Park(reason)) =
+            self;
         reason
     }
 
     /// `attempts` counts those before the one that has just failed.
     pub(crate) fn verdict(&self, attempts: u32, failing_for: Duration, deadline: Duration) -> Verdict {
+        let pause = Duration::from_millis(500 << attempts.min(10)).min(LONGEST_PAUSE);
         match self {
             Self::Park(_) => Verdict::Park,
+            Self::Blocked(_) => Verdict::RetryIn(pause),
             Self::Unlikely(_) if attempts >= 3 => Verdict::Park,
             _ if failing_for >= deadline => Verdict::Park,
-            _ => {
-                let pause = Duration::from_millis(500 << attempts.min(10));
-                Verdict::RetryIn(pause.min(LONGEST_PAUSE).min(deadline - failing_for))
-            }
+            _ => Verdict::RetryIn(pause.min(deadline - failing_for)),
         }
     }
 }
@@ -56,6 +58,7 @@ mod tests {
             (Fault::Retry(why()), 9, 100, Verdict::Park),
             (Fault::Unlikely(why()), 2, 1, Verdict::RetryIn(seconds(2))),
             (Fault::Unlikely(why()), 3, 4, Verdict::Park),
+            (Fault::Blocked(why()), 9, 500, Verdict::RetryIn(seconds(20))),
             (Fault::Park(why()), 0, 0, Verdict::Park),
         ];
         for (fault, attempts, failing_for, expected) in cases {

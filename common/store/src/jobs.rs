@@ -42,7 +42,7 @@ pub struct Job<T> {
     pub parked: bool,
     /// Why it last failed.
     pub reason: Option<String>,
-    failing_since: Option<i64>,
+    pub failing_since: Option<i64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -136,6 +136,7 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         let sql =
             "UPDATE jobs SET attempts = attempts + 1, failing_since = ?, reason = ?, due_at = ?, parked = ?
             WHERE id = ?";
+        let since = Some(since).filter(|_| !matches!(fault, Fault::Blocked(_)));
         let query = sqlx::query(sql).bind(since).bind(fault.reason().to_owned()).bind(now + pause);
         batch.push(query.bind(verdict == Verdict::Park).bind(job.id));
         batch.owners.push(self.owner.clone());

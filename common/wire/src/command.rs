@@ -25,9 +25,10 @@ pub enum Command {
     Tail {
         pattern: String,
     },
-    /// Stops expecting a share that a subscription with `*` has found.
+    /// Stops expecting a share that a subscription with `*` has found, or a group of this node's share.
     Forget {
         share: ShareId,
+        group: Option<Name>,
     },
     /// Takes what now lies at a halted share's path as its folder.
     Accept {

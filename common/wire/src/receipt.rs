@@ -27,12 +27,15 @@ pub struct Receipt {
     pub size: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// It answers an offer of a file that this member has failed with already.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub declined: bool,
 }
 
 impl Receipt {
     pub fn new(item: &Item, outcome: Outcome) -> Self {
         let size = item.version().map(|version| version.size);
-        Self { seq: item.seq, outcome, path: Some(item.path.clone()), size, reason: None }
+        Self { seq: item.seq, outcome, path: Some(item.path.clone()), size, reason: None, declined: false }
     }
 }
 

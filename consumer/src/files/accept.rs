@@ -1,11 +1,11 @@
 //! Turns items into one round of work, by what `plan` says about each.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use anyhow::Result;
 use towpath_config::Mode;
 use towpath_store::Job;
-use towpath_wire::{Outcome, RelPath};
+use towpath_wire::{Outcome, Receipt, RelPath};
 
 use super::{
     Feed, Task,
@@ -20,6 +20,8 @@ use super::{
 #[derive(Default)]
 struct Pending {
     jobs: Vec<Job<Task>>,
+    /// Of `on_saved`.
+    calls: Vec<Job<Task>>,
     /// Items of this same round.
     tasks: Vec<(Task, Action)>,
 }
@@ -42,16 +44,11 @@ pub(super) async fn accept(
     for job in jobs {
         pending.entry(job.payload.item.path.clone()).or_default().jobs.push(job);
     }
-    let unhooked: HashSet<RelPath> = match settings.on_saved {
-        Some(_) => feed
-            .hooks
-            .with_keys(paths().map(RelPath::key))
-            .await?
-            .into_iter()
-            .map(|job| job.payload.item.path)
-            .collect(),
-        None => HashSet::new(),
-    };
+    if settings.on_saved.is_some() {
+        for call in feed.hooks.with_keys(paths().map(RelPath::key)).await? {
+            pending.entry(call.payload.item.path.clone()).or_default().calls.push(call);
+        }
+    }
 
     let (situation, mut order) = (Situation::of(feed, standing), Vec::new());
     for task in tasks {
@@ -61,13 +58,16 @@ pub(super) async fn accept(
         let is_pending = !pending.tasks.is_empty() || !pending.jobs.is_empty();
         let action = match plan(record, &task, origin, &situation) {
             // An answer without the content overtook this notice, which saves the download after all.
-            Action::Repeat if is_pending && task.has_content() => Action::Save,
+            Action::Repeat if task.has_content() && pending.lacks_content() => Action::Save,
             action => action,
         };
         let told = Record { passed: action == Action::Pass, ..Record::told(&task, record) };
         match action {
             Action::Defer => round.deferred = true,
-            Action::Repeat if is_pending || unhooked.contains(&path) => {}
+            Action::Repeat if is_pending || !pending.calls.is_empty() => {
+                let declined = pending.decline(&task).filter(|_| settings.group.is_some());
+                round.receipts.extend(declined.map(|receipt| (Some(task.epoch), receipt)));
+            }
             // An answer repeats what notices have brought, and those had their receipts.
             Action::Outdated | Action::Repeat if origin == Origin::Answer => {}
             Action::Outdated => round.receipt(&task, Outcome::Superseded, None),
@@ -87,11 +87,11 @@ pub(super) async fn accept(
             }
         }
     }
-    for (path, Pending { jobs, tasks }) in order.iter().filter_map(|path| pending.remove_entry(path)) {
-        // Held versions of one path are saved in turn, each after `on_saved` has seen the one before.
-        let follows_hook = settings.mode == Mode::Collect && unhooked.contains(&path);
+    for Pending { jobs, calls, tasks } in order.iter().filter_map(|path| pending.remove(path)) {
+        // A collector saves held versions in turn, and replaces no file that `on_saved` is busy with.
+        let is_busy = settings.mode == Mode::Collect && calls.iter().any(|call| !call.parked);
         let in_turn = jobs.len() + tasks.len() > 1
-            || (follows_hook && tasks.iter().any(|(task, action)| task.is_held() && *action == Action::Save));
+            || (is_busy && tasks.iter().any(|(_, action)| *action == Action::Save));
         for (task, action) in tasks {
             if in_turn { round.downloads.push(task) } else { carry_out(task, action, origin, &mut round) }
         }
@@ -100,6 +100,23 @@ pub(super) async fn accept(
 }
 
 impl Pending {
+    fn lacks_content(&self) -> bool {
+        let mut tasks =
+            self.jobs.iter().map(|job| &job.payload).chain(self.tasks.iter().map(|(task, _)| task));
+        tasks.next_back().is_some_and(|latest| !latest.has_content())
+    }
+
+    /// Hands back an offer of a file that this member has failed with already.
+    fn decline(&self, task: &Task) -> Option<Receipt> {
+        let failed = self
+            .jobs
+            .iter()
+            .chain(&self.calls)
+            .rfind(|job| job.attempts > 0 && job.payload.item.seq == task.item.seq)?;
+        let outcome = if failed.parked { Outcome::Parked } else { Outcome::Retrying };
+        Some(Receipt { reason: failed.reason.clone(), declined: true, ..Receipt::new(&task.item, outcome) })
+    }
+
     /// Drops all but the held versions that a collector is still to save.
     fn give_way(&mut self, newer: &Task, collecting: bool, round: &mut Round) {
         let is_other = |older: &Task| older.item.version() != newer.item.version();

@@ -47,29 +47,35 @@ pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
 
 /// The inner result is that of the folder. One file that cannot be removed keeps no other.
 pub(super) async fn expire(feed: &Arc<Feed>, paths: &[RelPath], horizon: i64) -> Result<io::Result<()>> {
-    let (remover, records) = (feed.clone(), feed.records.get(paths).await?);
+    let (remover, mut records) = (feed.clone(), feed.records.get(paths).await?);
+    // A file stays for as long as `on_saved` has yet to get through with it.
+    for call in feed.hooks.with_keys(paths.iter().map(RelPath::key)).await? {
+        records.remove(&call.payload.item.path);
+    }
     let (expired, outcome) =
-        feed.common
-            .scope
-            .writing(move || {
-                let (mut expired, mut outcome) = (Vec::new(), Ok(()));
-                let flushed = remover.staging().and_then(|mut staging| {
-                    for record in records.into_values() {
-                        let Some(saved) = record.saved.filter(|saved| saved.at < horizon) else { continue };
-                        match remove(&mut staging, &record.path, &saved) {
-                            Ok(()) => expired
-                                .push(Record { saved: Some(Saved { expired: true, ..saved }), ..record }),
-                            Err(error) => outcome = Err(error),
-                        }
-                    }
-                    staging.flush_folders()
-                });
-                (expired, outcome.and(flushed))
-            })
-            .await;
+        feed.common.scope.writing(move || remove_all(&remover, records.into_values(), horizon)).await;
     feed.store().commit([feed.records.put(expired)]).await?;
     feed.stir();
     Ok(outcome)
+}
+
+fn remove_all(
+    feed: &Feed,
+    records: impl Iterator<Item = Record>,
+    horizon: i64,
+) -> (Vec<Record>, io::Result<()>) {
+    let (mut expired, mut outcome) = (Vec::new(), Ok(()));
+    let flushed = feed.staging().and_then(|mut staging| {
+        for record in records {
+            let Some(saved) = record.saved.filter(|saved| saved.at < horizon) else { continue };
+            match remove(&mut staging, &record.path, &saved) {
+                Ok(()) => expired.push(Record { saved: Some(Saved { expired: true, ..saved }), ..record }),
+                Err(error) => outcome = Err(error),
+            }
+        }
+        staging.flush_folders()
+    });
+    (expired, outcome.and(flushed))
 }
 
 /// What someone has changed since is theirs.

@@ -12,10 +12,10 @@ use tokio::{
 };
 use towpath_config::Hook;
 use towpath_node::crash;
-use towpath_store::{Batch, Fault, Lane, NewJob, Scheduler};
+use towpath_store::{Batch, Fault, Job, Lane, NewJob, Scheduler};
 use towpath_wire::{Outcome, Receipt};
 
-use super::{Feed, Task};
+use super::{Feed, Task, unread};
 
 const LANE: &str = "on_saved";
 /// How much of the end of a program's standard error is kept for the reason.
@@ -35,9 +35,8 @@ pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
         return feed.store().commit(batch).await.map(drop);
     };
     let (caller, lanes) = (feed.clone(), vec![Lane::new(LANE, feed.common.settings.parallel)]);
-    let mut calls = Scheduler::new(feed.hooks.clone(), lanes, move |job| {
-        call(caller.clone(), hook.clone(), job.payload.clone())
-    });
+    let mut calls =
+        Scheduler::new(feed.hooks.clone(), lanes, move |job| call(caller.clone(), hook.clone(), job.clone()));
     loop {
         calls.start_due().await?;
         let (mut batch, mut done, mut receipts) = (Batch::default(), Vec::new(), Vec::new());
@@ -64,38 +63,55 @@ pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
     }
 }
 
-/// Waits until the program has had one go at what the task's path now holds.
-pub(super) async fn await_call(feed: &Feed, task: &Task) -> Result<()> {
-    while feed
-        .hooks
-        .with_keys([task.item.path.key()])
-        .await?
-        .iter()
-        .find(|job| !job.parked)
-        .is_some_and(|job| job.attempts == 0)
-    {
-        sleep(Duration::from_millis(20)).await;
+/// Lets the program finish with what the task's path now holds, before that is replaced. If it is
+/// failing, only a held version is worth the wait.
+pub(super) async fn await_calls(feed: &Feed, task: &Task) -> Result<(), Fault> {
+    loop {
+        let calls = feed.hooks.with_keys([task.item.path.key()]).await.map_err(unread)?;
+        match calls.iter().rfind(|call| !call.parked) {
+            Some(call) if call.attempts == 0 => sleep(Duration::from_millis(20)).await,
+            Some(call) if call.payload.is_held() => {
+                return Err(Fault::Blocked("it waits until on_saved has taken the version before it".into()));
+            }
+            _ => return Ok(()),
+        }
     }
-    Ok(())
 }
 
-async fn call(feed: Arc<Feed>, hook: Arc<Hook>, task: Task) -> Result<(), Fault> {
-    let (file, version) = (feed.folder.join(task.item.path.as_path()), task.item.version());
+async fn call(
+    feed: Arc<Feed>,
+    hook: Arc<Hook>,
+    Job { id, key, attempts, payload: task, .. }: Job<Task>,
+) -> Result<(), Fault> {
+    let path = &task.item.path;
+    let (calls, records) =
+        tokio::try_join!(feed.hooks.with_keys([key]), feed.records.get([path])).map_err(unread)?;
+    // The file has been replaced since, and has a call of its own.
+    if calls.iter().any(|later| later.id > id) {
+        return Ok(());
+    }
+    let version = records.get(path).and_then(|record| Some(record.saved?.version)).or(task.item.version());
+    let file = feed.folder.join(path.as_path());
     let mut command = Command::new(&hook.program);
     command
         .args(hook.arguments(&file))
         .current_dir(&hook.folder)
         .env("TOWPATH_FILE", &file)
-        .env("TOWPATH_PATH", task.item.path.as_path())
+        .env("TOWPATH_PATH", path.as_path())
         .env("TOWPATH_SHARE", feed.share.to_string())
         .envs(version.map(|version| ("TOWPATH_BLAKE3", version.hash.to_string())));
+    let was_gone = is_gone(&file).await;
     let Err(why) = execute(command, hook.timeout).await else { return Ok(()) };
     let reason = format!("on_saved: {} {why}", hook.program.display());
-    Err(if is_gone(&file).await {
-        Fault::Unlikely(format!("{reason}; the file is no longer there"))
+    if was_gone && attempts == 0 {
+        // A mirror has removed it, or a call that a crash cut short has moved it.
+        tracing::warn!("{}: {path} had gone before {reason}", feed.name());
+        Ok(())
+    } else if is_gone(&file).await {
+        Err(Fault::Unlikely(format!("{reason}; the file is no longer there")))
     } else {
-        Fault::Retry(reason)
-    })
+        Err(Fault::Retry(reason))
+    }
 }
 
 async fn is_gone(file: &Path) -> bool {

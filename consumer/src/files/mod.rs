@@ -32,7 +32,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 use towpath_bus::Ack;
-use towpath_store::{Batch, Jobs, Store};
+use towpath_store::{Batch, Fault, Jobs, Store};
 use towpath_wire::{Epoch, Hash, Head, Item, Notice, Position, RelPath, ShareId};
 
 use crate::subscription::Common;
@@ -160,4 +160,9 @@ pub(crate) async fn rename(store: &Store, id: i64, from: &str, to: &str, share: 
 /// Removes all state of a feed that no longer runs. Its folder stays as it is.
 pub(crate) async fn forget(store: &Store, id: i64, subscription: &str, share: &ShareId) -> Result<()> {
     store.commit(Records::forget(id, &owners(store, subscription, share))).await.map(drop)
+}
+
+/// The state could not be read.
+fn unread(error: anyhow::Error) -> Fault {
+    Fault::Retry(format!("{error:#}"))
 }

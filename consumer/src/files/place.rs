@@ -4,7 +4,7 @@ use std::{fs::File, io};
 
 use towpath_disk::{Kind, Staging, Stamp, Stat, Tree, hash_file, is_absent, set_attributes};
 use towpath_store::{Fault, Job};
-use towpath_wire::{Hash, RelPath, Version};
+use towpath_wire::{Hash, INLINE_LIMIT, RelPath, Version};
 
 use super::{Feed, Task, records::Saved};
 
@@ -150,7 +150,13 @@ impl Step {
     fn finish(&self, staging: &mut Staging, next: Next) -> io::Result<Done> {
         let path = &self.task.item.path;
         match next {
-            Next::Rename => staging.place(&self.task.part(), path).map(Done::Saved),
+            Next::Rename => {
+                // In a rotation, what is replaced here is about to be wanted under another name.
+                if let Some(saved) = self.saved.filter(|saved| saved.version.size > INLINE_LIMIT) {
+                    let _ = staging.link_from_tree(path, &spare(&saved.version.hash));
+                }
+                staging.place(&self.task.part(), path).map(Done::Saved)
+            }
             Next::Withdraw => {
                 let hash = self.saved.map(|saved| saved.version.hash).unwrap_or_default();
                 staging.withdraw(path, &spare(&hash)).map(|()| Done::Removed)
@@ -199,13 +205,18 @@ pub(super) fn identical(
     same.then_some((file, stat))
 }
 
-/// The work file in which a removed file waits a little, in case it was only renamed.
+/// The work file into which a content is fetched. A download goes on wherever an earlier one stopped.
+pub(super) fn growing(hash: &Hash) -> String {
+    format!("growing-{}", hash.short())
+}
+
+/// The work file in which a content that has lost its name waits a little, in case it gets another.
 pub(super) fn spare(hash: &Hash) -> String {
     format!("spare-{}", hash.short())
 }
 
 impl Task {
-    /// Its work file. A download goes on wherever an earlier one of the same content stopped.
+    /// The work file that is renamed into place.
     pub(super) fn part(&self) -> String {
         let hash = self.item.version().map(|version| version.hash).unwrap_or_default();
         format!("part-{}-{}", Hash::of(self.item.path.as_bytes()).short(), hash.short())

@@ -73,6 +73,9 @@ impl Reporter {
         let (began, downloads) = (Instant::now(), feed.jobs.backlog().await?);
         let backlog = downloads.clone() + feed.hooks.backlog().await?;
         lock(&feed.view).first_sync &= !standing.started || backlog.jobs > 0;
+        if standing.started && downloads.jobs == 0 {
+            lock(&feed.common.node.filled).insert(feed.common.settings.id());
+        }
         let progress = Progress {
             share: feed.share.share.clone(),
             subscription: feed.common.settings.id(),

@@ -10,7 +10,10 @@ use towpath_disk::{Staging, Stat};
 use towpath_node::every;
 use towpath_store::{Backlog, now};
 
-use super::{Feed, Task};
+use super::{
+    Feed, Task,
+    place::{growing, spare},
+};
 
 /// How long a removed file waits for the notice of its new name.
 const SPARE_MS: i64 = 4000;
@@ -46,10 +49,19 @@ impl Feed {
             let staging = feed.staging()?;
             let size = |name: &str| staging.read(name).map_or(0, |(_, stat)| stat.stamp.size);
             downloads.iter().try_for_each(|(task, replaced)| {
-                match *replaced && size(&task.part()) > size(&task.remnant()) {
-                    true => staging.rename(&task.part(), &task.remnant()),
-                    false => staging.discard(&task.part()),
+                let hash = task.item.version().map(|version| version.hash).unwrap_or_default();
+                let name = growing(&hash);
+                match size(&name) {
+                    _ if feed.slots.turns.is_wanted_besides(&hash, &task.item.path) => {}
+                    size_so_far if *replaced && size_so_far > size(&task.remnant()) => {
+                        staging.rename(&name, &task.remnant())?
+                    }
+                    size_so_far if size_so_far > size(&spare(&hash)) => {
+                        staging.rename(&name, &spare(&hash))?
+                    }
+                    _ => staging.discard(&name)?,
                 }
+                staging.discard(&task.part())
             })
         };
         // What this fails to remove goes when the feed is next idle.

@@ -16,6 +16,7 @@ mod spool;
 
 use std::{
     collections::BTreeMap,
+    path::PathBuf,
     sync::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -118,6 +119,16 @@ impl FolderShare {
         Ok(())
     }
 
+    /// While a relay's journal is new, the files in its folder may be stale copies, which a ring would
+    /// carry back over their originals. These are the subscriptions that have yet to bring them up to date.
+    fn unfilled(&self) -> impl Iterator<Item = &(String, PathBuf)> {
+        let is_new = self.journal.is_in_first_scan();
+        self.settings
+            .filled_by
+            .iter()
+            .filter(move |(subscription, _)| is_new && !lock(&self.node.filled).contains(subscription))
+    }
+
     fn condition(&self) -> Condition {
         lock(&self.condition).clone()
     }
@@ -131,16 +142,24 @@ impl FolderShare {
             Condition { polling: Some(_), .. } => ShareState::Polling,
             _ => ShareState::Watching,
         };
+        let groups = self.groups.status(&self.journal).await?;
+        let deserted = Vec::from_iter(
+            groups.iter().filter(|group| group.members.is_empty() && group.backlog > 0).map(|group| {
+                format!(
+                    "group {0} has work and no member; start one, or run `towpath forget {1} --group {0}`",
+                    group.name, self.id
+                )
+            }),
+        );
+        let waiting = self.unfilled().next().filter(|_| condition.pending > 0).map(|(subscription, _)| {
+            format!("the files that the folder began with are passed on when subscription {subscription} has caught up")
+        });
+        let problems = [condition.halted, condition.unreadable, self.spool.problem(), waiting];
         Ok(ShareStatus {
             share: self.id.clone(),
             path: self.settings.path.display().to_string(),
             state,
-            problems: condition
-                .halted
-                .into_iter()
-                .chain(condition.unreadable)
-                .chain(self.spool.problem())
-                .collect(),
+            problems: problems.into_iter().flatten().chain(deserted).collect(),
             polling: condition.polling,
             files: totals.files,
             bytes: totals.bytes,
@@ -152,7 +171,7 @@ impl FolderShare {
             sent_bytes: self.sent_bytes.load(Relaxed),
             held,
             held_bytes,
-            groups: self.groups.status(&self.journal).await?,
+            groups,
             subscribers: subscribers::of(&self.node.store, &self.id.share, &self.journal.epoch, seq).await?,
         })
     }

@@ -1,6 +1,6 @@
 //! Looks for a file's content in the destination, before any of it is asked for.
 
-use std::{fs::File, io, sync::Arc};
+use std::{fs::File, io, os::unix::fs::MetadataExt, sync::Arc};
 
 use towpath_disk::Staging;
 use towpath_node::blocking;
@@ -10,8 +10,9 @@ use towpath_wire::Version;
 use super::{LARGE, delta::Bases, part::Part};
 use crate::files::{
     Feed, Task,
-    place::{identical, spare},
+    place::{growing, identical, spare},
     records::Record,
+    unread,
 };
 
 pub(super) enum Start {
@@ -24,7 +25,7 @@ pub(super) enum Start {
 pub(super) async fn start(feed: &Arc<Feed>, task: &Task, version: Version) -> Result<Start, Fault> {
     let (feed, path, name, remnant) = (feed.clone(), task.item.path.clone(), task.part(), task.remnant());
     let known = tokio::try_join!(feed.records.get([&path]), feed.records.holders(&version.hash));
-    let (records, holders) = known.map_err(|error| Fault::Retry(format!("{error:#}")))?;
+    let (records, holders) = known.map_err(unread)?;
     blocking(move || {
         let look = || {
             let mut staging = feed.staging()?;
@@ -32,26 +33,37 @@ pub(super) async fn start(feed: &Arc<Feed>, task: &Task, version: Version) -> Re
             if let Some((file, _)) = identical(&mut staging.tree, &path, &version, saved) {
                 return Ok(Start::InPlace(file));
             }
-            // A spare that is also a kept version must stay apart from the file.
-            let takeable = version.size > LARGE && feed.common.settings.keep_versions == 0;
-            let taken = takeable && staging.rename(&spare(&version.hash), &name).is_ok();
-            let whole = if taken { None } else { whole_copy(&mut staging, &holders, &version) };
+            // A part is a download that had ended when the node did.
+            let _ = staging.rename(&name, &growing(&version.hash));
+            let whole = whole_copy(&mut staging, &holders, &version);
             let bases = Bases::new(
                 [staging.tree.open_file(&path), staging.read(&remnant)].into_iter().flatten(),
                 &version,
             );
-            Ok(Start::Part(Part::open(&feed, staging, name, version, whole)?.into(), bases))
+            Ok(Start::Part(Part::open(&feed, staging, growing(&version.hash), version, whole)?.into(), bases))
         };
         look().map_err(|error: io::Error| feed.cannot_write(&error))
     })
     .await
 }
 
-/// In this order, a file on its way from being a holder to being a spare is found as one of them.
+/// A file to copy from. There is none if a large spare could simply be taken.
 fn whole_copy(staging: &mut Staging, holders: &[Record], version: &Version) -> Option<File> {
+    let (spare, growing) = (spare(&version.hash), growing(&version.hash));
+    // One that has another name too must stay apart from the new file.
+    let is_alone =
+        || staging.read(&spare).is_ok_and(|(file, _)| file.metadata().is_ok_and(|file| file.nlink() == 1));
+    if version.size > LARGE
+        && staging.read(&growing).is_err()
+        && is_alone()
+        && staging.rename(&spare, &growing).is_ok()
+    {
+        return None;
+    }
+    // In this order, a file on its way from being a holder to being a spare is found as one of them.
     let held = holders.iter().find_map(|record| {
         let (file, stat) = staging.tree.open_file(&record.path).ok()?;
         stat.stamp.unwritten_since(&record.saved?.stamp).then_some(file)
     });
-    held.or_else(|| Some(staging.read(&spare(&version.hash)).ok()?.0))
+    held.or_else(|| Some(staging.read(&spare).ok()?.0))
 }

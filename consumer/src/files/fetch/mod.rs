@@ -9,6 +9,7 @@ mod local;
 mod packets;
 mod part;
 mod source;
+mod turns;
 
 use std::sync::Arc;
 
@@ -23,6 +24,7 @@ use super::{Feed, Task, hooks, place::Act};
 use local::Start;
 use packets::Window;
 pub(super) use source::Detour;
+use turns::Turns;
 
 /// Larger files have a lane of their own, so that they hold up no small one.
 const LARGE: u64 = 8 << 20;
@@ -31,6 +33,7 @@ const LARGE: u64 = 8 << 20;
 pub(super) struct Slots {
     small: Semaphore,
     packets: Window,
+    pub(super) turns: Turns,
 }
 
 impl Slots {
@@ -38,6 +41,7 @@ impl Slots {
         Self {
             small: Semaphore::new(settings.parallel),
             packets: Window::new(packet_size, settings.bandwidth),
+            turns: Turns::default(),
         }
     }
 }
@@ -63,12 +67,13 @@ impl Task {
 
 async fn fetch(feed: Arc<Feed>, task: Task) -> Result<Act, Fault> {
     let (Some(put), settings) = (task.item.put(), &feed.common.settings) else { return Ok(Act::Remove) };
-    if put.held && settings.mode == Mode::Collect && settings.on_saved.is_some() {
-        hooks::await_call(&feed, &task).await.map_err(|error| Fault::Retry(format!("{error:#}")))?;
+    if settings.mode == Mode::Collect && settings.on_saved.is_some() {
+        hooks::await_calls(&feed, &task).await?;
     }
     if put.content.is_some() {
         return Ok(Act::Write);
     }
+    let turn = feed.slots.turns.take(put.version.hash, &task.item.path).await;
     let is_large = task.size() > LARGE;
     let _slot = if is_large { None } else { Some(feed.slots.small.acquire().await) };
     let _of_all = feed.common.link.downloads.acquire().await;
@@ -80,7 +85,7 @@ async fn fetch(feed: Arc<Feed>, task: Task) -> Result<Act, Fault> {
         let flow = source::open(&feed, &task, put, part.held(), bases).await?;
         part = part.fill(flow).await?;
     }
-    part.finish(is_large).await.map(Act::Place)
+    part.finish(task.part(), is_large, turn.has_followers()).await.map(Act::Place)
 }
 
 /// Runs a few reads ahead, each as a task of its own, and gives their results in order.

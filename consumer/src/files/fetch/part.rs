@@ -15,7 +15,7 @@ use towpath_store::Fault;
 use towpath_wire::{Hash, Version};
 
 use super::source::Flow;
-use crate::files::Feed;
+use crate::files::{Feed, place};
 
 pub(super) struct Part {
     feed: Arc<Feed>,
@@ -48,7 +48,9 @@ impl Part {
             let why = format!("the disk has too little space left for {} bytes", version.size);
             return Err(io::Error::new(ErrorKind::StorageFull, why));
         }
-        if let Some(source) = source.filter(|_| held < version.size) {
+        if let Some(source) = source
+            .filter(|source| source.metadata().is_ok_and(|source| held < source.len().min(version.size)))
+        {
             part.restart()?;
             towpath_disk::copy(&source, &part.file, version.size)?;
         }
@@ -113,19 +115,21 @@ impl Part {
         written.and_then(|part| read.map(|()| part))
     }
 
-    /// Checks the content. A large file is flushed here, where that holds up no other.
-    pub(super) async fn finish(self, flush: bool) -> Result<File, Fault> {
-        if self.is_right() && !flush {
-            return Ok(self.file);
-        }
-        blocking(move || match self.is_right() {
-            true => match self.file.sync_all() {
+    /// Checks the content, and calls it `name`. A large file is flushed here, where that holds up
+    /// no other. With `spare`, it is left for other paths to copy too.
+    pub(super) async fn finish(self, name: String, flush: bool, spare: bool) -> Result<File, Fault> {
+        blocking(move || {
+            if !self.is_right() {
+                let flaw = if self.is_full() { "its hash differs" } else { "it is shorter" };
+                return Err(self.spoilt(Fault::Retry(format!("what came is not the announced file: {flaw}"))));
+            }
+            if spare {
+                let _ = self.staging.link(&self.name, &place::spare(&self.version.hash));
+            }
+            let flushed = if flush { self.file.sync_all() } else { Ok(()) };
+            match flushed.and_then(|()| self.staging.rename(&self.name, &name)) {
                 Ok(()) => Ok(self.file),
                 Err(error) => Err(self.spoilt(self.feed.cannot_write(&error))),
-            },
-            false => {
-                let flaw = if self.is_full() { "its hash differs" } else { "it is shorter" };
-                Err(self.spoilt(Fault::Retry(format!("what came is not the announced file: {flaw}"))))
             }
         })
         .await

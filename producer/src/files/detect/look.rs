@@ -62,6 +62,10 @@ impl Looker {
             Ok(None) => return Seen::Absent,
             Err(error) => return Seen::of(error),
         };
+        let may_be_stale = || {
+            share.journal.is_initial(&stat.stamp)
+                && share.unfilled().any(|(_, folder)| path.as_path().starts_with(folder))
+        };
         if let Some(skip) = self.rules.skip(path, stat.kind).filter(|_| !path.is_root()) {
             Seen::Skipped(skip)
         } else if stat.kind == Kind::Folder {
@@ -70,7 +74,9 @@ impl Looker {
             Seen::Same
         } else if let Some(wait) = waited.wait(&stat.stamp, Utc::now()) {
             Seen::Unsettled(stat.stamp, wait)
-        } else if waited.may_be_open(&stat.stamp, Utc::now()) && self.writers.hold(tree, &stat) {
+        } else if (waited.may_be_open(&stat.stamp, Utc::now()) && self.writers.hold(tree, &stat))
+            || may_be_stale()
+        {
             Seen::Unsettled(stat.stamp, Duration::from_secs(1))
         } else if stat.stamp.size > LARGE {
             tree.open_file(path).map_or_else(Seen::of, |_| Seen::Large(stat))

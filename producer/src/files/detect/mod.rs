@@ -218,6 +218,7 @@ impl Detector {
                 },
             }
         }
+        self.forget_arrivals(&gone).await?;
         for Entry { path, stat, .. } in gone {
             // It was renamed, and subscribers need the old name until they hear of the new one.
             if self.hashing.has_inode(stat.stamp.inode) {
@@ -227,6 +228,19 @@ impl Detector {
             }
         }
         self.commit(changes, copies).await
+    }
+
+    /// If such a file comes back by hand, it is this node's own.
+    async fn forget_arrivals(&self, gone: &[Entry]) -> Result<()> {
+        if self.share.settings.is_relay && !gone.is_empty() {
+            let arrivals = Arrivals::within(&self.share.settings.path).await;
+            self.share
+                .node
+                .store
+                .commit([arrivals.forget(gone.iter().map(|entry| (&entry.path, entry.version())))])
+                .await?;
+        }
+        Ok(())
     }
 
     async fn commit(&self, mut changes: Changes, copies: Vec<Copy>) -> Result<()> {
@@ -253,7 +267,8 @@ impl Detector {
             let overdue = self.settler.next_due().is_some_and(|due| due <= Instant::now());
             pending == 0 || (deadline < Instant::now() && !overdue && !self.hashing.has_any_before(deadline))
         };
-        if !self.scanned && self.scans.first_ended().is_some_and(settled) {
+        let is_held_back = pending > 0 && self.share.unfilled().next().is_some();
+        if !self.scanned && !is_held_back && self.scans.first_ended().is_some_and(settled) {
             self.share.journal.end_first_scan().await?;
             self.scanned = true;
         }

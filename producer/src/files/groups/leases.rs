@@ -5,12 +5,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use towpath_wire::{Name, Outcome};
+use towpath_wire::{Name, Outcome, Receipt};
 
 /// How many files are out at once for each member.
 const PER_MEMBER: usize = 64;
 /// Failing files make room for others, until this many are out in all.
 const MOST_OUT: usize = 10_000;
+
+/// Keeps a file from going back and forth at full speed while only a broken member is free.
+const PAUSE: Duration = Duration::from_millis(500);
 
 pub(super) struct Leases {
     pub(super) term: Duration,
@@ -22,7 +25,8 @@ pub(super) struct Leases {
 
 struct Lease {
     until: Instant,
-    failing: bool,
+    /// The members that have failed with it, each with whether it has parked it.
+    failures: BTreeMap<Name, bool>,
     /// It was offered in an earlier epoch too, so a receipt of that epoch can end it.
     inherited: bool,
 }
@@ -30,7 +34,9 @@ struct Lease {
 impl Leases {
     /// Members may have gone on with these while the producer was away, so they get a full term.
     pub(super) fn new(term: Duration, out: &BTreeSet<u64>, now: Instant) -> Self {
-        let out = out.iter().map(|&seq| (seq, Lease { until: now + term, failing: false, inherited: true }));
+        let out = out
+            .iter()
+            .map(|&seq| (seq, Lease { until: now + term, failures: BTreeMap::new(), inherited: true }));
         Self { term, members: BTreeMap::new(), out: out.collect() }
     }
 
@@ -49,14 +55,26 @@ impl Leases {
     /// An offer can be taken until its term ends, and the taker needs a moment to say so.
     pub(super) fn offer(&mut self, seq: u64, now: Instant) {
         let until = now + self.term + self.term / 4;
-        self.out.entry(seq).or_insert(Lease { until, failing: false, inherited: false }).until = until;
+        self.out.entry(seq).or_insert(Lease { until, failures: BTreeMap::new(), inherited: false }).until =
+            until;
     }
 
-    pub(super) fn hear(&mut self, seq: u64, outcome: Outcome, of_this_epoch: bool) {
-        match self.out.get_mut(&seq).filter(|lease| of_this_epoch || lease.inherited) {
-            Some(lease) if matches!(outcome, Outcome::Retrying | Outcome::Unknown) => lease.failing = true,
-            Some(_) => self.end(seq),
-            None => {}
+    /// A file that one member cannot do is given up only when every member has parked it.
+    pub(super) fn hear(&mut self, member: &Name, receipt: &Receipt, of_this_epoch: bool, now: Instant) {
+        let members = self.members(now);
+        let Some(lease) = self.out.get_mut(&receipt.seq).filter(|lease| of_this_epoch || lease.inherited)
+        else {
+            return;
+        };
+        if matches!(receipt.outcome, Outcome::Saved | Outcome::Unchanged | Outcome::Superseded) {
+            return self.end(receipt.seq);
+        }
+        lease.failures.insert(member.clone(), receipt.outcome == Outcome::Parked);
+        if !members.is_empty() && members.iter().all(|member| lease.failures.get(member) == Some(&true)) {
+            self.end(receipt.seq);
+        } else if receipt.declined && members.iter().any(|member| !lease.failures.contains_key(member)) {
+            // That offer is used up, so another need not wait for its end.
+            lease.until = now + PAUSE;
         }
     }
 
@@ -72,7 +90,7 @@ impl Leases {
 
     /// How many more files may be offered.
     pub(super) fn room(&self, now: Instant) -> usize {
-        let flowing = self.out.values().filter(|lease| !lease.failing).count();
+        let flowing = self.out.values().filter(|lease| lease.failures.is_empty()).count();
         (self.members(now).len() * PER_MEMBER)
             .saturating_sub(flowing)
             .min(MOST_OUT.saturating_sub(self.out.len()))
@@ -89,7 +107,29 @@ impl Leases {
 
 #[cfg(test)]
 mod tests {
+    use towpath_wire::Outcome::*;
+
     use super::*;
+
+    fn receipt(seq: u64, outcome: Outcome, declined: bool) -> Receipt {
+        Receipt { seq, outcome, declined, path: None, size: None, reason: None }
+    }
+
+    #[test]
+    fn a_file_goes_round_until_every_member_has_parked_it() {
+        let (now, [first, second]) = (Instant::now(), ["a", "b"].map(|name| name.parse().unwrap()));
+        let mut leases = Leases::new(Duration::from_secs(20), &[1].into(), now);
+        [&first, &second].into_iter().for_each(|member| leases.attend(member, &[], now));
+        leases.hear(&first, &receipt(1, Parked, false), true, now);
+        assert!(leases.is_out(1) && leases.lapsed(now).is_empty());
+        leases.hear(&first, &receipt(1, Parked, true), true, now);
+        assert_eq!(leases.lapsed(now + PAUSE), [1]);
+        leases.offer(1, now);
+        leases.hear(&second, &receipt(1, Retrying, true), true, now);
+        assert!(leases.is_out(1) && leases.lapsed(now).is_empty());
+        leases.hear(&second, &receipt(1, Parked, false), true, now);
+        assert!(!leases.is_out(1));
+    }
 
     #[test]
     fn a_file_is_offered_again_when_nobody_vouches_for_it() {
@@ -100,10 +140,11 @@ mod tests {
 
         leases.attend(member, &[], at(0));
         (3..=6).for_each(|seq| leases.offer(seq, at(0)));
-        leases.hear(1, Outcome::Saved, false);
-        leases.hear(3, Outcome::Saved, false);
-        leases.hear(4, Outcome::Parked, true);
-        leases.hear(5, Outcome::Retrying, true);
+        for (seq, outcome, of_this_epoch) in
+            [(1, Saved, false), (3, Saved, false), (4, Parked, true), (5, Retrying, true)]
+        {
+            leases.hear(member, &receipt(seq, outcome, false), of_this_epoch, at(0));
+        }
         assert_eq!(Vec::from_iter(leases.out()), [2, 3, 5, 6]);
         assert_eq!(leases.room(at(1)), PER_MEMBER - 3);
 

@@ -121,14 +121,14 @@ impl Groups {
         Ok(out + journal.count_after(offered).await?)
     }
 
-    pub(crate) fn hear(&self, receipts: &Receipts) {
+    pub(crate) fn hear(&self, member: &Name, receipts: &Receipts) {
         let mut all = lock(&self.all);
         if let Some(group) = receipts.group.as_ref().and_then(|name| all.get_mut(name)) {
             let of_this_epoch = receipts.epoch.as_ref() == Some(&self.epoch);
             receipts
                 .items
                 .iter()
-                .for_each(|receipt| group.leases.hear(receipt.seq, receipt.outcome, of_this_epoch));
+                .for_each(|receipt| group.leases.hear(member, receipt, of_this_epoch, Instant::now()));
             self.changed.notify_one();
         }
     }
@@ -160,6 +160,16 @@ impl Groups {
             lock(&self.all).entry(name).and_modify(|group| group.saved = now);
         }
         Ok(())
+    }
+
+    /// Returns whether there was such a group.
+    pub(crate) async fn forget(&self, name: &Name) -> Result<bool> {
+        let was_there = lock(&self.all).remove(name).is_some();
+        let forget = sqlx::query("DELETE FROM groups WHERE share = ? AND name = ?");
+        self.store
+            .commit([forget.bind(self.share.to_string()).bind(name.to_string())])
+            .await
+            .map(|_| was_there)
     }
 
     pub(super) async fn forget_silent(&self, time: i64) -> Result<()> {

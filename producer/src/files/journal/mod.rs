@@ -113,9 +113,8 @@ impl Journal {
         let (start, now) = (self.end() as i64, now());
         let (middle, end) = (start + put.len() as i64, start + (put.len() + removed.len()) as i64);
         let held = json_rows(put.iter().filter_map(|found| Some((found.path.key(), found.copy.as_ref()?))));
-        let opened_at = *lock(&self.opened_at);
         let put = put.iter().map(|Found { path, stat: Stat { stamp, .. }, hash, trail, .. }| {
-            let initial = opened_at.is_some_and(|opened_at| stamp.ctime / 1_000_000 < opened_at);
+            let initial = self.is_initial(stamp);
             (
                 path.key(),
                 hash,
@@ -220,6 +219,15 @@ impl Journal {
         let count =
             self.query("SELECT count(*) FROM shared_files WHERE share = ? AND seq > ?").bind(seq as i64);
         Ok(count.fetch_one(self.store.reader()).await?.try_get(0)?)
+    }
+
+    pub(super) fn is_in_first_scan(&self) -> bool {
+        lock(&self.opened_at).is_some()
+    }
+
+    /// Whether a file that is found now was in the folder before that was first shared.
+    pub(super) fn is_initial(&self, stamp: &Stamp) -> bool {
+        lock(&self.opened_at).is_some_and(|opened_at| stamp.ctime / 1_000_000 < opened_at)
     }
 
     /// From now on, a file that is found has come since the folder was first shared.
