@@ -94,6 +94,8 @@ pub(crate) enum Task {
         #[arg(long, short)]
         number: Option<NonZeroUsize>,
     },
+    /// Copy tables or views straight from one database into another
+    Copy(Copy),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -122,4 +124,22 @@ pub(crate) struct Dropped {
     /// All that is parked
     #[arg(long)]
     pub(crate) all: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Copy {
+    /// postgres://user@host/name, mysql://user@host/name or sqlite://path
+    #[arg(value_name = "FROM_URL")]
+    pub(crate) from: String,
+    #[arg(value_name = "TO_URL")]
+    pub(crate) to: String,
+    /// A table or view, and its name in the target if that differs [default: those of --mapping]
+    #[arg(long = "table", value_name = "NAME[=TARGET]", num_args = 1.., required_unless_present = "mapping")]
+    pub(crate) tables: Vec<String>,
+    /// A TOML file with a [tables.NAME] for each table that is not copied as it is
+    #[arg(long, value_name = "FILE")]
+    pub(crate) mapping: Option<PathBuf>,
+    /// Read and convert every row, and write nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
 }

@@ -3,6 +3,7 @@
 mod check;
 mod cli;
 mod client;
+mod copy;
 mod output;
 mod parked;
 mod progress;
@@ -58,6 +59,7 @@ async fn perform(Cli { config: file, json, task }: Cli) -> Result<bool> {
         Task::Versions { path, restore, number } => {
             versions::versions(&file, path.as_deref(), restore.as_deref(), number, out)
         }
+        Task::Copy(task) => copy::copy(task, out).await,
         Task::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "towpath", &mut script);

@@ -54,7 +54,7 @@ fn init_writes_a_config_that_checks_and_never_overwrites_one() {
 fn every_example_config_loads() {
     let examples = Folder { path: repository().join("config") };
     assert!(examples.names().len() >= 4);
-    for name in examples.names() {
+    for name in examples.names().into_iter().filter(|name| !name.starts_with("mappings/")) {
         let (world, text) = (World::on("embedded"), String::from_utf8(examples.read(&name)).unwrap());
         std::fs::write(world.path(&name), text.replace("${BROKER_PASSWORD}", "x")).unwrap();
         towpath_config::Config::load(&world.path(&name)).unwrap_or_else(|mistakes| panic!("{mistakes}"));

@@ -6,7 +6,7 @@ use crate::harness::repository;
 const LAYERS: [&[&str]; 4] = [
     &["common/wire"],
     &["common/bus", "common/config", "common/disk", "common/store"],
-    &["common/node"],
+    &["common/node", "common/sql"],
     &["producer", "consumer"],
 ];
 

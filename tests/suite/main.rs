@@ -6,6 +6,7 @@ mod backups;
 mod broker;
 mod catching_up;
 mod commands;
+mod copying;
 mod crashes;
 mod destination;
 mod detection;

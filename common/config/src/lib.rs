@@ -8,6 +8,7 @@ mod environment;
 mod folders;
 mod hook;
 mod listener;
+mod mapping;
 mod mistakes;
 mod section;
 mod setting;
@@ -23,6 +24,7 @@ pub use broker::Broker;
 pub use folders::real_path;
 pub use hook::Hook;
 pub use listener::{Listener, Tls};
+pub use mapping::{ColumnMapping, Condition, TableMapping};
 pub use mistakes::Mistakes;
 pub use share::{Hold, Share, Watch};
 pub use subscription::{Group, Mode, Start, Subscription, Via};
@@ -48,19 +50,16 @@ pub struct Config {
 impl Config {
     /// Reports every mistake that it can find, not only the first.
     pub fn load(file: &Path) -> Result<Self, Mistakes> {
-        let unread = |error| Mistakes::unreadable(file, &error);
-        let text = std::fs::read_to_string(file).map_err(unread)?;
-        let source = Source::new(absolute(file).map_err(unread)?, &text);
-
-        let (table, errors) = DeTable::parse_recoverable(&text);
-        errors.iter().for_each(|error| source.syntax(error, &text));
-        let mut top = Section::top(&source, table.get_ref());
-        let state_dir = top.get("state_dir").unwrap_or_else(|| source.resolve("state"));
-        let config = Self::read(top, &source, &state_dir);
-        match (config, source.into_mistakes(file, state_dir)) {
-            (Some(config), mistakes) if mistakes.is_empty() => Ok(config),
-            (config, mistakes) => Err(Mistakes { readable: config.map(Box::new), ..mistakes }),
-        }
+        read_file(file, |mut top, source| {
+            let state_dir = top.get("state_dir").unwrap_or_else(|| source.resolve("state"));
+            (Self::read(top, source, &state_dir), state_dir)
+        })
+        .and_then(|((config, state_dir), mistakes)| match config {
+            Some(config) if mistakes.is_empty() => Ok(config),
+            config => {
+                Err(Mistakes { readable: config.map(Box::new), state_dir: Some(state_dir), ..mistakes })
+            }
+        })
     }
 
     fn read(mut top: Section, source: &Source, state_dir: &Path) -> Option<Self> {
@@ -106,6 +105,17 @@ impl Config {
         ];
         keys.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect()
     }
+}
+
+/// Has `read` go through a TOML file. Returns what it made, and the mistakes that it noted.
+fn read_file<T>(file: &Path, read: impl FnOnce(Section, &Source) -> T) -> Result<(T, Mistakes), Mistakes> {
+    let unread = |error| Mistakes::unreadable(file, &error);
+    let text = std::fs::read_to_string(file).map_err(unread)?;
+    let source = Source::new(absolute(file).map_err(unread)?, &text);
+    let (table, errors) = DeTable::parse_recoverable(&text);
+    errors.iter().for_each(|error| source.syntax(error, &text));
+    let made = read(Section::top(&source, table.get_ref()), &source);
+    Ok((made, source.into_mistakes(file)))
 }
 
 /// The same from wherever the command is given, since the state knows folders by their paths.

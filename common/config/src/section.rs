@@ -4,6 +4,7 @@
 
 use std::{
     cell::RefCell,
+    collections::BTreeMap,
     fmt::Display,
     path::{Path, PathBuf},
 };
@@ -67,11 +68,11 @@ impl Source {
         }
     }
 
-    pub(crate) fn into_mistakes(self, file: &Path, state_dir: PathBuf) -> Mistakes {
+    pub(crate) fn into_mistakes(self, file: &Path) -> Mistakes {
         let mut list = self.mistakes.into_inner();
         list.sort();
         list.dedup();
-        Mistakes { file: file.to_owned(), list, state_dir: Some(state_dir), readable: None }
+        Mistakes { file: file.to_owned(), list, state_dir: None, readable: None }
     }
 }
 
@@ -81,7 +82,7 @@ pub(crate) struct Section<'a> {
     /// What stands before a key's name in a message, such as `share.`.
     prefix: String,
     start: usize,
-    known: Vec<&'static str>,
+    known: Vec<&'a str>,
 }
 
 impl<'a> Section<'a> {
@@ -94,13 +95,13 @@ impl<'a> Section<'a> {
     }
 
     /// `None` if the key is absent, or wrong and noted.
-    pub(crate) fn get<T: Setting>(&mut self, key: &'static str) -> Option<T> {
+    pub(crate) fn get<T: Setting>(&mut self, key: &'a str) -> Option<T> {
         self.known.push(key);
         let read = T::read(self.table.get(key)?.get_ref(), self.source);
         read.map_err(|Fault { why, unset }| self.note(key, why, unset)).ok()
     }
 
-    pub(crate) fn require<T: Setting>(&mut self, key: &'static str, advice: &str) -> Option<T> {
+    pub(crate) fn require<T: Setting>(&mut self, key: &'a str, advice: &str) -> Option<T> {
         if !self.has(key) {
             self.refuse(key, format!("missing; {advice}"));
         }
@@ -129,7 +130,7 @@ impl<'a> Section<'a> {
     }
 
     /// Reads every `[[key]]`. Each comes with its section, for checks that compare them.
-    pub(crate) fn each<T>(&mut self, key: &'static str, read: fn(&mut Self) -> Option<T>) -> Vec<(T, Self)> {
+    pub(crate) fn each<T>(&mut self, key: &'a str, read: fn(&mut Self) -> Option<T>) -> Vec<(T, Self)> {
         self.known.push(key);
         let Some(value) = self.table.get(key) else { return Vec::new() };
         let values = value.get_ref().as_array().map_or(std::slice::from_ref(value), |array| &array[..]);
@@ -147,6 +148,38 @@ impl<'a> Section<'a> {
         sections.collect()
     }
 
+    /// Reads a table whose keys are names that the user chose. `read` gets each name and that table.
+    pub(crate) fn named<T>(
+        &mut self,
+        key: &'a str,
+        read: impl Fn(&mut Self, &'a str) -> Option<T>,
+    ) -> BTreeMap<String, T> {
+        let names = self.within(key, |section| {
+            let names = section.table.keys().map(|name| name.get_ref().as_ref());
+            names.filter_map(|name| Some((name.to_owned(), read(section, name)?))).collect()
+        });
+        names.unwrap_or_default()
+    }
+
+    pub(crate) fn is_table(&self, key: &str) -> bool {
+        self.table.get(key).is_some_and(|value| value.get_ref().is_table())
+    }
+
+    /// Reads the table under `key`.
+    pub(crate) fn within<T>(&mut self, key: &'a str, read: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        self.known.push(key);
+        let value = self.table.get(key)?;
+        let DeValue::Table(table) = value.get_ref() else {
+            self.refuse(key, "write a table, as in { name = \"value\" }");
+            return None;
+        };
+        let (prefix, start) = (format!("{}{}.", self.prefix, key.escape_debug()), value.span().start);
+        let mut section = Self { source: self.source, table, prefix, start, known: Vec::new() };
+        let made = read(&mut section);
+        section.finish();
+        Some(made)
+    }
+
     /// Refuses the keys that nobody asked for.
     pub(crate) fn finish(&self) {
         for key in
@@ -156,7 +189,9 @@ impl<'a> Section<'a> {
             let nearest = self.known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
             let advice = match nearest.filter(|nearest| likeness(nearest) > 0.85) {
                 Some(nearest) => format!("did you mean `{nearest}`?"),
-                None if self.prefix.is_empty() => format!("the keys here are {}", self.known.join(", ")),
+                None if !matches!(self.prefix.as_str(), "share." | "subscribe.") => {
+                    format!("the keys here are {}", self.known.join(", "))
+                }
                 None => format!(
                     "the keys here are {}; keys of the node itself go above the first [[section]]",
                     self.known.join(", ")

@@ -1,5 +1,6 @@
 //! What the tests are written with.
 
+mod database;
 mod files;
 mod node;
 mod proxy;
@@ -12,8 +13,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub(crate) use database::{Database, Engine};
 pub(crate) use files::{Folder, noise};
-pub(crate) use node::{Node, Process, towpath};
+pub(crate) use node::{Finished, Node, Process, towpath};
 pub(crate) use proxy::{Behaviour, Proxy};
 pub(crate) use rabbit::Rabbit;
 pub(crate) use spy::Spy;

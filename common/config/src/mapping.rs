@@ -1,0 +1,154 @@
+//! `[tables.NAME]`: how a table's rows are to be saved.
+
+use std::{collections::BTreeMap, path::Path};
+
+use toml::de::DeValue;
+
+use crate::{
+    Mistakes,
+    section::{Section, Source},
+    setting::{Fault, Number, Setting, choice},
+};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct TableMapping {
+    pub into: Option<String>,
+    /// The source's columns that tell its rows apart, for a target that is to be made.
+    pub key: Vec<String>,
+    /// By the target's name for each. Columns that are not named keep their own.
+    pub columns: BTreeMap<String, ColumnMapping>,
+    pub ignore: Vec<String>,
+    /// Whether a target that lacks one of the source's columns is given it.
+    pub add_columns: bool,
+    /// By the source's name for each column.
+    pub only: BTreeMap<String, Condition>,
+}
+
+/// Where a column's values come from, then the steps that they go through, in this order.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ColumnMapping {
+    pub from: Option<String>,
+    pub value: Option<String>,
+    pub encoding: Option<String>,
+    pub null: Vec<String>,
+    pub lookup: Option<BTreeMap<String, String>>,
+    pub otherwise: Option<String>,
+    pub parse: Option<String>,
+    pub from_zone: Option<String>,
+    pub to_zone: Option<String>,
+    pub format: Option<String>,
+    pub scale: Option<String>,
+    pub offset: Option<String>,
+    pub round: Option<u32>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Condition {
+    pub any_of: Vec<String>,
+    pub min: Option<String>,
+    pub max: Option<String>,
+}
+
+impl Default for TableMapping {
+    fn default() -> Self {
+        let (into, key, columns, ignore, only) = Default::default();
+        Self { into, key, columns, ignore, add_columns: true, only }
+    }
+}
+
+impl TableMapping {
+    /// Reads a file that holds nothing but these, by the source's name for each table.
+    pub fn load(file: &Path) -> Result<BTreeMap<String, Self>, Mistakes> {
+        let (tables, mistakes) = crate::read_file(file, |mut top, _| {
+            let tables = top.named("tables", |tables, name| tables.within(name, Self::read));
+            top.finish();
+            tables
+        })?;
+        if mistakes.is_empty() { Ok(tables) } else { Err(mistakes) }
+    }
+
+    fn read(section: &mut Section) -> Self {
+        Self {
+            into: section.get("into"),
+            key: section.get("key").unwrap_or_default(),
+            columns: section.named("columns", |columns, name| match columns.is_table(name) {
+                true => columns.within(name, ColumnMapping::read),
+                false => columns
+                    .get(name)
+                    .map(|from| ColumnMapping { from: Some(from), ..ColumnMapping::default() }),
+            }),
+            ignore: section.get("ignore").unwrap_or_default(),
+            add_columns: section.get("new_columns").is_none_or(|Add(add)| add),
+            only: section.named("only", |only, name| match only.is_table(name) {
+                true => only.within(name, |range| Condition {
+                    any_of: Vec::new(),
+                    min: literal(range, "min"),
+                    max: literal(range, "max"),
+                }),
+                false => {
+                    let any_of = literals(only, name);
+                    if any_of.is_empty() {
+                        only.refuse(name, "list one or more values, or write { min = …, max = … }");
+                    }
+                    Some(Condition { any_of, ..Condition::default() })
+                }
+            }),
+        }
+    }
+}
+
+impl ColumnMapping {
+    fn read(section: &mut Section) -> Self {
+        if section.has("from") && section.has("value") {
+            section.refuse("value", "a column has either `from` or a constant `value`");
+        }
+        section.needs("otherwise", "lookup");
+        let lookup = section.named("lookup", literal);
+        Self {
+            from: section.get("from"),
+            value: literal(section, "value"),
+            encoding: section.get("encoding"),
+            null: literals(section, "null"),
+            lookup: section.has("lookup").then_some(lookup),
+            otherwise: literal(section, "otherwise"),
+            parse: section.get("parse"),
+            from_zone: section.get("from_zone"),
+            to_zone: section.get("to_zone"),
+            format: section.get("format"),
+            scale: literal(section, "scale"),
+            offset: literal(section, "offset"),
+            round: section.get("round").map(|Number::<0, 30>(places)| places),
+        }
+    }
+}
+
+fn literal<'a>(section: &mut Section<'a>, key: &'a str) -> Option<String> {
+    section.get(key).map(|Literal(text)| text)
+}
+
+fn literals<'a>(section: &mut Section<'a>, key: &'a str) -> Vec<String> {
+    section.get::<Vec<Literal>>(key).into_iter().flatten().map(|Literal(text)| text).collect()
+}
+
+/// Any single value, as it is written. So 0.1 never becomes a float.
+struct Literal(String);
+
+impl Setting for Literal {
+    fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
+        Ok(Self(match value {
+            DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix())?.to_string(),
+            DeValue::Float(number) => number.as_str().to_owned(),
+            DeValue::Boolean(truth) => truth.to_string(),
+            DeValue::Datetime(time) => time.to_string(),
+            other => String::read(other, source)?,
+        }))
+    }
+}
+
+struct Add(bool);
+
+impl Setting for Add {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        choice(value, &[("add", true), ("ignore", false)]).map(Self)
+    }
+}

@@ -1,0 +1,269 @@
+//! Copies tables from one database straight into another.
+
+use std::{
+    collections::HashSet,
+    hash::{BuildHasher, RandomState},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::{StreamExt, TryStreamExt};
+use serde::Serialize;
+use tokio::sync::mpsc;
+use towpath_config::TableMapping;
+
+use crate::{
+    Database,
+    database::plainly,
+    engine::Shape,
+    fit::interpret,
+    plan::Plan,
+    table::TableName,
+    value::{Row, Value},
+    write,
+};
+
+/// A batch ends at so many rows, or bytes.
+const BATCH: (usize, usize) = (5000, 4 << 20);
+/// Up to so many bytes of refused rows get another try at the end, when their parents may have come.
+const MOST_RETRIED: usize = 32 << 20;
+/// How many refused rows a report names.
+const NAMED: usize = 20;
+
+pub struct Copier {
+    from: Database,
+    to: Database,
+    /// The next to be copied is last.
+    plans: Vec<Plan>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Copied {
+    pub table: String,
+    pub into: String,
+    /// The statements that make the target ready.
+    pub changes: Vec<String>,
+    pub read: u64,
+    /// By `only`.
+    pub left_out: u64,
+    pub added: u64,
+    pub changed: u64,
+    pub unchanged: u64,
+    pub refused: u64,
+    /// The first of those.
+    pub refusals: Vec<Refused>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Refused {
+    pub row: String,
+    pub reason: String,
+}
+
+impl Copied {
+    fn refuse(&mut self, row: String, reason: String) {
+        self.refused += 1;
+        self.refusals.extend((self.refusals.len() < NAMED).then_some(Refused { row, reason }));
+    }
+}
+
+impl Copier {
+    /// Checks every table before any is touched.
+    pub async fn prepare(
+        mut from: Database,
+        mut to: Database,
+        tables: &[(String, TableMapping)],
+    ) -> Result<Self> {
+        let mut unsorted: Vec<Plan> = Vec::new();
+        for (name, mapping) in tables {
+            let plan =
+                plan(&mut from, &mut to, name, mapping).await.with_context(|| format!("table {name}"))?;
+            ensure!(
+                unsorted.iter().all(|other| other.target != plan.target),
+                "two tables go into {}; copy one at a time",
+                plan.target
+            );
+            unsorted.push(plan);
+        }
+        // Parents come first. In a circle of foreign keys, the order given decides.
+        let mut plans = Vec::new();
+        while !unsorted.is_empty() {
+            let is_parent_of = |plan: &Plan, other: &Plan| {
+                other.target != plan.target
+                    && plan.parents.iter().any(|parent| parent.eq_ignore_ascii_case(&other.target.name))
+            };
+            let free =
+                unsorted.iter().position(|plan| !unsorted.iter().any(|other| is_parent_of(plan, other)));
+            plans.insert(0, unsorted.remove(free.unwrap_or(0)));
+        }
+        Ok(Self { from, to, plans })
+    }
+
+    /// `None` when all are copied.
+    pub fn next_table(&self) -> Option<String> {
+        self.plans.last().map(|plan| plan.source.name.to_string())
+    }
+
+    /// How many rows the next table has. It reads the whole table to tell.
+    pub async fn count_next(&mut self) -> Result<u64> {
+        let table = self.from.engine.quote_table(&self.plans.last().context("no table is left")?.source.name);
+        let count = self.from.rows(format!("SELECT CAST(count(*) AS CHAR(20)) FROM {table}")).await?;
+        Ok(count.concat().first().context("there is no count")?.to_string().trim().parse()?)
+    }
+
+    /// A dry run reads and converts every row, and writes nothing. `progress` is told how many rows are through.
+    pub async fn copy_next(&mut self, dry_run: bool, progress: impl Fn(u64)) -> Result<Copied> {
+        let plan = self.plans.pop().context("no table is left")?;
+        let (table, into) = (plan.source.name.to_string(), plan.target.to_string());
+        let mut copied = Copied { table, into, changes: plan.changes.clone(), ..Copied::default() };
+        for change in plan.changes.iter().filter(|_| !dry_run) {
+            self.to.run(change).await.with_context(|| format!("cannot make {} ready", plan.target))?;
+        }
+        let (sender, mut batches) = mpsc::channel::<Vec<Row>>(1);
+        let writing = async {
+            let (mut refused, mut keys) = (Vec::new(), plan.may_merge_keys().then(Keys::default));
+            while let Some(mut batch) = batches.recv().await {
+                let read = batch.len() as u64;
+                batch.retain(|row| plan.selects(row));
+                (copied.read, copied.left_out) =
+                    (copied.read + read, copied.left_out + read - batch.len() as u64);
+                refused.extend(store(&mut self.to, &plan, batch, keys.as_mut(), dry_run, &mut copied).await?);
+                if refused.iter().map(|(row, _)| weight(row)).sum::<usize>() > MOST_RETRIED {
+                    refused.drain(..).for_each(|(row, reason)| copied.refuse(plan.name(&row), reason));
+                }
+                progress(copied.read);
+            }
+            // A row may point to one further down in its own table.
+            let mut before = usize::MAX;
+            while plan.parents.iter().any(|parent| parent.eq_ignore_ascii_case(&plan.target.name))
+                && (1..before).contains(&refused.len())
+            {
+                before = refused.len();
+                let rows = refused.into_iter().rev().map(|(row, _)| row).collect();
+                refused = store(&mut self.to, &plan, rows, None, dry_run, &mut copied).await?;
+            }
+            refused.into_iter().for_each(|(row, reason)| copied.refuse(plan.name(&row), reason));
+            anyhow::Ok(())
+        };
+        let reading = async {
+            read(&mut self.from, &plan, sender)
+                .await
+                .with_context(|| format!("cannot read {}", plan.source.name))
+        };
+        tokio::try_join!(reading, async {
+            writing.await.with_context(|| format!("cannot write {}", plan.target))
+        })?;
+        Ok(copied)
+    }
+}
+
+async fn plan(from: &mut Database, to: &mut Database, name: &str, mapping: &TableMapping) -> Result<Plan> {
+    let source = from.describe(&TableName::parse(name)).await?;
+    let source = source.context(
+        "the source has no such table or view; letter case counts, and a schema is written schema.table",
+    )?;
+    let target =
+        mapping.into.as_deref().map_or(TableName { schema: None, ..source.name.clone() }, TableName::parse);
+    let existing = to.describe(&target).await?;
+    let is_there = existing.is_some();
+    let plan = Plan::new(source, mapping, target, existing, &*to.engine)?;
+
+    let (origins, table) = (plan.key_origins(), from.engine.quote_table(&plan.source.name));
+    let is_among_origins = |name: &String| origins.iter().any(|origin| origin.name == *name);
+    if plan.shape().key.is_empty() {
+        let any_row = format!("SELECT 'x' FROM {} LIMIT 1", plan.shape().table);
+        if is_there && !to.rows(any_row).await?.is_empty() {
+            bail!(
+                "{} has rows, and no key to tell which of them these are; empty it, or give it a key that the mapping fills",
+                plan.target
+            );
+        }
+    } else if !plan.source.uniques.iter().any(|unique| unique.iter().all(is_among_origins)) {
+        let names = Vec::from_iter(origins.iter().map(|origin| from.engine.quote(&origin.name))).join(", ");
+        let twice = format!("SELECT 'x' FROM {table} GROUP BY {names} HAVING count(*) > 1 LIMIT 1");
+        ensure!(
+            !origins.is_empty(),
+            "the key of {} is made of constants alone, so it could hold only one row",
+            plan.target
+        );
+        ensure!(
+            from.rows(twice).await?.is_empty(),
+            "several rows have the same {names}, which is the key of {}; choose another `key`",
+            plan.target
+        );
+    }
+    Ok(plan)
+}
+
+/// One statement, so the rows are those of one moment.
+async fn read(from: &mut Database, plan: &Plan, batches: mpsc::Sender<Vec<Row>>) -> Result<()> {
+    let columns = Vec::from_iter(plan.reads.iter().map(|&(place, raw)| (&plan.source.columns[place], raw)));
+    let selected =
+        Vec::from_iter(columns.iter().map(|&(column, raw)| from.engine.select(column, raw))).join(", ");
+    let sql = format!("SELECT {selected} FROM {} AS stored", from.engine.quote_table(&plan.source.name));
+    let decode = from.engine.decoder();
+    let mut rows = from.engine.query(sql.into()).map_err(|error| plainly(error.into())).fuse();
+    loop {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        while batch.len() < BATCH.0
+            && bytes < BATCH.1
+            && let Some(row) = rows.try_next().await?
+        {
+            let typed = row.into_iter().zip(&columns).map(|(value, &(column, raw))| {
+                if raw { value } else { interpret(decode(value, &column.kind), &column.kind) }
+            });
+            batch.push(typed.collect());
+            bytes += batch.last().map_or(0, weight);
+        }
+        if batch.is_empty() || batches.send(batch).await.is_err() {
+            return Ok(());
+        }
+    }
+}
+
+/// Returns the rows that the database refused, as they were read, each with its reason.
+async fn store(
+    to: &mut Database,
+    plan: &Plan,
+    batch: Vec<Row>,
+    mut keys: Option<&mut Keys>,
+    dry_run: bool,
+    copied: &mut Copied,
+) -> Result<Vec<(Row, String)>> {
+    let (mut read, mut mapped) = (Vec::new(), Vec::new());
+    for row in batch {
+        match plan.map(&row, &*to.engine) {
+            Ok(target) if keys.as_mut().is_some_and(|keys| !keys.is_new(plan.shape(), &target)) => {
+                copied.refuse(plan.name(&row), "an earlier row has the same key in the target".into());
+            }
+            Ok(target) => {
+                read.push(row);
+                mapped.push(target);
+            }
+            Err(reason) => copied.refuse(plan.name(&row), reason),
+        }
+    }
+    let written = to.write(plan.shape(), if dry_run { &[] } else { &mapped }).await?;
+    copied.added += written.added;
+    copied.changed += written.changed;
+    copied.unchanged += written.unchanged;
+    Ok(written
+        .refused
+        .into_iter()
+        .map(|(place, reason)| (std::mem::take(&mut read[place]), reason))
+        .collect())
+}
+
+/// The keys that rows have been given so far, as hashes.
+#[derive(Default)]
+struct Keys([RandomState; 2], HashSet<[u64; 2]>);
+
+impl Keys {
+    fn is_new(&mut self, shape: Shape, row: &Row) -> bool {
+        let key = write::key(shape, row);
+        self.1.insert(self.0.each_ref().map(|hasher| hasher.hash_one(&key)))
+    }
+}
+
+fn weight(row: &Row) -> usize {
+    row.iter().map(Value::weight).sum()
+}

@@ -1,0 +1,90 @@
+//! Statements for the engines that bind one value to each `?`.
+
+use super::{Engine, Parameter, Shape, Statement, list};
+use crate::{
+    table::Column,
+    value::{Row, Value},
+};
+
+/// SQLite allows 32,766 in a statement, and MySQL twice that.
+const MOST_PARAMETERS: usize = 30_000;
+
+pub(super) trait Placeholders: Engine {
+    /// What stands before and behind the list of rows that follows `IN`.
+    const ROWS: [&str; 2];
+    /// What follows `INSERT` and `UPDATE` to make any conflict an error.
+    const STRICTLY: &str;
+
+    fn placeholder(&self, _column: &Column) -> String {
+        "?".into()
+    }
+
+    fn encode(&self, value: &Value, _column: &Column) -> Value {
+        value.clone()
+    }
+}
+
+fn bound<'a>(
+    engine: &'a impl Placeholders,
+    shape: Shape<'a>,
+    row: &'a Row,
+    places: &'a [usize],
+) -> impl Iterator<Item = Parameter> {
+    places.iter().map(move |&place| Parameter::One(engine.encode(&row[place], &shape.columns[place])))
+}
+
+/// `start`, a tuple for these places of each row, and `end`, in as many statements as that takes.
+fn tuples(
+    engine: &impl Placeholders,
+    shape: Shape,
+    rows: &[&Row],
+    places: &[usize],
+    [start, end]: [&str; 2],
+) -> Vec<Statement> {
+    let tuple =
+        format!("({})", list(places.iter().map(|&place| engine.placeholder(&shape.columns[place])), ", "));
+    let statements = rows.chunks((MOST_PARAMETERS / places.len()).max(1)).map(|rows| Statement {
+        sql: format!("{start}{}{end}", vec![tuple.as_str(); rows.len()].join(", ")),
+        parameters: rows.iter().flat_map(|row| bound(engine, shape, row, places)).collect(),
+    });
+    statements.collect()
+}
+
+pub(super) fn lookup<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    let selected = list(shape.columns.iter().map(|column| engine.select(column, false)), ", ");
+    let key = list(shape.key_columns().map(|column| engine.quote(&column.name)), ", ");
+    let [before, after] = E::ROWS;
+    tuples(
+        engine,
+        shape,
+        rows,
+        shape.key,
+        [&format!("SELECT {selected} FROM {} WHERE ({key}) IN {before}", shape.table), after],
+    )
+}
+
+pub(super) fn insert<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    let names = list(shape.columns.iter().map(|column| engine.quote(&column.name)), ", ");
+    tuples(
+        engine,
+        shape,
+        rows,
+        &Vec::from_iter(0..shape.columns.len()),
+        [&format!("INSERT{} INTO {} ({names}) VALUES ", E::STRICTLY, shape.table), ""],
+    )
+}
+
+pub(super) fn update<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    let equals = |column: &Column| format!("{} = {}", engine.quote(&column.name), engine.placeholder(column));
+    let changes = list(shape.rest().map(|place| equals(&shape.columns[place])), ", ");
+    let sql = format!(
+        "UPDATE{} {} SET {changes} WHERE {}",
+        E::STRICTLY,
+        shape.table,
+        list(shape.key_columns().map(equals), " AND ")
+    );
+    let places = Vec::from_iter(shape.rest().chain(shape.key.iter().copied()));
+    rows.iter()
+        .map(|row| Statement { sql: sql.clone(), parameters: bound(engine, shape, row, &places).collect() })
+        .collect()
+}

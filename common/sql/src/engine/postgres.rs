@@ -1,0 +1,241 @@
+//! PostgreSQL. Values travel as text, and a column of them as one array.
+
+use anyhow::Result;
+use async_trait::async_trait;
+use futures_util::{StreamExt, stream::BoxStream};
+use sqlx::{
+    AssertSqlSafe, Column as _, ConnectOptions, PgConnection, Row as _, TypeInfo,
+    postgres::{PgArguments, PgConnectOptions, PgRow},
+};
+
+use super::{Catalogue, Engine, Parameter, Shape, Statement, list};
+use crate::{
+    table::{Column, words_and_sizes},
+    value::{Length, Row, Type, Value},
+};
+
+pub(super) struct Postgres(PgConnection);
+
+impl Postgres {
+    pub(super) async fn connect(url: &str) -> Result<Self> {
+        let mut connection = url.parse::<PgConnectOptions>()?.disable_statement_logging().connect().await?;
+        let session = "SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = 'postgres'; SET extra_float_digits = 3";
+        sqlx::raw_sql(session).execute(&mut connection).await?;
+        Ok(Self(connection))
+    }
+
+    /// The rows as a table `given`, whose columns `c0`, `c1` and so on have the types of those at `places`.
+    fn given(
+        shape: Shape,
+        rows: &[&Row],
+        places: &[usize],
+        around: impl FnOnce(String) -> String,
+    ) -> Vec<Statement> {
+        let text = |value: &Value, kind: &Type| match value {
+            Value::Null => None,
+            Value::Bytes(wkb) if *kind == Type::Geometry => Some(hex::encode(wkb)),
+            value => Some(value.to_string()),
+        };
+        let column = |&place: &usize| {
+            Parameter::Texts(rows.iter().map(|row| text(&row[place], &shape.columns[place].kind)).collect())
+        };
+        let casts = list(
+            places.iter().map(|place| format!("c{place}::{} AS c{place}", shape.columns[*place].declared)),
+            ", ",
+        );
+        let arrays = list((1..=places.len()).map(|number| format!("${number}::text[]")), ", ");
+        let names = list(places.iter().map(|place| format!("c{place}")), ", ");
+        let sql = around(format!("(SELECT {casts} FROM unnest({arrays}) AS texts ({names})) AS given"));
+        vec![Statement { sql, parameters: places.iter().map(column).collect() }]
+    }
+
+    fn same_key(&self, shape: Shape) -> String {
+        list(
+            shape
+                .key
+                .iter()
+                .map(|&place| format!("stored.{} = given.c{place}", self.quote(&shape.columns[place].name))),
+            " AND ",
+        )
+    }
+}
+
+fn bind(
+    Statement { sql, parameters }: Statement,
+) -> sqlx::query::Query<'static, sqlx::Postgres, PgArguments> {
+    parameters.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, parameter| match parameter {
+        Parameter::One(value) => query.bind((value != Value::Null).then(|| value.to_string())),
+        Parameter::Texts(texts) => query.bind(texts),
+    })
+}
+
+fn values(row: &PgRow) -> sqlx::Result<Row> {
+    let value = |place| match row.column(place).type_info().name() {
+        "BYTEA" => Ok(row.try_get::<Option<_>, _>(place)?.map_or(Value::Null, Value::Bytes)),
+        _ => Ok(row.try_get::<Option<_>, _>(place)?.map_or(Value::Null, Value::Text)),
+    };
+    (0..row.len()).map(value).collect()
+}
+
+fn kind(declared: &str) -> Type {
+    let (words, sizes) = words_and_sizes(declared);
+    let digits = sizes.first().copied().unwrap_or(6);
+    match (words.trim_start_matches("public."), &sizes[..]) {
+        ("boolean", _) => Type::Bool,
+        ("smallint", _) => Type::signed(16),
+        ("integer", _) => Type::signed(32),
+        ("bigint", _) => Type::signed(64),
+        ("numeric", &[digits, scale]) => Type::Decimal(Some((digits, scale))),
+        ("numeric", _) => Type::Decimal(None),
+        ("money", _) => Type::Decimal(Some((19, 2))),
+        ("real", _) => Type::Float32,
+        ("double precision", _) => Type::Float64,
+        ("character varying", &[most]) => Type::Text(Length::AtMost(most)),
+        ("character", &[size]) => Type::Text(Length::Fixed(size)),
+        ("bytea", _) => Type::BYTES,
+        ("date", _) => Type::Date,
+        ("time without time zone", _) => Type::Time(digits),
+        ("timestamp without time zone", _) => Type::DateTime(digits),
+        ("timestamp with time zone", _) => Type::Instant(digits),
+        ("json" | "jsonb", _) => Type::Json,
+        ("uuid", _) => Type::Uuid,
+        ("geometry" | "geography", _) => Type::Geometry,
+        _ => Type::TEXT,
+    }
+}
+
+#[async_trait]
+impl Engine for Postgres {
+    fn query(&mut self, statement: Statement) -> BoxStream<'_, sqlx::Result<Row>> {
+        bind(statement).fetch(&mut self.0).map(|row| values(&row?)).boxed()
+    }
+
+    async fn execute(&mut self, statement: Statement) -> sqlx::Result<()> {
+        bind(statement).execute(&mut self.0).await.map(drop)
+    }
+
+    fn catalogue(&self) -> Catalogue {
+        Catalogue {
+            // The second type has no length, because a cast to one cuts what an assignment refuses.
+            columns: "SELECT attname::text, format_type(base, size), (attgenerated <> '')::int::text, format_type(base, -1),
+                    (SELECT json_agg(enumlabel ORDER BY enumsortorder)::text FROM pg_enum WHERE enumtypid = base)
+                FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid, LATERAL
+                    (SELECT coalesce(nullif(typbasetype, 0), atttypid) AS base, greatest(typtypmod, atttypmod) AS size) AS plain
+                WHERE attrelid = to_regclass(concat(quote_ident($1) || '.', quote_ident($2))) AND attnum > 0 AND NOT attisdropped
+                ORDER BY attnum",
+            uniques: "SELECT indexrelid::text, attname::text
+                FROM pg_index, unnest(indkey) WITH ORDINALITY AS part (number, place), pg_attribute
+                WHERE indrelid = to_regclass(concat(quote_ident($1) || '.', quote_ident($2))) AND indisunique
+                    AND indpred IS NULL AND indexprs IS NULL AND place <= indnkeyatts AND attrelid = indrelid AND attnum = number
+                ORDER BY indisprimary DESC, indexrelid, place",
+            parents: "SELECT relname::text FROM pg_constraint JOIN pg_class ON pg_class.oid = confrelid
+                WHERE conrelid = to_regclass(concat(quote_ident($1) || '.', quote_ident($2)))",
+        }
+    }
+
+    fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
+        let labels = more.get(1).and_then(|labels| serde_json::from_str(&labels.to_string()).ok());
+        let cast = more.first().map_or(declared.to_owned(), Value::to_string);
+        // Text is read as money by the server's locale, and a number is not.
+        let cast = if cast == "money" { "numeric::money".into() } else { cast };
+        Column {
+            name,
+            kind: labels.map_or_else(|| kind(declared), Type::Enum),
+            declared: cast,
+            generated: false,
+        }
+    }
+
+    fn declare(&self, name: &str, wanted: &Type, _: usize) -> (Column, String) {
+        let declared = match wanted {
+            Type::Bool => "boolean".into(),
+            _ if wanted.fits_signed(16) => "smallint".into(),
+            _ if wanted.fits_signed(32) => "integer".into(),
+            _ if wanted.fits_signed(64) => "bigint".into(),
+            Type::Int { .. } => "numeric(20,0)".into(),
+            Type::Decimal(Some((digits, scale))) => format!("numeric({digits},{scale})"),
+            Type::Decimal(None) | Type::Numeric => "numeric".into(),
+            Type::Float32 => "real".into(),
+            Type::Float64 => "double precision".into(),
+            Type::Text(Length::AtMost(most @ 1..) | Length::Fixed(most @ 1..)) => {
+                format!("character varying({most})")
+            }
+            Type::Text(_) | Type::Enum(_) | Type::Any => "text".into(),
+            Type::Bytes(_) | Type::Geometry => "bytea".into(),
+            Type::Date => "date".into(),
+            Type::Time(_) => "time without time zone".into(),
+            Type::DateTime(_) => "timestamp without time zone".into(),
+            Type::Instant(_) => "timestamp with time zone".into(),
+            Type::Json => "json".into(),
+            Type::Uuid => "uuid".into(),
+        };
+        (self.column(name.to_owned(), &declared, &[]), declared)
+    }
+
+    fn select(&self, column: &Column, raw: bool) -> String {
+        let name = format!("stored.{}", self.quote(&column.name));
+        match column.kind {
+            Type::Bytes(_) => format!("{name}::bytea"),
+            _ if raw => format!("convert_to({name}::text, current_setting('server_encoding'))"),
+            Type::Geometry => format!("decode({name}::text, 'hex')"),
+            Type::Decimal(_) => format!("{name}::numeric::text"),
+            _ => format!("{name}::text"),
+        }
+    }
+
+    fn objection(&self, value: &Value) -> Option<&'static str> {
+        matches!(value, Value::Text(text) if text.contains('\0'))
+            .then_some("has a NUL character, which PostgreSQL's text cannot hold")
+    }
+
+    fn takes_as_written(&self, text: &str, kind: &Type) -> bool {
+        let is_far = text.ends_with(" BC")
+            || text.find('-').is_some_and(|year| year > 4 && text[..year].parse::<u32>().is_ok());
+        // Whether a far time has an offset must suit the column, as for any other.
+        let suits = match kind {
+            Type::Date => !text.contains(':'),
+            Type::DateTime(6) => !text.contains('+'),
+            Type::Instant(6) => text.contains('+'),
+            _ => false,
+        };
+        (is_far && suits)
+            || (matches!(text, "infinity" | "-infinity")
+                && matches!(kind, Type::Date | Type::DateTime(_) | Type::Instant(_)))
+    }
+
+    fn make_schema(&self, schema: &str) -> Option<String> {
+        (schema != "public").then(|| format!("CREATE SCHEMA IF NOT EXISTS {}", self.quote(schema)))
+    }
+
+    fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        let selected = list(shape.columns.iter().map(|column| self.select(column, false)), ", ");
+        Self::given(shape, rows, shape.key, |given| {
+            format!(
+                "SELECT {selected} FROM {given} JOIN {} AS stored ON {}",
+                shape.table,
+                self.same_key(shape)
+            )
+        })
+    }
+
+    fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        let names = list(shape.columns.iter().map(|column| self.quote(&column.name)), ", ");
+        Self::given(shape, rows, &Vec::from_iter(0..shape.columns.len()), |given| {
+            format!("INSERT INTO {} ({names}) OVERRIDING SYSTEM VALUE SELECT * FROM {given}", shape.table)
+        })
+    }
+
+    fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        let changes = list(
+            shape.rest().map(|place| format!("{} = given.c{place}", self.quote(&shape.columns[place].name))),
+            ", ",
+        );
+        Self::given(shape, rows, &Vec::from_iter(0..shape.columns.len()), |given| {
+            format!(
+                "UPDATE {} AS stored SET {changes} FROM {given} WHERE {}",
+                shape.table,
+                self.same_key(shape)
+            )
+        })
+    }
+}

@@ -1,0 +1,173 @@
+//! SQLite, whose columns take anything and quietly turn text that looks like a number into a float.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use futures_util::{StreamExt, stream::BoxStream};
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, Row as _, SqliteConnection, TypeInfo, ValueRef,
+    sqlite::{SqliteArguments, SqliteConnectOptions, SqliteRow},
+};
+
+use super::{
+    Catalogue, Engine, Parameter, Shape, Statement,
+    placeholders::{self, Placeholders},
+};
+use crate::{
+    Access,
+    table::{Column, words_and_sizes},
+    value::{Row, Type, Value},
+};
+
+pub(super) struct Sqlite(SqliteConnection);
+
+impl Sqlite {
+    pub(super) async fn connect(url: &str, access: Access) -> Result<Self> {
+        let options = match (url.parse::<SqliteConnectOptions>()?, access) {
+            (options, Access::Write) => options.create_if_missing(true),
+            (options, _) if options.get_filename().exists() => options.read_only(true),
+            (_, Access::Rehearse) => SqliteConnectOptions::new().in_memory(true),
+            (options, _) => anyhow::bail!("there is no file {}", options.get_filename().display()),
+        };
+        let options =
+            options.busy_timeout(Duration::from_secs(60)).statement_cache_capacity(16).row_buffer_size(16);
+        Ok(Self(options.disable_statement_logging().connect().await?))
+    }
+}
+
+fn bind(
+    Statement { sql, parameters }: Statement,
+) -> sqlx::query::Query<'static, sqlx::Sqlite, SqliteArguments> {
+    parameters.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, parameter| match parameter {
+        Parameter::One(Value::Null) | Parameter::Texts(_) => query.bind(None::<String>),
+        Parameter::One(Value::Bool(truth)) => query.bind(truth),
+        Parameter::One(Value::Int(number)) if i64::try_from(number).is_ok() => query.bind(number as i64),
+        Parameter::One(Value::Float(number)) => query.bind(number),
+        Parameter::One(Value::Bytes(bytes)) => query.bind(bytes),
+        Parameter::One(other) => query.bind(other.to_string()),
+    })
+}
+
+fn values(row: &SqliteRow) -> sqlx::Result<Row> {
+    let value = |place| {
+        let stored = row.try_get_raw(place)?;
+        Ok(match stored.type_info().name() {
+            _ if stored.is_null() => Value::Null,
+            "INTEGER" => Value::Int(row.try_get_unchecked::<i64, _>(place)?.into()),
+            "REAL" => Value::Float(row.try_get_unchecked(place)?),
+            "BLOB" => Value::Bytes(row.try_get_unchecked(place)?),
+            _ => String::from_utf8(row.try_get_unchecked(place)?)
+                .map_or_else(|error| Value::Bytes(error.into_bytes()), Value::Text),
+        })
+    };
+    (0..row.len()).map(value).collect()
+}
+
+/// The names that are known by custom, then SQLite's own rules of affinity in their order.
+fn kind(declared: &str) -> Type {
+    let (words, sizes) = words_and_sizes(declared);
+    let has = |parts: &[&str]| parts.iter().any(|part| words.contains(part));
+    match (words.as_str(), &sizes[..]) {
+        ("" | "any", _) => Type::Any,
+        ("bool" | "boolean", _) => Type::Bool,
+        ("decimal_text", &[digits, scale]) => Type::Decimal(Some((digits, scale))),
+        ("decimal_text", _) => Type::Decimal(None),
+        ("date", _) => Type::Date,
+        ("time", _) => Type::Time(9),
+        ("datetime" | "timestamp", _) => Type::DateTime(9),
+        ("timestamptz", _) => Type::Instant(9),
+        ("json" | "json_text", _) => Type::Json,
+        ("uuid" | "uuid_text", _) => Type::Uuid,
+        ("geometry", _) => Type::Geometry,
+        _ if has(&["int"]) => Type::signed(64),
+        _ if has(&["char", "clob", "text"]) => Type::TEXT,
+        _ if has(&["blob"]) => Type::BYTES,
+        _ if has(&["real", "floa", "doub"]) => Type::Float64,
+        _ => Type::Numeric,
+    }
+}
+
+impl Placeholders for Sqlite {
+    /// Without the SELECT, a key of several columns would not be looked up by its index.
+    const ROWS: [&str; 2] = ["(SELECT * FROM (VALUES ", "))"];
+    /// A table may say ON CONFLICT REPLACE, which would delete another row.
+    const STRICTLY: &str = " OR ABORT";
+}
+
+#[async_trait]
+impl Engine for Sqlite {
+    fn query(&mut self, statement: Statement) -> BoxStream<'_, sqlx::Result<Row>> {
+        bind(statement).fetch(&mut self.0).map(|row| values(&row?)).boxed()
+    }
+
+    async fn execute(&mut self, statement: Statement) -> sqlx::Result<()> {
+        bind(statement).execute(&mut self.0).await.map(drop)
+    }
+
+    fn catalogue(&self) -> Catalogue {
+        Catalogue {
+            columns: "SELECT name, type, hidden > 1 FROM pragma_table_xinfo(?2, coalesce(?1, 'main')) WHERE hidden != 1 ORDER BY cid",
+            uniques: "SELECT '' AS label, name, pk AS place FROM pragma_table_info(?2, coalesce(?1, 'main')) WHERE pk > 0
+                UNION ALL
+                SELECT list.name, part.name, seqno
+                FROM pragma_index_list(?2, coalesce(?1, 'main')) AS list, pragma_index_info(list.name) AS part
+                WHERE list.\"unique\" AND NOT partial AND origin != 'pk'
+                ORDER BY label, place",
+            parents: "SELECT \"table\" FROM pragma_foreign_key_list(?2, coalesce(?1, 'main'))",
+        }
+    }
+
+    fn column(&self, name: String, declared: &str, _: &[Value]) -> Column {
+        Column { name, kind: kind(declared), declared: declared.to_owned(), generated: false }
+    }
+
+    /// A type with TEXT in its name keeps its values as they are written.
+    fn declare(&self, name: &str, wanted: &Type, _: usize) -> (Column, String) {
+        let declared = match wanted {
+            Type::Bool => "BOOLEAN".into(),
+            _ if wanted.fits_signed(64) => "INTEGER".into(),
+            Type::Int { .. } => "DECIMAL_TEXT(20,0)".into(),
+            Type::Decimal(Some((digits, scale))) => format!("DECIMAL_TEXT({digits},{scale})"),
+            Type::Decimal(None) => "DECIMAL_TEXT".into(),
+            Type::Numeric => "NUMERIC".into(),
+            Type::Float32 | Type::Float64 => "REAL".into(),
+            Type::Text(_) | Type::Enum(_) => "TEXT".into(),
+            Type::Bytes(_) => "BLOB".into(),
+            Type::Geometry => "GEOMETRY".into(),
+            Type::Date => "DATE".into(),
+            Type::Time(_) => "TIME".into(),
+            Type::DateTime(_) => "DATETIME".into(),
+            Type::Instant(_) => "TIMESTAMPTZ".into(),
+            Type::Json => "JSON_TEXT".into(),
+            Type::Uuid => "UUID_TEXT".into(),
+            Type::Any => String::new(),
+        };
+        (self.column(name.to_owned(), &declared, &[]), declared)
+    }
+
+    fn select(&self, column: &Column, raw: bool) -> String {
+        let name = self.quote(&column.name);
+        if raw { format!("CAST({name} AS BLOB)") } else { name }
+    }
+
+    fn objection(&self, value: &Value) -> Option<&'static str> {
+        matches!(value, Value::Float(number) if number.is_nan()).then_some("would become NULL in SQLite")
+    }
+
+    fn begin(&self) -> &'static str {
+        "BEGIN IMMEDIATE"
+    }
+
+    fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        placeholders::lookup(self, shape, rows)
+    }
+
+    fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        placeholders::insert(self, shape, rows)
+    }
+
+    fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        placeholders::update(self, shape, rows)
+    }
+}

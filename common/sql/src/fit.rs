@@ -1,0 +1,252 @@
+//! Makes a value one of a column's type, if that changes nothing of what it says.
+
+use bigdecimal::{BigDecimal, ToPrimitive};
+use chrono::{NaiveTime, Timelike};
+
+use crate::{
+    literal,
+    value::{Length, Type, Value},
+};
+
+/// Says what is wrong with the value, which is given back.
+pub(crate) type Misfit = (Value, &'static str);
+
+pub(crate) fn fit(value: Value, kind: &Type) -> Result<Value, Misfit> {
+    let fitted = match kind {
+        _ if value == Value::Null => return Ok(value),
+        Type::Text(_) | Type::Json | Type::Enum(_) => return text(value, kind),
+        Type::Bytes(_) | Type::Geometry => return bytes(value, kind),
+        Type::Any => return Ok(stored_as_it_is(value)),
+        Type::Bool => truth(&value),
+        Type::Int { .. } | Type::Decimal(_) | Type::Numeric | Type::Float32 | Type::Float64 => {
+            number(&value, kind)
+        }
+        Type::Date | Type::DateTime(_) | Type::Instant(_) => moment(&value, kind),
+        Type::Time(digits) => time(&value, *digits),
+        Type::Uuid => uuid(&value),
+    };
+    fitted.map_err(|why| (value, why))
+}
+
+/// A value as it was read, typed as its column says if it can be. SQLite's columns promise nothing.
+pub(crate) fn interpret(value: Value, kind: &Type) -> Value {
+    fit(value, kind).unwrap_or_else(|(value, _)| value)
+}
+
+fn truth(value: &Value) -> Result<Value, &'static str> {
+    match value.to_string().to_lowercase().as_str() {
+        "true" | "1" => Ok(Value::Bool(true)),
+        "false" | "0" => Ok(Value::Bool(false)),
+        _ => Err("is neither true nor false; give a `lookup`"),
+    }
+}
+
+/// A float stands for the shortest decimal that reads back as it.
+pub(crate) fn decimal(value: &Value) -> Option<BigDecimal> {
+    match value {
+        Value::Bool(truth) => Some(u8::from(*truth).into()),
+        Value::Int(number) => Some((*number).into()),
+        Value::Decimal(number) => Some(number.clone()),
+        Value::Float(number) => format!("{number:e}").parse().ok(),
+        Value::Text(text) => decimal(&literal::number(text)?),
+        _ => None,
+    }
+}
+
+fn number(value: &Value, kind: &Type) -> Result<Value, &'static str> {
+    const ROUNDED: &str = "would be rounded; say so with `round`, or widen the column";
+    const TOO_LARGE: &str = "is out of the column's range";
+    let exact = match (value, kind) {
+        (Value::Text(text), _) => return number(&literal::number(text).ok_or("is not a number")?, kind),
+        (Value::Int(number), Type::Int { min, max }) => {
+            return (min..=max).contains(&number).then(|| value.clone()).ok_or(TOO_LARGE);
+        }
+        (Value::Float(_), Type::Float64) => return Ok(value.clone()),
+        (Value::Float(special), Type::Float32 | Type::Decimal(_) | Type::Numeric) if !special.is_finite() => {
+            return Ok(value.clone());
+        }
+        _ => decimal(value).ok_or("is not a number")?,
+    };
+    let float = || {
+        exact
+            .to_scientific_notation()
+            .parse()
+            .ok()
+            .map(Value::Float)
+            .filter(|float| decimal(float).as_ref() == Some(&exact))
+    };
+    match *kind {
+        Type::Int { .. } if !exact.is_integer() => Err(ROUNDED),
+        Type::Int { .. } => number(&Value::Int(exact.to_i128().ok_or(TOO_LARGE)?), kind),
+        Type::Decimal(Some((digits, scale))) => {
+            let scaled =
+                Some(exact.with_scale(scale.into())).filter(|scaled| *scaled == exact).ok_or(ROUNDED)?;
+            (scaled.digits() <= digits.into()).then_some(Value::Decimal(scaled)).ok_or(TOO_LARGE)
+        }
+        Type::Decimal(None) => Ok(Value::Decimal(exact)),
+        Type::Numeric => number(value, &Type::signed(64))
+            .or_else(|_| float().ok_or("would be made a float; declare the column TEXT")),
+        Type::Float32 => {
+            let (Some(Value::Float(wide)), shortest) =
+                (float(), |narrow: f32| format!("{narrow:e}").parse::<f64>())
+            else {
+                return Err(ROUNDED);
+            };
+            let narrow = format!("{wide:e}").parse::<f32>().map_err(|_| ROUNDED)?;
+            // It may be a 32-bit float in its shortest form, or one that was widened.
+            let shortest = shortest(narrow).map_err(|_| ROUNDED)?;
+            (shortest == wide || f64::from(narrow) == wide).then_some(Value::Float(shortest)).ok_or(ROUNDED)
+        }
+        _ => float().ok_or(ROUNDED),
+    }
+}
+
+fn moment(value: &Value, kind: &Type) -> Result<Value, &'static str> {
+    match (value, kind) {
+        (Value::Text(text), _) => moment(
+            &literal::moment(text)
+                .ok_or("is not a valid ISO 8601 date; give `parse`, or list it under `null`")?,
+            kind,
+        ),
+        (Value::Date(_), Type::Date) => Ok(value.clone()),
+        (Value::Date(date), _) => moment(&Value::DateTime(date.and_time(NaiveTime::MIN)), kind),
+        (Value::DateTime(time), Type::Date) if time.time() == NaiveTime::MIN => Ok(Value::Date(time.date())),
+        (Value::DateTime(_), Type::Date) => Err("would lose its time of day; say so with `format`"),
+        (Value::DateTime(time), Type::DateTime(digits)) => within(time.nanosecond(), *digits, value),
+        (Value::Instant(time), Type::Instant(digits)) => within(time.nanosecond(), *digits, value),
+        (Value::DateTime(_), _) => Err("has no time zone and the column has; give `from_zone`"),
+        (Value::Instant(_), _) => Err("has a time zone and the column has none; give `to_zone`"),
+        _ => Err("is not a date; give `parse`"),
+    }
+}
+
+fn time(value: &Value, digits: u32) -> Result<Value, &'static str> {
+    match value {
+        Value::Text(text) => time(&Value::Time(literal::time(text).ok_or("is not a time")?), digits),
+        Value::Time(time) => within(time.subsec_nanos().unsigned_abs(), digits, value),
+        _ => Err("is not a time"),
+    }
+}
+
+fn within(nanoseconds: u32, digits: u32, value: &Value) -> Result<Value, &'static str> {
+    let fits = nanoseconds.is_multiple_of(10u32.pow(9 - digits.min(9)));
+    fits.then(|| value.clone())
+        .ok_or("has more digits of a second than the column; widen it, or cut them with `format`")
+}
+
+fn uuid(value: &Value) -> Result<Value, &'static str> {
+    let read = match value {
+        Value::Text(text) => text.parse().ok(),
+        Value::Bytes(bytes) => uuid::Uuid::from_slice(bytes).ok(),
+        _ => None,
+    };
+    read.map(|uuid: uuid::Uuid| Value::Text(uuid.to_string())).ok_or("is not a UUID")
+}
+
+fn text(value: Value, kind: &Type) -> Result<Value, Misfit> {
+    let text = match value {
+        Value::Text(text) => text,
+        Value::Bytes(bytes) => String::from_utf8(bytes)
+            .map_err(|error| (Value::Bytes(error.into_bytes()), "is not UTF-8; give its `encoding`"))?,
+        other => other.to_string(),
+    };
+    let why = match kind {
+        Type::Text(Length::AtMost(most) | Length::Fixed(most)) if text.chars().count() > *most as usize => {
+            "is longer than the column"
+        }
+        Type::Text(Length::Fixed(_)) if text.ends_with(' ') => "would lose its last spaces in a CHAR column",
+        Type::Json if serde_json::from_str::<serde::de::IgnoredAny>(&text).is_err() => "is not JSON",
+        Type::Enum(labels) if !labels.contains(&text) => "is not among the column's labels; give a `lookup`",
+        _ => return Ok(Value::Text(text)),
+    };
+    Err((Value::Text(text), why))
+}
+
+fn bytes(value: Value, kind: &Type) -> Result<Value, Misfit> {
+    let bytes = match (value, kind) {
+        (Value::Bytes(bytes), _) => bytes,
+        (Value::Text(text), Type::Bytes(_)) => text.into(),
+        (other, _) => return Err((other, "is not binary")),
+    };
+    let why = match kind {
+        Type::Bytes(Length::AtMost(most)) if bytes.len() > *most as usize => "is longer than the column",
+        Type::Bytes(Length::Fixed(size)) if bytes.len() != *size as usize => {
+            "does not have the column's fixed length"
+        }
+        Type::Geometry if bytes.len() < 9 || bytes[0] > 1 => "is not WKB",
+        _ => return Ok(Value::Bytes(bytes)),
+    };
+    Err((Value::Bytes(bytes), why))
+}
+
+/// In the SQLite storage class that keeps it.
+fn stored_as_it_is(value: Value) -> Value {
+    match value {
+        Value::Bool(truth) => Value::Int(truth.into()),
+        Value::Int(number) if i64::try_from(number).is_ok() => value,
+        Value::Null | Value::Float(_) | Value::Text(_) | Value::Bytes(_) => value,
+        other => Value::Text(other.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_kept_exactly_or_refused() {
+        let (money, short) = (Type::Decimal(Some((5, 2))), Type::Text(Length::AtMost(2)));
+        #[rustfmt::skip]
+        let cases = [
+            ("18446744073709551615", Type::unsigned(64), Ok("18446744073709551615")),
+            ("18446744073709551615", Type::signed(64), Err("range")),
+            ("18446744073709551615", Type::Numeric, Err("made a float")),
+            ("-1", Type::unsigned(8), Err("range")),
+            ("12.00", Type::signed(8), Ok("12")),
+            ("12.5", Type::signed(8), Err("rounded")),
+            ("NaN", Type::signed(8), Err("not a number")),
+            ("1_000", Type::signed(16), Err("not a number")),
+            ("1e999999999", Type::Decimal(None), Err("not a number")),
+            ("999.9", money.clone(), Ok("999.90")),
+            ("1000", money.clone(), Err("range")),
+            ("0.001", money, Err("rounded")),
+            ("0.1", Type::Float64, Ok("0.1")),
+            ("9007199254740993", Type::Float64, Err("rounded")),
+            ("1e400", Type::Float64, Err("rounded")),
+            ("0.1", Type::Float32, Ok("0.1")),
+            ("0.10000000149011612", Type::Float32, Ok("0.1")),
+            ("0.123456789", Type::Float32, Err("rounded")),
+            ("1e39", Type::Float32, Err("rounded")),
+            ("2", Type::Bool, Err("neither")),
+            ("中文", short.clone(), Ok("中文")),
+            ("ab ", short, Err("longer")),
+            ("a ", Type::Text(Length::Fixed(2)), Err("last spaces")),
+            ("0009-12-04", Type::Date, Ok("0009-12-04")),
+            ("0000-00-00", Type::Date, Err("not a valid")),
+            ("24-01-02", Type::Date, Err("not a valid")),
+            ("2026-01-01 08:00", Type::Date, Err("time of day")),
+            ("2026-01-01T08:00:00.120", Type::DateTime(2), Ok("2026-01-01 08:00:00.120")),
+            ("2026-01-01 08:00:00.123", Type::DateTime(2), Err("more digits")),
+            ("2026-01-01 08:00:00.0000000001", Type::DateTime(9), Err("not a valid")),
+            ("2026-01-01 08:00:00+08", Type::Instant(0), Ok("2026-01-01 00:00:00+00:00")),
+            ("2026-01-01T08:00:00Z", Type::DateTime(0), Err("to_zone")),
+            ("2026-01-01 08:00:00", Type::Instant(0), Err("from_zone")),
+            ("-838:59:59.5", Type::Time(1), Ok("-838:59:59.500")),
+            ("-00:00:00.000001", Type::Time(6), Ok("-00:00:00.000001")),
+            ("12:60", Type::Time(0), Err("not a time")),
+            ("{\"a\": 1e999}", Type::Json, Ok("{\"a\": 1e999}")),
+            ("{a}", Type::Json, Err("not JSON")),
+            ("Wet", Type::Enum(vec!["wet".into()]), Err("labels")),
+        ];
+        for (text, kind, expected) in cases {
+            let got =
+                fit(Value::Text(text.into()), &kind).map(|value| value.to_string()).map_err(|(_, why)| why);
+            let agrees = match (&got, expected) {
+                (Ok(got), Ok(expected)) => got == expected,
+                (Err(why), Err(part)) => why.contains(part),
+                _ => false,
+            };
+            assert!(agrees, "{text} as {kind:?}: {got:?}");
+        }
+    }
+}

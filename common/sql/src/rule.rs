@@ -1,0 +1,192 @@
+//! What a mapping says about one column, as steps that a value goes through.
+
+use std::{collections::HashMap, fmt::Write};
+
+use anyhow::{Context, Result, bail, ensure};
+use bigdecimal::{BigDecimal, RoundingMode};
+use chrono::{
+    TimeZone,
+    format::{Parsed, StrftimeItems},
+};
+use chrono_tz::Tz;
+use encoding_rs::Encoding;
+use towpath_config::ColumnMapping;
+
+use crate::{
+    fit::{Misfit, decimal, interpret},
+    literal,
+    value::{Type, Value},
+};
+
+pub(crate) struct Rule {
+    steps: Vec<Step>,
+    /// The type of what comes out.
+    pub(crate) kind: Type,
+}
+
+enum Step {
+    Decode(&'static Encoding),
+    Null(Vec<Value>),
+    Lookup(HashMap<String, String>, Option<String>),
+    Parse(String),
+    FromZone(Tz),
+    ToZone(Tz),
+    Format(String),
+    Scale(BigDecimal, BigDecimal),
+    Round(u32),
+}
+
+impl Rule {
+    /// `kind` is the type of what goes in.
+    pub(crate) fn new(mapping: &ColumnMapping, mut kind: Type) -> Result<Self> {
+        let mut steps = Vec::new();
+        if let Some(label) = &mapping.encoding {
+            let encoding = Encoding::for_label(label.as_bytes())
+                .with_context(|| format!("{label:?} is no encoding; try \"gbk\""))?;
+            steps.push(Step::Decode(encoding));
+            kind = Type::TEXT;
+        }
+        // Codes are written as text, and `1.0` must find the number 1.
+        let typed = |code: &String| interpret(Value::Text(code.clone()), &kind);
+        steps
+            .extend((!mapping.null.is_empty()).then(|| Step::Null(mapping.null.iter().map(typed).collect())));
+        if let Some(lookup) = &mapping.lookup {
+            let codes = lookup.iter().map(|(code, meaning)| (typed(code).to_string(), meaning.clone()));
+            steps.push(Step::Lookup(codes.collect(), mapping.otherwise.clone()));
+            kind = kind_of_literals(lookup.values().chain(&mapping.otherwise));
+        }
+        if let Some(form) = &mapping.parse {
+            let has = |codes: &[&str]| codes.iter().any(|code| form.contains(code));
+            kind = match (has(&["z", "%s", "%+"]), has(&["%H", "%I", "%T", "%R"])) {
+                (true, _) => Type::Instant(6),
+                (_, true) => Type::DateTime(6),
+                _ => Type::Date,
+            };
+            steps.push(Step::Parse(checked(form)?));
+        }
+        for (zone, step, result) in [
+            (&mapping.from_zone, Step::FromZone as fn(Tz) -> Step, Type::Instant(6)),
+            (&mapping.to_zone, Step::ToZone, Type::DateTime(6)),
+        ] {
+            if let Some(zone) = zone {
+                let zone = zone.parse().ok().with_context(|| {
+                    format!("{zone:?} is no time zone; write it as \"Asia/Shanghai\" or \"UTC\"")
+                })?;
+                steps.push(step(zone));
+                kind = result;
+            }
+        }
+        if let Some(form) = &mapping.format {
+            steps.push(Step::Format(checked(form)?));
+            kind = Type::TEXT;
+        }
+        if mapping.scale.is_some() || mapping.offset.is_some() {
+            let number = |text: &Option<String>, usual: &str| {
+                decimal(&Value::Text(text.as_deref().unwrap_or(usual).to_owned()))
+                    .context("`scale` and `offset` are decimal numbers")
+            };
+            steps.push(Step::Scale(number(&mapping.scale, "1")?, number(&mapping.offset, "0")?));
+            kind = Type::Decimal(None);
+        }
+        if let Some(places) = mapping.round {
+            steps.push(Step::Round(places));
+            kind = Type::Decimal(Some((35 + places, places)));
+        }
+        Ok(Self { steps, kind })
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.steps.is_empty()
+    }
+
+    pub(crate) fn apply(&self, value: Value) -> Result<Value, Misfit> {
+        self.steps.iter().try_fold(value, |value, step| match value {
+            Value::Null => Ok(value),
+            _ => step.apply(&value).map_err(|why| (value, why)),
+        })
+    }
+}
+
+/// Whole numbers stay numbers, unless they are written as codes such as `007`.
+pub(crate) fn kind_of_literals<'a>(mut literals: impl Iterator<Item = &'a String>) -> Type {
+    let is_whole = |text: &String| text.parse::<i64>().is_ok_and(|number| number.to_string() == *text);
+    if literals.all(is_whole) { Type::signed(64) } else { Type::TEXT }
+}
+
+fn checked(form: &str) -> Result<String> {
+    ensure!(form.contains('%'), "{form:?} has no % code; write it as \"%Y-%m-%d %H:%M\"");
+    if StrftimeItems::new(form).parse().is_err() {
+        bail!("{form:?} has a % code that strftime does not know");
+    }
+    Ok(form.to_owned())
+}
+
+impl Step {
+    fn apply(&self, value: &Value) -> Result<Value, &'static str> {
+        let moment = || literal::moment(&value.to_string());
+        match self {
+            Self::Decode(encoding) => {
+                let Value::Bytes(bytes) = value else { return Ok(value.clone()) };
+                let text = encoding.decode_without_bom_handling_and_without_replacement(bytes);
+                text.map(|text| Value::Text(text.into())).ok_or("is not in that `encoding`")
+            }
+            Self::Null(codes) => {
+                Ok(if codes.iter().any(|code| code.is(value)) { Value::Null } else { value.clone() })
+            }
+            Self::Lookup(codes, otherwise) => {
+                let meaning = codes.get(&value.to_string()).or(otherwise.as_ref());
+                meaning.cloned().map(Value::Text).ok_or("is not in the `lookup`; add it, or give `otherwise`")
+            }
+            Self::Parse(form) => parse(&value.to_string(), form).ok_or("does not match `parse`"),
+            Self::FromZone(zone) => {
+                let local = match moment() {
+                    Some(Value::DateTime(local)) => local,
+                    Some(Value::Date(date)) => date.into(),
+                    Some(instant) => return Ok(instant),
+                    None => return Err("is not a date and time"),
+                };
+                let instant = zone.from_local_datetime(&local).single();
+                instant
+                    .map(|instant| Value::Instant(instant.to_utc()))
+                    .ok_or("is skipped or repeated in `from_zone`, where the clocks change")
+            }
+            Self::ToZone(zone) => match moment() {
+                Some(Value::Instant(instant)) => {
+                    Ok(Value::DateTime(instant.with_timezone(zone).naive_local()))
+                }
+                _ => Err("has no time zone to be moved from; give `from_zone`"),
+            },
+            Self::Format(form) => {
+                let mut text = String::new();
+                let written = match moment().ok_or("is not a date")? {
+                    Value::Instant(time) => write!(text, "{}", time.format(form)),
+                    Value::DateTime(time) => write!(text, "{}", time.format(form)),
+                    Value::Date(date) => write!(text, "{}", chrono::NaiveDateTime::from(date).format(form)),
+                    _ => Err(std::fmt::Error),
+                };
+                written.map(|()| Value::Text(text)).map_err(|_| "lacks something that `format` asks for")
+            }
+            Self::Scale(factor, offset) => {
+                Ok(Value::Decimal(decimal(value).ok_or("is not a number")? * factor + offset))
+            }
+            Self::Round(places) => Ok(Value::Decimal(
+                decimal(value)
+                    .ok_or("is not a number")?
+                    .with_scale_round((*places).into(), RoundingMode::HalfUp),
+            )),
+        }
+    }
+}
+
+fn parse(text: &str, form: &str) -> Option<Value> {
+    let mut parsed = Parsed::new();
+    chrono::format::parse(&mut parsed, text, StrftimeItems::new(form)).ok()?;
+    if parsed.hour_mod_12().is_some() && parsed.minute().is_none() {
+        parsed.set_minute(0).ok()?;
+    }
+    match (parsed.offset().is_some() || parsed.timestamp().is_some(), parsed.hour_mod_12()) {
+        (true, _) => parsed.to_datetime().ok().map(|time| Value::Instant(time.to_utc())),
+        (_, Some(_)) => parsed.to_naive_datetime_with_offset(0).ok().map(Value::DateTime),
+        _ => parsed.to_naive_date().ok().map(Value::Date),
+    }
+}
