@@ -28,6 +28,10 @@ async fn read((node, shares): (Arc<Node>, Shares)) -> Result<()> {
             node.store
                 .commit(Batch::from_iter(messages.filter_map(|message| note(message, &shares))))
                 .await?;
+            // A receipt that a restart forgets would have its file given to a second member.
+            for share in shares.members() {
+                share.groups.save().await?;
+            }
             group.into_iter().for_each(|delivery| delivery.ack.done());
         }
     }

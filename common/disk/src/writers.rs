@@ -4,41 +4,54 @@
 //! watched. Linux shows a user the descriptors of their own processes, and root those of all.
 
 use std::{
-    collections::HashSet,
+    collections::HashMap,
     fs,
     os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
     sync::{Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
-use crate::{Stat, Tree};
+use crate::Stat;
 
 /// A file is asked about only after it has been quiet for longer than this.
 const FRESH: Duration = Duration::from_millis(500);
 
-type Files = HashSet<(u64, u64)>;
+/// The links of descriptors, by the name of their file.
+type Links = HashMap<Vec<u8>, Vec<PathBuf>>;
 
 #[derive(Default)]
-pub struct Writers(Mutex<Option<(Instant, Files)>>);
+pub struct Writers(Mutex<Option<(Instant, Links)>>);
 
 impl Writers {
-    /// Whether some process is seen to have this file of the tree open for writing.
-    pub fn hold(&self, tree: &Tree, file: &Stat) -> bool {
+    /// Whether some process is seen to have the file with this name and stat open for writing.
+    pub fn hold(&self, name: &[u8], file: &Stat) -> bool {
         let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         known.take_if(|(at, _)| at.elapsed() > FRESH);
-        let (_, open) = known.get_or_insert_with(|| {
-            let open = open_for_writing();
-            (Instant::now(), open)
+        let (_, links) = known.get_or_insert_with(|| {
+            let links = open_for_writing();
+            (Instant::now(), links)
         });
-        tree.root.metadata().is_ok_and(|root| open.contains(&(root.dev(), file.stamp.inode)))
+        // Only these are followed, since one that leads to a dead network mount would hang.
+        let mut namesakes = links.get(name).into_iter().flatten().filter_map(|link| fs::metadata(link).ok());
+        namesakes.any(|open| open.ino() == file.stamp.inode)
     }
 }
 
-fn open_for_writing() -> Files {
-    let entries = |folder: std::path::PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
-    let descriptors = entries("/proc".into()).flat_map(|process| entries(process.path().join("fd")));
-    // The permission bits of a descriptor's link say how it was opened.
-    let writing = descriptors.filter(|link| link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0));
-    let files = writing.filter_map(|link| fs::metadata(link.path()).ok()).filter(fs::Metadata::is_file);
-    files.map(|file| (file.dev(), file.ino())).collect()
+fn open_for_writing() -> Links {
+    let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut links = Links::new();
+    for link in entries("/proc".into()).flat_map(|process| entries(process.path().join("fd"))) {
+        // The permission bits of a descriptor's link say how it was opened.
+        if link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0)
+            && let Some(name) = fs::read_link(link.path())
+                .ok()
+                .filter(|file| file.is_absolute())
+                .as_deref()
+                .and_then(Path::file_name)
+        {
+            links.entry(name.as_encoded_bytes().to_vec()).or_default().push(link.path());
+        }
+    }
+    links
 }

@@ -74,7 +74,7 @@ impl Looker {
             Seen::Same
         } else if let Some(wait) = waited.wait(&stat.stamp, Utc::now()) {
             Seen::Unsettled(stat.stamp, wait)
-        } else if (waited.may_be_open(&stat.stamp, Utc::now()) && self.writers.hold(tree, &stat))
+        } else if (waited.may_be_open(&stat.stamp, Utc::now()) && self.writers.hold(path.name(), &stat))
             || may_be_stale()
         {
             Seen::Unsettled(stat.stamp, Duration::from_secs(1))

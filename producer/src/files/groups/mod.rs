@@ -32,6 +32,7 @@ pub(crate) struct Groups {
     epoch: Epoch,
     all: Mutex<BTreeMap<Name, Group>>,
     changed: Notify,
+    saving: tokio::sync::Mutex<()>,
 }
 
 struct Group {
@@ -80,6 +81,7 @@ impl Groups {
             epoch: epoch.clone(),
             all,
             changed: Notify::new(),
+            saving: Default::default(),
         })
     }
 
@@ -141,7 +143,8 @@ impl Groups {
         lock(&self.all).values().any(lacks)
     }
 
-    async fn save(&self) -> Result<()> {
+    pub(crate) async fn save(&self) -> Result<()> {
+        let _in_order = self.saving.lock().await;
         let (mut batch, mut saved) = (Batch::default(), Vec::new());
         for (name, group) in lock(&self.all).iter_mut() {
             group.standing.out = group.leases.out().collect();
