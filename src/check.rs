@@ -6,10 +6,14 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::json;
 use towpath_bus::Rabbit;
-use towpath_config::{Broker, Config};
+use towpath_config::{Broker, Config, Destination, TableShare};
 use towpath_disk::Tree;
 use towpath_node::{Listener, commands::Call};
-use towpath_wire::{RelPath, command::Command};
+use towpath_sql::{
+    Database,
+    source::{self, Source},
+};
+use towpath_wire::{RelPath, ShareId, command::Command};
 
 use crate::output::Output;
 
@@ -17,18 +21,21 @@ use crate::output::Output;
 struct Check {
     what: String,
     problem: Option<String>,
+    /// They do not make it fail.
+    warnings: Vec<String>,
 }
 
 impl Check {
     fn of(what: String, outcome: Result<()>) -> Self {
-        Self { what, problem: outcome.err().map(|error| format!("{error:#}")) }
+        Self { what, problem: outcome.err().map(|error| format!("{error:#}")), warnings: Vec::new() }
     }
 
-    fn line(&self) -> String {
-        match &self.problem {
+    fn lines(&self) -> impl Iterator<Item = String> {
+        let first = match &self.problem {
             None => format!("ok      {}", self.what),
             Some(problem) => format!("FAILED  {}: {problem}", self.what),
-        }
+        };
+        [first].into_iter().chain(self.warnings.iter().map(|warning| format!("warning {warning}")))
     }
 }
 
@@ -59,30 +66,64 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
         };
         checks.push(Check::of(format!("share {} in {}", share.name, share.path.display()), readable));
     }
+    for share in &config.table_shares {
+        checks.push(tables(&config, share).await);
+    }
     for subscription in &config.subscriptions {
-        let (id, folder) = (subscription.id(), subscription.base());
+        let mut own = config
+            .shares
+            .iter()
+            .map(|share| &share.name)
+            .chain(config.table_shares.iter().map(|share| &share.name));
         let reachable = config.broker != Broker::Embedded
-            || config.shares.iter().any(|share| {
-                subscription.from.matches(&towpath_wire::ShareId {
-                    source: config.node.clone(),
-                    share: share.name.clone(),
-                })
+            || own.any(|share| {
+                subscription.from.matches(&ShareId { source: config.node.clone(), share: share.clone() })
             });
         let reachable = reachable
             .then_some(())
             .context("the embedded bus has only this node's shares; check `from`, or set `broker`");
+        let (place, usable) = match &subscription.into {
+            Destination::Folder(into) => (into.base().display().to_string(), writable(&into.base())),
+            Destination::Tables(into) => (
+                into.database.to_string(),
+                match into.database.file() {
+                    Some(file) if !file.exists() => file
+                        .parent()
+                        .filter(|folder| folder.is_dir())
+                        .context("its folder does not exist")
+                        .and_then(writable),
+                    _ => Database::probe(into.database.with_password()).await,
+                },
+            ),
+        };
         checks.push(Check::of(
-            format!("subscription {id} into {}", folder.display()),
-            reachable.and_then(|()| writable(&folder)),
+            format!("subscription {} into {place}", subscription.id()),
+            reachable.and(usable),
         ));
     }
-    for hook in config.subscriptions.iter().filter_map(|subscription| subscription.on_saved.as_ref()) {
+    for hook in
+        config.subscriptions.iter().filter_map(|subscription| subscription.to_folder()?.on_saved.as_ref())
+    {
         checks
             .push(Check::of(format!("on_saved program {}", hook.program.display()), runnable(&hook.program)));
     }
     let ok = checks.iter().all(|check| check.problem.is_none());
-    out.report(&json!({ "ok": ok, "checks": checks }), || checks.iter().map(Check::line))?;
+    out.report(&json!({ "ok": ok, "checks": checks }), || checks.iter().flat_map(Check::lines))?;
     Ok(ok)
+}
+
+async fn tables(config: &Config, share: &TableShare) -> Check {
+    let id = ShareId { source: config.node.clone(), share: share.name.clone() };
+    let opened = async {
+        Source::open(share, &id, &config.state_dir, None).await?;
+        source::key_faults(share)
+            .await?
+            .into_iter()
+            .next()
+            .map_or(Ok(()), |fault| Err(anyhow::anyhow!(fault)))
+    };
+    let check = Check::of(format!("share {} in {}", share.name, share.database), opened.await);
+    Check { warnings: source::warnings(share).await.unwrap_or_default(), ..check }
 }
 
 async fn brokers(config: &Config) -> Vec<Check> {
@@ -90,7 +131,11 @@ async fn brokers(config: &Config) -> Vec<Check> {
         Ok(Some(options)) => {
             let probes = Rabbit::probe(&options).await.into_iter();
             probes
-                .map(|probe| Check { what: format!("broker {}", probe.address), problem: probe.problem })
+                .map(|probe| Check {
+                    what: format!("broker {}", probe.address),
+                    problem: probe.problem,
+                    warnings: Vec::new(),
+                })
                 .collect()
         }
         Ok(None) => vec![Check::of("broker embedded".into(), Ok(()))],

@@ -5,7 +5,7 @@ use std::{num::NonZeroUsize, path::PathBuf};
 use clap::{Args, Parser, Subcommand};
 use towpath_wire::{Name, ShareId};
 
-/// Syncs files between organisations over RabbitMQ, and proves that they arrived.
+/// Syncs files and database rows between organisations over RabbitMQ, and proves that they arrived.
 #[derive(Parser)]
 #[command(
     version,
@@ -48,7 +48,7 @@ pub(crate) enum Task {
         #[arg(long, value_name = "URL")]
         broker: Option<String>,
     },
-    /// Check the config, and try its broker and folders
+    /// Check the config, and try its broker, folders and databases
     Check,
     /// Run the node until SIGTERM; SIGHUP reloads the config
     Run,
@@ -94,6 +94,9 @@ pub(crate) enum Task {
         #[arg(long, short)]
         number: Option<NonZeroUsize>,
     },
+    /// Install or remove the triggers that note a shared table's changes
+    #[command(subcommand)]
+    Capture(CaptureTask),
     /// Copy tables or views straight from one database into another
     Copy(Copy),
     /// Print the completion script for a shell
@@ -114,6 +117,28 @@ pub(crate) enum ParkedTask {
     },
     /// Give up
     Drop(Dropped),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum CaptureTask {
+    /// Make the triggers and change tables that are missing, and drop those no longer needed
+    Install(Shares),
+    /// Drop them
+    Remove(Shares),
+    /// Print what `install` would run, for a DBA
+    Sql {
+        #[command(flatten)]
+        shares: Shares,
+        /// Print what `remove` would run instead
+        #[arg(long)]
+        remove: bool,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Shares {
+    /// A share's name [default: all that have tables]
+    pub(crate) share: Option<Name>,
 }
 
 #[derive(Args)]

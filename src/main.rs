@@ -1,5 +1,6 @@
 //! The `towpath` command: it parses, wires the roles together, and prints.
 
+mod capture;
 mod check;
 mod cli;
 mod client;
@@ -46,7 +47,9 @@ fn main() -> ExitCode {
 async fn perform(Cli { config: file, json, task }: Cli) -> Result<bool> {
     let out = Output { json };
     match task {
-        Task::Quickstart { dir, broker } => run::run(starter::quickstart(&dir, broker.as_deref())?).await,
+        Task::Quickstart { dir, broker } => {
+            run::run(starter::quickstart(&dir, broker.as_deref()).await?).await
+        }
         Task::Init { node, broker } => starter::init(&file, node, broker.as_deref()),
         Task::Check => check::check(&file, out).await,
         Task::Run => run::run(Config::load(&file)?).await,
@@ -59,6 +62,7 @@ async fn perform(Cli { config: file, json, task }: Cli) -> Result<bool> {
         Task::Versions { path, restore, number } => {
             versions::versions(&file, path.as_deref(), restore.as_deref(), number, out)
         }
+        Task::Capture(task) => capture::capture(&file, task, out).await,
         Task::Copy(task) => copy::copy(task, out).await,
         Task::Completions { shell } => {
             let mut script = Vec::new();

@@ -10,6 +10,7 @@ use anyhow::Result;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 use towpath_config::Mistakes;
+use towpath_wire::Kind;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Output {
@@ -53,6 +54,10 @@ fn inert(line: &str) -> String {
 /// "1 file", "2 files".
 pub(crate) fn count(number: u64, thing: &str) -> String {
     format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
+}
+
+pub(crate) fn unit(kind: Kind) -> &'static str {
+    if kind == Kind::Rows { "row" } else { "file" }
 }
 
 pub(crate) fn ago(time: DateTime<Utc>) -> String {

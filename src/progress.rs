@@ -15,6 +15,8 @@ use towpath_wire::{
     status::{SubscriptionState, SubscriptionStatus},
 };
 
+use crate::output::unit;
+
 pub(crate) fn bar() -> ProgressBar {
     let style =
         ProgressStyle::with_template("{prefix} {wide_bar} {pos}/{len} {msg}").expect("the template is valid");
@@ -40,7 +42,7 @@ impl FirstSync {
                     });
                     // Changes that are not yet listed may each be a file.
                     bar.set_length(status.saved + status.backlog + (status.head - status.position));
-                    bar.set_message(format!("files, {}", ByteSize(status.received_bytes)));
+                    bar.set_message(format!("{}s, {}", unit(status.of), ByteSize(status.received_bytes)));
                     bar.set_position(status.saved);
                 } else if let Some(bar) = bars.remove(&key) {
                     bar.finish_and_clear();

@@ -9,7 +9,8 @@ use std::{
 
 use anyhow::{Context, Result};
 use towpath_config::Config;
-use towpath_wire::{Hash, Name};
+use towpath_sql::{Access, Database, source::Installer};
+use towpath_wire::{Hash, Name, ShareId};
 
 use crate::output::{Mistaken, say};
 
@@ -18,6 +19,10 @@ const SAMPLES: [(&str, &str); 3] = [
     ("rain/day-1.csv", "station,mm\nharbour,0.2\nridge,7.8\n"),
     ("outlook.txt", "Showers clearing by evening.\n"),
 ];
+
+const SAMPLE_TABLE: &str = "PRAGMA journal_mode = WAL;
+    CREATE TABLE IF NOT EXISTS rainfall (station TEXT, day DATE, mm REAL, PRIMARY KEY (station, day));
+    INSERT OR IGNORE INTO rainfall VALUES ('harbour', '2026-01-01', 0.2), ('ridge', '2026-01-01', 7.8)";
 
 pub(crate) fn init(file: &Path, node: Option<Name>, broker: Option<&str>) -> Result<bool> {
     let of_machine = || machine().split('.').next()?.to_lowercase().replace('_', "-").parse::<Name>().ok();
@@ -38,9 +43,10 @@ pub(crate) fn init(file: &Path, node: Option<Name>, broker: Option<&str>) -> Res
 }
 
 /// What an earlier quickstart has left in `dir` is kept.
-pub(crate) fn quickstart(dir: &Path, broker: Option<&str>) -> Result<Config> {
+pub(crate) async fn quickstart(dir: &Path, broker: Option<&str>) -> Result<Config> {
     let (file, products) = (dir.join("towpath.toml"), dir.join("products"));
-    if !file.exists() {
+    let is_new = !file.exists();
+    if is_new {
         for (name, text) in SAMPLES.map(|(name, text)| (products.join(name), text)) {
             let written =
                 fs::create_dir_all(name.parent().unwrap_or(&products)).and_then(|()| fs::write(&name, text));
@@ -57,10 +63,16 @@ pub(crate) fn quickstart(dir: &Path, broker: Option<&str>) -> Result<Config> {
         fs::rename(draft, &file)?;
     }
     let config = Config::load(&file)?;
+    for share in config.table_shares.iter().filter(|_| is_new) {
+        Database::open(share.database.with_password(), Access::Write).await?.execute(SAMPLE_TABLE).await?;
+        let id = ShareId { source: config.node.clone(), share: share.name.clone() };
+        Installer::plan(share, &id, true).await?.run().await?;
+    }
 
     let program = std::env::args().next().unwrap_or_else(|| "towpath".into());
-    let [program, products, incoming, file] =
-        [Path::new(&program), &products, &dir.join("incoming"), &file].map(quoted);
+    let [incoming, branch, centre] =
+        ["incoming", "branch.db", "centre.db"].map(|name| quoted(&dir.join(name)));
+    let [program, products, file] = [Path::new(&program), &products, &file].map(quoted);
     let advice = format!(
         "This node shares {products} and mirrors it into {incoming}. In another terminal, try:
 
@@ -70,6 +82,11 @@ pub(crate) fn quickstart(dir: &Path, broker: Option<&str>) -> Result<Config> {
     rm {incoming}/outlook.txt
     {program} -c {file} verify --repair
     {program} -c {file} tail
+
+It also mirrors the table rainfall from {branch} into {centre}. With sqlite3, or any other client:
+
+    sqlite3 -cmd '.timeout 5000' {branch} \"INSERT INTO rainfall VALUES ('ridge', '2026-01-02', 3.5)\"
+    sqlite3 -cmd '.timeout 5000' {centre} 'SELECT * FROM rainfall'
 
 Ctrl-C stops it. {file} is an ordinary config to build on.\n "
     );

@@ -8,12 +8,12 @@ use serde_json::json;
 use towpath_node::commands::Call;
 use towpath_wire::{
     command::{Command, Reply},
-    status::{ShareStatus, Status, SubscriberStatus, SubscriptionStatus},
+    status::{ShareStatus, Shared, SharedFiles, SharedRows, Status, SubscriberStatus, SubscriptionStatus},
 };
 
 use crate::{
     client,
-    output::{Output, ago, count, span},
+    output::{Output, ago, count, span, unit},
 };
 
 pub(crate) async fn status(file: &Path, out: Output) -> Result<bool> {
@@ -73,15 +73,30 @@ fn facts<const N: usize>(facts: [(u64, String); N]) -> String {
 }
 
 fn share(share: &ShareStatus) -> Vec<String> {
-    let waiting = facts([
-        (share.pending, format!("{} being written or read", share.pending)),
-        (share.backlog, format!("{} not yet announced", share.backlog)),
-    ]);
-    let mut lines = vec![
-        String::new(),
-        format!("share {}: {}", share.share, words(&share.state)),
-        format!("  {}: {}, {}{waiting}", share.path, count(share.files, "file"), ByteSize(share.bytes)),
-    ];
+    let unannounced = facts([(share.backlog, format!("{} not yet announced", share.backlog))]);
+    let mut lines = vec![String::new(), format!("share {}: {}", share.share, words(&share.state))];
+    lines.extend(match &share.of {
+        Shared::Files(files) => folder(&share.path, files, &unannounced),
+        Shared::Rows(SharedRows { tables, captured, journal_bytes }) => vec![format!(
+            "  {}: {}, {} captured since the start, {} in the journal{unannounced}",
+            share.path,
+            count(tables.len() as u64, "table"),
+            count(*captured, "row"),
+            ByteSize(*journal_bytes)
+        )],
+    });
+    lines.extend(share.subscribers.iter().map(subscriber));
+    lines.extend(problems(&share.problems));
+    lines
+}
+
+fn folder(path: &str, share: &SharedFiles, unannounced: &str) -> Vec<String> {
+    let pending = facts([(share.pending, format!("{} being written or read", share.pending))]);
+    let mut lines = vec![format!(
+        "  {path}: {}, {}{pending}{unannounced}",
+        count(share.files, "file"),
+        ByteSize(share.bytes)
+    )];
     lines.extend(share.polling.as_ref().map(|why| format!("  polled, because {why}")));
     let skipped: Vec<_> =
         share.skipped.iter().map(|(why, number)| format!("{number} {}", words(why))).collect();
@@ -97,8 +112,6 @@ fn share(share: &ShareStatus) -> Vec<String> {
             group.backlog
         )
     }));
-    lines.extend(share.subscribers.iter().map(subscriber));
-    lines.extend(problems(&share.problems));
     lines
 }
 
@@ -120,21 +133,23 @@ fn subscriber(subscriber: &SubscriberStatus) -> String {
 fn subscription(status: &SubscriptionStatus) -> Vec<String> {
     let SubscriptionStatus { name, from, backlog, parked, .. } = status;
     let title = if name == from { name.clone() } else { format!("{name} of {from}") };
+    let size = if status.backlog_bytes > 0 {
+        format!(" ({})", ByteSize(status.backlog_bytes))
+    } else {
+        String::new()
+    };
     let outstanding = facts([
-        (
-            *backlog,
-            format!(
-                "{backlog} to fetch ({}), lag {}",
-                ByteSize(status.backlog_bytes),
-                span(status.lag_seconds)
-            ),
-        ),
+        (*backlog, format!("{backlog} to fetch{size}, lag {}", span(status.lag_seconds))),
         (*parked, format!("{parked} parked")),
     ]);
     let mut lines = vec![
         String::new(),
         format!("subscription {title}: {}", words(&status.state)),
-        format!("  {}: {} saved since the start{outstanding}", status.path, count(status.saved, "file")),
+        format!(
+            "  {}: {} saved since the start{outstanding}",
+            status.path,
+            count(status.saved, unit(status.of))
+        ),
     ];
     lines.extend(
         status.via_broker.as_ref().map(|why| format!("  content comes as packets over the broker: {why}")),

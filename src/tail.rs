@@ -8,14 +8,14 @@ use towpath_bus::{Rabbit, RabbitOptions, SharedBus};
 use towpath_config::Config;
 use towpath_node::commands::Replies;
 use towpath_wire::{
-    Body, Message, Name,
+    Body, Message, Name, Touched,
     command::{Command, Reply},
     topic,
 };
 
 use crate::{
     client,
-    output::{Mistaken, Output},
+    output::{Mistaken, Output, count},
 };
 
 pub(crate) async fn tail(file: &Path, pattern: &str, out: Output) -> Result<bool> {
@@ -74,9 +74,17 @@ fn describe(message: &Message) -> Vec<String> {
             ),
             None => format!("{time} remove     {source}.{} {}", notice.share, item.path),
         })),
+        Body::Rows(batch) => Vec::from_iter(batch.summary.iter().map(|Touched { table, rows, gone }| {
+            format!("{time} rows       {source}.{} {table} ({rows} put, {gone} removed)", batch.share)
+        })),
         Body::Receipts(receipts) => Vec::from_iter(receipts.items.iter().map(|receipt| {
             let producer = message.to.as_ref().map_or("*", Name::as_str);
-            let path = receipt.path.as_ref().map(|path| format!(" {path}")).unwrap_or_default();
+            let path = receipt
+                .path
+                .as_ref()
+                .map(ToString::to_string)
+                .or(receipt.rows.map(|rows| count(rows, "row")));
+            let path = path.map(|path| format!(" {path}")).unwrap_or_default();
             let reason = receipt.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
             format!("{time} {:10} {producer}.{}{path} at {source}{reason}", receipt.outcome, receipts.share)
         })),

@@ -8,7 +8,7 @@ use towpath_wire::command::{Command, Reply, Verification};
 
 use crate::{
     client,
-    output::{Output, count},
+    output::{Output, count, unit},
     progress,
 };
 
@@ -47,7 +47,7 @@ fn describe(result: &Verification) -> Vec<String> {
     let mut lines = vec![format!("{title}: {}", summary(result))];
     let named = result.differences.iter();
     lines.extend(named.map(|difference| {
-        format!("  {:9} {}", format!("{:?}", difference.kind).to_lowercase(), difference.path)
+        format!("  {:9} {}", format!("{:?}", difference.kind).to_lowercase(), difference.subject)
     }));
     let unnamed = result.found - result.differences.len() as u64;
     lines.extend((unnamed > 0).then(|| format!("  and {unnamed} more")));
@@ -55,12 +55,12 @@ fn describe(result: &Verification) -> Vec<String> {
 }
 
 pub(crate) fn summary(result: &Verification) -> String {
-    let (files, found) = (count(result.files, "file"), count(result.found, "difference"));
+    let (all, found) = (count(result.compared, unit(result.of)), count(result.found, "difference"));
     match (&result.error, result.found, result.remaining) {
         (Some(why), ..) => format!("not verified: {why}"),
-        (_, 0, _) => format!("{files}, no difference"),
-        (_, _, 0) => format!("{files}, {found}, repaired"),
-        (_, all, remaining) if all == remaining => format!("{files}, {found}"),
-        (_, _, remaining) => format!("{files}, {found}, {remaining} left after repair"),
+        (_, 0, _) => format!("{all}, no difference"),
+        (_, _, 0) => format!("{all}, {found}, repaired"),
+        (_, number, remaining) if number == remaining => format!("{all}, {found}"),
+        (_, _, remaining) => format!("{all}, {found}, {remaining} left after repair"),
     }
 }

@@ -71,7 +71,12 @@ pub(crate) fn versions(
 /// The folders that subscriptions save in and that `path` concerns, each with the part of it that is meant.
 fn destinations(config: &Config, path: Option<&Path>) -> Result<Vec<(PathBuf, RelPath)>> {
     let mut found = Vec::new();
-    for destination in config.subscriptions.iter().flat_map(|subscription| subscription.existing_folders()) {
+    for destination in config
+        .subscriptions
+        .iter()
+        .filter_map(|subscription| subscription.to_folder())
+        .flat_map(|into| into.existing_folders())
+    {
         let destination = real_path(&destination);
         let below = match path.map(|path| (path.strip_prefix(&destination), destination.starts_with(path))) {
             None | Some((_, true)) => RelPath::root(),

@@ -12,8 +12,9 @@ CREATE TABLE feeds (
     id           INTEGER PRIMARY KEY AUTOINCREMENT,
     subscription TEXT NOT NULL,
     share        TEXT NOT NULL,
-    folder       BLOB NOT NULL,
-    -- JSON: its position, and what that depends on.
+    -- The folder or database that it saves into.
+    place        BLOB NOT NULL,
+    -- JSON: its position, and what that depends on. A feed of rows has that in its database.
     standing     TEXT,
     -- JSON: the files that may have been renamed into place without being recorded below.
     intent       TEXT,

@@ -3,12 +3,16 @@
 //! A subscription reads one queue and has a feed for each share that it matches. All that is
 //! particular to one share happens in its feed.
 
+mod feed;
 mod files;
+mod line;
 mod link;
 mod malformed;
+mod packets;
 mod receipts;
 mod retire;
 mod subscription;
+mod tables;
 
 use std::{collections::BTreeMap, sync::Arc};
 

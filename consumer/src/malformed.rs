@@ -106,5 +106,5 @@ impl Malformed {
 }
 
 fn parked(seq: u64, reason: String) -> Receipt {
-    Receipt { seq, outcome: Outcome::Parked, path: None, size: None, reason: Some(reason), declined: false }
+    Receipt::bare(seq, Outcome::Parked, Some(reason))
 }

@@ -15,8 +15,10 @@ pub(crate) fn send(
     let mut messages: Vec<(usize, Receipts)> = Vec::new();
     for (epoch, receipt) in receipts {
         if messages.last().is_none_or(|(weight, last)| last.epoch != epoch || *weight > MESSAGE_BYTES) {
-            let (share, group) =
-                (share.share.clone(), subscription.group.as_ref().map(|group| group.name.clone()));
+            let (share, group) = (
+                share.share.clone(),
+                subscription.to_folder().and_then(|into| into.group.as_ref()).map(|group| group.name.clone()),
+            );
             messages.push((
                 0,
                 Receipts { share, subscription: subscription.id(), group, epoch, items: Vec::new() },

@@ -10,7 +10,7 @@ use towpath_node::Node;
 use towpath_store::now;
 use towpath_wire::{Body, Progress, ShareId};
 
-use crate::{Subscribers, files};
+use crate::{Subscribers, feed};
 
 const KEPT_FOR_MS: i64 = 30 * 86_400_000;
 
@@ -30,7 +30,7 @@ pub(crate) async fn the_rest(node: &Arc<Node>, running: &Subscribers) -> Result<
                 tell_ended(node, subscription, share);
             }
             Some(ended_at) if ended_at < now() - KEPT_FOR_MS => {
-                files::forget(&node.store, id, &subscription, &share).await?
+                feed::forget(&node.store, id, &subscription, &share).await?
             }
             Some(_) => {}
         }
@@ -39,19 +39,17 @@ pub(crate) async fn the_rest(node: &Arc<Node>, running: &Subscribers) -> Result<
     Ok(())
 }
 
-/// Hands a subscription the feeds that filled its folders under an id that is no longer in use,
+/// Hands a subscription the feeds that filled its folders or tables under an id that is no longer in use,
 /// so that giving it a `name` does not fetch everything again.
 pub(crate) async fn hand_down(node: &Node, heir: &Subscription, in_use: &[String]) -> Result<()> {
-    let feeds = sqlx::query_as("SELECT id, subscription, share, folder FROM feeds ORDER BY id DESC");
+    let feeds = sqlx::query_as("SELECT id, subscription, share, place FROM feeds ORDER BY id DESC");
     let feeds: Vec<(i64, String, String, Vec<u8>)> = feeds.fetch_all(node.store.reader()).await?;
     let mut taken = Vec::from_iter(feeds.iter().filter(|feed| feed.1 == heir.id()).map(|feed| &feed.2));
-    for (id, former, name, folder) in feeds.iter().filter(|feed| !in_use.contains(&feed.1)) {
+    for (id, former, name, place) in feeds.iter().filter(|feed| !in_use.contains(&feed.1)) {
         let share: ShareId = name.parse()?;
-        if heir.from.matches(&share)
-            && heir.folder(&share).as_os_str().as_bytes() == folder
-            && !taken.contains(&name)
+        if heir.from.matches(&share) && heir.place(Some(&share)).as_bytes() == place && !taken.contains(&name)
         {
-            files::rename(&node.store, *id, former, &heir.id(), &share).await?;
+            feed::rename(&node.store, *id, former, &heir.id(), &share).await?;
             tell_ended(node, former.clone(), share);
             taken.push(name);
         }

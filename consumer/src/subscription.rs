@@ -11,21 +11,23 @@ use chrono::{DateTime, Utc};
 use futures_util::StreamExt;
 use tokio::time::{sleep, timeout};
 use towpath_bus::Delivery;
-use towpath_config::{Start, Subscription};
+use towpath_config::{Destination, Start, Subscription};
 use towpath_node::{Node, Scope, commands::Replies, lock};
 use towpath_store::now;
 use towpath_wire::{
-    Body, Head, Name, Notice, Queue, ShareId,
+    Body, Head, Kind, Name, Notice, Queue, Rows, ShareId,
     command::Reply,
     decode,
     status::{SubscriptionState, SubscriptionStatus},
 };
 
 use crate::{
-    files::{Feed, Input},
+    feed::AnyFeed,
+    files,
     link::Link,
     malformed::Malformed,
     retire,
+    tables::{self, Pool},
 };
 
 /// How many shares one subscription with `*` follows.
@@ -35,7 +37,9 @@ pub(crate) struct Subscriber {
     pub(crate) settings: Arc<Subscription>,
     pub(crate) queue: Queue,
     common: Common,
-    feeds: Mutex<BTreeMap<ShareId, Arc<Feed>>>,
+    /// Its feeds of rows share these connections.
+    pool: Arc<Pool>,
+    feeds: Mutex<BTreeMap<ShareId, Arc<dyn AnyFeed>>>,
 }
 
 /// What the feeds of one subscription have in common.
@@ -69,7 +73,7 @@ impl Subscriber {
             DateTime::from_timestamp_millis(created.fetch_one(store.reader()).await?).unwrap_or_default();
         let common = Common {
             node: node.clone(),
-            since: match settings.start {
+            since: match settings.to_folder().map_or(Start::All, |into| into.start) {
                 Start::All => None,
                 Start::Now => Some(created),
                 Start::Last(age) => Some(created - age),
@@ -79,7 +83,8 @@ impl Subscriber {
             settings: settings.clone(),
             scope: scope.clone(),
         };
-        let subscriber = Arc::new(Self { settings, queue, common, feeds: Mutex::default() });
+        let subscriber =
+            Arc::new(Self { settings, queue, common, pool: Arc::default(), feeds: Mutex::default() });
 
         let known = sqlx::query_scalar("SELECT share FROM feeds WHERE subscription = ?")
             .bind(subscriber.settings.id());
@@ -101,12 +106,12 @@ impl Subscriber {
         self.settings.id() == name || self.settings.from.to_string() == name
     }
 
-    fn feeds(&self) -> Vec<Arc<Feed>> {
+    fn feeds(&self) -> Vec<Arc<dyn AnyFeed>> {
         lock(&self.feeds).values().cloned().collect()
     }
 
     /// Starts it if need be. `None` for a share that is not to be followed.
-    async fn feed(&self, share: ShareId) -> Result<Option<Arc<Feed>>> {
+    async fn feed(&self, share: ShareId) -> Result<Option<Arc<dyn AnyFeed>>> {
         let (running, count) = {
             let feeds = lock(&self.feeds);
             (feeds.get(&share).cloned(), feeds.len())
@@ -114,7 +119,12 @@ impl Subscriber {
         if running.is_some() || count >= MOST_FEEDS || !self.settings.from.matches(&share) {
             return Ok(running);
         }
-        let feed = Feed::start(self.common.clone(), share.clone()).await?;
+        let feed: Arc<dyn AnyFeed> = match self.settings.into.clone() {
+            Destination::Folder(into) => files::Feed::start(self.common.clone(), into, share.clone()).await?,
+            Destination::Tables(into) => {
+                tables::Feed::start(self.common.clone(), into, self.pool.clone(), share.clone()).await?
+            }
+        };
         lock(&self.feeds).insert(share, feed.clone());
         Ok(Some(feed))
     }
@@ -125,7 +135,7 @@ impl Subscriber {
             let mut deliveries = self.common.node.post.listen(&self.queue).await?;
             // Whatever happened while the queue was not there to be read, an answer will tell.
             for feed in self.feeds() {
-                feed.send(Input::CatchUp(None)).await;
+                feed.catch_up().await;
             }
             while let Some(delivery) = deliveries.next().await {
                 // A busy member lets go of the queue, and of this offer, so that the others get them.
@@ -141,12 +151,12 @@ impl Subscriber {
 
     /// Waits until a group's member has a hand free. Others take all that comes.
     async fn until_room(&self) -> Result<()> {
-        while self.settings.group.is_some() {
+        while let Some(into) = self.settings.to_folder().filter(|into| into.group.is_some()) {
             let mut working = 0;
             for feed in self.feeds() {
-                working += feed.working().await?.len();
+                working += feed.offers().await?;
             }
-            if working < self.settings.parallel {
+            if working < into.parallel {
                 break;
             }
             sleep(Duration::from_millis(10)).await;
@@ -172,20 +182,19 @@ impl Subscriber {
             Ok(message) => message,
             Err(why) => return self.common.malformed.park_message(&frame, &why).await.map(|()| ack.done()),
         };
-        let (Body::Files(Notice { share, .. }) | Body::Head(Head { share, .. })) = &message.body else {
-            ack.done();
-            return Ok(());
+        let share = match (&message.body, self.settings.kind()) {
+            (Body::Files(Notice { share, .. }), Kind::Files)
+            | (Body::Rows(Rows { share, .. }), Kind::Rows) => Some(share),
+            (Body::Head(Head { share, of, .. }), kind) if *of == kind => Some(share),
+            _ => None,
         };
-        match (self.feed(ShareId { source: message.source, share: share.clone() }).await?, message.body) {
-            (Some(feed), Body::Files(notice)) => {
-                feed.pay_for(notice.items.content_bytes()).await;
-                feed.send(Input::Notice(notice, ack)).await;
-            }
-            (Some(feed), Body::Head(head)) => {
-                feed.send(Input::Head(head)).await;
-                ack.done();
-            }
-            _ => ack.done(),
+        let feed = match share {
+            Some(share) => self.feed(ShareId { source: message.source, share: share.clone() }).await?,
+            None => None,
+        };
+        match feed {
+            Some(feed) => feed.hear(message.body, ack).await,
+            None => ack.done(),
         }
         Ok(())
     }
@@ -194,12 +203,12 @@ impl Subscriber {
     pub(crate) async fn retire(&self, share: &ShareId) -> bool {
         let found = lock(&self.feeds).get(share).cloned().filter(|_| self.settings.from.exact().is_none());
         if let Some(feed) = &found {
-            feed.send(Input::Retire).await;
+            feed.retire().await;
         }
         found.is_some()
     }
 
-    fn expected_feeds(&self) -> Vec<Arc<Feed>> {
+    fn expected_feeds(&self) -> Vec<Arc<dyn AnyFeed>> {
         self.feeds().into_iter().filter(|feed| !feed.is_retired()).collect()
     }
 
@@ -222,7 +231,8 @@ impl Subscriber {
             statuses.push(SubscriptionStatus {
                 name: self.settings.id(),
                 from: self.settings.from.to_string(),
-                path: self.settings.path.display().to_string(),
+                of: self.settings.kind(),
+                path: self.settings.place(None).display().to_string(),
                 problems: vec![
                     "no share that matches has been heard of; check `from`, and that its node runs".into(),
                 ],
@@ -245,9 +255,9 @@ impl Subscriber {
 }
 
 fn queue(settings: &Subscription, node: &Name) -> Queue {
-    let own =
-        Queue::subscription(&settings.from, &settings.selector.filter().topics, node, settings.name.as_ref());
-    match (&settings.group, settings.bandwidth) {
+    let topics = settings.to_folder().map_or(&[][..], |into| &into.selector.filter().topics);
+    let own = Queue::subscription(&settings.from, topics, node, settings.name.as_ref());
+    match (settings.to_folder().and_then(|into| into.group.as_ref()), settings.bandwidth) {
         (Some(group), _) => Queue::group(&settings.from, &group.name),
         // The broker sends this many ahead at full speed, and wants them acknowledged in time.
         (None, Some(_)) => Queue { prefetch: 2, ..own },

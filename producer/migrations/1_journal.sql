@@ -94,3 +94,27 @@ CREATE TABLE subscribers (
     filter       TEXT,
     PRIMARY KEY (share, node, subscription)
 ) STRICT, WITHOUT ROWID;
+
+CREATE TABLE table_shares (
+    name      TEXT PRIMARY KEY,
+    -- The mark at which its stream of rows ends.
+    epoch     TEXT NOT NULL,
+    seq       INTEGER NOT NULL DEFAULT 0,
+    published INTEGER NOT NULL DEFAULT 0,
+    -- JSON: what its capture must remember.
+    memory    TEXT
+) STRICT;
+
+CREATE TABLE row_batches (
+    share       TEXT NOT NULL,
+    seq         INTEGER NOT NULL,
+    epoch       TEXT NOT NULL,
+    -- The epoch of the mark that it follows, whose seq is one less.
+    after_epoch TEXT NOT NULL,
+    made_at     INTEGER NOT NULL,
+    size        INTEGER NOT NULL,
+    -- JSON, both as in a notice.
+    summary     TEXT NOT NULL,
+    tables      BLOB NOT NULL,
+    UNIQUE (share, seq)
+) STRICT;

@@ -2,24 +2,51 @@
 //!
 //! It never waits for a subscriber. Whatever one misses, it asks the journal for.
 
+mod announce;
 mod files;
 mod subscribers;
+mod tables;
 
-use std::sync::{Arc, Once};
+use std::{
+    sync::{Arc, Once},
+    time::Duration,
+};
 
 use anyhow::Result;
 use async_trait::async_trait;
 use towpath_config::{Config, Share};
 use towpath_node::{Fleet, Node, Role, commands::Replies};
 use towpath_wire::{
-    Body, Digest, List, Message, Read, Refusal,
+    Body, Digest, List, Message, Name, Read, Refusal, Select,
     command::{Command, Reply},
     status::Status,
 };
 
 use files::FolderShare;
+use tables::TableShare;
 
-type Shares = Arc<Fleet<Share, FolderShare>>;
+/// How long removals and silent subscribers are remembered. One that stays away longer is
+/// reconciled by content.
+const MEMORY: Duration = Duration::from_secs(30 * 86_400);
+
+type Folders = Arc<Fleet<Share, FolderShare>>;
+
+#[derive(Clone)]
+struct Shares {
+    folders: Folders,
+    tables: Arc<Fleet<towpath_config::TableShare, TableShare>>,
+}
+
+impl Shares {
+    fn has(&self, name: &Name) -> bool {
+        self.folders.get(name.as_str()).is_some() || self.tables.get(name.as_str()).is_some()
+    }
+}
+
+/// SQLite's integers are signed.
+fn storable(number: u64) -> i64 {
+    number.min(i64::MAX as u64) as i64
+}
 
 pub struct Producer {
     node: Arc<Node>,
@@ -32,7 +59,10 @@ impl Producer {
         node.store.migrate("producer", &[include_str!("../migrations/1_journal.sql")]).await?;
         Ok(Self {
             node: node.clone(),
-            shares: Arc::new(Fleet::new(&node.scope)),
+            shares: Shares {
+                folders: Arc::new(Fleet::new(&node.scope)),
+                tables: Arc::new(Fleet::new(&node.scope)),
+            },
             hears_subscribers: Once::new(),
         })
     }
@@ -44,19 +74,34 @@ impl Role for Producer {
         // The port is opened first, since that is the step that a reload can fail at.
         let endpoint = match config.shares.iter().all(|share| share.via_broker) {
             true => None,
-            false => Some(self.node.listener.serve(|| files::routes(self.shares.clone())).await?),
+            false => Some(self.node.listener.serve(|| files::routes(self.shares.folders.clone())).await?),
         };
-        if !config.shares.is_empty() {
+        if !config.shares.is_empty() || !config.table_shares.is_empty() {
             self.hears_subscribers.call_once(|| subscribers::listen(&self.node, &self.shares));
         }
         let desired = config.shares.iter().map(|share| (share.name.to_string(), share.clone())).collect();
         self.shares
+            .folders
             .reconcile(desired, |share, scope| FolderShare::start(&self.node, share, endpoint, scope))
+            .await?;
+        let desired =
+            config.table_shares.iter().map(|share| (share.name.to_string(), share.clone())).collect();
+        self.shares
+            .tables
+            .reconcile(desired, |share, scope| TableShare::start(&self.node, share, scope))
+            .await?;
+        self.node
+            .store
+            .commit([tables::forget_all_but(config.table_shares.iter().map(|share| &share.name))])
             .await
+            .map(drop)
     }
 
     async fn report(&self, status: &mut Status) -> Result<()> {
-        for share in self.shares.members() {
+        for share in self.shares.folders.members() {
+            status.shares.push(share.status().await?);
+        }
+        for share in self.shares.tables.members() {
             status.shares.push(share.status().await?);
         }
         Ok(())
@@ -64,12 +109,12 @@ impl Role for Producer {
 
     async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
         let reply = match command {
-            Command::Accept { share: name } => match self.shares.get(name.as_str()) {
+            Command::Accept { share: name } => match self.shares.folders.get(name.as_str()) {
                 Some(share) => Reply::Changed(share.accept().await?.into()),
-                None => Reply::Mistaken(format!("this node has no share named {name}")),
+                None => Reply::Mistaken(format!("this node shares no folder named {name}")),
             },
             Command::Forget { share: id, group: Some(group) } => {
-                match self.shares.get(id.share.as_str()).filter(|_| id.source == self.node.name) {
+                match self.shares.folders.get(id.share.as_str()).filter(|_| id.source == self.node.name) {
                     Some(share) if share.groups.forget(group).await? => Reply::Changed(1),
                     _ => Reply::Mistaken(format!(
                         "this node has no group {group} of {id}; see `towpath status` at the producer"
@@ -84,22 +129,36 @@ impl Role for Producer {
     async fn answer(&self, request: &Message) -> Option<Result<Body>> {
         let (Body::List(List { share: name, .. })
         | Body::Digest(Digest { share: name, .. })
+        | Body::Select(Select { share: name, .. })
         | Body::Read(Read { share: name, .. })) = &request.body
         else {
             return None;
         };
-        let Some(share) = self.shares.get(name.as_str()) else {
-            let (reason, gone) = (
-                format!("it has no share named {name}; check `from`"),
-                matches!(request.body, Body::List(_)),
-            );
-            return Some(Ok(Body::Refusal(Refusal { reason, gone })));
+        let (folder, tables) =
+            (self.shares.folders.get(name.as_str()), self.shares.tables.get(name.as_str()));
+        let reason = match (&request.body, folder, tables) {
+            (Body::List(list), Some(share), _) => {
+                return Some(share.page(&request.source, list).await.map(Body::Page));
+            }
+            (Body::Digest(digest), Some(share), _) => {
+                return Some(share.digests(digest).await.map(Body::Digests));
+            }
+            (Body::Read(read), Some(share), _) => return Some(share.packet(read).await),
+            (Body::Select(select), _, Some(share)) => {
+                return Some(share.select(&request.source, select).await);
+            }
+            (Body::Read(read), _, Some(share)) => return Some(share.packet(read).await),
+            (_, Some(_), _) => format!(
+                "its share {name} is a folder; give the subscription a `path` instead of a `database`"
+            ),
+            (_, _, Some(_)) => {
+                format!("its share {name} has tables; give the subscription a `database` instead of a `path`")
+            }
+            _ => format!("it has no share named {name}; check `from`"),
         };
-        match &request.body {
-            Body::List(list) => Some(share.page(&request.source, list).await.map(Body::Page)),
-            Body::Digest(digest) => Some(share.digests(digest).await.map(Body::Digests)),
-            Body::Read(read) => Some(share.packet(read).await),
-            _ => None,
-        }
+        Some(Ok(Body::Refusal(Refusal {
+            reason,
+            gone: matches!(request.body, Body::List(_) | Body::Select(_)),
+        })))
     }
 }

@@ -12,7 +12,7 @@ use towpath_wire::{
     Body, Collected, Epoch, Filter, Message, Name, Outcome, Queue, decode, status::SubscriberStatus,
 };
 
-use crate::Shares;
+use crate::{Shares, storable};
 
 pub(crate) fn listen(node: &Arc<Node>, shares: &Shares) {
     node.scope.supervise("reading receipts", &(node.clone(), shares.clone()), read);
@@ -29,7 +29,7 @@ async fn read((node, shares): (Arc<Node>, Shares)) -> Result<()> {
                 .commit(Batch::from_iter(messages.filter_map(|message| note(message, &shares))))
                 .await?;
             // A receipt that a restart forgets would have its file given to a second member.
-            for share in shares.members() {
+            for share in shares.folders.members() {
                 share.groups.save().await?;
             }
             group.into_iter().for_each(|delivery| delivery.ack.done());
@@ -39,11 +39,10 @@ async fn read((node, shares): (Arc<Node>, Shares)) -> Result<()> {
 
 fn note(message: Message, shares: &Shares) -> Option<Query> {
     let about = |sql: &'static str, share: &Name, subscription: &str| {
-        shares.get(share.as_str())?;
+        shares.has(share).then_some(())?;
         let query = sqlx::query(sql).bind(share.to_string()).bind(message.source.to_string());
         Some(query.bind(format!("{subscription:.200}")))
     };
-    let storable = |number: u64| number.min(i64::MAX as u64) as i64;
     match &message.body {
         Body::Progress(progress) if progress.ended => {
             let sql = "DELETE FROM subscribers WHERE share = ? AND node = ? AND subscription = ?";
@@ -65,7 +64,9 @@ fn note(message: Message, shares: &Shares) -> Option<Query> {
             Some(query.bind(storable(progress.backlog)).bind(storable(progress.parked)).bind(collected))
         }
         Body::Receipts(receipts) => {
-            shares.get(receipts.share.as_str())?.groups.hear(&message.source, receipts);
+            if let Some(share) = shares.folders.get(receipts.share.as_str()) {
+                share.groups.hear(&message.source, receipts);
+            }
             let failed = receipts
                 .items
                 .iter()
@@ -120,6 +121,20 @@ pub(crate) async fn enrol(
     let query =
         sqlx::query(sql).bind(share.to_string()).bind(node.to_string()).bind(format!("{subscription:.200}"));
     store.commit([query.bind(now()).bind(serde_json::to_string(filter)?)]).await.map(drop)
+}
+
+/// Makes a subscriber known before it reads any row, so that the journal is kept for it from `seq` on.
+pub(crate) async fn enrol_at(
+    store: &Store,
+    share: &Name,
+    node: &Name,
+    subscription: &str,
+    seq: u64,
+) -> Result<()> {
+    let sql = "INSERT INTO subscribers (share, node, subscription, seen_at, seq) VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
+    let query =
+        sqlx::query(sql).bind(share.to_string()).bind(node.to_string()).bind(format!("{subscription:.200}"));
+    store.commit([query.bind(now()).bind(storable(seq))]).await.map(drop)
 }
 
 /// What each known collector selects, and what it has of which epoch.

@@ -12,7 +12,22 @@ fn try_the_quickstart(arguments: &[&str]) {
     let folder = |name| Folder { path: home.path().join("towpath-quickstart").join(name) };
     folder("incoming").wait_to_equal(&folder("products"));
 
-    for line in advice.lines().filter(|line| line.starts_with("    ") && !line.ends_with("tail")) {
+    let commands = advice.lines().filter(|line| line.starts_with("    ") && !line.ends_with("tail"));
+    let (queries, commands): (Vec<_>, Vec<_>) = commands.partition(|line| line.contains("sqlite3"));
+    let [(branch, insert), (centre, select)] = [0, 1].map(|number| {
+        let (file, sql) = queries[number].split_once("5000' ").unwrap().1.split_once(' ').unwrap();
+        (
+            Database {
+                engine: Engine::Sqlite,
+                url: format!("sqlite://{}", home.path().join(file).display()),
+            },
+            &sql[1..sql.len() - 1],
+        )
+    });
+    branch.run(insert);
+    until("the target", || home.path().join("towpath-quickstart/centre.db").exists());
+    centre.wait_for(select, &["harbour|2026-01-01|0.2", "ridge|2026-01-01|7.8", "ridge|2026-01-02|3.5"]);
+    for line in commands {
         let mut shell = std::process::Command::new("sh");
         shell.args(["-c", line]).current_dir(home.path());
         until(line, || shell.output().unwrap().status.success());
@@ -56,7 +71,11 @@ fn every_example_config_loads() {
     assert!(examples.names().len() >= 4);
     for name in examples.names().into_iter().filter(|name| !name.starts_with("mappings/")) {
         let (world, text) = (World::on("embedded"), String::from_utf8(examples.read(&name)).unwrap());
-        std::fs::write(world.path(&name), text.replace("${BROKER_PASSWORD}", "x")).unwrap();
+        std::fs::write(
+            world.path(&name),
+            text.replace("${BROKER_PASSWORD}", "x").replace("${DB_PASSWORD}", "x"),
+        )
+        .unwrap();
         towpath_config::Config::load(&world.path(&name)).unwrap_or_else(|mistakes| panic!("{mistakes}"));
     }
 }

@@ -21,4 +21,5 @@ mod layout;
 mod messages;
 mod packets;
 mod relays;
+mod rows;
 mod verification;

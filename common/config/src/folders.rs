@@ -1,10 +1,13 @@
 //! Refuses folders that lie inside each other where files would then go round for ever.
 
-use std::path::{Component, Path, PathBuf};
+use std::{
+    path::{Component, Path, PathBuf},
+    sync::Arc,
+};
 
 use towpath_wire::{Name, ShareId};
 
-use crate::{Share, Subscription, section::Section};
+use crate::{Destination, Share, Subscription, section::Section};
 
 pub(crate) fn check(
     node: Option<&Name>,
@@ -20,11 +23,14 @@ pub(crate) fn check(
     for (_, section) in shares.iter().filter(|(share, _)| inside(&real_path(&share.path), &state_dir)) {
         section.refuse("path", "lies inside the node's state folder; move one of them");
     }
-    for (subscription, section) in subscriptions {
-        let base = real_path(&subscription.base());
+    let subscriptions = Vec::from_iter(subscriptions.iter().filter_map(|(subscription, section)| {
+        Some((&subscription.from, subscription.to_folder()?, section))
+    }));
+    for (from, into, section) in &subscriptions {
+        let base = real_path(&into.base());
         if base.starts_with(&state_dir) {
             section.refuse("path", "lies inside the node's state folder; move one of them");
-        } else if state_dir.starts_with(&base) && subscription.from.exact().is_some() {
+        } else if state_dir.starts_with(&base) && from.exact().is_some() {
             section.refuse(
                 "path",
                 "holds the node's state folder, which a share could overwrite; move one of them",
@@ -35,11 +41,11 @@ pub(crate) fn check(
     let Some(node) = node else { return };
     // Each of these carries the files of one of this node's shares to a folder.
     let mut flows = Vec::new();
-    for (subscription, section) in subscriptions {
+    for (from, into, section) in subscriptions {
         for (share, _) in shares {
             let id = ShareId { source: node.clone(), share: share.name.clone() };
-            if subscription.from.matches(&id) {
-                flows.push((share, real_path(&share.path), real_path(&subscription.folder(&id)), section));
+            if from.matches(&id) {
+                flows.push((share, real_path(&share.path), real_path(&into.folder(&id)), section));
             }
         }
     }
@@ -63,14 +69,16 @@ pub(crate) fn check(
 /// Notes which shares pass on what which subscriptions save.
 pub(crate) fn find_relays(shares: &mut [(Share, Section)], subscriptions: &mut [(Subscription, Section)]) {
     for (subscription, _) in subscriptions {
-        let base = real_path(&subscription.base());
+        let followed = subscription.from.exact().map(|_| subscription.id());
+        let Destination::Folder(into) = &mut subscription.into else { continue };
+        let base = real_path(&into.base());
         for (share, _) in shares.iter_mut() {
             let folder = real_path(&share.path);
             if base.starts_with(&folder) || folder.starts_with(&base) {
                 share.is_relay = true;
                 let part = base.strip_prefix(&folder).map(Path::to_owned).unwrap_or_default();
-                share.filled_by.extend(subscription.from.exact().map(|_| (subscription.id(), part)));
-                subscription.relayed_by.push(share.name.clone());
+                share.filled_by.extend(followed.clone().map(|id| (id, part)));
+                Arc::make_mut(into).relayed_by.push(share.name.clone());
             }
         }
     }

@@ -4,16 +4,21 @@
 
 mod amount;
 mod broker;
+mod database;
 mod environment;
 mod folders;
 mod hook;
+mod into_folder;
+mod into_tables;
 mod listener;
 mod mapping;
 mod mistakes;
+mod rollup;
 mod section;
 mod setting;
 mod share;
 mod subscription;
+mod table_share;
 
 use std::path::{Path, PathBuf};
 
@@ -21,13 +26,18 @@ use toml::de::DeTable;
 use towpath_wire::{MAX_PACKET, Name};
 
 pub use broker::Broker;
+pub use database::DatabaseUrl;
 pub use folders::real_path;
 pub use hook::Hook;
+pub use into_folder::{Group, IntoFolder, Start, Via};
+pub use into_tables::IntoTables;
 pub use listener::{Listener, Tls};
 pub use mapping::{ColumnMapping, Condition, TableMapping};
 pub use mistakes::Mistakes;
+pub use rollup::{Aggregate, Function, Period, Rollup};
 pub use share::{Hold, Share, Watch};
-pub use subscription::{Group, Mode, Start, Subscription, Via};
+pub use subscription::{Destination, Mode, Subscription};
+pub use table_share::{Capture, ChangeTable, Cursor, SharedTable, TableShare};
 
 use amount::Size;
 use section::{Section, Source};
@@ -44,6 +54,7 @@ pub struct Config {
     /// The most bytes of content in one packet that this node sends or asks for.
     pub packet_size: u32,
     pub shares: Vec<Share>,
+    pub table_shares: Vec<TableShare>,
     pub subscriptions: Vec<Subscription>,
 }
 
@@ -72,14 +83,14 @@ impl Config {
         let listener = Listener::read(&mut top);
         let packet_size =
             top.get("packet_size").map_or(256 << 10, |Size::<4096, { 1 << 20 }>(size)| size as u32);
-        let mut shares = top.each("share", Share::read);
+        let (mut shares, table_shares) = share::read_all(&mut top);
         let mut subscriptions = top.each("subscribe", Subscription::read);
         top.finish();
 
-        share::check_names(&shares);
         subscription::check_names(&subscriptions);
         folders::check(node.as_ref(), state_dir, &shares, &subscriptions);
         folders::find_relays(&mut shares, &mut subscriptions);
+        subscription::find_shared_again(&table_shares, &mut subscriptions);
         Some(Self {
             file: source.file().to_owned(),
             node: node?,
@@ -89,6 +100,7 @@ impl Config {
             listener,
             packet_size: packet_size.min(MAX_PACKET),
             shares: shares.into_iter().map(|(share, _)| share).collect(),
+            table_shares,
             subscriptions: subscriptions.into_iter().map(|(subscription, _)| subscription).collect(),
         })
     }

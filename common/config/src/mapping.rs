@@ -2,15 +2,18 @@
 
 use std::{collections::BTreeMap, path::Path};
 
+use serde::{Deserialize, Serialize};
 use toml::de::DeValue;
 
 use crate::{
-    Mistakes,
+    Mistakes, Rollup,
     section::{Section, Source},
     setting::{Fault, Number, Setting, choice},
 };
 
-#[derive(Debug, Clone, PartialEq)]
+/// It travels to the producer for a verification, so its fields are part of the wire.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct TableMapping {
     pub into: Option<String>,
     /// The source's columns that tell its rows apart, for a target that is to be made.
@@ -22,13 +25,19 @@ pub struct TableMapping {
     pub add_columns: bool,
     /// By the source's name for each column.
     pub only: BTreeMap<String, Condition>,
+    /// By the name of the table that each fills.
+    #[serde(skip)]
+    pub rollups: BTreeMap<String, Rollup>,
 }
 
 /// Where a column's values come from, then the steps that they go through, in this order.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ColumnMapping {
     pub from: Option<String>,
     pub value: Option<String>,
+    /// The constant holds the name of a node or share, which is text even if it is all digits.
+    pub is_name: bool,
     pub encoding: Option<String>,
     pub null: Vec<String>,
     pub lookup: Option<BTreeMap<String, String>>,
@@ -42,7 +51,8 @@ pub struct ColumnMapping {
     pub round: Option<u32>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Condition {
     pub any_of: Vec<String>,
     pub min: Option<String>,
@@ -51,8 +61,8 @@ pub struct Condition {
 
 impl Default for TableMapping {
     fn default() -> Self {
-        let (into, key, columns, ignore, only) = Default::default();
-        Self { into, key, columns, ignore, add_columns: true, only }
+        let (into, key, columns, ignore, only, rollups) = Default::default();
+        Self { into, key, columns, ignore, add_columns: true, only, rollups }
     }
 }
 
@@ -67,7 +77,7 @@ impl TableMapping {
         if mistakes.is_empty() { Ok(tables) } else { Err(mistakes) }
     }
 
-    fn read(section: &mut Section) -> Self {
+    pub(crate) fn read(section: &mut Section) -> Self {
         Self {
             into: section.get("into"),
             key: section.get("key").unwrap_or_default(),
@@ -79,21 +89,28 @@ impl TableMapping {
             }),
             ignore: section.get("ignore").unwrap_or_default(),
             add_columns: section.get("new_columns").is_none_or(|Add(add)| add),
-            only: section.named("only", |only, name| match only.is_table(name) {
-                true => only.within(name, |range| Condition {
-                    any_of: Vec::new(),
-                    min: literal(range, "min"),
-                    max: literal(range, "max"),
-                }),
-                false => {
-                    let any_of = literals(only, name);
-                    if any_of.is_empty() {
-                        only.refuse(name, "list one or more values, or write { min = …, max = … }");
-                    }
-                    Some(Condition { any_of, ..Condition::default() })
-                }
-            }),
+            only: Condition::read_all(section),
+            rollups: section.named("rollups", |rollups, name| rollups.within(name, Rollup::read)?),
         }
+    }
+}
+
+impl Condition {
+    pub(crate) fn read_all(section: &mut Section) -> BTreeMap<String, Self> {
+        section.named("only", |only, name| match only.is_table(name) {
+            true => only.within(name, |range| Self {
+                any_of: Vec::new(),
+                min: literal(range, "min"),
+                max: literal(range, "max"),
+            }),
+            false => {
+                let any_of = literals(only, name);
+                if any_of.is_empty() {
+                    only.refuse(name, "list one or more values, or write { min = …, max = … }");
+                }
+                Some(Self { any_of, ..Self::default() })
+            }
+        })
     }
 }
 
@@ -107,6 +124,7 @@ impl ColumnMapping {
         Self {
             from: section.get("from"),
             value: literal(section, "value"),
+            is_name: false,
             encoding: section.get("encoding"),
             null: literals(section, "null"),
             lookup: section.has("lookup").then_some(lookup),
@@ -122,7 +140,7 @@ impl ColumnMapping {
     }
 }
 
-fn literal<'a>(section: &mut Section<'a>, key: &'a str) -> Option<String> {
+pub(crate) fn literal<'a>(section: &mut Section<'a>, key: &'a str) -> Option<String> {
     section.get(key).map(|Literal(text)| text)
 }
 

@@ -6,6 +6,7 @@ use toml::de::DeValue;
 use towpath_wire::{Name, Selector};
 
 use crate::{
+    TableShare,
     amount::Size,
     section::{Section, Source},
     setting::{Every, Fault, Setting, choice, selector},
@@ -46,9 +47,10 @@ pub enum Watch {
 }
 
 impl Share {
-    pub(crate) fn read(section: &mut Section) -> Option<Self> {
+    fn read(section: &mut Section) -> Option<Self> {
         let name = section.require("name", "name the share, as in name = \"grid\"");
-        let path = section.require("path", "give the folder to share, as in path = \"products\"");
+        let path =
+            section.require("path", "give the folder to share, as in path = \"products\", or a `database`");
         let selector = selector(section, Vec::new());
         let recursive = section.get("recursive").unwrap_or(true);
         let watch = section.get("watch").unwrap_or(Watch::Auto);
@@ -82,11 +84,21 @@ impl Share {
     }
 }
 
-pub(crate) fn check_names(shares: &[(Share, Section)]) {
-    let mut names = HashSet::new();
-    for (share, section) in shares.iter().filter(|(share, _)| !names.insert(&share.name)) {
-        section.refuse("name", format!("an earlier share is named {} too; rename one", share.name));
+/// Reads every `[[share]]`. Folders come with their sections, for the checks that compare them.
+pub(crate) fn read_all<'a>(top: &mut Section<'a>) -> (Vec<(Share, Section<'a>)>, Vec<TableShare>) {
+    let all = top.each("share", |section| match section.has("database") || section.has("tables") {
+        true => TableShare::read(section).map(|share| (share.name.clone(), None, Some(share))),
+        false => Share::read(section).map(|share| (share.name.clone(), Some(share), None)),
+    });
+    let (mut names, mut folders, mut databases) = (HashSet::new(), Vec::new(), Vec::new());
+    for ((name, folder, tables), section) in all {
+        if !names.insert(name.clone()) {
+            section.refuse("name", format!("an earlier share is named {name} too; rename one"));
+        }
+        folders.extend(folder.map(|folder| (folder, section)));
+        databases.extend(tables);
     }
+    (folders, databases)
 }
 
 impl Setting for Watch {

@@ -1,61 +1,35 @@
 //! `[[subscribe]]`: a standing order for a share.
 
-use std::{collections::HashSet, path::PathBuf, time::Duration};
+use std::{collections::HashSet, ffi::OsString, sync::Arc, time::Duration};
 
 use toml::de::DeValue;
-use towpath_wire::{Name, Selector, ShareId, SharePattern};
+use towpath_wire::{Kind, Name, ShareId, SharePattern};
 
 use crate::{
-    Hook,
+    IntoFolder, IntoTables, TableShare,
     amount::Rate,
     section::{Section, Source},
-    setting::{Every, Fault, Number, Setting, choice, duration, selector, text},
+    setting::{Every, Fault, Setting, choice},
 };
-
-const DAY: Duration = Duration::from_secs(86_400);
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Subscription {
     pub name: Option<Name>,
     pub from: SharePattern,
-    /// It may hold `{source}` and `{share}`.
-    pub path: PathBuf,
+    pub into: Destination,
     pub mode: Mode,
-    pub selector: Selector,
-    pub start: Start,
     pub verify_every: Option<Duration>,
     /// Whether a scheduled verification mends what it finds.
     pub repair: bool,
-    /// How many downloads run at once.
-    pub parallel: usize,
-    /// How long a failing file is tried before it is parked.
-    pub retry_for: Duration,
-    pub via: Via,
     pub compress: bool,
     /// In bytes a second.
     pub bandwidth: Option<u64>,
-    pub group: Option<Group>,
-    /// How many former versions of each file are kept.
-    pub keep_versions: usize,
-    pub keep_for: Option<Duration>,
-    pub on_saved: Option<Hook>,
-    /// The shares of this node that pass on what it saves.
-    pub relayed_by: Vec<Name>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Via {
-    /// HTTP, or the broker while the producer's URL cannot be reached.
-    Auto,
-    Http,
-    Broker,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Group {
-    pub name: Name,
-    /// How long a member may be silent before its files go to another.
-    pub lease: Duration,
+pub enum Destination {
+    Folder(Arc<IntoFolder>),
+    Tables(Arc<IntoTables>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,119 +39,63 @@ pub enum Mode {
     Mirror,
 }
 
-/// Which of the files that a share already has are wanted.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Start {
-    All,
-    Now,
-    Last(Duration),
-}
-
 impl Subscription {
     /// What the command line, receipts and state know it by.
     pub fn id(&self) -> String {
         self.name.as_ref().map_or_else(|| self.from.to_string(), Name::to_string)
     }
 
-    /// Where the files of one share go.
-    pub fn folder(&self, id: &ShareId) -> PathBuf {
-        let fill =
-            |name: &str| name.replace("{source}", id.source.as_str()).replace("{share}", id.share.as_str());
-        self.path
-            .iter()
-            .map(|name| name.to_str().map_or(name.into(), |name| PathBuf::from(fill(name))))
-            .collect()
+    pub fn kind(&self) -> Kind {
+        if self.to_folder().is_some() { Kind::Files } else { Kind::Rows }
     }
 
-    /// The folder that holds the folders of all its shares.
-    pub fn base(&self) -> PathBuf {
-        let fixed = |name: &str| !name.contains("{source}") && !name.contains("{share}");
-        match self.from.exact() {
-            Some(id) => self.folder(&id),
-            None => self.path.iter().take_while(|name| name.to_str().is_none_or(fixed)).collect(),
+    pub fn to_folder(&self) -> Option<&IntoFolder> {
+        match &self.into {
+            Destination::Folder(folder) => Some(folder),
+            Destination::Tables(_) => None,
         }
     }
 
-    /// The folders that are there, and that could each be that of one of its shares.
-    pub fn existing_folders(&self) -> Vec<PathBuf> {
-        let base = self.base();
-        let depth = self.path.iter().count() - base.iter().count();
-        let inside = |folder: &PathBuf| {
-            std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-        };
-        (0..depth).fold(vec![base], |folders, _| {
-            folders.iter().flat_map(inside).filter(|path| path.is_dir()).collect()
-        })
+    /// The folder or database into which it saves one share, or all. It holds no login.
+    pub fn place(&self, share: Option<&ShareId>) -> OsString {
+        match (&self.into, share) {
+            (Destination::Folder(into), Some(share)) => into.folder(share).into(),
+            (Destination::Folder(into), None) => into.path.clone().into(),
+            (Destination::Tables(into), _) => into.database.place().into(),
+        }
     }
 
     pub(crate) fn read(section: &mut Section) -> Option<Self> {
-        let from: Option<SharePattern> =
-            section.require("from", "name the share, as in from = \"centre.grid\"");
-        let path: Option<PathBuf> =
-            section.require("path", "give the folder to save in, as in path = \"incoming\"");
-        if let Some((from, path)) = from.as_ref().zip(path.as_ref()) {
-            for (word, slot) in [(&from.source, "{source}"), (&from.share, "{share}")] {
-                if word.is_none() && !path.to_string_lossy().contains(slot) {
-                    section.refuse(
-                        "path",
-                        format!("needs {slot} in it, to keep apart the shares that * matches"),
-                    );
-                }
+        let from = section.require("from", "name the share, as in from = \"centre.grid\"");
+        let (name, has_tables) = (section.get("name"), section.has("database"));
+        let mode = section.get("mode").unwrap_or(if has_tables { Mode::Mirror } else { Mode::Collect });
+        let into = match has_tables {
+            true => IntoTables::read(section, from.as_ref()).map(|into| Destination::Tables(into.into())),
+            false => {
+                IntoFolder::read(section, from.as_ref(), mode).map(|into| Destination::Folder(into.into()))
             }
-        }
-        let name = section.get("name");
-        let mode = section.get("mode").unwrap_or(Mode::Collect);
-        let topics = section.get("topics").unwrap_or_default();
-        let selector = selector(section, topics);
-        let start = section.get("start").unwrap_or(Start::All);
-        let verify_every = section.get("verify_every").map_or(Some(DAY), |Every(every)| every);
-        let repair = section.get("repair").unwrap_or(true);
-        let parallel = section.get("parallel").map_or(8, |Number::<1, 64>(parallel)| parallel as usize);
-        let retry_for = section.get("retry_for").unwrap_or(DAY);
-        let via = section.get("via").unwrap_or(Via::Auto);
-        let compress = section.get("compress").unwrap_or(true);
+        };
+        let verify_every =
+            section.get("verify_every").map_or(Some(Duration::from_secs(86_400)), |Every(every)| every);
+        // No member of a group knows what the others have.
+        let verify_every = verify_every.filter(|_| !section.has("group"));
+        let (repair, compress) =
+            (section.get("repair").unwrap_or(true), section.get("compress").unwrap_or(true));
         let bandwidth = section.get("bandwidth").map(|Rate(rate)| rate);
-        let group = Group::read(section, mode);
-        let keep_versions =
-            section.get("keep_versions").map_or(0, |Number::<0, 10_000>(count)| count as usize);
-        let keep_for = section.get("keep_for").and_then(|Every(age)| age);
-        let on_saved = Hook::read(section);
-        Some(Self {
-            name,
-            from: from?,
-            path: path?,
-            mode,
-            selector: selector?,
-            start,
-            verify_every: verify_every.filter(|_| group.is_none()),
-            repair,
-            parallel,
-            retry_for,
-            via,
-            compress,
-            bandwidth,
-            group,
-            keep_versions,
-            keep_for,
-            on_saved,
-            relayed_by: Vec::new(),
-        })
+        Some(Self { name, from: from?, into: into?, mode, verify_every, repair, compress, bandwidth })
     }
 }
 
-impl Group {
-    fn read(section: &mut Section, mode: Mode) -> Option<Self> {
-        let lease = section.get("lease").unwrap_or(Duration::from_secs(20));
-        if !(Duration::from_secs(2)..=Duration::from_secs(3600)).contains(&lease) {
-            section.refuse("lease", "write a time from '2s' to '1h'");
+/// Notes which shares pass on the rows that which subscriptions save.
+pub(crate) fn find_shared_again(shares: &[TableShare], subscriptions: &mut [(Subscription, Section)]) {
+    for (subscription, _) in subscriptions {
+        let Destination::Tables(into) = &mut subscription.into else { continue };
+        let database = into.database.clone();
+        for share in shares.iter().filter(|share| share.database.place() == database.place()) {
+            Arc::make_mut(into)
+                .shared_again
+                .extend(share.tables.iter().map(|table| (share.name.clone(), table.name.clone())));
         }
-        section.needs("lease", "group");
-        let name = section.get("group")?;
-        if mode == Mode::Mirror {
-            section
-                .refuse("group", "each member gets only some files, so none can be a mirror; remove `mode`");
-        }
-        Some(Self { name, lease })
     }
 }
 
@@ -200,21 +118,5 @@ pub(crate) fn check_names(subscriptions: &[(Subscription, Section)]) {
 impl Setting for Mode {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         choice(value, &[("collect", Self::Collect), ("mirror", Self::Mirror)])
-    }
-}
-
-impl Setting for Start {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        choice(value, &[("all", Self::All), ("now", Self::Now)]).or_else(|_| {
-            text(value, |text| {
-                duration(text).map(Self::Last).map_err(|_| "write all, now, or an age such as '24h'")
-            })
-        })
-    }
-}
-
-impl Setting for Via {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        choice(value, &[("auto", Self::Auto), ("http", Self::Http), ("broker", Self::Broker)])
     }
 }

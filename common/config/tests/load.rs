@@ -33,8 +33,11 @@ fn defaults_are_those_of_the_manual() {
         (config.listener.address.to_string().as_str(), &config.listener.tls),
         ("127.0.0.1:7460", &Tls::Off)
     );
-    assert_eq!(config.subscriptions[0].folder(&"hb.grid".parse().unwrap()), folder.join("in/hb"));
-    assert_eq!(config.subscriptions[0].base(), folder.join("in"));
+    assert_eq!(
+        config.subscriptions[0].to_folder().unwrap().folder(&"hb.grid".parse().unwrap()),
+        folder.join("in/hb")
+    );
+    assert_eq!(config.subscriptions[0].to_folder().unwrap().base(), folder.join("in"));
     assert_eq!(config.subscriptions[0].id(), "*.grid");
 }
 
@@ -52,7 +55,7 @@ fn a_file_as_people_save_it_means_the_same() {
         assert_eq!(config.shares[0].selector.filter().include, ["*.grb"], "{text}");
         let subscription = &config.subscriptions[0];
         assert_eq!(
-            (subscription.mode, subscription.start),
+            (subscription.mode, subscription.to_folder().unwrap().start),
             (Mode::Mirror, Start::Last(Duration::from_secs(86_400)))
         );
     }

@@ -20,7 +20,7 @@ pub async fn tail(bus: &SharedBus, node: &Name, pattern: &str, replies: &Replies
     bail!("the connection to the broker was lost")
 }
 
-/// Keeps the receipts that concern the pattern, and leaves file contents and download tokens out.
+/// Keeps the receipts that concern the pattern, and leaves file contents, rows and download tokens out.
 fn narrow(mut message: Message, pattern: &str) -> Option<Message> {
     match &mut message.body {
         Body::Receipts(receipts) => {
@@ -36,6 +36,10 @@ fn narrow(mut message: Message, pattern: &str) -> Option<Message> {
                     (put.url, put.content) = (None, None);
                 }
             }
+            Some(message)
+        }
+        Body::Rows(rows) => {
+            rows.tables = None;
             Some(message)
         }
         _ => None,

@@ -1,9 +1,6 @@
 //! Copies tables from one database straight into another.
 
-use std::{
-    collections::HashSet,
-    hash::{BuildHasher, RandomState},
-};
+use std::collections::HashSet;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt};
@@ -14,12 +11,12 @@ use towpath_config::TableMapping;
 use crate::{
     Database,
     database::plainly,
-    engine::Shape,
     fit::interpret,
     plan::Plan,
-    table::TableName,
-    value::{Row, Value},
-    write,
+    rollup::Rollup,
+    table::parents_first,
+    value::{Row, weight},
+    write::{Guard, Step},
 };
 
 /// A batch ends at so many rows, or bytes.
@@ -33,7 +30,7 @@ pub struct Copier {
     from: Database,
     to: Database,
     /// The next to be copied is last.
-    plans: Vec<Plan>,
+    plans: Vec<(Plan, Vec<Rollup>)>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -73,54 +70,52 @@ impl Copier {
         mut to: Database,
         tables: &[(String, TableMapping)],
     ) -> Result<Self> {
-        let mut unsorted: Vec<Plan> = Vec::new();
+        let mut unsorted: Vec<(Plan, _)> = Vec::new();
         for (name, mapping) in tables {
             let plan =
                 plan(&mut from, &mut to, name, mapping).await.with_context(|| format!("table {name}"))?;
             ensure!(
-                unsorted.iter().all(|other| other.target != plan.target),
+                unsorted.iter().all(|(other, _)| other.target != plan.target),
                 "two tables go into {}; copy one at a time",
                 plan.target
             );
-            unsorted.push(plan);
+            let rollups =
+                Rollup::all(&mut to, &plan, mapping).await.with_context(|| format!("table {name}"))?;
+            unsorted.push((plan, rollups));
         }
-        // Parents come first. In a circle of foreign keys, the order given decides.
-        let mut plans = Vec::new();
-        while !unsorted.is_empty() {
-            let is_parent_of = |plan: &Plan, other: &Plan| {
-                other.target != plan.target
-                    && plan.parents.iter().any(|parent| parent.eq_ignore_ascii_case(&other.target.name))
-            };
-            let free =
-                unsorted.iter().position(|plan| !unsorted.iter().any(|other| is_parent_of(plan, other)));
-            plans.insert(0, unsorted.remove(free.unwrap_or(0)));
-        }
+        let mut plans = parents_first(unsorted, |(plan, _)| (&plan.target, &plan.parents));
+        plans.reverse();
         Ok(Self { from, to, plans })
     }
 
     /// `None` when all are copied.
     pub fn next_table(&self) -> Option<String> {
-        self.plans.last().map(|plan| plan.source.name.to_string())
+        self.plans.last().map(|(plan, _)| plan.source.name.to_string())
     }
 
     /// How many rows the next table has. It reads the whole table to tell.
     pub async fn count_next(&mut self) -> Result<u64> {
-        let table = self.from.engine.quote_table(&self.plans.last().context("no table is left")?.source.name);
+        let table =
+            self.from.engine.quote_table(&self.plans.last().context("no table is left")?.0.source.name);
         let count = self.from.rows(format!("SELECT CAST(count(*) AS CHAR(20)) FROM {table}")).await?;
         Ok(count.concat().first().context("there is no count")?.to_string().trim().parse()?)
     }
 
     /// A dry run reads and converts every row, and writes nothing. `progress` is told how many rows are through.
     pub async fn copy_next(&mut self, dry_run: bool, progress: impl Fn(u64)) -> Result<Copied> {
-        let plan = self.plans.pop().context("no table is left")?;
+        let (plan, rollups) = self.plans.pop().context("no table is left")?;
         let (table, into) = (plan.source.name.to_string(), plan.target.to_string());
-        let mut copied = Copied { table, into, changes: plan.changes.clone(), ..Copied::default() };
-        for change in plan.changes.iter().filter(|_| !dry_run) {
-            self.to.run(change).await.with_context(|| format!("cannot make {} ready", plan.target))?;
+        let changes = plan.changes.iter().chain(rollups.iter().flat_map(Rollup::changes)).cloned().collect();
+        let mut copied = Copied { table, into, changes, ..Copied::default() };
+        for change in copied.changes.iter().filter(|_| !dry_run) {
+            self.to
+                .run(change.as_str())
+                .await
+                .with_context(|| format!("cannot make {} ready", plan.target))?;
         }
         let (sender, mut batches) = mpsc::channel::<Vec<Row>>(1);
         let writing = async {
-            let (mut refused, mut keys) = (Vec::new(), plan.may_merge_keys().then(Keys::default));
+            let (mut refused, mut keys) = (Vec::new(), plan.may_merge_keys().then(HashSet::new));
             while let Some(mut batch) = batches.recv().await {
                 let read = batch.len() as u64;
                 batch.retain(|row| plan.selects(row));
@@ -134,9 +129,7 @@ impl Copier {
             }
             // A row may point to one further down in its own table.
             let mut before = usize::MAX;
-            while plan.parents.iter().any(|parent| parent.eq_ignore_ascii_case(&plan.target.name))
-                && (1..before).contains(&refused.len())
-            {
+            while plan.is_its_own_parent() && (1..before).contains(&refused.len()) {
                 before = refused.len();
                 let rows = refused.into_iter().rev().map(|(row, _)| row).collect();
                 refused = store(&mut self.to, &plan, rows, None, dry_run, &mut copied).await?;
@@ -149,23 +142,20 @@ impl Copier {
                 .await
                 .with_context(|| format!("cannot read {}", plan.source.name))
         };
-        tokio::try_join!(reading, async {
-            writing.await.with_context(|| format!("cannot write {}", plan.target))
-        })?;
+        tokio::try_join!(reading, writing)?;
+        for rollup in rollups.iter().filter(|_| !dry_run) {
+            rollup.rebuild(&mut self.to, &plan).await?;
+        }
         Ok(copied)
     }
 }
 
 async fn plan(from: &mut Database, to: &mut Database, name: &str, mapping: &TableMapping) -> Result<Plan> {
-    let source = from.describe(&TableName::parse(name)).await?;
-    let source = source.context(
-        "the source has no such table or view; letter case counts, and a schema is written schema.table",
-    )?;
-    let target =
-        mapping.into.as_deref().map_or(TableName { schema: None, ..source.name.clone() }, TableName::parse);
+    let source = from.require(name).await?;
+    let target = source.name.mapped(mapping);
     let existing = to.describe(&target).await?;
     let is_there = existing.is_some();
-    let plan = Plan::new(source, mapping, target, existing, &*to.engine)?;
+    let plan = Plan::new(source, mapping, target, existing, to.engine)?;
 
     let (origins, table) = (plan.key_origins(), from.engine.quote_table(&plan.source.name));
     let is_among_origins = |name: &String| origins.iter().any(|origin| origin.name == *name);
@@ -200,8 +190,8 @@ async fn read(from: &mut Database, plan: &Plan, batches: mpsc::Sender<Vec<Row>>)
     let selected =
         Vec::from_iter(columns.iter().map(|&(column, raw)| from.engine.select(column, raw))).join(", ");
     let sql = format!("SELECT {selected} FROM {} AS stored", from.engine.quote_table(&plan.source.name));
-    let decode = from.engine.decoder();
-    let mut rows = from.engine.query(sql.into()).map_err(|error| plainly(error.into())).fuse();
+    let engine = from.engine;
+    let mut rows = from.session.query(sql.into()).map_err(plainly).fuse();
     loop {
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while batch.len() < BATCH.0
@@ -209,7 +199,7 @@ async fn read(from: &mut Database, plan: &Plan, batches: mpsc::Sender<Vec<Row>>)
             && let Some(row) = rows.try_next().await?
         {
             let typed = row.into_iter().zip(&columns).map(|(value, &(column, raw))| {
-                if raw { value } else { interpret(decode(value, &column.kind), &column.kind) }
+                if raw { value } else { interpret(engine.decode(value, &column.kind), &column.kind) }
             });
             batch.push(typed.collect());
             bytes += batch.last().map_or(0, weight);
@@ -225,14 +215,16 @@ async fn store(
     to: &mut Database,
     plan: &Plan,
     batch: Vec<Row>,
-    mut keys: Option<&mut Keys>,
+    mut keys: Option<&mut HashSet<u128>>,
     dry_run: bool,
     copied: &mut Copied,
 ) -> Result<Vec<(Row, String)>> {
     let (mut read, mut mapped) = (Vec::new(), Vec::new());
     for row in batch {
-        match plan.map(&row, &*to.engine) {
-            Ok(target) if keys.as_mut().is_some_and(|keys| !keys.is_new(plan.shape(), &target)) => {
+        match plan.map(&row) {
+            Ok(target)
+                if keys.as_mut().is_some_and(|keys| !keys.insert(plan.shape().key_digest(&target))) =>
+            {
                 copied.refuse(plan.name(&row), "an earlier row has the same key in the target".into());
             }
             Ok(target) => {
@@ -242,28 +234,14 @@ async fn store(
             Err(reason) => copied.refuse(plan.name(&row), reason),
         }
     }
-    let written = to.write(plan.shape(), if dry_run { &[] } else { &mapped }).await?;
+    let written =
+        to.write(&[Step::storing(plan, if dry_run { &[] } else { &mapped })], Guard::Transaction).await?;
     copied.added += written.added;
     copied.changed += written.changed;
     copied.unchanged += written.unchanged;
     Ok(written
         .refused
         .into_iter()
-        .map(|(place, reason)| (std::mem::take(&mut read[place]), reason))
+        .map(|(_, place, reason)| (std::mem::take(&mut read[place]), reason))
         .collect())
-}
-
-/// The keys that rows have been given so far, as hashes.
-#[derive(Default)]
-struct Keys([RandomState; 2], HashSet<[u64; 2]>);
-
-impl Keys {
-    fn is_new(&mut self, shape: Shape, row: &Row) -> bool {
-        let key = write::key(shape, row);
-        self.1.insert(self.0.each_ref().map(|hasher| hasher.hash_one(&key)))
-    }
-}
-
-fn weight(row: &Row) -> usize {
-    row.iter().map(Value::weight).sum()
 }

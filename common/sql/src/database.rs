@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use futures_util::TryStreamExt;
+use anyhow::{Context, Result, anyhow};
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 
 use crate::{
-    engine::{self, Engine, Parameter, Statement},
+    engine::{self, Engine, Parameter, Session, Shape, Statement, typed},
     table::{Column, Table, TableName},
     value::{Row, Value},
 };
@@ -15,6 +15,8 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
     Read,
+    /// It is read, and its change tables are emptied.
+    Capture,
     /// It is made if it is missing.
     Write,
     /// Nothing is written, and one that is missing counts as empty.
@@ -22,62 +24,140 @@ pub enum Access {
 }
 
 pub struct Database {
-    pub(crate) engine: Box<dyn Engine>,
+    pub(crate) engine: &'static dyn Engine,
+    pub(crate) session: Box<dyn Session>,
 }
+
+/// The data is at fault, and not the connection, the rights or the disk.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct AboutARow(pub(crate) String);
 
 impl Database {
     /// No error repeats the URL, which may hold a password.
     pub async fn open(url: &str, access: Access) -> Result<Self> {
         let connected = tokio::time::timeout(Duration::from_secs(30), engine::connect(url, access)).await;
-        Ok(Self { engine: connected.ok().context("it did not answer within 30 s")?.map_err(plainly)? })
+        let connected = connected.ok().context("it did not answer within 30 s")?;
+        let (engine, session) =
+            connected.map_err(|error| error.downcast().map_or_else(|other| other, plainly))?;
+        Ok(Self { engine, session })
     }
 
-    pub(crate) async fn run(&mut self, sql: impl Into<String>) -> Result<()> {
-        self.engine.execute(sql.into().into()).await.map_err(|error| plainly(error.into()))
+    /// Whether it lets this login in, and is a database. It changes nothing.
+    pub async fn probe(url: &str) -> Result<()> {
+        Self::open(url, Access::Read).await?.describe(&TableName::parse("towpath_positions")).await.map(drop)
     }
 
+    /// Runs statements that were written for this engine, and that hold nothing from outside.
+    pub async fn execute(&mut self, sql: &'static str) -> Result<()> {
+        self.run(sql).await.map(drop)
+    }
+
+    /// Whether another SQLite file has taken the place of the one that is open.
+    pub fn is_stale(&self) -> bool {
+        self.session.is_stale()
+    }
+
+    /// Returns how many rows the statement matched.
+    pub(crate) async fn run(&mut self, statement: impl Into<Statement>) -> Result<u64> {
+        self.session.execute(statement.into()).await.map_err(plainly)
+    }
+
+    pub(crate) async fn run_all(&mut self, statements: Vec<impl Into<Statement>>) -> Result<()> {
+        for statement in statements {
+            self.run(statement).await?;
+        }
+        Ok(())
+    }
+
+    /// Values come as the engine stores or prints them.
     pub(crate) async fn rows(&mut self, statement: impl Into<Statement>) -> Result<Vec<Row>> {
-        self.engine.query(statement.into()).try_collect().await.map_err(|error| plainly(error.into()))
+        self.session.query(statement.into()).try_collect().await.map_err(plainly)
+    }
+
+    /// The first value of each row.
+    pub(crate) async fn texts(&mut self, statement: impl Into<Statement>) -> Result<Vec<String>> {
+        Ok(self.rows(statement).await?.iter().filter_map(|row| row.first()).map(Value::to_string).collect())
+    }
+
+    /// The rows of a statement that selects the columns of `shape`, typed.
+    pub(crate) fn read<'a>(
+        &'a mut self,
+        shape: Shape<'a>,
+        statement: Statement,
+    ) -> BoxStream<'a, Result<Row>> {
+        let engine = self.engine;
+        let finish = move |row: Row| {
+            let cells = row.into_iter().zip(shape.columns).enumerate();
+            cells
+                .map(|(place, (value, column))| typed(engine, value, column, shape.key.contains(&place)))
+                .collect()
+        };
+        self.session.query(statement).map_ok(finish).map_err(plainly).boxed()
     }
 
     /// `None` if there is no such table or view.
     pub(crate) async fn describe(&mut self, name: &TableName) -> Result<Option<Table>> {
         let catalogue = self.engine.catalogue();
-        let about = |sql: &str| {
-            let parts =
-                [name.schema.clone().map_or(Value::Null, Value::Text), Value::Text(name.name.clone())];
-            Statement { sql: sql.to_owned(), parameters: parts.map(Parameter::One).into() }
-        };
         let mut columns = Vec::new();
-        for row in self.rows(about(catalogue.columns)).await? {
+        for row in self.rows(about(catalogue.columns, name)).await? {
             let ([name, declared, generated], more) =
                 row.split_first_chunk().context("the catalogue is not as expected")?;
             let column = self.engine.column(name.to_string(), &declared.to_string(), more);
             columns.push(Column { generated: generated.to_string() == "1", ..column });
         }
-        let uniques = self.rows(about(catalogue.uniques)).await?;
+        if columns.is_empty() {
+            return Ok(None);
+        }
+        let uniques = self.rows(about(catalogue.uniques, name)).await?;
         let uniques = uniques
             .chunk_by(|a, b| a[0] == b[0])
             .map(|index| index.iter().map(|row| row[1].to_string()).collect());
-        let parents =
-            self.rows(about(catalogue.parents)).await?.iter().map(|row| row[0].to_string()).collect();
-        Ok((!columns.is_empty()).then(|| Table {
-            name: name.clone(),
-            columns,
-            uniques: uniques.collect(),
-            parents,
-        }))
+        let uniques = uniques.collect();
+        let mut parents = self.texts(about(catalogue.parents, name)).await?;
+        parents.sort();
+        Ok(Some(Table { name: name.clone(), columns, uniques, parents }))
+    }
+
+    /// A table or view that the user has named.
+    pub(crate) async fn require(&mut self, name: &str) -> Result<Table> {
+        self.describe(&TableName::parse(name)).await?.context(
+            "the source has no such table or view; letter case counts, and a schema is written schema.table",
+        )
     }
 }
 
+/// A query of the catalogue about one table.
+pub(crate) fn about(sql: &str, table: &TableName) -> Statement {
+    let parts = [table.schema.clone().map_or(Value::Null, Value::Text), Value::Text(table.name.clone())];
+    Statement { sql: sql.to_owned(), parameters: parts.map(Parameter::One).into() }
+}
+
+/// A statement with one parameter.
+pub(crate) fn with_text(sql: &str, text: &str) -> Statement {
+    Statement { sql: sql.to_owned(), parameters: vec![Parameter::One(Value::Text(text.to_owned()))] }
+}
+
 /// sqlx tells a cause twice, and wraps the database's words in its own.
-pub(crate) fn plainly(error: anyhow::Error) -> anyhow::Error {
-    match error.downcast_ref::<sqlx::Error>() {
-        Some(sqlx::Error::Database(said)) => anyhow::anyhow!("{}", said.message()),
-        Some(sqlx::Error::Configuration(_)) => {
-            anyhow::anyhow!("its URL is not valid; in a password, write / ? # as %2F %3F %23")
+pub(crate) fn plainly(error: sqlx::Error) -> anyhow::Error {
+    match error {
+        sqlx::Error::Database(said) if said.code().is_some_and(|code| is_about_a_row(&code)) => {
+            AboutARow(said.message().to_owned()).into()
         }
-        Some(sqlx::Error::Io(cause)) => anyhow::anyhow!("the connection failed: {cause}"),
-        _ => error,
+        sqlx::Error::Database(said) => anyhow!("{}", said.message()),
+        sqlx::Error::Configuration(_) => {
+            anyhow!("its URL is not valid; in a password, write / ? # as %2F %3F %23")
+        }
+        sqlx::Error::Io(cause) => anyhow!("the connection failed: {cause}"),
+        other => other.into(),
+    }
+}
+
+fn is_about_a_row(code: &str) -> bool {
+    match code.parse::<u32>() {
+        // SQLite's TOOBIG, CONSTRAINT and MISMATCH.
+        Ok(number) if code.len() < 5 => matches!(number & 0xff, 18..=20),
+        // By SQLSTATE: a warning made an error, bad data, a constraint, too large for an index, and a trigger's refusal.
+        _ => ["01", "22", "23", "54", "P0", "45"].iter().any(|class| code.starts_with(class)),
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use towpath_config::Condition;
 
 use crate::{
-    fit::{decimal, fit, interpret},
+    fit::{decimal, fit, interpret, spelt_out},
     value::{Type, Value},
 };
 
@@ -28,6 +28,7 @@ pub(crate) fn check(condition: &Condition, kind: &Type) -> Result<()> {
 }
 
 pub(crate) fn holds(Condition { any_of, min, max }: &Condition, value: &Value, kind: &Type) -> bool {
+    let value = &*spelt_out(value, kind);
     let is = |literal: &String, wanted: fn(Ordering) -> bool| {
         compare(value, &interpret(Value::Text(literal.clone()), kind)).is_some_and(wanted)
     };
@@ -37,7 +38,7 @@ pub(crate) fn holds(Condition { any_of, min, max }: &Condition, value: &Value, k
 }
 
 /// `None` where there is no order, as with NULL.
-fn compare(a: &Value, b: &Value) -> Option<Ordering> {
+pub(crate) fn compare(a: &Value, b: &Value) -> Option<Ordering> {
     match (a, b) {
         (Value::Text(a), Value::Text(b)) => Some(a.cmp(b)),
         (Value::Bytes(a), Value::Bytes(b)) => Some(a.cmp(b)),

@@ -1,5 +1,7 @@
 //! Makes a value one of a column's type, if that changes nothing of what it says.
 
+use std::borrow::Cow;
+
 use bigdecimal::{BigDecimal, ToPrimitive};
 use chrono::{NaiveTime, Timelike};
 
@@ -31,6 +33,15 @@ pub(crate) fn fit(value: Value, kind: &Type) -> Result<Value, Misfit> {
 /// A value as it was read, typed as its column says if it can be. SQLite's columns promise nothing.
 pub(crate) fn interpret(value: Value, kind: &Type) -> Value {
     fit(value, kind).unwrap_or_else(|(value, _)| value)
+}
+
+/// The same for a value that is typed already, unless it is a key that SQLite has in an unusual spelling.
+pub(crate) fn spelt_out<'a>(value: &'a Value, kind: &Type) -> Cow<'a, Value> {
+    match (value, kind) {
+        (_, Type::Text(_) | Type::Json | Type::Enum(_) | Type::Any) => Cow::Borrowed(value),
+        (Value::Text(_), _) | (Value::Bytes(_), Type::Uuid) => Cow::Owned(interpret(value.clone(), kind)),
+        _ => Cow::Borrowed(value),
+    }
 }
 
 fn truth(value: &Value) -> Result<Value, &'static str> {
@@ -180,7 +191,7 @@ fn bytes(value: Value, kind: &Type) -> Result<Value, Misfit> {
 }
 
 /// In the SQLite storage class that keeps it.
-fn stored_as_it_is(value: Value) -> Value {
+pub(crate) fn stored_as_it_is(value: Value) -> Value {
     match value {
         Value::Bool(truth) => Value::Int(truth.into()),
         Value::Int(number) if i64::try_from(number).is_ok() => value,

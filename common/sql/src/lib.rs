@@ -1,19 +1,31 @@
 //! Rows between PostgreSQL, MySQL or MariaDB, and SQLite, exactly or not at all.
 //!
-//! An `engine` turns its rows into `value`s. A `plan` maps each to the target's columns, `fit` makes
-//! it a value of the column's type or refuses it, and `write` stores what differs.
+//! An `engine` turns its rows into `value`s. A `source` finds those that changed, and packs them as
+//! `section`s for a `target`. There a `plan` maps each to the target's columns, `fit` makes it a value
+//! of the column's type or refuses it, and `write` stores what differs. `copy` does the last steps alone.
 
+mod cell;
 mod copy;
 mod database;
+mod digest;
 mod engine;
 mod filter;
 mod fit;
 mod literal;
+mod notes;
+mod page;
 mod plan;
+mod rollup;
 mod rule;
+mod section;
+pub mod source;
+mod spool;
+mod sums;
 mod table;
+pub mod target;
 mod value;
 mod write;
 
+pub use cell::Cell;
 pub use copy::{Copied, Copier, Refused};
 pub use database::{Access, Database};

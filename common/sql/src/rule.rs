@@ -41,9 +41,7 @@ impl Rule {
     pub(crate) fn new(mapping: &ColumnMapping, mut kind: Type) -> Result<Self> {
         let mut steps = Vec::new();
         if let Some(label) = &mapping.encoding {
-            let encoding = Encoding::for_label(label.as_bytes())
-                .with_context(|| format!("{label:?} is no encoding; try \"gbk\""))?;
-            steps.push(Step::Decode(encoding));
+            steps.push(Step::Decode(encoding(label)?));
             kind = Type::TEXT;
         }
         // Codes are written as text, and `1.0` must find the number 1.
@@ -69,10 +67,7 @@ impl Rule {
             (&mapping.to_zone, Step::ToZone, Type::DateTime(6)),
         ] {
             if let Some(zone) = zone {
-                let zone = zone.parse().ok().with_context(|| {
-                    format!("{zone:?} is no time zone; write it as \"Asia/Shanghai\" or \"UTC\"")
-                })?;
-                steps.push(step(zone));
+                steps.push(step(time_zone(zone)?));
                 kind = result;
             }
         }
@@ -89,6 +84,7 @@ impl Rule {
             kind = Type::Decimal(None);
         }
         if let Some(places) = mapping.round {
+            ensure!(places <= 30, "`round` is at most 30");
             steps.push(Step::Round(places));
             kind = Type::Decimal(Some((35 + places, places)));
         }
@@ -111,6 +107,16 @@ impl Rule {
 pub(crate) fn kind_of_literals<'a>(mut literals: impl Iterator<Item = &'a String>) -> Type {
     let is_whole = |text: &String| text.parse::<i64>().is_ok_and(|number| number.to_string() == *text);
     if literals.all(is_whole) { Type::signed(64) } else { Type::TEXT }
+}
+
+pub(crate) fn encoding(label: &str) -> Result<&'static Encoding> {
+    Encoding::for_label(label.as_bytes()).with_context(|| format!("{label:?} is no encoding; try \"gbk\""))
+}
+
+pub(crate) fn time_zone(name: &str) -> Result<Tz> {
+    name.parse()
+        .ok()
+        .with_context(|| format!("{name:?} is no time zone; write it as \"Asia/Shanghai\" or \"UTC\""))
 }
 
 fn checked(form: &str) -> Result<String> {

@@ -3,16 +3,19 @@
 use std::fmt;
 
 use anyhow::{Context, Result};
+use encoding_rs::Encoding;
+use serde::{Deserialize, Serialize};
+use towpath_config::TableMapping;
 
 use crate::value::Type;
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TableName {
     pub(crate) schema: Option<String>,
     pub(crate) name: String,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Table {
     pub(crate) name: TableName,
     pub(crate) columns: Vec<Column>,
@@ -22,14 +25,24 @@ pub(crate) struct Table {
     pub(crate) parents: Vec<String>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Column {
     pub(crate) name: String,
+    #[serde(rename = "type")]
     pub(crate) kind: Type,
     /// Its type in the engine's own words.
     pub(crate) declared: String,
     /// The database computes it.
     pub(crate) generated: bool,
+    /// What its stored bytes really are.
+    #[serde(skip)]
+    pub(crate) encoding: Option<&'static Encoding>,
+}
+
+impl Column {
+    pub(crate) fn new(name: impl Into<String>, kind: Type, declared: impl Into<String>) -> Self {
+        Self { name: name.into(), kind, declared: declared.into(), generated: false, encoding: None }
+    }
 }
 
 impl TableName {
@@ -38,6 +51,11 @@ impl TableName {
         let dot = text.match_indices('.').map(|(at, _)| at).find(|&at| !text[..at].ends_with('\\'));
         let plain = |part: &str| part.replace("\\.", ".");
         Self { schema: dot.map(|at| plain(&text[..at])), name: plain(&text[dot.map_or(0, |at| at + 1)..]) }
+    }
+
+    /// The name of the table that its rows go into.
+    pub(crate) fn mapped(&self, mapping: &TableMapping) -> Self {
+        mapping.into.as_deref().map_or(Self { schema: None, ..self.clone() }, Self::parse)
     }
 }
 
@@ -61,6 +79,25 @@ impl Table {
             format!("{} has no column {name:?}; it has {names}", self.name)
         })
     }
+}
+
+/// Puts each table after those that it points to. In a circle of foreign keys, the order given decides.
+pub(crate) fn parents_first<T>(
+    mut unsorted: Vec<T>,
+    about: impl Fn(&T) -> (&TableName, &[String]),
+) -> Vec<T> {
+    let mut sorted = Vec::new();
+    while !unsorted.is_empty() {
+        let waits = |child: &T| {
+            let (name, parents) = about(child);
+            let mut others = unsorted.iter().map(|other| about(other).0).filter(|other| *other != name);
+            !parents.is_empty()
+                && others.any(|other| parents.iter().any(|parent| parent.eq_ignore_ascii_case(&other.name)))
+        };
+        let free = unsorted.iter().position(|table| !waits(table));
+        sorted.push(unsorted.remove(free.unwrap_or(0)));
+    }
+    sorted
 }
 
 /// Splits `decimal(10,2) unsigned` into `decimal unsigned` and its numbers.

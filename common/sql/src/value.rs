@@ -77,6 +77,27 @@ impl Type {
     pub(crate) fn fits_signed(&self, bits: u32) -> bool {
         matches!(*self, Self::Int { min, max } if min >= -(1 << (bits - 1)) && max < 1 << (bits - 1))
     }
+
+    /// Types of one family hold the same sort of thing, in different sizes.
+    pub(crate) fn family(&self) -> &'static str {
+        match self {
+            Self::Bool
+            | Self::Int { .. }
+            | Self::Decimal(_)
+            | Self::Numeric
+            | Self::Float32
+            | Self::Float64 => "numbers",
+            Self::Text(_) | Self::Json | Self::Uuid | Self::Enum(_) | Self::Any => "text",
+            Self::Bytes(_) | Self::Geometry => "bytes",
+            Self::Date | Self::DateTime(_) => "dates without a zone",
+            Self::Instant(_) => "dates with a zone",
+            Self::Time(_) => "times",
+        }
+    }
+}
+
+pub(crate) fn weight(row: &Row) -> usize {
+    row.iter().map(Value::weight).sum()
 }
 
 impl Value {

@@ -109,6 +109,39 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         batch.push(sqlx::query(trim).bind(self.owner.clone()).bind(lane).bind(limit));
     }
 
+    /// Records first tries that have failed. Each takes the place of any job with its key.
+    pub fn add_failed(&self, batch: &mut Batch, jobs: &[(NewJob<T>, Fault)]) {
+        self.finish_keys(batch, jobs.iter().map(|(job, _)| &job.key));
+        let rows = jobs.iter().map(|(job, fault)| {
+            let pause = if let Verdict::RetryIn(pause) = fault.verdict(0, Duration::ZERO, Duration::MAX) {
+                Some(pause.as_millis() as u64)
+            } else {
+                None
+            };
+            (
+                job.lane,
+                &job.key,
+                &job.label,
+                job.priority.min(9),
+                job.bytes,
+                &job.payload,
+                fault.reason(),
+                pause,
+            )
+        });
+        let sql = "INSERT INTO jobs (owner, lane, key, label, priority, bytes, payload, reason, parked, due_at, created_at, failing_since, attempts)
+            SELECT ?1, value->>0, value->>1, value->>2, value->>3, value->>4, value->5, value->>6,
+                value->>7 IS NULL, ?2 + coalesce(value->>7, 0), ?2, ?2, 1 FROM json_each(?3)";
+        batch.push(sqlx::query(sql).bind(self.owner.clone()).bind(now()).bind(json_rows(rows)));
+        batch.owners.push(self.owner.clone());
+    }
+
+    /// Removes the jobs with these keys, parked ones too.
+    pub fn finish_keys(&self, batch: &mut Batch, keys: impl IntoIterator<Item = impl Serialize>) {
+        let sql = "DELETE FROM jobs WHERE owner = ? AND key IN (SELECT value FROM json_each(?))";
+        batch.push(sqlx::query(sql).bind(self.owner.clone()).bind(json_rows(keys)));
+    }
+
     /// Removes jobs that are done, or no longer wanted.
     pub fn finish(&self, batch: &mut Batch, ids: &[i64]) {
         if !ids.is_empty() {
@@ -171,6 +204,13 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
             "SELECT payload->>? FROM jobs WHERE owner = ? AND (attempts = 0 OR NOT ?) ORDER BY 1 LIMIT ?";
         let query = sqlx::query_scalar(sql).bind(field).bind(&self.owner).bind(only_untried).bind(limit);
         Ok(query.fetch_all(self.store.reader()).await?)
+    }
+
+    /// Whether there are any, parked or not.
+    pub async fn any(&self) -> Result<bool> {
+        let query =
+            sqlx::query_scalar("SELECT EXISTS (SELECT 1 FROM jobs WHERE owner = ?)").bind(&self.owner);
+        Ok(query.fetch_one(self.store.reader()).await?)
     }
 
     pub async fn backlog(&self) -> Result<Backlog> {

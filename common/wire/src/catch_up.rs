@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Attendance, Epoch, Filter, Hash, Items, Name, RelPath};
+use crate::{Attendance, Epoch, Filter, Hash, Items, Kind, Name, RelPath};
 
 /// The point in a share's journal up to which a subscription has been told everything.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +21,8 @@ pub struct Position {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Head {
     pub share: Name,
+    #[serde(default)]
+    pub of: Kind,
     pub epoch: Epoch,
     pub seq: u64,
     /// Why the share is not being watched now.

@@ -4,8 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
-use crate::{Body, Exchange, Invalid, Message, Name, message::VERSION, route::route};
+use crate::{Body, Exchange, Extract, Invalid, Message, Name, Rows, message::VERSION, route::route};
 
 /// No message is larger, coming or going.
 pub const MAX_MESSAGE: usize = 1 << 20;
@@ -38,6 +39,12 @@ pub fn encode(message: &Message) -> Result<Frame, Invalid> {
         headers.insert(PAYLOAD_AT.to_owned(), body.len().to_string());
         body.extend_from_slice(&packet.payload);
     }
+    if let Body::Rows(Rows { tables: Some(tables), .. })
+    | Body::Extract(Extract { tables: Some(tables), .. }) = &message.body
+    {
+        body.pop();
+        body = [&body[..], br#","tables":"#, tables, b"}"].concat();
+    }
     within_limit(&body)?;
     Ok(Frame { exchange, key, headers, body: body.into(), expires })
 }
@@ -47,6 +54,7 @@ pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
     let mut json = frame.body.clone();
     let payload_at = frame.headers.get(PAYLOAD_AT).and_then(|at| at.parse().ok()).unwrap_or(usize::MAX);
     let payload = json.split_off(payload_at.min(json.len()));
+    let tables = lift_tables(&mut json);
     let mut message: Message = serde_json::from_slice(&json).map_err(|error| {
         #[derive(Deserialize)]
         struct Versioned {
@@ -70,10 +78,27 @@ pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
             message.source
         )));
     }
-    if let Body::Packet(packet) = &mut message.body {
-        packet.payload = payload;
+    match &mut message.body {
+        Body::Packet(packet) => packet.payload = payload,
+        Body::Rows(Rows { tables: place, .. }) | Body::Extract(Extract { tables: place, .. }) => {
+            *place = tables
+        }
+        _ => {}
     }
     Ok(message)
+}
+
+/// Takes the value of `tables` out of a message, so that its rows are parsed only once.
+fn lift_tables(json: &mut Bytes) -> Option<Bytes> {
+    #[derive(Deserialize)]
+    struct Carrier<'a> {
+        #[serde(borrow)]
+        tables: &'a RawValue,
+    }
+    let tables = json.slice_ref(serde_json::from_slice::<Carrier>(json).ok()?.tables.get().as_bytes());
+    let start = tables.as_ptr().addr() - json.as_ptr().addr();
+    *json = [&json[..start], b"null", &json[start + tables.len()..]].concat().into();
+    Some(tables)
 }
 
 /// The envelope of a message that [`decode`] refuses, if that much can be read and believed.
@@ -134,6 +159,20 @@ mod tests {
         assert_eq!((frame.exchange, frame.key.as_str()), (Exchange::Data, "jx.grid.temp.a%2Eb"));
         assert_eq!(decode(&frame).unwrap(), message);
         assert_eq!(files(message).items.good[0].version().unwrap().mode, 0o755);
+    }
+
+    #[test]
+    fn rows_are_plain_json_and_come_back_as_they_were_written() {
+        let tables = r#"[{"table": "t", "rows": [[1.10, "}"]]}]"#;
+        let marks = r#""epoch": "e", "seq": 2, "after": {"epoch": "d", "seq": 1}"#;
+        let body = format!(
+            r#"{{"v": 1, "tables": {tables}, "kind": "rows", "source": "jx", "share": "rain", {marks}}}"#
+        );
+        let message = read("jx.rain", body).unwrap();
+        assert!(matches!(&message.body, Body::Rows(rows) if rows.tables == Some(tables.into())));
+        let frame = encode(&message).unwrap();
+        assert_eq!(serde_json::from_slice::<Value>(&frame.body).unwrap()["tables"][0]["table"], "t");
+        assert_eq!((frame.key.as_str(), decode(&frame).unwrap()), ("jx.rain", message));
     }
 
     #[test]

@@ -1,9 +1,11 @@
 //! What an operator can ask of a running node, and what it replies.
 
+use std::fmt;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::{Message, Name, RelPath, ShareId, status::Status};
+use crate::{Kind, Message, Name, RelPath, ShareId, status::Status};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "kebab-case")]
@@ -62,14 +64,15 @@ pub struct Step {
     pub total: u64,
 }
 
-/// The result of comparing a subscription's folder with one share.
+/// The result of comparing a subscription's folder or tables with one share.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Verification {
     pub subscription: String,
     pub share: ShareId,
     pub at: DateTime<Utc>,
-    /// How many of the producer's files the subscription selects.
-    pub files: u64,
+    pub of: Kind,
+    /// How many of the producer's files or rows the subscription selects.
+    pub compared: u64,
     /// How many differences were found.
     pub found: u64,
     /// How many of those are left.
@@ -89,8 +92,28 @@ impl Verification {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Difference {
     #[serde(flatten)]
-    pub path: RelPath,
+    pub subject: Subject,
     pub kind: DifferenceKind,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Subject {
+    /// In the target's names and values.
+    Row {
+        table: String,
+        key: String,
+    },
+    File(RelPath),
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Row { table, key } => write!(f, "{table}: {key}"),
+            Self::File(path) => path.fmt(f),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,7 +121,7 @@ pub struct Difference {
 pub enum DifferenceKind {
     Missing,
     Different,
-    /// A mirror holds a file that it saved and the producer no longer has.
+    /// A mirror holds a file that it saved, or a row, that the producer does not have.
     Extra,
 }
 

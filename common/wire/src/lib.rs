@@ -17,6 +17,7 @@ mod packet;
 mod path;
 mod receipt;
 mod route;
+mod rows;
 pub mod status;
 pub mod topic;
 
@@ -33,6 +34,7 @@ pub use packet::{MAX_PACKET, Packet, Read, compress, compresses};
 pub use path::{RelPath, WORK_PREFIX};
 pub use receipt::{Collected, Outcome, Progress, Receipt, Receipts};
 pub use route::{Binding, Exchange, Queue};
+pub use rows::{Extract, Kind, MAX_PARCEL, Mark, Parcel, Rows, Select, Touched, Want};
 
 /// Why a value from outside was refused, in words for the person who must mend it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -3,7 +3,9 @@
 use chrono::{DateTime, SubsecRound, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Digests, Head, List, Name, Notice, Packet, Page, Progress, Read, Receipts};
+use crate::{
+    Digest, Digests, Extract, Head, List, Name, Notice, Packet, Page, Progress, Read, Receipts, Rows, Select,
+};
 
 /// Rises only for a change that an older reader would misread. New fields and kinds keep it.
 pub(crate) const VERSION: u32 = 1;
@@ -30,6 +32,7 @@ pub struct Message {
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Body {
     Files(Notice),
+    Rows(Rows),
     Head(Head),
     Receipts(Receipts),
     Progress(Progress),
@@ -37,6 +40,8 @@ pub enum Body {
     Page(Page),
     Digest(Digest),
     Digests(Digests),
+    Select(Select),
+    Extract(Extract),
     Read(Read),
     Packet(Packet),
     Refusal(Refusal),

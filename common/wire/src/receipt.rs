@@ -25,6 +25,9 @@ pub struct Receipt {
     pub path: Option<RelPath>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub size: Option<u64>,
+    /// How many rows had this outcome, in the batches since the last receipt and up to `seq`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// It answers an offer of a file that this member has failed with already.
@@ -35,14 +38,19 @@ pub struct Receipt {
 impl Receipt {
     pub fn new(item: &Item, outcome: Outcome) -> Self {
         let size = item.version().map(|version| version.size);
-        Self { seq: item.seq, outcome, path: Some(item.path.clone()), size, reason: None, declined: false }
+        Self { path: Some(item.path.clone()), size, ..Self::bare(item.seq, outcome, None) }
+    }
+
+    /// One that is about no file.
+    pub fn bare(seq: u64, outcome: Outcome, reason: Option<String>) -> Self {
+        Self { seq, outcome, path: None, size: None, rows: None, reason, declined: false }
     }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
-    /// The folder now shows the change, and it is flushed.
+    /// The folder or table now shows the change, and it is flushed.
     Saved,
     /// Nothing had to be written.
     Unchanged,
@@ -67,7 +75,7 @@ pub struct Progress {
     pub share: Name,
     pub subscription: String,
     pub position: Option<Position>,
-    /// Files that are known of and not yet saved.
+    /// Files, or batches of rows, that are known of and not yet saved.
     pub backlog: u64,
     pub parked: u64,
     /// From a `collect` subscription that is in no group.

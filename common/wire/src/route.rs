@@ -42,6 +42,7 @@ pub(crate) fn route(message: &Message) -> (Exchange, String, Option<Duration>) {
             let key = notice.items.good.first().map(|item| topic::key(&share, &item.path));
             (Exchange::Data, key.unwrap_or(share), None)
         }
+        Body::Rows(rows) => (Exchange::Data, format!("{from}.{}", rows.share), None),
         Body::Head(head) => (Exchange::Status, format!("{from}.head.{}", head.share), BRIEFLY),
         Body::Receipts(receipts) => {
             (Exchange::Status, format!("{from}.receipt.{to}.{}", receipts.share), None)

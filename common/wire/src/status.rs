@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, ShareId, command::Verification};
+use crate::{Kind, Name, ShareId, command::Verification};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Status {
@@ -43,18 +43,33 @@ pub struct BrokerStatus {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ShareStatus {
     pub share: ShareId,
+    /// Its folder, or its database without the password.
     pub path: String,
     pub state: ShareState,
     pub problems: Vec<String>,
+    pub seq: u64,
+    /// Changes, or batches of rows, that the broker has not yet confirmed.
+    pub backlog: u64,
+    pub subscribers: Vec<SubscriberStatus>,
+    #[serde(flatten)]
+    pub of: Shared,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "of", rename_all = "lowercase")]
+pub enum Shared {
+    Files(SharedFiles),
+    Rows(SharedRows),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SharedFiles {
     /// Why the folder is polled, if it is.
     pub polling: Option<String>,
     pub files: u64,
     pub bytes: u64,
-    pub seq: u64,
     /// Files that are being written, settling or being read.
     pub pending: u64,
-    /// Changes that the broker has not yet confirmed.
-    pub backlog: u64,
     /// What is in the folder and is not shared, by reason.
     pub skipped: BTreeMap<Skip, u64>,
     /// Files read for their hash since the share started.
@@ -64,8 +79,16 @@ pub struct ShareStatus {
     /// Versions that `hold` keeps now, and their size.
     pub held: u64,
     pub held_bytes: u64,
-    pub subscribers: Vec<SubscriberStatus>,
     pub groups: Vec<GroupStatus>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SharedRows {
+    /// Each with its `capture`.
+    pub tables: BTreeMap<String, String>,
+    /// Rows that entered the journal since the share started.
+    pub captured: u64,
+    pub journal_bytes: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -116,6 +139,8 @@ pub struct SubscriberStatus {
 pub struct SubscriptionStatus {
     pub name: String,
     pub from: String,
+    pub of: Kind,
+    /// Its folder, or its database without the password.
     pub path: String,
     pub state: SubscriptionState,
     pub problems: Vec<String>,
@@ -125,10 +150,10 @@ pub struct SubscriptionStatus {
     pub head: u64,
     pub backlog: u64,
     pub backlog_bytes: u64,
-    /// The age of the oldest file in the backlog.
+    /// The age of the oldest thing in the backlog.
     pub lag_seconds: u64,
     pub parked: u64,
-    /// Files saved since the subscription started.
+    /// Files or rows saved since the subscription started.
     pub saved: u64,
     /// Bytes of content that came over the network since the subscription started.
     pub received_bytes: u64,
@@ -146,6 +171,8 @@ pub enum SubscriptionState {
     FirstSync,
     Syncing,
     Retrying,
+    /// Its tables cannot be written until somebody mends the cause.
+    Halted,
     /// Nothing is left to do but what is parked.
     Parked,
     InSync,

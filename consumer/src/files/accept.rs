@@ -33,7 +33,8 @@ pub(super) async fn accept(
     origin: Origin,
 ) -> Result<Round> {
     let (settings, mut round) = (&feed.common.settings, Round::default());
-    let tasks: Vec<_> = tasks.into_iter().filter(|task| settings.selector.selects(&task.item.path)).collect();
+    let tasks: Vec<_> =
+        tasks.into_iter().filter(|task| feed.into.selector.selects(&task.item.path)).collect();
     if tasks.is_empty() {
         return Ok(round);
     }
@@ -44,7 +45,7 @@ pub(super) async fn accept(
     for job in jobs {
         pending.entry(job.payload.item.path.clone()).or_default().jobs.push(job);
     }
-    if settings.on_saved.is_some() {
+    if feed.into.on_saved.is_some() {
         for call in feed.hooks.with_keys(paths().map(RelPath::key)).await? {
             pending.entry(call.payload.item.path.clone()).or_default().calls.push(call);
         }
@@ -65,7 +66,7 @@ pub(super) async fn accept(
         match action {
             Action::Defer => round.deferred = true,
             Action::Repeat if is_pending || !pending.calls.is_empty() => {
-                let declined = pending.decline(&task).filter(|_| settings.group.is_some());
+                let declined = pending.decline(&task).filter(|_| feed.into.group.is_some());
                 round.receipts.extend(declined.map(|receipt| (Some(task.epoch), receipt)));
             }
             // An answer repeats what notices have brought, and those had their receipts.

@@ -40,7 +40,7 @@ impl CatchUp {
             heard: standing.heard,
             upto,
             collector: feed.is_collector().then(|| settings.id()),
-            member: settings.group.as_ref().map(|group| Attendance {
+            member: feed.into.group.as_ref().map(|group| Attendance {
                 group: group.name.clone(),
                 lease_ms: group.lease.as_millis() as u32,
                 since: feed.common.since,
@@ -84,7 +84,7 @@ async fn ask_on(
         match feed.list(&list, patience).await {
             Ok(page) => {
                 lock(&feed.view).unanswered = None;
-                feed.pay_for(page.items.content_bytes()).await;
+                feed.line.pay_for(page.items.content_bytes()).await;
                 let more = page.more;
                 (list.after, list.heard) = (Some(page.next.clone()), 0);
                 if pages.send((asked_at, page)).await.is_err() || !more {
@@ -114,11 +114,11 @@ async fn ask_on(
 impl Feed {
     /// Whether a share's `hold` waits for it by name. A group is waited for as a whole.
     pub(super) fn is_collector(&self) -> bool {
-        self.common.settings.mode == Mode::Collect && self.common.settings.group.is_none()
+        self.common.settings.mode == Mode::Collect && self.into.group.is_none()
     }
 
     /// The `seq` of each file that is being fetched, or handed to `on_saved`, and has not failed.
-    pub(crate) async fn working(&self) -> Result<Vec<u64>> {
+    pub(super) async fn working(&self) -> Result<Vec<u64>> {
         // In this order, a file that passes from one to the other is seen at least once.
         let fetching = self.jobs.lowest(SEQ, true, 10_000).await?;
         Ok([fetching, self.hooks.lowest(SEQ, true, 10_000).await?].concat())

@@ -126,7 +126,7 @@ impl Round {
                 done
             }
         };
-        let (path, version, settings) = (&task.item.path, task.item.version(), &feed.common.settings);
+        let (path, version) = (&task.item.path, task.item.version());
         let fresh = |stamp| version.map(|version| Saved { version, stamp, at: now(), expired: false });
         let (outcome, saved, reason) = match done {
             Done::Saved(stamp) => (Outcome::Saved, fresh(stamp), None),
@@ -150,10 +150,10 @@ impl Round {
         self.records.entry(path.clone()).and_modify(|record| record.saved = saved);
         let is_new = matches!(done, Done::Saved(_));
         feed.saved.fetch_add(is_new.into(), Relaxed);
-        let has_hook = is_new && settings.on_saved.is_some();
+        let has_hook = is_new && feed.into.on_saved.is_some();
         self.saved.extend(has_hook.then(|| task.bare()));
         // For a group, a file is done when its program is.
-        if !(has_hook && settings.group.is_some()) {
+        if !(has_hook && feed.into.group.is_some()) {
             self.receipt(&task, outcome, reason);
         }
     }
@@ -183,7 +183,7 @@ async fn intent(feed: &Feed, steps: &[(Step, Act)]) -> Result<Batch> {
     if !placed.is_empty() {
         batch.push(feed.records.set_intent(&placed)?);
     }
-    if !feed.common.settings.relayed_by.is_empty() {
+    if !feed.into.relayed_by.is_empty() {
         let arrivals = Arrivals::within(&feed.folder).await;
         batch.push(arrivals.note(steps.iter().filter_map(|(Step { task, .. }, _)| {
             let put = task.item.put()?;
@@ -203,7 +203,7 @@ impl Feed {
         job: &Job<Task>,
         fault: &Fault,
     ) -> Outcome {
-        let outcome = match jobs.fail(batch, job, fault, self.common.settings.retry_for) {
+        let outcome = match jobs.fail(batch, job, fault, self.into.retry_for) {
             Verdict::RetryIn(_) => Outcome::Retrying,
             Verdict::Park => Outcome::Parked,
         };

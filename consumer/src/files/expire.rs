@@ -18,7 +18,7 @@ use super::{
 };
 
 pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
-    let Some(age) = feed.common.settings.keep_for else { return Ok(()) };
+    let Some(age) = feed.into.keep_for else { return Ok(()) };
     let mut ticks =
         every((age / 10).clamp(Duration::from_secs(1), Duration::from_secs(3600)), DateTime::UNIX_EPOCH);
     while ticks.next().await.is_some() {

@@ -29,12 +29,12 @@ impl Task {
 }
 
 pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
-    let Some(hook) = feed.common.settings.on_saved.clone().map(Arc::new) else {
+    let Some(hook) = feed.into.on_saved.clone().map(Arc::new) else {
         let mut batch = Batch::default();
         feed.hooks.clear(&mut batch);
         return feed.store().commit(batch).await.map(drop);
     };
-    let (caller, lanes) = (feed.clone(), vec![Lane::new(LANE, feed.common.settings.parallel)]);
+    let (caller, lanes) = (feed.clone(), vec![Lane::new(LANE, feed.into.parallel)]);
     let mut calls =
         Scheduler::new(feed.hooks.clone(), lanes, move |job| call(caller.clone(), hook.clone(), job.clone()));
     loop {
@@ -57,7 +57,7 @@ pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
         feed.hooks.finish(&mut batch, &done);
         feed.store().commit(batch).await?;
         feed.stir();
-        if feed.common.settings.group.is_some() {
+        if feed.into.group.is_some() {
             feed.send_receipts(receipts);
         }
     }

@@ -1,4 +1,4 @@
-//! A feed: one subscription's work on one shared folder.
+//! The feed of a shared folder.
 //!
 //! Items come by notice or by `catch_up`. `plan` decides about each, `fetch` gets the bytes that did
 //! not come along, and `commit` puts them in place and records that. One task, in `run`, does all
@@ -22,27 +22,36 @@ mod verify;
 use std::{
     io,
     path::PathBuf,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, Mutex, atomic::AtomicU64},
 };
 
 use anyhow::Result;
+use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 use towpath_bus::Ack;
-use towpath_store::{Batch, Fault, Jobs, Store};
-use towpath_wire::{Epoch, Hash, Head, Item, Notice, Position, RelPath, ShareId};
+use towpath_config::IntoFolder;
+use towpath_node::{commands::Replies, lock};
+use towpath_store::{Fault, Jobs, Store};
+use towpath_wire::{
+    Body, Epoch, Hash, Head, Item, Notice, Position, RelPath, ShareId, command::Verification,
+    status::SubscriptionStatus,
+};
 
-use crate::subscription::Common;
+use crate::{
+    feed::{self, AnyFeed, FeedRecord},
+    line::Line,
+    subscription::Common,
+};
 use fetch::Slots;
 use records::Records;
 use report::View;
 
 pub(crate) struct Feed {
     common: Common,
+    into: Arc<IntoFolder>,
     share: ShareId,
+    line: Arc<Line>,
     folder: PathBuf,
     /// Tells its work folder from those of other feeds and nodes in the same place.
     label: String,
@@ -55,10 +64,9 @@ pub(crate) struct Feed {
     view: Mutex<View>,
     verifying: tokio::sync::Mutex<()>,
     saved: AtomicU64,
-    received_bytes: AtomicU64,
 }
 
-pub(crate) enum Input {
+enum Input {
     Notice(Notice, Ack),
     Head(Head),
     /// Asks the producer for all that it has, and tells the position when that is taken on.
@@ -84,15 +92,17 @@ struct Task {
 const SEQ: &str = "$.item.seq";
 
 impl Feed {
-    pub(crate) async fn start(common: Common, share: ShareId) -> Result<Arc<Self>> {
+    pub(crate) async fn start(common: Common, into: Arc<IntoFolder>, share: ShareId) -> Result<Arc<Self>> {
         let (store, subscription) = (&common.node.store, common.settings.id());
-        let (folder, owners) = (common.settings.folder(&share), owners(store, &subscription, &share));
+        let (folder, owners) = (into.folder(&share), feed::owners(store, &subscription, &share));
         let (inbox, inputs) = mpsc::channel(64);
         let feed = Arc::new(Self {
             label: Hash::of(format!("{} {subscription} {share}", common.node.name).as_bytes()).short()[..12]
                 .to_owned(),
-            records: Records::open(store, &subscription, &share, &folder, &owners).await?,
-            slots: Slots::new(&common.settings, common.node.packet_size),
+            records: Records::of(store, FeedRecord::open(&common, &share).await?),
+            slots: Slots::new(into.parallel),
+            line: Line::new(&common, &share),
+            into,
             jobs: owners[0].clone(),
             hooks: owners[1].clone(),
             common,
@@ -102,7 +112,6 @@ impl Feed {
             view: Mutex::default(),
             verifying: Default::default(),
             saved: AtomicU64::new(0),
-            received_bytes: AtomicU64::new(0),
         });
         let (scope, inputs) = (&feed.common.scope, Arc::new(tokio::sync::Mutex::new(inputs)));
         scope.supervise(format!("saving {}", feed.name()), &feed, move |feed| run::run(feed, inputs.clone()));
@@ -113,19 +122,13 @@ impl Feed {
         Ok(feed)
     }
 
-    pub(crate) async fn send(&self, input: Input) {
+    async fn send(&self, input: Input) {
         // It fails only while the subscription is being stopped.
         let _ = self.inbox.send(input).await;
     }
 
-    /// Counts content that has just come, and waits as long as `bandwidth` asks for it.
-    pub(crate) async fn pay_for(&self, bytes: usize) {
-        self.received_bytes.fetch_add(bytes as u64, Relaxed);
-        self.common.link.pay_for(bytes).await;
-    }
-
     fn name(&self) -> String {
-        name(&self.common.settings.id(), &self.share)
+        feed::name(&self.common.settings.id(), &self.share)
     }
 
     fn store(&self) -> &Store {
@@ -133,33 +136,45 @@ impl Feed {
     }
 }
 
-/// What logs and `parked list` call a feed.
-fn name(subscription: &str, share: &ShareId) -> String {
-    match share.to_string() {
-        share if share == subscription => share,
-        share => format!("{subscription}/{share}"),
+#[async_trait]
+impl AnyFeed for Feed {
+    async fn hear(&self, body: Body, ack: Ack) {
+        match body {
+            Body::Files(notice) => {
+                self.line.pay_for(notice.items.content_bytes()).await;
+                self.send(Input::Notice(notice, ack)).await;
+            }
+            Body::Head(head) => {
+                self.send(Input::Head(head)).await;
+                ack.done();
+            }
+            _ => ack.done(),
+        }
     }
-}
 
-/// The owners of its downloads and of its calls of `on_saved`.
-fn owners(store: &Store, subscription: &str, share: &ShareId) -> [Jobs<Task>; 2] {
-    ["", " (on_saved)"].map(|kind| Jobs::new(store, name(subscription, share) + kind))
-}
-
-/// Gives a feed that is not running to another subscription.
-pub(crate) async fn rename(store: &Store, id: i64, from: &str, to: &str, share: &ShareId) -> Result<()> {
-    let mut batch = Batch::from([sqlx::query("UPDATE feeds SET subscription = ? WHERE id = ?")
-        .bind(to.to_owned())
-        .bind(id)]);
-    for (former, heir) in owners(store, from, share).iter().zip(&owners(store, to, share)) {
-        former.hand_over(&mut batch, heir);
+    async fn catch_up(&self) {
+        self.send(Input::CatchUp(None)).await;
     }
-    store.commit(batch).await.map(drop)
-}
 
-/// Removes all state of a feed that no longer runs. Its folder stays as it is.
-pub(crate) async fn forget(store: &Store, id: i64, subscription: &str, share: &ShareId) -> Result<()> {
-    store.commit(Records::forget(id, &owners(store, subscription, share))).await.map(drop)
+    async fn retire(&self) {
+        self.send(Input::Retire).await;
+    }
+
+    fn is_retired(&self) -> bool {
+        lock(&self.view).standing.retired
+    }
+
+    async fn offers(&self) -> Result<usize> {
+        Ok(self.working().await?.len())
+    }
+
+    async fn verify_by_hand(self: Arc<Self>, repair: bool, replies: &Replies) -> Result<Verification> {
+        self.verify_all(repair, replies).await
+    }
+
+    async fn status(&self) -> Result<SubscriptionStatus> {
+        self.report().await
+    }
 }
 
 /// The state could not be read.

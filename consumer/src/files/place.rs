@@ -58,7 +58,7 @@ impl Staged {
     pub(super) fn new(feed: &Feed, steps: Vec<(Step, Act)>) -> Self {
         let (steps, acts): (Vec<_>, Vec<_>) = steps.into_iter().unzip();
         let work = feed.staging().and_then(|mut staging| {
-            let keep = feed.common.settings.keep_versions;
+            let keep = feed.into.keep_versions;
             let next =
                 steps.iter().zip(acts).map(|(step, act)| step.stage(&mut staging, act, keep)).collect();
             staging.flush_files().map(|()| (staging, next))

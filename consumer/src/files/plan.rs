@@ -52,9 +52,9 @@ impl<'a> Situation<'a> {
     pub(super) fn of(feed: &Feed, standing: &'a Standing) -> Self {
         let (settings, node) = (&feed.common.settings, &feed.common.node.name);
         let relays =
-            settings.relayed_by.iter().map(|share| ShareId { source: node.clone(), share: share.clone() });
+            feed.into.relayed_by.iter().map(|share| ShareId { source: node.clone(), share: share.clone() });
         // A group's start is applied by its producer.
-        let since = feed.common.since.filter(|_| settings.group.is_none());
+        let since = feed.common.since.filter(|_| feed.into.group.is_none());
         Self { mode: settings.mode, since, standing, relays: relays.collect() }
     }
 }

@@ -1,20 +1,19 @@
 //! What a feed has been told of each path, and what it has saved there.
 
-use std::{collections::HashMap, os::unix::ffi::OsStrExt, path::Path};
+use std::collections::HashMap;
 
 use anyhow::Result;
-use serde::{Serialize, de::DeserializeOwned};
 use sqlx::{Row, sqlite::SqliteRow};
 use towpath_disk::Stamp;
-use towpath_store::{Batch, Jobs, Query, Store, json_rows, now};
-use towpath_wire::{Epoch, Hash, RelPath, ShareId, Version, command::Verification};
+use towpath_store::{Query, Store, json_rows, now};
+use towpath_wire::{Epoch, Hash, RelPath, Version};
 
-use super::{Task, standing::Standing};
+use super::Task;
+use crate::feed::FeedRecord;
 
 pub(super) struct Records {
     store: Store,
-    feed: i64,
-    pub(super) created_at: i64,
+    pub(super) feed: FeedRecord,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -40,47 +39,13 @@ pub(super) struct Saved {
 }
 
 impl Records {
-    /// Records say what is in one folder, so a feed whose folder has changed starts afresh.
-    pub(super) async fn open(
-        store: &Store,
-        subscription: &str,
-        share: &ShareId,
-        folder: &Path,
-        jobs: &[Jobs<Task>],
-    ) -> Result<Self> {
-        let folder = folder.as_os_str().as_bytes();
-        let find = || {
-            let sql = "SELECT id, created_at, folder = ? FROM feeds WHERE subscription = ? AND share = ?";
-            sqlx::query_as::<_, (i64, i64, bool)>(sql).bind(folder).bind(subscription).bind(share.to_string())
-        };
-        let mut batch = match find().fetch_optional(store.reader()).await? {
-            Some((feed, _, false)) => Self::forget(feed, jobs),
-            _ => Batch::default(),
-        };
-        let create = "INSERT INTO feeds (subscription, share, folder, created_at) VALUES (?, ?, ?, ?)
-            ON CONFLICT DO UPDATE SET ended_at = NULL";
-        batch.push(
-            sqlx::query(create)
-                .bind(subscription.to_owned())
-                .bind(share.to_string())
-                .bind(folder.to_vec())
-                .bind(now()),
-        );
-        store.commit(batch).await?;
-        let (feed, created_at, _) = find().fetch_one(store.reader()).await?;
-        Ok(Self { store: store.clone(), feed, created_at })
-    }
-
-    pub(super) fn forget(feed: i64, jobs: &[Jobs<Task>]) -> Batch {
-        let tables = ["DELETE FROM feeds WHERE id = ?", "DELETE FROM saved_files WHERE feed = ?"];
-        let mut batch = Batch::from(tables.map(|sql| sqlx::query(sql).bind(feed)));
-        jobs.iter().for_each(|jobs| jobs.clear(&mut batch));
-        batch
+    pub(super) fn of(store: &Store, feed: FeedRecord) -> Self {
+        Self { store: store.clone(), feed }
     }
 
     /// A query whose first parameter is this feed.
     fn query(&self, sql: &'static str) -> Query {
-        sqlx::query(sql).bind(self.feed)
+        sqlx::query(sql).bind(self.feed.id)
     }
 
     async fn records(&self, query: Query) -> Result<Vec<Record>> {
@@ -174,37 +139,12 @@ impl Records {
         self.query(sql).bind(time).bind(keep_saved)
     }
 
-    pub(super) async fn standing(&self) -> Result<Option<Standing>> {
-        self.read("SELECT standing FROM feeds WHERE id = ?").await
-    }
-
-    pub(super) fn set_standing(&self, standing: &Standing) -> Result<Query> {
-        self.write("UPDATE feeds SET standing = ?2 WHERE id = ?1", standing)
-    }
-
     pub(super) async fn intent(&self) -> Result<Vec<Task>> {
-        Ok(self.read("SELECT intent FROM feeds WHERE id = ?").await?.unwrap_or_default())
+        Ok(self.feed.read("SELECT intent FROM feeds WHERE id = ?").await?.unwrap_or_default())
     }
 
     pub(super) fn set_intent(&self, tasks: &[Task]) -> Result<Query> {
-        self.write("UPDATE feeds SET intent = ?2 WHERE id = ?1", &tasks)
-    }
-
-    pub(super) async fn verification(&self) -> Result<Option<Verification>> {
-        self.read("SELECT verification FROM feeds WHERE id = ?").await
-    }
-
-    pub(super) fn set_verification(&self, verification: &Verification) -> Result<Query> {
-        self.write("UPDATE feeds SET verification = ?2 WHERE id = ?1", verification)
-    }
-
-    async fn read<T: DeserializeOwned>(&self, sql: &'static str) -> Result<Option<T>> {
-        let json: Option<String> = self.query(sql).fetch_one(self.store.reader()).await?.try_get(0)?;
-        Ok(json.as_deref().map(serde_json::from_str).transpose()?)
-    }
-
-    fn write(&self, sql: &'static str, value: &impl Serialize) -> Result<Query> {
-        Ok(self.query(sql).bind(serde_json::to_string(value)?))
+        self.feed.write("UPDATE feeds SET intent = ?2 WHERE id = ?1", &tasks)
     }
 }
 

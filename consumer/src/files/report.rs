@@ -11,17 +11,16 @@ use towpath_config::Via;
 use towpath_node::lock;
 use towpath_store::{Backlog, now};
 use towpath_wire::{
-    Body, Collected, Epoch, Progress,
+    Body, Collected, Epoch, Kind, Progress,
     status::{SubscriptionState, SubscriptionStatus},
 };
 
 use super::{Feed, SEQ, fetch::Detour, standing::Standing};
+use crate::feed;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(10);
 /// How many of the files that it lacks a progress message names.
 const MOST_LACKING: u32 = 100;
-/// A producer sends a head every five seconds.
-const SILENCE: Duration = Duration::from_secs(30);
 
 /// What the feed's task last knew.
 #[derive(Clone, Default)]
@@ -33,7 +32,6 @@ pub(super) struct View {
     pub(super) first_sync: bool,
     /// Why the last request got no answer.
     pub(super) unanswered: Option<String>,
-    pub(super) heard_at: Option<Instant>,
     /// Why the producer has halted the share.
     pub(super) halted: Option<String>,
     pub(super) detour: Option<Detour>,
@@ -106,10 +104,6 @@ impl Feed {
         lock(&self.view).stirred = true;
     }
 
-    pub(crate) fn is_retired(&self) -> bool {
-        lock(&self.view).standing.retired
-    }
-
     /// What the producer need no longer hold for this feed. A parked file may yet be retried.
     async fn collected(&self, standing: &Standing) -> Result<Option<Collected>> {
         let holds = lock(&self.view).server.as_ref().is_some_and(|server| server.holds);
@@ -127,22 +121,20 @@ impl Feed {
     /// Why content comes over the broker, if it does.
     fn via_broker(&self, view: &View) -> Option<String> {
         match &view.server {
-            _ if self.common.settings.via == Via::Broker => {
-                Some("the subscription has via = \"broker\"".into())
-            }
+            _ if self.into.via == Via::Broker => Some("the subscription has via = \"broker\"".into()),
             Some(Server { url: None, .. }) => Some("the share has via = \"broker\"".into()),
             _ => view.detour.as_ref().map(|detour| detour.why.clone()),
         }
     }
 
-    pub(crate) async fn status(&self) -> Result<SubscriptionStatus> {
+    pub(super) async fn report(&self) -> Result<SubscriptionStatus> {
         // In this order, a job cannot slip between a position that covers it and a count that does not.
         let view = lock(&self.view).clone();
         let backlog = self.jobs.backlog().await? + self.hooks.backlog().await?;
-        let (last_verify, via_broker) = (self.records.verification().await?, self.via_broker(&view));
+        let (last_verify, via_broker) = (self.records.feed.verification().await?, self.via_broker(&view));
         let position = view.standing.position.as_ref().map_or(0, |position| position.seq);
         let head = view.head.max(view.standing.heard).max(position);
-        let cut_off = self.cut_off(&view);
+        let cut_off = self.line.cut_off(view.unanswered.as_deref(), view.server.is_some());
         let state = match &backlog {
             _ if cut_off.is_some() => SubscriptionState::Waiting,
             Backlog { failing: 1.., .. } => SubscriptionState::Retrying,
@@ -156,19 +148,8 @@ impl Feed {
             _ => SubscriptionState::InSync,
         };
 
-        let advice = self
-            .common
-            .settings
-            .from
-            .exact()
-            .map_or(format!("; if it is gone for good, run `towpath forget {}`", self.share), |_| {
-                String::new()
-            });
-        let is_connected = self.common.node.post.bus().status().connected;
-        let mut problems = Vec::from_iter(cut_off.map(|why| if is_connected { why + &advice } else { why }));
-        problems.extend(
-            view.halted.map(|why| format!("{} has halted the share: {:.500}", self.share.source, why)),
-        );
+        let mut problems =
+            Vec::from_iter(cut_off.into_iter().chain(view.halted.map(|why| self.line.halted(&why))));
         if view.standing.spared {
             problems.push(format!(
                 "{} has lost track of this subscription, and most files are missing from its new list. They are kept \
@@ -176,25 +157,11 @@ impl Feed {
                 self.share.source
             ));
         }
-        let last_failure = async |parked| {
-            anyhow::Ok(self.jobs.last_failure(parked).await?.or(self.hooks.last_failure(parked).await?))
-        };
-        if let Some((file, why)) = last_failure(false).await? {
-            problems.push(format!("{} being retried, such as {file}: {why}", backlog.failing));
-        }
-        if let Some((file, why)) = last_failure(true).await? {
-            problems
-                .push(format!("{} parked, such as {file}: {why}; see `towpath parked list`", backlog.parked));
-        }
-        if let Some(check) = last_verify.as_ref().filter(|check| check.remaining > 0) {
-            problems.push(format!(
-                "the last verification left {} different; run `towpath verify --repair`",
-                check.remaining
-            ));
-        }
+        problems.extend(feed::problems(&[&self.jobs, &self.hooks], &backlog, last_verify.as_ref()).await?);
         Ok(SubscriptionStatus {
             name: self.common.settings.id(),
             from: self.share.to_string(),
+            of: Kind::Files,
             path: self.folder.display().to_string(),
             state,
             problems,
@@ -205,25 +172,9 @@ impl Feed {
             lag_seconds: backlog.oldest.map_or(0, |oldest| (now() - oldest).max(0) as u64 / 1000),
             parked: backlog.parked,
             saved: self.saved.load(Relaxed),
-            received_bytes: self.received_bytes.load(Relaxed),
+            received_bytes: self.line.received_bytes.load(Relaxed),
             via_broker,
             last_verify,
         })
-    }
-
-    /// Why the feed cannot know whether it has everything.
-    fn cut_off(&self, view: &View) -> Option<String> {
-        let source = &self.share.source;
-        match view.heard_at.map(|at| at.elapsed()) {
-            _ if !self.common.node.post.bus().status().connected => {
-                Some("the broker is not connected".into())
-            }
-            _ if view.unanswered.is_some() => view.unanswered.clone(),
-            Some(silent) if silent > SILENCE => Some(format!(
-                "{source} has said nothing for {} s; check that it is running",
-                silent.as_secs()
-            )),
-            _ => view.server.is_none().then(|| format!("{source} has not answered yet")),
-        }
     }
 }

@@ -1,7 +1,7 @@
 //! How far a feed has come with its producer.
 
 use serde::{Deserialize, Serialize};
-use towpath_config::{Start, Subscription};
+use towpath_config::{IntoFolder, Start};
 use towpath_wire::{Epoch, Filter, Name, Position};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -32,7 +32,7 @@ pub(super) struct Terms {
 }
 
 impl Terms {
-    pub(super) fn of(settings: &Subscription) -> Self {
+    pub(super) fn of(settings: &IntoFolder) -> Self {
         let start = match settings.start {
             Start::All => None,
             Start::Now => Some(0),

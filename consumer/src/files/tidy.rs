@@ -71,8 +71,7 @@ impl Feed {
     pub(super) async fn trim_daily(self: Arc<Self>) -> Result<()> {
         let mut days = every(Duration::from_secs(86_400), DateTime::UNIX_EPOCH);
         while days.next().await.is_some() {
-            let keep_saved =
-                self.common.settings.mode == Mode::Mirror || self.common.settings.keep_for.is_some();
+            let keep_saved = self.common.settings.mode == Mode::Mirror || self.into.keep_for.is_some();
             self.store().commit([self.records.trim(now() - REMOVAL_MS, keep_saved)]).await?;
         }
         Ok(())

@@ -10,16 +10,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use chrono::{DateTime, SubsecRound, Utc};
+use chrono::{SubsecRound, Utc};
 use futures_util::StreamExt;
 use tokio::{sync::oneshot, time::sleep};
 use towpath_config::Mode;
 use towpath_disk::{Tree, hash_file};
-use towpath_node::{blocking, commands::Replies, every, lock};
+use towpath_node::{blocking, commands::Replies, lock};
 use towpath_store::now;
 use towpath_wire::{
-    Body, Buckets, Change, Digest, Hash, Item, List, Position, RelPath,
-    command::{Difference, DifferenceKind, Reply, Step, Verification},
+    Body, Buckets, Change, Digest, Hash, Item, Kind, List, Position, RelPath,
+    command::{Difference, DifferenceKind, Reply, Step, Subject, Verification},
 };
 
 use super::{Feed, Input, records::Record};
@@ -31,7 +31,7 @@ const NAMED: usize = 100;
 const AT_ONCE: u64 = 500_000;
 
 impl Feed {
-    pub(crate) async fn verify_by_hand(
+    pub(super) async fn verify_all(
         self: &Arc<Self>,
         repair: bool,
         replies: &Replies,
@@ -41,11 +41,7 @@ impl Feed {
 
     pub(super) async fn verify_on_schedule(self: Arc<Self>) -> Result<()> {
         let Some(period) = self.common.settings.verify_every else { return Ok(()) };
-        let last = self.records.verification().await?.map(|last| last.at);
-        let mut ticks = every(
-            period,
-            last.or(DateTime::from_timestamp_millis(self.records.created_at)).unwrap_or_default(),
-        );
+        let mut ticks = self.records.feed.verifications(period).await?;
         while ticks.next().await.is_some() {
             let check =
                 Check { feed: &self, reads_all: false, repair: self.common.settings.repair, replies: None };
@@ -66,7 +62,8 @@ impl Feed {
             subscription: self.common.settings.id(),
             share: self.share.clone(),
             at: Utc::now().trunc_subsecs(3),
-            files: tally.files,
+            of: Kind::Files,
+            compared: tally.files,
             found: tally.found,
             remaining: tally.remaining,
             differences: tally.named,
@@ -81,8 +78,8 @@ impl Feed {
             );
         }
         // A check that could not be made must not hide what the last real one found.
-        if verification.error.is_none() && self.common.settings.group.is_none() {
-            self.store().commit([self.records.set_verification(&verification)?]).await?;
+        if verification.error.is_none() && self.into.group.is_none() {
+            self.records.feed.save_verification(&verification).await?;
         }
         Ok(verification)
     }
@@ -121,10 +118,7 @@ impl Check<'_> {
         self.await_downloads().await?;
         let outstanding = lock(&feed.view).outstanding;
         let ours = if outstanding.is_some() { Buckets::default() } else { self.sum().await? };
-        let digest = Digest {
-            share: feed.share.share.clone(),
-            filter: feed.common.settings.selector.filter().clone(),
-        };
+        let digest = Digest { share: feed.share.share.clone(), filter: feed.into.selector.filter().clone() };
         let Body::Digests(theirs) =
             feed.common.node.post.ask(&feed.share.source, Body::Digest(digest), PATIENCE).await?
         else {
@@ -195,7 +189,7 @@ impl Check<'_> {
         blocking(move || {
             let (settings, mut tree) = (&feed.common.settings, Tree::open(&feed.folder).ok());
             let held = |record: &Record| match record.saved {
-                _ if !settings.selector.selects(&record.path) => None,
+                _ if !feed.into.selector.selects(&record.path) => None,
                 _ if record.passed => record.listed,
                 // Its owner may take files out of a collect folder, so having saved them is enough.
                 saved if settings.mode == Mode::Collect => {
@@ -232,7 +226,7 @@ impl Check<'_> {
         let mut list = List {
             after: Some(Position { seq: 0, began: position.seq, ..position.clone() }),
             buckets: Some(buckets.clone()),
-            ..List::new(feed.share.share.clone(), feed.common.settings.selector.filter().clone())
+            ..List::new(feed.share.share.clone(), feed.into.selector.filter().clone())
         };
         let whole = loop {
             let page = feed.list(&list, PATIENCE).await?;
@@ -275,7 +269,7 @@ impl Check<'_> {
                 record.saved.is_some_and(|saved| !saved.expired)
                     && buckets.contains(&Buckets::of(&record.path))
                     && !listed.contains(&hasher.hash_one(&record.path))
-                    && feed.common.settings.selector.selects(&record.path)
+                    && feed.into.selector.selects(&record.path)
                     && !is_later(record)
             };
             let removal = |record: &Record| Item {
@@ -300,7 +294,9 @@ impl Check<'_> {
         tally: &mut Tally,
     ) -> Result<()> {
         tally.found += differing.len() as u64;
-        let named = differing.iter().map(|(item, kind)| Difference { path: item.path.clone(), kind: *kind });
+        let named = differing
+            .iter()
+            .map(|(item, kind)| Difference { subject: Subject::File(item.path.clone()), kind: *kind });
         tally.named.extend(named.take(NAMED - tally.named.len()));
         if self.repair && !differing.is_empty() {
             let (items, (done, taken)) =

@@ -31,18 +31,14 @@ use towpath_config::Share;
 use towpath_node::{Endpoint, Node, Scope, every, lock};
 use towpath_wire::{
     ShareId,
-    status::{ShareState, ShareStatus, Skip},
+    status::{ShareState, ShareStatus, Shared, SharedFiles, Skip},
 };
 
-use crate::subscribers;
+use crate::{MEMORY, subscribers};
 use groups::Groups;
 use journal::Journal;
 pub(crate) use serve::routes;
 use spool::Spool;
-
-/// How long removals and silent subscribers are remembered. One that stays away longer is
-/// reconciled by content.
-const MEMORY: Duration = Duration::from_secs(30 * 86_400);
 
 pub(crate) struct FolderShare {
     node: Arc<Node>,
@@ -101,7 +97,7 @@ impl FolderShare {
             sent_bytes: AtomicU64::new(0),
         });
         scope.supervise(format!("watching {}", share.id), &share, detect::run);
-        scope.supervise(format!("announcing {}", share.id), &share, publish::run);
+        scope.supervise(format!("announcing {}", share.id), &share, crate::announce::run);
         scope.supervise(format!("offering {} to groups", share.id), &share, groups::offer);
         scope.supervise(format!("releasing what {} holds", share.id), &share, hold::release);
         scope.supervise(format!("trimming the journal of {}", share.id), &share, Self::trim_daily);
@@ -160,18 +156,20 @@ impl FolderShare {
             path: self.settings.path.display().to_string(),
             state,
             problems: problems.into_iter().flatten().chain(deserted).collect(),
-            polling: condition.polling,
-            files: totals.files,
-            bytes: totals.bytes,
             seq,
-            pending: condition.pending,
             backlog: totals.unpublished,
-            skipped: condition.skipped,
-            hashed: self.hashed.load(Relaxed),
-            sent_bytes: self.sent_bytes.load(Relaxed),
-            held,
-            held_bytes,
-            groups,
+            of: Shared::Files(SharedFiles {
+                polling: condition.polling,
+                files: totals.files,
+                bytes: totals.bytes,
+                pending: condition.pending,
+                skipped: condition.skipped,
+                hashed: self.hashed.load(Relaxed),
+                sent_bytes: self.sent_bytes.load(Relaxed),
+                held,
+                held_bytes,
+                groups,
+            }),
             subscribers: subscribers::of(&self.node.store, &self.id.share, &self.journal.epoch, seq).await?,
         })
     }

@@ -1,73 +1,57 @@
-//! Announces the journal's changes, and says now and then where it ends.
+//! Turns the journal's changes into notices.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
-use futures_util::TryFutureExt;
-use tokio::time::{Instant, timeout_at};
-use towpath_node::crash;
-use towpath_wire::{Body, Head, Item, topic};
+use async_trait::async_trait;
+use tokio::sync::watch;
+use towpath_node::{Node, crash};
+use towpath_wire::{Body, Head, Item, Kind, topic};
 
 use super::FolderShare;
+use crate::announce::Announced;
 
 /// Changes that are published, and confirmed, together.
 const ROUND: u32 = 500;
 /// Items are packed into one message up to about this many bytes.
 const MESSAGE: usize = 256 << 10;
-const HEAD_EVERY: Duration = Duration::from_secs(5);
-/// After this long without a change, a head lets subscribers know that they have everything.
-const LULL: Duration = Duration::from_millis(500);
 
-pub(super) async fn run(share: Arc<FolderShare>) -> Result<()> {
-    loop {
-        // A head makes subscribers ask, so it must not go out before they can.
-        share.node.until_answering().await;
-        share.node.post.bus().connected().await;
-        let Err(error) = announce(&share).await;
-        share.node.post.unless_disconnected(error).await?;
+#[async_trait]
+impl Announced for FolderShare {
+    fn node(&self) -> &Node {
+        &self.node
     }
-}
 
-async fn announce(share: &Arc<FolderShare>) -> Result<std::convert::Infallible> {
-    let (journal, mut end) = (&share.journal, share.journal.watch_end());
-    loop {
-        let told = journal.published();
-        let head = Head {
-            share: share.id.share.clone(),
-            epoch: journal.epoch.clone(),
-            seq: told,
-            halted: share.condition().halted,
-        };
-        share.node.post.announce([Body::Head(head)]).await?;
-
-        let latest = Instant::now() + HEAD_EVERY;
-        let mut next_head = latest;
-        while Instant::now() < next_head
-            && timeout_at(next_head, end.wait_for(|&end| end > journal.published()).map_ok(drop))
-                .await
-                .is_ok()
-        {
-            announce_round(share).await?;
-            next_head = latest.min(Instant::now() + LULL);
-        }
-        if journal.published() > told {
-            journal.save_published().await?;
-        }
+    fn watch_end(&self) -> watch::Receiver<u64> {
+        self.journal.watch_end()
     }
-}
 
-async fn announce_round(share: &Arc<FolderShare>) -> Result<()> {
-    let (journal, end) = (&share.journal, share.journal.end());
-    let changes = journal.after(journal.published(), ROUND).await?;
-    let last = changes.last().map_or(end, |change| change.entry.seq);
-    // Subscribers have a renamed file already.
-    let items = share.items(changes, |change| !change.entry.renamed).await;
-    let notices =
-        pack(&share.id.to_string(), items).into_iter().map(|items| Body::Files(share.notice(items)));
-    share.node.post.announce(notices).await?;
-    crash::point("published");
-    journal.set_published(last);
-    Ok(())
+    fn published(&self) -> u64 {
+        self.journal.published()
+    }
+
+    fn head(&self, seq: u64) -> Head {
+        let (share, epoch) = (self.id.share.clone(), self.journal.epoch.clone());
+        Head { share, of: Kind::Files, epoch, seq, halted: self.condition().halted }
+    }
+
+    async fn announce_next(self: Arc<Self>) -> Result<()> {
+        let (journal, end) = (&self.journal, self.journal.end());
+        let changes = journal.after(journal.published(), ROUND).await?;
+        let last = changes.last().map_or(end, |change| change.entry.seq);
+        // Subscribers have a renamed file already.
+        let items = self.items(changes, |change| !change.entry.renamed).await;
+        let notices =
+            pack(&self.id.to_string(), items).into_iter().map(|items| Body::Files(self.notice(items)));
+        self.node.post.announce(notices).await?;
+        crash::point("published");
+        journal.set_published(last);
+        Ok(())
+    }
+
+    async fn save_published(&self) -> Result<()> {
+        self.journal.save_published().await
+    }
 }
 
 /// Groups items by routing key into messages. Those with removals come last.

@@ -15,21 +15,21 @@ use futures_util::{StreamExt, stream};
 use towpath_wire::{CHUNKS_TYPE, Chunk, ZSTD_TYPE, compress, compresses};
 
 use super::content::{Content, Unavailable};
-use crate::Shares;
+use crate::Folders;
 
 const PIECE: u64 = 512 << 10;
 const SAMPLE: u64 = 32 << 10;
 
 type Refusal = (StatusCode, String);
 
-pub(crate) fn routes(shares: Shares) -> Router {
+pub(crate) fn routes(shares: Folders) -> Router {
     Router::new()
         .route("/files/{share}/{ticket}", get(download))
         .route("/files/{share}/{ticket}/chunks/{offset}", get(chunks))
         .with_state(shares)
 }
 
-async fn content(shares: &Shares, share: &str, ticket: &str) -> Result<Content, Refusal> {
+async fn content(shares: &Folders, share: &str, ticket: &str) -> Result<Content, Refusal> {
     let unknown = || (StatusCode::NOT_FOUND, "no notice of this node has that URL".to_owned());
     let share = shares.get(share).ok_or_else(unknown)?;
     share.content(&share.redeem(ticket).ok_or_else(unknown)?).await.map_err(|unavailable| match unavailable {
@@ -39,7 +39,7 @@ async fn content(shares: &Shares, share: &str, ticket: &str) -> Result<Content, 
 }
 
 async fn chunks(
-    State(shares): State<Shares>,
+    State(shares): State<Folders>,
     Path((share, ticket, offset)): Path<(String, String, u64)>,
 ) -> Result<Response, Refusal> {
     let content = content(&shares, &share, &ticket).await?;
@@ -51,7 +51,7 @@ async fn chunks(
 }
 
 async fn download(
-    State(shares): State<Shares>,
+    State(shares): State<Folders>,
     Path((share, ticket)): Path<(String, String)>,
     headers: HeaderMap,
 ) -> Result<Response, Refusal> {

@@ -6,8 +6,6 @@ mod types;
 
 use crate::harness::{Engine::*, *};
 
-const ENGINES: [Engine; 3] = [Postgres, MariaDb, Sqlite];
-
 fn copy(world: &World, from: &Database, to: &Database, arguments: &[&str]) -> Finished {
     towpath(&world.path(""), &[&["copy", &from.url, &to.url], arguments].concat())
 }

@@ -2,7 +2,7 @@
 
 use sqlx::{AssertSqlSafe, Connection, MySqlConnection, PgConnection, Row, SqliteConnection};
 
-use super::{World, setting};
+use super::{World, eventually, setting};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Engine {
@@ -10,6 +10,8 @@ pub(crate) enum Engine {
     MariaDb,
     Sqlite,
 }
+
+pub(crate) const ENGINES: [Engine; 3] = [Engine::Postgres, Engine::MariaDb, Engine::Sqlite];
 
 pub(crate) struct Database {
     pub(crate) engine: Engine,
@@ -31,42 +33,83 @@ impl Database {
         Self { engine, url: format!("{server}/{name}") }
     }
 
+    /// Runs statements on a connection of their own.
+    #[track_caller]
+    pub(crate) fn run(&self, sql: &str) -> Vec<String> {
+        self.connect().run(sql)
+    }
+
+    pub(crate) fn connect(&self) -> Session {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let (open, setup) = runtime.block_on(async {
+            match self.engine {
+                Engine::Postgres => (
+                    Open::Postgres(PgConnection::connect(&self.url).await.unwrap()),
+                    "SET TimeZone = 'UTC'; SET DateStyle = ISO",
+                ),
+                Engine::MariaDb => (
+                    Open::MariaDb(MySqlConnection::connect(&self.url).await.unwrap()),
+                    "SET sql_mode = 'ANSI_QUOTES,NO_BACKSLASH_ESCAPES', time_zone = '+00:00'",
+                ),
+                Engine::Sqlite => (
+                    Open::Sqlite(SqliteConnection::connect(&self.url).await.unwrap()),
+                    "PRAGMA busy_timeout = 120000",
+                ),
+            }
+        });
+        let mut session = Session { open, runtime };
+        session.run(setup);
+        session
+    }
+
+    /// Waits until a query gives these rows. Its table need not be there yet.
+    #[track_caller]
+    pub(crate) fn wait_for(&self, sql: &str, expected: &[impl AsRef<str>]) {
+        let expected = Vec::from_iter(expected.iter().map(AsRef::as_ref));
+        eventually(&format!("{:?} to give {:.500} for {sql}", self.engine, format!("{expected:?}")), || {
+            let rows = self.connect().try_run(sql).map_err(|error| error.to_string())?;
+            if rows == expected { Ok(()) } else { Err(format!("{:.2000}", format!("{rows:?}"))) }
+        });
+    }
+}
+
+/// A connection, which can keep a transaction open.
+pub(crate) struct Session {
+    open: Open,
+    runtime: tokio::runtime::Runtime,
+}
+
+enum Open {
+    Postgres(PgConnection),
+    MariaDb(MySqlConnection),
+    Sqlite(SqliteConnection),
+}
+
+impl Session {
     /// Runs statements, in which names are quoted with `"` on every engine. Returns each row of their
     /// results as the database prints it in UTC, with `|` between its values.
     #[track_caller]
-    pub(crate) fn run(&self, sql: &str) -> Vec<String> {
+    pub(crate) fn run(&mut self, sql: &str) -> Vec<String> {
+        self.try_run(sql).unwrap_or_else(|error| panic!("{error}: {sql:.300}"))
+    }
+
+    pub(crate) fn try_run(&mut self, sql: &str) -> sqlx::Result<Vec<String>> {
         macro_rules! run {
-            ($connection:ty, $session:literal) => {{
-                let mut connection = <$connection>::connect(&self.url).await?;
-                let rows = sqlx::raw_sql(AssertSqlSafe(format!("{}; {sql}", $session)))
-                    .fetch_all(&mut connection)
-                    .await?;
-                let text = |row: &<<$connection as Connection>::Database as sqlx::Database>::Row, place| {
-                    row.try_get_unchecked::<Option<String>, _>(place).unwrap().unwrap_or("NULL".into())
-                };
-                rows.iter()
-                    .map(|row| Vec::from_iter((0..row.len()).map(|place| text(row, place))).join("|"))
-                    .collect()
+            ($connection:expr) => {{
+                let rows = self.runtime.block_on(sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all($connection))?;
+                let lines = rows.iter().map(|row| {
+                    let text = |place| {
+                        row.try_get_unchecked::<Option<String>, _>(place).unwrap().unwrap_or("NULL".into())
+                    };
+                    Vec::from_iter((0..row.len()).map(text)).join("|")
+                });
+                Ok(lines.collect())
             }};
         }
-        let rows =
-            tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-                Ok::<_, sqlx::Error>(match self.engine {
-                    // A database cannot be made together with another statement.
-                    Engine::Postgres if sql.starts_with("CREATE DATABASE") => {
-                        sqlx::raw_sql(AssertSqlSafe(sql))
-                            .execute(&mut PgConnection::connect(&self.url).await?)
-                            .await
-                            .map(|_| Vec::new())?
-                    }
-                    Engine::Postgres => run!(PgConnection, "SET TimeZone = 'UTC'"),
-                    Engine::MariaDb => run!(
-                        MySqlConnection,
-                        "SET sql_mode = 'ANSI_QUOTES,NO_BACKSLASH_ESCAPES', time_zone = '+00:00'"
-                    ),
-                    Engine::Sqlite => run!(SqliteConnection, "PRAGMA foreign_keys = ON"),
-                })
-            });
-        rows.unwrap_or_else(|error| panic!("{:?}: {error}: {sql:.300}", self.engine))
+        match &mut self.open {
+            Open::Postgres(connection) => run!(connection),
+            Open::MariaDb(connection) => run!(connection),
+            Open::Sqlite(connection) => run!(connection),
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! What the tests are written with.
 
 mod database;
+pub(crate) mod extremes;
 mod files;
 mod node;
 mod proxy;
@@ -13,7 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub(crate) use database::{Database, Engine};
+pub(crate) use database::{Database, ENGINES, Engine};
 pub(crate) use files::{Folder, noise};
 pub(crate) use node::{Finished, Node, Process, towpath};
 pub(crate) use proxy::{Behaviour, Proxy};

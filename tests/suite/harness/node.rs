@@ -120,7 +120,7 @@ impl Node {
             "node = '{}'\nbroker = '{}'\n{listen}{}",
             self.name,
             self.broker,
-            config.replace('@', &self.suffix)
+            config.replace('@', &self.suffix).replace(&format!("{}127.", self.suffix), "@127.")
         );
         fs::write(self.home.join("towpath.toml"), text).unwrap();
     }

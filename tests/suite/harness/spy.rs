@@ -16,6 +16,7 @@ use super::eventually;
 pub(crate) struct Spy {
     source: String,
     /// Each item of each message, with the message's `kind`, `source` and routing `key` added.
+    /// A batch of rows is there as a whole.
     seen: Arc<Mutex<Vec<Value>>>,
     channel: Channel,
     connection: Connection,
@@ -40,7 +41,8 @@ impl Spy {
         runtime.spawn(async move {
             while let Some(Ok(delivery)) = deliveries.next().await {
                 let message: Value = serde_json::from_slice(&delivery.data).unwrap_or_default();
-                for mut item in message["items"].as_array().cloned().unwrap_or_default() {
+                let batch = (message["kind"] == "rows").then(|| vec![message.clone()]);
+                for mut item in message["items"].as_array().cloned().or(batch).unwrap_or_default() {
                     for field in ["kind", "source", "epoch", "pin"] {
                         item[field] = message[field].clone();
                     }

@@ -4,6 +4,7 @@ mod mysql;
 mod placeholders;
 mod postgres;
 mod sqlite;
+pub(crate) mod triggers;
 mod wkb;
 
 use anyhow::{Result, bail};
@@ -12,9 +13,11 @@ use futures_util::stream::BoxStream;
 
 use crate::{
     Access,
+    fit::{interpret, stored_as_it_is},
     table::{Column, TableName},
     value::{Row, Type, Value},
 };
+use triggers::Triggers;
 
 /// SQL in which every name is quoted and every value bound.
 #[derive(Default)]
@@ -35,7 +38,7 @@ impl From<String> for Statement {
     }
 }
 
-/// Some columns of a table, which rows are written to.
+/// Some columns of a table, which rows are read from or written to. A statement calls the table `stored`.
 #[derive(Clone, Copy)]
 pub(crate) struct Shape<'a> {
     /// Quoted.
@@ -53,17 +56,38 @@ pub(crate) struct Catalogue {
     pub(crate) uniques: &'static str,
     /// The tables that its foreign keys point to.
     pub(crate) parents: &'static str,
+    /// The names of its triggers that are switched on.
+    pub(crate) triggers: &'static str,
 }
 
 /// One connection, with its session set to UTC and to refuse what it would otherwise bend.
 #[async_trait]
-pub(crate) trait Engine: Send + Sync {
+pub(crate) trait Session: Send + Sync {
     /// Values come as the engine stores or prints them.
     fn query(&mut self, statement: Statement) -> BoxStream<'_, sqlx::Result<Row>>;
 
-    async fn execute(&mut self, statement: Statement) -> sqlx::Result<()>;
+    /// Returns how many rows it matched. Without parameters, it may be several statements.
+    async fn execute(&mut self, statement: Statement) -> sqlx::Result<u64>;
+
+    /// The most bytes of values that one statement may have.
+    fn most_bytes(&self) -> usize {
+        usize::MAX
+    }
+
+    /// Whether another file has taken the place of the one that it has open.
+    fn is_stale(&self) -> bool {
+        false
+    }
+}
+
+/// How a kind of database is spoken to. It touches none.
+pub(crate) trait Engine: Sync {
+    /// What [`by_name`] finds it by.
+    fn name(&self) -> &'static str;
 
     fn catalogue(&self) -> Catalogue;
+
+    fn triggers(&self) -> &'static dyn Triggers;
 
     /// Reads a row of [`Catalogue::columns`].
     fn column(&self, name: String, declared: &str, more: &[Value]) -> Column;
@@ -83,9 +107,41 @@ pub(crate) trait Engine: Send + Sync {
     /// The expression that reads a column without loss, or its stored bytes if `raw`.
     fn select(&self, column: &Column, raw: bool) -> String;
 
-    /// What finishes the values that [`Self::select`] has read.
-    fn decoder(&self) -> fn(Value, &Type) -> Value {
-        |value, _| value
+    /// Finishes a value that [`Self::select`] has read.
+    fn decode(&self, value: Value, _kind: &Type) -> Value {
+        value
+    }
+
+    /// Whether it keeps each value as it was spelt, and finds it only by that spelling.
+    fn keeps_spelling(&self) -> bool {
+        false
+    }
+
+    /// Whether the column keeps what a JSON value means, and not how it was written.
+    fn rewrites_json(&self, _column: &Column) -> bool {
+        false
+    }
+
+    /// Adds a parameter, and returns what stands for it.
+    fn bind(&self, statement: &mut Statement, value: &Value, column: &Column) -> String;
+
+    /// The condition that a row comes after this one in the order of the key.
+    fn follows(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
+        let names = list(shape.key_columns().map(|column| self.stored(column)), ", ");
+        let values = list(
+            shape.key.iter().map(|&place| self.bind(statement, &row[place], &shape.columns[place])),
+            ", ",
+        );
+        format!("({names}) > ({values})")
+    }
+
+    fn stored(&self, column: &Column) -> String {
+        format!("stored.{}", self.quote(&column.name))
+    }
+
+    /// How an index names a column.
+    fn index_part(&self, column: &Column) -> String {
+        self.quote(&column.name)
     }
 
     /// Why it cannot store this, though it fits the column's type.
@@ -105,30 +161,73 @@ pub(crate) trait Engine: Send + Sync {
         "BEGIN"
     }
 
+    /// Begins a transaction that sees these tables, and all others, as of one moment.
+    fn snapshot(&self, tables: &[&str]) -> String;
+
     /// Reads at least the stored rows that have the keys of `rows`.
     fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement>;
 
     fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement>;
 
     fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement>;
+
+    fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement>;
 }
 
-pub(crate) async fn connect(url: &str, access: Access) -> Result<Box<dyn Engine>> {
-    Ok(match url.split_once(':').map_or("", |(scheme, _)| scheme) {
-        "postgres" | "postgresql" => Box::new(postgres::Postgres::connect(url).await?),
-        "mysql" | "mariadb" => Box::new(mysql::MySql::connect(url).await?),
-        "sqlite" => Box::new(sqlite::Sqlite::connect(url, access).await?),
+pub(crate) async fn connect(url: &str, access: Access) -> Result<(&'static dyn Engine, Box<dyn Session>)> {
+    match url.split_once(':').map_or("", |(scheme, _)| scheme) {
+        "postgres" | "postgresql" => postgres::connect(url).await,
+        "mysql" | "mariadb" => mysql::connect(url).await,
+        "sqlite" => sqlite::connect(url, access).await,
         _ => bail!("its URL must start with postgres://, mysql:// or sqlite://"),
-    })
+    }
 }
 
-fn list(items: impl IntoIterator<Item = String>, between: &str) -> String {
+pub(crate) fn by_name(name: &str) -> Option<&'static dyn Engine> {
+    let all: [&dyn Engine; 4] =
+        [&postgres::Postgres, &mysql::MySql::Maria, &mysql::MySql::Oracle, &sqlite::Sqlite];
+    all.into_iter().find(|engine| engine.name() == name)
+}
+
+/// A value as it was read, typed as its column says. A key stays in the form that finds its row.
+pub(crate) fn typed(engine: &dyn Engine, value: Value, column: &Column, is_key: bool) -> Value {
+    match (value, column.encoding) {
+        (Value::Bytes(bytes), Some(encoding)) => {
+            let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes).map(String::from);
+            text.map_or(Value::Bytes(bytes), Value::Text)
+        }
+        (value, _) if is_key && engine.keeps_spelling() => Some(interpret(value.clone(), &column.kind))
+            .filter(|typed| stored_as_it_is(typed.clone()) == value)
+            .unwrap_or(value),
+        (value, _) => interpret(engine.decode(value, &column.kind), &column.kind),
+    }
+}
+
+pub(crate) fn list(items: impl IntoIterator<Item = String>, between: &str) -> String {
     Vec::from_iter(items).join(between)
 }
 
+impl From<&str> for Statement {
+    fn from(sql: &str) -> Self {
+        sql.to_owned().into()
+    }
+}
+
 impl Shape<'_> {
-    fn key_columns(&self) -> impl Iterator<Item = &Column> {
+    pub(crate) fn key_columns(&self) -> impl Iterator<Item = &Column> {
         self.key.iter().map(|&place| &self.columns[place])
+    }
+
+    /// What follows SELECT to read its columns.
+    pub(crate) fn selected(&self, engine: &dyn Engine) -> String {
+        list(self.columns.iter().map(|column| engine.select(column, column.encoding.is_some())), ", ")
+    }
+
+    /// A row with this key, and nothing else in it.
+    pub(crate) fn row_of(&self, key: impl IntoIterator<Item = Value>) -> Row {
+        let mut row = vec![Value::Null; self.columns.len()];
+        self.key.iter().zip(key).for_each(|(&place, value)| row[place] = value);
+        row
     }
 
     /// The places of the columns outside the key.

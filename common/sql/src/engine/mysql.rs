@@ -9,8 +9,9 @@ use sqlx::{
 };
 
 use super::{
-    Catalogue, Engine, Parameter, Shape, Statement,
+    Catalogue, Engine, Parameter, Session, Shape, Statement, list,
     placeholders::{self, Placeholders},
+    triggers::{self, Triggers},
     wkb,
 };
 use crate::{
@@ -23,26 +24,30 @@ const UTC: &str = "UTC";
 /// The bytes that InnoDB allows a key.
 const KEY_BYTES: usize = 3072;
 
-pub(super) struct MySql {
-    connection: MySqlConnection,
-    /// One that tells `a`, `A` and `a ` apart.
-    collation: &'static str,
+#[derive(PartialEq)]
+pub(super) enum MySql {
+    Maria,
+    Oracle,
 }
 
-impl MySql {
-    pub(super) async fn connect(url: &str) -> Result<Self> {
-        // A server keeps few prepared statements for all its clients, and each size of batch is one.
-        let options = url.parse::<MySqlConnectOptions>()?.statement_cache_capacity(16);
-        let mut connection = options.disable_statement_logging().connect().await?;
-        let session = "SET time_zone = '+00:00', net_write_timeout = 3600,
-            sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ZERO_DATE,NO_ZERO_IN_DATE'";
-        sqlx::raw_sql(session).execute(&mut connection).await?;
-        let version: String = sqlx::query_scalar("SELECT version()").fetch_one(&mut connection).await?;
-        Ok(Self {
-            connection,
-            collation: if version.contains("MariaDB") { "utf8mb4_nopad_bin" } else { "utf8mb4_0900_bin" },
-        })
-    }
+struct Connection {
+    open: MySqlConnection,
+    max_allowed_packet: u64,
+}
+
+pub(super) async fn connect(url: &str) -> Result<(&'static dyn Engine, Box<dyn Session>)> {
+    // A server keeps few prepared statements for all its clients, and each size of batch is one.
+    let options = url.parse::<MySqlConnectOptions>()?.statement_cache_capacity(16);
+    let mut open = options.disable_statement_logging().connect().await?;
+    // A stricter level would lock the gaps between rows, and so hold up the application.
+    let session = "SET time_zone = '+00:00', net_write_timeout = 3600,
+        sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ZERO_DATE,NO_ZERO_IN_DATE';
+        SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
+    sqlx::raw_sql(session).execute(&mut open).await?;
+    let about = sqlx::query_as("SELECT version(), CAST(@@max_allowed_packet AS UNSIGNED)");
+    let (version, max_allowed_packet): (String, u64) = about.fetch_one(&mut open).await?;
+    let engine = if version.contains("MariaDB") { &MySql::Maria } else { &MySql::Oracle };
+    Ok((engine, Box::new(Connection { open, max_allowed_packet })))
 }
 
 fn bind(
@@ -132,23 +137,44 @@ impl Placeholders for MySql {
             (Value::Bytes(bytes), Type::Geometry) => Value::Bytes(wkb::to_mysql(bytes).unwrap_or_default()),
             // The shortest form of the largest float is a little larger than it.
             (Value::Float(number), Type::Float32) => Value::Float(f64::from(*number as f32)),
+            // An enum is ordered by the number of its label, and would be compared with text by its letters.
+            (Value::Text(text), Type::Enum(labels)) => labels
+                .iter()
+                .position(|label| label == text)
+                .map_or(value.clone(), |at| Value::Int(at as i128 + 1)),
             _ => value.clone(),
         }
     }
 }
 
 #[async_trait]
-impl Engine for MySql {
+impl Session for Connection {
     fn query(&mut self, statement: Statement) -> BoxStream<'_, sqlx::Result<Row>> {
-        bind(statement).fetch(&mut self.connection).map(|row| values(&row?)).boxed()
+        bind(statement).fetch(&mut self.open).map(|row| values(&row?)).boxed()
     }
 
-    async fn execute(&mut self, statement: Statement) -> sqlx::Result<()> {
-        match statement.parameters.is_empty() {
+    async fn execute(&mut self, statement: Statement) -> sqlx::Result<u64> {
+        Ok(match statement.parameters.is_empty() {
             // Not every statement can be prepared.
-            true => sqlx::raw_sql(AssertSqlSafe(statement.sql)).execute(&mut self.connection).await.map(drop),
-            false => bind(statement).execute(&mut self.connection).await.map(drop),
-        }
+            true => {
+                sqlx::raw_sql(AssertSqlSafe(statement.sql)).execute(&mut self.open).await?.rows_affected()
+            }
+            false => bind(statement).execute(&mut self.open).await?.rows_affected(),
+        })
+    }
+
+    fn most_bytes(&self) -> usize {
+        self.max_allowed_packet as usize
+    }
+}
+
+impl Engine for MySql {
+    fn name(&self) -> &'static str {
+        if *self == Self::Maria { "mariadb" } else { "mysql" }
+    }
+
+    fn triggers(&self) -> &'static dyn Triggers {
+        &triggers::MySql
     }
 
     fn catalogue(&self) -> Catalogue {
@@ -162,12 +188,14 @@ impl Engine for MySql {
                 ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index",
             parents: "SELECT CAST(referenced_table_name AS CHAR) FROM information_schema.referential_constraints
                 WHERE constraint_schema = coalesce(?, database()) AND table_name = ?",
+            triggers: "SELECT CAST(trigger_name AS CHAR) FROM information_schema.triggers
+                WHERE event_object_schema = coalesce(?, database()) AND event_object_table = ?",
         }
     }
 
     fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
         let comment = more.first().map(Value::to_string).unwrap_or_default();
-        Column { name, kind: kind(declared, &comment), declared: declared.to_owned(), generated: false }
+        Column::new(name, kind(declared, &comment), declared)
     }
 
     fn declare(&self, name: &str, wanted: &Type, keys: usize) -> (Column, String) {
@@ -200,9 +228,11 @@ impl Engine for MySql {
             Type::DateTime(_) | Type::Instant(_) => "datetime(6)".into(),
             Type::Json => "json".into(),
         };
+        // These tell `a`, `A` and `a ` apart.
+        let collation = if *self == Self::Maria { "utf8mb4_nopad_bin" } else { "utf8mb4_0900_bin" };
         let (comment, more) = match (wanted, kind(&declared, "")) {
             (Type::Instant(_), _) => (UTC, format!(" COMMENT '{UTC}'")),
-            (_, Type::Text(_)) => ("", format!(" CHARACTER SET utf8mb4 COLLATE {}", self.collation)),
+            (_, Type::Text(_)) => ("", format!(" CHARACTER SET utf8mb4 COLLATE {collation}")),
             _ => Default::default(),
         };
         (self.column(name.to_owned(), &declared, &[Value::Text(comment.into())]), declared + &more)
@@ -214,7 +244,7 @@ impl Engine for MySql {
 
     /// As text, a zero date and the whole range of TIME survive.
     fn select(&self, column: &Column, raw: bool) -> String {
-        let name = self.quote(&column.name);
+        let name = self.stored(column);
         match column.kind {
             Type::Bytes(_) | Type::Geometry => format!("CAST({name} AS BINARY)"),
             _ if raw => format!("CAST({name} AS BINARY)"),
@@ -224,8 +254,8 @@ impl Engine for MySql {
         }
     }
 
-    fn decoder(&self) -> fn(Value, &Type) -> Value {
-        |value, kind| match (value, kind) {
+    fn decode(&self, value: Value, kind: &Type) -> Value {
+        match (value, kind) {
             (Value::Bytes(stored), Type::Geometry) => {
                 Value::Bytes(wkb::from_mysql(&stored).unwrap_or(stored))
             }
@@ -234,6 +264,35 @@ impl Engine for MySql {
             }
             (value, _) => value,
         }
+    }
+
+    /// MariaDB's JSON is text.
+    fn rewrites_json(&self, column: &Column) -> bool {
+        *self == Self::Oracle && column.kind == Type::Json
+    }
+
+    /// Its index is not used for a comparison of rows.
+    fn follows(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
+        let mut compare = |place: usize, sign| {
+            let column = &shape.columns[place];
+            format!("{} {sign} {}", self.stored(column), self.bind(statement, &row[place], column))
+        };
+        let ways = (0..shape.key.len()).map(|last| {
+            list(
+                (0..=last).map(|part| compare(shape.key[part], if part == last { ">" } else { "=" })),
+                " AND ",
+            )
+        });
+        format!("({})", list(ways, " OR "))
+    }
+
+    fn index_part(&self, column: &Column) -> String {
+        let is_long = column.declared.ends_with("text") || column.declared.ends_with("blob");
+        self.quote(&column.name) + if is_long { "(100)" } else { "" }
+    }
+
+    fn snapshot(&self, _: &[&str]) -> String {
+        "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY".into()
     }
 
     fn objection(&self, value: &Value) -> Option<&'static str> {
@@ -251,5 +310,14 @@ impl Engine for MySql {
 
     fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
         placeholders::update(self, shape, rows)
+    }
+
+    fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        placeholders::delete(self, shape, rows)
+    }
+
+    fn bind(&self, statement: &mut Statement, value: &Value, column: &Column) -> String {
+        statement.parameters.push(Parameter::One(self.encode(value, column)));
+        self.placeholder(column)
     }
 }

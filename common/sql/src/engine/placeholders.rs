@@ -51,15 +51,22 @@ fn tuples(
 }
 
 pub(super) fn lookup<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
-    let selected = list(shape.columns.iter().map(|column| engine.select(column, false)), ", ");
-    let key = list(shape.key_columns().map(|column| engine.quote(&column.name)), ", ");
-    let [before, after] = E::ROWS;
+    let selected = shape.selected(engine);
+    let (key, [before, after]) =
+        (list(shape.key_columns().map(|column| engine.stored(column)), ", "), E::ROWS);
+    let start = format!("SELECT {selected} FROM {} AS stored WHERE ({key}) IN {before}", shape.table);
+    tuples(engine, shape, rows, shape.key, [&start, after])
+}
+
+pub(super) fn delete<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+    let (key, [before, after]) =
+        (list(shape.key_columns().map(|column| engine.quote(&column.name)), ", "), E::ROWS);
     tuples(
         engine,
         shape,
         rows,
         shape.key,
-        [&format!("SELECT {selected} FROM {} WHERE ({key}) IN {before}", shape.table), after],
+        [&format!("DELETE FROM {} WHERE ({key}) IN {before}", shape.table), after],
     )
 }
 

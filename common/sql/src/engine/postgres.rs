@@ -8,22 +8,42 @@ use sqlx::{
     postgres::{PgArguments, PgConnectOptions, PgRow},
 };
 
-use super::{Catalogue, Engine, Parameter, Shape, Statement, list};
+use super::{
+    Catalogue, Engine, Parameter, Session, Shape, Statement, list,
+    triggers::{self, Triggers},
+};
 use crate::{
     table::{Column, words_and_sizes},
     value::{Length, Row, Type, Value},
 };
 
-pub(super) struct Postgres(PgConnection);
+/// With these, a value prints the same on every server.
+pub(super) const SPELLING: [&str; 4] = [
+    "SET TimeZone = 'UTC'",
+    "SET DateStyle = 'ISO, YMD'",
+    "SET IntervalStyle = 'postgres'",
+    "SET extra_float_digits = 3",
+];
+
+pub(super) struct Postgres;
+
+pub(super) async fn connect(url: &str) -> Result<(&'static dyn Engine, Box<dyn Session>)> {
+    let mut connection = url.parse::<PgConnectOptions>()?.disable_statement_logging().connect().await?;
+    // Rows are looked up by key, in tables that may grow a thousandfold while the connection lasts.
+    let planning = "SET jit = off; SET plan_cache_mode = force_custom_plan; SET random_page_cost = 1.1";
+    connection.execute(format!("{}; {planning}", SPELLING.join("; ")).into()).await?;
+    Ok((&Postgres, Box::new(connection)))
+}
+
+fn text(value: &Value, kind: &Type) -> Option<String> {
+    match value {
+        Value::Null => None,
+        Value::Bytes(wkb) if *kind == Type::Geometry => Some(hex::encode(wkb)),
+        value => Some(value.to_string()),
+    }
+}
 
 impl Postgres {
-    pub(super) async fn connect(url: &str) -> Result<Self> {
-        let mut connection = url.parse::<PgConnectOptions>()?.disable_statement_logging().connect().await?;
-        let session = "SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = 'postgres'; SET extra_float_digits = 3";
-        sqlx::raw_sql(session).execute(&mut connection).await?;
-        Ok(Self(connection))
-    }
-
     /// The rows as a table `given`, whose columns `c0`, `c1` and so on have the types of those at `places`.
     fn given(
         shape: Shape,
@@ -31,11 +51,6 @@ impl Postgres {
         places: &[usize],
         around: impl FnOnce(String) -> String,
     ) -> Vec<Statement> {
-        let text = |value: &Value, kind: &Type| match value {
-            Value::Null => None,
-            Value::Bytes(wkb) if *kind == Type::Geometry => Some(hex::encode(wkb)),
-            value => Some(value.to_string()),
-        };
         let column = |&place: &usize| {
             Parameter::Texts(rows.iter().map(|row| text(&row[place], &shape.columns[place].kind)).collect())
         };
@@ -51,10 +66,7 @@ impl Postgres {
 
     fn same_key(&self, shape: Shape) -> String {
         list(
-            shape
-                .key
-                .iter()
-                .map(|&place| format!("stored.{} = given.c{place}", self.quote(&shape.columns[place].name))),
+            shape.key.iter().map(|&place| format!("{} = given.c{place}", self.stored(&shape.columns[place]))),
             " AND ",
         )
     }
@@ -105,13 +117,26 @@ fn kind(declared: &str) -> Type {
 }
 
 #[async_trait]
-impl Engine for Postgres {
+impl Session for PgConnection {
     fn query(&mut self, statement: Statement) -> BoxStream<'_, sqlx::Result<Row>> {
-        bind(statement).fetch(&mut self.0).map(|row| values(&row?)).boxed()
+        bind(statement).fetch(self).map(|row| values(&row?)).boxed()
     }
 
-    async fn execute(&mut self, statement: Statement) -> sqlx::Result<()> {
-        bind(statement).execute(&mut self.0).await.map(drop)
+    async fn execute(&mut self, statement: Statement) -> sqlx::Result<u64> {
+        Ok(match statement.parameters.is_empty() {
+            true => sqlx::raw_sql(AssertSqlSafe(statement.sql)).execute(self).await?.rows_affected(),
+            false => bind(statement).execute(self).await?.rows_affected(),
+        })
+    }
+}
+
+impl Engine for Postgres {
+    fn name(&self) -> &'static str {
+        "postgres"
+    }
+
+    fn triggers(&self) -> &'static dyn Triggers {
+        &triggers::Postgres
     }
 
     fn catalogue(&self) -> Catalogue {
@@ -130,6 +155,8 @@ impl Engine for Postgres {
                 ORDER BY indisprimary DESC, indexrelid, place",
             parents: "SELECT relname::text FROM pg_constraint JOIN pg_class ON pg_class.oid = confrelid
                 WHERE conrelid = to_regclass(concat(quote_ident($1) || '.', quote_ident($2)))",
+            triggers: "SELECT tgname::text FROM pg_trigger
+                WHERE tgrelid = to_regclass(concat(quote_ident($1) || '.', quote_ident($2))) AND tgenabled IN ('O', 'A')",
         }
     }
 
@@ -138,12 +165,7 @@ impl Engine for Postgres {
         let cast = more.first().map_or(declared.to_owned(), Value::to_string);
         // Text is read as money by the server's locale, and a number is not.
         let cast = if cast == "money" { "numeric::money".into() } else { cast };
-        Column {
-            name,
-            kind: labels.map_or_else(|| kind(declared), Type::Enum),
-            declared: cast,
-            generated: false,
-        }
+        Column::new(name, labels.map_or_else(|| kind(declared), Type::Enum), cast)
     }
 
     fn declare(&self, name: &str, wanted: &Type, _: usize) -> (Column, String) {
@@ -173,7 +195,7 @@ impl Engine for Postgres {
     }
 
     fn select(&self, column: &Column, raw: bool) -> String {
-        let name = format!("stored.{}", self.quote(&column.name));
+        let name = self.stored(column);
         match column.kind {
             Type::Bytes(_) => format!("{name}::bytea"),
             _ if raw => format!("convert_to({name}::text, current_setting('server_encoding'))"),
@@ -181,6 +203,27 @@ impl Engine for Postgres {
             Type::Decimal(_) => format!("{name}::numeric::text"),
             _ => format!("{name}::text"),
         }
+    }
+
+    fn rewrites_json(&self, column: &Column) -> bool {
+        column.declared == "jsonb"
+    }
+
+    fn bind(&self, statement: &mut Statement, value: &Value, column: &Column) -> String {
+        statement.parameters.push(Parameter::One(text(value, &column.kind).map_or(Value::Null, Value::Text)));
+        format!("${}::text::{}", statement.parameters.len(), column.declared)
+    }
+
+    /// A table that is truncated or rewritten after a snapshot began would look empty to it, so the
+    /// locks come first. They are given up before a deadlock could make the application the victim.
+    fn snapshot(&self, tables: &[&str]) -> String {
+        let locks = match tables {
+            [] => String::new(),
+            _ => {
+                format!("; SET LOCAL lock_timeout = '500ms'; LOCK {} IN ACCESS SHARE MODE", tables.join(", "))
+            }
+        };
+        format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY{locks}")
     }
 
     fn objection(&self, value: &Value) -> Option<&'static str> {
@@ -208,7 +251,7 @@ impl Engine for Postgres {
     }
 
     fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
-        let selected = list(shape.columns.iter().map(|column| self.select(column, false)), ", ");
+        let selected = shape.selected(self);
         Self::given(shape, rows, shape.key, |given| {
             format!(
                 "SELECT {selected} FROM {given} JOIN {} AS stored ON {}",
@@ -236,6 +279,12 @@ impl Engine for Postgres {
                 shape.table,
                 self.same_key(shape)
             )
+        })
+    }
+
+    fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        Self::given(shape, rows, shape.key, |given| {
+            format!("DELETE FROM {} AS stored USING {given} WHERE {}", shape.table, self.same_key(shape))
         })
     }
 }

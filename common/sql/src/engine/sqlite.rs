@@ -1,6 +1,10 @@
 //! SQLite, whose columns take anything and quietly turn text that looks like a number into a float.
 
-use std::time::Duration;
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -11,8 +15,9 @@ use sqlx::{
 };
 
 use super::{
-    Catalogue, Engine, Parameter, Shape, Statement,
+    Catalogue, Engine, Parameter, Session, Shape, Statement,
     placeholders::{self, Placeholders},
+    triggers::{self, Triggers},
 };
 use crate::{
     Access,
@@ -20,20 +25,30 @@ use crate::{
     value::{Row, Type, Value},
 };
 
-pub(super) struct Sqlite(SqliteConnection);
+pub(super) struct Sqlite;
 
-impl Sqlite {
-    pub(super) async fn connect(url: &str, access: Access) -> Result<Self> {
-        let options = match (url.parse::<SqliteConnectOptions>()?, access) {
-            (options, Access::Write) => options.create_if_missing(true),
-            (options, _) if options.get_filename().exists() => options.read_only(true),
-            (_, Access::Rehearse) => SqliteConnectOptions::new().in_memory(true),
-            (options, _) => anyhow::bail!("there is no file {}", options.get_filename().display()),
-        };
-        let options =
-            options.busy_timeout(Duration::from_secs(60)).statement_cache_capacity(16).row_buffer_size(16);
-        Ok(Self(options.disable_statement_logging().connect().await?))
-    }
+struct Connection {
+    open: SqliteConnection,
+    file: PathBuf,
+    inode: Option<u64>,
+}
+
+pub(super) async fn connect(url: &str, access: Access) -> Result<(&'static dyn Engine, Box<dyn Session>)> {
+    let options = match (url.parse::<SqliteConnectOptions>()?, access) {
+        (options, Access::Write) => options.create_if_missing(true),
+        (options, _) if options.get_filename().exists() => options.read_only(access != Access::Capture),
+        (_, Access::Rehearse) => SqliteConnectOptions::new().in_memory(true),
+        (options, _) => anyhow::bail!("there is no file {}", options.get_filename().display()),
+    };
+    let options =
+        options.busy_timeout(Duration::from_secs(60)).statement_cache_capacity(16).row_buffer_size(16);
+    let (file, open) =
+        (options.get_filename().to_owned(), options.disable_statement_logging().connect().await?);
+    Ok((&Sqlite, Box::new(Connection { open, inode: inode(&file), file })))
+}
+
+fn inode(file: &Path) -> Option<u64> {
+    file.metadata().ok().map(|about| about.ino())
 }
 
 fn bind(
@@ -96,13 +111,27 @@ impl Placeholders for Sqlite {
 }
 
 #[async_trait]
-impl Engine for Sqlite {
+impl Session for Connection {
     fn query(&mut self, statement: Statement) -> BoxStream<'_, sqlx::Result<Row>> {
-        bind(statement).fetch(&mut self.0).map(|row| values(&row?)).boxed()
+        bind(statement).fetch(&mut self.open).map(|row| values(&row?)).boxed()
     }
 
-    async fn execute(&mut self, statement: Statement) -> sqlx::Result<()> {
-        bind(statement).execute(&mut self.0).await.map(drop)
+    async fn execute(&mut self, statement: Statement) -> sqlx::Result<u64> {
+        Ok(bind(statement).execute(&mut self.open).await?.rows_affected())
+    }
+
+    fn is_stale(&self) -> bool {
+        inode(&self.file) != self.inode
+    }
+}
+
+impl Engine for Sqlite {
+    fn name(&self) -> &'static str {
+        "sqlite"
+    }
+
+    fn triggers(&self) -> &'static dyn Triggers {
+        &triggers::Sqlite
     }
 
     fn catalogue(&self) -> Catalogue {
@@ -115,11 +144,12 @@ impl Engine for Sqlite {
                 WHERE list.\"unique\" AND NOT partial AND origin != 'pk'
                 ORDER BY label, place",
             parents: "SELECT \"table\" FROM pragma_foreign_key_list(?2, coalesce(?1, 'main'))",
+            triggers: "SELECT name FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = ?2 COLLATE NOCASE",
         }
     }
 
     fn column(&self, name: String, declared: &str, _: &[Value]) -> Column {
-        Column { name, kind: kind(declared), declared: declared.to_owned(), generated: false }
+        Column::new(name, kind(declared), declared)
     }
 
     /// A type with TEXT in its name keeps its values as they are written.
@@ -147,12 +177,21 @@ impl Engine for Sqlite {
     }
 
     fn select(&self, column: &Column, raw: bool) -> String {
-        let name = self.quote(&column.name);
+        // Alone, the quoted name of a column that has been dropped would be read as text.
+        let name = self.stored(column);
         if raw { format!("CAST({name} AS BLOB)") } else { name }
     }
 
     fn objection(&self, value: &Value) -> Option<&'static str> {
         matches!(value, Value::Float(number) if number.is_nan()).then_some("would become NULL in SQLite")
+    }
+
+    fn keeps_spelling(&self) -> bool {
+        true
+    }
+
+    fn snapshot(&self, _: &[&str]) -> String {
+        "BEGIN".into()
     }
 
     fn begin(&self) -> &'static str {
@@ -169,5 +208,14 @@ impl Engine for Sqlite {
 
     fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
         placeholders::update(self, shape, rows)
+    }
+
+    fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        placeholders::delete(self, shape, rows)
+    }
+
+    fn bind(&self, statement: &mut Statement, value: &Value, column: &Column) -> String {
+        statement.parameters.push(Parameter::One(self.encode(value, column)));
+        self.placeholder(column)
     }
 }

@@ -9,7 +9,8 @@ use towpath_node::blocking;
 use towpath_store::Fault;
 use towpath_wire::{Chunk, Version};
 
-use super::{in_order, source::Source};
+use super::source::Source;
+use crate::packets::in_order;
 
 /// For a smaller file, asking for its chunks costs about as much as it could save.
 const SMALLEST: u64 = 128 << 10;

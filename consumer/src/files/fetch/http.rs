@@ -78,7 +78,7 @@ impl Http {
                     .chunk()
                     .await
                     .map_err(|error| Fault::Retry(broken("lost the connection to", &origin, error)))?;
-                feed.pay_for(piece.as_ref().map_or(0, Bytes::len)).await;
+                feed.line.pay_for(piece.as_ref().map_or(0, Bytes::len)).await;
                 Ok(piece.map(|piece| (piece, (response, feed, origin))))
             },
         );

@@ -6,23 +6,18 @@
 mod delta;
 mod http;
 mod local;
-mod packets;
 mod part;
 mod source;
 mod turns;
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use futures_util::{Stream, TryStreamExt};
 use tokio::sync::Semaphore;
-use tokio_util::task::AbortOnDropHandle;
-use towpath_config::{Mode, Subscription};
+use towpath_config::Mode;
 use towpath_store::{Fault, Lane, NewJob, Scheduler};
 
 use super::{Feed, Task, hooks, place::Act};
 use local::Start;
-use packets::Window;
 pub(super) use source::Detour;
 use turns::Turns;
 
@@ -32,23 +27,18 @@ const LARGE: u64 = 8 << 20;
 /// What one feed may have on its way at once.
 pub(super) struct Slots {
     small: Semaphore,
-    packets: Window,
     pub(super) turns: Turns,
 }
 
 impl Slots {
-    pub(super) fn new(settings: &Subscription, packet_size: u32) -> Self {
-        Self {
-            small: Semaphore::new(settings.parallel),
-            packets: Window::new(packet_size, settings.bandwidth),
-            turns: Turns::default(),
-        }
+    pub(super) fn new(parallel: usize) -> Self {
+        Self { small: Semaphore::new(parallel), turns: Turns::default() }
     }
 }
 
 pub(super) fn scheduler(feed: &Arc<Feed>) -> Scheduler<Task, Act> {
     // More small jobs start than have a slot, so that many can end in one flush.
-    let lanes = vec![Lane::new("small", 64), Lane::new("large", feed.common.settings.parallel)];
+    let lanes = vec![Lane::new("small", 64), Lane::new("large", feed.into.parallel)];
     let fetcher = feed.clone();
     Scheduler::new(feed.jobs.clone(), lanes, move |job| fetch(fetcher.clone(), job.payload.clone()))
 }
@@ -67,7 +57,7 @@ impl Task {
 
 async fn fetch(feed: Arc<Feed>, task: Task) -> Result<Act, Fault> {
     let (Some(put), settings) = (task.item.put(), &feed.common.settings) else { return Ok(Act::Remove) };
-    if settings.mode == Mode::Collect && settings.on_saved.is_some() {
+    if settings.mode == Mode::Collect && feed.into.on_saved.is_some() {
         hooks::await_calls(&feed, &task).await?;
     }
     if put.content.is_some() {
@@ -86,19 +76,4 @@ async fn fetch(feed: Arc<Feed>, task: Task) -> Result<Act, Fault> {
         part = part.fill(flow).await?;
     }
     part.finish(task.part(), is_large, turn.has_followers()).await.map(Act::Place)
-}
-
-/// Runs a few reads ahead, each as a task of its own, and gives their results in order.
-fn in_order<F>(
-    reads: impl Stream<Item = Result<F, Fault>>,
-    ahead: usize,
-) -> impl Stream<Item = Result<Bytes, Fault>>
-where
-    F: Future<Output = Result<Bytes, Fault>> + Send + 'static,
-{
-    let started = reads.map_ok(|read| AbortOnDropHandle::new(tokio::spawn(read)));
-    let joined = started.map_ok(async |task| {
-        task.await.unwrap_or_else(|error| Err(Fault::Unlikely(format!("a bug: {error}"))))
-    });
-    joined.try_buffered(ahead)
 }

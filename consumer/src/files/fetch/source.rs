@@ -10,8 +10,11 @@ use towpath_node::lock;
 use towpath_store::Fault;
 use towpath_wire::{Chunk, Put, Version};
 
-use super::{delta::Bases, http::Http, packets::Packets};
-use crate::files::{Feed, Task};
+use super::{delta::Bases, http::Http};
+use crate::{
+    files::{Feed, Task},
+    packets::Packets,
+};
 
 /// After this long on a detour, one download tries the URL again.
 const DETOUR: Duration = Duration::from_secs(30);
@@ -71,7 +74,7 @@ pub(super) async fn open(
     offset: u64,
     bases: Bases,
 ) -> Result<Flow, Fault> {
-    let (via, version) = (feed.common.settings.via, put.version);
+    let (via, version) = (feed.into.via, put.version);
     if let Some(url) = put.url.as_deref().filter(|_| via != Via::Broker) {
         let http = Http::new(feed, task, url)?;
         // Only a Towpath producer has packets and chunks to give.
@@ -89,7 +92,7 @@ pub(super) async fn open(
             }
         }
     }
-    Ok(Source::Broker(Packets::new(feed, version.hash)).flow(version, offset, bases).await?)
+    Ok(Source::Broker(Packets::new(&feed.line, version.hash, gone)).flow(version, offset, bases).await?)
 }
 
 fn is_on_detour(feed: &Feed) -> bool {

@@ -41,8 +41,7 @@ impl Runner {
         let (feed, mut after) = (self.feed.clone(), None);
         while let doubted @ [.., last] = &feed.records.after(after.as_ref(), true).await?[..] {
             let paths = doubted.iter().map(|record| &record.path);
-            let unselected: Vec<_> =
-                paths.filter(|path| !feed.common.settings.selector.selects(path)).collect();
+            let unselected: Vec<_> = paths.filter(|path| !feed.into.selector.selects(path)).collect();
             let jobs = feed.jobs.with_keys(unselected.iter().copied().map(RelPath::key)).await?;
             let (finished, batch) =
                 (jobs.iter().map(|job| job.id).collect(), [feed.records.delete(unselected)].into());

@@ -78,8 +78,8 @@ impl Runner {
     async fn resume(feed: Arc<Feed>) -> Result<Self> {
         feed.store().settled().await?;
         Round::recovering(&feed).await?.commit(&feed).await?;
-        let terms = Terms::of(&feed.common.settings);
-        let standing = match feed.records.standing().await? {
+        let terms = Terms::of(&feed.into);
+        let standing = match feed.records.feed.standing::<Standing>().await? {
             Some(standing) if standing.terms == terms => standing,
             Some(earlier) => {
                 if earlier.terms.start != terms.start {
@@ -117,12 +117,11 @@ impl Runner {
         if self.standing.retired {
             return Ok(());
         }
-        let is_due = match &self.feed.common.settings.group {
+        let is_due = match &self.feed.into.group {
             // Asking is how a group's member renews its lease.
             Some(group) => self.asked_at.elapsed() > group.lease / 8,
             None => {
-                self.asked_at.max(lock(&self.feed.view).heard_at.unwrap_or(self.asked_at)).elapsed()
-                    > NO_HEADS
+                self.asked_at.max(self.feed.line.heard_at().unwrap_or(self.asked_at)).elapsed() > NO_HEADS
             }
         };
         if is_due && self.catch_up.is_none() {
@@ -193,7 +192,7 @@ impl Runner {
         }
         let mut round = accept(&self.feed, &self.standing, tasks, Origin::Notice).await?;
         if self.standing.heard > heard {
-            round.batch.push(self.feed.records.set_standing(&self.standing)?);
+            round.batch.push(self.feed.records.feed.set_standing(&self.standing)?);
         }
         self.commit(round).await?;
         crash::point("committed");
@@ -203,7 +202,8 @@ impl Runner {
 
     fn take_head(&mut self, head: Head) {
         let mut view = lock(&self.feed.view);
-        (view.heard_at, view.halted) = (Some(Instant::now()), head.halted.clone());
+        self.feed.line.hear();
+        view.halted = head.halted.clone();
         if self.standing.has_adopted(&head.epoch) {
             view.head = view.head.max(head.seq);
         }
@@ -267,7 +267,7 @@ impl Runner {
         }
         self.standing.started |= !last.more;
         if self.standing != before {
-            round.batch.push(self.feed.records.set_standing(&self.standing)?);
+            round.batch.push(self.feed.records.feed.set_standing(&self.standing)?);
         }
         {
             let mut view = lock(&self.feed.view);
@@ -292,7 +292,7 @@ impl Runner {
     }
 
     async fn save_standing(&self) -> Result<()> {
-        self.feed.store().commit([self.feed.records.set_standing(&self.standing)?]).await.map(drop)
+        self.feed.store().commit([self.feed.records.feed.set_standing(&self.standing)?]).await.map(drop)
     }
 
     async fn repair(&mut self, epoch: &Epoch, items: Vec<Item>) -> Result<()> {
@@ -311,7 +311,7 @@ impl Feed {
         pin: &Option<String>,
         items: Vec<Item>,
     ) -> impl Iterator<Item = Task> + use<> {
-        lock(&self.view).heard_at = Some(Instant::now());
+        self.line.hear();
         let (epoch, pin) = (epoch.clone(), pin.clone());
         items.into_iter().map(move |item| Task { epoch: epoch.clone(), pin: pin.clone(), item })
     }

@@ -112,7 +112,7 @@ mod tests {
     use super::*;
 
     fn receipt(seq: u64, outcome: Outcome, declined: bool) -> Receipt {
-        Receipt { seq, outcome, declined, path: None, size: None, reason: None }
+        Receipt { declined, ..Receipt::bare(seq, outcome, None) }
     }
 
     #[test]

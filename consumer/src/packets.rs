@@ -7,17 +7,17 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream, stream::BoxStream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream, stream::BoxStream};
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
     time::Instant,
 };
+use tokio_util::task::AbortOnDropHandle;
 use towpath_node::{AskError, lock};
 use towpath_store::Fault;
 use towpath_wire::{Body, Hash, Read, Refusal};
 
-use super::{in_order, source::gone};
-use crate::files::Feed;
+use crate::line::Line;
 
 /// Long enough for one packet on a very thin link. A producer that restarts answers at once.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -28,7 +28,7 @@ const TARGET: Range<Duration> = Duration::from_secs(2)..Duration::from_secs(6);
 
 /// How many packets a feed may be waiting for. On a thin link that is few, so that notices and
 /// answers do not queue behind them for long.
-pub(super) struct Window {
+pub(crate) struct Window {
     packet_size: u32,
     permits: Semaphore,
     size: Mutex<usize>,
@@ -36,7 +36,7 @@ pub(super) struct Window {
 }
 
 impl Window {
-    pub(super) fn new(packet_size: u32, bandwidth: Option<u64>) -> Self {
+    pub(crate) fn new(packet_size: u32, bandwidth: Option<u64>) -> Self {
         let second = bandwidth.map_or(MOST_IN_FLIGHT, |rate| rate.min(MOST_IN_FLIGHT.into()) as u32);
         let packet_size = packet_size.min(second);
         Self {
@@ -60,18 +60,20 @@ impl Window {
 }
 
 #[derive(Clone)]
-pub(super) struct Packets {
-    feed: Arc<Feed>,
+pub(crate) struct Packets {
+    line: Arc<Line>,
     hash: Hash,
+    /// What it means if the producer no longer has the content.
+    gone: fn() -> Fault,
 }
 
 impl Packets {
-    pub(super) fn new(feed: &Arc<Feed>, hash: Hash) -> Self {
-        Self { feed: feed.clone(), hash }
+    pub(crate) fn new(line: &Arc<Line>, hash: Hash, gone: fn() -> Fault) -> Self {
+        Self { line: line.clone(), hash, gone }
     }
 
-    pub(super) fn range(&self, Range { start, end }: Range<u64>) -> BoxStream<'static, Result<Bytes, Fault>> {
-        let (packets, window) = (self.clone(), &self.feed.slots.packets);
+    pub(crate) fn range(&self, Range { start, end }: Range<u64>) -> BoxStream<'static, Result<Bytes, Fault>> {
+        let (packets, window) = (self.clone(), &self.line.window);
         let size = window.packet_size;
         let reads = (start..end)
             .step_by(size as usize)
@@ -92,30 +94,30 @@ impl Packets {
         Ok(bytes.into())
     }
 
-    pub(super) async fn chunks(&self, offset: u64) -> Result<Bytes, Fault> {
-        self.ask(offset, self.feed.slots.packets.packet_size, true).await
+    pub(crate) async fn chunks(&self, offset: u64) -> Result<Bytes, Fault> {
+        self.ask(offset, self.line.window.packet_size, true).await
     }
 
     async fn ask(&self, offset: u64, length: u32, chunks: bool) -> Result<Bytes, Fault> {
-        let (feed, window) = (&self.feed, &self.feed.slots.packets);
+        let (line, window) = (&self.line, &self.line.window);
         let read = Read {
-            share: feed.share.share.clone(),
+            share: line.share.share.clone(),
             blake3: self.hash,
             offset,
             length,
             chunks,
-            zstd: feed.common.settings.compress,
+            zstd: line.common.settings.compress,
         };
         let (permit, asked_at) = (window.permits.acquire().await.map_err(failed)?, Instant::now());
-        let packet = match feed.common.node.post.ask(&feed.share.source, Body::Read(read), PATIENCE).await {
+        let packet = match line.common.node.post.ask(&line.share.source, Body::Read(read), PATIENCE).await {
             Ok(Body::Packet(packet)) => packet,
             Ok(_) => return Err(failed("the producer answers with something other than a packet")),
-            Err(AskError::Refused(_, Refusal { gone: true, .. })) => return Err(gone()),
+            Err(AskError::Refused(_, Refusal { gone: true, .. })) => return Err((self.gone)()),
             Err(error) => return Err(failed(error)),
         };
         let took = asked_at.elapsed();
-        lock(&feed.view).heard_at = Some(Instant::now());
-        feed.pay_for(packet.weight()).await;
+        line.hear();
+        line.pay_for(packet.weight()).await;
         window.adapt(permit, took);
         packet.open(length).map_err(failed)
     }
@@ -123,4 +125,19 @@ impl Packets {
 
 fn failed(why: impl ToString) -> Fault {
     Fault::Retry(why.to_string())
+}
+
+/// Runs a few reads ahead, each as a task of its own, and gives their results in order.
+pub(crate) fn in_order<F>(
+    reads: impl Stream<Item = Result<F, Fault>>,
+    ahead: usize,
+) -> impl Stream<Item = Result<Bytes, Fault>>
+where
+    F: Future<Output = Result<Bytes, Fault>> + Send + 'static,
+{
+    let started = reads.map_ok(|read| AbortOnDropHandle::new(tokio::spawn(read)));
+    let joined = started.map_ok(async |task| {
+        task.await.unwrap_or_else(|error| Err(Fault::Unlikely(format!("a bug: {error}"))))
+    });
+    joined.try_buffered(ahead)
 }

@@ -1,12 +1,15 @@
 //! How the rows of one table become rows of another. It touches no database.
 
+mod rows;
+
+use std::collections::HashSet;
+
 use anyhow::{Context, Result, bail, ensure};
 use towpath_config::{ColumnMapping, Condition, TableMapping};
 
 use crate::{
     engine::{Engine, Shape},
     filter,
-    fit::{Misfit, fit},
     rule::{Rule, kind_of_literals},
     table::{Column, Table, TableName},
     value::{Row, Type, Value},
@@ -15,6 +18,7 @@ use crate::{
 pub(crate) struct Plan {
     pub(crate) source: Table,
     pub(crate) target: TableName,
+    engine: &'static dyn Engine,
     quoted: String,
     /// The target's columns that are written, and where each gets its values.
     columns: Vec<Column>,
@@ -24,6 +28,8 @@ pub(crate) struct Plan {
     /// What is read of the source: a column's place, and whether as its stored bytes.
     pub(crate) reads: Vec<(usize, bool)>,
     conditions: Vec<(usize, Condition)>,
+    /// The constants, by their place among `columns`. They tell this source's rows from another's.
+    pub(crate) scope: Vec<(usize, Value)>,
     /// What makes the target ready.
     pub(crate) changes: Vec<String>,
     pub(crate) parents: Vec<String>,
@@ -43,12 +49,14 @@ impl Plan {
         mapping: &TableMapping,
         target: TableName,
         existing: Option<Table>,
-        engine: &dyn Engine,
+        engine: &'static dyn Engine,
     ) -> Result<Self> {
         let (columns, inputs, key, reads, conditions, changes) = Default::default();
         let parents = existing.as_ref().map(|table| table.parents.clone()).unwrap_or_default();
         let mut plan = Self {
             quoted: engine.quote_table(&target),
+            engine,
+            scope: Vec::new(),
             source,
             target,
             columns,
@@ -71,15 +79,41 @@ impl Plan {
             outputs.push((plan.input(&name, &column).with_context(|| format!("column {name}"))?, name));
         }
         match existing {
-            Some(existing) => plan.fill(outputs, &existing, mapping, engine)?,
-            None => plan.create(outputs, mapping, engine)?,
+            Some(existing) => plan.fill(outputs, &existing, mapping)?,
+            None => plan.create(outputs, mapping)?,
         }
         ensure!(
             !plan.columns.is_empty() && !plan.reads.is_empty(),
             "none of its columns goes into {}",
             plan.target
         );
+        for place in 0..plan.inputs.len() {
+            if let Input::Constant(_) = plan.inputs[place].0 {
+                let constant = plan.cell(place, &Row::new()).map_err(anyhow::Error::msg)?;
+                plan.scope.extend((constant != Value::Null).then_some((place, constant)));
+            }
+        }
         Ok(plan)
+    }
+
+    /// Has it take rows with all the source's columns, as they come over the wire.
+    pub(crate) fn for_whole_rows(mut self) -> Result<Self> {
+        for (place, _) in self.reads.iter().filter(|(_, raw)| *raw) {
+            let Column { name, kind, .. } = &self.source.columns[*place];
+            ensure!(
+                matches!(kind, Type::Bytes(_)),
+                "{name} comes as text already; give its `encoding` in the share instead"
+            );
+        }
+        let inputs = self
+            .inputs
+            .iter_mut()
+            .filter_map(|(input, _)| if let Input::Read(read) = input { Some(read) } else { None });
+        for read in inputs.chain(self.conditions.iter_mut().map(|(read, _)| read)) {
+            *read = self.reads[*read].0;
+        }
+        self.reads = (0..self.source.columns.len()).map(|place| (place, false)).collect();
+        Ok(self)
     }
 
     /// The mapping's columns in the places of those that they are made from, and the others under their own names.
@@ -107,10 +141,8 @@ impl Plan {
 
     fn input(&mut self, name: &str, column: &ColumnMapping) -> Result<(Input, Rule)> {
         if let Some(constant) = &column.value {
-            return Ok((
-                Input::Constant(constant.clone()),
-                Rule::new(column, kind_of_literals([constant].into_iter()))?,
-            ));
+            let kind = if column.is_name { Type::TEXT } else { kind_of_literals([constant].into_iter()) };
+            return Ok((Input::Constant(constant.clone()), Rule::new(column, kind)?));
         }
         let place = self.source.require(column.from.as_deref().unwrap_or(name))?;
         let rule = Rule::new(column, self.source.columns[place].kind.clone())?;
@@ -125,12 +157,8 @@ impl Plan {
     }
 
     /// The key is the constants and the source's key, so that several sources can share the table.
-    fn create(
-        &mut self,
-        outputs: Vec<((Input, Rule), String)>,
-        mapping: &TableMapping,
-        engine: &dyn Engine,
-    ) -> Result<()> {
+    fn create(&mut self, outputs: Vec<((Input, Rule), String)>, mapping: &TableMapping) -> Result<()> {
+        let engine = self.engine;
         let names = Some(&mapping.key).filter(|key| !key.is_empty()).or(self.source.uniques.first());
         let constants =
             outputs.iter().enumerate().filter(|(_, ((input, _), _))| matches!(input, Input::Constant(_)));
@@ -170,8 +198,8 @@ impl Plan {
         outputs: Vec<((Input, Rule), String)>,
         existing: &Table,
         mapping: &TableMapping,
-        engine: &dyn Engine,
     ) -> Result<()> {
+        let engine = self.engine;
         for (input, name) in outputs {
             let column = match existing.find(&name).map(|place| &existing.columns[place]) {
                 Some(column) if column.generated => continue,
@@ -198,8 +226,15 @@ impl Plan {
             self.inputs.push(input);
         }
         let place = |name: &String| self.columns.iter().position(|column| column.name == *name);
-        self.key =
-            existing.uniques.iter().find_map(|unique| unique.iter().map(place).collect()).unwrap_or_default();
+        let keys = Vec::from_iter(
+            existing.uniques.iter().filter_map(|unique| unique.iter().map(place).collect::<Option<Vec<_>>>()),
+        );
+        self.key = keys
+            .iter()
+            .find(|key| self.is_made_of_source_key(key))
+            .or(keys.first())
+            .cloned()
+            .unwrap_or_default();
         Ok(())
     }
 
@@ -209,9 +244,31 @@ impl Plan {
 
     /// The source's columns that the target's key is made from.
     pub(crate) fn key_origins(&self) -> Vec<&Column> {
-        let read =
-            |&place: &usize| if let Input::Read(read) = self.inputs[place].0 { Some(read) } else { None };
-        self.key.iter().filter_map(read).map(|read| &self.source.columns[self.reads[read].0]).collect()
+        self.key.iter().filter_map(|&place| self.origin(place)).collect()
+    }
+
+    fn origin(&self, place: usize) -> Option<&Column> {
+        if let Input::Read(read) = self.inputs[place].0 {
+            Some(&self.source.columns[self.reads[read].0])
+        } else {
+            None
+        }
+    }
+
+    /// Whether these columns are made of the source's key, all of it, and else only of constants.
+    pub(crate) fn is_made_of_source_key(&self, places: &[usize]) -> bool {
+        let origins =
+            HashSet::<_>::from_iter(places.iter().filter_map(|&place| Some(&self.origin(place)?.name)));
+        self.source.uniques.first().is_some_and(|key| origins == key.iter().collect())
+    }
+
+    pub(crate) fn is_its_own_parent(&self) -> bool {
+        self.parents.iter().any(|parent| parent.eq_ignore_ascii_case(&self.target.name))
+    }
+
+    /// Each column that is written, with the type of what the mapping gives it.
+    pub(crate) fn outputs(&self) -> impl Iterator<Item = (&Column, &Type)> {
+        self.columns.iter().zip(self.inputs.iter().map(|(_, rule)| &rule.kind))
     }
 
     /// Whether keys that differ in the source can become one, as the texts `1` and `01` do in an integer.
@@ -224,49 +281,5 @@ impl Plan {
                 !rule.is_empty() || reads_text || rule.kind == Type::Any
             }
         })
-    }
-
-    /// What a message calls a row that was read.
-    pub(crate) fn name(&self, read: &Row) -> String {
-        let keys = self.key_origins();
-        let cells =
-            self.reads.iter().zip(read).map(|(&(place, _), value)| (&self.source.columns[place].name, value));
-        let naming = cells
-            .filter(|(name, _)| keys.is_empty() || keys.iter().any(|key| key.name == **name))
-            .take(keys.len().max(1));
-        Vec::from_iter(naming.map(|(name, value)| format!("{name} = {}", value.brief()))).join(", ")
-    }
-
-    pub(crate) fn selects(&self, read: &Row) -> bool {
-        self.conditions.iter().all(|(place, condition)| {
-            filter::holds(condition, &read[*place], &self.source.columns[self.reads[*place].0].kind)
-        })
-    }
-
-    /// The target's row, or why there can be none.
-    pub(crate) fn map(&self, read: &Row, engine: &dyn Engine) -> Result<Row, String> {
-        let cells =
-            self.inputs.iter().zip(&self.columns).enumerate().map(|(place, ((input, rule), column))| {
-                let value = match input {
-                    Input::Read(place) => read[*place].clone(),
-                    Input::Constant(text) => Value::Text(text.clone()),
-                };
-                let stored = rule
-                    .apply(value)
-                    .and_then(|value| storable(value, column, self.key.contains(&place), engine));
-                stored.map_err(|(value, why)| format!("{}: {} {why}", column.name, value.brief()))
-            });
-        cells.collect()
-    }
-}
-
-fn storable(value: Value, column: &Column, is_key: bool, engine: &dyn Engine) -> Result<Value, Misfit> {
-    let value = match fit(value, &column.kind) {
-        Err((Value::Text(text), _)) if engine.takes_as_written(&text, &column.kind) => Value::Text(text),
-        fitted => fitted?,
-    };
-    match engine.objection(&value).or((is_key && value == Value::Null).then_some("cannot be part of a key")) {
-        Some(why) => Err((value, why)),
-        None => Ok(value),
     }
 }

@@ -1,0 +1,162 @@
+//! The keys of a subscription that saves files.
+
+use std::{path::PathBuf, time::Duration};
+
+use toml::de::DeValue;
+use towpath_wire::{Name, Selector, ShareId, SharePattern};
+
+use crate::{
+    Hook, Mode,
+    section::{Section, Source},
+    setting::{Every, Fault, Number, Setting, choice, duration, selector, text},
+};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct IntoFolder {
+    /// It may hold `{source}` and `{share}`.
+    pub path: PathBuf,
+    pub selector: Selector,
+    pub start: Start,
+    /// How many downloads run at once.
+    pub parallel: usize,
+    /// How long a failing file is tried before it is parked.
+    pub retry_for: Duration,
+    pub via: Via,
+    pub group: Option<Group>,
+    /// How many former versions of each file are kept.
+    pub keep_versions: usize,
+    pub keep_for: Option<Duration>,
+    pub on_saved: Option<Hook>,
+    /// The shares of this node that pass on what it saves.
+    pub relayed_by: Vec<Name>,
+    /// The one share that is followed, unless `from` has a `*`.
+    only_share: Option<ShareId>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Via {
+    /// HTTP, or the broker while the producer's URL cannot be reached.
+    Auto,
+    Http,
+    Broker,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Group {
+    pub name: Name,
+    /// How long a member may be silent before its files go to another.
+    pub lease: Duration,
+}
+
+/// Which of the files that a share already has are wanted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    All,
+    Now,
+    Last(Duration),
+}
+
+impl IntoFolder {
+    /// Where the files of one share go.
+    pub fn folder(&self, id: &ShareId) -> PathBuf {
+        let fill =
+            |name: &str| name.replace("{source}", id.source.as_str()).replace("{share}", id.share.as_str());
+        self.path
+            .iter()
+            .map(|name| name.to_str().map_or(name.into(), |name| PathBuf::from(fill(name))))
+            .collect()
+    }
+
+    /// The folder that holds the folders of all its shares.
+    pub fn base(&self) -> PathBuf {
+        let fixed = |name: &str| !name.contains("{source}") && !name.contains("{share}");
+        match &self.only_share {
+            Some(id) => self.folder(id),
+            None => self.path.iter().take_while(|name| name.to_str().is_none_or(fixed)).collect(),
+        }
+    }
+
+    /// The folders that are there, and that could each be that of one of its shares.
+    pub fn existing_folders(&self) -> Vec<PathBuf> {
+        let base = self.base();
+        let depth = self.path.iter().count() - base.iter().count();
+        let inside = |folder: &PathBuf| {
+            std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+        };
+        (0..depth).fold(vec![base], |folders, _| {
+            folders.iter().flat_map(inside).filter(|path| path.is_dir()).collect()
+        })
+    }
+
+    pub(crate) fn read(section: &mut Section, from: Option<&SharePattern>, mode: Mode) -> Option<Self> {
+        let path: Option<PathBuf> =
+            section.require("path", "give the folder to save in, as in path = \"incoming\", or a `database`");
+        if let Some((from, path)) = from.zip(path.as_ref()) {
+            for (word, slot) in [(&from.source, "{source}"), (&from.share, "{share}")] {
+                if word.is_none() && !path.to_string_lossy().contains(slot) {
+                    section.refuse(
+                        "path",
+                        format!("needs {slot} in it, to keep apart the shares that * matches"),
+                    );
+                }
+            }
+        }
+        let topics = section.get("topics").unwrap_or_default();
+        let selector = selector(section, topics);
+        let start = section.get("start").unwrap_or(Start::All);
+        let parallel = section.get("parallel").map_or(8, |Number::<1, 64>(parallel)| parallel as usize);
+        let retry_for = section.get("retry_for").unwrap_or(Duration::from_secs(86_400));
+        let via = section.get("via").unwrap_or(Via::Auto);
+        let group = Group::read(section, mode);
+        let keep_versions =
+            section.get("keep_versions").map_or(0, |Number::<0, 10_000>(count)| count as usize);
+        let keep_for = section.get("keep_for").and_then(|Every(age)| age);
+        let on_saved = Hook::read(section);
+        Some(Self {
+            path: path?,
+            selector: selector?,
+            start,
+            parallel,
+            retry_for,
+            via,
+            group,
+            keep_versions,
+            keep_for,
+            on_saved,
+            relayed_by: Vec::new(),
+            only_share: from?.exact(),
+        })
+    }
+}
+
+impl Group {
+    fn read(section: &mut Section, mode: Mode) -> Option<Self> {
+        let lease = section.get("lease").unwrap_or(Duration::from_secs(20));
+        if !(Duration::from_secs(2)..=Duration::from_secs(3600)).contains(&lease) {
+            section.refuse("lease", "write a time from '2s' to '1h'");
+        }
+        section.needs("lease", "group");
+        let name = section.get("group")?;
+        if mode == Mode::Mirror {
+            section
+                .refuse("group", "each member gets only some files, so none can be a mirror; remove `mode`");
+        }
+        Some(Self { name, lease })
+    }
+}
+
+impl Setting for Start {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        choice(value, &[("all", Self::All), ("now", Self::Now)]).or_else(|_| {
+            text(value, |text| {
+                duration(text).map(Self::Last).map_err(|_| "write all, now, or an age such as '24h'")
+            })
+        })
+    }
+}
+
+impl Setting for Via {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        choice(value, &[("auto", Self::Auto), ("http", Self::Http), ("broker", Self::Broker)])
+    }
+}

@@ -1,0 +1,95 @@
+//! The keys of a subscription that saves rows.
+
+use std::collections::BTreeMap;
+
+use towpath_wire::{Name, ShareId, SharePattern};
+
+use crate::{ColumnMapping, DatabaseUrl, TableMapping, mapping::literal, section::Section};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct IntoTables {
+    pub database: DatabaseUrl,
+    /// The tables that this node shares from the same database, each with its share.
+    pub shared_again: Vec<(Name, String)>,
+    include: Vec<String>,
+    exclude: Vec<String>,
+    /// Columns that every table gets.
+    constants: BTreeMap<String, String>,
+    tables: BTreeMap<String, TableMapping>,
+    from: SharePattern,
+}
+
+impl IntoTables {
+    pub(crate) fn read(section: &mut Section, from: Option<&SharePattern>) -> Option<Self> {
+        let database = section.get("database");
+        let (include, exclude) =
+            (section.get("include").unwrap_or_default(), section.get("exclude").unwrap_or_default());
+        let constants = section.named("constants", literal);
+        let tables = section.named("tables", |tables, name| tables.within(name, TableMapping::read));
+        let has_many_sources = from.is_some_and(|from| from.source.is_none());
+        let names_source =
+            constants.values().any(|value| value.contains("{source}")) || tables.values().any(names_source);
+        if has_many_sources && !names_source {
+            section.refuse("from", format!("the sources that * matches must be told apart; {TELL_APART}"));
+        }
+        Some(Self {
+            database: database?,
+            shared_again: Vec::new(),
+            include,
+            exclude,
+            constants,
+            tables,
+            from: from?.clone(),
+        })
+    }
+
+    /// The mapping of each of a share's tables that is wanted, with `{source}` and `{share}` filled in.
+    pub fn mappings(&self, id: &ShareId, offered: &[&str]) -> Result<BTreeMap<String, TableMapping>, String> {
+        // Of several shares, one may well lack a table. A name that only just misses is a mistake even so.
+        let is_near = |name: &str| offered.iter().any(|table| table.eq_ignore_ascii_case(name));
+        let mut unknown = self
+            .tables
+            .keys()
+            .chain(&self.include)
+            .chain(&self.exclude)
+            .filter(|name| !offered.contains(&name.as_str()));
+        if let Some(name) = unknown.find(|name| self.from.exact().is_some() || is_near(name)) {
+            return Err(format!("{id} has no table {name:?}; it has {}", offered.join(", ")));
+        }
+        let wanted = offered.iter().map(|name| name.to_string()).filter(|name| {
+            (self.include.is_empty() || self.include.contains(name)) && !self.exclude.contains(name)
+        });
+        wanted.map(|name| Ok((name.clone(), self.mapping(id, &name)?))).collect()
+    }
+
+    fn mapping(&self, id: &ShareId, table: &str) -> Result<TableMapping, String> {
+        let mut mapping = self.tables.get(table).cloned().unwrap_or_default();
+        for (name, value) in &self.constants {
+            let constant = ColumnMapping { value: Some(value.clone()), ..ColumnMapping::default() };
+            mapping.columns.entry(name.clone()).or_insert(constant);
+        }
+        if self.from.source.is_none() && !names_source(&mapping) {
+            return Err(format!("the sources of table {table} cannot be told apart; {TELL_APART}"));
+        }
+        let fill =
+            |text: &str| text.replace("{source}", id.source.as_str()).replace("{share}", id.share.as_str());
+        mapping.into = mapping.into.as_deref().map(fill);
+        mapping.rollups = mapping.rollups.into_iter().map(|(name, rollup)| (fill(&name), rollup)).collect();
+        for column in mapping.columns.values_mut() {
+            let filled = column.value.as_deref().map(fill);
+            (column.is_name, column.value) = (filled != column.value, filled);
+        }
+        Ok(mapping)
+    }
+}
+
+const TELL_APART: &str = "add a column for that, as in constants = { branch = \"{source}\" }";
+
+fn names_source(mapping: &TableMapping) -> bool {
+    mapping
+        .columns
+        .values()
+        .flat_map(|column| &column.value)
+        .chain(&mapping.into)
+        .any(|text| text.contains("{source}"))
+}

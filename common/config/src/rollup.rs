@@ -1,0 +1,118 @@
+//! `[tables.NAME.rollups.TARGET]`: a table of totals that follows a table of rows.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use toml::de::DeValue;
+
+use crate::{
+    section::{Section, Source},
+    setting::{Fault, Setting, choice, text},
+};
+
+/// Its columns are named as the target table has them.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Rollup {
+    pub time: String,
+    pub every: Period,
+    pub zone: Option<String>,
+    /// In minutes after midnight.
+    pub day_starts: u32,
+    pub by: Vec<String>,
+    pub columns: BTreeMap<String, Aggregate>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub enum Period {
+    Hour,
+    Day,
+    Month,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Aggregate {
+    pub function: Function,
+    /// `None` in `count(*)`.
+    pub of: Option<String>,
+    pub round: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub enum Function {
+    Sum,
+    Avg,
+    Min,
+    Max,
+    Count,
+    First,
+    Last,
+}
+
+impl Rollup {
+    pub(crate) fn read(section: &mut Section) -> Option<Self> {
+        let time = section.require("time", "name the column that has each row's time");
+        let every = section.require("every", "choose one of hour, day, month");
+        let (zone, by) = (section.get("zone"), section.get("by").unwrap_or_default());
+        let day_starts = section.get("day_starts").map_or(0, |Clock(minutes)| minutes);
+        let columns = section.named("columns", Section::get);
+        if !section.has("columns") {
+            section.refuse("columns", "missing; write them as in columns = { mm = \"sum(drp)\" }");
+        }
+        Some(Self { time: time?, every: every?, zone, day_starts, by, columns })
+    }
+}
+
+impl Setting for Period {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        choice(value, &[("hour", Self::Hour), ("day", Self::Day), ("month", Self::Month)])
+    }
+}
+
+impl Setting for Aggregate {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        let parse = |text: &str| {
+            let (name, inside) = text.trim().strip_suffix(')')?.split_once('(')?;
+            let all = [
+                Function::Sum,
+                Function::Avg,
+                Function::Min,
+                Function::Max,
+                Function::Count,
+                Function::First,
+                Function::Last,
+            ];
+            let function =
+                all.into_iter().find(|function| format!("{function:?}").eq_ignore_ascii_case(name.trim()))?;
+            let (of, round) = match (inside.rsplit_once(','), function) {
+                (Some((of, places)), Function::Sum | Function::Avg) => {
+                    (of, Some(places.trim().parse().ok().filter(|places| *places <= 30)?))
+                }
+                _ => (inside, None),
+            };
+            let of = Some(of.trim().to_owned()).filter(|of| !matches!(of.as_str(), "*" | ""));
+            (of.is_some() || function == Function::Count).then_some(Self { function, of, round })
+        };
+        text(value, |text| {
+            parse(text).ok_or("write sum, avg, min, max, count, first or last with a column, as in 'sum(mm)' or, rounded, 'avg(mm, 2)'")
+        })
+    }
+}
+
+/// A time of day, in minutes.
+struct Clock(u32);
+
+impl Setting for Clock {
+    fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
+        let written = value
+            .as_datetime()
+            .map_or_else(|| String::read(value, source).ok(), |time| Some(time.to_string()));
+        let parts: Option<Vec<u32>> =
+            written.and_then(|text| text.trim().split(':').map(|part| part.parse().ok()).collect());
+        match parts.as_deref() {
+            Some(&[hours @ ..24, minutes @ ..60] | &[hours @ ..24, minutes @ ..60, 0]) => {
+                Ok(Self(hours * 60 + minutes))
+            }
+            _ => Err("write a time of day, such as '08:00'".into()),
+        }
+    }
+}

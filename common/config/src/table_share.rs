@@ -1,0 +1,227 @@
+//! `[[share]]` with a `database`: tables that this node publishes.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::Serialize;
+use toml::de::DeValue;
+use towpath_wire::Name;
+
+use crate::{
+    Condition, DatabaseUrl,
+    amount::Size,
+    section::{Section, Source},
+    setting::{Fault, Setting, choice},
+};
+
+/// One statement looks into all their change tables, and SQLite joins at most 500 queries.
+const MOST_TABLES: usize = 400;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct TableShare {
+    pub name: Name,
+    pub database: DatabaseUrl,
+    pub tables: Vec<SharedTable>,
+    pub poll_every: Duration,
+    /// How long, and up to how many bytes, the journal waits for a subscriber.
+    pub keep_journal: Duration,
+    pub journal_quota: u64,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct SharedTable {
+    pub name: String,
+    /// Without it, the primary key.
+    pub key: Vec<String>,
+    /// Without any, all but those in `ignore`.
+    pub columns: Vec<String>,
+    pub ignore: Vec<String>,
+    pub only: BTreeMap<String, Condition>,
+    /// By column: what its stored bytes really are.
+    pub encoding: BTreeMap<String, String>,
+    pub capture: Capture,
+}
+
+/// How a table's changes are found.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub enum Capture {
+    Triggers,
+    ChangeTable(ChangeTable),
+    Cursor(Cursor),
+    None,
+}
+
+/// A column whose value rises with each change.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Cursor {
+    pub column: String,
+    /// How late a change may be committed.
+    #[serde(skip)]
+    pub window: Duration,
+}
+
+/// A table in which the user's own programs note which keys have changed.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct ChangeTable {
+    pub table: String,
+    /// Its columns that hold the shared table's key. Without any, they have the same names.
+    pub key: Vec<String>,
+    pub operation: Option<String>,
+    /// The column that says which table an entry is about, if it serves several.
+    pub table_column: Option<String>,
+    /// Without one, entries are deleted once they are journalled.
+    pub cursor: Option<Cursor>,
+}
+
+impl Capture {
+    /// As the config spells it.
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Triggers => "triggers",
+            Self::ChangeTable(_) => "change-table",
+            Self::Cursor(_) => "cursor",
+            Self::None => "none",
+        }
+    }
+}
+
+impl TableShare {
+    pub(crate) fn read(section: &mut Section) -> Option<Self> {
+        let name = section.require("name", "name the share, as in name = \"rain\"");
+        let database = section.require("database", "give its URL, as in database = \"sqlite://readings.db\"");
+        let names: Option<Vec<String>> =
+            section.require("tables", "list them, as in tables = [\"station\", \"rainfall\"]");
+        if let Some(names) = &names {
+            if !(1..=MOST_TABLES).contains(&names.len()) {
+                section.refuse("tables", format!("list 1 to {MOST_TABLES} tables"));
+            } else if let Some((_, twice)) =
+                names.iter().enumerate().find(|(at, name)| names[..*at].contains(name))
+            {
+                section.refuse("tables", format!("{twice:?} is listed twice"));
+            }
+        }
+        let usual = Keys::read(section, &Keys::default());
+        let own = section.named("table", |tables, name| {
+            if names.as_ref().is_some_and(|names| !names.iter().any(|listed| listed == name)) {
+                tables.refuse(name, "is not in `tables`; add it there, or spell the two alike");
+            }
+            tables.within(name, |table| SharedTable::read(table, name, &usual))
+        });
+        let poll_every = section.get("poll_every").unwrap_or(Duration::from_millis(250));
+        if poll_every < Duration::from_millis(10) {
+            section.refuse("poll_every", "the least is '10ms'");
+        }
+        let keep_journal = section.get("keep_journal").unwrap_or(Duration::from_secs(7 * 86_400));
+        let journal_quota =
+            section.get("journal_quota").map_or(1 << 30, |Size::<1, { u64::MAX }>(quota)| quota);
+        let table = |name: String| {
+            own.get(&name).cloned().unwrap_or_else(|| SharedTable::whole(name, usual.capture(section)))
+        };
+        let tables = names?.into_iter().map(table).collect();
+        Some(Self { name: name?, database: database?, tables, poll_every, keep_journal, journal_quota })
+    }
+}
+
+impl SharedTable {
+    fn whole(name: String, capture: Capture) -> Self {
+        let (key, columns, ignore, only, encoding) = Default::default();
+        Self { name, key, columns, ignore, only, encoding, capture }
+    }
+
+    fn read(section: &mut Section, name: &str, usual: &Keys) -> Self {
+        if section.has("columns") && section.has("ignore") {
+            section.refuse("ignore", "give either the `columns` to share or those to `ignore`");
+        }
+        Self {
+            name: name.to_owned(),
+            key: section.get("key").unwrap_or_default(),
+            columns: section.get("columns").unwrap_or_default(),
+            ignore: section.get("ignore").unwrap_or_default(),
+            only: Condition::read_all(section),
+            encoding: section.named("encoding", Section::get),
+            capture: Keys::read(section, usual).capture(section),
+        }
+    }
+}
+
+/// The keys about capture. A share's hold for each table that does not have its own.
+#[derive(Default)]
+struct Keys {
+    way: Option<Way>,
+    cursor: Option<String>,
+    window: Option<Duration>,
+    /// With whether its entries may be deleted.
+    changes: Option<(ChangeTable, bool)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    Triggers,
+    ChangeTable,
+    Cursor,
+    None,
+}
+
+impl Keys {
+    fn read(section: &mut Section, usual: &Self) -> Self {
+        let changes = section.within("changes", |changes| {
+            let table = changes.require("table", "name the change table, as in table = \"rainfall_log\"");
+            let table = ChangeTable {
+                table: table.unwrap_or_default(),
+                key: changes.get("key").unwrap_or_default(),
+                operation: changes.get("operation"),
+                table_column: changes.get("table_column"),
+                cursor: None,
+            };
+            (table, changes.get("delete").unwrap_or(false))
+        });
+        let keys = Self {
+            way: section.get("capture").or(usual.way),
+            cursor: section.get("cursor").or(usual.cursor.clone()),
+            window: section.get("window").or(usual.window),
+            changes: changes.or(usual.changes.clone()),
+        };
+        for (key, way) in [("changes", "change-table"), ("cursor", "cursor"), ("window", "cursor")] {
+            if keys.way.is_none() && section.has(key) && !section.has("capture") && !section.has("table") {
+                section.refuse(key, format!("has no effect with triggers; add capture = \"{way}\""));
+            }
+        }
+        keys
+    }
+
+    fn capture(&self, section: &Section) -> Capture {
+        let window = self.window.unwrap_or(Duration::from_secs(300));
+        let cursor = self.cursor.clone().map(|column| Cursor { column, window });
+        let lacking = match (self.way.unwrap_or(Way::Triggers), self.changes.clone(), cursor) {
+            (Way::Triggers, ..) => return Capture::Triggers,
+            (Way::None, ..) => return Capture::None,
+            (Way::Cursor, _, Some(cursor)) => return Capture::Cursor(cursor),
+            (Way::ChangeTable, Some((changes, true)), _) => return Capture::ChangeTable(changes),
+            (Way::ChangeTable, Some((changes, false)), cursor @ Some(_)) => {
+                return Capture::ChangeTable(ChangeTable { cursor, ..changes });
+            }
+            (Way::Cursor, _, None) => "a column that rises with each change, as in cursor = \"updated_at\"",
+            (Way::ChangeTable, None, _) => {
+                "the change table, as in changes = { table = \"log\", key = \"id\", delete = true }"
+            }
+            (Way::ChangeTable, ..) => {
+                "`delete = true` in `changes` if Towpath may empty the change table, and else its rising column as `cursor`"
+            }
+        };
+        section.refuse("capture", format!("needs {lacking}"));
+        Capture::None
+    }
+}
+
+impl Setting for Way {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        choice(
+            value,
+            &[
+                ("triggers", Self::Triggers),
+                ("change-table", Self::ChangeTable),
+                ("cursor", Self::Cursor),
+                ("none", Self::None),
+            ],
+        )
+    }
+}

@@ -1,0 +1,68 @@
+//! A small table of Towpath's in a user's database. Its columns are text, and the first is its key.
+
+use anyhow::Result;
+
+use crate::{
+    Database,
+    engine::{Engine, Statement, list},
+    table::{Column, TableName},
+    value::{Type, Value},
+};
+
+pub(crate) struct Notes {
+    pub(crate) table: &'static str,
+    pub(crate) columns: &'static [&'static str],
+}
+
+impl Notes {
+    pub(crate) fn name(&self) -> TableName {
+        TableName::parse(self.table)
+    }
+
+    pub(crate) fn create(&self, engine: &dyn Engine) -> String {
+        let column = |(place, name): (usize, &&str)| {
+            format!("{name} {} NOT NULL", engine.declare(name, &Type::TEXT, usize::from(place == 0)).1)
+        };
+        let columns = list(self.columns.iter().enumerate().map(column), ", ");
+        format!("CREATE TABLE IF NOT EXISTS {} ({columns}, PRIMARY KEY ({}))", self.table, self.columns[0])
+    }
+
+    /// The other columns of the row with this key.
+    pub(crate) async fn get(&self, db: &mut Database, key: &str) -> Result<Option<Vec<String>>> {
+        let sql = format!(
+            "SELECT {} FROM {} AS stored WHERE {} = ?",
+            self.selected(db.engine, 1),
+            self.table,
+            self.columns[0]
+        );
+        Ok(self.query(db, with_texts(db.engine, &sql, &[key])).await?.pop())
+    }
+
+    pub(crate) async fn all(&self, db: &mut Database) -> Result<Vec<Vec<String>>> {
+        self.query(db, format!("SELECT {} FROM {} AS stored", self.selected(db.engine, 0), self.table).into())
+            .await
+    }
+
+    fn selected(&self, engine: &dyn Engine, skipped: usize) -> String {
+        list(self.columns[skipped..].iter().map(|name| engine.select(&text(name), false)), ", ")
+    }
+
+    async fn query(&self, db: &mut Database, statement: Statement) -> Result<Vec<Vec<String>>> {
+        Ok(db.rows(statement).await?.iter().map(|row| row.iter().map(Value::to_string).collect()).collect())
+    }
+}
+
+fn text(name: &str) -> Column {
+    Column::new(name, Type::TEXT, "text")
+}
+
+/// A statement that has a `?` for each of these texts, and no name of a user's.
+pub(crate) fn with_texts(engine: &dyn Engine, sql: &str, texts: &[&str]) -> Statement {
+    let mut statement = Statement::default();
+    for (place, part) in sql.split('?').enumerate() {
+        let bound =
+            texts.get(place).map(|&value| engine.bind(&mut statement, &Value::Text(value.into()), &text("")));
+        statement.sql.extend([part, &bound.unwrap_or_default()]);
+    }
+    statement
+}

@@ -1,0 +1,269 @@
+//! Tables of totals. A group that a write touches is computed again from the stored rows, in the same transaction.
+
+mod period;
+mod total;
+
+use std::collections::{BTreeMap, HashSet};
+
+use anyhow::{Context, Result, ensure};
+use futures_util::TryStreamExt;
+use towpath_config::{Aggregate, TableMapping};
+
+use crate::{
+    Database,
+    database::AboutARow,
+    digest,
+    engine::{Shape, Statement, list},
+    page::Budget,
+    plan::Plan,
+    table::{Column, Table, TableName},
+    value::{Row, Value},
+    write::Step,
+};
+use period::Calendar;
+use total::Total;
+
+const PAGE: Budget = Budget { rows: 5000, bytes: 8 << 20 };
+/// A rebuild remembers so many groups that it has done. If it forgets one, it only does that again.
+const REMEMBERED: usize = 500_000;
+
+pub(crate) struct Rollup {
+    /// From a group's values, its start and its aggregates, to a row of the table of totals.
+    plan: Plan,
+    calendar: Calendar,
+    /// The table of rows, quoted, and the order of its rows within a group.
+    of: String,
+    order: String,
+    /// What is read of that: the columns that make a group, the time, and one for each aggregate.
+    columns: Vec<Column>,
+    /// The places of the group's columns and the time among those that the subscription writes.
+    places: Vec<usize>,
+    aggregates: Vec<Aggregate>,
+}
+
+/// The values that a group's rows have in common, then its start and its end.
+type Group = Row;
+
+impl Rollup {
+    /// Those that a mapping asks for. `rows` is the plan of the table that they are about.
+    pub(crate) async fn all(db: &mut Database, rows: &Plan, mapping: &TableMapping) -> Result<Vec<Self>> {
+        let mut all = Vec::new();
+        for (name, settings) in &mapping.rollups {
+            all.push(Self::new(db, rows, name, settings).await.with_context(|| format!("roll-up {name}"))?);
+        }
+        Ok(all)
+    }
+
+    async fn new(
+        db: &mut Database,
+        rows: &Plan,
+        name: &str,
+        settings: &towpath_config::Rollup,
+    ) -> Result<Self> {
+        let (engine, shape, name) = (db.engine, rows.shape(), TableName::parse(name));
+        ensure!(
+            name != rows.target && !shape.key.is_empty(),
+            "it needs a table of its own, and {} needs a key",
+            rows.target
+        );
+        let written = Table {
+            name: rows.target.clone(),
+            columns: shape.columns.to_vec(),
+            uniques: Vec::new(),
+            parents: Vec::new(),
+        };
+        let mut places = Vec::from_iter(rows.scope.iter().map(|(place, _)| *place));
+        for place in settings.by.iter().map(|name| written.require(name)).collect::<Result<Vec<_>>>()? {
+            places.extend((!places.contains(&place)).then_some(place));
+        }
+        let time = written.require(&settings.time)?;
+        places.push(time);
+        let mut columns = Vec::from_iter(places.iter().map(|&place| shape.columns[place].clone()));
+        let key = Vec::from_iter(columns.iter().map(|column| column.name.clone()));
+        let mut totals =
+            Table { name: name.clone(), columns: columns.clone(), uniques: vec![key], parents: Vec::new() };
+        for (name, aggregate) in &settings.columns {
+            let of = &shape.columns[aggregate.of.as_ref().map_or(Ok(time), |of| written.require(of))?];
+            totals.columns.push(Column::new(name, total::kind(aggregate, of)?, ""));
+            columns.push(of.clone());
+        }
+        ensure!(
+            (0..totals.columns.len()).all(|at| totals.find(&totals.columns[at].name) == Some(at)),
+            "it would have two columns of one name"
+        );
+
+        let existing = db.describe(&name).await?;
+        let plan = Plan::new(totals, &TableMapping::default(), name, existing, engine)?.for_whole_rows()?;
+        ensure!(
+            plan.is_made_of_source_key(plan.shape().key),
+            "its table needs a key of {}",
+            plan.source.uniques.concat().join(", ")
+        );
+        Ok(Self {
+            plan,
+            calendar: Calendar::new(settings, &shape.columns[time])?,
+            of: shape.table.to_owned(),
+            order: list(
+                [&shape.columns[time]]
+                    .into_iter()
+                    .chain(shape.key_columns())
+                    .map(|column| engine.stored(column)),
+                ", ",
+            ),
+            columns,
+            places,
+            aggregates: settings.columns.values().cloned().collect(),
+        })
+    }
+
+    /// The statements that make its table ready.
+    pub(crate) fn changes(&self) -> &[String] {
+        &self.plan.changes
+    }
+
+    /// `values` are those of the group's columns and the time. With a NULL among them, a row is in no group.
+    fn group(&self, values: impl Iterator<Item = Value>) -> Option<(u128, Group)> {
+        let mut group: Row =
+            values.map(|value| (value != Value::Null).then_some(value)).collect::<Option<_>>()?;
+        let bounds = self.calendar.around(&group.pop()?)?;
+        group.extend(bounds);
+        Some((digest::of(group.iter().map(|value| (value, false))), group))
+    }
+
+    fn group_of(&self, row: &Row) -> Option<(u128, Group)> {
+        self.group(self.places.iter().map(|&place| row[place].clone()))
+    }
+
+    async fn recompute(&self, db: &mut Database, groups: Vec<Group>) -> Result<()> {
+        let (mut filled, mut emptied) = (Vec::new(), Vec::new());
+        for group in groups {
+            let refused = |why| AboutARow(format!("roll-up {}: {why}", self.plan.target));
+            match self.total(db, group).await? {
+                (row, true) => filled.push(self.plan.map(&row).map_err(refused)?),
+                (row, false) => emptied.extend(self.plan.map_key(&row)),
+            }
+        }
+        for step in [
+            Step { removes: true, ..Step::storing(&self.plan, &emptied) },
+            Step::storing(&self.plan, &filled),
+        ] {
+            db.write_all(&step, &step.rows).await?;
+        }
+        Ok(())
+    }
+
+    /// The group with its aggregates, and whether it has any rows.
+    async fn total(&self, db: &mut Database, mut group: Group) -> Result<(Row, bool)> {
+        let (engine, time, mut statement) = (db.engine, self.places.len() - 1, Statement::default());
+        let signs = std::iter::repeat_n("=", time).chain([">=", "<"]);
+        let conditions = group.iter().zip(signs).enumerate().map(|(place, (value, sign))| {
+            let column = &self.columns[place.min(time)];
+            format!("{} {sign} {}", engine.stored(column), engine.bind(&mut statement, value, column))
+        });
+        let (conditions, shape) =
+            (list(conditions, " AND "), Shape { table: &self.of, columns: &self.columns, key: &[] });
+        statement.sql = format!(
+            "SELECT {} FROM {} AS stored WHERE {conditions} ORDER BY {}",
+            shape.selected(engine),
+            self.of,
+            self.order
+        );
+
+        let mut totals =
+            Vec::from_iter(self.aggregates.iter().map(|aggregate| (aggregate, Total::default())));
+        let (mut rows, mut has_rows) = (db.read(shape, statement), false);
+        while let Some(row) = rows.try_next().await? {
+            // A collation may take more values for equal than are.
+            if row[..time].iter().zip(&group).all(|(stored, wanted)| stored.is(wanted)) {
+                totals
+                    .iter_mut()
+                    .zip(&row[time + 1..])
+                    .for_each(|((aggregate, total), value)| total.add(aggregate.function, value));
+                has_rows = true;
+            }
+        }
+        group.pop();
+        let kinds = self.plan.source.columns[time + 1..].iter().map(|column| &column.kind);
+        group.extend(
+            totals.into_iter().zip(kinds).map(|((aggregate, total), kind)| total.finish(aggregate, kind)),
+        );
+        Ok((group, has_rows))
+    }
+
+    /// Computes every group of this source anew: those that have rows, then those that have totals.
+    pub(crate) async fn rebuild(&self, db: &mut Database, rows: &Plan) -> Result<()> {
+        self.index(db, rows).await?;
+        let (mut done, key) = (HashSet::new(), self.places.len());
+        // Its plan has its columns in the order of ours, and the constants first.
+        let scope = Vec::from_iter(rows.scope.iter().map(|(_, constant)| constant.clone()).enumerate());
+        for (plan, scope, places) in
+            [(rows, &rows.scope, self.places.clone()), (&self.plan, &scope, (0..key).collect())]
+        {
+            let mut from = None;
+            loop {
+                let mut groups = Vec::new();
+                let note = |row: Row| {
+                    let group = self.group(places.iter().map(|&place| row[place].clone()));
+                    groups.extend(group.filter(|(digest, _)| done.insert(*digest)).map(|(_, group)| group));
+                    Ok(())
+                };
+                from = db.page(plan.shape(), scope, from.as_deref(), PAGE, note).await?;
+                db.run(db.engine.begin()).await?;
+                self.recompute(db, groups).await?;
+                db.run("COMMIT").await?;
+                if from.is_none() {
+                    break;
+                } else if done.len() > REMEMBERED {
+                    done.clear();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Without an index, each group would cost a reading of the whole table.
+    async fn index(&self, db: &mut Database, rows: &Plan) -> Result<()> {
+        let columns = &self.columns[..self.places.len()];
+        let names = Vec::from_iter(columns.iter().map(|column| column.name.clone()));
+        if db
+            .describe(&rows.target)
+            .await?
+            .is_some_and(|table| table.uniques.iter().any(|unique| unique.starts_with(&names)))
+        {
+            return Ok(());
+        }
+        let parts = list(columns.iter().map(|column| db.engine.index_part(column)), ", ");
+        let sql = format!(
+            "CREATE INDEX IF NOT EXISTS towpath_{:.12} ON {} ({parts})",
+            digest::fingerprint(&(&self.of, &names)),
+            self.of
+        );
+        if let Err(error) = db.run(sql).await {
+            tracing::warn!(
+                "roll-ups are slow unless {} has an index on {parts}, and none could be made: {error:#}",
+                rows.target
+            );
+        }
+        Ok(())
+    }
+}
+
+/// The groups that a write has touched, for each roll-up of its table.
+pub(crate) struct Groups<'a>(Vec<(&'a Rollup, BTreeMap<u128, Group>)>);
+
+impl<'a> Groups<'a> {
+    pub(crate) fn of(rollups: &'a [Rollup]) -> Self {
+        Self(rollups.iter().map(|rollup| (rollup, BTreeMap::new())).collect())
+    }
+
+    pub(crate) fn touch(&mut self, row: &Row) {
+        self.0.iter_mut().for_each(|(rollup, groups)| groups.extend(rollup.group_of(row)));
+    }
+
+    pub(crate) async fn recompute(self, db: &mut Database) -> Result<()> {
+        for (rollup, groups) in self.0 {
+            rollup.recompute(db, groups.into_values().collect()).await?;
+        }
+        Ok(())
+    }
+}

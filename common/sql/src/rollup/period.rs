@@ -1,0 +1,111 @@
+//! Which hour, day or month a time belongs to.
+
+use anyhow::{Result, bail, ensure};
+use chrono::{
+    DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, TimeZone, Timelike, Utc,
+};
+use chrono_tz::Tz;
+use towpath_config::{Period, Rollup};
+
+use crate::{
+    rule::time_zone,
+    table::Column,
+    value::{Type, Value},
+};
+
+pub(super) struct Calendar {
+    every: Period,
+    zone: Tz,
+    day_starts: TimeDelta,
+}
+
+impl Calendar {
+    pub(super) fn new(settings: &Rollup, time: &Column) -> Result<Self> {
+        let name = &time.name;
+        match (&time.kind, &settings.zone) {
+            (Type::Instant(_), None) => {
+                bail!("{name} has a time zone, so say whose days count, as in zone = \"Asia/Shanghai\"")
+            }
+            (Type::DateTime(_) | Type::Date, Some(_)) => {
+                bail!(
+                    "{name} has no time zone, and is grouped as it is written; remove `zone`, or map it with `from_zone`"
+                )
+            }
+            (Type::Date, _) => ensure!(
+                settings.every != Period::Hour && settings.day_starts == 0,
+                "{name} has no time of day"
+            ),
+            (Type::Instant(_) | Type::DateTime(_), _) => {}
+            _ => bail!("{name} is not a date; map it with `parse`"),
+        }
+        let zone = settings.zone.as_deref().map_or(Ok(Tz::UTC), time_zone)?;
+        Ok(Self { every: settings.every, zone, day_starts: TimeDelta::minutes(settings.day_starts.into()) })
+    }
+
+    /// The start of the period that holds this time, and the start of the next.
+    pub(super) fn around(&self, time: &Value) -> Option<[Value; 2]> {
+        Some(match time {
+            Value::Instant(time) => self.bounds(*time)?.map(Value::Instant),
+            Value::DateTime(time) => {
+                self.bounds(time.and_utc())?.map(|bound| Value::DateTime(bound.naive_utc()))
+            }
+            Value::Date(date) => self
+                .bounds(date.and_time(NaiveTime::MIN).and_utc())?
+                .map(|bound| Value::Date(bound.date_naive())),
+            _ => return None,
+        })
+    }
+
+    fn bounds(&self, time: DateTime<Utc>) -> Option<[DateTime<Utc>; 2]> {
+        let local = time.with_timezone(&self.zone).naive_local().checked_sub_signed(self.day_starts)?;
+        let (first, next): (_, fn(NaiveDate) -> _) = match self.every {
+            Period::Hour => {
+                let start =
+                    time - TimeDelta::new((local.minute() * 60 + local.second()).into(), local.nanosecond())?;
+                return Some([start, start + TimeDelta::hours(1)]);
+            }
+            Period::Day => (local.date(), |day| day.succ_opt()),
+            Period::Month => (local.date().with_day(1)?, |day| day.checked_add_months(Months::new(1))),
+        };
+        // Where the clocks go back over a day's start, the next day has begun though the clock says otherwise.
+        let [start, end] = [self.start(first)?, self.start(next(first)?)?];
+        Some(if time < end { [start, end] } else { [end, self.start(next(next(first)?)?)?] })
+    }
+
+    /// The first moment at which the clock shows the day's start, or has jumped over it.
+    fn start(&self, day: NaiveDate) -> Option<DateTime<Utc>> {
+        let local = NaiveDateTime::from(day) + self.day_starts;
+        let mut later = (0..=1440).map(|minutes| local + TimeDelta::minutes(minutes));
+        later.find_map(|local| self.zone.from_local_datetime(&local).earliest()).map(|start| start.to_utc())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn periods_follow_the_zone_and_the_start_of_the_day() {
+        #[rustfmt::skip]
+        let cases = [
+            (Period::Day, "Asia/Shanghai", 480, "2026-03-01T07:59:59+08:00", "2026-02-28T08:00:00+08:00", 24 * 60),
+            (Period::Day, "Asia/Shanghai", 480, "2026-03-01T08:00:00+08:00", "2026-03-01T08:00:00+08:00", 24 * 60),
+            (Period::Month, "Asia/Shanghai", 480, "2026-03-01T07:00:00+08:00", "2026-02-01T08:00:00+08:00", 28 * 24 * 60),
+            (Period::Hour, "Asia/Kathmandu", 0, "2026-03-01T07:10:00+05:45", "2026-03-01T07:00:00+05:45", 60),
+            (Period::Hour, "Europe/Berlin", 0, "2026-10-25T02:30:00+01:00", "2026-10-25T02:00:00+01:00", 60),
+            (Period::Day, "Europe/Berlin", 0, "2026-10-25T23:30:00+01:00", "2026-10-25T00:00:00+02:00", 25 * 60),
+            (Period::Day, "Europe/Berlin", 150, "2026-03-29T12:00:00+02:00", "2026-03-29T03:00:00+02:00", 23 * 60 + 30),
+            (Period::Day, "Europe/Berlin", 150, "2026-10-25T02:10:00+01:00", "2026-10-25T02:30:00+02:00", 25 * 60),
+        ];
+        for (every, zone, day_starts, time, start, minutes) in cases {
+            let calendar =
+                Calendar { every, zone: zone.parse().unwrap(), day_starts: TimeDelta::minutes(day_starts) };
+            let start: DateTime<Utc> = start.parse().unwrap();
+            assert_eq!(
+                calendar.bounds(time.parse().unwrap()),
+                Some([start, start + TimeDelta::minutes(minutes)]),
+                "{time}"
+            );
+        }
+    }
+}

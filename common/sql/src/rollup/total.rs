@@ -1,0 +1,82 @@
+//! One aggregate over the rows of a group. Like SQL's, each passes over NULL.
+
+use std::cmp::Ordering;
+
+use anyhow::{Result, bail};
+use bigdecimal::{BigDecimal, RoundingMode};
+use towpath_config::{Aggregate, Function};
+
+use crate::{
+    filter::compare,
+    fit::decimal,
+    table::Column,
+    value::{Type, Value},
+};
+
+/// The type of an aggregate of this column.
+pub(super) fn kind(aggregate: &Aggregate, of: &Column) -> Result<Type> {
+    Ok(match (aggregate.function, &of.kind, aggregate.round) {
+        (Function::Count, ..) => Type::signed(64),
+        (Function::Min | Function::Max | Function::First | Function::Last, kind, _) => kind.clone(),
+        (_, kind, _) if kind.family() != "numbers" => bail!("{} does not hold numbers", of.name),
+        (_, _, Some(places)) => Type::Decimal(Some((35 + places, places))),
+        (Function::Avg, ..) | (_, Type::Float32 | Type::Float64, _) => Type::Float64,
+        (_, Type::Decimal(Some((digits, scale))), _) => Type::Decimal(Some((digits + 10, *scale))),
+        (_, Type::Decimal(None) | Type::Numeric, _) => Type::Decimal(None),
+        _ => Type::signed(64),
+    })
+}
+
+#[derive(Default)]
+pub(super) struct Total {
+    count: u64,
+    /// Exact, so it does not depend on the order of the rows.
+    sum: BigDecimal,
+    /// The sum of what is infinite or not a number.
+    special: f64,
+    chosen: Option<Value>,
+}
+
+impl Total {
+    /// Values come in the order of their time.
+    pub(super) fn add(&mut self, function: Function, value: &Value) {
+        if *value == Value::Null {
+            return;
+        }
+        self.count += 1;
+        let beats = |wanted| self.chosen.as_ref().is_none_or(|chosen| compare(value, chosen) == Some(wanted));
+        let is_chosen = match function {
+            Function::Min => beats(Ordering::Less),
+            Function::Max => beats(Ordering::Greater),
+            Function::First => self.chosen.is_none(),
+            Function::Last => true,
+            Function::Count => false,
+            Function::Sum | Function::Avg => {
+                match (decimal(value), value) {
+                    (Some(number), _) => self.sum += number,
+                    (None, Value::Float(special)) => self.special += special,
+                    (None, _) => self.special = f64::NAN,
+                }
+                false
+            }
+        };
+        if is_chosen {
+            self.chosen = Some(value.clone());
+        }
+    }
+
+    pub(super) fn finish(self, aggregate: &Aggregate, kind: &Type) -> Value {
+        let exact = match aggregate.function {
+            Function::Count => return Value::Int(self.count.into()),
+            _ if !self.special.is_finite() => return Value::Float(self.special),
+            Function::Sum if self.count > 0 => self.sum,
+            Function::Avg if self.count > 0 => self.sum / BigDecimal::from(self.count),
+            _ => return self.chosen.unwrap_or(Value::Null),
+        };
+        match (aggregate.round, kind) {
+            (Some(places), _) => Value::Decimal(exact.with_scale_round(places.into(), RoundingMode::HalfUp)),
+            (None, Type::Float64) => Value::Float(exact.to_scientific_notation().parse().unwrap_or(f64::NAN)),
+            _ => Value::Decimal(exact),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! What `tables` holds in a message: a list of sections, each with some rows of one table.
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use towpath_wire::{LONGEST_TRAIL, ShareId, Touched};
+
+use crate::{
+    cell::Cell,
+    table::{Column, Table, TableName},
+    value::Type,
+};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Section {
+    pub(crate) table: String,
+    pub(crate) columns: Vec<Named>,
+    pub(crate) key: Vec<String>,
+    /// Only where a subscriber has asked for the tables.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) capture: Option<String>,
+    /// The shares that these changes passed on their way to this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) trail: Vec<ShareId>,
+    #[serde(default)]
+    pub(crate) rows: Vec<Vec<Cell>>,
+    /// Keys.
+    #[serde(default)]
+    pub(crate) gone: Vec<Vec<Cell>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Named {
+    pub(crate) name: String,
+    #[serde(rename = "type")]
+    pub(crate) kind: Type,
+}
+
+impl Section {
+    pub(crate) fn parse(tables: &[u8]) -> Result<Vec<Self>> {
+        let sections: Vec<Self> = serde_json::from_slice(tables).context("the rows break the format")?;
+        for Self { table, key, trail, .. } in &sections {
+            ensure!(!key.is_empty(), "table {table} comes without a key");
+            ensure!(
+                trail.len() <= LONGEST_TRAIL,
+                "rows of {table} have passed more than {LONGEST_TRAIL} shares"
+            );
+        }
+        Ok(sections)
+    }
+
+    pub(crate) fn is_headed_like(&self, other: &Self) -> bool {
+        self.columns == other.columns && self.key == other.key
+    }
+
+    /// The table as a subscriber knows it.
+    pub(crate) fn to_table(&self) -> Table {
+        Table {
+            name: TableName::parse(&self.table),
+            columns: self
+                .columns
+                .iter()
+                .map(|Named { name, kind }| Column::new(name, kind.clone(), ""))
+                .collect(),
+            uniques: vec![self.key.clone()],
+            parents: Vec::new(),
+        }
+    }
+}
+
+/// Sections as JSON, and how many rows they have.
+#[derive(Default)]
+pub struct Packed {
+    pub tables: Vec<u8>,
+    pub summary: Vec<Touched>,
+}
+
+#[derive(Default)]
+pub(crate) struct Packer {
+    sections: Vec<Section>,
+    /// About as many bytes as they take as JSON.
+    pub(crate) weight: usize,
+}
+
+impl Packer {
+    /// The section that the next row of this table goes into.
+    pub(crate) fn section(&mut self, heading: &Section, trail: &[ShareId]) -> &mut Section {
+        if self.sections.last().is_none_or(|last| last.table != heading.table || last.trail != trail) {
+            self.weight += 64 * (heading.columns.len() + 1);
+            self.sections.push(Section { trail: trail.to_vec(), ..heading.clone() });
+        }
+        self.sections.last_mut().expect("there is one")
+    }
+
+    pub(crate) fn put(&mut self, heading: &Section, trail: &[ShareId], row: Vec<Cell>) {
+        self.weight += weight(&row);
+        self.section(heading, trail).rows.push(row);
+    }
+
+    pub(crate) fn remove(&mut self, heading: &Section, trail: &[ShareId], key: Vec<Cell>) {
+        self.weight += weight(&key);
+        self.section(heading, trail).gone.push(key);
+    }
+
+    pub(crate) fn take(&mut self) -> Result<Packed> {
+        let Self { sections, weight } = std::mem::take(self);
+        let mut packed = Packed { tables: Vec::with_capacity(weight + weight / 8), summary: Vec::new() };
+        serde_json::to_writer(&mut packed.tables, &sections)?;
+        packed.summary.extend(sections.into_iter().map(|Section { table, rows, gone, .. }| Touched {
+            table,
+            rows: rows.len() as u64,
+            gone: gone.len() as u64,
+        }));
+        Ok(packed)
+    }
+}
+
+pub(crate) fn weight(cells: &[Cell]) -> usize {
+    let text = |cell: &Cell| {
+        cell.as_object().and_then(|tagged| tagged.values().next()).unwrap_or(cell).as_str().map(str::len)
+    };
+    cells.iter().map(|cell| 4 + text(cell).unwrap_or(8)).sum()
+}

@@ -1,0 +1,44 @@
+//! A list that may be too long for the memory.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, Seek, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use serde::{Serialize, de::DeserializeOwned};
+
+const CHUNK: usize = 2000;
+
+/// It is filled, and then read once, in chunks. All but the last chunk wait in a file without a name.
+pub(crate) struct Spool<T> {
+    folder: PathBuf,
+    file: Option<File>,
+    last: Vec<T>,
+}
+
+impl<T: Serialize + DeserializeOwned + Send> Spool<T> {
+    pub(crate) fn new(folder: &Path) -> Self {
+        Self { folder: folder.to_owned(), file: None, last: Vec::new() }
+    }
+
+    pub(crate) fn push(&mut self, item: T) -> Result<()> {
+        if self.last.len() == CHUNK {
+            let mut line = serde_json::to_vec(&std::mem::take(&mut self.last))?;
+            line.push(b'\n');
+            let file = self.file.take().map_or_else(|| tempfile::tempfile_in(&self.folder), Ok);
+            let file = file.and_then(|mut file| file.write_all(&line).map(|()| file));
+            self.file = Some(file.context("cannot write to the state folder")?);
+        }
+        self.last.push(item);
+        Ok(())
+    }
+
+    pub(crate) fn chunks(mut self) -> Result<impl Iterator<Item = Result<Vec<T>>> + Send + use<T>> {
+        self.file.as_mut().map(File::rewind).transpose()?;
+        let spilled = self.file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n'));
+        let last = Some(self.last).filter(|last| !last.is_empty()).map(Ok);
+        Ok(spilled.map(|line| Ok(serde_json::from_slice(&line?)?)).chain(last))
+    }
+}

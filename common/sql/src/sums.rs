@@ -1,0 +1,83 @@
+//! What the two sides of a verification tell each other about a table.
+//!
+//! Both hash each row as the target holds it. A row's bucket comes from its key, so the engines
+//! need not agree on any order.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use towpath_config::TableMapping;
+
+use crate::{cell::Cell, engine, page::Budget, plan::Plan, section::Section, table::Table, value::Row};
+
+pub(crate) const BUCKETS: usize = 4096;
+
+/// All that the source needs to map its rows as the subscriber does.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Lens {
+    pub(crate) engine: String,
+    pub(crate) mapping: TableMapping,
+    pub(crate) target: Table,
+}
+
+impl Lens {
+    pub(crate) fn plan(&self, heading: &Section) -> Result<Plan> {
+        let engine = engine::by_name(&self.engine)
+            .context("this release does not know the target's engine; upgrade Towpath")?;
+        Plan::new(
+            heading.to_table(),
+            &self.mapping,
+            self.target.name.clone(),
+            Some(self.target.clone()),
+            engine,
+        )?
+        .for_whole_rows()
+    }
+}
+
+/// The digests of a row's key and of the whole row, and the key as its own side spells it.
+pub(crate) type Listed = (u64, u64, Vec<Cell>);
+
+/// One page of a table.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Sums {
+    pub(crate) rows: u64,
+    /// By bucket, the wrapping sum of its rows' digests. Unlike XOR, that shows a row that comes twice.
+    pub(crate) sums: BTreeMap<u16, u64>,
+    /// The rows of the buckets that were asked for.
+    pub(crate) listed: Vec<Listed>,
+}
+
+impl Sums {
+    pub(crate) fn budget(buckets: Option<&[u16]>) -> Budget {
+        Budget { rows: if buckets.is_some() { 50_000 } else { 200_000 }, bytes: 256 << 20 }
+    }
+
+    /// `buckets` are in order.
+    pub(crate) fn add(
+        &mut self,
+        (key, row): (u64, u64),
+        buckets: Option<&[u16]>,
+        cells: impl FnOnce() -> Vec<Cell>,
+    ) {
+        self.rows += 1;
+        match buckets {
+            None => {
+                let sum = self.sums.entry(bucket(key)).or_default();
+                *sum = sum.wrapping_add(row);
+            }
+            Some(buckets) => {
+                self.listed.extend(buckets.binary_search(&bucket(key)).is_ok().then(|| (key, row, cells())))
+            }
+        }
+    }
+}
+
+pub(crate) fn digests(plan: &Plan, mapped: &Row) -> (u64, u64) {
+    (plan.shape().key_digest(mapped) as u64, plan.digest(mapped) as u64)
+}
+
+fn bucket(key: u64) -> u16 {
+    (key % BUCKETS as u64) as u16
+}

@@ -1,0 +1,195 @@
+//! Finds the rows in which a table differs from its source.
+//!
+//! Both sides are summed while they go on changing, so that yields only suspects. A suspect is a
+//! difference if it still differs when the feed stands where the source read it again.
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use towpath_wire::command::{Difference, DifferenceKind, Subject};
+
+use super::{
+    Edits, Mapped, Target,
+    edits::{Act, Edit},
+};
+use crate::{
+    Database,
+    cell::Cell,
+    spool::Spool,
+    sums::{self, BUCKETS, Listed, Sums},
+};
+
+/// About so many rows of a side are in memory at once.
+const PART: u64 = 100_000;
+
+/// Each side is read twice: for its sums, and then for the rows of the buckets that differ.
+pub struct Comparison {
+    folder: PathBuf,
+    /// The source's less the target's.
+    balance: Vec<u64>,
+    pub their_rows: u64,
+    pub our_rows: u64,
+    buckets: Option<Vec<u16>>,
+    /// The listed rows, the source's and the target's, spread by their key.
+    parts: Vec<[Spool<Listed>; 2]>,
+}
+
+type Chunks<T> = Box<dyn Iterator<Item = Result<Vec<T>>> + Send>;
+
+pub struct Suspects {
+    /// Keys as the source has them, of rows that may be missing or different.
+    pub keys: Chunks<Cell>,
+    /// Rows that only the target had.
+    pub extra: Chunks<Extra>,
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Extra {
+    pub digest: u64,
+    key: Vec<Cell>,
+}
+
+impl Comparison {
+    /// `folder` is for temporary files.
+    pub fn new(folder: &Path) -> Self {
+        Self {
+            folder: folder.to_owned(),
+            balance: vec![0; BUCKETS],
+            their_rows: 0,
+            our_rows: 0,
+            buckets: None,
+            parts: Vec::new(),
+        }
+    }
+
+    /// What to ask the source for.
+    pub fn buckets(&self) -> Option<Vec<u16>> {
+        self.buckets.clone()
+    }
+
+    /// Takes a page from the source, and returns how many rows that has been through.
+    pub fn add_theirs(&mut self, tables: &[u8]) -> Result<u64> {
+        self.add(serde_json::from_slice(tables).context("the sums break the format")?, 0)
+    }
+
+    /// Reads a page of the target. Returns what the next starts from.
+    pub async fn add_ours(
+        &mut self,
+        db: &mut Database,
+        table: &Mapped,
+        from: Option<&str>,
+    ) -> Result<Option<String>> {
+        let (plan, buckets, mut sums) = (&table.plan, self.buckets.as_deref(), Sums::default());
+        let each = |row| {
+            if plan.owns(&row) {
+                sums.add(sums::digests(plan, &row), buckets, || plan.shape().key_cells(&row));
+            }
+            Ok(())
+        };
+        let next = db.page(plan.shape(), &plan.scope, from, Sums::budget(buckets), each).await?;
+        self.add(sums, 1).map(|_| next)
+    }
+
+    fn add(&mut self, sums: Sums, side: usize) -> Result<u64> {
+        if self.buckets.is_none() {
+            let rows = if side == 0 { &mut self.their_rows } else { &mut self.our_rows };
+            *rows = rows.saturating_add(sums.rows);
+            for (bucket, sum) in sums.sums {
+                let balance = &mut self.balance[usize::from(bucket) % BUCKETS];
+                *balance = if side == 0 { balance.wrapping_add(sum) } else { balance.wrapping_sub(sum) };
+            }
+        } else {
+            let count = self.parts.len() as u64;
+            sums.listed
+                .into_iter()
+                .try_for_each(|row| self.parts[(row.0 / BUCKETS as u64 % count) as usize][side].push(row))?;
+        }
+        Ok(sums.rows)
+    }
+
+    /// Ends the first reading. Returns whether a second is needed.
+    pub fn narrow(&mut self) -> bool {
+        let differing =
+            Vec::from_iter((0..BUCKETS as u16).filter(|&bucket| self.balance[usize::from(bucket)] != 0));
+        let listed = self.their_rows.max(self.our_rows) / BUCKETS as u64 * differing.len() as u64;
+        self.parts = (0..=(listed / PART).min(255))
+            .map(|_| [Spool::new(&self.folder), Spool::new(&self.folder)])
+            .collect();
+        !self.buckets.insert(differing).is_empty()
+    }
+
+    pub fn suspects(self) -> Result<Suspects> {
+        let (mut keys, mut extra) = (Spool::new(&self.folder), Spool::new(&self.folder));
+        for [theirs, ours] in self.parts {
+            let mut stored = HashMap::new();
+            for chunk in ours.chunks()? {
+                stored.extend(chunk?.into_iter().map(|(key, row, cells)| (key, (row, cells))));
+            }
+            for chunk in theirs.chunks()? {
+                let mut differing = chunk?
+                    .into_iter()
+                    .filter(|(key, row, _)| stored.remove(key).is_none_or(|(ours, _)| ours != *row));
+                differing.try_for_each(|(.., cells)| keys.push(Cell::from(cells)))?;
+            }
+            stored.into_iter().try_for_each(|(digest, (_, key))| extra.push(Extra { digest, key }))?;
+        }
+        Ok(Suspects { keys: Box::new(keys.chunks()?), extra: Box::new(extra.chunks()?) })
+    }
+}
+
+impl Target {
+    /// Edits that remove these rows of a table.
+    pub fn removing(&self, table: &str, rows: Vec<Extra>) -> Result<Edits> {
+        let (table, mut edits) = (self.place(table)?, Edits::default());
+        let trail = edits.trail([&self.share].into_iter())?;
+        for Extra { key, .. } in rows {
+            edits.list.push(Edit {
+                table,
+                trail,
+                key: Vec::new(),
+                act: Act::Remove(self.tables[table].plan.shape().read_key(key)?),
+            });
+        }
+        Ok(edits)
+    }
+
+    /// What applying the edits of one table would mend.
+    pub async fn differences(
+        &self,
+        db: &mut Database,
+        table: &str,
+        edits: &Edits,
+    ) -> Result<Vec<Difference>> {
+        let (table, mut found) = (&self.tables[self.place(table)?], Vec::new());
+        let plan = &table.plan;
+        let difference =
+            |key, kind| Difference { subject: Subject::Row { table: plan.target.to_string(), key }, kind };
+        let (mut puts, mut removals) = (Vec::new(), Vec::new());
+        for edit in &edits.list {
+            match &edit.act {
+                Act::Put(row) => puts.push(row),
+                Act::Remove(row) => removals.push(row),
+                Act::Refuse(_) => found.push(difference(self.label(&self.id(edit)), DifferenceKind::Missing)),
+                Act::Pass | Act::Keep => {}
+            }
+        }
+        let missing = db.match_up(plan, &puts, |row, stored| {
+            found.extend(
+                (!plan.is_same(row, &stored))
+                    .then(|| difference(table.label(row), DifferenceKind::Different)),
+            );
+            Ok(())
+        });
+        let missing = missing.await?;
+        found.extend(missing.into_iter().map(|row| difference(table.label(row), DifferenceKind::Missing)));
+        let extra = db.match_up(plan, &removals, |row, stored| {
+            found.extend(plan.owns(&stored).then(|| difference(table.label(row), DifferenceKind::Extra)));
+            Ok(())
+        });
+        extra.await?;
+        Ok(found)
+    }
+}

@@ -1,0 +1,169 @@
+//! One table of a share, and the table that it goes into.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail, ensure};
+use towpath_config::TableMapping;
+use towpath_wire::ShareId;
+
+use super::{Order, standing::Progress};
+use crate::{
+    Database, cell::Cell, digest::fingerprint, page::Budget, plan::Plan, rollup::Rollup, section::Section,
+    sums::Lens, value::Row,
+};
+
+pub struct Mapped {
+    pub(super) heading: Section,
+    pub(super) lens: Lens,
+    pub(super) plan: Plan,
+    pub(super) rollups: Vec<Rollup>,
+    /// The shares of this node that pass the target's rows on.
+    pub(super) shared_by: Vec<ShareId>,
+    pub(super) is_mirror: bool,
+}
+
+impl Mapped {
+    /// Makes the target ready. Returns it with whether it, or a roll-up of it, had to be made or altered.
+    pub(super) async fn prepare(
+        db: &mut Database,
+        order: &Order<'_>,
+        heading: Section,
+        mapping: TableMapping,
+        before: Option<&Progress>,
+    ) -> Result<(Self, bool)> {
+        let name = heading.to_table().name.mapped(&mapping);
+        let existing = db.describe(&name).await?;
+        let draft =
+            Plan::new(heading.to_table(), &mapping, name.clone(), existing, db.engine)?.for_whole_rows()?;
+        check(&draft, order.is_mirror, before)?;
+        let rollups = Rollup::all(db, &draft, &mapping).await?;
+        let changes =
+            Vec::from_iter(draft.changes.iter().chain(rollups.iter().flat_map(Rollup::changes)).cloned());
+        let is_altered = !changes.is_empty();
+        db.run_all(changes).await.with_context(|| format!("cannot make {name} ready"))?;
+
+        // The source plans from this description, so this side does too.
+        let target =
+            db.describe(&name).await?.with_context(|| format!("{name} was made, and cannot be found"))?;
+        let lens = Lens { engine: db.engine.name().into(), mapping, target };
+        let plan = lens.plan(&heading)?;
+        let is_target =
+            |table: &str| crate::table::TableName::parse(table).name.eq_ignore_ascii_case(&name.name);
+        let shares = order.into.shared_again.iter().filter(|(_, table)| is_target(table));
+        let shared_by =
+            shares.map(|(share, _)| ShareId { source: order.node.clone(), share: share.clone() }).collect();
+        let rollups = Rollup::all(db, &plan, &lens.mapping).await?;
+        Ok((Self { heading, lens, plan, rollups, shared_by, is_mirror: order.is_mirror }, is_altered))
+    }
+
+    /// As the share calls it.
+    pub fn name(&self) -> &str {
+        &self.heading.table
+    }
+
+    /// Whether only verification finds its changes.
+    pub fn is_uncaptured(&self) -> bool {
+        self.heading.capture.as_deref() == Some("none")
+    }
+
+    /// What the source needs to map its rows in the same way.
+    pub fn lens(&self) -> Result<Cell> {
+        Ok(serde_json::to_value(&self.lens)?)
+    }
+
+    pub(super) fn scope(&self) -> String {
+        let constants = BTreeMap::from_iter(
+            self.plan
+                .scope
+                .iter()
+                .map(|(at, value)| (&self.plan.shape().columns[*at].name, value.to_string())),
+        );
+        fingerprint(&(&self.plan.target, constants))
+    }
+
+    /// Brings what was noted about this table up to date with what is asked of it now.
+    pub(super) async fn progress(
+        &self,
+        db: &mut Database,
+        before: Option<Progress>,
+        is_altered: bool,
+        born: i64,
+    ) -> Result<Progress> {
+        let terms = fingerprint(&(
+            &self.heading.columns,
+            &self.heading.key,
+            &self.lens.mapping,
+            self.is_mirror,
+            born,
+        ));
+        let (scope, rollups) = (self.scope(), fingerprint(&self.lens.mapping.rollups));
+        let before = before.filter(|before| before.scope == scope);
+        let (is_new, mut progress) = (before.is_none(), before.unwrap_or_default());
+        if is_altered || progress.terms != terms {
+            self.doubt(db, &mut progress).await?;
+            progress.spared |= is_new && !progress.loading;
+        }
+        progress.unrolled = !self.rollups.is_empty()
+            && (progress.unrolled || progress.loading || is_altered || progress.rollups != rollups);
+        let families = self
+            .plan
+            .outputs()
+            .map(|(column, kind)| (column.name.clone(), kind.family().to_owned()))
+            .collect();
+        Ok(Progress { terms, rollups, scope, families, ..progress })
+    }
+
+    /// A table without rows of this source is loaded. Any other is compared.
+    pub(super) async fn doubt(&self, db: &mut Database, progress: &mut Progress) -> Result<()> {
+        let first = db
+            .page(self.plan.shape(), &self.plan.scope, None, Budget { rows: 1, bytes: 1 }, |_| Ok(()))
+            .await?;
+        match first {
+            Some(_) => progress.doubts += 1,
+            None => {
+                *progress = Progress {
+                    loading: true,
+                    from: None,
+                    unrolled: !self.rollups.is_empty(),
+                    doubts: 0,
+                    spared: false,
+                    ..progress.clone()
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// What a message calls a row of the target.
+    pub(super) fn label(&self, row: &Row) -> String {
+        let shape = self.plan.shape();
+        Vec::from_iter(
+            shape.key.iter().map(|&at| format!("{} = {}", shape.columns[at].name, row[at].brief())),
+        )
+        .join(", ")
+    }
+}
+
+fn check(plan: &Plan, is_mirror: bool, before: Option<&Progress>) -> Result<()> {
+    let (target, key) = (&plan.target, plan.source.uniques.concat().join(", "));
+    ensure!(
+        !plan.key_origins().is_empty(),
+        "{target} needs a primary or unique key that the mapping fills from {key}"
+    );
+    ensure!(
+        !is_mirror || plan.is_made_of_source_key(plan.shape().key),
+        "a mirror finds deleted rows by {key}, and no key of {target} is made of just that; \
+        add such a key, give the share another `key`, or set mode = \"collect\""
+    );
+    for (column, kind) in plan.outputs() {
+        let (now, held) = (kind.family(), column.kind.family());
+        let former = before.and_then(|before| before.families.get(&column.name));
+        if let Some(former) = former.filter(|former| *former != now && held != now && held != "text") {
+            bail!(
+                "the source now has {now} for {0}, where it had {former}, and {target}.{0} holds {held}; alter that column, or map or `ignore` it",
+                column.name
+            );
+        }
+    }
+    Ok(())
+}

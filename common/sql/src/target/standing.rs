@@ -1,0 +1,127 @@
+//! How far a feed has come. It is kept in the target database, so that it commits with the rows.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use towpath_wire::{Mark, Name, ShareId};
+
+use crate::{
+    Database,
+    notes::{Notes, with_texts},
+};
+
+const POSITIONS: Notes = Notes { table: "towpath_positions", columns: &["feed", "mark", "standing"] };
+const VERSION: u32 = 1;
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Standing {
+    feed: String,
+    pub(super) mark: Mark,
+    /// By the source's name for each.
+    pub(super) tables: BTreeMap<String, Progress>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    v: u32,
+    tables: BTreeMap<String, Progress>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Progress {
+    /// Fingerprints of all that decides what its rows become, of its roll-ups, and of which stored rows are its.
+    pub(super) terms: String,
+    pub(super) rollups: String,
+    pub(super) scope: String,
+    /// The family of the values that each column was last given.
+    pub(super) families: BTreeMap<String, String>,
+    /// The first load has yet to end. It goes on `from` there.
+    pub(super) loading: bool,
+    pub(super) from: Option<String>,
+    /// Its roll-ups have yet to be built.
+    pub(super) unrolled: bool,
+    /// The stream may not have told all. It counts up, so that a comparison clears only the doubts that it began with.
+    pub(super) doubts: u32,
+    /// It has rows that this feed may not have written. They are removed only on an operator's word.
+    pub(super) spared: bool,
+}
+
+impl Standing {
+    pub(super) fn feed(node: &Name, share: &ShareId, subscription: &str) -> String {
+        format!("{node} {share} {subscription}")
+    }
+
+    /// A feed that is new starts at `mark`.
+    pub(super) async fn open(db: &mut Database, feed: String, mark: &Mark) -> Result<Self> {
+        if db.describe(&POSITIONS.name()).await?.is_none() {
+            db.run(POSITIONS.create(db.engine))
+                .await
+                .with_context(|| format!("cannot make the table {}", POSITIONS.table))?;
+        }
+        let Some(row) = POSITIONS.get(db, &feed).await? else {
+            let new = Self { feed, mark: mark.clone(), tables: BTreeMap::new() };
+            let sql = format!("INSERT INTO {} VALUES (?, ?, ?)", POSITIONS.table);
+            db.run(with_texts(db.engine, &sql, &[&new.feed, &mark.to_string(), &new.json()?])).await?;
+            return Ok(new);
+        };
+        let read = || {
+            let (epoch, seq) = row[0].rsplit_once(':')?;
+            Some((
+                Mark { epoch: epoch.parse().ok()?, seq: seq.parse().ok()? },
+                serde_json::from_str::<Stored>(&row[1]).ok()?,
+            ))
+        };
+        let (mark, stored) = read()
+            .with_context(|| format!("the row {feed:?} of {} is damaged; delete it", POSITIONS.table))?;
+        ensure!(
+            stored.v == VERSION,
+            "a later release of Towpath wrote {}; run that release or a newer one",
+            POSITIONS.table
+        );
+        Ok(Self { feed, mark, tables: stored.tables })
+    }
+
+    fn json(&self) -> Result<String> {
+        Ok(serde_json::to_string(&Stored { v: VERSION, tables: self.tables.clone() })?)
+    }
+
+    /// Fails unless the database still has this one, as it would not after a restore.
+    pub(super) async fn replace(&self, db: &mut Database, next: &Self) -> Result<()> {
+        let (old, new, json) = (
+            self.mark.to_string(),
+            next.mark.to_string(),
+            (next.tables != self.tables).then(|| next.json()).transpose()?,
+        );
+        let sql = format!(
+            "UPDATE {} SET {}mark = ? WHERE feed = ? AND mark = ?",
+            POSITIONS.table,
+            if json.is_some() { "standing = ?, " } else { "" }
+        );
+        let values = Vec::from_iter(json.iter().chain([&new, &self.feed, &old]).map(String::as_str));
+        ensure!(db.run(with_texts(db.engine, &sql, &values)).await? == 1, MOVED);
+        Ok(())
+    }
+
+    pub(super) async fn check(&self, db: &mut Database) -> Result<()> {
+        ensure!(
+            POSITIONS.get(db, &self.feed).await?.is_some_and(|row| row[0] == self.mark.to_string()),
+            MOVED
+        );
+        Ok(())
+    }
+
+    /// Whether another node, or a feed of another share, writes rows that cannot be told from this scope's.
+    pub(super) async fn has_rival(&self, db: &mut Database, scope: &str) -> Result<bool> {
+        let whose = |feed: &str| feed.rsplit_once(' ').map(|(whose, _)| whose.to_owned());
+        let is_rival = |row: &Vec<String>| {
+            whose(&row[0]) != whose(&self.feed)
+                && serde_json::from_str::<Stored>(&row[2])
+                    .is_ok_and(|stored| stored.tables.values().any(|table| table.scope == scope))
+        };
+        Ok(POSITIONS.all(db).await?.iter().any(is_rival))
+    }
+}
+
+const MOVED: &str = "its position in the database has moved; it goes on from there";

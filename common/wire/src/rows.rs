@@ -1,0 +1,111 @@
+//! Rows: one ordered stream of batches for each share, and what a subscriber can ask besides.
+//!
+//! The rows themselves are JSON that this crate carries unread, since only a column's type tells what a cell means.
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Epoch, Hash, Name};
+
+/// The most bytes of rows that are pulled as one. A single row must fit.
+pub const MAX_PARCEL: u64 = 512 << 20;
+
+/// What a share is made of.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    #[default]
+    Files,
+    Rows,
+}
+
+/// A point in a stream of rows. After a restore a `seq` can come twice, but not in one epoch.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    pub epoch: Epoch,
+    pub seq: u64,
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.epoch, self.seq)
+    }
+}
+
+/// The notice of one batch.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Rows {
+    pub share: Name,
+    #[serde(flatten)]
+    pub mark: Mark,
+    /// The batch that it follows.
+    pub after: Mark,
+    #[serde(default)]
+    pub summary: Vec<Touched>,
+    /// A batch that is too large for a notice is asked for.
+    #[serde(skip)]
+    pub tables: Option<Bytes>,
+}
+
+/// How many of a table's rows a batch has, and how many it says are gone.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Touched {
+    pub table: String,
+    pub rows: u64,
+    pub gone: u64,
+}
+
+/// Asks for an [`Extract`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Select {
+    pub share: Name,
+    /// The journal is kept for a subscription that names itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subscription: Option<String>,
+    #[serde(flatten)]
+    pub want: Want,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "want", rename_all = "lowercase")]
+pub enum Want {
+    /// Each table's columns and key.
+    Tables,
+    /// The batches that follow a mark, none of them beyond `upto`.
+    Changes { after: Mark, upto: Option<u64> },
+    /// A table's next rows. `from` is the `next` of the page before.
+    Page { table: String, from: Option<String> },
+    /// What these keys now have.
+    Keys { table: String, keys: Vec<Value> },
+    /// Digests of a table's next rows as `lens` maps them: a sum for each bucket, or each row of some buckets.
+    Sums { table: String, from: Option<String>, lens: Value, buckets: Option<Vec<u16>> },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Extract {
+    pub share: Name,
+    /// Where the changes end. Anything else was read when the stream stood there.
+    pub mark: Mark,
+    /// The end of the journal.
+    pub head: u64,
+    /// The journal does not go on from the mark that was named, so the subscriber must compare its tables.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reset: bool,
+    /// There is more than this answer holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
+    /// It stands for `tables` if that is large, and is pulled as packets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parcel: Option<Parcel>,
+    #[serde(skip)]
+    pub tables: Option<Bytes>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Parcel {
+    pub blake3: Hash,
+    pub size: u64,
+}

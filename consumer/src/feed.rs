@@ -1,0 +1,174 @@
+//! A feed is one subscription's work on one share. This is what feeds of files and of rows have in common.
+
+use std::{os::unix::ffi::OsStrExt, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use chrono::DateTime;
+use futures_util::Stream;
+use serde::{Serialize, de::DeserializeOwned};
+use sqlx::Row;
+use towpath_bus::Ack;
+use towpath_node::{commands::Replies, every};
+use towpath_store::{Backlog, Batch, Jobs, Query, Store, now};
+use towpath_wire::{Body, ShareId, command::Verification, status::SubscriptionStatus};
+
+use crate::subscription::Common;
+
+#[async_trait]
+pub(crate) trait AnyFeed: Send + Sync {
+    /// Takes a notice or a head of its share.
+    async fn hear(&self, body: Body, ack: Ack);
+
+    /// Asks the producer for whatever it may have missed.
+    async fn catch_up(&self);
+
+    /// Stops expecting the share, until it is heard of again.
+    async fn retire(&self);
+
+    fn is_retired(&self) -> bool;
+
+    /// How many of a group's offers it is working on.
+    async fn offers(&self) -> Result<usize> {
+        Ok(0)
+    }
+
+    async fn verify_by_hand(self: Arc<Self>, repair: bool, replies: &Replies) -> Result<Verification>;
+
+    async fn status(&self) -> Result<SubscriptionStatus>;
+}
+
+/// A feed's row in the node's state.
+pub(crate) struct FeedRecord {
+    store: Store,
+    pub(crate) id: i64,
+    pub(crate) created_at: i64,
+}
+
+impl FeedRecord {
+    /// What is recorded concerns one folder or database, so a feed that has another starts afresh.
+    pub(crate) async fn open(common: &Common, share: &ShareId) -> Result<Self> {
+        let (store, subscription, place) =
+            (&common.node.store, common.settings.id(), common.settings.place(Some(share)));
+        let find = || {
+            let sql = "SELECT id, created_at, place = ? FROM feeds WHERE subscription = ? AND share = ?";
+            sqlx::query_as::<_, (i64, i64, bool)>(sql)
+                .bind(place.as_bytes())
+                .bind(&subscription)
+                .bind(share.to_string())
+        };
+        if let Some((id, _, false)) = find().fetch_optional(store.reader()).await? {
+            forget(store, id, &subscription, share).await?;
+        }
+        let create = sqlx::query(
+            "INSERT INTO feeds (subscription, share, place, created_at) VALUES (?, ?, ?, ?)
+            ON CONFLICT DO UPDATE SET ended_at = NULL",
+        );
+        store
+            .commit([create
+                .bind(subscription.clone())
+                .bind(share.to_string())
+                .bind(place.as_bytes().to_vec())
+                .bind(now())])
+            .await?;
+        let (id, created_at, _) = find().fetch_one(store.reader()).await?;
+        Ok(Self { store: store.clone(), id, created_at })
+    }
+
+    pub(crate) async fn standing<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        self.read("SELECT standing FROM feeds WHERE id = ?").await
+    }
+
+    pub(crate) fn set_standing(&self, standing: &impl Serialize) -> Result<Query> {
+        self.write("UPDATE feeds SET standing = ?2 WHERE id = ?1", standing)
+    }
+
+    pub(crate) async fn verification(&self) -> Result<Option<Verification>> {
+        self.read("SELECT verification FROM feeds WHERE id = ?").await
+    }
+
+    pub(crate) async fn save_verification(&self, verification: &Verification) -> Result<()> {
+        self.store
+            .commit([self.write("UPDATE feeds SET verification = ?2 WHERE id = ?1", verification)?])
+            .await
+            .map(drop)
+    }
+
+    /// Ticks whenever a verification is due.
+    pub(crate) async fn verifications(
+        &self,
+        period: Duration,
+    ) -> Result<impl Stream<Item = ()> + Send + Unpin + use<>> {
+        let last = self.verification().await?.map(|last| last.at);
+        Ok(every(period, last.or(DateTime::from_timestamp_millis(self.created_at)).unwrap_or_default()))
+    }
+
+    pub(crate) async fn read<T: DeserializeOwned>(&self, sql: &'static str) -> Result<Option<T>> {
+        let json: Option<String> =
+            sqlx::query(sql).bind(self.id).fetch_one(self.store.reader()).await?.try_get(0)?;
+        Ok(json.as_deref().map(serde_json::from_str).transpose()?)
+    }
+
+    pub(crate) fn write(&self, sql: &'static str, value: &impl Serialize) -> Result<Query> {
+        Ok(sqlx::query(sql).bind(self.id).bind(serde_json::to_string(value)?))
+    }
+}
+
+/// What logs and `parked list` call a feed.
+pub(crate) fn name(subscription: &str, share: &ShareId) -> String {
+    match share.to_string() {
+        share if share == subscription => share,
+        share => format!("{subscription}/{share}"),
+    }
+}
+
+/// The owners of its files or rows, and of its calls of `on_saved`.
+pub(crate) fn owners<T: Serialize + DeserializeOwned>(
+    store: &Store,
+    subscription: &str,
+    share: &ShareId,
+) -> [Jobs<T>; 2] {
+    ["", " (on_saved)"].map(|kind| Jobs::new(store, name(subscription, share) + kind))
+}
+
+/// Gives a feed that is not running to another subscription.
+pub(crate) async fn rename(store: &Store, id: i64, from: &str, to: &str, share: &ShareId) -> Result<()> {
+    let mut batch = Batch::from([sqlx::query("UPDATE feeds SET subscription = ? WHERE id = ?")
+        .bind(to.to_owned())
+        .bind(id)]);
+    for (former, heir) in owners::<()>(store, from, share).iter().zip(&owners(store, to, share)) {
+        former.hand_over(&mut batch, heir);
+    }
+    store.commit(batch).await.map(drop)
+}
+
+/// Removes all state of a feed that no longer runs. What it has saved stays as it is.
+pub(crate) async fn forget(store: &Store, id: i64, subscription: &str, share: &ShareId) -> Result<()> {
+    let tables = ["DELETE FROM feeds WHERE id = ?", "DELETE FROM saved_files WHERE feed = ?"];
+    let mut batch = Batch::from(tables.map(|sql| sqlx::query(sql).bind(id)));
+    owners::<()>(store, subscription, share).iter().for_each(|jobs| jobs.clear(&mut batch));
+    store.commit(batch).await.map(drop)
+}
+
+/// What `status` says of failing jobs, and of differences that were left.
+pub(crate) async fn problems<T: Serialize + DeserializeOwned>(
+    owners: &[&Jobs<T>],
+    backlog: &Backlog,
+    verified: Option<&Verification>,
+) -> Result<Vec<String>> {
+    let (mut retried, mut parked) = (None, None);
+    for jobs in owners {
+        (retried, parked) =
+            (retried.or(jobs.last_failure(false).await?), parked.or(jobs.last_failure(true).await?));
+    }
+    let problems = [
+        retried.map(|(item, why)| format!("{} being retried, such as {item}: {why}", backlog.failing)),
+        parked.map(|(item, why)| {
+            format!("{} parked, such as {item}: {why}; see `towpath parked list`", backlog.parked)
+        }),
+        (verified.filter(|check| check.remaining > 0)).map(|check| {
+            format!("the last verification left {} different; run `towpath verify --repair`", check.remaining)
+        }),
+    ];
+    Ok(problems.into_iter().flatten().collect())
+}

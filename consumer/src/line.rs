@@ -1,0 +1,78 @@
+//! A feed's dealings with its producer, whatever the share is made of.
+
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use tokio::time::Instant;
+use towpath_node::lock;
+use towpath_wire::ShareId;
+
+use crate::{packets::Window, subscription::Common};
+
+/// A producer sends a head every five seconds.
+const SILENCE: Duration = Duration::from_secs(30);
+
+pub(crate) struct Line {
+    pub(crate) common: Common,
+    pub(crate) share: ShareId,
+    pub(crate) window: Window,
+    pub(crate) received_bytes: AtomicU64,
+    heard_at: Mutex<Option<Instant>>,
+}
+
+impl Line {
+    pub(crate) fn new(common: &Common, share: &ShareId) -> Arc<Self> {
+        Arc::new(Self {
+            window: Window::new(common.node.packet_size, common.settings.bandwidth),
+            common: common.clone(),
+            share: share.clone(),
+            received_bytes: AtomicU64::new(0),
+            heard_at: Mutex::default(),
+        })
+    }
+
+    /// Notes that the producer has spoken.
+    pub(crate) fn hear(&self) {
+        *lock(&self.heard_at) = Some(Instant::now());
+    }
+
+    pub(crate) fn heard_at(&self) -> Option<Instant> {
+        *lock(&self.heard_at)
+    }
+
+    /// Counts content that has just come, and waits as long as `bandwidth` asks for it.
+    pub(crate) async fn pay_for(&self, bytes: usize) {
+        self.received_bytes.fetch_add(bytes as u64, Relaxed);
+        self.common.link.pay_for(bytes).await;
+    }
+
+    /// Why the feed cannot know whether it has everything. `unanswered` is why its last request failed.
+    pub(crate) fn cut_off(&self, unanswered: Option<&str>, has_answered: bool) -> Option<String> {
+        let source = &self.share.source;
+        let why = match (unanswered, self.heard_at().map(|at| at.elapsed())) {
+            _ if !self.common.node.post.bus().status().connected => {
+                return Some("the broker is not connected".into());
+            }
+            (Some(why), _) => why.to_owned(),
+            (_, Some(silent)) if silent > SILENCE => {
+                format!("{source} has said nothing for {} s; check that it is running", silent.as_secs())
+            }
+            _ if has_answered => return None,
+            _ => format!("{source} has not answered yet"),
+        };
+        Some(match self.common.settings.from.exact() {
+            Some(_) => why,
+            None => format!("{why}; if it is gone for good, run `towpath forget {}`", self.share),
+        })
+    }
+
+    /// For a head that says why its share is halted.
+    pub(crate) fn halted(&self, why: &str) -> String {
+        format!("{} has halted the share: {why:.500}", self.share.source)
+    }
+}

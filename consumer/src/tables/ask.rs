@@ -1,0 +1,88 @@
+//! Asks the producer for rows.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use tokio::time::sleep;
+use towpath_node::{AskError, lock};
+use towpath_store::Fault;
+use towpath_wire::{Body, Extract, Hash, MAX_PARCEL, Parcel, Select, Want};
+
+use super::Feed;
+use crate::packets::Packets;
+
+/// A producer that is in the middle of a huge transaction answers only after it.
+const MOST_PATIENCE: Duration = Duration::from_secs(240);
+
+impl Feed {
+    /// Returns the answer, and its tables.
+    pub(super) async fn ask(&self, want: Want, patience: Duration) -> Result<(Extract, Bytes)> {
+        let (share, post) = (&self.line.share, &self.line.common.node.post);
+        let select =
+            Select { share: share.share.clone(), subscription: Some(self.line.common.settings.id()), want };
+        let Body::Extract(mut extract) = post.ask(&share.source, Body::Select(select), patience).await?
+        else {
+            bail!("{} answers with something other than rows", share.source)
+        };
+        ensure!(
+            extract.mark.seq.max(extract.head) <= i64::MAX as u64,
+            "{} answers with a position that cannot be",
+            share.source
+        );
+        self.line.hear();
+        let tables = match extract.parcel {
+            Some(parcel) => self.pull(parcel).await.map_err(AskError::Unsent)?,
+            None => {
+                let tables = extract.tables.take().unwrap_or(Bytes::from_static(b"[]"));
+                self.line.pay_for(tables.len()).await;
+                tables
+            }
+        };
+        Ok((extract, tables))
+    }
+
+    async fn pull(&self, Parcel { blake3, size }: Parcel) -> Result<Bytes> {
+        ensure!(
+            size <= MAX_PARCEL,
+            "the producer offers {size} bytes of rows at once, and the limit is {MAX_PARCEL}"
+        );
+        let gone = || Fault::Retry("the producer has dropped the rows that were asked for".into());
+        let (mut packets, mut content) = (Packets::new(&self.line, blake3, gone).range(0..size), Vec::new());
+        while let Some(packet) = packets.try_next().await.map_err(|fault| anyhow!("{}", fault.reason()))? {
+            content.extend_from_slice(&packet);
+        }
+        ensure!(Hash::of(&content) == blake3, "some rows were damaged on their way");
+        Ok(content.into())
+    }
+
+    /// Asks until it is answered or refused.
+    pub(super) async fn insist(&self, want: Want) -> Result<(Extract, Bytes)> {
+        let mut patience =
+            Duration::from_secs(if matches!(want, Want::Tables | Want::Changes { .. }) { 15 } else { 60 });
+        loop {
+            let error = match self.ask(want.clone(), patience).await {
+                Ok(answer) => {
+                    let mut view = lock(&self.view);
+                    (view.unanswered, view.head) = (None, answer.0.head);
+                    return Ok(answer);
+                }
+                Err(error) => error,
+            };
+            match error.downcast_ref() {
+                Some(AskError::Silence(_)) => patience = MOST_PATIENCE.min(patience * 2),
+                Some(AskError::Unsent(_)) => sleep(Duration::from_secs(1)).await,
+                _ => return Err(error),
+            }
+            self.note_unanswered(&error);
+        }
+    }
+
+    pub(super) fn note_unanswered(&self, error: &anyhow::Error) {
+        let why = error.to_string();
+        if lock(&self.view).unanswered.replace(why.clone()).as_ref() != Some(&why) {
+            tracing::warn!("{}: {why}", self.name());
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The notices that wait for their turn.
+//!
+//! One that is let go is not lost: the position shows the gap, and the journal fills it. So a feed
+//! that is loading, halted or slow never holds up the queue that it shares with others.
+
+use std::{collections::VecDeque, time::Duration};
+
+use bytes::Bytes;
+use tokio::time::Instant;
+use towpath_bus::Ack;
+use towpath_wire::{Mark, Rows};
+
+/// So many bytes of batches are written in one transaction.
+const TOGETHER: usize = 2 << 20;
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(super) struct Inbox {
+    waiting: VecDeque<(Rows, Ack, Instant)>,
+    is_open: bool,
+}
+
+/// Batches that follow each other, and where they lead.
+pub(super) struct Run {
+    pub(super) batches: Vec<(u64, Bytes)>,
+    pub(super) mark: Mark,
+    pub(super) acks: Vec<Ack>,
+}
+
+impl Inbox {
+    pub(super) fn push(&mut self, rows: Rows, ack: Ack) {
+        if self.is_open { self.waiting.push_back((rows, ack, Instant::now())) } else { ack.done() }
+    }
+
+    pub(super) fn set_open(&mut self, is_open: bool) {
+        self.is_open = is_open;
+        self.let_go(if is_open { LONGEST_WAIT } else { Duration::ZERO });
+    }
+
+    pub(super) fn let_go_of_old(&mut self) {
+        self.let_go(LONGEST_WAIT);
+    }
+
+    fn let_go(&mut self, age: Duration) {
+        while let Some((_, ack, _)) = self.waiting.pop_front_if(|(.., since)| since.elapsed() >= age) {
+            ack.done();
+        }
+    }
+
+    /// The batches that go on from `position`, as far as `upto`.
+    pub(super) fn take(&mut self, position: &Mark, upto: u64) -> Option<Run> {
+        let (mut run, mut bytes) = (Run { batches: Vec::new(), mark: position.clone(), acks: Vec::new() }, 0);
+        while bytes < TOGETHER
+            && let Some((rows, ack, _)) =
+                self.waiting.pop_front_if(|(rows, ..)| rows.mark.seq <= upto.min(run.mark.seq + 1))
+        {
+            match rows.tables.filter(|_| rows.after == run.mark && rows.mark.seq == run.mark.seq + 1) {
+                Some(tables) => {
+                    bytes += tables.len();
+                    run.batches.push((rows.mark.seq, tables));
+                    run.mark = rows.mark;
+                    run.acks.push(ack);
+                }
+                None => ack.done(),
+            }
+        }
+        (!run.batches.is_empty()).then_some(run)
+    }
+
+    /// The `seq` up to which batches must be asked for, before those that wait can be used.
+    pub(super) fn gap_ends(&self) -> Option<u64> {
+        self.waiting.front().map(|(rows, ..)| rows.after.seq)
+    }
+}

@@ -1,0 +1,182 @@
+//! The feed of a share of tables.
+//!
+//! Notices wait in the `inbox`, and what is missing there is got by `ask`. The `writer` commits rows
+//! together with their position, and `park`s those that are refused. `run` keeps it going, and a
+//! `check` borrows it between two steps.
+
+mod ask;
+mod check;
+mod inbox;
+mod park;
+mod pool;
+mod report;
+mod run;
+mod verify;
+mod writer;
+
+use std::sync::{Arc, Mutex, atomic::AtomicU64};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use towpath_bus::Ack;
+use towpath_config::IntoTables;
+use towpath_node::{commands::Replies, lock};
+use towpath_sql::target::RowId;
+use towpath_store::Jobs;
+use towpath_wire::{Body, ShareId, command::Verification, status::SubscriptionStatus};
+
+use crate::{
+    feed::{self, AnyFeed, FeedRecord},
+    line::Line,
+    subscription::Common,
+};
+use inbox::Inbox;
+use pool::Lease;
+pub(crate) use pool::Pool;
+use report::View;
+use writer::Writer;
+
+pub(crate) struct Feed {
+    line: Arc<Line>,
+    into: Arc<IntoTables>,
+    pool: Arc<Pool>,
+    record: FeedRecord,
+    jobs: Jobs<RowId>,
+    inbox: Mutex<Inbox>,
+    view: Mutex<View>,
+    /// `None` while the tables are not ready.
+    writer: tokio::sync::Mutex<Option<Writer>>,
+    verifying: tokio::sync::Mutex<()>,
+    /// There may be something to write, to report or to compare, or the share is to be given up.
+    wake: Notify,
+    stirred: Notify,
+    doubting: Notify,
+    retiring: Notify,
+    stopped: CancellationToken,
+    commits: AtomicU64,
+    saved: AtomicU64,
+}
+
+/// The rest of its standing is in its database.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Standing {
+    retired: bool,
+}
+
+impl Feed {
+    pub(crate) async fn start(
+        common: Common,
+        into: Arc<IntoTables>,
+        pool: Arc<Pool>,
+        share: ShareId,
+    ) -> Result<Arc<Self>> {
+        let record = FeedRecord::open(&common, &share).await?;
+        let Standing { retired } = record.standing().await?.unwrap_or_default();
+        let ([jobs, _], line) =
+            (feed::owners(&common.node.store, &common.settings.id(), &share), Line::new(&common, &share));
+        let (inbox, view, writer, verifying, wake, stirred, doubting, retiring, stopped, commits, saved) =
+            Default::default();
+        let feed = Arc::new(Self {
+            line,
+            into,
+            pool,
+            record,
+            jobs,
+            inbox,
+            view,
+            writer,
+            verifying,
+            wake,
+            stirred,
+            doubting,
+            retiring,
+            stopped,
+            commits,
+            saved,
+        });
+        lock(&feed.view).is_retired = retired && common.settings.from.exact().is_none();
+
+        let (scope, name, closing) = (&common.scope, feed.name(), Closing(feed.clone()));
+        scope.spawn(async move {
+            let _closing = closing;
+            std::future::pending().await
+        });
+        scope.supervise(format!("saving {name}"), &feed, run::run);
+        scope.supervise(format!("reporting on {name}"), &feed, Self::report_progress);
+        scope.supervise(format!("verifying {name}"), &feed, Self::verify_on_schedule);
+        scope.supervise(format!("following the uncaptured tables of {name}"), &feed, Self::verify_uncaptured);
+        scope.supervise(format!("comparing the tables of {name}"), &feed, Self::verify_doubted);
+        Ok(feed)
+    }
+
+    fn name(&self) -> String {
+        feed::name(&self.line.common.settings.id(), &self.line.share)
+    }
+
+    async fn lease(&self) -> Result<Lease<'_>> {
+        self.pool.lease(&self.into.database).await
+    }
+}
+
+/// When the subscription stops, this ends a verification by hand, and parts the feed from its writer, which holds it.
+struct Closing(Arc<Feed>);
+
+impl Drop for Closing {
+    fn drop(&mut self) {
+        let feed = self.0.clone();
+        feed.stopped.cancel();
+        tokio::spawn(async move { *feed.writer.lock().await = None });
+    }
+}
+
+#[async_trait]
+impl AnyFeed for Feed {
+    async fn hear(&self, body: Body, ack: Ack) {
+        self.line.hear();
+        match body {
+            Body::Rows(rows) => {
+                self.line.pay_for(rows.tables.as_ref().map_or(0, |tables| tables.len())).await;
+                let seq = rows.mark.seq;
+                // In this order, the writer never hears of a batch that it cannot find yet.
+                lock(&self.inbox).push(rows, ack);
+                lock(&self.view).hear_of(seq);
+            }
+            Body::Head(head) => {
+                let mut view = lock(&self.view);
+                view.must_ask |= view.position.as_ref().is_some_and(|position| position.epoch != head.epoch);
+                view.hear_of(head.seq);
+                view.source_halted = head.halted;
+                ack.done();
+            }
+            _ => ack.done(),
+        }
+        lock(&self.view).is_retired = false;
+        self.wake.notify_one();
+    }
+
+    async fn catch_up(&self) {
+        lock(&self.view).must_ask = true;
+        self.wake.notify_one();
+    }
+
+    async fn retire(&self) {
+        lock(&self.view).is_retired = true;
+        self.retiring.notify_one();
+    }
+
+    fn is_retired(&self) -> bool {
+        lock(&self.view).is_retired
+    }
+
+    async fn verify_by_hand(self: Arc<Self>, repair: bool, replies: &Replies) -> Result<Verification> {
+        self.verify_all(repair, replies).await
+    }
+
+    async fn status(&self) -> Result<SubscriptionStatus> {
+        self.report().await
+    }
+}

@@ -1,0 +1,189 @@
+//! What a feed says about itself: to `status`, and in receipts and progress messages to its producer.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use anyhow::Result;
+use tokio::time::{Instant, sleep, timeout};
+use towpath_node::lock;
+use towpath_sql::target::{Applied, Target};
+use towpath_store::Backlog;
+use towpath_wire::{
+    Body, Kind, Mark, Outcome, Position, Progress, Receipt,
+    command::Verification,
+    status::{SubscriptionState, SubscriptionStatus},
+};
+
+use super::Feed;
+use crate::{feed, receipts};
+
+const PROGRESS_EVERY: Duration = Duration::from_secs(10);
+/// How many of the rows that one write has refused get a receipt of their own.
+const NAMED: usize = 20;
+
+#[derive(Clone, Default)]
+pub(super) struct View {
+    pub(super) position: Option<Mark>,
+    pub(super) head: u64,
+    /// Only an answer can tell whether it is behind.
+    pub(super) must_ask: bool,
+    pub(super) is_asking: bool,
+    behind_since: Option<Instant>,
+    /// Its tables are ready, and its writer is at work.
+    pub(super) is_open: bool,
+    pub(super) is_loading: bool,
+    pub(super) is_doubted: bool,
+    pub(super) has_uncaptured: bool,
+    pub(super) is_retired: bool,
+    /// Why it cannot write, why the producer cannot read, and why the last request got no answer.
+    pub(super) halted: Option<String>,
+    pub(super) source_halted: Option<String>,
+    pub(super) unanswered: Option<String>,
+    /// A comparison of some of its tables that has left differences.
+    pub(super) unmended: Option<Verification>,
+}
+
+impl View {
+    fn batches_behind(&self) -> u64 {
+        self.head.saturating_sub(self.position.as_ref().map_or(0, |position| position.seq))
+    }
+
+    /// Notes that the stream has reached a mark.
+    pub(super) fn hear_of(&mut self, seq: u64) {
+        self.head = self.head.max(seq);
+        self.behind_since = self.behind_since.or(Some(Instant::now())).filter(|_| self.batches_behind() > 0);
+    }
+}
+
+impl Feed {
+    pub(super) fn is_behind(&self) -> bool {
+        let is_waiting = lock(&self.inbox).gap_ends().is_some();
+        let view = lock(&self.view);
+        is_waiting || view.must_ask || view.batches_behind() > 0
+    }
+
+    /// Has the view show where the target stands.
+    pub(super) fn show(&self, target: &Target) {
+        let mut view = lock(&self.view);
+        (view.position, view.is_open, view.is_asking) = (Some(target.position().clone()), true, false);
+        view.is_loading = target.loading().is_some() || target.is_unrolled();
+        view.is_doubted = !target.doubted().is_empty();
+        view.has_uncaptured = target.tables().iter().any(|table| table.is_uncaptured());
+        view.hear_of(0);
+        self.stirred.notify_one();
+        if view.is_doubted {
+            self.doubting.notify_one();
+        }
+    }
+
+    pub(super) fn send_receipts(&self, at: &Mark, applied: &Applied) {
+        let counted = [(Outcome::Saved, applied.written), (Outcome::Unchanged, applied.unchanged)]
+            .into_iter()
+            .filter(|(_, rows)| *rows > 0);
+        let counted = counted
+            .map(|(outcome, rows)| Receipt { rows: Some(rows), ..Receipt::bare(at.seq, outcome, None) });
+        let refused = applied.refused.iter().take(NAMED).enumerate().map(|(number, refusal)| {
+            let outcome = if refusal.by_database { Outcome::Retrying } else { Outcome::Parked };
+            let rows = if number + 1 == NAMED { applied.refused.len() - number } else { 1 };
+            Receipt {
+                rows: Some(rows as u64),
+                ..Receipt::bare(at.seq, outcome, Some(format!("{}: {:.500}", refusal.label, refusal.reason)))
+            }
+        });
+        self.send(at, counted.chain(refused));
+    }
+
+    /// For rows of one table that are no longer tried.
+    pub(super) fn send_parked(&self, at: &Mark, table: &str, reasons: &[&str]) {
+        let receipt = |reason| Receipt {
+            rows: Some(reasons.len() as u64),
+            ..Receipt::bare(at.seq, Outcome::Parked, Some(format!("{table}: {reason:.500}")))
+        };
+        self.send(at, reasons.first().map(receipt));
+    }
+
+    fn send(&self, at: &Mark, all: impl IntoIterator<Item = Receipt>) {
+        let all = all.into_iter().map(|receipt| (Some(at.epoch.clone()), receipt)).collect();
+        receipts::send(&self.line.common.node.post, &self.line.share, &self.line.common.settings, all);
+    }
+
+    /// Soon after something has happened, and now and then otherwise.
+    pub(super) async fn report_progress(self: Arc<Self>) -> Result<()> {
+        let (post, mut sent) = (&self.line.common.node.post, None::<(Instant, Progress)>);
+        loop {
+            let _ = timeout(PROGRESS_EVERY, self.stirred.notified()).await;
+            lock(&self.inbox).let_go_of_old();
+            let (began, view) = (Instant::now(), lock(&self.view).clone());
+            let backlog = self.jobs.backlog().await?;
+            let progress = Progress {
+                share: self.line.share.share.clone(),
+                subscription: self.line.common.settings.id(),
+                backlog: backlog.jobs + view.batches_behind() + u64::from(view.is_loading || view.is_doubted),
+                position: view.position.map(|Mark { epoch, seq }| Position { epoch, seq, began: 0 }),
+                parked: backlog.parked,
+                collected: None,
+                ended: false,
+            };
+            let is_news =
+                sent.as_ref().is_none_or(|(at, sent)| *sent != progress || at.elapsed() >= PROGRESS_EVERY);
+            if is_news && !view.is_retired && post.bus().status().connected {
+                post.tell(&self.line.share.source, Body::Progress(progress.clone()));
+                sent = Some((began, progress));
+            }
+            // Counting a huge backlog must not take up the node's time.
+            sleep(Duration::from_millis(250).max(began.elapsed() * 20)).await;
+        }
+    }
+
+    pub(super) async fn report(&self) -> Result<SubscriptionStatus> {
+        let view = lock(&self.view).clone();
+        let (backlog, last_verify) = (self.jobs.backlog().await?, self.record.verification().await?);
+        let cut_off = self.line.cut_off(view.unanswered.as_deref(), self.line.heard_at().is_some());
+        let state = match &backlog {
+            _ if view.halted.is_some() => SubscriptionState::Halted,
+            _ if cut_off.is_some() => SubscriptionState::Waiting,
+            _ if view.is_loading || view.position.is_none() => SubscriptionState::FirstSync,
+            Backlog { failing: 1.., .. } => SubscriptionState::Retrying,
+            _ if !view.is_open
+                || view.must_ask
+                || view.is_asking
+                || view.is_doubted
+                || view.batches_behind() + backlog.jobs > 0 =>
+            {
+                SubscriptionState::Syncing
+            }
+            Backlog { parked: 1.., .. } => SubscriptionState::Parked,
+            _ => SubscriptionState::InSync,
+        };
+        // A share that is halted gives that as the reason for refusing.
+        let source = view
+            .source_halted
+            .as_deref()
+            .filter(|_| view.unanswered.is_none())
+            .map(|why| self.line.halted(why));
+        let mut problems = Vec::from_iter([view.halted.clone(), cut_off, source].into_iter().flatten());
+        problems.extend(
+            feed::problems(&[&self.jobs], &backlog, view.unmended.as_ref().or(last_verify.as_ref())).await?,
+        );
+        let position = view.position.as_ref().map_or(0, |position| position.seq);
+        Ok(SubscriptionStatus {
+            name: self.line.common.settings.id(),
+            from: self.line.share.to_string(),
+            of: Kind::Rows,
+            path: self.into.database.to_string(),
+            state,
+            problems,
+            position,
+            head: view.head.max(position),
+            backlog: view.batches_behind() + backlog.jobs,
+            lag_seconds: view.behind_since.map_or(0, |since| since.elapsed().as_secs()),
+            parked: backlog.parked,
+            saved: self.saved.load(Relaxed),
+            received_bytes: self.line.received_bytes.load(Relaxed),
+            last_verify,
+            ..SubscriptionStatus::default()
+        })
+    }
+}

@@ -1,0 +1,132 @@
+//! When a feed's tables are compared with their source: by hand, on a schedule, and whenever the stream may not have told all.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use chrono::{SubsecRound, Utc};
+use futures_util::StreamExt;
+use tokio::time::{Instant, sleep};
+use towpath_node::{commands::Replies, lock};
+use towpath_wire::{Kind, command::Verification};
+
+use super::{
+    Feed,
+    check::{Check, Occasion, Tally, Touched},
+};
+
+/// How often tables with `capture = "none"` are compared, unless `verify_every` is shorter.
+const UNCAPTURED_EVERY: Duration = Duration::from_secs(60);
+
+impl Feed {
+    pub(super) async fn verify_all(
+        self: &Arc<Self>,
+        repair: bool,
+        replies: &Replies,
+    ) -> Result<Verification> {
+        let verifying = self.verify(Occasion::ByHand, repair, Some(replies));
+        self.stopped
+            .run_until_cancelled(verifying)
+            .await
+            .context("the subscription was restarted; try again")?
+    }
+
+    pub(super) async fn verify_on_schedule(self: Arc<Self>) -> Result<()> {
+        let settings = &self.line.common.settings;
+        let Some(period) = settings.verify_every else { return Ok(()) };
+        let mut ticks = self.record.verifications(period).await?;
+        while ticks.next().await.is_some() {
+            while self.verify(Occasion::Schedule, settings.repair, None).await?.error.is_some() {
+                sleep(period.min(Duration::from_secs(300))).await;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn verify_uncaptured(self: Arc<Self>) -> Result<()> {
+        let settings = &self.line.common.settings;
+        let mut pause = UNCAPTURED_EVERY;
+        while settings.verify_every.is_some_and(|period| period > UNCAPTURED_EVERY) {
+            sleep(pause).await;
+            let began = Instant::now();
+            if lock(&self.view).has_uncaptured {
+                self.verify(Occasion::Uncaptured, settings.repair, None).await?;
+            }
+            // Large tables leave their databases nine tenths of the time.
+            pause = UNCAPTURED_EVERY.max(began.elapsed() * 9);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn verify_doubted(self: Arc<Self>) -> Result<()> {
+        loop {
+            self.doubting.notified().await;
+            while lock(&self.view).is_doubted {
+                if let Some(why) = self.verify(Occasion::Doubt, true, None).await?.error {
+                    let view = lock(&self.view).clone();
+                    anyhow::ensure!(!view.is_open || view.unanswered.is_some(), why);
+                    sleep(Duration::from_secs(1)).await;
+                }
+            }
+        }
+    }
+
+    async fn verify(
+        self: &Arc<Self>,
+        occasion: Occasion,
+        repair: bool,
+        replies: Option<&Replies>,
+    ) -> Result<Verification> {
+        let _alone = self.verifying.lock().await;
+        let touched = Touched::default();
+        let (tally, error) =
+            match (Check { feed: self, occasion, repair, replies, touched: &touched }).run().await {
+                Ok(tally) => (tally, None),
+                Err(error) => (Tally::default(), Some(format!("{error:#}"))),
+            };
+        if tally.remaining > 0 || (tally.found > 0 && occasion != Occasion::Uncaptured) {
+            tracing::warn!(
+                "{}: verification found {} different, and left {}",
+                self.name(),
+                tally.found,
+                tally.remaining
+            );
+        }
+        let verification = Verification {
+            subscription: self.line.common.settings.id(),
+            share: self.line.share.clone(),
+            at: Utc::now().trunc_subsecs(3),
+            of: Kind::Rows,
+            compared: tally.rows,
+            found: tally.found,
+            remaining: tally.remaining,
+            differences: tally.named,
+            error,
+        };
+        // One that failed, or left out a table, must not hide what the last whole one found.
+        if tally.is_whole {
+            self.record.save_verification(&verification).await?;
+            lock(&self.view).unmended = None;
+        } else if tally.remaining > 0 {
+            lock(&self.view).unmended = Some(verification.clone());
+        }
+        if verification.error.is_none() {
+            self.settle(&tally.compared, &touched).await?;
+        }
+        Ok(verification)
+    }
+
+    /// Only now that the result shows may the feed count as in sync.
+    async fn settle(&self, compared: &[(String, u32, bool)], touched: &Touched) -> Result<()> {
+        if let Some(writer) =
+            self.writer.lock().await.as_mut().filter(|writer| writer.touched.ptr_eq(&Arc::downgrade(touched)))
+        {
+            let mut lease = self.lease().await?;
+            for (table, doubts, has_extra) in compared {
+                writer.target.compared(&mut lease.db, table, *doubts, *has_extra).await?;
+            }
+            lease.release();
+            self.show(&writer.target);
+        }
+        Ok(())
+    }
+}

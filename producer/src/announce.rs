@@ -1,0 +1,64 @@
+//! Announces what enters a share's journal, and says now and then where that ends.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use futures_util::TryFutureExt;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout_at},
+};
+use towpath_node::Node;
+use towpath_wire::{Body, Head};
+
+const HEAD_EVERY: Duration = Duration::from_secs(5);
+/// After this long without a change, a head lets subscribers know that they have everything.
+const LULL: Duration = Duration::from_millis(500);
+
+#[async_trait]
+pub(crate) trait Announced: Send + Sync {
+    fn node(&self) -> &Node;
+
+    fn watch_end(&self) -> watch::Receiver<u64>;
+
+    /// The broker has confirmed all up to here.
+    fn published(&self) -> u64;
+
+    fn head(&self, seq: u64) -> Head;
+
+    /// Announces some of what follows [`Self::published`], and moves that on.
+    async fn announce_next(self: Arc<Self>) -> Result<()>;
+
+    async fn save_published(&self) -> Result<()>;
+}
+
+pub(crate) async fn run(share: Arc<impl Announced>) -> Result<()> {
+    loop {
+        // A head makes subscribers ask, so it must not go out before they can.
+        share.node().until_answering().await;
+        share.node().post.bus().connected().await;
+        let Err(error) = announce(&share).await;
+        share.node().post.unless_disconnected(error).await?;
+    }
+}
+
+async fn announce(share: &Arc<impl Announced>) -> Result<Infallible> {
+    let mut end = share.watch_end();
+    loop {
+        let told = share.published();
+        share.node().post.announce([Body::Head(share.head(told))]).await?;
+
+        let latest = Instant::now() + HEAD_EVERY;
+        let mut next_head = latest;
+        while Instant::now() < next_head
+            && timeout_at(next_head, end.wait_for(|&end| end > share.published()).map_ok(drop)).await.is_ok()
+        {
+            share.clone().announce_next().await?;
+            next_head = latest.min(Instant::now() + LULL);
+        }
+        if share.published() > told {
+            share.save_published().await?;
+        }
+    }
+}

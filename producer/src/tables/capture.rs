@@ -1,0 +1,98 @@
+//! The one task that reads a share's database in order: for the journal, and for those who ask.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use tokio::{
+    sync::{Mutex, mpsc, oneshot},
+    time::sleep,
+};
+use towpath_node::{crash, lock};
+use towpath_sql::source::{self, Answer, Source};
+use towpath_wire::{Mark, Want};
+
+use super::TableShare;
+
+const PAUSE_WHILE_HALTED: Duration = Duration::from_secs(2);
+
+/// The answer comes with the journal's end at that moment.
+pub(super) type Question = (Want, oneshot::Sender<Result<(Mark, Option<Answer>)>>);
+
+pub(super) async fn run(
+    share: Arc<TableShare>,
+    questions: Arc<Mutex<mpsc::Receiver<Question>>>,
+) -> Result<()> {
+    let (mut questions, mut source, mut question) = (questions.lock().await, None, None::<Question>);
+    loop {
+        let (want, was_open) = (question.as_ref().map(|(want, _)| want), source.is_some());
+        let mut outcome = share.round(&mut source, want).await;
+        if was_open && let Err(error) = &outcome {
+            // A table was altered, or the connection is old.
+            tracing::debug!("{}: {error:#}", share.id);
+            outcome = share.round(&mut source, want).await;
+        }
+        let halted = outcome.as_ref().err().map(|error| format!("{error:#}"));
+        let pause = if halted.is_some() { PAUSE_WHILE_HALTED } else { share.settings.poll_every };
+        match question.take() {
+            Some((_, asker)) => drop(asker.send(outcome.map(|answer| (share.journal.end(), answer)))),
+            None => share.note(halted, source.as_ref()),
+        }
+        tokio::select! {
+            () = sleep(pause) => {}
+            () = share.bell.notified(), if source.is_some() => {}
+            asked = questions.recv() => question = asked,
+        }
+    }
+}
+
+impl TableShare {
+    /// A source that has failed is not put back.
+    async fn round(&self, slot: &mut Option<Source>, want: Option<&Want>) -> Result<Option<Answer>> {
+        let mut source = match slot.take() {
+            Some(source) => source,
+            None => {
+                Source::open(&self.settings, &self.id, &self.node.state_dir, self.journal.memory().as_deref())
+                    .await?
+            }
+        };
+        let before = self.journal.end();
+        let answer = if source.is_due().await? || want.is_some() {
+            source.round(&self.journal, want).await?
+        } else {
+            None
+        };
+        if self.journal.end() != before {
+            crash::point("rows-cleared");
+        }
+        *slot = Some(source);
+        Ok(answer)
+    }
+
+    fn note(&self, halted: Option<String>, source: Option<&Source>) {
+        let mut condition = lock(&self.condition);
+        match &halted {
+            Some(why) if condition.halted != halted => tracing::error!("{} is halted: {why}", self.id),
+            None if condition.halted.is_some() => tracing::info!("{} goes on", self.id),
+            _ => {}
+        }
+        (condition.halted, condition.has_begun) = (halted, true);
+        condition.passed_over = source.map(Source::problems).unwrap_or_default();
+    }
+
+    /// Rows without a proper key are in no page and no comparison, so they are looked for.
+    pub(super) async fn inspect_keys(self: Arc<Self>) -> Result<()> {
+        loop {
+            let began = tokio::time::Instant::now();
+            // If the database cannot be read, the capture says so.
+            let faults = source::key_faults(&self.settings).await;
+            let is_well = faults.as_ref().is_ok_and(Vec::is_empty);
+            lock(&self.condition).key_faults = faults.unwrap_or_default();
+            sleep(if is_well {
+                Duration::from_secs(86_400)
+            } else {
+                Duration::from_secs(10).max(began.elapsed() * 50)
+            })
+            .await;
+        }
+    }
+}

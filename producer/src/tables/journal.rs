@@ -1,0 +1,181 @@
+//! A share's stream of rows: a chain of batches, each of which names the one before.
+
+use std::sync::{
+    Mutex,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use futures_util::TryStreamExt;
+use sqlx::Row;
+use tokio::sync::watch;
+use towpath_node::{crash, lock};
+use towpath_sql::source::{self, Packed};
+use towpath_store::{Query, Store, json_rows, now};
+use towpath_wire::{Epoch, Mark, Name, Rows, ShareId};
+
+use crate::storable;
+
+pub(super) struct Journal {
+    store: Store,
+    id: ShareId,
+    /// Of this run. The end keeps an earlier one until something is added.
+    epoch: Epoch,
+    end: Mutex<Mark>,
+    pub(super) ends: watch::Sender<u64>,
+    pub(super) published: AtomicU64,
+    pub(super) captured: AtomicU64,
+    memory: Mutex<Option<String>>,
+}
+
+impl Journal {
+    pub(super) async fn open(store: &Store, id: &ShareId) -> Result<Self> {
+        let create =
+            sqlx::query("INSERT INTO table_shares (name, epoch) VALUES (?, ?) ON CONFLICT DO NOTHING");
+        store.commit([create.bind(id.share.to_string()).bind(Epoch::random().to_string())]).await?;
+        let read = sqlx::query_as("SELECT epoch, seq, published, memory FROM table_shares WHERE name = ?");
+        let (epoch, seq, published, memory): (String, _, _, _) =
+            read.bind(id.share.as_str()).fetch_one(store.reader()).await?;
+        Ok(Self {
+            store: store.clone(),
+            id: id.clone(),
+            epoch: Epoch::random(),
+            end: Mutex::new(Mark { epoch: epoch.parse()?, seq }),
+            ends: watch::channel(seq).0,
+            published: AtomicU64::new(published),
+            captured: AtomicU64::new(0),
+            memory: Mutex::new(memory),
+        })
+    }
+
+    /// A query whose first parameter is this share.
+    fn query(&self, sql: &'static str) -> Query {
+        sqlx::query(sql).bind(self.id.share.to_string())
+    }
+
+    pub(super) fn end(&self) -> Mark {
+        lock(&self.end).clone()
+    }
+
+    pub(super) fn memory(&self) -> Option<String> {
+        lock(&self.memory).clone()
+    }
+
+    /// Moves the end on by one, together with `batch` if there is one.
+    async fn advance(&self, batch: Option<Query>, memory: Option<String>) -> Result<()> {
+        let next = Mark { epoch: self.epoch.clone(), seq: self.end().seq + 1 };
+        let update = self.query("UPDATE table_shares SET epoch = ?2, seq = ?3, memory = ?4 WHERE name = ?1");
+        let update = update.bind(next.epoch.to_string()).bind(next.seq as i64).bind(memory.clone());
+        self.store.commit(towpath_store::Batch::from_iter(batch.into_iter().chain([update]))).await?;
+        (*lock(&self.end), *lock(&self.memory)) = (next.clone(), memory);
+        self.ends.send_replace(next.seq);
+        Ok(())
+    }
+
+    /// The batches after `seq` and up to `upto`, until they have `bytes`. One that is larger than `largest` comes without its rows.
+    pub(super) async fn after(&self, seq: u64, upto: u64, bytes: usize, largest: usize) -> Result<Vec<Rows>> {
+        let sql = "SELECT seq, epoch, after_epoch, summary, iif(size <= ?4, tables, NULL) AS tables
+            FROM row_batches WHERE share = ?1 AND seq > ?2 AND seq <= ?3 ORDER BY seq LIMIT ?5";
+        let sizes = self
+            .query("SELECT size FROM row_batches WHERE share = ? AND seq > ? ORDER BY seq LIMIT 256")
+            .bind(storable(seq));
+        let sizes: Vec<u64> = sizes.try_map(|row| row.try_get(0)).fetch_all(self.store.reader()).await?;
+        let totals = sizes.iter().scan(0, |total, size| {
+            *total += size;
+            Some(*total)
+        });
+        let count = totals.take_while(|total| *total <= bytes as u64).count().max(1);
+        let query = self
+            .query(sql)
+            .bind(storable(seq))
+            .bind(storable(upto))
+            .bind(storable(largest as u64))
+            .bind(count as i64);
+        let batches = query.fetch(self.store.reader()).err_into().and_then(async |row| {
+            let (seq, epoch) =
+                (row.try_get("seq")?, |column| anyhow::Ok(row.try_get::<&str, _>(column)?.parse()?));
+            anyhow::Ok(Rows {
+                share: self.id.share.clone(),
+                mark: Mark { epoch: epoch("epoch")?, seq },
+                after: Mark { epoch: epoch("after_epoch")?, seq: seq - 1 },
+                summary: serde_json::from_str(row.try_get("summary")?)?,
+                tables: row.try_get::<Option<Vec<u8>>, _>("tables")?.map(Into::into),
+            })
+        });
+        batches.try_collect().await
+    }
+
+    pub(super) async fn save_published(&self) -> Result<()> {
+        let update = self.query("UPDATE table_shares SET published = ?2 WHERE name = ?1");
+        self.store.commit([update.bind(self.published.load(Relaxed) as i64)]).await.map(drop)
+    }
+
+    pub(super) async fn bytes(&self) -> Result<u64> {
+        Ok(self
+            .query("SELECT coalesce(sum(size), 0) FROM row_batches WHERE share = ?")
+            .fetch_one(self.store.reader())
+            .await?
+            .try_get(0)?)
+    }
+
+    /// Forgets the batches that every subscriber has, those from before `time`, and the oldest beyond `quota`.
+    pub(super) async fn trim(&self, time: i64, quota: u64) -> Result<()> {
+        let sql = "SELECT max(seq) FROM
+                (SELECT seq, made_at, sum(size) OVER (ORDER BY seq DESC) - size AS later FROM row_batches WHERE share = ?1)
+            WHERE made_at < ?3 OR later >= ?4 OR seq <= min(?2, coalesce((SELECT min(seq) FROM subscribers WHERE share = ?1), ?2))";
+        let last = self.query(sql).bind(self.published.load(Relaxed) as i64).bind(time).bind(storable(quota));
+        if let Some(last) = last.fetch_one(self.store.reader()).await?.try_get::<Option<i64>, _>(0)? {
+            self.store
+                .commit([self.query("DELETE FROM row_batches WHERE share = ? AND seq <= ?").bind(last)])
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+/// Should such a share come back, its subscribers compare their tables.
+pub(crate) fn forget_all_but<'a>(shares: impl Iterator<Item = &'a Name>) -> Query {
+    sqlx::query("DELETE FROM row_batches WHERE share NOT IN (SELECT value FROM json_each(?))")
+        .bind(json_rows(shares))
+}
+
+#[async_trait]
+impl source::Journal for Journal {
+    fn end(&self) -> Mark {
+        self.end()
+    }
+
+    async fn append(&self, Packed { tables, summary }: Packed, memory: &str) -> Result<()> {
+        let sql = "INSERT INTO row_batches (share, seq, epoch, after_epoch, made_at, size, summary, tables) VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+        let insert = self
+            .query(sql)
+            .bind(self.end().seq as i64 + 1)
+            .bind(self.epoch.to_string())
+            .bind(self.end().epoch.to_string());
+        let insert = insert.bind(now()).bind(tables.len() as i64).bind(json_rows(&summary)).bind(tables);
+        self.advance(Some(insert), Some(memory.to_owned())).await?;
+        self.captured.fetch_add(summary.iter().map(|table| table.rows + table.gone).sum(), Relaxed);
+        crash::point("rows-journalled");
+        Ok(())
+    }
+
+    async fn remember(&self, memory: String) -> Result<()> {
+        if self.memory().as_ref() != Some(&memory) {
+            self.store
+                .commit([self
+                    .query("UPDATE table_shares SET memory = ?2 WHERE name = ?1")
+                    .bind(memory.clone())])
+                .await?;
+            *lock(&self.memory) = Some(memory);
+        }
+        Ok(())
+    }
+
+    async fn restart(&self, why: &str) -> Result<()> {
+        if self.memory().is_some() {
+            tracing::warn!("{}: {why}, so its subscribers will compare their tables with it", self.id);
+        }
+        self.advance(None, self.memory()).await
+    }
+}

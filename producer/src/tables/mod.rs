@@ -1,0 +1,174 @@
+//! A shared set of tables. `capture` puts their changes into the `journal`, from which they are
+//! announced; `select` and `parcels` answer those who ask.
+
+mod capture;
+mod journal;
+mod parcels;
+mod select;
+
+use std::{
+    sync::{Arc, Mutex, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use tokio::{
+    sync::{Notify, mpsc, watch},
+    time::{Instant, sleep},
+};
+use towpath_node::{Node, Scope, crash, lock};
+use towpath_store::now;
+use towpath_wire::{
+    Body, Head, Kind, ShareId,
+    status::{ShareState, ShareStatus, Shared, SharedRows},
+};
+
+use crate::{
+    MEMORY,
+    announce::{self, Announced},
+    subscribers,
+};
+use journal::Journal;
+pub(crate) use journal::forget_all_but;
+use parcels::Parcels;
+
+/// The bytes that are published, and confirmed, together.
+const ROUND: usize = 2 << 20;
+/// A larger batch is announced without its rows.
+const NOTICE: usize = 512 << 10;
+
+pub(crate) struct TableShare {
+    node: Arc<Node>,
+    id: ShareId,
+    settings: towpath_config::TableShare,
+    journal: Journal,
+    parcels: Parcels,
+    questions: mpsc::Sender<capture::Question>,
+    /// The database has said that something has changed.
+    bell: Notify,
+    condition: Mutex<Condition>,
+}
+
+#[derive(Clone, Default)]
+struct Condition {
+    has_begun: bool,
+    halted: Option<String>,
+    passed_over: Vec<String>,
+    key_faults: Vec<String>,
+}
+
+impl TableShare {
+    pub(crate) async fn start(
+        node: &Arc<Node>,
+        settings: towpath_config::TableShare,
+        scope: Scope,
+    ) -> Result<Arc<Self>> {
+        let (id, (questions, asked)) =
+            (ShareId { source: node.name.clone(), share: settings.name.clone() }, mpsc::channel(8));
+        let share = Arc::new(Self {
+            node: node.clone(),
+            journal: Journal::open(&node.store, &id).await?,
+            id,
+            settings,
+            parcels: Parcels::default(),
+            questions,
+            bell: Notify::new(),
+            condition: Mutex::default(),
+        });
+        let (asked, listener) = (Arc::new(tokio::sync::Mutex::new(asked)), share.clone());
+        scope.spawn(async move { towpath_sql::source::listen(&listener.settings, &listener.bell).await });
+        scope.supervise(format!("capturing {}", share.id), &share, move |share| {
+            capture::run(share, asked.clone())
+        });
+        scope.supervise(format!("announcing {}", share.id), &share, announce::run);
+        scope.supervise(format!("inspecting the keys of {}", share.id), &share, Self::inspect_keys);
+        scope.supervise(format!("trimming the journal of {}", share.id), &share, Self::trim);
+        Ok(share)
+    }
+
+    async fn trim(self: Arc<Self>) -> Result<()> {
+        let mut forget_at = Instant::now();
+        loop {
+            let began = Instant::now();
+            if forget_at <= began {
+                self.node
+                    .store
+                    .commit([subscribers::forget_silent(&self.id.share, now() - MEMORY.as_millis() as i64)])
+                    .await?;
+                forget_at = began + Duration::from_secs(86_400);
+            }
+            self.parcels.drop_idle();
+            self.journal
+                .trim(now() - self.settings.keep_journal.as_millis() as i64, self.settings.journal_quota)
+                .await?;
+            sleep(Duration::from_secs(2).max(began.elapsed() * 20)).await;
+        }
+    }
+
+    pub(crate) async fn status(&self) -> Result<ShareStatus> {
+        let (condition, published, end) =
+            (lock(&self.condition).clone(), self.published(), self.journal.end());
+        let state = match &condition {
+            Condition { halted: Some(_), .. } => ShareState::Halted,
+            Condition { has_begun: false, .. } => ShareState::Scanning,
+            _ => ShareState::Watching,
+        };
+        let mut problems =
+            [Vec::from_iter(condition.halted), condition.passed_over, condition.key_faults].concat();
+        problems.dedup();
+        Ok(ShareStatus {
+            share: self.id.clone(),
+            path: self.settings.database.to_string(),
+            state,
+            problems,
+            seq: end.seq,
+            backlog: end.seq.saturating_sub(published),
+            subscribers: subscribers::of(&self.node.store, &self.id.share, &end.epoch, end.seq).await?,
+            of: Shared::Rows(SharedRows {
+                tables: self
+                    .settings
+                    .tables
+                    .iter()
+                    .map(|table| (table.name.clone(), table.capture.word().into()))
+                    .collect(),
+                captured: self.journal.captured.load(Relaxed),
+                journal_bytes: self.journal.bytes().await?,
+            }),
+        })
+    }
+}
+
+#[async_trait]
+impl Announced for TableShare {
+    fn node(&self) -> &Node {
+        &self.node
+    }
+
+    fn watch_end(&self) -> watch::Receiver<u64> {
+        self.journal.ends.subscribe()
+    }
+
+    fn published(&self) -> u64 {
+        self.journal.published.load(Relaxed)
+    }
+
+    fn head(&self, seq: u64) -> Head {
+        let (share, epoch) = (self.id.share.clone(), self.journal.end().epoch);
+        Head { share, of: Kind::Rows, epoch, seq, halted: lock(&self.condition).halted.clone() }
+    }
+
+    async fn announce_next(self: Arc<Self>) -> Result<()> {
+        let end = self.journal.end().seq;
+        let batches = self.journal.after(self.published(), end, ROUND, NOTICE).await?;
+        let last = batches.last().map_or(end, |batch| batch.mark.seq);
+        self.node.post.announce(batches.into_iter().map(Body::Rows)).await?;
+        crash::point("rows-published");
+        self.journal.published.store(last, Relaxed);
+        Ok(())
+    }
+
+    async fn save_published(&self) -> Result<()> {
+        self.journal.save_published().await
+    }
+}

@@ -1,0 +1,113 @@
+//! Shared tables and subscriptions to them, over RabbitMQ.
+
+mod applying;
+mod capturing;
+mod cases;
+mod merging;
+mod recovering;
+mod types;
+mod verifying;
+
+use serde_json::Value;
+
+use crate::harness::{Engine::*, *};
+
+/// A source and a target, each with its node.
+struct Link {
+    src: Node,
+    dst: Node,
+    from: Database,
+    to: Database,
+    world: World,
+}
+
+/// Shares `database` as `rain`. `keys` start with its tables.
+fn share(database: &Database, keys: &str) -> String {
+    format!("[[share]]\nname = 'rain'\ndatabase = '{}'\npoll_every = '50ms'\ntables = {keys}\n", database.url)
+}
+
+fn subscription(from: &str, database: &Database, keys: &str) -> String {
+    format!("[[subscribe]]\nfrom = '{from}.rain'\ndatabase = '{}'\n{keys}\n", database.url)
+}
+
+/// The numbers from 1 to `count` as a table with the column `n`.
+fn series(engine: Engine, count: usize) -> String {
+    match engine {
+        Postgres => format!("generate_series(1::bigint, {count}) AS series (n)"),
+        MariaDb => format!("(SELECT seq AS n FROM seq_1_to_{count}) AS series"),
+        Sqlite => format!(
+            "(WITH RECURSIVE up (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up WHERE n < {count}) SELECT n FROM up)"
+        ),
+    }
+}
+
+const PLAIN: &str = "CREATE TABLE t (id int PRIMARY KEY, v int);";
+const ALL: &str = "SELECT * FROM t ORDER BY id";
+
+/// The table `t`, with ids from 1 to `count`.
+fn filled(engine: Engine, count: usize) -> String {
+    format!("{PLAIN} INSERT INTO t SELECT n, 0 FROM {}", series(engine, count))
+}
+
+impl Link {
+    /// Nothing runs yet.
+    fn new(from: Engine, to: Engine, schema: &str, share_keys: &str, subscription_keys: &str) -> Self {
+        let world = World::new();
+        let (from, to) = (Database::new(&world, from, "from"), Database::new(&world, to, "to"));
+        from.run(schema);
+        let (src, dst) = (
+            world.node("src", &share(&from, share_keys)),
+            world.node("dst", &subscription("src@", &to, subscription_keys)),
+        );
+        Self { src, dst, from, to, world }
+    }
+
+    /// The table `t` of `schema`, as it is.
+    fn of(from: Engine, to: Engine, schema: &str) -> Self {
+        Self::new(from, to, schema, "['t']", "")
+    }
+
+    fn with_target(self, schema: &str) -> Self {
+        self.to.run(schema);
+        self
+    }
+
+    fn started(mut self) -> Self {
+        self.src.run(&["capture", "install"]).expect(0, "");
+        self.src.start();
+        self.dst.start();
+        self
+    }
+
+    fn in_sync(self) -> Self {
+        let link = self.started();
+        link.dst.wait_in_sync();
+        link
+    }
+
+    /// Waits until a query gives in the target what it now gives in the source.
+    #[track_caller]
+    fn wait_equal(&self, sql: &str) {
+        self.to.wait_for(sql, &self.from.run(sql));
+    }
+
+    #[track_caller]
+    fn assert_verified(&self) {
+        self.dst.run(&["verify"]).expect(0, "no difference");
+    }
+
+    /// The stream alone has brought the target to where it is.
+    #[track_caller]
+    fn assert_never_compared(&self) {
+        assert_eq!(self.dst.status()["subscriptions"][0]["last_verify"], Value::Null);
+    }
+
+    /// Waits until so many rows are parked, and returns each with its reason.
+    #[track_caller]
+    fn wait_parked(&self, count: usize) -> Vec<String> {
+        let text = |parked: &Value| {
+            format!("{}: {}", parked["item"].as_str().unwrap(), parked["reason"].as_str().unwrap())
+        };
+        self.dst.wait_parked(count).iter().map(text).collect()
+    }
+}

@@ -1,0 +1,99 @@
+//! Comparing a table with its source, and what a repair may remove.
+
+use super::*;
+
+#[test]
+#[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
+fn verify_names_each_difference_without_shipping_the_rows() {
+    for (from, to) in [(Postgres, MariaDb), (MariaDb, Sqlite), (Sqlite, Postgres)] {
+        let schema = format!(
+            "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT n, concat(n, '{}') FROM {}",
+            "x".repeat(500),
+            series(from, 10_000)
+        );
+        let link = Link::new(from, to, &schema, "['t']", "compress = false").in_sync();
+        link.to.run(
+            "DELETE FROM t WHERE id = 17; UPDATE t SET v = 'y' WHERE id = 9000; INSERT INTO t VALUES (0, '')",
+        );
+        let before = link.dst.subscribed("received_bytes");
+        let found = link.dst.run(&["verify"]);
+        for line in [
+            "10000 rows, 3 differences",
+            "missing   t: id = 17",
+            "different t: id = 9000",
+            "extra     t: id = 0",
+        ] {
+            found.expect(1, line);
+        }
+        assert!(link.dst.subscribed("received_bytes") - before < before / 20);
+        link.dst.wait_problem("towpath verify --repair");
+        link.dst.run(&["verify", "--repair"]).expect(0, "3 differences, repaired");
+        assert_eq!(link.to.run(ALL), link.from.run(ALL));
+        link.dst.wait_in_sync();
+    }
+}
+
+#[test]
+#[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
+fn changes_on_their_way_are_no_differences() {
+    let link = Link::of(Postgres, MariaDb, &filled(Postgres, 3000)).in_sync();
+    let mut session = link.from.connect();
+    std::thread::scope(|scope| {
+        let verifying = scope.spawn(|| (0..5).for_each(|_| link.assert_verified()));
+        for step in (1..).take_while(|_| !verifying.is_finished()) {
+            session.run(&format!("UPDATE t SET v = v + 1 WHERE id = {step} * 7 % 3000; INSERT INTO t VALUES (-{step}, 0); DELETE FROM t WHERE id = 20 - {step}"));
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
+fn a_table_that_has_rows_already_is_compared_first_and_loses_none_unasked() {
+    let link = Link::new(Sqlite, Postgres, &filled(Sqlite, 1000), "['t']", "verify_every = '1s'");
+    let link = link
+        .with_target(&format!(
+            "{}; UPDATE t SET v = 1 WHERE id = 5; INSERT INTO t VALUES (0, 0)",
+            filled(Postgres, 998)
+        ))
+        .started();
+    let first = link.dst.wait_problem("left 1 different")["subscriptions"][0].clone();
+    link.dst.wait_status("a scheduled verification", |status| {
+        status["subscriptions"][0]["last_verify"]["at"] != first["last_verify"]["at"]
+    });
+    assert_eq!(
+        (link.dst.subscribed("saved"), link.to.run("SELECT count(*), sum(v) FROM t")),
+        (3, vec!["1001|0".into()])
+    );
+    link.dst.run(&["verify", "--repair"]).expect(0, "repaired");
+    // From then on the table is the mirror's.
+    link.to.run("INSERT INTO t VALUES (-1, 0)");
+    link.wait_equal(ALL);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
+fn a_source_that_has_lost_most_rows_empties_its_mirror_only_on_an_operators_word() {
+    let link = Link::new(MariaDb, Sqlite, &filled(MariaDb, 500), "['t']", "verify_every = '1s'").in_sync();
+    link.from.run("TRUNCATE t");
+    link.dst.wait_problem("left 500 different");
+    assert_eq!(link.to.run("SELECT count(*) FROM t"), ["500"]);
+    link.dst.run(&["verify", "--repair"]).expect(0, "500 differences, repaired");
+    assert_eq!(link.to.run(ALL), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
+fn a_table_in_which_every_row_differs_is_mended() {
+    let link = Link::of(Postgres, Sqlite, &filled(Postgres, 120_000)).in_sync();
+    link.to.run("UPDATE t SET v = 1 WHERE id % 4 = 0; UPDATE t SET id = -id WHERE id % 4 = 1");
+    link.dst.run(&["verify", "--repair"]).expect(0, "120000 rows, 90000 differences, repaired");
+    link.wait_equal("SELECT count(*), sum(id), sum(v) FROM t");
+}
+
+#[test]
+#[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
+fn verify_fails_with_the_cause_while_the_source_cannot_be_read() {
+    let link = Link::of(Postgres, Sqlite, PLAIN).in_sync();
+    link.from.run("DROP TABLE t");
+    link.dst.run(&["verify"]).expect(1, "no such table");
+}
