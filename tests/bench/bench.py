@@ -1,4 +1,4 @@
-"""Measures Towpath's release build beside rsync. Every copy is checked byte for byte.
+"""Measures Towpath's release build beside its peers. Every copy is checked against its source.
 
 It exits with 1 if a target is missed. docs/performance.md describes the method.
 """
@@ -14,9 +14,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from rig import MIB, Rig, check_equal, wait, write_noise
+import rows
+from rig import MIB, RUNS, Rig, check_equal, spread, wait, write_noise
 
-RUNS = 5
 SMALL_FILES = 10_000
 MOST_MIB = 100
 
@@ -52,10 +52,6 @@ def time_rsync(rig: Rig, home: Path, count: int, size: int) -> float:
         seconds = time.monotonic() - start
     check_equal(ready, home / "in")
     return seconds
-
-
-def spread(seconds: list[float]) -> str:
-    return f"{statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
 
 
 def small_files(rig: Rig) -> bool:
@@ -113,18 +109,21 @@ WORKLOADS: dict[str, Callable[[Rig], bool]] = {
     "large": large_file,
     "packets": packets,
     "difference": difference,
+    "stream": rows.stream,
+    "row": rows.one_row,
+    "load": rows.first_load,
 }
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    for option in ("--towpath", "--broker", "--work"):
+    for option in ("--towpath", "--broker", "--postgres", "--work"):
         parser.add_argument(option, required=True)
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; all by default")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(unknown)}")
-    rig, missed = Rig(options.towpath, options.broker, Path(options.work)), False
+    rig, missed = Rig(options.towpath, options.broker, options.postgres, Path(options.work)), False
     for name in options.workloads or WORKLOADS:
         if not WORKLOADS[name](rig):
             print("  MISSED")

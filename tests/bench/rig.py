@@ -4,6 +4,7 @@ import filecmp
 import json
 import os
 import socket
+import statistics
 import subprocess
 import time
 import uuid
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 MIB = 1 << 20
+RUNS = 5
 
 
 def wait(what: str, holds: Callable[[], bool], pause: float = 0.005) -> None:
@@ -22,6 +24,10 @@ def wait(what: str, holds: Callable[[], bool], pause: float = 0.005) -> None:
         if time.monotonic() > deadline:
             raise TimeoutError(what)
         time.sleep(pause)
+
+
+def spread(seconds: list[float]) -> str:
+    return f"{statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
 
 
 def write_noise(path: Path, size: int) -> None:
@@ -76,25 +82,35 @@ class Node:
 class Rig:
     program: str
     broker: str
+    postgres: str
     work: Path
 
     @contextmanager
     def pair(self, home: Path, keys: str = "") -> Iterator[tuple[Node, Node]]:
         """A producer of `src/out` and a mirror of it in `dst/in`, with default settings, in sync."""
-        name, src, dst = uuid.uuid4().hex[:8], home / "src", home / "dst"
-        (src / "out").mkdir(parents=True)
-        dst.mkdir()
-        (src / "towpath.toml").write_text(
-            f"node = 'src-{name}'\nbroker = '{self.broker}'\n[[share]]\nname = 'grid'\npath = 'out'\n{keys}"
-        )
-        (dst / "towpath.toml").write_text(
-            f"node = 'dst-{name}'\nbroker = '{self.broker}'\n"
-            f"[[subscribe]]\nfrom = 'src-{name}.grid'\npath = 'in'\nmode = 'mirror'\n"
-        )
-        with running([self.program, "run"], src) as first, running([self.program, "run"], dst) as second:
-            producer, subscriber = Node(self.program, src, first), Node(self.program, dst, second)
+        (home / "src/out").mkdir(parents=True)
+        with self.nodes(home, f"path = 'out'\n{keys}", "path = 'in'\nmode = 'mirror'") as (
+            producer,
+            subscriber,
+        ):
             wait("the nodes", lambda: subscriber.status()["ok"], 0.1)
             yield producer, subscriber
+
+    @contextmanager
+    def nodes(self, home: Path, share: str, subscription: str) -> Iterator[tuple[Node, Node]]:
+        """Starts a producer with these keys in its share, and a subscriber with those."""
+        name, src, dst = uuid.uuid4().hex[:8], home / "src", home / "dst"
+        for folder, section in (
+            (src, f"[[share]]\nname = 'data'\n{share}"),
+            (dst, f"[[subscribe]]\nfrom = 'src-{name}.data'\n{subscription}"),
+        ):
+            folder.mkdir(parents=True, exist_ok=True)
+            config = f"node = '{folder.name}-{name}'\nbroker = '{self.broker}'\n{section}\n"
+            (folder / "towpath.toml").write_text(config)
+        if "database" in share:
+            attempt([self.program, "capture", "install"], src).check_returncode()
+        with running([self.program, "run"], src) as first, running([self.program, "run"], dst) as second:
+            yield Node(self.program, src, first), Node(self.program, dst, second)
 
     @contextmanager
     def rsync_daemon(self, home: Path) -> Iterator[str]:

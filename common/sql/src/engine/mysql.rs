@@ -47,6 +47,10 @@ pub(super) async fn connect(url: &str) -> Result<(&'static dyn Engine, Box<dyn S
     let about = sqlx::query_as("SELECT version(), CAST(@@max_allowed_packet AS UNSIGNED)");
     let (version, max_allowed_packet): (String, u64) = about.fetch_one(&mut open).await?;
     let engine = if version.contains("MariaDB") { &MySql::Maria } else { &MySql::Oracle };
+    if *engine == MySql::Maria {
+        // It would turn a long list of keys into a table without an index, and may then read that for each row.
+        sqlx::raw_sql("SET in_predicate_conversion_threshold = 0").execute(&mut open).await?;
+    }
     Ok((engine, Box::new(Connection { open, max_allowed_packet })))
 }
 

@@ -6,8 +6,8 @@ use crate::{
     value::{Row, Value},
 };
 
-/// SQLite allows 32,766 in a statement, and MySQL twice that.
-const MOST_PARAMETERS: usize = 30_000;
+/// SQLite allows 32,766 in a statement. With far more than this, MySQL gives up on looking keys up by their index.
+const MOST_PARAMETERS: usize = 5000;
 
 pub(super) trait Placeholders: Engine {
     /// What stands before and behind the list of rows that follows `IN`.

@@ -269,21 +269,20 @@ impl Watch {
             }
             let mut row = theirs.row_of([]);
             for &(here, there) in &self.noted {
-                row[there] = typed(
-                    engine,
-                    std::mem::replace(&mut entry[here], Value::Null),
-                    &theirs.columns[there],
-                    theirs.key.contains(&there),
-                );
+                let (value, column) =
+                    (std::mem::replace(&mut entry[here], Value::Null), &theirs.columns[there]);
+                row[there] = match (&shared.settings.capture, &column.kind) {
+                    // The user's may hold a number as text, or the reverse, or what no key could be.
+                    (Capture::ChangeTable(_), kind)
+                        if !engine.keeps_spelling() || matches!(kind, Type::Int { .. } | Type::Text(_)) =>
+                    {
+                        fit(value, kind).unwrap_or(Value::Null)
+                    }
+                    _ => typed(engine, value, column, theirs.key.contains(&there)),
+                };
             }
-            // A user's change table may hold what no key of the table could be.
-            let is_foreign = self.log.is_none() && self.noted.len() == key.len() && !engine.keeps_spelling();
-            let is_no_key = |&at: &usize| {
-                row[at] == Value::Null
-                    || (is_foreign && fit(row[at].clone(), &theirs.columns[at].kind).is_err())
-            };
             let is_selected = shared.selects_by(&row, |at| self.noted.iter().any(|(_, there)| *there == at));
-            if is_selected && theirs.key.iter().any(is_no_key) {
+            if is_selected && theirs.key.iter().any(|&at| row[at] == Value::Null) {
                 found.has_keyless = true;
             } else if is_selected {
                 found.entries.push(Entry(theirs.key_cells(&row), trail, self.log.is_some()))?;

@@ -14,7 +14,12 @@ use anyhow::{Context, Result, ensure};
 use towpath_config::IntoTables;
 use towpath_wire::{Mark, Name, ShareId};
 
-use crate::{Database, section::Section, table::parents_first};
+use crate::{
+    Database,
+    cell::{self, Cell},
+    section::Section,
+    table::parents_first,
+};
 pub use apply::{Applied, Reached, Refusal};
 pub use compare::{Comparison, Extra, Suspects};
 pub use edits::{Altered, Edits, RowId};
@@ -183,10 +188,15 @@ impl Target {
 
     /// What a message calls a row, without its table.
     fn label(&self, row: &RowId) -> String {
-        let names = self.place(&row.table).map_or(&[][..], |place| &self.tables[place].heading.key);
-        Vec::from_iter(
-            names.iter().zip(&row.key).map(|(name, cell)| format!("{name} = {:.80}", cell.to_string())),
-        )
-        .join(", ")
+        let Ok(table) = self.place(&row.table).map(|place| &self.tables[place].plan.source) else {
+            return String::new();
+        };
+        let part = |(name, cell): (&String, &Cell)| {
+            Some(format!(
+                "{name} = {}",
+                cell::read(cell.clone(), &table.columns[table.find(name)?].kind)?.brief()
+            ))
+        };
+        Vec::from_iter(table.uniques.iter().flatten().zip(&row.key).filter_map(part)).join(", ")
     }
 }
