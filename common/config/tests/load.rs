@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towpath_config::{Broker, Config, Mode, Start, Tls};
+use towpath_config::{Broker, Capture, Config, Mode, Start, Tls};
 
 fn load(text: impl AsRef<[u8]>) -> Result<Config, Vec<String>> {
     let folder = tempfile::tempdir().unwrap();
@@ -91,12 +91,18 @@ fn no_message_shows_a_password() {
         "node = \"a\"\nbroker = amqp://u:hunter2@host/",
         "node = \"amqp://u:hunter2@host/\"",
         "node = \"a\"\nadvertise = \"http://u:hunter2@host/\"",
+        "node = 'a'\nsubscribe = { from = 'b.c', database = 'oracle://u:hunter2@host/d' }",
+        "node = 'a'\nsubscribe = { from = 'b.c', database = 'mysql://u:1/hunter2@host/d' }",
     ];
     for text in texts {
         let said = load(text).unwrap_err().join("\n");
         assert!(!said.contains("hunter2"), "{said}");
     }
-    let config = load("node = \"a\"\nbroker = \"amqp://u:hunter2@host/\"").unwrap();
+    let config = load(
+        "node = 'a'\nbroker = 'amqp://u:hunter2@host/'
+        subscribe = { from = 'b.c', database = 'postgres://u:hunter2@host/d?password=hunter2' }",
+    )
+    .unwrap();
     assert!(!format!("{config:?}").contains("hunter2"));
 }
 
@@ -152,4 +158,46 @@ fn keys_that_cannot_work_together_are_refused() {
     assert_refused(&text, &expected);
     assert!(load(text).unwrap_err()[2].contains("typographic space"));
     assert_refused(&format!("{CLEAN}on_saved = 'gzip -9'"), &["11: subscribe.on_saved: no shell reads this"]);
+}
+
+const TABLES: &str =
+    "node = 'n'\n[[share]]\nname = 'rain'\ndatabase = 'sqlite://a.db'\ntables = ['a', 'b']\n";
+
+#[test]
+fn a_table_has_its_shares_capture_unless_it_names_its_own() {
+    let text = format!("{TABLES}capture = 'Cursor'\ncursor = 'at'\ntable.b.capture = 'none'");
+    let config = load(text).unwrap();
+    let share = &config.table_shares[0];
+    assert_eq!(share.database.file().unwrap(), config.file.with_file_name("a.db"));
+    assert!(matches!(&share.tables[0].capture, Capture::Cursor(cursor) if cursor.window.as_secs() == 300));
+    assert_eq!(share.tables[1].capture, Capture::None);
+}
+
+#[test]
+fn a_capture_that_lacks_something_says_what() {
+    for (keys, expected) in [
+        ("capture = 'cursor'", "6: share.capture: needs a column that rises"),
+        ("capture = 'change-table'", "6: share.capture: needs the change table"),
+        ("capture = 'change-table'\nchanges.table = 'log'", "6: share.capture: needs `delete = true`"),
+        ("cursor = 'at'", "6: share.cursor: has no effect with triggers"),
+        ("table.c.key = 'id'", "6: share.table.c: is not in `tables`"),
+        ("table.a = { columns = 'x', ignore = 'y' }", "6: share.table.a.ignore: give either"),
+    ] {
+        assert_refused(&format!("{TABLES}{keys}"), &[expected]);
+    }
+}
+
+#[test]
+fn the_mistakes_of_a_roll_up_are_named() {
+    let text =
+        "node = 'n'\n[[subscribe]]\nfrom = 'b.c'\ndatabase = 'sqlite://a.db'\n[subscribe.tables.t.rollups.d]
+        every = 'week'\nday_starts = '8 am'\ncolumns = { a = 'median(x)', b = 'sum(*)', c = 'Avg( x , 2 )' }";
+    let expected = [
+        "5: subscribe.tables.t.rollups.d.time: missing",
+        "6: subscribe.tables.t.rollups.d.every: choose one of hour, day, month",
+        "7: subscribe.tables.t.rollups.d.day_starts: write a time of day",
+        "8: subscribe.tables.t.rollups.d.columns.a: write sum, avg",
+        "8: subscribe.tables.t.rollups.d.columns.b: write sum, avg",
+    ];
+    assert_refused(text, &expected);
 }

@@ -50,6 +50,15 @@ pub struct Rows {
     pub tables: Option<Bytes>,
 }
 
+impl Rows {
+    /// Its bytes, and some more for each row: a small one takes far more memory than JSON.
+    pub fn weight(&self) -> usize {
+        let rows =
+            self.summary.iter().map(|table| table.rows.saturating_add(table.gone).min(1 << 20) as usize);
+        self.tables.as_ref().map_or(0, Bytes::len) + 64 * rows.sum::<usize>()
+    }
+}
+
 /// How many of a table's rows a batch has, and how many it says are gone.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Touched {

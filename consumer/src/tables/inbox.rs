@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use towpath_bus::Ack;
 use towpath_wire::{Mark, Rows};
 
-/// So many bytes of batches are written in one transaction.
+/// Batches of this weight are written in one transaction.
 const TOGETHER: usize = 2 << 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
@@ -49,14 +49,16 @@ impl Inbox {
 
     /// The batches that go on from `position`, as far as `upto`.
     pub(super) fn take(&mut self, position: &Mark, upto: u64) -> Option<Run> {
-        let (mut run, mut bytes) = (Run { batches: Vec::new(), mark: position.clone(), acks: Vec::new() }, 0);
-        while bytes < TOGETHER
+        let (mut run, mut weight) =
+            (Run { batches: Vec::new(), mark: position.clone(), acks: Vec::new() }, 0);
+        while weight < TOGETHER
             && let Some((rows, ack, _)) =
                 self.waiting.pop_front_if(|(rows, ..)| rows.mark.seq <= upto.min(run.mark.seq + 1))
         {
+            let its_weight = rows.weight();
             match rows.tables.filter(|_| rows.after == run.mark && rows.mark.seq == run.mark.seq + 1) {
                 Some(tables) => {
-                    bytes += tables.len();
+                    weight += its_weight;
                     run.batches.push((rows.mark.seq, tables));
                     run.mark = rows.mark;
                     run.acks.push(ack);

@@ -9,7 +9,7 @@ use towpath_wire::{Body, Extract, Mark, Name, Read, Select, Want};
 use super::TableShare;
 use crate::subscribers;
 
-/// Changes are given up to about so many bytes at a time.
+/// Changes are given up to about this weight at a time.
 const CHANGES: usize = 1 << 20;
 /// More than this is pulled as packets, which are compressed and which `bandwidth` can pace.
 const INLINE: usize = 64 << 10;
@@ -55,10 +55,13 @@ impl TableShare {
     /// The batches that follow a mark, as one. If the journal does not go on from there, only its end.
     async fn changes(&self, after: &Mark, upto: u64) -> Result<(Mark, Option<Answer>)> {
         let (end, mut mark, mut sections) = (self.journal.end(), after.clone(), Vec::new());
+        let mut weight = 0;
         for batch in
             self.journal.after(after.seq, upto.max(after.seq.saturating_add(1)), CHANGES, usize::MAX).await?
         {
-            let Some(tables) = batch.tables.filter(|_| batch.after == mark) else { break };
+            let follows = batch.after == mark && weight < CHANGES;
+            weight += batch.weight();
+            let Some(tables) = batch.tables.filter(|_| follows) else { break };
             sections.push(tables[1..tables.len() - 1].to_vec());
             mark = batch.mark;
         }

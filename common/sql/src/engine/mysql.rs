@@ -60,7 +60,7 @@ fn bind(
     parameters.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, parameter| match parameter {
         Parameter::One(Value::Null) | Parameter::Texts(_) => query.bind(None::<String>),
         Parameter::One(Value::Bool(truth)) => query.bind(truth),
-        Parameter::One(Value::Int(number @ ..0)) => query.bind(number as i64),
+        Parameter::One(Value::Int(number)) if let Ok(number) = i64::try_from(number) => query.bind(number),
         Parameter::One(Value::Int(number)) => query.bind(number as u64),
         Parameter::One(Value::Float(number)) => query.bind(number),
         Parameter::One(Value::Bytes(bytes)) => query.bind(bytes),
@@ -128,10 +128,11 @@ impl Placeholders for MySql {
     const ROWS: [&str; 2] = ["(", ")"];
     const STRICTLY: &str = "";
 
-    /// Text would be compared with a decimal as a float.
+    /// Text would be compared with a decimal as a float, and no index serves a list of both signed and unsigned numbers.
     fn placeholder(&self, column: &Column) -> String {
         match column.kind {
             Type::Decimal(Some((digits @ ..=65, scale))) => format!("CAST(? AS DECIMAL({digits},{scale}))"),
+            Type::Int { max, .. } if max > i64::MAX.into() => "CAST(? AS UNSIGNED)".into(),
             _ => "?".into(),
         }
     }
