@@ -178,7 +178,7 @@ fn another_root_is_taken_on_if_it_has_the_files_or_is_accepted() {
     node.folder("").rename("out", "second");
     node.out().write("only", "x");
     node.wait_problem("towpath accept grid");
-    node.run(&["accept", "nothing"]).expect(2, "no share named nothing");
+    node.run(&["accept", "nothing"]).expect(2, "no folder named nothing");
     node.run(&["accept", "grid"]).expect(0, "goes on");
     node.inbox().wait_to_equal(&node.out());
 }
