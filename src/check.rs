@@ -51,11 +51,11 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
     checks.extend(brokers(&config).await);
     checks
         .push(Check::of(format!("state folder {}", config.state_dir.display()), writable(&config.state_dir)));
+    let stopped = matches!(Call::open(&config.state_dir, &Command::Status).await, Ok(None));
     if config.shares.iter().any(|share| !share.via_broker) {
-        let stopped = matches!(Call::open(&config.state_dir, &Command::Status).await, Ok(None));
         checks.push(Check::of(
             format!("file server on {}", config.listener.address),
-            Listener::check(&config, stopped).await,
+            Listener::check(&config.listener, stopped).await,
         ));
     }
     for share in &config.shares {
@@ -107,6 +107,21 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
         checks
             .push(Check::of(format!("on_saved program {}", hook.program.display()), runnable(&hook.program)));
     }
+    checks.push(Check::of(format!("log in {}", config.log.folder.display()), writable(&config.log.folder)));
+    for channel in &config.channels {
+        checks.push(Check::of(format!("channel {}", channel.name), towpath_pager::check(channel)));
+    }
+    if let Some(monitor) = &config.monitor {
+        checks.push(Check::of(
+            format!("console on {}", monitor.listener.address),
+            Listener::check(&monitor.listener, stopped).await,
+        ));
+        checks.push(Check::of(
+            format!("ledger in {}", monitor.database),
+            towpath_monitor::check_ledger(&monitor.database).await,
+        ));
+        checks.push(paging(&config).await);
+    }
     let ok = checks.iter().all(|check| check.problem.is_none());
     out.report(&json!({ "ok": ok, "checks": checks }), || checks.iter().flat_map(Check::lines))?;
     Ok(ok)
@@ -116,14 +131,23 @@ async fn tables(config: &Config, share: &TableShare) -> Check {
     let id = ShareId { source: config.node.clone(), share: share.name.clone() };
     let opened = async {
         Source::open(share, &id, &config.state_dir, None).await?;
-        source::key_faults(share)
-            .await?
-            .into_iter()
-            .next()
-            .map_or(Ok(()), |fault| Err(anyhow::anyhow!(fault)))
+        let faults = source::key_faults(share).await?;
+        anyhow::ensure!(faults.is_empty(), faults.join("; "));
+        Ok(())
     };
     let check = Check::of(format!("share {} in {}", share.name, share.database), opened.await);
     Check { warnings: source::warnings(share).await.unwrap_or_default(), ..check }
+}
+
+async fn paging(config: &Config) -> Check {
+    let what = "who is paged".to_owned();
+    let (mistakes, warnings): (Vec<_>, Vec<_>) = match towpath_monitor::gaps(config).await {
+        Ok(gaps) => gaps.into_iter().partition(|gap| gap.is_mistake),
+        Err(error) => return Check::of(what, Err(error)),
+    };
+    let [mistakes, warnings] =
+        [mistakes, warnings].map(|gaps| Vec::from_iter(gaps.into_iter().map(|gap| gap.text)));
+    Check { what, problem: (!mistakes.is_empty()).then(|| mistakes.join("; ")), warnings }
 }
 
 async fn brokers(config: &Config) -> Vec<Check> {

@@ -1,9 +1,9 @@
 //! The command line. These comments are its help.
 
-use std::{num::NonZeroUsize, path::PathBuf};
+use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
-use towpath_wire::{Name, ShareId};
+use towpath_wire::{Name, ShareId, log::Severity};
 
 /// Syncs files and database rows between organisations over RabbitMQ, and proves that they arrived.
 #[derive(Parser)]
@@ -51,7 +51,14 @@ pub(crate) enum Task {
     /// Check the config, and try its broker, folders and databases
     Check,
     /// Run the node until SIGTERM; SIGHUP reloads the config
-    Run,
+    Run {
+        /// Start it again whenever it ends or hangs
+        #[arg(long)]
+        supervise: bool,
+        /// How long it may show no sign of life
+        #[arg(long, requires = "supervise", value_name = "TIME", default_value = "60s", value_parser = seconds)]
+        hang_after: Duration,
+    },
     /// Show how each share and subscription is doing
     Status,
     /// Compare what was saved with what the producer has
@@ -94,6 +101,14 @@ pub(crate) enum Task {
         #[arg(long, short)]
         number: Option<NonZeroUsize>,
     },
+    /// Search the log, newest first
+    Logs(Logs),
+    /// Try a channel that pages are sent by
+    #[command(subcommand)]
+    Alert(AlertTask),
+    /// On the monitor's machine: make passwords and tokens for its console
+    #[command(subcommand)]
+    Admin(AdminTask),
     /// Install or remove the triggers that note a shared table's changes
     #[command(subcommand)]
     Capture(CaptureTask),
@@ -101,6 +116,72 @@ pub(crate) enum Task {
     Copy(Copy),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let time = humantime::parse_duration(text).ok().filter(|time| (1..=86_400).contains(&time.as_secs()));
+    time.ok_or("write a time from 1s to 1d")
+}
+
+#[derive(Args)]
+pub(crate) struct Logs {
+    /// Part of the line, in any letter case
+    pub(crate) text: Option<String>,
+    /// On the monitor's machine: this node's log
+    #[arg(long)]
+    pub(crate) node: Option<Name>,
+    /// On the monitor's machine: the warnings and errors of all nodes
+    #[arg(long, conflicts_with = "node")]
+    pub(crate) all: bool,
+    /// This level and those above: trace, debug, info, warn or error
+    #[arg(long)]
+    pub(crate) level: Option<Severity>,
+    /// Such as producer, consumer, bus, agent, pager or monitor
+    #[arg(long)]
+    pub(crate) component: Option<String>,
+    /// Such as 2h, 2026-01-31 or "2026-01-31 08:30"
+    #[arg(long, value_name = "TIME")]
+    pub(crate) since: Option<String>,
+    #[arg(long, value_name = "TIME")]
+    pub(crate) until: Option<String>,
+    /// How many lines [default: 100, or 10,000 for --export]
+    #[arg(long, short = 'n', value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    pub(crate) limit: Option<u32>,
+    /// Write them to a file whose name ends in .xlsx, .docx or .csv
+    #[arg(long, value_name = "FILE")]
+    pub(crate) export: Option<PathBuf>,
+    /// Have the node begin a new log file instead
+    #[arg(long, conflicts_with_all = ["text", "node", "all", "export"])]
+    pub(crate) rotate: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum AlertTask {
+    /// Send a test page
+    Test {
+        channel: Name,
+        /// A phone number or user id [default: the channel's `to`]
+        #[arg(long)]
+        to: Vec<String>,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum AdminTask {
+    /// Give a user a new password, and print it
+    Password {
+        user: String,
+        /// viewer, operator or admin. A user who is new needs one
+        #[arg(long)]
+        role: Option<String>,
+    },
+    /// Make a token for the API, and print it; one with the same name stops working
+    Token {
+        name: String,
+        /// viewer, operator or admin
+        #[arg(long, default_value = "viewer")]
+        role: String,
+    },
 }
 
 #[derive(Subcommand)]

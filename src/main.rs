@@ -5,6 +5,8 @@ mod check;
 mod cli;
 mod client;
 mod copy;
+mod logs;
+mod monitor;
 mod output;
 mod parked;
 mod progress;
@@ -48,11 +50,13 @@ async fn perform(Cli { config: file, json, task }: Cli) -> Result<bool> {
     let out = Output { json };
     match task {
         Task::Quickstart { dir, broker } => {
-            run::run(starter::quickstart(&dir, broker.as_deref()).await?).await
+            let config = starter::quickstart(&dir, broker.as_deref()).await?;
+            run::run(config.clone(), |console| starter::advise(&dir, &config, console)).await
         }
         Task::Init { node, broker } => starter::init(&file, node, broker.as_deref()),
         Task::Check => check::check(&file, out).await,
-        Task::Run => run::run(Config::load(&file)?).await,
+        Task::Run { supervise: false, .. } => run::run(Config::load(&file)?, |_| Ok(())).await,
+        Task::Run { hang_after, .. } => run::supervise(Config::load(&file)?, hang_after).await,
         Task::Status => status::status(&file, out).await,
         Task::Verify { subscription, repair } => verify::verify(&file, subscription, repair, out).await,
         Task::Parked(task) => parked::parked(&file, task, out).await,
@@ -62,6 +66,9 @@ async fn perform(Cli { config: file, json, task }: Cli) -> Result<bool> {
         Task::Versions { path, restore, number } => {
             versions::versions(&file, path.as_deref(), restore.as_deref(), number, out)
         }
+        Task::Logs(task) => logs::logs(&file, task, out).await,
+        Task::Alert(task) => monitor::alert(&file, task, out).await,
+        Task::Admin(task) => monitor::admin(&file, task, out).await,
         Task::Capture(task) => capture::capture(&file, task, out).await,
         Task::Copy(task) => copy::copy(task, out).await,
         Task::Completions { shell } => {

@@ -1,44 +1,67 @@
 //! `towpath run`: the roles, wired to a node.
 
-use std::io::{self, IsTerminal};
+use std::{
+    io::{self, IsTerminal},
+    process::Command,
+    time::Duration,
+};
 
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use towpath_agent::Agent;
 use towpath_config::Config;
 use towpath_consumer::Consumer;
-use towpath_node::Node;
+use towpath_monitor::Monitor;
+use towpath_node::{Node, Role, log::Log};
+use towpath_pager::Pager;
 use towpath_producer::Producer;
-use tracing::Level;
-use tracing_subscriber::{filter::Targets, prelude::*};
+use tracing_subscriber::prelude::*;
 
 use crate::{output::Mistaken, progress::FirstSync};
 
-pub(crate) async fn run(config: Config) -> Result<bool> {
+/// `opened` is told the console's address, if the node has one.
+pub(crate) async fn run(config: Config, opened: impl FnOnce(Option<&str>) -> Result<()>) -> Result<bool> {
     let first_sync = FirstSync::default();
-    start_log(&first_sync)?;
+    let log = start_log(&config, &first_sync)?;
     // Each download holds a few descriptors, and the usual soft limit is only 1,024.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum.or(files.current), ..files });
 
-    let node = Node::open(&config).await?;
+    let node = Node::open(&config, log).await?;
     if io::stderr().is_terminal() {
         node.scope.spawn(first_sync.show(config.state_dir.clone()));
     }
-    let (producer, consumer) = (Producer::open(&node).await?, Consumer::open(&node).await?);
-    node.run(config, vec![Box::new(producer), Box::new(consumer)]).await.map(|()| true)
+    let pager = Pager::open(&node, &config).await?;
+    let monitor = Monitor::start(&node, &pager, &config).await?;
+    pager.start(&node);
+    opened(monitor.as_ref().map(Monitor::url))?;
+    let mut roles: Vec<Box<dyn Role>> = vec![
+        Box::new(Producer::open(&node).await?),
+        Box::new(Consumer::open(&node).await?),
+        Box::new(pager.clone()),
+        Box::new(Agent::open(&node, &pager).await?),
+    ];
+    roles.extend(monitor.map(|monitor| Box::new(monitor) as _));
+    node.run(config, roles).await.map(|()| true)
 }
 
-/// Only Towpath's own lines are let through, since a library's may hold a URL with its password.
-fn start_log(first_sync: &FirstSync) -> Result<()> {
-    let level = std::env::var("TOWPATH_LOG").map_or(Ok(Level::INFO), |level| level.parse());
-    let level = level.map_err(|_| Mistaken("TOWPATH_LOG is one of error, warn, info and debug".into()))?;
+pub(crate) async fn supervise(config: Config, hang_after: Duration) -> Result<bool> {
+    start_log(&config, &FirstSync::default())?;
+    // By its path, so that a restart takes up a new release.
+    let mut node = Command::new(std::env::current_exe()?);
+    node.arg("run").arg("--config").arg(&config.file);
+    towpath_node::supervise(node, hang_after).await
+}
+
+fn start_log(config: &Config, first_sync: &FirstSync) -> Result<Log> {
+    let level = std::env::var("TOWPATH_LOG").ok().map(|level| level.parse()).transpose();
+    let log = Log::new(config, level.map_err(|why| Mistaken(format!("TOWPATH_LOG: {why}")))?);
     let first_sync = first_sync.clone();
     let lines = tracing_subscriber::fmt::layer()
         .with_target(false)
         .with_ansi(io::stderr().is_terminal())
         .with_writer(move || first_sync.clone());
-    Ok(tracing_subscriber::registry()
-        .with(lines)
-        .with(Targets::new().with_target("towpath", level))
-        .try_init()?)
+    tracing_subscriber::registry().with(lines).with(log.clone()).try_init()?;
+    std::panic::set_hook(Box::new(|panic| tracing::error!("a bug: {panic}")));
+    Ok(log)
 }

@@ -68,11 +68,21 @@ pub(crate) async fn quickstart(dir: &Path, broker: Option<&str>) -> Result<Confi
         let id = ShareId { source: config.node.clone(), share: share.name.clone() };
         Installer::plan(share, &id, true).await?.run().await?;
     }
+    Ok(config)
+}
 
+/// What to try with a quickstart that runs.
+pub(crate) fn advise(dir: &Path, config: &Config, console: Option<&str>) -> Result<()> {
+    let (file, products) = (dir.join("towpath.toml"), dir.join("products"));
     let program = std::env::args().next().unwrap_or_else(|| "towpath".into());
     let [incoming, branch, centre] =
         ["incoming", "branch.db", "centre.db"].map(|name| quoted(&dir.join(name)));
     let [program, products, file] = [Path::new(&program), &products, &file].map(quoted);
+    let login = match towpath_monitor::first_password(&config.state_dir) {
+        Some(password) => format!("Log in as admin, with the password {password}"),
+        None => format!("For a new password: {program} -c {file} admin password admin"),
+    };
+    let console = console.map_or(String::new(), |url| format!("The console is at {url}\n{login}\n\n"));
     let advice = format!(
         "This node shares {products} and mirrors it into {incoming}. In another terminal, try:
 
@@ -88,10 +98,9 @@ It also mirrors the table rainfall from {branch} into {centre}. With sqlite3, or
     sqlite3 -cmd '.timeout 5000' {branch} \"INSERT INTO rainfall VALUES ('ridge', '2026-01-02', 3.5)\"
     sqlite3 -cmd '.timeout 5000' {centre} 'SELECT * FROM rainfall'
 
-Ctrl-C stops it. {file} is an ordinary config to build on.\n "
+{console}Ctrl-C stops it. {file} is an ordinary config to build on.\n "
     );
-    advice.lines().try_for_each(|line| say(line.trim_end()))?;
-    Ok(config)
+    advice.lines().try_for_each(|line| say(line.trim_end()))
 }
 
 /// As a shell would need it.

@@ -8,11 +8,12 @@ use std::{
     time::Duration,
 };
 
+use chrono::{SubsecRound, Utc};
 use tokio::time::Instant;
 use towpath_node::lock;
-use towpath_wire::ShareId;
+use towpath_wire::{Epoch, Receipt, ShareId, Tally};
 
-use crate::{packets::Window, subscription::Common};
+use crate::{packets::Window, receipts, subscription::Common};
 
 /// A producer sends a head every five seconds.
 const SILENCE: Duration = Duration::from_secs(30);
@@ -22,6 +23,7 @@ pub(crate) struct Line {
     pub(crate) share: ShareId,
     pub(crate) window: Window,
     pub(crate) received_bytes: AtomicU64,
+    tally: Mutex<Tally>,
     heard_at: Mutex<Option<Instant>>,
 }
 
@@ -32,8 +34,17 @@ impl Line {
             common: common.clone(),
             share: share.clone(),
             received_bytes: AtomicU64::new(0),
+            tally: Mutex::new(Tally { since: Utc::now().trunc_subsecs(3), ..Tally::default() }),
             heard_at: Mutex::default(),
         })
+    }
+
+    pub(crate) fn send_receipts(&self, all: Vec<(Option<Epoch>, Receipt)>) {
+        receipts::send(&self.common.node.post, &self.share, &self.common.settings, Some(&self.tally), all);
+    }
+
+    pub(crate) fn tally(&self) -> Tally {
+        *lock(&self.tally)
     }
 
     /// Notes that the producer has spoken.

@@ -39,6 +39,7 @@ impl Malformed {
                 &self.node.post,
                 &share,
                 &self.subscription,
+                None,
                 vec![(None, parked(0, why.to_string()))],
             );
         }
@@ -55,7 +56,7 @@ impl Malformed {
         let receipt = |item: &Rejected| {
             (Some(epoch.clone()), parked(item.seq, format!("{}: {}", label(item), item.reason)))
         };
-        receipts::send(&self.node.post, share, &self.subscription, items.iter().map(receipt).collect());
+        receipts::send(&self.node.post, share, &self.subscription, None, items.iter().map(receipt).collect());
         Ok(())
     }
 

@@ -1,8 +1,10 @@
 //! Sends receipts, as few messages at a time as they fit in.
 
+use std::sync::Mutex;
+
 use towpath_config::Subscription;
-use towpath_node::Post;
-use towpath_wire::{Body, Epoch, Receipt, Receipts, ShareId};
+use towpath_node::{Post, lock};
+use towpath_wire::{Body, Epoch, Receipt, Receipts, ShareId, Tally};
 
 const MESSAGE_BYTES: usize = 512 << 10;
 
@@ -10,8 +12,14 @@ pub(crate) fn send(
     post: &Post,
     share: &ShareId,
     subscription: &Subscription,
+    tally: Option<&Mutex<Tally>>,
     receipts: Vec<(Option<Epoch>, Receipt)>,
 ) {
+    let tally = tally.map(|tally| {
+        let mut tally = lock(tally);
+        receipts.iter().for_each(|(_, receipt)| tally.count(receipt));
+        *tally
+    });
     let mut messages: Vec<(usize, Receipts)> = Vec::new();
     for (epoch, receipt) in receipts {
         if messages.last().is_none_or(|(weight, last)| last.epoch != epoch || *weight > MESSAGE_BYTES) {
@@ -21,7 +29,7 @@ pub(crate) fn send(
             );
             messages.push((
                 0,
-                Receipts { share, subscription: subscription.id(), group, epoch, items: Vec::new() },
+                Receipts { share, subscription: subscription.id(), group, epoch, items: Vec::new(), tally },
             ));
         }
         if let Some((weight, message)) = messages.last_mut() {

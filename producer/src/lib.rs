@@ -74,7 +74,9 @@ impl Role for Producer {
         // The port is opened first, since that is the step that a reload can fail at.
         let endpoint = match config.shares.iter().all(|share| share.via_broker) {
             true => None,
-            false => Some(self.node.listener.serve(|| files::routes(self.shares.folders.clone())).await?),
+            false => {
+                Some(self.node.listener.serve("files", || files::routes(self.shares.folders.clone())).await?)
+            }
         };
         if !config.shares.is_empty() || !config.table_shares.is_empty() {
             self.hears_subscribers.call_once(|| subscribers::listen(&self.node, &self.shares));

@@ -3,16 +3,17 @@
 use crate::harness::repository;
 
 /// A crate depends only on those in earlier rows. So roles never meet, and `wire` does no IO.
-const LAYERS: [&[&str]; 4] = [
+const LAYERS: [&[&str]; 5] = [
     &["common/wire"],
     &["common/bus", "common/config", "common/disk", "common/store"],
-    &["common/node", "common/sql"],
-    &["producer", "consumer"],
+    &["common/node", "common/sql", "monitor/words"],
+    &["monitor/pager"],
+    &["producer", "consumer", "monitor/agent", "monitor/server"],
 ];
 
 #[test]
 fn crates_depend_only_on_the_layers_below() {
-    let name = |folder: &str| format!("towpath-{}", folder.trim_start_matches("common/"));
+    let name = |folder: &str| format!("towpath-{}", folder.rsplit('/').next().unwrap());
     let listed = LAYERS.concat().iter().filter(|folder| folder.starts_with("common/")).count();
     assert_eq!(
         listed,

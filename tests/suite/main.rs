@@ -19,6 +19,7 @@ mod holding;
 mod hooks;
 mod layout;
 mod messages;
+mod monitor;
 mod packets;
 mod relays;
 mod rows;

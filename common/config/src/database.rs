@@ -34,7 +34,7 @@ impl DatabaseUrl {
         self.masked.strip_prefix("sqlite://").map(Path::new)
     }
 
-    fn of_file(file: &Path) -> Self {
+    pub(crate) fn of_file(file: &Path) -> Self {
         let masked = format!("sqlite://{}", file.display());
         let place = format!("sqlite://{}", real_path(file).display());
         Self { whole: masked.replace('%', "%25").replace('?', "%3F"), masked, place }

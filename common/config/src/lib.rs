@@ -4,15 +4,20 @@
 
 mod amount;
 mod broker;
+mod channel;
 mod database;
 mod environment;
 mod folders;
+mod health;
 mod hook;
 mod into_folder;
 mod into_tables;
 mod listener;
+mod locale;
+mod log;
 mod mapping;
 mod mistakes;
+mod monitor;
 mod rollup;
 mod section;
 mod setting;
@@ -22,18 +27,26 @@ mod table_share;
 
 use std::path::{Path, PathBuf};
 
+use chrono_tz::Tz;
 use toml::de::DeTable;
 use towpath_wire::{MAX_PACKET, Name};
 
 pub use broker::Broker;
+pub use channel::{Address, Channel, Part, Provider, Quota, Secret, Template, WEB};
 pub use database::DatabaseUrl;
 pub use folders::real_path;
+pub use health::{Health, Watched};
 pub use hook::Hook;
 pub use into_folder::{Group, IntoFolder, Start, Via};
 pub use into_tables::IntoTables;
 pub use listener::{Listener, Tls};
+pub use locale::Language;
+pub use log::{Log, Rotation};
 pub use mapping::{ColumnMapping, Condition, TableMapping};
 pub use mistakes::Mistakes;
+pub use monitor::{
+    Alerting, Contact, DatedPattern, Due, Escalation, Expectation, Level, Metric, Monitor, Rule, Unit,
+};
 pub use rollup::{Aggregate, Function, Period, Rollup};
 pub use share::{Hold, Share, Watch};
 pub use subscription::{Destination, Mode, Subscription};
@@ -56,6 +69,16 @@ pub struct Config {
     pub shares: Vec<Share>,
     pub table_shares: Vec<TableShare>,
     pub subscriptions: Vec<Subscription>,
+    /// The nodes whose consoles may have this one repair, retry and drop.
+    pub commanders: Vec<Name>,
+    /// Of pages, and of the console until a browser asks for another.
+    pub language: Language,
+    /// Of the times that people are shown, and of the days that totals and log files go by.
+    pub zone: Tz,
+    pub log: Log,
+    pub health: Health,
+    pub channels: Vec<Channel>,
+    pub monitor: Option<Monitor>,
 }
 
 impl Config {
@@ -80,11 +103,20 @@ impl Config {
         }
         let broker = Broker::read(&mut top);
         let ca_file = top.get("ca_file");
-        let listener = Listener::read(&mut top);
+        let listener = Listener::read(&mut top, 7460);
         let packet_size =
             top.get("packet_size").map_or(256 << 10, |Size::<4096, { 1 << 20 }>(size)| size as u32);
         let (mut shares, table_shares) = share::read_all(&mut top);
         let mut subscriptions = top.each("subscribe", Subscription::read);
+        let mut commanders: Vec<Name> = top.get("accept_commands_from").unwrap_or_default();
+        let (language, zone) = (
+            top.get("language").unwrap_or_default(),
+            top.get("zone").unwrap_or_else(locale::zone_of_machine),
+        );
+        let (log, channels) = (Log::read(&mut top, state_dir), Channel::read_all(&mut top));
+        let health = Health::read(&mut top, &channels);
+        let monitor = top.within("monitor", |section| Monitor::read(section, state_dir, &channels));
+        commanders.extend(node.clone().filter(|_| monitor.is_some()));
         top.finish();
 
         subscription::check_names(&subscriptions);
@@ -102,11 +134,21 @@ impl Config {
             shares: shares.into_iter().map(|(share, _)| share).collect(),
             table_shares,
             subscriptions: subscriptions.into_iter().map(|(subscription, _)| subscription).collect(),
+            commanders,
+            language,
+            zone,
+            log,
+            health,
+            channels,
+            monitor,
         })
     }
 
     /// The keys that differ in `other` and that a running node cannot take on.
     pub fn needs_restart(&self, other: &Self) -> Vec<&'static str> {
+        let fixed = |config: &Self| {
+            config.monitor.as_ref().map(|monitor| (monitor.listener.clone(), monitor.database.clone()))
+        };
         let keys = [
             ("node", self.node != other.node),
             ("broker or queue_type", self.broker != other.broker),
@@ -114,6 +156,7 @@ impl Config {
             ("packet_size", self.packet_size != other.packet_size),
             ("state_dir", self.state_dir != other.state_dir),
             ("listen, advertise or tls", self.listener != other.listener),
+            ("[monitor], or its listen, advertise, tls or database", fixed(self) != fixed(other)),
         ];
         keys.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect()
     }
@@ -123,11 +166,20 @@ impl Config {
 fn read_file<T>(file: &Path, read: impl FnOnce(Section, &Source) -> T) -> Result<(T, Mistakes), Mistakes> {
     let unread = |error| Mistakes::unreadable(file, &error);
     let text = std::fs::read_to_string(file).map_err(unread)?;
-    let source = Source::new(absolute(file).map_err(unread)?, &text);
-    let (table, errors) = DeTable::parse_recoverable(&text);
-    errors.iter().for_each(|error| source.syntax(error, &text));
+    Ok(read_text(&text, file, absolute(file).map_err(unread)?, read))
+}
+
+fn read_text<T>(
+    text: &str,
+    file: &Path,
+    place: PathBuf,
+    read: impl FnOnce(Section, &Source) -> T,
+) -> (T, Mistakes) {
+    let source = Source::new(place, text);
+    let (table, errors) = DeTable::parse_recoverable(text);
+    errors.iter().for_each(|error| source.syntax(error, text));
     let made = read(Section::top(&source, table.get_ref()), &source);
-    Ok((made, source.into_mistakes(file)))
+    (made, source.into_mistakes(file))
 }
 
 /// The same from wherever the command is given, since the state knows folders by their paths.

@@ -1,4 +1,4 @@
-//! Where a node's file server listens, and how others reach it.
+//! Where a node's file server or console listens, and how others reach it.
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -18,7 +18,7 @@ pub struct Listener {
     pub address: SocketAddr,
     /// Nobody chose the address, so another port will do if this one is taken.
     pub movable: bool,
-    /// What download URLs start with.
+    /// What its URLs start with.
     pub advertise: Option<Url>,
     pub tls: Tls,
 }
@@ -35,8 +35,8 @@ pub enum Tls {
 }
 
 impl Listener {
-    pub(crate) fn read(top: &mut Section) -> Self {
-        let address = top.get("listen").unwrap_or(SocketAddr::from((Ipv4Addr::LOCALHOST, 7460)));
+    pub(crate) fn read(top: &mut Section, port: u16) -> Self {
+        let address = top.get("listen").unwrap_or(SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
         let advertise = top.get("advertise").map(|Advertised(url)| url);
         let wanted = top.get("tls").unwrap_or(!address.ip().is_loopback() || top.has("tls_cert"));
         let files = top.get("tls_cert").zip(top.get("tls_key"));
@@ -48,7 +48,7 @@ impl Listener {
         if wanted && advertise.as_ref().is_some_and(|url| url.scheme() == "http") {
             top.refuse(
                 "advertise",
-                "starts with http:// but the file server uses TLS; write https://, or tls = false",
+                "starts with http:// but the listener uses TLS; write https://, or tls = false",
             );
         }
         let tls = match files {

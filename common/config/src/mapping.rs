@@ -57,6 +57,9 @@ pub struct Condition {
     pub any_of: Vec<String>,
     pub min: Option<String>,
     pub max: Option<String>,
+    /// A bound was written as a number, without quotes.
+    #[serde(skip)]
+    pub is_numeric: bool,
 }
 
 impl Default for TableMapping {
@@ -100,6 +103,7 @@ impl Condition {
         section.named("only", |only, name| match only.is_table(name) {
             true => only.within(name, |range| Self {
                 any_of: Vec::new(),
+                is_numeric: range.is_number("min") || range.is_number("max"),
                 min: literal(range, "min"),
                 max: literal(range, "max"),
             }),

@@ -4,7 +4,7 @@
 
 use std::{
     cell::RefCell,
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     fmt::Display,
     path::{Path, PathBuf},
 };
@@ -136,10 +136,13 @@ impl<'a> Section<'a> {
         let values = value.get_ref().as_array().map_or(std::slice::from_ref(value), |array| &array[..]);
         let sections = values.iter().filter_map(|value| {
             let DeValue::Table(table) = value.get_ref() else {
-                self.refuse(key, format!("write [[{key}]] on a line of its own, and its keys below"));
+                self.refuse(
+                    key,
+                    format!("write [[{}{key}]] on a line of its own, and its keys below", self.prefix),
+                );
                 return None;
             };
-            let (prefix, start) = (format!("{key}."), value.span().start);
+            let (prefix, start) = (format!("{}{key}.", self.prefix), value.span().start);
             let mut section = Self { source: self.source, table, prefix, start, known: Vec::new() };
             let item = read(&mut section);
             section.finish();
@@ -161,6 +164,10 @@ impl<'a> Section<'a> {
         names.unwrap_or_default()
     }
 
+    pub(crate) fn is_number(&self, key: &str) -> bool {
+        self.table.get(key).is_some_and(|value| value.get_ref().is_integer() || value.get_ref().is_float())
+    }
+
     pub(crate) fn is_table(&self, key: &str) -> bool {
         self.table.get(key).is_some_and(|value| value.get_ref().is_table())
     }
@@ -180,6 +187,16 @@ impl<'a> Section<'a> {
         Some(made)
     }
 
+    /// How many `[[key]]` there are, right or wrong.
+    pub(crate) fn count(&self, key: &str) -> usize {
+        self.table.get(key).map_or(0, |value| value.get_ref().as_array().map_or(1, |array| array.len()))
+    }
+
+    /// For a table whose other keys depend on one that is wrong.
+    pub(crate) fn overlook_the_rest(&mut self) {
+        self.known.extend(self.table.keys().map(|key| key.get_ref().as_ref()));
+    }
+
     /// Refuses the keys that nobody asked for.
     pub(crate) fn finish(&self) {
         for key in
@@ -189,7 +206,11 @@ impl<'a> Section<'a> {
             let nearest = self.known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
             let advice = match nearest.filter(|nearest| likeness(nearest) > 0.85) {
                 Some(nearest) => format!("did you mean `{nearest}`?"),
-                None if !matches!(self.prefix.as_str(), "share." | "subscribe.") => {
+                None if !matches!(
+                    self.prefix.as_str(),
+                    "share." | "subscribe." | "channel." | "health." | "log." | "monitor."
+                ) =>
+                {
                     format!("the keys here are {}", self.known.join(", "))
                 }
                 None => format!(
@@ -200,4 +221,14 @@ impl<'a> Section<'a> {
             self.refuse(key, format!("unknown key; {advice}"));
         }
     }
+}
+
+/// Refuses, at `key`, each item whose id an earlier one has.
+pub(crate) fn distinct<T>(items: Vec<(T, Section)>, key: &str, id: impl Fn(&T) -> String) -> Vec<T> {
+    let mut ids = HashSet::new();
+    for (item, section) in items.iter().filter(|(item, _)| !ids.insert(id(item))) {
+        section
+            .refuse(key, format!("an earlier one is for {:?} too; change or remove one of them", id(item)));
+    }
+    items.into_iter().map(|(item, _)| item).collect()
 }

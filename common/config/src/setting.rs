@@ -3,10 +3,10 @@
 use std::{path::PathBuf, time::Duration};
 
 use toml::de::DeValue;
-use towpath_wire::{Filter, Name, Selector, SharePattern};
+use towpath_wire::{Filter, Name, Selector, ShareId, SharePattern, log::Severity};
 
 use crate::{
-    environment,
+    Language, Metric, environment,
     section::{Section, Source},
 };
 
@@ -91,7 +91,19 @@ impl Setting for Duration {
     }
 }
 
-/// How often or how long something is done: a time of a second or more, or `never`.
+/// A time of a second or more.
+pub(crate) struct Interval(pub(crate) Duration);
+
+impl Setting for Interval {
+    fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
+        match Duration::read(value, source)? {
+            time if time < Duration::from_secs(1) => Err("the least is '1s'".into()),
+            time => Ok(Self(time)),
+        }
+    }
+}
+
+/// How often or how long something is done: an [`Interval`], or `never`.
 pub(crate) struct Every(pub(crate) Option<Duration>);
 
 impl Setting for Every {
@@ -99,10 +111,7 @@ impl Setting for Every {
         if choice(value, &[("never", ())]).is_ok() {
             return Ok(Self(None));
         }
-        match Duration::read(value, source)? {
-            every if every < Duration::from_secs(1) => Err("the least is '1s'".into()),
-            every => Ok(Self(Some(every))),
-        }
+        Interval::read(value, source).map(|Interval(every)| Self(Some(every)))
     }
 }
 
@@ -155,4 +164,4 @@ macro_rules! parsed_from_text {
     )*};
 }
 
-parsed_from_text!(String, Name, SharePattern);
+parsed_from_text!(String, Name, ShareId, SharePattern, Severity, Language, Metric);

@@ -28,8 +28,8 @@ pub struct Clients {
 }
 
 impl Clients {
-    pub(crate) fn new(authorities: Option<String>) -> Self {
-        Self { authorities, by_pin: Mutex::default() }
+    pub fn new(config: &towpath_config::Config) -> Result<Self> {
+        Ok(Self { authorities: crate::authorities(config)?, by_pin: Mutex::default() })
     }
 
     /// With a pin, the client trusts that one certificate; without, the system's authorities and

@@ -90,12 +90,16 @@ where
         }
         anyhow::Ok(())
     };
-    let last = tokio::select! {
+    let outcome = tokio::select! {
         (outcome, _) = async { tokio::join!(work, forward) } => outcome,
         _ = input.next_line() => return Ok(()),
     };
-    let last = last.map_or_else(|error| Reply::Failed(format!("{error:#}")), |()| Reply::Done);
-    Ok(output.write_all(&line(&last)?).await?)
+    Ok(output.write_all(&line(&last(outcome))?).await?)
+}
+
+/// The reply with which a command ends.
+pub(crate) fn last(outcome: Result<()>) -> Reply {
+    outcome.map_or_else(|error| Reply::Failed(format!("{error:#}")), |()| Reply::Done)
 }
 
 fn line(value: &impl serde::Serialize) -> Result<Vec<u8>> {

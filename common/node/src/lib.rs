@@ -8,16 +8,20 @@ pub mod commands;
 pub mod crash;
 mod fleet;
 mod listener;
+pub mod log;
+mod orders;
 mod post;
 mod run;
+mod running;
 mod schedule;
 mod scope;
+mod supervisor;
 mod tail;
 
 use std::{
     collections::HashSet,
     path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak},
 };
 
 use anyhow::{Context, Result};
@@ -36,9 +40,12 @@ pub use listener::{Endpoint, Listener};
 pub use post::{AskError, Post};
 pub use schedule::every;
 pub use scope::{Scope, blocking};
+pub use supervisor::supervise;
 pub use tail::tail;
 
 use commands::Replies;
+use log::Log;
+use running::Running;
 
 /// One part that a node plays. Roles never call each other: they meet on the bus.
 #[async_trait]
@@ -67,17 +74,20 @@ pub struct Node {
     pub listener: Listener,
     pub clients: Clients,
     pub scope: Scope,
+    pub log: Log,
     /// The subscriptions that have had nothing left to fetch at some time since the start. Relays wait for that.
     pub filled: Mutex<HashSet<String>>,
     answering: watch::Sender<bool>,
+    running: OnceLock<Weak<Running>>,
     _lock: StateLock,
 }
 
 impl Node {
-    pub async fn open(config: &Config) -> Result<Arc<Self>> {
+    pub async fn open(config: &Config, log: Log) -> Result<Arc<Self>> {
         let state_dir = config.state_dir.clone();
         let lock = StateLock::take(&state_dir)
             .with_context(|| format!("cannot use the state folder {}", state_dir.display()))?;
+        log.configure(config);
         let store = Store::open(&state_dir).await?;
         store.migrate("node", &[include_str!("../migrations/1_arrivals.sql")]).await?;
         let scope = Scope::default();
@@ -89,16 +99,24 @@ impl Node {
         Ok(Arc::new(Self {
             name: config.node.clone(),
             post: Post::start(config.node.clone(), bus, &scope),
-            listener: Listener::new(config, &scope),
-            clients: Clients::new(authorities(config)?),
+            listener: Listener::new(&config.listener, &state_dir, &scope),
+            clients: Clients::new(config)?,
             state_dir,
             packet_size: config.packet_size,
             store,
             scope,
+            log,
+            running: OnceLock::new(),
             filled: Mutex::default(),
             answering: watch::channel(false).0,
             _lock: lock,
         }))
+    }
+
+    /// What `towpath status` would show. It waits until all roles run, and the broker is there.
+    pub async fn status(&self) -> Result<Status> {
+        self.until_answering().await;
+        self.running.get().and_then(Weak::upgrade).context("the node is stopping")?.status().await
     }
 
     /// Waits until another node's request would reach this one.

@@ -1,4 +1,4 @@
-//! The node's HTTP listener, and its certificate.
+//! An HTTP listener of the node, and its certificate.
 
 use std::{
     fs::File,
@@ -16,7 +16,7 @@ use axum_server::{
 };
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tokio::sync::OnceCell;
-use towpath_config::{Config, Tls};
+use towpath_config::Tls;
 
 use crate::{Scope, clients::pin_of};
 
@@ -36,19 +36,14 @@ pub struct Endpoint {
 }
 
 impl Listener {
-    pub(crate) fn new(config: &Config, scope: &Scope) -> Self {
-        let own_certificate = config.state_dir.join("certificate.pem");
-        Self {
-            settings: config.listener.clone(),
-            own_certificate,
-            scope: scope.clone(),
-            endpoint: OnceCell::new(),
-        }
+    pub fn new(settings: &towpath_config::Listener, state_dir: &Path, scope: &Scope) -> Self {
+        let own_certificate = state_dir.join("certificate.pem");
+        Self { settings: settings.clone(), own_certificate, scope: scope.clone(), endpoint: OnceCell::new() }
     }
 
     /// Tries what can be tried without serving. A running node holds its own port, so `bind` is optional.
-    pub async fn check(config: &Config, bind: bool) -> Result<()> {
-        let listener = Self::new(config, &Scope::default());
+    pub async fn check(settings: &towpath_config::Listener, bind: bool) -> Result<()> {
+        let listener = Self::new(settings, Path::new(""), &Scope::default());
         if matches!(listener.settings.tls, Tls::Files { .. }) {
             listener.tls().await?;
         }
@@ -56,18 +51,19 @@ impl Listener {
     }
 
     /// The first call opens the port. A node that serves nothing has none open.
-    pub async fn serve(&self, routes: impl FnOnce() -> Router) -> Result<&Endpoint> {
-        self.endpoint.get_or_try_init(|| self.start(routes())).await
+    pub async fn serve(&self, what: &str, routes: impl FnOnce() -> Router) -> Result<&Endpoint> {
+        self.endpoint.get_or_try_init(|| self.start(what, routes())).await
     }
 
-    async fn start(&self, routes: Router) -> Result<Endpoint> {
+    async fn start(&self, what: &str, routes: Router) -> Result<Endpoint> {
         let (tls, pin) = self.tls().await?;
         let socket = self.bind()?;
         let url = self.url(socket.local_addr()?);
-        tracing::info!("serving files on {} as {url}", socket.local_addr()?);
+        tracing::info!("serving {what} on {} as {url}", socket.local_addr()?);
         socket.set_nonblocking(true)?;
-        self.scope.supervise("the HTTP listener", &routes, move |routes| {
-            let (socket, tls, routes) = (socket.try_clone(), tls.clone(), routes.into_make_service());
+        self.scope.supervise(format!("serving {what}"), &routes, move |routes| {
+            let (socket, tls, routes) =
+                (socket.try_clone(), tls.clone(), routes.into_make_service_with_connect_info::<SocketAddr>());
             async move {
                 let server = axum_server::from_tcp(socket?)?;
                 Ok(match tls {

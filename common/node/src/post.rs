@@ -88,19 +88,7 @@ impl Post {
     }
 
     pub async fn ask(&self, to: &Name, request: Body, patience: Duration) -> Result<Body, AskError> {
-        let request = Message::new(self.0.node.clone(), Some(to.clone()), request);
-        let (asker, answer) = oneshot::channel();
-        {
-            let mut askers = lock(&self.0.askers);
-            askers.retain(|_, asker| !asker.is_closed());
-            askers.insert(request.id.clone(), asker);
-        }
-        let exchange = async {
-            self.0.listening.subscribe().wait_for(|listening| *listening).await.map(drop)?;
-            self.0.bus.publish(&[encode(&request)?]).await?;
-            answer.await.map_err(|_| anyhow::anyhow!("the connection to the broker was lost"))
-        };
-        match timeout(patience, exchange).await {
+        match timeout(patience, self.exchange(Some(to.clone()), request)).await {
             Ok(Ok(Body::Refusal(refusal))) => Err(AskError::Refused(to.clone(), refusal)),
             Ok(answer) => answer.map_err(AskError::Unsent),
             Err(_) => Err(match self.0.bus.status().problem {
@@ -110,7 +98,25 @@ impl Post {
         }
     }
 
-    pub(crate) async fn reply(&self, request: &Message, answer: Body) -> Result<()> {
+    /// Takes the first answer of any monitor. There may be none.
+    pub async fn ask_monitor(&self, request: Body, patience: Duration) -> Option<Body> {
+        timeout(patience, self.exchange(None, request)).await.ok()?.ok()
+    }
+
+    async fn exchange(&self, to: Option<Name>, request: Body) -> Result<Body> {
+        let request = Message::new(self.0.node.clone(), to, request);
+        let (asker, answer) = oneshot::channel();
+        {
+            let mut askers = lock(&self.0.askers);
+            askers.retain(|_, asker| !asker.is_closed());
+            askers.insert(request.id.clone(), asker);
+        }
+        self.0.listening.subscribe().wait_for(|listening| *listening).await.map(drop)?;
+        self.0.bus.publish(&[encode(&request)?]).await?;
+        answer.await.map_err(|_| anyhow::anyhow!("the connection to the broker was lost"))
+    }
+
+    pub async fn reply(&self, request: &Message, answer: Body) -> Result<()> {
         let mut reply = Message::new(self.0.node.clone(), Some(request.source.clone()), answer);
         reply.reply_to = Some(request.id.clone());
         Ok(self.0.bus.publish(&[encode(&reply)?]).await?)

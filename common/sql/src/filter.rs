@@ -24,10 +24,20 @@ pub(crate) fn check(condition: &Condition, kind: &Type) -> Result<()> {
             _ => {}
         }
     }
+    if condition.is_numeric && matches!(kind, Type::Text(_)) {
+        bail!(
+            "the column holds text, in which 9 comes after 1000; if that order is meant, put min and max in quotes"
+        );
+    }
+    let [min, max] =
+        [&condition.min, &condition.max].map(|bound| Some(interpret(Value::Text(bound.clone()?), kind)));
+    if min.zip(max).is_some_and(|(min, max)| compare(&min, &max) == Some(Ordering::Greater)) {
+        bail!("min is above max, so no row would be taken");
+    }
     Ok(())
 }
 
-pub(crate) fn holds(Condition { any_of, min, max }: &Condition, value: &Value, kind: &Type) -> bool {
+pub(crate) fn holds(Condition { any_of, min, max, .. }: &Condition, value: &Value, kind: &Type) -> bool {
     let value = &*spelt_out(value, kind);
     let is = |literal: &String, wanted: fn(Ordering) -> bool| {
         compare(value, &interpret(Value::Text(literal.clone()), kind)).is_some_and(wanted)

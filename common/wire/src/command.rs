@@ -5,7 +5,11 @@ use std::fmt;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::{Kind, Message, Name, RelPath, ShareId, status::Status};
+use crate::{
+    Kind, Message, Name, RelPath, ShareId,
+    log::{LogLine, LogSearch},
+    status::Status,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "kebab-case")]
@@ -36,6 +40,59 @@ pub enum Command {
     Accept {
         share: Name,
     },
+    /// This node's own lines. A monitor can also find those of another node, or the warnings of all.
+    Logs {
+        #[serde(default)]
+        node: Option<Name>,
+        #[serde(default)]
+        all: bool,
+        #[serde(flatten)]
+        search: LogSearch,
+    },
+    RotateLogs,
+    /// Without recipients, to the channel's own.
+    TestChannel {
+        channel: Name,
+        to: Vec<String>,
+    },
+    /// Gives a user of the console a new password. One who is new needs a role.
+    NewPassword {
+        user: String,
+        role: Option<String>,
+    },
+    NewToken {
+        name: String,
+        role: String,
+    },
+}
+
+impl Command {
+    pub fn needs_monitor(&self) -> bool {
+        matches!(
+            self,
+            Self::Logs { node: Some(_), .. }
+                | Self::Logs { all: true, .. }
+                | Self::NewPassword { .. }
+                | Self::NewToken { .. }
+        )
+    }
+}
+
+/// A command for another node. It is answered by a [`Report`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Order {
+    #[serde(flatten)]
+    pub command: Command,
+    /// For a long command: the answer is empty, and a second report with this ticket follows on `towpath.status`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ticket: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ticket: Option<String>,
+    pub replies: Vec<Reply>,
 }
 
 /// A command is answered by any number of these.
@@ -50,10 +107,21 @@ pub enum Reply {
     Changed(u64),
     Listening,
     Passed(Box<Message>),
+    Line(LogLine),
+    Tested(Tested),
+    /// A password or token, which is told this once.
+    Secret(String),
     /// The command named something that does not exist.
     Mistaken(String),
     Failed(String),
     Done,
+}
+
+/// How a test page fared.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Tested {
+    pub to: Option<String>,
+    pub error: Option<String>,
 }
 
 /// How far a long command has come.

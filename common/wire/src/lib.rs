@@ -10,6 +10,8 @@ pub mod command;
 mod filter;
 mod group;
 mod hash;
+pub mod health;
+pub mod log;
 mod message;
 mod name;
 mod notice;
@@ -19,6 +21,7 @@ mod receipt;
 mod route;
 mod rows;
 pub mod status;
+mod summary;
 pub mod topic;
 
 pub use catch_up::{Buckets, Digest, Digests, Head, List, Page, Position};
@@ -27,14 +30,15 @@ pub use codec::{Frame, MAX_MESSAGE, decode, encode, envelope};
 pub use filter::{Filter, Selector};
 pub use group::{Attendance, Offer};
 pub use hash::Hash;
-pub use message::{Body, Message, Refusal};
+pub use message::{Body, Clock, Message, Refusal};
 pub use name::{Epoch, Name, ShareId, SharePattern};
 pub use notice::{Change, INLINE_LIMIT, Item, Items, LONGEST_TRAIL, Notice, Put, Rejected, Version};
 pub use packet::{MAX_PACKET, Packet, Read, compress, compresses};
 pub use path::{RelPath, WORK_PREFIX};
-pub use receipt::{Collected, Outcome, Progress, Receipt, Receipts};
+pub use receipt::{Collected, Outcome, Progress, Receipt, Receipts, Tally};
 pub use route::{Binding, Exchange, Queue};
 pub use rows::{Extract, Kind, MAX_PARCEL, Mark, Parcel, Rows, Select, Touched, Want};
+pub use summary::{BatchSummary, FileSummary, Summary};
 
 /// Why a value from outside was refused, in words for the person who must mend it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

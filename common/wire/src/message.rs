@@ -5,6 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Digest, Digests, Extract, Head, List, Name, Notice, Packet, Page, Progress, Read, Receipts, Rows, Select,
+    Summary,
+    command::{Order, Report},
+    health::{Health, Pulse},
+    log::Log,
 };
 
 /// Rises only for a change that an older reader would misread. New fields and kinds keep it.
@@ -44,10 +48,23 @@ pub enum Body {
     Extract(Extract),
     Read(Read),
     Packet(Packet),
+    Summary(Summary),
+    Pulse(Pulse),
+    Health(Box<Health>),
+    Log(Log),
+    Clock(Clock),
+    Order(Order),
+    Report(Report),
     Refusal(Refusal),
     /// A kind of a later release.
     #[serde(other)]
     Unknown,
+}
+
+/// Asks any monitor for the time, and is answered with it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Clock {
+    pub now: DateTime<Utc>,
 }
 
 /// The answer to a request that cannot be met.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::{Epoch, Item, Name, Position, RelPath};
@@ -15,6 +16,27 @@ pub struct Receipts {
     /// Absent when the message was too broken to tell.
     pub epoch: Option<Epoch>,
     pub items: Vec<Receipt>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tally: Option<Tally>,
+}
+
+/// What a subscription has saved of a share since it started. Each one makes up for those that were lost.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub since: DateTime<Utc>,
+    pub files: u64,
+    pub bytes: u64,
+    pub rows: u64,
+}
+
+impl Tally {
+    pub fn count(&mut self, receipt: &Receipt) {
+        if receipt.outcome == Outcome::Saved {
+            self.files += u64::from(receipt.size.is_some());
+            self.bytes = self.bytes.saturating_add(receipt.size.unwrap_or(0));
+            self.rows = self.rows.saturating_add(receipt.rows.unwrap_or(0));
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -81,6 +103,8 @@ pub struct Progress {
     /// From a `collect` subscription that is in no group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub collected: Option<Collected>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tally: Option<Tally>,
     /// The subscription has left its node's config.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ended: bool,

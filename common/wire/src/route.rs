@@ -50,6 +50,12 @@ pub(crate) fn route(message: &Message) -> (Exchange, String, Option<Duration>) {
         Body::Progress(progress) => {
             (Exchange::Status, format!("{from}.progress.{to}.{}", progress.share), None)
         }
+        Body::Summary(summary) => (Exchange::Status, format!("{from}.summary.{}", summary.share), None),
+        Body::Pulse(_) => (Exchange::Status, format!("{from}.pulse"), BRIEFLY),
+        Body::Health(_) => (Exchange::Status, format!("{from}.health"), None),
+        Body::Log(_) => (Exchange::Status, format!("{from}.log"), None),
+        Body::Report(_) => (Exchange::Status, format!("{from}.report"), None),
+        Body::Clock(_) => (Exchange::Control, format!("{from}._monitor.ask"), Some(Duration::from_secs(5))),
         _ => (Exchange::Control, format!("{from}.{to}.ask"), BRIEFLY),
     }
 }
@@ -104,6 +110,23 @@ impl Queue {
     pub fn status(node: &Name) -> Self {
         let bindings = ["receipt", "progress"].map(|kind| (Exchange::Status, format!("*.{kind}.{node}.*")));
         Self::new(format!("Q.status.{node}"), bindings)
+    }
+
+    /// What a monitor judges by. No flood of receipts can delay it, or push it out.
+    pub fn alerts(monitor: &Name) -> Self {
+        let bindings = ["*.health", "*.pulse", "*.head.*"].map(|key| (Exchange::Status, key.to_owned()));
+        Self::new(format!("Q.status.{monitor}._alerts"), bindings)
+    }
+
+    /// What a monitor records. Its own pulses tell it how far it has come.
+    pub fn ledger(monitor: &Name) -> Self {
+        let kinds = ["summary.*", "receipt.*.*", "progress.*.*", "health", "log", "report"];
+        let keys = kinds.map(|kind| format!("*.{kind}")).into_iter().chain([format!("{monitor}.pulse")]);
+        Self::new(format!("Q.status.{monitor}._ledger"), keys.map(|key| (Exchange::Status, key)))
+    }
+
+    pub fn clock(monitor: &Name) -> Self {
+        Self::new(format!("Q.control.{monitor}._clock"), [(Exchange::Control, "*._monitor.ask".to_owned())])
     }
 
     pub fn requests(node: &Name) -> Self {

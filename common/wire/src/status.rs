@@ -152,7 +152,11 @@ pub struct SubscriptionStatus {
     pub backlog_bytes: u64,
     /// The age of the oldest thing in the backlog.
     pub lag_seconds: u64,
+    /// The part of the backlog that has failed, and is tried again.
+    pub retrying: u64,
     pub parked: u64,
+    /// What the last comparison has left.
+    pub different: u64,
     /// Files or rows saved since the subscription started.
     pub saved: u64,
     /// Bytes of content that came over the network since the subscription started.

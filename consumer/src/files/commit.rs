@@ -16,7 +16,6 @@ use super::{
     place::{Act, Done, Staged, Step, identical},
     records::{Record, Saved},
 };
-use crate::receipts;
 
 #[derive(Default)]
 pub(super) struct Round {
@@ -111,7 +110,7 @@ impl Round {
             self.batch.push(feed.records.put(self.records.into_values()));
         }
         feed.store().commit(self.batch).await?;
-        feed.send_receipts(self.receipts);
+        feed.line.send_receipts(self.receipts);
         feed.abandon(self.abandoned).await;
         Ok(())
     }
@@ -211,10 +210,6 @@ impl Feed {
             tracing::warn!("{}: {} is {outcome}: {}", self.name(), job.payload.item.path, fault.reason());
         }
         outcome
-    }
-
-    pub(super) fn send_receipts(&self, all: Vec<(Option<Epoch>, Receipt)>) {
-        receipts::send(&self.common.node.post, &self.share, &self.common.settings, all);
     }
 }
 

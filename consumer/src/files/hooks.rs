@@ -58,7 +58,7 @@ pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
         feed.store().commit(batch).await?;
         feed.stir();
         if feed.into.group.is_some() {
-            feed.send_receipts(receipts);
+            feed.line.send_receipts(receipts);
         }
     }
 }

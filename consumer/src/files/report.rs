@@ -81,6 +81,7 @@ impl Reporter {
             backlog: backlog.jobs,
             parked: backlog.parked,
             collected: feed.collected(standing).await?,
+            tally: Some(feed.line.tally()),
             ended: false,
         };
         let post = &feed.common.node.post;
@@ -170,7 +171,9 @@ impl Feed {
             backlog: backlog.jobs,
             backlog_bytes: backlog.bytes,
             lag_seconds: backlog.oldest.map_or(0, |oldest| (now() - oldest).max(0) as u64 / 1000),
+            retrying: backlog.failing,
             parked: backlog.parked,
+            different: last_verify.as_ref().map_or(0, |check| check.remaining),
             saved: self.saved.load(Relaxed),
             received_bytes: self.line.received_bytes.load(Relaxed),
             via_broker,

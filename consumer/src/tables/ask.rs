@@ -62,7 +62,17 @@ impl Feed {
         let mut patience =
             Duration::from_secs(if matches!(want, Want::Tables | Want::Changes { .. }) { 15 } else { 60 });
         loop {
-            let error = match self.ask(want.clone(), patience).await {
+            // A producer that has never run has no queue yet, so what it was asked before its first head is lost.
+            let (may_be_lost, first_word) = (self.line.heard_at().is_none() && want == Want::Tables, async {
+                while self.line.heard_at().is_none() {
+                    sleep(Duration::from_millis(100)).await;
+                }
+            });
+            let answer = tokio::select! {
+                answer = self.ask(want.clone(), patience) => answer,
+                () = first_word, if may_be_lost => continue,
+            };
+            let error = match answer {
                 Ok(answer) => {
                     let mut view = lock(&self.view);
                     (view.unanswered, view.head) = (None, answer.0.head);

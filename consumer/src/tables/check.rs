@@ -16,7 +16,7 @@ use towpath_node::{commands::Replies, lock};
 use towpath_sql::target::{Comparison, Edits, Mapped, Reached, Suspects};
 use towpath_wire::{
     Want,
-    command::{Difference, Reply, Step},
+    command::{Difference, DifferenceKind, Reply, Step, Subject},
 };
 
 use super::{
@@ -95,7 +95,15 @@ impl<'a> Check<'a> {
             // So a source that has been emptied by mistake does not empty its copies.
             let has_shrunk = comparison.our_rows > 100 && comparison.their_rows < comparison.our_rows / 2;
             tally.rows += comparison.their_rows;
-            let Suspects { keys, extra } = towpath_node::blocking(|| comparison.suspects()).await?;
+            let Suspects { keys, extra, repeated } = towpath_node::blocking(|| comparison.suspects()).await?;
+            (tally.found, tally.remaining) = (tally.found + repeated.0, tally.remaining + repeated.0);
+            tally.named.extend(repeated.1.filter(|_| tally.named.len() < NAMED).map(|key| Difference {
+                subject: Subject::Row {
+                    table: table.name().into(),
+                    key: format!("{key:.200}, which several rows of the source have as their key"),
+                },
+                kind: DifferenceKind::Missing,
+            }));
             for chunk in keys {
                 let mut keys = chunk?;
                 while !keys.is_empty() {

@@ -17,7 +17,7 @@ use towpath_wire::{
 };
 
 use super::Feed;
-use crate::{feed, receipts};
+use crate::feed;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(10);
 /// How many of the rows that one write has refused get a receipt of their own.
@@ -105,8 +105,7 @@ impl Feed {
     }
 
     fn send(&self, at: &Mark, all: impl IntoIterator<Item = Receipt>) {
-        let all = all.into_iter().map(|receipt| (Some(at.epoch.clone()), receipt)).collect();
-        receipts::send(&self.line.common.node.post, &self.line.share, &self.line.common.settings, all);
+        self.line.send_receipts(all.into_iter().map(|receipt| (Some(at.epoch.clone()), receipt)).collect());
     }
 
     /// Soon after something has happened, and now and then otherwise.
@@ -124,6 +123,7 @@ impl Feed {
                 position: view.position.map(|Mark { epoch, seq }| Position { epoch, seq, began: 0 }),
                 parked: backlog.parked,
                 collected: None,
+                tally: Some(self.line.tally()),
                 ended: false,
             };
             let is_news =
@@ -140,6 +140,7 @@ impl Feed {
     pub(super) async fn report(&self) -> Result<SubscriptionStatus> {
         let view = lock(&self.view).clone();
         let (backlog, last_verify) = (self.jobs.backlog().await?, self.record.verification().await?);
+        let last_verify = view.unmended.clone().or(last_verify);
         let cut_off = self.line.cut_off(view.unanswered.as_deref(), self.line.heard_at().is_some());
         let state = match &backlog {
             _ if view.halted.is_some() => SubscriptionState::Halted,
@@ -164,9 +165,7 @@ impl Feed {
             .filter(|_| view.unanswered.is_none())
             .map(|why| self.line.halted(why));
         let mut problems = Vec::from_iter([view.halted.clone(), cut_off, source].into_iter().flatten());
-        problems.extend(
-            feed::problems(&[&self.jobs], &backlog, view.unmended.as_ref().or(last_verify.as_ref())).await?,
-        );
+        problems.extend(feed::problems(&[&self.jobs], &backlog, last_verify.as_ref()).await?);
         let position = view.position.as_ref().map_or(0, |position| position.seq);
         Ok(SubscriptionStatus {
             name: self.line.common.settings.id(),
@@ -179,7 +178,9 @@ impl Feed {
             head: view.head.max(position),
             backlog: view.batches_behind() + backlog.jobs,
             lag_seconds: view.behind_since.map_or(0, |since| since.elapsed().as_secs()),
+            retrying: backlog.failing,
             parked: backlog.parked,
+            different: last_verify.as_ref().map_or(0, |check| check.remaining),
             saved: self.saved.load(Relaxed),
             received_bytes: self.line.received_bytes.load(Relaxed),
             last_verify,

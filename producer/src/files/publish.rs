@@ -6,7 +6,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use tokio::sync::watch;
 use towpath_node::{Node, crash};
-use towpath_wire::{Body, Head, Item, Kind, topic};
+use towpath_wire::{Body, Head, Item, Kind, Name, Summary, topic};
 
 use super::FolderShare;
 use crate::announce::Announced;
@@ -41,9 +41,10 @@ impl Announced for FolderShare {
         let last = changes.last().map_or(end, |change| change.entry.seq);
         // Subscribers have a renamed file already.
         let items = self.items(changes, |change| !change.entry.renamed).await;
+        let summaries = summarise(&self.id.share, &items);
         let notices =
             pack(&self.id.to_string(), items).into_iter().map(|items| Body::Files(self.notice(items)));
-        self.node.post.announce(notices).await?;
+        self.node.post.announce(notices.chain(summaries)).await?;
         crash::point("published");
         journal.set_published(last);
         Ok(())
@@ -52,6 +53,15 @@ impl Announced for FolderShare {
     async fn save_published(&self) -> Result<()> {
         self.journal.save_published().await
     }
+}
+
+fn summarise(share: &Name, items: &[Item]) -> Vec<Body> {
+    // JSON may take eight bytes to spell one of a path.
+    let heaviest = items.iter().map(|item| 200 + 8 * item.path.as_bytes().len()).max().unwrap_or(1);
+    items
+        .chunks(MESSAGE.div_ceil(heaviest))
+        .map(|some| Body::Summary(Summary::of_files(share.clone(), some)))
+        .collect()
 }
 
 /// Groups items by routing key into messages. Those with removals come last.

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use tokio::{
     sync::{Mutex, mpsc, oneshot},
-    time::sleep,
+    time::{sleep, timeout},
 };
 use towpath_node::{crash, lock};
 use towpath_sql::source::{self, Answer, Source};
@@ -64,6 +64,9 @@ impl TableShare {
         if self.journal.end() != before {
             crash::point("rows-cleared");
         }
+        if std::mem::take(&mut source.doubts_keys) {
+            self.keys_doubted.notify_one();
+        }
         *slot = Some(source);
         Ok(answer)
     }
@@ -87,12 +90,10 @@ impl TableShare {
             let faults = source::key_faults(&self.settings).await;
             let is_well = faults.as_ref().is_ok_and(Vec::is_empty);
             lock(&self.condition).key_faults = faults.unwrap_or_default();
-            sleep(if is_well {
-                Duration::from_secs(86_400)
-            } else {
-                Duration::from_secs(10).max(began.elapsed() * 50)
-            })
-            .await;
+            sleep(Duration::from_secs(2).max(began.elapsed() * 50)).await;
+            let _ =
+                timeout(Duration::from_secs(if is_well { 86_400 } else { 8 }), self.keys_doubted.notified())
+                    .await;
         }
     }
 }

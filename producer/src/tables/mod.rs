@@ -20,7 +20,7 @@ use tokio::{
 use towpath_node::{Node, Scope, crash, lock};
 use towpath_store::now;
 use towpath_wire::{
-    Body, Head, Kind, ShareId,
+    Body, Head, Kind, ShareId, Summary,
     status::{ShareState, ShareStatus, Shared, SharedRows},
 };
 
@@ -47,6 +47,7 @@ pub(crate) struct TableShare {
     questions: mpsc::Sender<capture::Question>,
     /// The database has said that something has changed.
     bell: Notify,
+    keys_doubted: Notify,
     condition: Mutex<Condition>,
 }
 
@@ -74,6 +75,7 @@ impl TableShare {
             parcels: Parcels::default(),
             questions,
             bell: Notify::new(),
+            keys_doubted: Notify::new(),
             condition: Mutex::default(),
         });
         let (asked, listener) = (Arc::new(tokio::sync::Mutex::new(asked)), share.clone());
@@ -162,7 +164,8 @@ impl Announced for TableShare {
         let end = self.journal.end().seq;
         let batches = self.journal.after(self.published(), end, ROUND, NOTICE).await?;
         let last = batches.last().map_or(end, |batch| batch.mark.seq);
-        self.node.post.announce(batches.into_iter().map(Body::Rows)).await?;
+        let summaries = Summary::of_rows(&self.id.share, &batches).into_iter().map(Body::Summary);
+        self.node.post.announce(batches.into_iter().map(Body::Rows).chain(summaries)).await?;
         crash::point("rows-published");
         self.journal.published.store(last, Relaxed);
         Ok(())

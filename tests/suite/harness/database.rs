@@ -33,6 +33,11 @@ impl Database {
         Self { engine, url: format!("{server}/{name}") }
     }
 
+    /// An SQLite file that is there already.
+    pub(crate) fn at(file: &std::path::Path) -> Self {
+        Self { engine: Engine::Sqlite, url: format!("sqlite://{}", file.display()) }
+    }
+
     /// Runs statements on a connection of their own.
     #[track_caller]
     pub(crate) fn run(&self, sql: &str) -> Vec<String> {

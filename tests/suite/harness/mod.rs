@@ -1,9 +1,13 @@
 //! What the tests are written with.
 
+mod browser;
+mod console;
 mod database;
 pub(crate) mod extremes;
 mod files;
+mod modem;
 mod node;
+mod providers;
 mod proxy;
 mod rabbit;
 mod spy;
@@ -14,9 +18,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub(crate) use browser::Browser;
+pub(crate) use console::Console;
 pub(crate) use database::{Database, ENGINES, Engine};
 pub(crate) use files::{Folder, noise};
+pub(crate) use modem::Modem;
 pub(crate) use node::{Finished, Node, Process, towpath};
+pub(crate) use providers::Providers;
 pub(crate) use proxy::{Behaviour, Proxy};
 pub(crate) use rabbit::Rabbit;
 pub(crate) use spy::Spy;
@@ -75,6 +83,13 @@ impl World {
     /// On the RabbitMQ that all tests share.
     pub(crate) fn new() -> Self {
         Self::on(&setting("TOWPATH_TEST_AMQP"))
+    }
+
+    /// In a virtual host of its own, since a monitor hears every node on its broker.
+    pub(crate) fn apart() -> Self {
+        let world = Self::new();
+        rabbit::add_virtual_host(&world.tag);
+        Self { broker: world.broker.replace("%2f", &world.tag), ..world }
     }
 
     pub(crate) fn on(broker: &str) -> Self {

@@ -53,3 +53,15 @@ impl Drop for Rabbit {
         self.stop();
     }
 }
+
+/// On the RabbitMQ that all tests share.
+pub(super) fn add_virtual_host(name: &str) {
+    let code = format!(
+        r#"rabbit_vhost:add(<<"{name}">>, <<>>), A = <<".*">>,
+        rabbit_auth_backend_internal:set_permissions(<<"guest">>, <<"{name}">>, A, A, A, <<>>)."#
+    );
+    let mut script = Command::new(super::repository().join("tests/rabbitmq"));
+    let output =
+        script.args(["ctl", &super::setting("TOWPATH_TEST_RABBITMQ"), "eval", &code]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}

@@ -94,11 +94,20 @@ impl Spy {
     }
 
     pub(crate) fn publish_many(&self, count: usize, body: impl ToString) {
-        let (key, body) = (format!("{}.grid", self.source), body.to_string());
+        self.send("towpath.data", &format!("{}.grid", self.source), count, &body.to_string());
+    }
+
+    /// Publishes a status message in the name of the first word of `key`.
+    pub(crate) fn report(&self, key: &str, mut message: Value) {
+        (message["v"], message["source"]) = (1.into(), key.split('.').next().into());
+        self.send("towpath.status", key, 1, &message.to_string());
+    }
+
+    fn send(&self, exchange: &str, key: &str, count: usize, body: &str) {
         self.runtime.block_on(async {
             let mut confirms = Vec::new();
             for _ in 0..count {
-                let (exchange, key) = ("towpath.data".into(), key.as_str().into());
+                let (exchange, key) = (exchange.into(), key.into());
                 let publish = self.channel.basic_publish(
                     exchange,
                     key,

@@ -152,6 +152,13 @@ fn roll_ups_follow_late_changed_and_deleted_rows() {
         let monthly = "[subscribe.tables.t.rollups.monthly]\ntime = 'at'\nevery = 'month'\nzone = 'UTC'\ncolumns.n = 'count(mm)'";
         link.dst.reload(&subscription("src@", &link.to, &format!("{DAILY}\n{monthly}")));
         link.to.wait_for("SELECT n FROM monthly", &["3"]);
+
+        link.dst.reload(&subscription("src@", &link.to, &DAILY.replace("08:00", "10:00")));
+        let moved = ["a|2025-12-31 02:00|1", "a|2026-01-01 02:00|2", "b|2026-01-01 02:00|1"];
+        link.to.wait_for(
+            "SELECT station, substr(concat(at, ''), 1, 16), e FROM daily ORDER BY station, at",
+            &moved,
+        );
     }
 }
 

@@ -206,14 +206,42 @@ fn what_a_share_holds_back_never_reaches_the_broker() {
 
 #[test]
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
-fn rows_that_a_key_does_not_tell_apart_are_reported() {
-    for (rows, problem) in
-        [("(1, 1), (1, 2)", "several rows have the same id"), ("(NULL, 1)", "rows that lack a value for id")]
+fn rows_that_a_key_does_not_tell_apart_are_reported_for_as_long_as_they_are_there() {
+    let (twice, keyless) = ("several rows have the same id", "rows that lack a value for id");
+    let schema = "CREATE TABLE t (id int, v int); INSERT INTO t VALUES (1, 1), (1, 2), (NULL, 2)";
+    for from in ENGINES {
+        let link = Link::new(from, Sqlite, schema, "['t']\ntable.t.key = 'id'", "").started();
+        link.src.run(&["check"]).expect(1, twice).expect(1, keyless);
+        link.src.wait_problem(twice);
+        link.from.run("DELETE FROM t WHERE v = 2");
+        link.src.wait_in_sync();
+        link.wait_equal(ALL);
+
+        link.from.run("INSERT INTO t VALUES (NULL, 2)");
+        link.src.wait_problem(keyless);
+        link.from.run("DELETE FROM t WHERE v = 2");
+        link.src.wait_in_sync();
+        link.from.run("INSERT INTO t VALUES (1, 2)");
+        link.src.wait_problem(twice);
+        link.dst.run(&["verify"]).expect(1, "several rows of the source");
+    }
+}
+
+#[test]
+#[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
+fn a_range_that_would_not_take_what_it_seems_to_is_refused() {
+    let schema = "CREATE TABLE t (id int PRIMARY KEY, code text)";
+    for (range, why) in
+        [("code = { max = 500 }", "9 comes after 1000"), ("id = { min = 5, max = 1 }", "min is above max")]
     {
-        let schema = format!("CREATE TABLE t (id int, v int); INSERT INTO t VALUES {rows}");
-        let link = Link::new(Sqlite, Sqlite, &schema, "['t']\ntable.t.key = 'id'", "").started();
-        link.src.run(&["check"]).expect(1, problem);
-        link.src.wait_problem(problem);
+        let link = Link::new(
+            Postgres,
+            Sqlite,
+            schema,
+            &format!("['t']\ncapture = 'none'\ntable.t.only.{range}"),
+            "",
+        );
+        link.src.run(&["check"]).expect(1, why);
     }
 }
 

@@ -201,14 +201,21 @@ impl Rollup {
         {
             let mut from = None;
             loop {
-                let mut groups = Vec::new();
+                let (mut groups, mut strays) = (Vec::new(), Vec::new());
                 let note = |row: Row| {
                     let group = self.group(places.iter().map(|&place| row[place].clone()));
+                    if std::ptr::eq(plan, &self.plan)
+                        && group.as_ref().is_some_and(|(_, group)| self.is_stray(&row, group))
+                    {
+                        strays.push(row);
+                    }
                     groups.extend(group.filter(|(digest, _)| done.insert(*digest)).map(|(_, group)| group));
                     Ok(())
                 };
                 from = db.page(plan.shape(), scope, from.as_deref(), PAGE, note).await?;
                 db.run(db.engine.begin()).await?;
+                let step = Step { removes: true, ..Step::storing(&self.plan, &strays) };
+                db.write_all(&step, &step.rows).await?;
                 self.recompute(db, groups).await?;
                 db.run("COMMIT").await?;
                 if from.is_none() {
@@ -219,6 +226,12 @@ impl Rollup {
             }
         }
         Ok(())
+    }
+
+    /// Whether a stored total starts where no group does, as after a change of `every` or `day_starts`.
+    fn is_stray(&self, total: &Row, group: &Group) -> bool {
+        let digest = |row: &Row| self.plan.shape().key_digest(row);
+        self.plan.map_key(group).is_ok_and(|key| digest(&key) != digest(total))
     }
 
     /// Without an index, each group would cost a reading of the whole table.

@@ -11,8 +11,8 @@ pub async fn key_faults(settings: &TableShare) -> Result<Vec<String>> {
     let (mut db, mut faults) =
         (Database::open(settings.database.with_password(), Access::Read).await?, Vec::new());
     for table in &settings.tables {
-        let fault = Shared::describe(&mut db, table).await?.key_fault(&mut db).await?;
-        faults.extend(fault.map(|fault| format!("table {}: {fault}", table.name)));
+        let found = Shared::describe(&mut db, table).await?.key_faults(&mut db).await?;
+        faults.extend(found.iter().map(|fault| format!("table {}: {fault}", table.name)));
     }
     Ok(faults)
 }

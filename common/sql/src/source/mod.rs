@@ -66,6 +66,8 @@ pub struct Source {
     review_at: Instant,
     /// By table, why a row was last left out.
     passed_over: BTreeMap<String, String>,
+    /// A change has shown a key that is NULL, or that several rows may have.
+    pub doubts_keys: bool,
 }
 
 /// What a source must know of its past.
@@ -135,6 +137,7 @@ impl Source {
             poll_at: Instant::now(),
             review_at: Instant::now() + REVIEW_EVERY,
             passed_over: BTreeMap::new(),
+            doubts_keys: false,
         })
     }
 

@@ -89,8 +89,7 @@ impl Source {
                 let found = watch.read(&mut self.db, shared, &self.folder, began).await;
                 let found =
                     found.with_context(|| format!("cannot read the changes of {}", shared.settings.name))?;
-                self.passed_over
-                    .extend(found.has_keyless.then(|| (shared.settings.name.clone(), shared.keyless())));
+                self.doubts_keys |= found.has_keyless;
                 all.push((place, found));
             }
         }
@@ -135,7 +134,12 @@ impl Source {
 
     /// Rows go parents first, and then what is gone children first.
     async fn pack(&mut self, journal: &dyn Journal, found: Vec<(usize, Found)>) -> Result<()> {
-        let mut batches = Batches { journal, packer: Packer::default(), memory: self.memory.to_string() };
+        let mut batches = Batches {
+            journal,
+            packer: Packer::default(),
+            memory: self.memory.to_string(),
+            has_repeats: false,
+        };
         // A section without rows tells subscribers of new columns.
         let headings = self
             .tables
@@ -174,6 +178,7 @@ impl Source {
                 }
             }
         }
+        self.doubts_keys |= batches.has_repeats;
         batches.flush(0).await
     }
 }
@@ -192,6 +197,8 @@ struct Batches<'a> {
     journal: &'a dyn Journal,
     packer: Packer,
     memory: String,
+    /// A lookup has brought more rows than it had keys.
+    has_repeats: bool,
 }
 
 impl Batches<'_> {
@@ -220,6 +227,7 @@ impl Batches<'_> {
                 // Of a row that was never shared, not even the key is told.
                 let has_left =
                     !is_selected && unmet.get(&digest).is_some_and(|(_, was_selected)| *was_selected);
+                self.has_repeats |= !unmet.contains_key(&digest) && !shared.has_indexed_key();
                 if !has_left && unmet.remove(&digest).is_some() && is_selected {
                     match shared.cells(row) {
                         Ok(cells) => self.packer.put(&shared.heading, &trail, cells),

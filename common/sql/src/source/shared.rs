@@ -119,7 +119,7 @@ impl Shared {
         ))
     }
 
-    pub(super) fn keyless(&self) -> String {
+    fn keyless(&self) -> String {
         format!(
             "rows that lack a value for {} are not shared; give them one, or name another `key`",
             self.heading.key.join(" or ")
@@ -132,18 +132,22 @@ impl Shared {
     }
 
     /// Looks for rows that its key does not tell apart.
-    pub(super) async fn key_fault(&self, db: &mut Database) -> Result<Option<String>> {
+    pub(super) async fn key_faults(&self, db: &mut Database) -> Result<Vec<String>> {
         let names = Vec::from_iter(self.shape().key_columns().map(|column| db.engine.stored(column)));
         let rows = |which: String| format!("SELECT 'x' FROM {} AS stored {which} LIMIT 1", self.quoted);
-        if !db.rows(rows(format!("WHERE {} IS NULL", names.join(" IS NULL OR ")))).await?.is_empty() {
-            return Ok(Some(self.keyless()));
+        let lacking = rows(format!("WHERE {} IS NULL", names.join(" IS NULL OR ")));
+        let mut faults = Vec::from_iter((!db.rows(lacking).await?.is_empty()).then(|| self.keyless()));
+        let twice = rows(format!(
+            "WHERE {} IS NOT NULL GROUP BY {} HAVING count(*) > 1",
+            names.join(" IS NOT NULL AND "),
+            names.join(", ")
+        ));
+        if !self.has_indexed_key() && !db.rows(twice).await?.is_empty() {
+            let key = self.heading.key.join(" and ");
+            faults.push(format!(
+                "several rows have the same {key}, and only one of them arrives; name another `key`"
+            ));
         }
-        let twice = rows(format!("GROUP BY {} HAVING count(*) > 1", names.join(", ")));
-        Ok((!self.has_indexed_key() && !db.rows(twice).await?.is_empty()).then(|| {
-            format!(
-                "several rows have the same {}, and only one of them arrives; name another `key`",
-                self.heading.key.join(" and ")
-            )
-        }))
+        Ok(faults)
     }
 }

@@ -4,7 +4,7 @@
 //! difference if it still differs when the feed stands where the source read it again.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     path::{Path, PathBuf},
 };
 
@@ -44,6 +44,8 @@ pub struct Suspects {
     pub keys: Chunks<Cell>,
     /// Rows that only the target had.
     pub extra: Chunks<Extra>,
+    /// How many of the source's rows have the key of another, and so cannot arrive, and the first such key.
+    pub repeated: (u64, Option<String>),
 }
 
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -123,20 +125,32 @@ impl Comparison {
 
     pub fn suspects(self) -> Result<Suspects> {
         let (mut keys, mut extra) = (Spool::new(&self.folder), Spool::new(&self.folder));
+        let mut repeated = (0, None);
         for [theirs, ours] in self.parts {
-            let mut stored = HashMap::new();
+            let (mut stored, mut seen) = (HashMap::new(), HashSet::new());
             for chunk in ours.chunks()? {
                 stored.extend(chunk?.into_iter().map(|(key, row, cells)| (key, (row, cells))));
             }
             for chunk in theirs.chunks()? {
+                let is_first = |(.., cells): &Listed| {
+                    let is_first = seen.insert(crate::digest::fingerprint(cells));
+                    if !is_first {
+                        repeated.0 += 1;
+                        repeated.1.get_or_insert_with(|| {
+                            crate::engine::list(cells.iter().map(Cell::to_string), ", ")
+                        });
+                    }
+                    is_first
+                };
                 let mut differing = chunk?
                     .into_iter()
+                    .filter(is_first)
                     .filter(|(key, row, _)| stored.remove(key).is_none_or(|(ours, _)| ours != *row));
                 differing.try_for_each(|(.., cells)| keys.push(Cell::from(cells)))?;
             }
             stored.into_iter().try_for_each(|(digest, (_, key))| extra.push(Extra { digest, key }))?;
         }
-        Ok(Suspects { keys: Box::new(keys.chunks()?), extra: Box::new(extra.chunks()?) })
+        Ok(Suspects { keys: Box::new(keys.chunks()?), extra: Box::new(extra.chunks()?), repeated })
     }
 }
 

@@ -1,0 +1,314 @@
+//! `[[channel]]`: a way to reach people.
+
+use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
+
+use toml::de::DeValue;
+use towpath_wire::Name;
+use url::Url;
+
+use crate::{
+    Language,
+    section::{Section, Source},
+    setting::{Fault, Interval, Number, Setting, choice, duration, text},
+};
+
+/// The channel that every monitor has: its open consoles.
+pub const WEB: &str = "web";
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Channel {
+    pub name: Name,
+    pub provider: Provider,
+    /// Whom it reaches when no contact is meant.
+    pub to: Vec<String>,
+    pub language: Option<Language>,
+    /// In place of the provider's usual limits.
+    pub rate: Option<Quota>,
+    pub size: Option<usize>,
+    pub fallback: Option<Name>,
+    /// How long one try may take, and how long a page may keep failing before it goes to the fallback.
+    pub timeout: Duration,
+}
+
+/// `api` is where the provider's paths start.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Provider {
+    WecomRobot { url: Secret },
+    WecomApp { api: Url, corp_id: String, agent_id: u32, secret: Secret },
+    WechatOfficial { api: Url, app_id: String, secret: Secret, template: Template },
+    AliyunSms { api: Url, key_id: String, secret: Secret, sign_name: String, template: Template },
+    TwilioSms { api: Url, account: String, secret: Secret, from: String },
+    Gammu { config: PathBuf },
+    Webhook { url: Secret, secret: Option<Secret> },
+}
+
+/// A text that the provider has approved, and what goes into each of its fields.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Template {
+    pub id: String,
+    pub fields: BTreeMap<String, Part>,
+}
+
+/// A part of a page.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    Level,
+    Node,
+    Text,
+    Count,
+    Time,
+}
+
+/// What a channel needs to know of a person.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Address {
+    Phone,
+    Wecom,
+    Openid,
+}
+
+/// So many pages in so much time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Quota {
+    pub pages: u32,
+    pub per: Duration,
+}
+
+/// It never prints.
+#[derive(Clone, PartialEq)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("***")
+    }
+}
+
+impl Address {
+    pub(crate) const ALL: [Self; 3] = [Self::Phone, Self::Wecom, Self::Openid];
+
+    /// A contact's key for it.
+    pub fn key(self) -> &'static str {
+        ["phone", "wecom", "openid"][self as usize]
+    }
+
+    /// Gives it in the form that providers take.
+    pub fn check(self, written: &str) -> Result<String, &'static str> {
+        if self != Self::Phone {
+            let is_id = |c: char| c.is_ascii_alphanumeric() || "_-@.".contains(c);
+            let id = Some(written.trim()).filter(|id| (1..=64).contains(&id.len()) && id.chars().all(is_id));
+            return id.map(str::to_owned).ok_or("write one user's id, in letters, digits and _ - @ .");
+        }
+        let number = written.replace([' ', '-', '(', ')'], "");
+        let digits = number.strip_prefix('+').unwrap_or(&number);
+        let is_number = (3..=20).contains(&digits.len()) && digits.bytes().all(|byte| byte.is_ascii_digit());
+        is_number.then_some(number).ok_or("write one phone number, such as '+8613800000000'")
+    }
+}
+
+type Reader = fn(&mut Section) -> Option<Provider>;
+
+impl Provider {
+    pub const KINDS: [&str; 7] =
+        ["wecom-robot", "wecom-app", "wechat-official", "aliyun-sms", "twilio-sms", "gammu", "webhook"];
+
+    const READERS: [Reader; 7] = [
+        |section| {
+            section
+                .require("url", "copy the robot's webhook address")
+                .map(|Link(url)| Self::WecomRobot { url })
+        },
+        |section| {
+            let (api, secret) = (api(section, "https://qyapi.weixin.qq.com"), secret(section));
+            let corp_id = section.require("corp_id", "give the company's id");
+            let Number::<1, { u32::MAX }>(agent_id) =
+                section.require("agent_id", "give the application's id")?;
+            Some(Self::WecomApp { api: api?, corp_id: corp_id?, agent_id, secret: secret? })
+        },
+        |section| {
+            let (api, secret) = (api(section, "https://api.weixin.qq.com"), secret(section));
+            let (app_id, template) =
+                (section.require("app_id", "give the account's AppID"), template(section));
+            Some(Self::WechatOfficial { api: api?, app_id: app_id?, secret: secret?, template: template? })
+        },
+        |section| {
+            let (api, secret) = (api(section, "https://dysmsapi.aliyuncs.com"), secret(section));
+            let (key_id, template) = (section.require("key_id", "give the AccessKey ID"), template(section));
+            let sign_name = section.require("sign_name", "give the approved sender name")?;
+            Some(Self::AliyunSms {
+                api: api?,
+                key_id: key_id?,
+                secret: secret?,
+                sign_name,
+                template: template?,
+            })
+        },
+        |section| {
+            let (api, secret) = (api(section, "https://api.twilio.com"), secret(section));
+            let account = section.require("account", "give the account's SID");
+            let from = section.require("from", "give the sender's number, or a messaging service's SID")?;
+            Some(Self::TwilioSms { api: api?, account: account?, secret: secret?, from })
+        },
+        |section| Some(Self::Gammu { config: section.get("config").unwrap_or("/etc/gammu-smsdrc".into()) }),
+        |section| {
+            let secret = section.get("secret");
+            section
+                .require("url", "give the address to post to")
+                .map(|Link(url)| Self::Webhook { url, secret })
+        },
+    ];
+
+    pub fn kind(&self) -> &'static str {
+        Self::KINDS[match self {
+            Self::WecomRobot { .. } => 0,
+            Self::WecomApp { .. } => 1,
+            Self::WechatOfficial { .. } => 2,
+            Self::AliyunSms { .. } => 3,
+            Self::TwilioSms { .. } => 4,
+            Self::Gammu { .. } => 5,
+            Self::Webhook { .. } => 6,
+        }]
+    }
+
+    /// `None` for one that posts to a fixed place.
+    pub fn address(&self) -> Option<Address> {
+        match self {
+            Self::WecomRobot { .. } | Self::Webhook { .. } => None,
+            Self::WecomApp { .. } => Some(Address::Wecom),
+            Self::WechatOfficial { .. } => Some(Address::Openid),
+            Self::AliyunSms { .. } | Self::TwilioSms { .. } | Self::Gammu { .. } => Some(Address::Phone),
+        }
+    }
+}
+
+fn api(section: &mut Section, usual: &str) -> Option<Url> {
+    section.get("url").map_or(usual.parse().ok(), |Link(url)| url.reveal().parse().ok())
+}
+
+fn secret(section: &mut Section) -> Option<Secret> {
+    section.require("secret", "give the provider's secret, as in secret = \"${SECRET}\"")
+}
+
+fn template(section: &mut Section) -> Option<Template> {
+    let fields = section.named("fields", |section, name| section.get(name));
+    if !section.has("fields") {
+        section.refuse(
+            "fields",
+            "missing; say what goes into the template, as in { host = \"node\", msg = \"text\" }",
+        );
+    }
+    Some(Template { id: section.require("template", "give the approved template's id")?, fields })
+}
+
+impl Channel {
+    pub fn reaches_somebody(&self) -> bool {
+        self.provider.address().is_none() || !self.to.is_empty()
+    }
+
+    pub(crate) fn read(section: &mut Section) -> Option<Self> {
+        let name: Option<Name> = section.require("name", "name the channel, as in name = \"duty\"");
+        if name.as_ref().is_some_and(|name| name.as_str() == WEB) {
+            section.refuse("name", "web is the console, which every monitor has; choose another name");
+        }
+        let Some(Kind(read)) =
+            section.require("kind", &format!("choose one of {}", Provider::KINDS.join(", ")))
+        else {
+            section.overlook_the_rest();
+            return None;
+        };
+        let provider = read(section);
+        let to: Vec<String> = section.get("to").unwrap_or_default();
+        let (language, rate, fallback) =
+            (section.get("language"), section.get("rate"), section.get("fallback"));
+        let size = section.get("size").map(|Number::<6, 1_000_000>(size)| size as usize);
+        let timeout = section.get("timeout").map(|Interval(timeout)| timeout);
+        if fallback.is_some() && fallback == name {
+            section.refuse("fallback", "a channel cannot stand in for itself; name another");
+        }
+        let provider = provider?;
+        let check = |written: &String| match provider.address() {
+            Some(address) => address.check(written),
+            None => Err("this kind of channel posts to its `url`; remove the key"),
+        };
+        let to =
+            to.iter().map(check).collect::<Result<_, _>>().map_err(|why| section.refuse("to", why)).ok()?;
+        // The modem's daemon looks at its outbox only twice a minute.
+        let usual = Duration::from_secs(if matches!(provider, Provider::Gammu { .. }) { 120 } else { 30 });
+        Some(Self {
+            name: name?,
+            provider,
+            to,
+            language,
+            rate,
+            size,
+            fallback,
+            timeout: timeout.unwrap_or(usual),
+        })
+    }
+
+    pub(crate) fn read_all(top: &mut Section) -> Vec<Self> {
+        let channels = top.each("channel", Self::read);
+        let is_whole = channels.len() == top.count("channel");
+        for (channel, section) in channels.iter().filter(|_| is_whole && !top.has("monitor")) {
+            let is_known = |name: &&Name| channels.iter().any(|(other, _)| other.name == **name);
+            if let Some(name) = channel.fallback.as_ref().filter(|name| !is_known(name)) {
+                section.refuse("fallback", format!("no [[channel]] is named {name}"));
+            }
+        }
+        crate::section::distinct(channels, "name", |channel| channel.name.to_string())
+    }
+}
+
+struct Kind(Reader);
+
+impl Setting for Kind {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        choice(value, &Vec::from_iter(Provider::KINDS.into_iter().zip(Provider::READERS))).map(Self)
+    }
+}
+
+/// A URL that may hold a key.
+pub(crate) struct Link(pub(crate) Secret);
+
+impl Setting for Link {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        text(value, |text| {
+            let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+            url.map(|url| Self(Secret(url.into()))).ok_or("write a URL that starts with https:// or http://")
+        })
+    }
+}
+
+impl Setting for Secret {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        text(
+            value,
+            |text| if text.trim().is_empty() { Err("it is empty") } else { Ok(Self(text.trim().into())) },
+        )
+    }
+}
+
+impl Setting for Part {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        use Part::*;
+        choice(value, &[("level", Level), ("node", Node), ("text", Text), ("count", Count), ("time", Time)])
+    }
+}
+
+impl Setting for Quota {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        let parse = |text: &str| {
+            let (pages, per) = text.split_once('/')?;
+            let per = duration(per).or_else(|_| duration(&format!("1{}", per.trim()))).ok()?;
+            let pages = pages.trim().parse().ok().filter(|&pages| pages > 0)?;
+            (1..=86_400).contains(&per.as_secs()).then_some(Self { pages, per })
+        };
+        text(value, |text| parse(text).ok_or("write pages per time, up to a day, such as '20/m' or '50/d'"))
+    }
+}

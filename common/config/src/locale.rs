@@ -1,0 +1,55 @@
+//! The language and time zone in which people are told things.
+
+use std::{fmt, str::FromStr};
+
+use chrono_tz::Tz;
+use serde::{Deserialize, Serialize};
+use toml::de::DeValue;
+
+use crate::{
+    section::Source,
+    setting::{Fault, Setting, text},
+};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Language {
+    #[default]
+    #[serde(rename = "en")]
+    English,
+    /// Simplified.
+    #[serde(rename = "zh")]
+    Chinese,
+}
+
+/// Takes a tag such as `zh-CN` too.
+impl FromStr for Language {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim().to_lowercase().split(['-', '_', ';']).next() {
+            Some("en") => Ok(Self::English),
+            Some("zh") => Ok(Self::Chinese),
+            _ => Err("choose en or zh"),
+        }
+    }
+}
+
+impl fmt::Display for Language {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::English { "en" } else { "zh" })
+    }
+}
+
+pub(crate) fn zone_of_machine() -> Tz {
+    iana_time_zone::get_timezone().ok().and_then(|name| name.parse().ok()).unwrap_or(Tz::UTC)
+}
+
+impl Setting for Tz {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        text(value, |text| {
+            let found =
+                chrono_tz::TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(text.trim()));
+            found.copied().ok_or("name a time zone, such as 'UTC' or, for Beijing time, 'Asia/Shanghai'")
+        })
+    }
+}

@@ -1,0 +1,61 @@
+//! `[log]`: the node's log files.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use toml::de::DeValue;
+use towpath_wire::log::Severity;
+
+use crate::{
+    amount::Size,
+    section::{Section, Source},
+    setting::{Fault, Setting, choice},
+};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Log {
+    pub level: Severity,
+    pub folder: PathBuf,
+    pub rotate: Rotation,
+    pub keep_for: Duration,
+    /// The oldest files go early if all together have more bytes than this.
+    pub quota: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Rotation {
+    Hour,
+    Day,
+    Month,
+    Year,
+    Never,
+}
+
+impl Log {
+    pub(crate) fn read(top: &mut Section, state_dir: &Path) -> Self {
+        let usual = Self {
+            level: Severity::Info,
+            folder: state_dir.join("logs"),
+            rotate: Rotation::Day,
+            keep_for: Duration::from_secs(30 * 86_400),
+            quota: 1 << 30,
+        };
+        let read = top.within("log", |section| Self {
+            level: section.get("level").unwrap_or(usual.level),
+            folder: section.get("folder").unwrap_or(usual.folder.clone()),
+            rotate: section.get("rotate").unwrap_or(usual.rotate),
+            keep_for: section.get("keep_for").unwrap_or(usual.keep_for),
+            quota: section.get("quota").map_or(usual.quota, |Size::<{ 1 << 20 }, { u64::MAX }>(size)| size),
+        });
+        read.unwrap_or(usual)
+    }
+}
+
+impl Setting for Rotation {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        use Rotation::*;
+        choice(value, &[("hour", Hour), ("day", Day), ("month", Month), ("year", Year), ("never", Never)])
+    }
+}

@@ -1,0 +1,59 @@
+//! `[[monitor.contact]]` and `[[monitor.escalation]]`: who is told.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use towpath_wire::{Name, SharePattern};
+
+use super::Level;
+use crate::{Address, Language, section::Section, setting::Interval};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Contact {
+    pub name: String,
+    pub addresses: BTreeMap<Address, String>,
+    pub language: Option<Language>,
+    /// With neither nodes nor shares, the contact hears of everything.
+    pub nodes: Vec<Name>,
+    pub shares: Vec<SharePattern>,
+    /// By level.
+    pub channels: [Vec<Name>; 3],
+}
+
+/// Who is told once an alert has gone unacknowledged for so long.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Escalation {
+    pub after: Duration,
+    /// This level and those above.
+    pub level: Level,
+    /// Channels and contacts. A contact that a step names is not told any sooner.
+    pub to: Vec<String>,
+}
+
+impl Contact {
+    pub(super) fn read(section: &mut Section) -> Option<Self> {
+        let name = super::label(section, "name the person or the desk, as in name = \"harbour office\"");
+        let addresses = Address::ALL.into_iter().filter_map(|kind| {
+            let checked = kind.check(&section.get::<String>(kind.key())?);
+            Some((kind, checked.map_err(|why| section.refuse(kind.key(), why)).ok()?))
+        });
+        let addresses = addresses.collect();
+        let (nodes, shares) =
+            (section.get("nodes").unwrap_or_default(), section.get("shares").unwrap_or_default());
+        let (language, channels) = (section.get("language"), super::by_level(section, Default::default()));
+        Some(Self { name: name?, addresses, language, nodes, shares, channels })
+    }
+}
+
+impl Escalation {
+    /// Two steps with the same are about the same.
+    pub fn id(&self) -> String {
+        format!("{} {}", self.level, humantime::format_duration(self.after))
+    }
+
+    pub(super) fn read(section: &mut Section) -> Option<Self> {
+        let after = section.require("after", "say how long to wait, as in after = \"15m\"");
+        let level = section.get("level").unwrap_or(Level::Major);
+        let to = section.require("to", "name contacts or channels, as in to = [\"chief\"]")?;
+        after.map(|Interval(after)| Self { after, level, to })
+    }
+}

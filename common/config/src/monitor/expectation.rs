@@ -1,0 +1,108 @@
+//! `[[monitor.expect]]`: data that must come.
+
+use std::time::Duration;
+
+use chrono::{NaiveDate, NaiveTime};
+use chrono_tz::Tz;
+use toml::de::DeValue;
+use towpath_wire::{Filter, Name, Selector, ShareId};
+
+use super::Level;
+use crate::{
+    section::{Section, Source},
+    setting::{Fault, Interval, Number, Setting, text},
+};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Expectation {
+    pub name: String,
+    pub share: ShareId,
+    /// The node that must have saved it. Without one, it is enough that the producer announced it.
+    pub at: Option<Name>,
+    pub files: Option<DatedPattern>,
+    pub table: Option<String>,
+    pub due: Due,
+    /// Where days start.
+    pub zone: Option<Tz>,
+    pub level: Level,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Due {
+    /// So many files each day, by this time. They bear the date of `days_back` days before.
+    Daily { count: u32, by: NaiveTime, days_back: u32 },
+    /// Something, at least this often.
+    Every(Duration),
+}
+
+/// A file pattern in which `%Y`, `%m`, `%d` and the like stand for a date.
+#[derive(Debug, Clone, PartialEq)]
+pub struct DatedPattern(String);
+
+impl DatedPattern {
+    pub fn is_dated(&self) -> bool {
+        self.0.replace("%%", "").contains('%')
+    }
+
+    pub fn on(&self, date: NaiveDate) -> Option<Selector> {
+        let mut pattern = String::new();
+        date.format(&self.0).write_to(&mut pattern).ok()?;
+        Selector::new(Filter { include: vec![pattern], ..Filter::default() }).ok()
+    }
+}
+
+impl std::fmt::Display for DatedPattern {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Setting for DatedPattern {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        text(value, |text| {
+            let pattern =
+                Some(Self(text.into())).filter(|pattern| pattern.on(NaiveDate::default()).is_some());
+            pattern.ok_or(
+                "write a file pattern such as 'temp/*_%Y%m%d_*.grb2'; it can hold a date, but no time of day",
+            )
+        })
+    }
+}
+
+impl Setting for NaiveTime {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        let parse = |text: &str| {
+            text.trim().replace('：', ":").parse().map_err(|_| "write a time of day, such as '08:30'")
+        };
+        match value.as_datetime() {
+            Some(bare) => Ok(parse(&bare.to_string())?),
+            None => text(value, parse),
+        }
+    }
+}
+
+impl Expectation {
+    pub(super) fn read(section: &mut Section) -> Option<Self> {
+        let name = super::label(section, "say what is expected, as in name = \"morning grids\"");
+        let share = section.require("share", "name the share, as in share = \"centre.grid\"");
+        let (at, files, table) = (section.get("at"), section.get("files"), section.get("table"));
+        let (zone, level) = (section.get("zone"), section.get("level").unwrap_or(Level::Major));
+        let count = section.get("count").map_or(1, |Number::<1, 1_000_000>(count)| count);
+        let days_back = section.get("days_back").map_or(0, |Number::<0, 31>(days)| days);
+        let daily = section.get("by").map(|by| Due::Daily { count, by, days_back });
+        let every = section.get("every").map(|Interval(every)| Due::Every(every));
+        section.needs("count", "by");
+        section.needs("days_back", "by");
+        section.needs("table", "every");
+        if section.has("by") == section.has("every") {
+            section.refuse(
+                "by",
+                "give either a time of day, as in by = \"08:30\", or a gap, as in every = \"10m\"",
+            );
+        }
+        if section.has("files") && section.has("table") {
+            section.refuse("table", "a share has files or tables; remove `files` or `table`");
+        }
+        Some(Self { name: name?, share: share?, at, files, table, due: daily.or(every)?, zone, level })
+    }
+}

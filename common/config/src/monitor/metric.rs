@@ -1,0 +1,93 @@
+//! What rules can be about.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Unit {
+    Count,
+    Percent,
+    Seconds,
+    Bytes,
+    BytesPerSecond,
+}
+
+macro_rules! metrics {
+    ($($variant:ident $name:literal $unit:ident,)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum Metric {
+            $(#[serde(rename = $name)] $variant,)*
+        }
+
+        impl Metric {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn name(self) -> &'static str {
+                [$($name),*][self as usize]
+            }
+
+            pub fn unit(self) -> Unit {
+                [$(Unit::$unit),*][self as usize]
+            }
+        }
+    };
+}
+
+// Those of the machine come first.
+metrics! {
+    CpuPercent "cpu_percent" Percent,
+    MemoryUsedPercent "memory_used_percent" Percent,
+    LoadPerCore "load_per_core" Count,
+    DiskUsedPercent "disk_used_percent" Percent,
+    DiskFreeBytes "disk_free_bytes" Bytes,
+    DiskRead "disk_read_bytes_per_second" BytesPerSecond,
+    DiskWritten "disk_written_bytes_per_second" BytesPerSecond,
+    NetworkIn "network_in_bytes_per_second" BytesPerSecond,
+    NetworkOut "network_out_bytes_per_second" BytesPerSecond,
+    ClockOffsetSeconds "clock_offset_seconds" Seconds,
+    ProcessMissing "process_missing" Count,
+    ProcessZombies "process_zombies" Count,
+    ProcessCount "process_count" Count,
+    ProcessCpuPercent "process_cpu_percent" Percent,
+    ProcessMemoryBytes "process_memory_bytes" Bytes,
+    NodeProblems "node_problems" Count,
+    ShareHalted "share_halted" Count,
+    ShareProblems "share_problems" Count,
+    ShareBacklog "share_backlog" Count,
+    SubscriptionStalled "subscription_stalled" Count,
+    FailedTransfers "failed_transfers" Count,
+    ParkedTransfers "parked_transfers" Count,
+    Backlog "backlog" Count,
+    LagSeconds "lag_seconds" Seconds,
+    VerifyDifferences "verify_differences" Count,
+    MissedProbes "missed_probes" Count,
+    BrokerOutageSeconds "broker_outage_seconds" Seconds,
+    FilesMissing "files_missing" Count,
+    QuietSeconds "quiet_seconds" Seconds,
+}
+
+impl Metric {
+    /// Each `[[monitor.expect]]` sets its own level for these.
+    pub fn is_expected(self) -> bool {
+        matches!(self, Self::FilesMissing | Self::QuietSeconds)
+    }
+}
+
+impl FromStr for Metric {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let word = text.trim().to_lowercase();
+        Self::ALL.iter().copied().find(|metric| metric.name() == word).ok_or_else(|| {
+            let names = Self::ALL.iter().filter(|metric| !metric.is_expected()).map(|metric| metric.name());
+            format!("choose one of {}", Vec::from_iter(names).join(", "))
+        })
+    }
+}
+
+impl fmt::Display for Metric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

@@ -1,0 +1,142 @@
+//! `[[monitor.rule]]`: thresholds on a metric.
+
+use std::{fmt, time::Duration};
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+use toml::de::DeValue;
+use towpath_wire::Name;
+
+use super::{Metric, Unit};
+use crate::{
+    section::{Section, Source},
+    setting::{Fault, Setting, choice, duration, text},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Minor,
+    Major,
+    Critical,
+}
+
+impl Level {
+    pub const ALL: [Self; 3] = [Self::Minor, Self::Major, Self::Critical];
+
+    pub fn name(self) -> &'static str {
+        ["minor", "major", "critical"][self as usize]
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl Setting for Level {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        choice(value, &Self::ALL.map(|level| (level.name(), level)))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Rule {
+    pub metric: Metric,
+    pub node: Option<Name>,
+    /// A mount point, process, share or subscription.
+    pub subject: Option<String>,
+    /// By level. A rule that is switched off has none.
+    pub thresholds: [Option<f64>; 3],
+    /// It is low values that are bad.
+    pub below: bool,
+    /// How long a threshold must have been passed.
+    pub duration: Duration,
+    /// How far the value must come back for a level to end. Without it, a twentieth of the threshold.
+    pub margin: Option<f64>,
+}
+
+impl Rule {
+    /// Two rules with the same are about the same.
+    pub fn id(&self) -> String {
+        let parts = [Some(self.metric.name()), self.node.as_ref().map(Name::as_str), self.subject.as_deref()];
+        parts.map(|part| part.unwrap_or("*")).join(" ")
+    }
+
+    pub(super) fn read(section: &mut Section) -> Option<Self> {
+        let metric: Option<Metric> =
+            section.require("metric", "name one, as in metric = \"disk_used_percent\"");
+        let (node, subject) = (section.get("node"), section.get("subject"));
+        let below = section.get("below").unwrap_or(metric == Some(Metric::DiskFreeBytes));
+        let (duration, enabled) =
+            (section.get("for").unwrap_or_default(), section.get("enabled").unwrap_or(true));
+        let [minor, major, critical, margin] = ["minor", "major", "critical", "margin"].map(|key| {
+            let (amount, metric) = section.get::<Written>(key).zip(metric)?;
+            amount.in_unit(metric.unit()).map_err(|why| section.refuse(key, why)).ok()
+        });
+        let (metric, thresholds) = (metric?, [minor, major, critical]);
+        if metric.is_expected() {
+            section.refuse("metric", "data that must come is set in [[monitor.expect]]");
+        } else if enabled && !Level::ALL.iter().any(|level| section.has(level.name())) {
+            section.refuse(
+                "metric",
+                "the rule has no threshold; give minor, major or critical, or enabled = false",
+            );
+        } else if !thresholds
+            .iter()
+            .flatten()
+            .is_sorted_by(|lower, higher| if below { lower > higher } else { lower < higher })
+        {
+            let order = if below { "fall" } else { "rise" };
+            let key = if critical.is_some() { "critical" } else { "major" };
+            section.refuse(
+                key,
+                format!("the thresholds must {order} from minor to critical; `below` turns that round"),
+            );
+        }
+        let thresholds = if enabled { thresholds } else { [None; 3] };
+        Some(Self { metric, node, subject, thresholds, below, duration, margin })
+    }
+}
+
+/// A threshold as it was written. Its metric says what it means.
+enum Written {
+    Number(f64),
+    Text(String),
+}
+
+impl Setting for Written {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        Ok(match value {
+            DeValue::Integer(number) => {
+                i64::from_str_radix(number.as_str(), number.radix()).map(|n| Written::Number(n as f64))?
+            }
+            DeValue::Float(number) => Written::Number(number.as_str().parse()?),
+            _ => text(value, |text| {
+                Ok::<_, &str>(text.trim().parse().map_or(Written::Text(text.trim().into()), Written::Number))
+            })?,
+        })
+    }
+}
+
+impl Written {
+    fn in_unit(self, unit: Unit) -> Result<f64, &'static str> {
+        let bytes = |text: &str| text.parse().ok().map(|ByteSize(size)| size as f64);
+        let amount = match (self, unit) {
+            (Self::Number(number), _) => Some(number),
+            (Self::Text(text), Unit::Percent) => {
+                text.strip_suffix('%').and_then(|text| text.trim().parse().ok())
+            }
+            (Self::Text(text), Unit::Seconds) => duration(&text).ok().map(|time| time.as_secs_f64()),
+            (Self::Text(text), Unit::Bytes) => bytes(&text),
+            (Self::Text(text), Unit::BytesPerSecond) => bytes(text.trim_end_matches("/s")),
+            (Self::Text(_), Unit::Count) => None,
+        };
+        amount.filter(|amount| amount.is_finite() && *amount >= 0.0).ok_or(match unit {
+            Unit::Count | Unit::Percent => "write a number, 0 or more",
+            Unit::Seconds => "write a number of seconds, or a time such as '10m'",
+            Unit::Bytes | Unit::BytesPerSecond => "write a number of bytes, or a size such as '10GB'",
+        })
+    }
+}

@@ -1,0 +1,177 @@
+//! Log files: one line of JSON for each event, in files named after the time at which they began.
+
+use std::{
+    fs::{self, File},
+    io::{self, ErrorKind, Write},
+    path::{Path, PathBuf},
+};
+
+use chrono::{DateTime, NaiveDateTime, Utc};
+use chrono_tz::Tz;
+use towpath_config::{Log, Rotation};
+use towpath_wire::log::LogLine;
+
+const NAME: &str = "towpath-%Y%m%dT%H%M%S%.3fZ.log";
+/// A search reads a file whole, so a new one begins at this size whatever the rotation.
+const LARGEST: u64 = 8 << 20;
+
+pub(super) struct Files {
+    pub(super) settings: Log,
+    zone: Tz,
+    current: Option<Current>,
+    /// Why the last line could not be written.
+    pub(super) problem: Option<String>,
+}
+
+struct Current {
+    file: File,
+    began: DateTime<Utc>,
+    size: u64,
+}
+
+/// Each log file with the time at which it began, newest first.
+pub(super) fn list(folder: &Path) -> io::Result<Vec<(DateTime<Utc>, PathBuf)>> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries?,
+    };
+    let mut files = Vec::from_iter(entries.flatten().filter_map(|entry| {
+        Some((NaiveDateTime::parse_from_str(entry.file_name().to_str()?, NAME).ok()?.and_utc(), entry.path()))
+    }));
+    files.sort_by(|a, b| b.cmp(a));
+    Ok(files)
+}
+
+impl Files {
+    pub(super) fn new(settings: Log, zone: Tz) -> Self {
+        Self { settings, zone, current: None, problem: None }
+    }
+
+    /// A log that cannot be written must not stop the node.
+    pub(super) fn write(&mut self, line: &LogLine) {
+        self.problem = self.append(line).err().map(|error| {
+            self.current = None;
+            format!("cannot write the log in {}: {error}", self.settings.folder.display())
+        });
+    }
+
+    fn append(&mut self, line: &LogLine) -> io::Result<()> {
+        if self.current.is_none()
+            && let Some((began, path)) = list(&self.settings.folder)?.into_iter().next()
+        {
+            self.current = Some(open(&path, began)?);
+        }
+        let largest = LARGEST.min(self.settings.quota / 4);
+        if self
+            .current
+            .as_ref()
+            .is_none_or(|at| at.size >= largest || self.period(at.began) != self.period(line.at))
+        {
+            self.rotate(line.at)?;
+        }
+        let text = serde_json::to_string(line)? + "\n";
+        self.current.iter_mut().try_for_each(|current| {
+            current.size += text.len() as u64;
+            current.file.write_all(text.as_bytes())
+        })
+    }
+
+    fn period(&self, time: DateTime<Utc>) -> String {
+        let form = match self.settings.rotate {
+            Rotation::Hour => "%F %H",
+            Rotation::Day => "%F",
+            Rotation::Month => "%Y %m",
+            Rotation::Year => "%Y",
+            Rotation::Never => "",
+        };
+        time.with_timezone(&self.zone).format(form).to_string()
+    }
+
+    pub(super) fn rotate(&mut self, now: DateTime<Utc>) -> io::Result<()> {
+        fs::create_dir_all(&self.settings.folder)?;
+        self.current = Some(open(&self.settings.folder.join(now.format(NAME).to_string()), now)?);
+        self.trim()
+    }
+
+    /// The newest file always stays.
+    pub(super) fn trim(&self) -> io::Result<()> {
+        let mut bytes = 0;
+        for (number, (_, path)) in list(&self.settings.folder)?.iter().enumerate() {
+            let facts = fs::metadata(path)?;
+            bytes += facts.len();
+            let is_old = facts.modified()?.elapsed().is_ok_and(|age| age > self.settings.keep_for);
+            if number > 0 && (is_old || bytes > self.settings.quota) {
+                fs::remove_file(path)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn open(path: &Path, began: DateTime<Utc>) -> io::Result<Current> {
+    let file = File::options().append(true).create(true).open(path)?;
+    Ok(Current { size: file.metadata()?.len(), file, began })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, SystemTime};
+
+    use towpath_wire::log::{LogSearch, Severity};
+
+    use super::*;
+
+    fn files(folder: &Path, rotate: Rotation) -> Files {
+        let (level, keep_for) = (Severity::Info, Duration::from_secs(3600));
+        Files::new(Log { level, folder: folder.into(), rotate, keep_for, quota: 1 << 20 }, Tz::Asia__Shanghai)
+    }
+
+    fn line(at: &str, text: &str) -> LogLine {
+        let (at, node) = (format!("{at}:00+08:00").parse().unwrap(), "jx".parse().unwrap());
+        LogLine { at, node, level: Severity::Info, component: "node".into(), text: text.into() }
+    }
+
+    #[test]
+    fn a_file_begins_with_each_local_hour_day_month_or_year_and_not_with_each_start() {
+        use Rotation::*;
+        let times = [
+            "2026-11-29T22:10",
+            "2026-11-29T22:50",
+            "2026-11-29T23:59",
+            "2026-11-30T00:01",
+            "2026-12-01T00:01",
+            "2027-01-01T00:01",
+        ];
+        for (rotate, count) in [(Hour, 5), (Day, 4), (Month, 3), (Year, 2), (Never, 1)] {
+            let folder = tempfile::tempdir().unwrap();
+            times.iter().for_each(|at| files(folder.path(), rotate).write(&line(at, at)));
+            assert_eq!(list(folder.path()).unwrap().len(), count, "{rotate:?}");
+            let found =
+                crate::log::search(folder.path(), &LogSearch { limit: 9, ..LogSearch::default() }).unwrap();
+            assert!(found.iter().map(|line| &line.text).eq(times.iter().rev()), "{found:?}");
+        }
+    }
+
+    #[test]
+    fn files_go_by_age_and_by_quota() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut files = files(folder.path(), Rotation::Day);
+        files.write(&line("2026-01-01T12:00", "old"));
+        files
+            .current
+            .as_ref()
+            .unwrap()
+            .file
+            .set_modified(SystemTime::now() - Duration::from_secs(3700))
+            .unwrap();
+        files.write(&line("2026-01-02T12:00", "new"));
+        assert_eq!(list(folder.path()).unwrap().len(), 1);
+
+        (0..50).for_each(|minute| {
+            files.write(&line(&format!("2026-01-02T13:{minute:02}"), &"x".repeat(100_000)))
+        });
+        let bytes: u64 =
+            list(folder.path()).unwrap().iter().map(|(_, path)| path.metadata().unwrap().len()).sum();
+        assert!((700_000..1_400_000).contains(&bytes), "{bytes}");
+    }
+}

@@ -1,0 +1,204 @@
+//! A node with its roles: what it does with a config, a command and another node's request.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use chrono::{DateTime, SubsecRound, Utc};
+use futures_util::StreamExt;
+use tokio::net::UnixListener;
+use towpath_bus::Delivery;
+use towpath_config::Config;
+use towpath_wire::{
+    Body, Frame, Message, Name, Queue, Refusal,
+    command::{Command, Reply},
+    decode, envelope,
+    status::Status,
+};
+
+use crate::{
+    Node, Role, blocking,
+    commands::{self, Replies},
+    lock, log, tail,
+};
+
+pub(crate) struct Running {
+    pub(crate) node: Arc<Node>,
+    roles: Vec<Box<dyn Role>>,
+    has_monitor: bool,
+    pub(crate) commanders: Mutex<Vec<Name>>,
+    started_at: DateTime<Utc>,
+    failed_reload: Mutex<Option<String>>,
+}
+
+impl Running {
+    pub(crate) fn new(node: &Arc<Node>, roles: Vec<Box<dyn Role>>, config: &Config) -> Arc<Self> {
+        Arc::new(Self {
+            node: node.clone(),
+            roles,
+            has_monitor: config.monitor.is_some(),
+            commanders: Mutex::default(),
+            started_at: Utc::now().trunc_subsecs(0),
+            failed_reload: Mutex::default(),
+        })
+    }
+
+    pub(crate) async fn configure(&self, config: &Config) -> Result<()> {
+        for role in &self.roles {
+            role.configure(config).await?;
+        }
+        self.node.log.configure(config);
+        lock(&self.commanders).clone_from(&config.commanders);
+        Ok(())
+    }
+
+    pub(crate) async fn reload(&self, first: &Config) {
+        let reloading = async {
+            let config = Config::load(&first.file)
+                .map_err(|all| anyhow!(all.lines().collect::<Vec<_>>().join("; ")))?;
+            let keys = first.needs_restart(&config);
+            ensure!(keys.is_empty(), "a change of {} needs a restart", keys.join(", "));
+            self.configure(&config).await
+        };
+        let failure = reloading.await.err().map(|error| format!("the config was not reloaded: {error:#}"));
+        match &failure {
+            Some(failure) => tracing::error!("{failure}"),
+            None => tracing::info!("the config was reloaded"),
+        }
+        *lock(&self.failed_reload) = failure;
+    }
+
+    pub(crate) async fn serve_commands(self: Arc<Self>, socket: Arc<UnixListener>) -> Result<()> {
+        loop {
+            let ((stream, _), running) = (socket.accept().await?, self.clone());
+            self.node.scope.spawn(async move {
+                let execute = |command, replies| async move { running.execute(&command, &replies).await };
+                if let Err(error) = commands::serve(stream, execute).await {
+                    tracing::debug!("a command was cut short: {error:#}");
+                }
+            });
+        }
+    }
+
+    pub(crate) async fn execute(&self, command: &Command, replies: &Replies) -> Result<()> {
+        let store = &self.node.store;
+        match command {
+            Command::Status => replies.send(Reply::Status(self.status().await?)).await,
+            Command::Tail { pattern } => tail(self.node.post.bus(), &self.node.name, pattern, replies).await,
+            Command::ParkedList => {
+                let mut after = 0;
+                while let page @ [.., last] = &store.parked(after).await?[..] {
+                    after = last.id;
+                    for parked in page {
+                        replies.send(Reply::Parked(parked.clone())).await?;
+                    }
+                }
+                Ok(())
+            }
+            Command::ParkedRetry { ids } | Command::ParkedDrop { ids } => {
+                let unknown = store.not_parked(ids.as_deref().unwrap_or_default()).await?;
+                let reply = match (unknown.first(), command) {
+                    (Some(id), _) => {
+                        Reply::Mistaken(format!("nothing is parked as {id}; see `towpath parked list`"))
+                    }
+                    (None, Command::ParkedRetry { .. }) => {
+                        Reply::Changed(store.retry_parked(ids.as_deref()).await?)
+                    }
+                    (None, _) => Reply::Changed(store.drop_parked(ids.as_deref()).await?),
+                };
+                replies.send(reply).await
+            }
+            _ if command.needs_monitor() && !self.has_monitor => {
+                replies
+                    .send(Reply::Mistaken(
+                        "this node has no [monitor]; run this on the monitor's machine".into(),
+                    ))
+                    .await
+            }
+            Command::Logs { node: None, all: false, search } => {
+                let (folder, search) = (self.node.log.folder().unwrap_or_default(), search.clone());
+                for line in
+                    blocking(move || log::search(&folder, &search)).await.context("cannot read the log")?
+                {
+                    replies.send(Reply::Line(line)).await?;
+                }
+                Ok(())
+            }
+            Command::RotateLogs => {
+                self.node.log.rotate().context("cannot start a new log file")?;
+                replies.send(Reply::Changed(1)).await
+            }
+            _ => {
+                for role in &self.roles {
+                    role.command(command, replies).await?;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    pub(crate) async fn status(&self) -> Result<Status> {
+        let failed_reload = lock(&self.failed_reload).clone();
+        let mut status = Status {
+            node: self.node.name.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            started_at: self.started_at,
+            ok: false,
+            problems: failed_reload
+                .into_iter()
+                .chain(self.node.log.problem())
+                .chain(self.node.scope.failures())
+                .collect(),
+            broker: self.node.post.bus().status(),
+            shares: Vec::new(),
+            subscriptions: Vec::new(),
+        };
+        for role in &self.roles {
+            role.report(&mut status).await?;
+        }
+        Ok(status.judged())
+    }
+
+    pub(crate) async fn answer_requests(self: Arc<Self>) -> Result<()> {
+        loop {
+            let requests = self.node.post.listen(&Queue::requests(&self.node.name)).await?;
+            self.node.answering.send_replace(true);
+            // Acknowledged last, a request that a crash cuts short is answered after the restart.
+            let handle = async |Delivery { frame, ack }| {
+                self.answer(&frame).await;
+                ack.done();
+            };
+            requests.for_each_concurrent(8, handle).await;
+            self.node.answering.send_replace(false);
+        }
+    }
+
+    async fn ask_roles(self: &Arc<Self>, request: &Message) -> Result<Body> {
+        if let Body::Order(order) = &request.body {
+            return self.obey(&request.source, order).await;
+        }
+        for role in &self.roles {
+            if let Some(answer) = role.answer(request).await {
+                return answer;
+            }
+        }
+        Err(anyhow!("this release does not know that kind of request"))
+    }
+
+    async fn answer(self: &Arc<Self>, frame: &Frame) {
+        let (request, answer) = match decode(frame) {
+            Ok(request) => {
+                let answer = self.ask_roles(&request).await;
+                (request, answer)
+            }
+            Err(why) => match envelope(frame) {
+                Some(request) => (request, Err(why.into())),
+                None => return tracing::warn!("a request was ignored: {why}"),
+            },
+        };
+        let answer = answer
+            .unwrap_or_else(|error| Body::Refusal(Refusal { reason: format!("{error:#}"), gone: false }));
+        if let Err(error) = self.node.post.reply(&request, answer).await {
+            tracing::debug!("an answer to {} was lost: {error:#}", request.source);
+        }
+    }
+}

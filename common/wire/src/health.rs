@@ -1,0 +1,118 @@
+//! What every node tells the monitor about itself.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::{Filter, Kind, Name, command::Verification};
+
+/// The message with which a node probes the broker. It also shows that the node is alive.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Pulse {
+    /// How soon the next one is due. A monitor leaves it out of those that it sends to itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub every_ms: Option<u64>,
+}
+
+/// The whole state of a node. Each one replaces the one before.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Health {
+    pub version: String,
+    pub started_at: DateTime<Utc>,
+    /// Those of the node as a whole.
+    pub problems: Vec<String>,
+    /// The latest sample, which may be older than the message.
+    pub host: Option<Host>,
+    pub shares: Vec<ShareHealth>,
+    pub subscriptions: Vec<SubscriptionHealth>,
+    /// The latest that have ended.
+    pub outages: Vec<Outage>,
+}
+
+/// Sizes are in bytes, and rates in bytes a second since the sample before.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Host {
+    pub at: DateTime<Utc>,
+    pub name: String,
+    pub cores: u32,
+    /// Of all cores together.
+    pub cpu_percent: f64,
+    /// Over 1, 5 and 15 minutes.
+    pub load: [f64; 3],
+    pub memory_used: u64,
+    pub memory_total: u64,
+    pub disks: Vec<Disk>,
+    pub network_in: u64,
+    pub network_out: u64,
+    /// How far this clock is ahead of the monitor's. Absent if no monitor answered.
+    pub clock_offset_ms: Option<i64>,
+    pub processes: Vec<Process>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Disk {
+    pub mount: String,
+    pub total: u64,
+    pub free: u64,
+    pub read: u64,
+    pub written: u64,
+}
+
+/// All the processes that go by one name in the node's config.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Process {
+    pub name: String,
+    pub running: u32,
+    pub zombies: u32,
+    /// Of one core.
+    pub cpu_percent: f64,
+    pub memory: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ShareHealth {
+    pub share: Name,
+    pub of: Kind,
+    pub path: String,
+    /// As in `status`.
+    pub state: String,
+    pub problems: Vec<String>,
+    pub backlog: u64,
+    /// Of a folder.
+    pub files: u64,
+    pub bytes: u64,
+}
+
+/// One subscription's work on one share.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SubscriptionHealth {
+    pub name: String,
+    pub from: String,
+    pub of: Kind,
+    /// As in `status`.
+    pub state: String,
+    pub problems: Vec<String>,
+    pub position: u64,
+    pub backlog: u64,
+    pub lag_seconds: u64,
+    pub retrying: u64,
+    pub parked: u64,
+    /// What the last comparison has left.
+    pub different: u64,
+    pub filter: Filter,
+    pub group: Option<Name>,
+    /// Without its list of differences.
+    pub last_verify: Option<Verification>,
+}
+
+/// A time in which the node could not use the broker.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Outage {
+    pub from: DateTime<Utc>,
+    pub until: DateTime<Utc>,
+    pub cause: String,
+}

@@ -1,0 +1,84 @@
+//! Lines of a node's log, and how they are searched.
+
+use std::{fmt, str::FromStr};
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::{Invalid, Name, serde_as_text};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Trace,
+    Debug,
+    Info,
+    Warn,
+    Error,
+}
+
+impl Severity {
+    pub const ALL: [Self; 5] = [Self::Trace, Self::Debug, Self::Info, Self::Warn, Self::Error];
+
+    pub fn as_str(self) -> &'static str {
+        ["trace", "debug", "info", "warn", "error"][self as usize]
+    }
+}
+
+impl FromStr for Severity {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let word = text.trim().to_lowercase().replace("warning", "warn");
+        let found = Self::ALL.into_iter().find(|level| level.as_str() == word);
+        found.ok_or_else(|| Invalid("choose one of error, warn, info, debug, trace".into()))
+    }
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+serde_as_text!(Severity);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LogLine {
+    pub at: DateTime<Utc>,
+    pub node: Name,
+    pub level: Severity,
+    /// The part of Towpath that wrote it, such as `consumer`.
+    pub component: String,
+    pub text: String,
+}
+
+/// A node's warnings and errors, on their way to the monitor.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Log {
+    pub lines: Vec<LogLine>,
+}
+
+/// Asks for the newest lines that match all that is given.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LogSearch {
+    /// This level and those above.
+    pub level: Option<Severity>,
+    pub component: Option<String>,
+    /// Part of the line, in any letter case.
+    pub text: Option<String>,
+    pub since: Option<DateTime<Utc>>,
+    /// Lines of this very moment are left out.
+    pub until: Option<DateTime<Utc>>,
+    pub limit: u32,
+}
+
+impl LogSearch {
+    pub fn matches(&self, line: &LogLine) -> bool {
+        self.level.is_none_or(|level| line.level >= level)
+            && self.component.as_ref().is_none_or(|component| component.eq_ignore_ascii_case(&line.component))
+            && self.since.is_none_or(|since| line.at >= since)
+            && self.until.is_none_or(|until| line.at < until)
+            && self.text.as_ref().is_none_or(|text| line.text.to_lowercase().contains(&text.to_lowercase()))
+    }
+}

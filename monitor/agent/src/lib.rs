@@ -1,0 +1,68 @@
+//! The role that every node plays for the monitor: it samples the machine, probes the broker, and
+//! reports how the node is doing.
+
+mod host;
+mod probe;
+mod report;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use towpath_config::{Config, Health, Subscription};
+use towpath_node::{Fleet, Node, Role, commands::Replies};
+use towpath_pager::Pager;
+use towpath_wire::{Body, command::Command, log::Log, status::Status};
+
+use probe::Prober;
+use report::Reporter;
+
+pub struct Agent {
+    node: Arc<Node>,
+    pager: Pager,
+    /// It has one member, whose tasks start afresh when their settings change.
+    tasks: Fleet<(Health, Vec<Subscription>), ()>,
+}
+
+impl Agent {
+    pub async fn open(node: &Arc<Node>, pager: &Pager) -> Result<Self> {
+        node.store.migrate("agent", &[include_str!("../migrations/1_outages.sql")]).await?;
+        node.scope.supervise("sending warnings to the monitor", node, send_complaints);
+        Ok(Self { node: node.clone(), pager: pager.clone(), tasks: Fleet::new(&node.scope) })
+    }
+}
+
+async fn send_complaints(node: Arc<Node>) -> Result<()> {
+    loop {
+        let log = Body::Log(Log { lines: node.log.complaints().await });
+        while node.post.announce([log.clone()]).await.is_err() {
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            node.post.bus().connected().await;
+        }
+    }
+}
+
+#[async_trait]
+impl Role for Agent {
+    async fn configure(&self, config: &Config) -> Result<()> {
+        let desired = [(String::new(), (config.health.clone(), config.subscriptions.clone()))];
+        let start = |(settings, subscriptions): (Health, _), scope: towpath_node::Scope| {
+            let prober =
+                Prober { node: self.node.clone(), pager: self.pager.clone(), settings: settings.clone() };
+            let reporter = Reporter::new(&self.node, settings, subscriptions);
+            scope.supervise("probing the broker", &prober, Prober::run);
+            scope.supervise("sampling the machine", &reporter, Reporter::sample);
+            scope.supervise("reporting health", &reporter, Reporter::report);
+            std::future::ready(Ok(Arc::new(())))
+        };
+        self.tasks.reconcile(desired.into(), start).await
+    }
+
+    async fn report(&self, _: &mut Status) -> Result<()> {
+        Ok(())
+    }
+
+    async fn command(&self, _: &Command, _: &Replies) -> Result<()> {
+        Ok(())
+    }
+}

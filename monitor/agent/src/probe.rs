@@ -1,0 +1,132 @@
+//! Probes the broker, records its outages, and pages about them without the monitor.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use chrono::{DateTime, Utc};
+use tokio::time::{Instant, sleep_until, timeout};
+use towpath_config::{Health, Level, Metric};
+use towpath_node::Node;
+use towpath_pager::{Event, News, Page, Pager, Route};
+use towpath_store::{Batch, Store, now};
+use towpath_wire::{
+    Body,
+    health::{Outage, Pulse},
+};
+
+/// For the broker to confirm a probe.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// For a connection that is being made.
+const TO_CONNECT: Duration = Duration::from_secs(3);
+const KEPT: u32 = 20;
+
+#[derive(Clone)]
+pub(crate) struct Prober {
+    pub(crate) node: Arc<Node>,
+    pub(crate) pager: Pager,
+    pub(crate) settings: Health,
+}
+
+/// The outage that is going on.
+struct Open {
+    began: i64,
+    cause: String,
+    paged: bool,
+}
+
+impl Prober {
+    pub(crate) async fn run(self) -> Result<()> {
+        let store = &self.node.store;
+        store.settled().await?;
+        let sql = "SELECT began, cause, paged FROM outages WHERE ended IS NULL";
+        let open = sqlx::query_as(sql).fetch_optional(store.reader()).await?;
+        let mut open = open.map(|(began, cause, paged)| Open { began, cause, paged });
+        loop {
+            let (next, began, mut batch) =
+                (Instant::now() + self.settings.probe_every, now(), Batch::default());
+            match (self.probe().await, open.take()) {
+                (Ok(()), None) => {}
+                (Ok(()), Some(outage)) => self.end(&mut batch, &outage),
+                (Err(cause), outage) => {
+                    let outage = outage.unwrap_or(Open { began, cause: String::new(), paged: false });
+                    open = Some(self.go_on(&mut batch, outage, cause));
+                }
+            }
+            store.commit(batch).await?;
+            sleep_until(next).await;
+        }
+    }
+
+    /// Fails with the likely cause.
+    async fn probe(&self) -> Result<(), String> {
+        let (post, every_ms) = (&self.node.post, Some(self.settings.probe_every.as_millis() as u64));
+        let _ = timeout(TO_CONNECT, post.bus().connected()).await;
+        let why = match timeout(PATIENCE, post.announce([Body::Pulse(Pulse { every_ms })])).await {
+            Ok(Ok(())) => return Ok(()),
+            Ok(Err(error)) => format!("{error:#}"),
+            Err(_) => {
+                "the broker did not confirm a message within 10 s; it, or the link to it, is stalled".into()
+            }
+        };
+        Err(post.bus().status().problem.unwrap_or(why))
+    }
+
+    fn go_on(&self, batch: &mut Batch, before: Open, cause: String) -> Open {
+        let is_due = now() - before.began >= self.settings.page_after.as_millis() as i64;
+        let outage = Open { cause, paged: before.paged || is_due, ..before };
+        if outage.paged && !before.paged {
+            self.page(batch, &outage, Event::Opened);
+        }
+        if (&outage.cause, outage.paged) != (&before.cause, before.paged) {
+            let query = sqlx::query("REPLACE INTO outages (began, cause, paged) VALUES (?, ?, ?)");
+            batch.push(query.bind(outage.began).bind(outage.cause.clone()).bind(outage.paged));
+        }
+        outage
+    }
+
+    fn end(&self, batch: &mut Batch, outage: &Open) {
+        let seconds = (now() - outage.began) / 1000;
+        tracing::warn!(
+            "the broker was out of reach for {seconds} s, from {}: {}",
+            time(outage.began),
+            outage.cause
+        );
+        if outage.paged {
+            self.page(batch, outage, Event::Recovered);
+        }
+        batch.push(sqlx::query("UPDATE outages SET ended = ? WHERE ended IS NULL").bind(now()));
+        let trim = "DELETE FROM outages WHERE began IN (SELECT began FROM outages ORDER BY began DESC LIMIT -1 OFFSET ?)";
+        batch.push(sqlx::query(trim).bind(KEPT));
+    }
+
+    fn page(&self, batch: &mut Batch, outage: &Open, event: Event) {
+        let channels = self.settings.notify.iter().filter_map(|name| self.pager.channel(name));
+        let (at, seconds) = (Utc::now(), (now() - outage.began) as f64 / 1000.0);
+        let pages = channels.flat_map(|channel| Route::all_of(&channel)).map(|route| {
+            let voice = self.pager.voice(route.language);
+            let span = voice.span(seconds.round());
+            let (text, detail) = match event {
+                Event::Recovered => (voice.count("the broker is back after {n}", span), String::new()),
+                _ => (voice.count("no broker for {n}", span), outage.cause.clone()),
+            };
+            let (metric, node) = (Some(Metric::BrokerOutageSeconds), self.node.name.clone());
+            let news = News { alert: None, event, level: Level::Critical, metric, node, text, detail, at };
+            Page { route, news: vec![news], console: None, tried: Default::default() }
+        });
+        self.pager.add(batch, pages);
+    }
+}
+
+fn time(milliseconds: i64) -> DateTime<Utc> {
+    DateTime::from_timestamp_millis(milliseconds).unwrap_or_default()
+}
+
+/// The latest that have ended.
+pub(crate) async fn outages(store: &Store) -> Result<Vec<Outage>> {
+    let sql = "SELECT began, ended, cause FROM outages WHERE ended IS NOT NULL ORDER BY began";
+    let rows = sqlx::query_as(sql).fetch_all(store.reader()).await?;
+    Ok(rows
+        .into_iter()
+        .map(|(from, until, cause)| Outage { from: time(from), until: time(until), cause })
+        .collect())
+}

@@ -1,0 +1,163 @@
+//! Sends the node's health: after each sample, and between samples whenever it has changed.
+
+use std::{cmp::Reverse, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use chrono::Utc;
+use futures_util::StreamExt;
+use serde::Serialize;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
+use towpath_config::Subscription;
+use towpath_node::{Node, blocking, every};
+use towpath_wire::{
+    Body, Clock,
+    command::Verification,
+    health::{Health, Host, ShareHealth, SubscriptionHealth},
+    status::{ShareStatus, Shared, SubscriptionStatus},
+};
+
+use crate::{host::Sampler, probe};
+
+/// What shares and what subscriptions may each take of a message.
+const MOST_BYTES: usize = 400 << 10;
+
+#[derive(Clone)]
+pub(crate) struct Reporter {
+    node: Arc<Node>,
+    settings: towpath_config::Health,
+    subscriptions: Arc<[Subscription]>,
+    host: watch::Sender<Option<Host>>,
+}
+
+impl Reporter {
+    pub(crate) fn new(
+        node: &Arc<Node>,
+        settings: towpath_config::Health,
+        subscriptions: Vec<Subscription>,
+    ) -> Self {
+        Self {
+            node: node.clone(),
+            settings,
+            subscriptions: subscriptions.into(),
+            host: watch::channel(None).0,
+        }
+    }
+
+    pub(crate) async fn sample(self) -> Result<()> {
+        let watched = self.settings.processes.clone();
+        let mut sampler = blocking(move || Sampler::new(watched)).await?;
+        let mut ticks = every(self.settings.every, Utc::now());
+        loop {
+            let clock_offset_ms = self.clock_offset().await;
+            let (host, used) = blocking(move || (sampler.sample(), sampler)).await;
+            sampler = used;
+            self.host.send_replace(Some(Host { clock_offset_ms, ..host }));
+            ticks.next().await;
+        }
+    }
+
+    /// The monitor is taken to have read its clock halfway through the exchange.
+    async fn clock_offset(&self) -> Option<i64> {
+        let asked = Utc::now();
+        let answer =
+            self.node.post.ask_monitor(Body::Clock(Clock { now: asked }), Duration::from_secs(2)).await;
+        let Body::Clock(Clock { now: theirs }) = answer? else { return None };
+        Some((asked + (Utc::now() - asked) / 2 - theirs).num_milliseconds())
+    }
+
+    pub(crate) async fn report(self) -> Result<()> {
+        let (mut hosts, mut sent, mut pause) = (self.host.subscribe(), None, Duration::from_secs(10));
+        loop {
+            // The first report waits for the first sample, unless a disk hangs.
+            let _ = timeout(pause, hosts.changed()).await;
+            self.node.until_answering().await;
+            let (began, host) = (Instant::now(), hosts.borrow_and_update().clone());
+            let health = self.health(host).await?;
+            // Counting a huge journal must not take up the node's time.
+            pause = self.settings.probe_every.max(self.settings.every.min(began.elapsed() * 200));
+            if sent.as_ref() != Some(&health) {
+                let outcome = self.node.post.announce([Body::Health(health.clone().into())]).await;
+                sent = Some(health).filter(|_| outcome.is_ok());
+            }
+        }
+    }
+
+    async fn health(&self, host: Option<Host>) -> Result<Health> {
+        let status = self.node.status().await?;
+        let subscriptions = status.subscriptions.into_iter().map(|one| self.subscription(one)).collect();
+        Ok(Health {
+            version: status.version,
+            started_at: status.started_at,
+            problems: brief(status.problems),
+            host,
+            shares: fitting(status.shares.into_iter().map(share).collect(), |one| one.problems.len()),
+            subscriptions: fitting(subscriptions, |one| one.problems.len()),
+            outages: probe::outages(&self.node.store).await?,
+        })
+    }
+
+    fn subscription(&self, status: SubscriptionStatus) -> SubscriptionHealth {
+        let folder =
+            self.subscriptions.iter().find(|one| one.id() == status.name).and_then(Subscription::to_folder);
+        SubscriptionHealth {
+            state: word(status.state),
+            name: status.name,
+            from: status.from,
+            of: status.of,
+            problems: brief(status.problems),
+            position: status.position,
+            backlog: status.backlog,
+            lag_seconds: status.lag_seconds,
+            retrying: status.retrying,
+            parked: status.parked,
+            different: status.different,
+            filter: folder.map(|into| into.selector.filter().clone()).unwrap_or_default(),
+            group: folder.and_then(|into| Some(into.group.as_ref()?.name.clone())),
+            last_verify: status.last_verify.map(|last| Verification { differences: Vec::new(), ..last }),
+        }
+    }
+}
+
+fn share(status: ShareStatus) -> ShareHealth {
+    let (of, files, bytes) = match status.of {
+        Shared::Files(folder) => (towpath_wire::Kind::Files, folder.files, folder.bytes),
+        Shared::Rows(_) => (towpath_wire::Kind::Rows, 0, 0),
+    };
+    let (state, problems) = (word(status.state), brief(status.problems));
+    ShareHealth {
+        share: status.share.share,
+        of,
+        path: status.path,
+        state,
+        problems,
+        backlog: status.backlog,
+        files,
+        bytes,
+    }
+}
+
+/// As `status --json` spells it.
+fn word(state: impl Serialize) -> String {
+    serde_json::json!(state).as_str().unwrap_or_default().to_owned()
+}
+
+fn brief(problems: Vec<String>) -> Vec<String> {
+    problems.iter().take(8).map(|problem| format!("{problem:.1000}")).collect()
+}
+
+/// If not all fit into a message, those with the most problems do.
+fn fitting<T: Serialize>(mut all: Vec<T>, problems: impl Fn(&T) -> usize) -> Vec<T> {
+    let size = |one: &T| serde_json::to_vec(one).map_or(0, |json| json.len());
+    if all.iter().map(size).sum::<usize>() > MOST_BYTES {
+        all.sort_by_key(|one| Reverse(problems(one)));
+        let mut bytes = 0;
+        all.retain(|one| {
+            bytes += size(one);
+            bytes <= MOST_BYTES
+        });
+    }
+    all
+}

@@ -1,0 +1,143 @@
+//! The record of each try at sending a page.
+
+use std::{collections::HashSet, time::Duration};
+
+use anyhow::Result;
+use chrono::{DateTime, Utc};
+use futures_util::StreamExt;
+use serde::{Deserialize, Serialize};
+use sqlx::{Row, sqlite::SqliteRow};
+use towpath_config::{Quota, WEB};
+use towpath_node::every;
+use towpath_store::{Batch, Query, Store, json_rows, now};
+use towpath_wire::Name;
+
+use crate::{Page, Route};
+
+const DAY_MS: i64 = 86_400_000;
+const KEPT_FOR_MS: i64 = 400 * DAY_MS;
+
+#[derive(Clone)]
+pub struct Attempts(pub(crate) Store);
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Attempt {
+    pub id: i64,
+    pub at: DateTime<Utc>,
+    pub channel: String,
+    pub recipient: String,
+    pub contact: Option<String>,
+    pub outcome: Outcome,
+    pub error: Option<String>,
+    pub text: String,
+    pub alerts: Vec<i64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// The provider took it. That does not prove that it was read.
+    Sent,
+    Retrying,
+    /// It goes by the channel's fallback instead.
+    FellBack,
+    Failed,
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        ["sent", "retrying", "fell_back", "failed"][self as usize]
+    }
+}
+
+fn recipient(route: &Route) -> String {
+    route.to.clone().unwrap_or_default()
+}
+
+pub(crate) fn record(batch: &mut Batch, page: &Page, text: &str, outcome: Outcome, error: Option<&str>) {
+    let about = |sql| sqlx::query(sql).bind(page.route.channel.to_string()).bind(recipient(&page.route));
+    let sql =
+        "INSERT INTO page_attempts (channel, recipient, at, contact, outcome, error, text, alerts, news)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
+    let attempt = about(sql).bind(now()).bind(page.route.contact.clone()).bind(outcome.name());
+    let attempt = attempt.bind(error.map(str::to_owned)).bind(text.to_owned());
+    let alerts = json_rows(page.news.iter().filter_map(|news| news.alert));
+    batch.push(attempt.bind(alerts).bind(json_rows(page.news.iter().map(crate::News::id))));
+    if outcome == Outcome::Sent {
+        batch.push(about("DELETE FROM unreached WHERE channel = ? AND recipient = ?"));
+    }
+}
+
+pub(crate) fn note_unreached(route: &Route, error: &str) -> Query {
+    let query = sqlx::query("REPLACE INTO unreached (channel, recipient, at, error) VALUES (?, ?, ?, ?)");
+    query.bind(route.channel.to_string()).bind(recipient(route)).bind(now()).bind(error.to_owned())
+}
+
+pub(crate) fn forget_unreached(channel: &Name) -> Query {
+    sqlx::query("DELETE FROM unreached WHERE channel = ?").bind(channel.to_string())
+}
+
+impl Attempts {
+    /// Those about an alert that opened at `since`, oldest first.
+    pub async fn of_alert(&self, alert: i64, since: DateTime<Utc>) -> Result<Vec<Attempt>> {
+        let sql = "SELECT * FROM page_attempts WHERE at >= ? AND ? IN (SELECT value FROM json_each(alerts)) ORDER BY at, id LIMIT 500";
+        let query = sqlx::query(sql).bind(since.timestamp_millis()).bind(alert);
+        query.fetch_all(self.0.reader()).await?.iter().map(read).collect()
+    }
+
+    /// Newest first. They are the console's own pages, or all the others.
+    pub async fn latest(&self, of_web: bool, after: i64, limit: u32) -> Result<Vec<Attempt>> {
+        let sql = "SELECT * FROM page_attempts WHERE id > ? AND (channel = ?) = ? ORDER BY id DESC LIMIT ?";
+        let query = sqlx::query(sql).bind(after).bind(WEB).bind(of_web).bind(limit);
+        query.fetch_all(self.0.reader()).await?.iter().map(read).collect()
+    }
+
+    /// The ids of the news that has lately gone this way.
+    pub(crate) async fn told(&self, route: &Route) -> Result<HashSet<String>> {
+        let sql = "SELECT value FROM page_attempts, json_each(news)
+            WHERE channel = ? AND recipient = ? AND at > ? AND outcome = 'sent'";
+        let query = sqlx::query_scalar(sql).bind(route.channel.as_str()).bind(recipient(route));
+        Ok(query.bind(now() - DAY_MS).fetch_all(self.0.reader()).await?.into_iter().collect())
+    }
+
+    /// How long the next page must wait for the quota.
+    pub(crate) async fn wait(&self, route: &Route, quota: Quota) -> Result<Option<Duration>> {
+        let sql = "SELECT at FROM page_attempts WHERE channel = ? AND recipient = ? AND at BETWEEN ? AND ?
+            AND outcome = 'sent' ORDER BY at DESC LIMIT 1 OFFSET ?";
+        let (now, query) =
+            (now(), sqlx::query_scalar(sql).bind(route.channel.as_str()).bind(recipient(route)));
+        let start = now - quota.per.as_millis() as i64;
+        let oldest: Option<i64> =
+            query.bind(start).bind(now).bind(quota.pages - 1).fetch_optional(self.0.reader()).await?;
+        Ok(oldest.map(|at| Duration::from_millis(at.abs_diff(start))))
+    }
+
+    /// A recipient may have been removed since, so a failure counts for a day.
+    pub(crate) async fn unreached(&self) -> Result<Vec<(String, String, String)>> {
+        let sql = "SELECT channel, recipient, error FROM unreached WHERE at > ? ORDER BY channel, recipient LIMIT 20";
+        Ok(sqlx::query_as(sql).bind(now() - DAY_MS).fetch_all(self.0.reader()).await?)
+    }
+
+    pub(crate) async fn trim_daily(self) -> Result<()> {
+        let mut days = every(Duration::from_millis(DAY_MS as u64), DateTime::UNIX_EPOCH);
+        while days.next().await.is_some() {
+            let tables = ["DELETE FROM page_attempts WHERE at < ?", "DELETE FROM unreached WHERE at < ?"];
+            self.0.commit(tables.map(|sql| sqlx::query(sql).bind(now() - KEPT_FOR_MS))).await?;
+        }
+        Ok(())
+    }
+}
+
+fn read(row: &SqliteRow) -> Result<Attempt> {
+    Ok(Attempt {
+        id: row.try_get("id")?,
+        at: DateTime::from_timestamp_millis(row.try_get("at")?).unwrap_or_default(),
+        channel: row.try_get("channel")?,
+        recipient: row.try_get("recipient")?,
+        contact: row.try_get("contact")?,
+        outcome: serde_json::from_value(row.try_get::<&str, _>("outcome")?.into())?,
+        error: row.try_get("error")?,
+        text: row.try_get("text")?,
+        alerts: serde_json::from_str(row.try_get("alerts")?)?,
+    })
+}

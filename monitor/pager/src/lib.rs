@@ -1,0 +1,217 @@
+//! Sends pages: by SMS, WeChat, webhook, or to the console.
+//!
+//! A page is a job in the node's job table, so it outlives a restart. This crate does not decide
+//! who is paged, or when.
+
+mod attempts;
+mod letter;
+mod page;
+mod providers;
+mod queue;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
+
+use anyhow::{Result, bail};
+use async_trait::async_trait;
+use chrono::Utc;
+use towpath_config::{Channel, Config, Language, Level, WEB};
+use towpath_node::{Clients, Node, Role, commands::Replies, lock};
+use towpath_store::{Batch, Jobs, NewJob, Store};
+use towpath_wire::{
+    Name,
+    command::{Command, Reply, Tested},
+    status::Status,
+};
+use towpath_words::Voice;
+
+pub use attempts::{Attempt, Attempts, Outcome};
+pub use page::{Event, News, Page, Route};
+pub use providers::check;
+
+use letter::Letter;
+use providers::Providers;
+
+#[derive(Clone)]
+pub struct Pager(Arc<Inner>);
+
+struct Inner {
+    node: Name,
+    store: Store,
+    jobs: Jobs<Page>,
+    providers: Providers,
+    settings: Mutex<Settings>,
+}
+
+struct Settings {
+    voice: Voice,
+    from_file: Vec<Channel>,
+    from_console: Vec<Channel>,
+}
+
+impl Pager {
+    /// Pages that wait are sent from [`Self::start`] on.
+    pub async fn open(node: &Node, config: &Config) -> Result<Self> {
+        node.store.migrate("pager", &[include_str!("../migrations/1_attempts.sql")]).await?;
+        let settings =
+            Settings { voice: voice(config), from_file: config.channels.clone(), from_console: Vec::new() };
+        Ok(Self(Arc::new(Inner {
+            node: node.name.clone(),
+            store: node.store.clone(),
+            jobs: Jobs::new(&node.store, "pages".into()),
+            providers: Providers::new(Clients::new(config)?),
+            settings: Mutex::new(settings),
+        })))
+    }
+
+    /// By now it must know all channels, since a page for an unknown one is parked.
+    pub fn start(&self, node: &Node) {
+        node.scope.supervise("sending pages", self, Self::send_pages);
+        node.scope.supervise("forgetting old pages", &self.attempts(), Attempts::trim_daily);
+    }
+
+    /// The channels that the config file does not have.
+    pub fn add_channels(&self, channels: Vec<Channel>) {
+        lock(&self.0.settings).from_console = channels;
+    }
+
+    pub fn channel(&self, name: &Name) -> Option<Channel> {
+        let settings = lock(&self.0.settings);
+        settings.from_file.iter().chain(&settings.from_console).find(|channel| channel.name == *name).cloned()
+    }
+
+    /// Without a language, in the node's.
+    pub fn voice(&self, language: Option<Language>) -> Voice {
+        let usual = lock(&self.0.settings).voice;
+        Voice { language: language.unwrap_or(usual.language), ..usual }
+    }
+
+    pub fn attempts(&self) -> Attempts {
+        Attempts(self.0.store.clone())
+    }
+
+    /// The pages leave once the batch is committed.
+    pub fn add(&self, batch: &mut Batch, pages: impl IntoIterator<Item = Page>) {
+        let jobs = pages.into_iter().map(|page| NewJob {
+            lane: self.channel(&page.route.channel).map_or(WEB, |channel| channel.provider.kind()),
+            key: page.route.key(),
+            label: page.label(),
+            priority: page.level().map_or(0, |level| level as u8 + 1),
+            bytes: 0,
+            payload: page,
+        });
+        self.0.jobs.add(batch, &Vec::from_iter(jobs));
+    }
+
+    /// Sends a test page at once, with no retry and no fallback.
+    pub async fn test(&self, name: &Name, routes: Vec<Route>) -> Result<Vec<Tested>> {
+        let Some(channel) = self.channel(name) else { bail!(unknown(name)) };
+        let (mut batch, mut results) = (Batch::default(), Vec::new());
+        for route in routes {
+            let voice = self.voice(route.language);
+            let (page, tested) = try_out(&self.0.providers, &self.0.node, &channel, route, voice).await;
+            let outcome = if tested.error.is_none() { Outcome::Sent } else { Outcome::Failed };
+            attempts::record(&mut batch, &page, &page.news[0].text, outcome, tested.error.as_deref());
+            results.push(tested);
+        }
+        if results.iter().all(|tested| tested.error.is_none()) {
+            batch.push(attempts::forget_unreached(name));
+        }
+        self.0.store.commit(batch).await?;
+        Ok(results)
+    }
+}
+
+fn voice(config: &Config) -> Voice {
+    Voice { language: config.language, zone: config.zone }
+}
+
+fn unknown(channel: &Name) -> String {
+    format!("this node has no channel named {channel}")
+}
+
+/// Where a test goes: to those named, or else to the channel's own recipients.
+pub fn test_routes(name: &Name, channel: Option<&Channel>, to: &[String]) -> Result<Vec<Route>, String> {
+    let mut channel = channel.ok_or_else(|| unknown(name))?.clone();
+    if let Some(address) = channel.provider.address().filter(|_| !to.is_empty()) {
+        channel.to = to.iter().map(|written| address.check(written)).collect::<Result<_, _>>()?;
+    }
+    match Route::all_of(&channel) {
+        none if none.is_empty() => Err(format!("channel {name} has no `to`; name a recipient for the test")),
+        routes => Ok(routes),
+    }
+}
+
+/// [`Pager::test`], for a node that is not running. The inner error is the caller's mistake.
+pub async fn test_alone(config: &Config, name: &Name, to: &[String]) -> Result<Result<Vec<Tested>, String>> {
+    let (providers, mut results) = (Providers::new(Clients::new(config)?), Vec::new());
+    let channel = config.channels.iter().find(|channel| channel.name == *name);
+    let (channel, routes) = match (channel, test_routes(name, channel, to)) {
+        (Some(channel), Ok(routes)) => (channel, routes),
+        (_, routes) => return Ok(routes.map(|_| results)),
+    };
+    for route in routes {
+        let voice = Voice { language: route.language.unwrap_or(config.language), ..voice(config) };
+        results.push(try_out(&providers, &config.node, channel, route, voice).await.1);
+    }
+    Ok(Ok(results))
+}
+
+async fn try_out(
+    providers: &Providers,
+    node: &Name,
+    channel: &Channel,
+    route: Route,
+    voice: Voice,
+) -> (Page, Tested) {
+    let news = News {
+        alert: None,
+        event: Event::Test,
+        level: Level::Minor,
+        metric: None,
+        node: node.clone(),
+        text: voice.say("Towpath can reach you here").into(),
+        detail: String::new(),
+        at: Utc::now(),
+    };
+    let page = Page { route, news: vec![news], console: None, tried: BTreeMap::new() };
+    let sent = providers.send(channel, page.route.to.as_deref(), &Letter::new(&page, voice)).await;
+    let tested = Tested { to: page.route.to.clone(), error: sent.err().map(|failure| failure.why) };
+    (page, tested)
+}
+
+#[async_trait]
+impl Role for Pager {
+    async fn configure(&self, config: &Config) -> Result<()> {
+        let mut settings = lock(&self.0.settings);
+        (settings.voice, settings.from_file) = (voice(config), config.channels.clone());
+        Ok(())
+    }
+
+    async fn report(&self, status: &mut Status) -> Result<()> {
+        for (channel, recipient, error) in self.attempts().unreached().await? {
+            if channel.parse().is_ok_and(|name| self.channel(&name).is_some()) {
+                let whom = if recipient.is_empty() { recipient } else { format!(" for {recipient}") };
+                status.problems.push(format!(
+                    "channel {channel} failed{whom}: {error}; once it is mended, run `towpath alert test {channel}`"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
+        let Command::TestChannel { channel, to } = command else { return Ok(()) };
+        match test_routes(channel, self.channel(channel).as_ref(), to) {
+            Err(why) => replies.send(Reply::Mistaken(why)).await,
+            Ok(routes) => {
+                for tested in self.test(channel, routes).await? {
+                    replies.send(Reply::Tested(tested)).await?;
+                }
+                Ok(())
+            }
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! A page: some news, and the way to one recipient.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use towpath_config::{Channel, Contact, Language, Level, Metric};
+use towpath_wire::Name;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Page {
+    pub route: Route,
+    pub news: Vec<News>,
+    /// What links start with.
+    pub console: Option<String>,
+    /// The channels that have failed it, and why.
+    #[serde(default)]
+    pub tried: BTreeMap<Name, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    pub channel: Name,
+    /// `None` if the channel posts to a fixed place.
+    pub to: Option<String>,
+    pub language: Option<Language>,
+    pub contact: Option<String>,
+    /// All the contact's addresses, for a fallback.
+    pub addresses: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct News {
+    pub alert: Option<i64>,
+    pub event: Event,
+    pub level: Level,
+    pub metric: Option<Metric>,
+    pub node: Name,
+    /// What is wrong, in a few words and in the recipient's language.
+    pub text: String,
+    /// The cause, as the node gave it.
+    pub detail: String,
+    pub at: DateTime<Utc>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Event {
+    Opened,
+    Raised,
+    Reminder,
+    /// Nobody has acknowledged it.
+    Escalated,
+    Recovered,
+    Test,
+}
+
+impl Route {
+    pub fn fixed(channel: Name) -> Self {
+        Self { channel, to: None, language: None, contact: None, addresses: BTreeMap::new() }
+    }
+
+    /// To each of the channel's own recipients.
+    pub fn all_of(channel: &Channel) -> Vec<Self> {
+        let fixed = Self { language: channel.language, ..Self::fixed(channel.name.clone()) };
+        match channel.provider.address() {
+            None => vec![fixed],
+            Some(_) => channel.to.iter().map(|to| Self { to: Some(to.clone()), ..fixed.clone() }).collect(),
+        }
+    }
+
+    /// `None` if the contact lacks the address that the channel needs.
+    pub fn to_contact(channel: &Channel, contact: &Contact) -> Option<Self> {
+        let addresses =
+            contact.addresses.iter().map(|(kind, address)| (kind.key().to_owned(), address.clone()));
+        let (language, name) = (contact.language.or(channel.language), Some(contact.name.clone()));
+        Self { language, contact: name, addresses: addresses.collect(), ..Self::fixed(channel.name.clone()) }
+            .by(channel)
+    }
+
+    fn by(&self, channel: &Channel) -> Option<Self> {
+        let to = match channel.provider.address() {
+            Some(kind) => Some(self.addresses.get(kind.key())?.clone()),
+            None => None,
+        };
+        Some(Self { channel: channel.name.clone(), to, ..self.clone() })
+    }
+
+    /// The same person by another channel, or else that channel's own recipients.
+    pub(crate) fn by_fallback(&self, failed: &Channel, fallback: &Channel) -> Vec<Self> {
+        let mut known = self.clone();
+        if self.contact.is_none() && fallback.to.is_empty() {
+            known
+                .addresses
+                .extend(failed.provider.address().map(|kind| kind.key().to_owned()).zip(self.to.clone()));
+        }
+        known.by(fallback).map_or_else(|| Self::all_of(fallback), |route| vec![route])
+    }
+
+    /// Two routes with the same end at the same phone, or in the same chat.
+    pub fn key(&self) -> String {
+        format!("{} {}", self.channel, self.to.as_deref().unwrap_or_default()).trim_end().to_owned()
+    }
+}
+
+impl News {
+    /// The same for every recipient.
+    pub(crate) fn id(&self) -> String {
+        format!("{} {:?} {}", self.alert.unwrap_or(0), self.event, self.at.timestamp_millis())
+    }
+
+    pub(crate) fn is_bad(&self) -> bool {
+        !matches!(self.event, Event::Recovered | Event::Test)
+    }
+}
+
+impl Page {
+    /// The highest among the bad news.
+    pub(crate) fn level(&self) -> Option<Level> {
+        self.news.iter().filter(|news| news.is_bad()).map(|news| news.level).max()
+    }
+
+    pub(crate) fn label(&self) -> String {
+        format!("{}: {:.100}", self.route.key(), self.news.first().map_or("", |news| &news.text))
+    }
+
+    /// Takes in the news of a later page. Of each alert, its latest bad news and its recovery stay.
+    pub(crate) fn merge(&mut self, later: Self) {
+        for news in later.news {
+            self.news.retain(|old| {
+                old.alert.is_none() || (old.alert, old.is_bad()) != (news.alert, news.is_bad())
+            });
+            self.news.push(news);
+        }
+        self.tried.extend(later.tried);
+    }
+}

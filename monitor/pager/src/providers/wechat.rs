@@ -1,0 +1,54 @@
+//! Template messages from a WeChat Official Account to one follower.
+
+use aws_lc_rs::digest::{SHA256, digest};
+use serde_json::{Map, Value, json};
+use towpath_config::{Secret, Template};
+use url::Url;
+
+use super::{Call, HOUR, Remedy, Sent, endpoint};
+use crate::letter::{CHARACTERS, cut};
+
+pub(super) async fn send(
+    call: &Call<'_>,
+    api: &Url,
+    app_id: &str,
+    secret: &Secret,
+    template: &Template,
+) -> Sent {
+    let data = call.letter.fields(template).map(|(name, value)| {
+        let value = match name.starts_with("character_string") {
+            true => value.chars().filter(char::is_ascii).take(call.size(32)).collect(),
+            false => cut(&value, call.size(20), CHARACTERS),
+        };
+        (name.to_owned(), json!({ "value": value }))
+    });
+    // WeChat sends a message with the same id only once, so a retry is harmless.
+    let news = String::from_iter(call.letter.news.iter().map(crate::News::id));
+    let id = hex::encode(&digest(&SHA256, news.as_bytes()).as_ref()[..16]);
+    let mut body = json!({ "touser": call.to, "template_id": template.id, "client_msg_id": id, "data": Map::from_iter(data) });
+    if let Some(link) = &call.letter.link {
+        body["url"] = Value::from(link.as_str());
+    }
+    let login = json!({ "grant_type": "client_credential", "appid": app_id, "secret": secret.reveal(), "force_refresh": false });
+    let fetch = || call.post_json(&endpoint(api, "/cgi-bin/stable_token", &[]), &login);
+    call.post_with_token((api, "/cgi-bin/message/template/send"), &body, fetch, meaning).await.map(drop)
+}
+
+fn meaning(call: &Call, code: i64) -> (Remedy, &'static str) {
+    let lasting = match code {
+        -1 => return (Remedy::Retry, "WeChat is busy"),
+        45011 => return (call.rate_wait(), "too many messages"),
+        45009 => return (Remedy::Wait(HOUR), "the account's daily quota is spent"),
+        40013 => "the account is unknown; check `app_id`",
+        40125 => "the secret is wrong; check `secret`",
+        40164 => "this machine's address is not on the account's allow list",
+        40003 => "the OpenID is unknown",
+        43004 => "the user does not follow the account",
+        43101 => "the user refuses these messages",
+        40037 => "the template is unknown; check `template`",
+        47003 => "a field does not suit the template; check `fields`",
+        48001 => "the account may not send template messages",
+        _ => "look it up in WeChat's list of error codes",
+    };
+    (Remedy::None, lasting)
+}

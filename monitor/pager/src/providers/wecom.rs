@@ -1,0 +1,55 @@
+//! WeCom: a group's robot, and messages from an application to one person.
+
+use reqwest::Method;
+use serde_json::json;
+use towpath_config::Secret;
+use url::Url;
+
+use super::{Call, Failure, Remedy, Sent, endpoint};
+use crate::letter::BYTES;
+
+const MOST_BYTES: usize = 2048;
+
+pub(super) async fn robot(call: &Call<'_>, url: &Secret) -> Sent {
+    let body =
+        json!({ "msgtype": "text", "text": { "content": call.letter.text(call.size(MOST_BYTES), BYTES) } });
+    call.accepted(call.answer(call.post_json(url.reveal(), &body)?).await?, meaning).map(drop)
+}
+
+pub(super) async fn app(call: &Call<'_>, api: &Url, corp_id: &str, agent_id: u32, secret: &Secret) -> Sent {
+    // A retry has the same text and is dropped if the first try came through. A reminder has another time.
+    let body = json!({
+        "touser": call.to,
+        "msgtype": "text",
+        "agentid": agent_id,
+        "text": { "content": call.letter.text(call.size(MOST_BYTES), BYTES) },
+        "enable_duplicate_check": 1,
+    });
+    let login = endpoint(api, "/cgi-bin/gettoken", &[("corpid", corp_id), ("corpsecret", secret.reveal())]);
+    let fetch = || call.request(Method::GET, &login);
+    let answer = call.post_with_token((api, "/cgi-bin/message/send"), &body, fetch, meaning).await?;
+    let lists = [
+        ("invaliduser", "is unknown, or out of the application's range"),
+        ("unlicenseduser", "has no licence"),
+    ];
+    match lists.iter().find(|(list, _)| answer[list].as_str().is_some_and(|users| !users.is_empty())) {
+        Some((_, why)) => Err(Failure::new(Remedy::None, format!("the user {why}"))),
+        None => Ok(()),
+    }
+}
+
+fn meaning(call: &Call, code: i64) -> (Remedy, &'static str) {
+    let lasting = match code {
+        -1 | 45033 => return (Remedy::Retry, "WeCom is busy"),
+        45009 => return (call.rate_wait(), "too many messages"),
+        93000 => "the robot's key is wrong; check `url`",
+        40001 | 40091 => "the secret is wrong; check `secret`",
+        40013 => "the company is unknown; check `corp_id`",
+        40056 | 301002 => "the application is unknown; check `agent_id`",
+        40003 | 81013 | 82001 => "the user is unknown, or out of the application's range",
+        60020 => "this machine's address is not among the application's trusted IPs",
+        40058 | 45002 => "the message was refused; try a smaller `size`",
+        _ => "look it up in WeCom's list of error codes",
+    };
+    (Remedy::None, lasting)
+}

@@ -1,0 +1,139 @@
+//! Works through the pages in the job table: merges those that wait, retries, and falls back.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use towpath_config::{Channel, Provider, WEB};
+use towpath_node::crash;
+use towpath_store::{Batch, Fault, Job, Lane, Scheduler, Verdict, now};
+
+use crate::{
+    Outcome, Page, Pager, attempts,
+    letter::{CHARACTERS, Letter},
+    providers::{self, Failure, Remedy},
+    unknown,
+};
+
+/// A page that cannot fall back is tried for this long.
+const DEADLINE: Duration = Duration::from_secs(86_400);
+/// A page does not wait longer for a rate limit if it can fall back.
+const LONGEST_WAIT: Duration = Duration::from_secs(300);
+/// After so many tries a page goes to the fallback, even if the channel's `timeout` is not over.
+const TRIES: u32 = 4;
+
+/// One try at all the pages that waited for one recipient.
+struct Tried {
+    ids: Vec<i64>,
+    page: Page,
+    text: String,
+    sent: Result<(), Failure>,
+}
+
+impl Pager {
+    pub(crate) async fn send_pages(self) -> Result<()> {
+        // A modem that hangs must not hold up the chat.
+        let lanes = Provider::KINDS.into_iter().chain([WEB]).map(|kind| Lane::new(kind, 8)).collect();
+        let pager = self.clone();
+        let work = move |job: &Job<Page>| pager.clone().attempt(job.clone());
+        let mut scheduler = Scheduler::new(self.0.jobs.clone(), lanes, work);
+        loop {
+            scheduler.start_due().await?;
+            let mut batch = Batch::default();
+            for (job, result) in scheduler.finished().await {
+                match result {
+                    Ok(tried) => self.settle(&mut batch, &job, tried),
+                    Err(fault) => drop(self.0.jobs.fail(&mut batch, &job, &fault, DEADLINE)),
+                }
+            }
+            self.0.store.commit(batch).await?;
+        }
+    }
+
+    async fn attempt(self, job: Job<Page>) -> Result<Tried, Fault> {
+        let unread = |error| Fault::Retry(format!("{error:#}"));
+        let (mut ids, mut page) = (vec![job.id], job.payload);
+        let waiting = self.0.jobs.with_keys([job.key]).await.map_err(unread)?;
+        for later in waiting.into_iter().filter(|later| later.id > job.id && !later.parked) {
+            ids.push(later.id);
+            page.merge(later.payload);
+        }
+        // Several failed pages may have fallen back to one chat.
+        let told = self.attempts().told(&page.route).await.map_err(unread)?;
+        page.news.retain(|news| !told.contains(&news.id()));
+        if page.news.is_empty() {
+            return Ok(Tried { ids, page, text: String::new(), sent: Ok(()) });
+        }
+
+        let (route, letter) = (&page.route, Letter::new(&page, self.voice(page.route.language)));
+        let sent = match self.channel(&route.channel) {
+            None if route.channel.as_str() == WEB => Ok(()),
+            None => Err(Failure::new(Remedy::None, unknown(&route.channel))),
+            Some(channel) => match self.wait(&channel, &page).await.map_err(unread)? {
+                None => {
+                    crash::point("page-due");
+                    self.0.providers.send(&channel, route.to.as_deref(), &letter).await
+                }
+                Some(wait) if wait > LONGEST_WAIT && !self.fallback(&page).is_empty() => {
+                    Err(Failure::new(Remedy::Wait(wait), "its rate limit is reached"))
+                }
+                Some(_) => return Err(Fault::Blocked("the channel's rate limit is reached".into())),
+            },
+        };
+        Ok(Tried { ids, text: letter.text(2000, CHARACTERS), page, sent })
+    }
+
+    async fn wait(&self, channel: &Channel, page: &Page) -> Result<Option<Duration>> {
+        let rest = self.0.providers.rest(channel, page.route.to.as_deref());
+        let Some(quota) = providers::quota(channel) else { return Ok(rest) };
+        Ok(rest.max(self.attempts().wait(&page.route, quota).await?))
+    }
+
+    /// The pages that would take this one's place.
+    fn fallback(&self, page: &Page) -> Vec<Page> {
+        let routes = self.channel(&page.route.channel).and_then(|failed| {
+            let name = failed.fallback.as_ref().filter(|name| !page.tried.contains_key(name))?;
+            Some(page.route.by_fallback(&failed, &self.channel(name)?))
+        });
+        routes.into_iter().flatten().map(|route| Page { route, ..page.clone() }).collect()
+    }
+
+    fn settle(&self, batch: &mut Batch, job: &Job<Page>, Tried { ids, mut page, text, sent }: Tried) {
+        let Err(Failure { remedy, why }) = sent else {
+            if !page.news.is_empty() {
+                tracing::info!("paged {}", page.label());
+                attempts::record(batch, &page, &text, Outcome::Sent, None);
+            }
+            return self.0.jobs.finish(batch, &ids);
+        };
+        let timeout = self.channel(&page.route.channel).map_or(Duration::ZERO, |channel| channel.timeout);
+        let failing_for = Duration::from_millis(job.failing_since.map_or(0, |since| now().abs_diff(since)));
+        let is_hopeless = match remedy {
+            Remedy::Retry => job.attempts + 1 >= TRIES || failing_for >= timeout,
+            Remedy::Wait(wait) => wait > LONGEST_WAIT,
+            Remedy::Elsewhere | Remedy::None => true,
+        };
+        if is_hopeless {
+            batch.push(attempts::note_unreached(&page.route, &why));
+        }
+        page.tried.insert(page.route.channel.clone(), why.clone());
+        let heirs = if is_hopeless { self.fallback(&page) } else { Vec::new() };
+        let outcome = if heirs.is_empty() {
+            let fault = match remedy {
+                Remedy::None => Fault::Park(why.clone()),
+                _ => Fault::Retry(why.clone()),
+            };
+            match self.0.jobs.fail(batch, job, &fault, DEADLINE) {
+                Verdict::RetryIn(_) => Outcome::Retrying,
+                Verdict::Park => Outcome::Failed,
+            }
+        } else {
+            self.0.jobs.finish(batch, &ids);
+            self.add(batch, heirs);
+            Outcome::FellBack
+        };
+        if outcome != Outcome::Retrying || job.reason.as_ref() != Some(&why) {
+            tracing::warn!("a page by {} failed: {why}", page.route.key());
+        }
+        attempts::record(batch, &page, &text, outcome, Some(&why));
+    }
+}

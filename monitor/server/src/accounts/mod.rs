@@ -1,0 +1,263 @@
+//! Who may use the console: users with passwords and sessions, and tokens for programs.
+
+mod guesses;
+
+use std::{
+    fs::{self, File},
+    io::Write,
+    net::IpAddr,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    str::FromStr,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, anyhow};
+use argon2::{
+    Argon2,
+    password_hash::{PasswordHasher, PasswordVerifier, phc::PasswordHash},
+};
+use aws_lc_rs::digest::{SHA256, digest};
+use axum::http::StatusCode;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
+use towpath_node::{blocking, lock};
+use towpath_store::{Store, now};
+use utoipa::ToSchema;
+
+use crate::refusal::{Answer, Refusal};
+use guesses::Guesses;
+
+pub(crate) const SESSION: Duration = Duration::from_secs(7 * 86_400);
+const FIRST_USER: &str = "admin";
+const FIRST_PASSWORD_FILE: &str = "admin-password";
+
+/// Each may do all that the ones before it may.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Role {
+    Viewer,
+    Operator,
+    Admin,
+}
+
+impl Role {
+    pub(crate) const ALL: [Self; 3] = [Self::Viewer, Self::Operator, Self::Admin];
+
+    pub(crate) fn name(self) -> &'static str {
+        ["viewer", "operator", "admin"][self as usize]
+    }
+}
+
+impl FromStr for Role {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Answer<Self> {
+        let found = Self::ALL.into_iter().find(|role| role.name().eq_ignore_ascii_case(text));
+        found.ok_or_else(|| Refusal::mistaken("a role is viewer, operator or admin"))
+    }
+}
+
+/// A user or a token.
+#[derive(Debug, Clone, Serialize, ToSchema)]
+pub(crate) struct Account {
+    pub(crate) name: String,
+    pub(crate) role: Role,
+}
+
+pub(crate) struct Accounts {
+    store: Store,
+    first_password: PathBuf,
+    guesses: Mutex<Guesses>,
+    /// Each hash takes 19 MiB.
+    hashing: Semaphore,
+}
+
+/// The password that `admin` was given at the first start, until it is changed.
+pub fn first_password(state_dir: &Path) -> Option<String> {
+    fs::read_to_string(state_dir.join(FIRST_PASSWORD_FILE)).ok().map(|text| text.trim().to_owned())
+}
+
+fn random(bytes: usize) -> Result<String> {
+    let mut secret = vec![0; bytes];
+    aws_lc_rs::rand::fill(&mut secret).map_err(|_| anyhow!("the system gives no random numbers"))?;
+    Ok(hex::encode(secret))
+}
+
+pub(crate) fn fingerprint(secret: &str) -> String {
+    hex::encode(digest(&SHA256, secret.as_bytes()))
+}
+
+fn checked(name: &str) -> Answer<String> {
+    let is_fit = (1..=60).contains(&name.chars().count())
+        && name.chars().all(|c| c.is_alphanumeric() || "._-@".contains(c));
+    is_fit
+        .then(|| name.to_owned())
+        .ok_or_else(|| Refusal::mistaken("a name has 1 to 60 letters, digits and . _ - @"))
+}
+
+impl Accounts {
+    pub(crate) async fn open(store: &Store, state_dir: &Path) -> Result<Self> {
+        let first_password = state_dir.join(FIRST_PASSWORD_FILE);
+        let accounts = Self {
+            store: store.clone(),
+            first_password,
+            guesses: Mutex::default(),
+            hashing: Semaphore::new(1),
+        };
+        if accounts.users().await?.is_empty() {
+            let (password, file) = (random(10)?, &accounts.first_password);
+            let opened = File::options().write(true).create(true).truncate(true).mode(0o600).open(file);
+            let written =
+                opened.and_then(|mut new| writeln!(new, "{password}").and_then(|()| new.sync_all()));
+            written.with_context(|| format!("cannot write {}", file.display()))?;
+            let insert = sqlx::query("INSERT INTO users VALUES (?, 'admin', ?)").bind(FIRST_USER);
+            store.commit([insert.bind(accounts.hash(&password).await?)]).await?;
+            tracing::info!("log in to the console as {FIRST_USER}, with the password in {}", file.display());
+        }
+        Ok(accounts)
+    }
+
+    async fn hash(&self, password: &str) -> Result<String> {
+        let (_turn, password) = (self.hashing.acquire().await?, password.to_owned());
+        let hashed = blocking(move || {
+            Argon2::default().hash_password(password.as_bytes()).map(|hash| hash.to_string())
+        });
+        hashed.await.map_err(|error| anyhow!("cannot hash the password: {error}"))
+    }
+
+    /// Returns the user's name as it is stored. It takes as long for one who does not exist.
+    pub(crate) async fn check_password(&self, name: &str, password: &str, from: IpAddr) -> Answer<String> {
+        let guesser = format!("{:.60}", name.to_lowercase());
+        if let Err(wait) = lock(&self.guesses).admit(&guesser, from, Instant::now()) {
+            let why = format!("too many wrong passwords; try again in {} s", wait.as_secs() + 1);
+            return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, why));
+        }
+        let sql = "SELECT name, password, name = ?1 FROM users ORDER BY name = ?1 DESC LIMIT 1";
+        let (name, hash, exists): (String, String, bool) =
+            sqlx::query_as(sql).bind(name).fetch_one(self.store.reader()).await?;
+        let (_turn, password) = (self.hashing.acquire().await?, password.to_owned());
+        let verify = move || {
+            PasswordHash::new(&hash)
+                .is_ok_and(|hash| Argon2::default().verify_password(password.as_bytes(), &hash).is_ok())
+        };
+        if !(blocking(verify).await && exists) {
+            tracing::info!("a login from {from} failed");
+            return Err(Refusal::new(StatusCode::UNAUTHORIZED, "the name or the password is wrong"));
+        }
+        lock(&self.guesses).forgive(&guesser, from);
+        Ok(name)
+    }
+
+    /// Returns the session's secret.
+    pub(crate) async fn begin_session(&self, user: String) -> Result<String> {
+        let (secret, old) = (random(32)?, sqlx::query("DELETE FROM sessions WHERE ends_at < ?").bind(now()));
+        let new = sqlx::query("INSERT INTO sessions VALUES (?, ?, ?)").bind(fingerprint(&secret)).bind(user);
+        self.store.commit([old, new.bind(now() + SESSION.as_millis() as i64)]).await?;
+        Ok(secret)
+    }
+
+    pub(crate) async fn end_session(&self, secret: &str) -> Result<()> {
+        self.store
+            .commit([sqlx::query("DELETE FROM sessions WHERE digest = ?").bind(fingerprint(secret))])
+            .await
+            .map(drop)
+    }
+
+    pub(crate) async fn by_session(&self, secret: &str) -> Result<Option<Account>> {
+        let sql =
+            "SELECT name, role FROM sessions JOIN users ON name = user WHERE digest = ? AND ends_at > ?";
+        Ok(self.find(sqlx::query_as(sql).bind(fingerprint(secret)).bind(now())).await?.pop())
+    }
+
+    pub(crate) async fn by_token(&self, secret: &str) -> Result<Option<Account>> {
+        Ok(self
+            .find(sqlx::query_as("SELECT name, role FROM tokens WHERE digest = ?").bind(fingerprint(secret)))
+            .await?
+            .pop())
+    }
+
+    pub(crate) async fn users(&self) -> Result<Vec<Account>> {
+        self.find(sqlx::query_as("SELECT name, role FROM users ORDER BY name")).await
+    }
+
+    pub(crate) async fn tokens(&self) -> Result<Vec<Account>> {
+        self.find(sqlx::query_as("SELECT name, role FROM tokens ORDER BY name")).await
+    }
+
+    async fn find(
+        &self,
+        query: sqlx::query::QueryAs<'static, sqlx::Sqlite, (String, String), sqlx::sqlite::SqliteArguments>,
+    ) -> Result<Vec<Account>> {
+        let rows = query.fetch_all(self.store.reader()).await?;
+        Ok(rows
+            .into_iter()
+            .filter_map(|(name, role)| Some(Account { name, role: role.parse().ok()? }))
+            .collect())
+    }
+
+    /// Makes one up. With a role, the user is made if need be.
+    pub(crate) async fn new_password(&self, user: &str, role: Option<Role>) -> Answer<String> {
+        let password = random(10)?;
+        if let Some(role) = role {
+            let insert = sqlx::query("INSERT OR IGNORE INTO users VALUES (?, ?, '')")
+                .bind(checked(user)?)
+                .bind(role.name());
+            self.store.commit([insert]).await?;
+            self.set_role(user, Some(role)).await?;
+        }
+        self.set_password(user, &password, None).await.map(|()| password)
+    }
+
+    /// It ends all the user's sessions but one.
+    pub(crate) async fn set_password(&self, user: &str, password: &str, session: Option<&str>) -> Answer<()> {
+        if !(10..=200).contains(&password.chars().count()) {
+            return Err(Refusal::mistaken("a password has 10 to 200 characters"));
+        }
+        let set =
+            sqlx::query("UPDATE users SET password = ? WHERE name = ?").bind(self.hash(password).await?);
+        let end = sqlx::query("DELETE FROM sessions WHERE user = ? COLLATE NOCASE AND digest IS NOT ?")
+            .bind(user.to_owned());
+        if self.store.commit([set.bind(user.to_owned()), end.bind(session.map(fingerprint))]).await? == 0 {
+            return Err(Refusal::unknown(format!("user {user:?}; give a role to make one")));
+        }
+        if user.eq_ignore_ascii_case(FIRST_USER) {
+            let _ = fs::remove_file(&self.first_password);
+        }
+        Ok(())
+    }
+
+    /// Without a role, the user is removed.
+    pub(crate) async fn set_role(&self, user: &str, role: Option<Role>) -> Answer<()> {
+        let sql = match role {
+            Some(_) => {
+                "UPDATE users SET role = ?2 WHERE name = ?1 AND (?2 = 'admin' OR EXISTS (SELECT 1 FROM users WHERE role = 'admin' AND name <> ?1))"
+            }
+            None => {
+                "DELETE FROM users WHERE name = ?1 AND ?2 IS NULL AND EXISTS (SELECT 1 FROM users WHERE role = 'admin' AND name <> ?1)"
+            }
+        };
+        match self.store.commit([sqlx::query(sql).bind(user.to_owned()).bind(role.map(Role::name))]).await? {
+            0 => Err(Refusal::mistaken(format!("{user:?} is no user, or is the last admin"))),
+            _ => Ok(()),
+        }
+    }
+
+    /// One with the same name stops working.
+    pub(crate) async fn new_token(&self, name: &str, role: Role) -> Answer<String> {
+        let secret = format!("towpath_{}", random(24)?);
+        let query =
+            sqlx::query("REPLACE INTO tokens VALUES (?, ?, ?, ?)").bind(checked(name)?).bind(role.name());
+        self.store.commit([query.bind(fingerprint(&secret)).bind(now())]).await?;
+        Ok(secret)
+    }
+
+    pub(crate) async fn remove_token(&self, name: &str) -> Answer<()> {
+        let removed = self
+            .store
+            .commit([sqlx::query("DELETE FROM tokens WHERE name = ?").bind(name.to_owned())])
+            .await?;
+        if removed == 0 { Err(Refusal::unknown(format!("token {name:?}"))) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,181 @@
+//! One alert, from its opening to its close.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use towpath_config::{Level, Metric};
+use towpath_pager::Route;
+use towpath_wire::{Name, ShareId};
+use utoipa::ToSchema;
+
+use super::{Time, excuses::Excuse, readings::Reading};
+
+/// Of an alert that goes up and down for months, the latest so many steps are kept.
+const MOST_STEPS: usize = 100;
+
+/// What an alert is about. At most one is open for each.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Key {
+    pub(crate) node: Name,
+    pub(crate) metric: Metric,
+    /// Empty for the node as a whole.
+    pub(crate) subject: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Alert {
+    pub(crate) id: i64,
+    #[serde(flatten)]
+    pub(crate) key: Key,
+    pub(crate) share: Option<ShareId>,
+    pub(crate) level: Level,
+    pub(crate) peak: Level,
+    /// As last read while it was open.
+    pub(crate) value: f64,
+    pub(crate) detail: String,
+    pub(crate) opened_at: Time,
+    /// When its level last rose.
+    pub(crate) raised_at: Time,
+    pub(crate) closed_at: Option<Time>,
+    /// Until its level rises.
+    pub(crate) acknowledged_by: Option<String>,
+    pub(crate) steps: Vec<Step>,
+    /// By the key of their route.
+    pub(crate) told: BTreeMap<String, Told>,
+    #[serde(skip)]
+    pub(super) excuse: Option<Excuse>,
+    #[serde(skip)]
+    pub(super) is_unsaved: bool,
+}
+
+/// What one recipient last heard of an alert.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Told {
+    pub(super) route: Route,
+    pub(super) level: Level,
+    pub(super) at: Time,
+    /// How many steps of escalation had reached them.
+    pub(super) escalations: usize,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Step {
+    #[schema(value_type = String, format = DateTime)]
+    pub(crate) at: Time,
+    pub(crate) what: Happened,
+    #[schema(value_type = String)]
+    pub(crate) level: Level,
+    pub(crate) by: Option<String>,
+    pub(crate) note: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Happened {
+    Opened,
+    Raised,
+    Lowered,
+    Acknowledged,
+    Silenced,
+    /// Another alert explains it.
+    Suppressed,
+    Escalated,
+    Recovered,
+    /// What it was about is no longer watched.
+    Ended,
+}
+
+impl Happened {
+    pub(crate) fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+impl Alert {
+    pub(super) fn open(id: i64, reading: Reading, level: Level, now: Time) -> Self {
+        let mut alert = Self {
+            id,
+            key: reading.key,
+            share: reading.share,
+            level,
+            peak: level,
+            value: reading.value,
+            detail: reading.detail,
+            opened_at: now,
+            raised_at: now,
+            closed_at: None,
+            acknowledged_by: None,
+            steps: Vec::new(),
+            told: BTreeMap::new(),
+            excuse: None,
+            is_unsaved: true,
+        };
+        alert.note(Happened::Opened, None, "", now);
+        alert
+    }
+
+    pub(super) fn update(&mut self, reading: Reading, level: Level, now: Time) {
+        (self.value, self.detail) = (reading.value, reading.detail);
+        let before = std::mem::replace(&mut self.level, level);
+        if level > before {
+            (self.peak, self.raised_at, self.acknowledged_by) = (self.peak.max(level), now, None);
+            self.note(Happened::Raised, None, "", now);
+        } else if level < before {
+            // So that it is news if it rises again.
+            self.told.values_mut().for_each(|told| told.level = told.level.min(level));
+            self.note(Happened::Lowered, None, "", now);
+        }
+    }
+
+    pub(crate) fn acknowledge(&mut self, by: &str, note: &str, now: Time) {
+        self.acknowledged_by = Some(by.to_owned());
+        self.note(Happened::Acknowledged, Some(by), note, now);
+    }
+
+    pub(super) fn note(&mut self, what: Happened, by: Option<&str>, note: &str, at: Time) {
+        if self.steps.len() == MOST_STEPS {
+            self.steps.remove(1);
+        }
+        self.steps.push(Step {
+            at,
+            what,
+            level: self.level,
+            by: by.map(str::to_owned),
+            note: note.to_owned(),
+        });
+        self.is_unsaved = true;
+    }
+
+    pub(crate) fn last(&self, what: Happened) -> Option<&Step> {
+        self.steps.iter().rfind(|step| step.what == what)
+    }
+
+    /// The producer of the share that it concerns, if that is another node.
+    pub(super) fn source(&self) -> Option<&Name> {
+        self.share.as_ref().map(|share| &share.source).filter(|source| **source != self.key.node)
+    }
+}
+
+/// While it lasts, the alerts that match all that it names page nobody. Their recoveries still do.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Silence {
+    pub(crate) id: i64,
+    #[schema(value_type = Option<String>)]
+    pub(crate) node: Option<Name>,
+    #[schema(value_type = Option<String>)]
+    pub(crate) metric: Option<Metric>,
+    pub(crate) subject: Option<String>,
+    #[schema(value_type = String, format = DateTime)]
+    pub(crate) until: Time,
+    pub(crate) by: String,
+    pub(crate) note: String,
+}
+
+impl Silence {
+    pub(crate) fn covers(&self, key: &Key, now: Time) -> bool {
+        now < self.until
+            && self.node.as_ref().is_none_or(|node| *node == key.node)
+            && self.metric.is_none_or(|metric| metric == key.metric)
+            && self.subject.as_ref().is_none_or(|subject| *subject == key.subject)
+    }
+}

@@ -1,0 +1,221 @@
+//! All that the monitor knows of now: the nodes, and the alerts that are open.
+
+use std::collections::BTreeMap;
+
+use chrono::TimeDelta;
+use serde::{Deserialize, Serialize};
+use towpath_config::{Level, Metric};
+use towpath_pager::Page;
+use towpath_wire::{
+    Body, Message, Name,
+    health::{Health, Pulse},
+};
+
+use super::{
+    Alert, Happened, Silence, Time,
+    alert::Key,
+    paging::Gathering,
+    readings::{self, Reading},
+    rules::{self, Passed},
+};
+use crate::settings::Setup;
+
+const MOST_NODES: usize = 10_000;
+/// A node that probes more often than this is not held to it.
+const SHORTEST_PROBE_MS: u64 = 2000;
+
+pub(crate) struct Board {
+    /// The monitor's node.
+    pub(super) own: Name,
+    pub(crate) nodes: BTreeMap<Name, Known>,
+    pub(crate) open: BTreeMap<Key, Alert>,
+    /// Closed alerts that are unsaved, or of whose end somebody has yet to hear.
+    pub(super) closed: Vec<Alert>,
+    pub(crate) silences: Vec<Silence>,
+    pub(super) next_id: i64,
+    passed: BTreeMap<Key, Passed>,
+    pub(super) gathering: Gathering,
+    /// What has yet to be saved, besides alerts.
+    pub(super) outbox: Vec<Page>,
+    pub(super) unsaved_nodes: Vec<Name>,
+    /// When the monitor last began to read its queue, and when it sent the last mark that came back since.
+    pub(super) listening_since: Time,
+    pub(super) heard_upto: Option<Time>,
+    pub(super) broker_down_since: Option<Time>,
+    pub(super) judged_at: Time,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Known {
+    /// By the monitor's clock.
+    pub(crate) heard_at: Time,
+    pub(crate) probe_ms: Option<u64>,
+    pub(crate) health: Health,
+    /// By the node's clock: when it sent that health, and its latest message of any kind.
+    pub(crate) sent_at: Time,
+    #[serde(default)]
+    pub(super) spoke_at: Time,
+}
+
+impl Known {
+    pub(super) fn probes_between(&self, from: Time, to: Time) -> f64 {
+        let period = self.probe_ms.map_or(f64::INFINITY, |period| period.max(SHORTEST_PROBE_MS) as f64);
+        ((to - from).num_milliseconds().max(0) as f64 / period).floor()
+    }
+}
+
+impl Board {
+    pub(super) fn new(own: Name, now: Time) -> Self {
+        Self {
+            own,
+            nodes: BTreeMap::new(),
+            open: BTreeMap::new(),
+            closed: Vec::new(),
+            silences: Vec::new(),
+            next_id: 1,
+            passed: BTreeMap::new(),
+            gathering: Gathering::default(),
+            outbox: Vec::new(),
+            unsaved_nodes: Vec::new(),
+            listening_since: now,
+            heard_upto: None,
+            broker_down_since: None,
+            judged_at: now,
+        }
+    }
+
+    pub(crate) fn hear(&mut self, message: Message, setup: &Setup, now: Time) {
+        let Message { source, sent_at, body, .. } = message;
+        if body == Body::Pulse(Pulse { every_ms: None }) {
+            if source == self.own && (self.listening_since..=now).contains(&sent_at) {
+                self.heard_upto = Some(sent_at);
+            }
+            return;
+        }
+        if self.nodes.len() >= MOST_NODES && !self.nodes.contains_key(&source) {
+            return;
+        }
+        let known = self.nodes.entry(source.clone()).or_default();
+        (known.heard_at, known.spoke_at) = (now, sent_at);
+        match body {
+            Body::Pulse(Pulse { every_ms }) if every_ms != known.probe_ms => known.probe_ms = every_ms,
+            Body::Health(health) => (known.health, known.sent_at) = (*health, sent_at),
+            // A node reports whenever its state changes, so each pulse says that it has lasted.
+            Body::Pulse(_) if self.passed.keys().any(|key| key.node == source) => {
+                return self.judge_node(&source, setup, now);
+            }
+            _ => return,
+        }
+        self.judge_node(&source, setup, now);
+        self.unsaved_nodes.push(source);
+    }
+
+    /// After a change of the rules.
+    pub(crate) fn judge_all(&mut self, setup: &Setup, now: Time) {
+        for node in Vec::from_iter(self.nodes.keys().cloned()) {
+            self.judge_node(&node, setup, now);
+        }
+        let is_expected =
+            |key: &Key| setup.all.expectations.iter().any(|one| super::expect::key(one) == *key);
+        self.end(|key| key.metric.is_expected() && !is_expected(key), now);
+    }
+
+    fn judge_node(&mut self, node: &Name, setup: &Setup, now: Time) {
+        let Some(known) = self.nodes.get(node).filter(|known| !known.health.version.is_empty()) else {
+            return;
+        };
+        let all = readings::of_health(node, &known.health, known.spoke_at);
+        let told =
+            Vec::from_iter(Metric::ALL.iter().filter(|&&metric| readings::tells_of(&known.health, metric)));
+        let keys = std::collections::BTreeSet::from_iter(all.iter().map(|reading| &reading.key));
+        self.end(|key| key.node == *node && told.contains(&&key.metric) && !keys.contains(key), now);
+        for reading in all {
+            self.judge(reading, setup, now);
+        }
+    }
+
+    fn judge(&mut self, reading: Reading, setup: &Setup, now: Time) {
+        let Some(rule) =
+            rules::rule_for(&setup.all.rules, &reading).filter(|rule| rule.thresholds != [None; 3])
+        else {
+            self.passed.remove(&reading.key);
+            return self.close(&reading.key, Happened::Ended, now);
+        };
+        let mut passed = self.passed.remove(&reading.key).unwrap_or_default();
+        let level =
+            rules::level(rule, self.open.get(&reading.key).map(|alert| alert.level), &reading, &mut passed);
+        if passed != Passed::default() {
+            self.passed.insert(reading.key.clone(), passed);
+        }
+        self.set(reading, level, now);
+    }
+
+    pub(super) fn set(&mut self, reading: Reading, level: Option<Level>, now: Time) {
+        match (self.open.get_mut(&reading.key), level) {
+            (Some(alert), Some(level)) => alert.update(reading, level, now),
+            (None, Some(level)) => {
+                self.open.insert(reading.key.clone(), Alert::open(self.next_id, reading, level, now));
+                self.next_id += 1;
+            }
+            (_, None) => self.close(&reading.key, Happened::Recovered, now),
+        }
+    }
+
+    fn close(&mut self, key: &Key, how: Happened, now: Time) {
+        if let Some(mut alert) = self.open.remove(key) {
+            alert.closed_at = Some(now);
+            alert.note(how, None, "", now);
+            self.closed.push(alert);
+        }
+    }
+
+    fn end(&mut self, is_gone: impl Fn(&Key) -> bool, now: Time) {
+        self.passed.retain(|key, _| !is_gone(key));
+        for key in Vec::from_iter(self.open.keys().filter(|key| is_gone(key)).cloned()) {
+            self.close(&key, Happened::Ended, now);
+        }
+    }
+
+    /// For a node that is gone for good. It is known again as soon as it speaks.
+    pub(crate) fn forget(&mut self, node: &Name, now: Time) -> bool {
+        self.end(|key| key.node == *node && !key.metric.is_expected(), now);
+        self.unsaved_nodes.push(node.clone());
+        self.nodes.remove(node).is_some()
+    }
+
+    /// What was sent while the monitor could not listen may be lost, so silence is counted anew.
+    pub(crate) fn lose_place(&mut self) {
+        (self.listening_since, self.heard_upto) = (chrono::Utc::now(), None);
+    }
+
+    pub(super) fn needs_mark(&self, now: Time) -> bool {
+        let is_overdue = |known: &Known| known.probes_between(known.heard_at, now) >= 2.0;
+        self.heard_upto.is_none() || self.nodes.values().any(is_overdue)
+    }
+
+    /// Judges the broker, and each node by how long it had been silent when the last mark left.
+    pub(super) fn judge_silence(&mut self, broker_problem: Option<String>, setup: &Setup, now: Time) {
+        self.broker_down_since = broker_problem.as_ref().map(|_| self.broker_down_since.unwrap_or(now));
+        let down_for = self.broker_down_since.map_or(TimeDelta::zero(), |since| now - since);
+        let mut broker =
+            Reading::new(&self.own, Metric::BrokerOutageSeconds, "", down_for.num_seconds() as f64, now);
+        if let Some(problem) = broker_problem {
+            (self.listening_since, self.heard_upto) = (now, None);
+            // The outage may have begun before the monitor's restart.
+            let earlier = self.open.get(&broker.key).map_or(0.0, |alert| alert.value);
+            (broker.value, broker.detail) = (broker.value.max(earlier), problem);
+        }
+        self.judge(broker, setup, now);
+
+        let Some(upto) = self.heard_upto else { return };
+        let silences = self.nodes.iter().filter(|(node, _)| **node != self.own).map(|(node, known)| {
+            let missed = known.probes_between(known.heard_at.max(self.listening_since), upto);
+            let reading = Reading::new(node, Metric::MissedProbes, "", missed, upto);
+            let open = self.open.get(&reading.key).filter(|alert| known.heard_at <= alert.opened_at);
+            Reading { value: open.map_or(missed, |alert| alert.value.max(missed)), ..reading }
+        });
+        for reading in Vec::from_iter(silences) {
+            self.judge(reading, setup, now);
+        }
+    }
+}

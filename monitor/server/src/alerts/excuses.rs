@@ -1,0 +1,93 @@
+//! When one fault explains another, so that only the first is paged.
+
+use std::collections::BTreeSet;
+
+use chrono::TimeDelta;
+use towpath_config::Metric::{self, *};
+
+use super::{Alert, Board, Happened, Time, alert::Key, audience};
+use crate::settings::Setup;
+
+/// What a fault has held up takes a while to flow again.
+const GRACE: TimeDelta = TimeDelta::seconds(60);
+
+#[derive(Debug, Clone)]
+pub(super) struct Excuse {
+    /// Those who hear of the cause, and so need not hear of this. `None` is everybody.
+    routes: Option<BTreeSet<String>>,
+    until: Time,
+}
+
+impl Excuse {
+    pub(super) fn spares(&self, route: &str, now: Time) -> bool {
+        now < self.until && self.routes.as_ref().is_none_or(|routes| routes.contains(route))
+    }
+}
+
+impl Alert {
+    /// Whether another alert explains it, to at least some of those who would hear of it.
+    pub(crate) fn is_excused(&self, now: Time) -> bool {
+        self.excuse.as_ref().is_some_and(|excuse| now < excuse.until)
+    }
+}
+
+/// Whether it would follow from a dead broker, or from a dead node at either end.
+fn is_of_flow(metric: Metric) -> bool {
+    matches!(
+        metric,
+        ShareBacklog | SubscriptionStalled | FailedTransfers | ParkedTransfers | Backlog | LagSeconds
+    ) || metric.is_expected()
+}
+
+/// The alerts that would explain this one, if they were open.
+fn causes(alert: &Alert) -> Vec<Key> {
+    let key = &alert.key;
+    let silent =
+        |node: &towpath_wire::Name| Key { node: node.clone(), metric: MissedProbes, subject: String::new() };
+    let mut causes = Vec::from_iter((key.metric != MissedProbes).then(|| silent(&key.node)));
+    if let Some(share) = alert.share.as_ref().filter(|_| is_of_flow(key.metric)) {
+        causes.push(silent(&share.source));
+        causes.push(Key { node: share.source.clone(), metric: ShareHalted, subject: share.to_string() });
+    }
+    let nearer: &[Metric] = match key.metric {
+        Backlog | LagSeconds => &[SubscriptionStalled, FailedTransfers],
+        FailedTransfers => &[SubscriptionStalled, ParkedTransfers],
+        VerifyDifferences => &[ParkedTransfers],
+        ProcessZombies | ProcessCount => &[ProcessMissing],
+        _ => &[],
+    };
+    causes.extend(nearer.iter().map(|&metric| Key { metric, ..key.clone() }));
+    causes
+}
+
+impl Board {
+    pub(super) fn find_excuses(&mut self, setup: &Setup, now: Time) {
+        let found = Vec::from_iter(self.open.values().map(|alert| {
+            let metric = alert.key.metric;
+            if self.broker_down_since.is_some() && (is_of_flow(metric) || metric == MissedProbes) {
+                return Some((None, "broker".to_owned()));
+            }
+            let causes = Vec::from_iter(causes(alert).iter().filter_map(|key| self.open.get(key)));
+            let routes = causes.iter().flat_map(|cause| audience::of(cause, setup, now).into_keys());
+            Some((Some(routes.collect()), format!("#{}", causes.first()?.id)))
+        }));
+        for (alert, found) in self.open.values_mut().zip(found) {
+            let Some((routes, cause)) = found else { continue };
+            if alert.last(Happened::Suppressed).is_none_or(|step| step.note != cause) {
+                alert.note(Happened::Suppressed, None, &cause, now);
+            }
+            alert.excuse = Some(Excuse { routes, until: now + GRACE });
+        }
+    }
+
+    /// A subscriber notices a dead producer before the monitor does. A living one is heard every five seconds.
+    pub(super) fn awaits_source(&self, alert: &Alert, now: Time) -> bool {
+        let source =
+            alert.source().filter(|_| is_of_flow(alert.key.metric)).and_then(|source| self.nodes.get(source));
+        source.is_some_and(|source| {
+            source.probe_ms.is_some()
+                && source.heard_at < alert.opened_at
+                && source.probes_between(source.heard_at, now) < 7.0
+        })
+    }
+}

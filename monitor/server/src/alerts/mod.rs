@@ -1,0 +1,87 @@
+//! Alerts. Health becomes `readings`; `rules` give each a level; the `board` opens and closes an `alert`
+//! for it; `paging` finds what its `audience` has yet to hear, unless one of the `excuses` holds.
+//!
+//! All of those take the time as an argument. This file gives it to them.
+
+mod alert;
+mod audience;
+mod board;
+mod excuses;
+mod expect;
+mod paging;
+pub(crate) mod readings;
+mod records;
+mod rules;
+#[cfg(test)]
+mod tests;
+pub(crate) mod wording;
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use chrono::{DateTime, Utc};
+use tokio::time::{sleep, timeout};
+use towpath_wire::{Body, health::Pulse};
+
+pub(crate) use alert::{Alert, Happened, Silence, Step};
+pub(crate) use audience::gaps;
+pub(crate) use board::{Board, Known};
+pub(crate) use records::{AlertSearch, find, history, trim};
+
+use crate::Monitor;
+
+type Time = DateTime<Utc>;
+
+const TICK: Duration = Duration::from_millis(500);
+const SECOND: Duration = Duration::from_secs(1);
+
+impl Monitor {
+    pub(crate) async fn judge(self) -> Result<()> {
+        loop {
+            sleep(TICK).await;
+            let (setup, mut board, now) = (self.setup(), self.board.lock().await, Utc::now());
+            board.judge_silence(self.node.post.bus().status().problem, &setup, now);
+            board.page(&setup, self.url(), now);
+            board.save(&self.node.store, &self.pager).await?;
+            board.judged_at = now;
+        }
+    }
+
+    /// A pulse that comes back has waited behind all that was in the queue when it left.
+    pub(crate) async fn send_marks(self) -> Result<()> {
+        loop {
+            if self.board.lock().await.needs_mark(Utc::now()) {
+                self.mark().await;
+            }
+            sleep(SECOND).await;
+        }
+    }
+
+    async fn mark(&self) {
+        // If the broker does not take it, the alert about the broker says so.
+        let _ = timeout(10 * SECOND, self.node.post.announce([Body::Pulse(Pulse { every_ms: None })])).await;
+    }
+
+    /// Whether alerts are being judged, and saved.
+    pub(crate) async fn is_alive(&self) -> bool {
+        let board = timeout(10 * SECOND, self.board.lock()).await;
+        board.is_ok_and(|board| (Utc::now() - board.judged_at).num_seconds() < 30)
+    }
+
+    /// It stops when the judging does, so that whoever waits for it notices.
+    pub(crate) async fn beat(self) -> Result<()> {
+        loop {
+            let Some((url, every)) = self.setup().settings.heartbeat.clone() else {
+                sleep(SECOND).await;
+                continue;
+            };
+            if self.is_alive().await {
+                let request =
+                    self.node.clients.for_url(url.reveal(), None)?.get(url.reveal()).timeout(20 * SECOND);
+                let status = request.send().await.map_err(|error| error.without_url())?.status();
+                ensure!(status.is_success(), "the address in `heartbeat` answered {status}");
+            }
+            sleep(every).await;
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! What each recipient has yet to hear, gathered into as few pages as will do.
+
+use std::collections::{BTreeMap, HashMap};
+
+use chrono::TimeDelta;
+use towpath_config::{Level, Metric};
+use towpath_pager::{Event, News, Page, Route};
+use towpath_words::Voice;
+
+use super::{Alert, Board, Happened, Time, alert::Told, audience, wording};
+use crate::settings::Setup;
+
+/// Faults that come together are paged together.
+const PAUSE: TimeDelta = TimeDelta::seconds(2);
+
+/// By route, metric and whether it was a recovery: when such news last left, and at what level.
+#[derive(Default)]
+pub(super) struct Gathering(HashMap<(String, Metric, bool), (Time, Level)>);
+
+/// One alert's news for one recipient.
+struct Due {
+    alert: i64,
+    metric: Metric,
+    event: Event,
+    level: Level,
+    route: Route,
+    escalations: usize,
+    /// When it makes a page leave. If one leaves sooner, it rides along.
+    leaves_at: Time,
+}
+
+/// The news about an open alert, and when it is due.
+fn news(
+    alert: &Alert,
+    told: Option<&Told>,
+    escalations: usize,
+    setup: &Setup,
+    now: Time,
+) -> Option<(Event, Time)> {
+    match told {
+        _ if alert.acknowledged_by.is_some() => None,
+        _ if escalations > told.map_or(0, |told| told.escalations) => Some((Event::Escalated, now)),
+        None => Some((Event::Opened, alert.raised_at + PAUSE)),
+        Some(told) if told.level < alert.level => Some((Event::Raised, alert.raised_at + PAUSE)),
+        Some(told) => {
+            let every = setup.settings.remind_every?;
+            (now >= told.at + every / 2).then_some((Event::Reminder, told.at + every))
+        }
+    }
+}
+
+impl Board {
+    /// Puts the pages that are due into the outbox.
+    pub(super) fn page(&mut self, setup: &Setup, console: &str, now: Time) {
+        self.find_excuses(setup, now);
+        // While it reads what has waited for it, the monitor may be about to learn that a fault is over.
+        if self.heard_upto.is_none()
+            && self.broker_down_since.is_none()
+            && now - self.listening_since < TimeDelta::minutes(5)
+        {
+            return;
+        }
+        self.gathering.0.retain(|_, (at, _)| (*at..*at + setup.settings.group_for).contains(&now));
+        let mut by_route = BTreeMap::<String, Vec<Due>>::new();
+        for due in self.due(setup, now) {
+            let recent = self.gathering.0.get(&(due.route.key(), due.metric, due.event == Event::Recovered));
+            let is_more_of_the_same = match due.event {
+                Event::Opened | Event::Raised => recent.is_some_and(|(_, level)| due.level <= *level),
+                Event::Recovered => recent.is_some(),
+                _ => false,
+            };
+            if !is_more_of_the_same {
+                by_route.entry(due.route.key()).or_default().push(due);
+            }
+        }
+        // A pause that would last longer than it should means that the clock was set back.
+        let leaves =
+            |due: &Due| due.leaves_at <= now || (due.event != Event::Reminder && due.leaves_at > now + PAUSE);
+        by_route.retain(|_, all| all.iter().any(leaves));
+        if by_route.is_empty() {
+            return;
+        }
+
+        let mut alerts = HashMap::<_, _>::from_iter(
+            self.open.values_mut().chain(&mut self.closed).map(|alert| (alert.id, alert)),
+        );
+        for (key, all) in by_route {
+            let mut page = Page {
+                route: all[0].route.clone(),
+                news: Vec::new(),
+                console: Some(console.into()),
+                tried: BTreeMap::new(),
+            };
+            let voice =
+                Voice { language: page.route.language.unwrap_or(setup.voice.language), ..setup.voice };
+            for due in all {
+                let Some(alert) = alerts.get_mut(&due.alert) else { continue };
+                let recent = self.gathering.0.entry((key.clone(), due.metric, due.event == Event::Recovered));
+                if matches!(due.event, Event::Opened | Event::Raised | Event::Recovered) {
+                    recent
+                        .and_modify(|recent| *recent = (now, recent.1.max(due.level)))
+                        .or_insert((now, due.level));
+                }
+                page.news.push(tell(alert, due, voice, now));
+            }
+            self.outbox.push(page);
+        }
+    }
+
+    fn due(&self, setup: &Setup, now: Time) -> Vec<Due> {
+        let mut all = Vec::new();
+        let due = |alert: &Alert, route, escalations, (event, leaves_at)| Due {
+            alert: alert.id,
+            metric: alert.key.metric,
+            level: alert.level,
+            event,
+            route,
+            escalations,
+            leaves_at,
+        };
+        for alert in self.open.values() {
+            if self.silences.iter().any(|silence| silence.covers(&alert.key, now))
+                || self.awaits_source(alert, now)
+            {
+                continue;
+            }
+            for (key, (route, escalations)) in audience::of(alert, setup, now) {
+                if !alert.excuse.as_ref().is_some_and(|excuse| excuse.spares(&key, now)) {
+                    let news = news(alert, alert.told.get(&key), escalations, setup, now);
+                    all.extend(news.map(|news| due(alert, route, escalations, news)));
+                }
+            }
+        }
+        for alert in &self.closed {
+            let news = (Event::Recovered, alert.closed_at.unwrap_or(now) + PAUSE);
+            all.extend(alert.told.values().map(|told| due(alert, told.route.clone(), 0, news)));
+        }
+        all
+    }
+}
+
+/// Words the news, and notes in the alert that it was told.
+fn tell(alert: &mut Alert, due: Due, voice: Voice, now: Time) -> News {
+    let Due { event, route, escalations, level, .. } = due;
+    let (at, detail) = match event {
+        Event::Recovered => (alert.closed_at.unwrap_or(now), String::new()),
+        Event::Opened | Event::Raised => (alert.raised_at, alert.detail.clone()),
+        _ => (now, alert.detail.clone()),
+    };
+    if event == Event::Escalated {
+        alert.note(
+            Happened::Escalated,
+            None,
+            route.contact.as_deref().unwrap_or(route.channel.as_str()),
+            now,
+        );
+    }
+    match event {
+        Event::Recovered => alert.told.remove(&route.key()),
+        _ => alert.told.insert(route.key(), Told { route, level, at: now, escalations }),
+    };
+    alert.is_unsaved = true;
+    let text = if event == Event::Recovered {
+        wording::recovery(alert, voice)
+    } else {
+        wording::headline(alert, voice)
+    };
+    News {
+        alert: Some(alert.id),
+        event,
+        level,
+        metric: Some(alert.key.metric),
+        node: alert.key.node.clone(),
+        text,
+        detail,
+        at,
+    }
+}

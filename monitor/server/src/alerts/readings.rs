@@ -1,0 +1,124 @@
+//! The metrics in a node's health.
+
+use towpath_config::Metric::{self, *};
+use towpath_wire::{
+    Name, ShareId,
+    health::{Health, Host, SubscriptionHealth},
+};
+
+use super::{Time, alert::Key};
+
+#[derive(Debug, Clone)]
+pub(crate) struct Reading {
+    pub(crate) key: Key,
+    pub(crate) share: Option<ShareId>,
+    pub(crate) value: f64,
+    pub(crate) detail: String,
+    /// By the clock of whoever took it. Only differences between these count.
+    pub(crate) at: Time,
+}
+
+impl Reading {
+    pub(super) fn new(node: &Name, metric: Metric, subject: &str, value: f64, at: Time) -> Self {
+        let key = Key { node: node.clone(), metric, subject: subject.to_owned() };
+        Self { key, share: None, value, detail: String::new(), at }
+    }
+}
+
+pub(crate) fn percent(part: u64, whole: u64) -> f64 {
+    100.0 * part as f64 / whole.max(1) as f64
+}
+
+pub(crate) fn of_host(node: &Name, host: &Host) -> Vec<Reading> {
+    let mut all = vec![
+        (CpuPercent, "", host.cpu_percent),
+        (MemoryUsedPercent, "", percent(host.memory_used, host.memory_total)),
+        (LoadPerCore, "", host.load[1] / f64::from(host.cores.max(1))),
+        (NetworkIn, "", host.network_in as f64),
+        (NetworkOut, "", host.network_out as f64),
+    ];
+    all.extend(
+        host.clock_offset_ms.map(|offset| (ClockOffsetSeconds, "", offset.unsigned_abs() as f64 / 1000.0)),
+    );
+    for disk in &host.disks {
+        let values = [
+            (DiskUsedPercent, percent(disk.total.saturating_sub(disk.free), disk.total)),
+            (DiskFreeBytes, disk.free as f64),
+            (DiskRead, disk.read as f64),
+            (DiskWritten, disk.written as f64),
+        ];
+        all.extend(values.map(|(metric, value)| (metric, disk.mount.as_str(), value)));
+    }
+    for process in &host.processes {
+        let values = [
+            (ProcessMissing, f64::from(process.running == 0)),
+            (ProcessZombies, process.zombies.into()),
+            (ProcessCount, process.running.into()),
+            (ProcessCpuPercent, process.cpu_percent),
+            (ProcessMemoryBytes, process.memory as f64),
+        ];
+        all.extend(values.map(|(metric, value)| (metric, process.name.as_str(), value)));
+    }
+    all.into_iter()
+        .map(|(metric, subject, value)| Reading::new(node, metric, subject, value, host.at))
+        .collect()
+}
+
+/// `at` is when the node sent it.
+pub(crate) fn of_health(node: &Name, health: &Health, at: Time) -> Vec<Reading> {
+    let read = |metric, subject: &str, value: u64, share: Option<ShareId>, problems: &[String]| Reading {
+        share,
+        detail: problems.join("; "),
+        ..Reading::new(node, metric, subject, value as f64, at)
+    };
+    let mut all = Vec::from_iter(health.host.iter().flat_map(|host| of_host(node, host)));
+    all.push(read(NodeProblems, "", health.problems.len() as u64, None, &health.problems));
+    for share in &health.shares {
+        let id = ShareId { source: node.clone(), share: share.share.clone() };
+        let is_halted = share.state == "halted";
+        let values = [
+            (ShareHalted, is_halted.into()),
+            (ShareProblems, if is_halted { 0 } else { share.problems.len() as u64 }),
+            (ShareBacklog, share.backlog),
+        ];
+        all.extend(
+            values.map(|(metric, value)| {
+                read(metric, &id.to_string(), value, Some(id.clone()), &share.problems)
+            }),
+        );
+    }
+    for one in &health.subscriptions {
+        let values = [
+            (SubscriptionStalled, is_stalled(one).into()),
+            (FailedTransfers, one.retrying.saturating_add(one.parked)),
+            (ParkedTransfers, one.parked),
+            (Backlog, one.backlog),
+            // A first sync is expected to take long.
+            (LagSeconds, if one.state == "first_sync" { 0 } else { one.lag_seconds }),
+            (VerifyDifferences, one.different),
+        ];
+        all.extend(
+            values
+                .map(|(metric, value)| read(metric, &feed(one), value, one.from.parse().ok(), &one.problems)),
+        );
+    }
+    all
+}
+
+pub(crate) fn is_stalled(subscription: &SubscriptionHealth) -> bool {
+    matches!(subscription.state.as_str(), "waiting" | "halted")
+}
+
+/// As the node's log and `parked list` call it.
+pub(crate) fn feed(subscription: &SubscriptionHealth) -> String {
+    let SubscriptionHealth { name, from, .. } = subscription;
+    if name == from { from.clone() } else { format!("{name}/{from}") }
+}
+
+/// Whether this health would have a reading of the metric, if its subject were still watched.
+pub(super) fn tells_of(health: &Health, metric: Metric) -> bool {
+    match metric {
+        MissedProbes | BrokerOutageSeconds | FilesMissing | QuietSeconds | ClockOffsetSeconds => false,
+        _ => metric >= NodeProblems || health.host.is_some(),
+    }
+}

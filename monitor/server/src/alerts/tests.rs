@@ -1,0 +1,143 @@
+//! The board over hours, with a clock that the test moves.
+
+use chrono::TimeDelta;
+use serde_json::{Value, json};
+use towpath_config::Config;
+use towpath_wire::Message;
+
+use super::*;
+use crate::settings::Setup;
+
+struct Rig {
+    board: Board,
+    setup: Setup,
+    now: Time,
+    broker_problem: Option<String>,
+}
+
+impl Rig {
+    /// `keys` start in `[monitor]`. The channels `duty` and `chief` exist.
+    fn new(keys: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let (file, channel) = (folder.path().join("towpath.toml"), |name| {
+            format!("[[channel]]\nname = '{name}'\nkind = 'webhook'\nurl = 'http://127.0.0.1:1'\n")
+        });
+        let notify = "notify = { minor = 'duty', major = 'duty', critical = 'duty' }";
+        std::fs::write(
+            &file,
+            format!("node = 'mon'\n{}{}[monitor]\n{notify}\n{keys}", channel("duty"), channel("chief")),
+        )
+        .unwrap();
+        let (setup, now) = (Setup::new(&Config::load(&file).unwrap(), Vec::new()).unwrap(), Time::UNIX_EPOCH);
+        Self { board: Board::new("mon".parse().unwrap(), now), setup, now, broker_problem: None }
+    }
+
+    fn hear(&mut self, node: &str, body: Value) {
+        let message = Message::new(node.parse().unwrap(), None, serde_json::from_value(body).unwrap());
+        self.board.hear(Message { sent_at: self.now, ..message }, &self.setup, self.now);
+    }
+
+    fn feed(&mut self, node: &str, field: &str, value: Value) {
+        self.hear(node, json!({ "kind": "health", "version": "1", "subscriptions": [{ "name": "s", "from": "jx.grid", field: value }] }));
+    }
+
+    /// Returns each page as the second at which it left, its channel, and its news.
+    fn pass(&mut self, seconds: i64) -> Vec<String> {
+        let mut pages = Vec::new();
+        for _ in 0..seconds {
+            self.now += TimeDelta::seconds(1);
+            self.hear("mon", json!({ "kind": "pulse" }));
+            self.board.judge_silence(self.broker_problem.clone(), &self.setup, self.now);
+            self.board.page(&self.setup, "", self.now);
+            pages.extend(self.board.outbox.drain(..).map(|page| {
+                let news =
+                    Vec::from_iter(page.news.iter().map(|news| format!("{:?} {}", news.event, news.node)));
+                format!("{} {}: {}", self.now.timestamp(), page.route.channel, news.join(", "))
+            }));
+        }
+        pages
+    }
+}
+
+#[test]
+fn the_first_page_leaves_in_seconds_and_more_of_its_kind_are_gathered() {
+    let mut rig = Rig::new("");
+    rig.feed("a", "lag_seconds", json!(400));
+    assert_eq!(rig.pass(10), ["2 duty: Opened a"]);
+    for node in ["b", "c"] {
+        rig.feed(node, "lag_seconds", json!(400));
+        assert_eq!(rig.pass(10), [""; 0]);
+    }
+    rig.feed("d", "parked", json!(1));
+    assert_eq!(rig.pass(100), ["32 duty: Opened d", "62 duty: Opened b, Opened c"]);
+    rig.feed("a", "lag_seconds", json!(9000));
+    assert_eq!(rig.pass(10), ["132 duty: Raised a"]);
+    assert_eq!(rig.pass(5 * 3600), ["14432 duty: Reminder a, Reminder b, Reminder c, Reminder d"]);
+}
+
+#[test]
+fn an_acknowledgement_stops_reminders_and_escalation_until_the_level_rises() {
+    let mut rig = Rig::new("remind_every = '20m'\nescalation = [{ after = '15m', to = 'chief' }]");
+    rig.feed("a", "lag_seconds", json!(2000));
+    assert_eq!(rig.pass(100), ["2 duty: Opened a"]);
+    rig.board.open.values_mut().for_each(|alert| alert.acknowledge("night", "", rig.now));
+    assert_eq!(rig.pass(2900), [""; 0]);
+    rig.feed("a", "lag_seconds", json!(9000));
+    assert_eq!(rig.pass(1500), ["3002 duty: Raised a", "3900 chief: Escalated a", "4202 duty: Reminder a"]);
+    rig.feed("a", "lag_seconds", json!(0));
+    assert_eq!(rig.pass(3000), ["4502 chief: Recovered a", "4502 duty: Recovered a"]);
+}
+
+#[test]
+fn a_silence_runs_out() {
+    let mut rig = Rig::new("");
+    let (until, by, note) = (rig.now + TimeDelta::seconds(600), String::new(), String::new());
+    rig.board.silences.push(Silence {
+        id: 1,
+        node: "a".parse().ok(),
+        metric: None,
+        subject: None,
+        until,
+        by,
+        note,
+    });
+    rig.feed("a", "parked", json!(1));
+    rig.feed("b", "parked", json!(1));
+    assert_eq!(rig.pass(700), ["2 duty: Opened b", "600 duty: Opened a"]);
+}
+
+#[test]
+fn a_dead_producer_is_paged_instead_of_its_subscribers_even_if_they_notice_first() {
+    let mut rig = Rig::new("");
+    rig.hear("jx", json!({ "kind": "pulse", "every_ms": 15_000 }));
+    rig.pass(1);
+    rig.feed("a", "parked", json!(1));
+    assert_eq!(rig.pass(199), ["77 duty: Opened jx"]);
+    // What is still wrong a minute after its return is news.
+    rig.hear("jx", json!({ "kind": "pulse", "every_ms": 15_000 }));
+    assert_eq!(rig.pass(70), ["203 duty: Recovered jx", "260 duty: Opened a"]);
+}
+
+#[test]
+fn a_dead_broker_is_paged_instead_of_every_node() {
+    let mut rig = Rig::new("");
+    rig.hear("a", json!({ "kind": "pulse", "every_ms": 15_000 }));
+    rig.broker_problem = Some("refused".into());
+    assert_eq!(rig.pass(3600), ["123 duty: Opened mon"]);
+    rig.broker_problem = None;
+    assert_eq!(rig.pass(100), ["3603 duty: Recovered mon", "3677 duty: Opened a"]);
+}
+
+#[test]
+fn a_rule_for_one_node_or_subject_goes_first_and_a_fault_that_lasts_counts_by_the_pulses() {
+    let rules = "rule = [{ metric = 'backlog', node = 'a', minor = 5, for = '1m' }, { metric = 'backlog', subject = 'jx.grid', minor = 50 }]";
+    let mut rig = Rig::new(rules);
+    for (node, backlog) in [("a", 5), ("b", 49), ("c", 50)] {
+        rig.feed(node, "backlog", json!(backlog));
+    }
+    assert_eq!(rig.pass(70), ["2 duty: Opened c"]);
+    for _ in 0..2 {
+        rig.hear("a", json!({ "kind": "pulse", "every_ms": 600_000 }));
+    }
+    assert_eq!(rig.pass(10), ["72 duty: Opened a"]);
+}

@@ -1,0 +1,61 @@
+//! An alert in a few words.
+
+use towpath_config::Metric::{self, *};
+use towpath_words::Voice;
+
+use super::{Alert, Happened};
+
+/// What the metric is called, and how a bad value of it is told.
+fn phrases(metric: Metric, voice: Voice) -> [&'static str; 2] {
+    let say = |name, fault| [voice.say(name), voice.say(fault)];
+    match metric {
+        CpuPercent => say("CPU", "CPU is at {value}"),
+        MemoryUsedPercent => say("Memory", "memory is {value} used"),
+        LoadPerCore => say("Load per core", "load is {value} per core"),
+        DiskUsedPercent => say("Disk used", "disk {subject} is {value} full"),
+        DiskFreeBytes => say("Disk free", "disk {subject} has {value} free"),
+        DiskRead => say("Disk reads", "disk {subject} is read at {value}"),
+        DiskWritten => say("Disk writes", "disk {subject} is written at {value}"),
+        NetworkIn => say("Network in", "the network brings {value}"),
+        NetworkOut => say("Network out", "the network carries out {value}"),
+        ClockOffsetSeconds => say("Clock offset", "the clock is off by {value}"),
+        ProcessMissing => say("Missing process", "{subject} is not running"),
+        ProcessZombies => say("Zombie processes", "zombies of {subject}: {value}"),
+        ProcessCount => say("Process count", "processes of {subject}: {value}"),
+        ProcessCpuPercent => say("Process CPU", "{subject} uses {value} of a core"),
+        ProcessMemoryBytes => say("Process memory", "{subject} uses {value} of memory"),
+        NodeProblems => say("Node problem", "the node has a problem"),
+        ShareHalted => say("Halted share", "share {subject} is halted"),
+        ShareProblems => say("Share problem", "share {subject} has a problem"),
+        ShareBacklog => say("Unannounced changes", "{subject} has {value} unannounced"),
+        SubscriptionStalled => say("Stalled subscription", "nothing comes from {subject}"),
+        FailedTransfers => say("Failed transfers", "{value} failed from {subject}"),
+        ParkedTransfers => say("Parked transfers", "{value} failed and parked from {subject}"),
+        Backlog => say("Backlog", "{value} waiting from {subject}"),
+        LagSeconds => say("Lag", "{subject} is {value} behind"),
+        VerifyDifferences => say("Verification differences", "{value} different from {subject}"),
+        MissedProbes => say("Silent node", "the node is silent"),
+        BrokerOutageSeconds => say("Broker outage", "no broker for {value}"),
+        FilesMissing => say("Files that did not come", "{subject}: {value} did not come"),
+        QuietSeconds => say("Data that stopped", "{subject}: nothing for {value}"),
+    }
+}
+
+pub(crate) fn name(metric: Metric, voice: Voice) -> &'static str {
+    phrases(metric, voice)[0]
+}
+
+pub(crate) fn headline(alert: &Alert, voice: Voice) -> String {
+    let value = voice.amount(alert.value, alert.key.metric.unit());
+    voice.fill(phrases(alert.key.metric, voice)[1], &[("subject", &alert.key.subject), ("value", &value)])
+}
+
+pub(super) fn recovery(alert: &Alert, voice: Voice) -> String {
+    let what = format!("{} {}", name(alert.key.metric, voice), alert.key.subject);
+    let lasted = (alert.closed_at.unwrap_or(alert.opened_at) - alert.opened_at).num_seconds().max(0);
+    let values = [("what", &what.trim_end() as _), ("span", &voice.span(lasted as f64) as _)];
+    match alert.last(Happened::Ended) {
+        Some(_) => voice.fill("{what}: no longer watched", &values),
+        None => voice.fill("{what}: over after {span}", &values),
+    }
+}

@@ -1,0 +1,106 @@
+//! Who is calling. A handler names the least role that it needs by the type of its first argument.
+
+use std::net::{IpAddr, SocketAddr};
+
+use axum::{
+    extract::{ConnectInfo, FromRequestParts},
+    http::{HeaderMap, StatusCode, header, request::Parts},
+};
+use towpath_words::Voice;
+
+use crate::{
+    Monitor,
+    accounts::{Account, Role, SESSION, fingerprint},
+    refusal::{Answer, Refusal},
+};
+
+pub(super) type Viewer = Caller<{ Role::Viewer as u8 }>;
+pub(super) type Operator = Caller<{ Role::Operator as u8 }>;
+pub(super) type Admin = Caller<{ Role::Admin as u8 }>;
+
+#[derive(Clone)]
+pub(super) struct Caller<const LEAST: u8> {
+    pub(super) monitor: Monitor,
+    pub(super) voice: Voice,
+    pub(super) account: Account,
+    /// The secret in a browser's cookie. A program has a token instead.
+    pub(super) session: Option<String>,
+    pub(super) address: IpAddr,
+}
+
+pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+pub(super) fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    header(headers, "cookie")?.split(';').find_map(|pair| pair.trim().strip_prefix(name)?.strip_prefix('='))
+}
+
+/// In the language that was chosen in the console, or else the browser's.
+pub(super) fn voice(monitor: &Monitor, headers: &HeaderMap) -> Voice {
+    let accepted = header(headers, "accept-language").unwrap_or_default().split(',');
+    monitor.pager.voice(
+        cookie(headers, "towpath-language").into_iter().chain(accepted).find_map(|tag| tag.parse().ok()),
+    )
+}
+
+/// Cookies know nothing of ports, so each monitor's has a name of its own.
+fn cookie_name(monitor: &Monitor) -> String {
+    format!("towpath-session-{}", monitor.node.name)
+}
+
+/// Without a secret, it ends the session.
+pub(super) fn set_cookie(monitor: &Monitor, secret: Option<&str>) -> [(header::HeaderName, String); 1] {
+    let (name, age) = (cookie_name(monitor), secret.map_or(0, |_| SESSION.as_secs()));
+    let secure = if monitor.url().starts_with("https:") { "; Secure" } else { "" };
+    let secret = secret.unwrap_or_default();
+    [(header::SET_COOKIE, format!("{name}={secret}; Path=/; Max-Age={age}; HttpOnly; SameSite=Lax{secure}"))]
+}
+
+/// Only the console's own pages know it, so a request that has it was not made by another site.
+pub(super) fn csrf_token(session: &str) -> String {
+    fingerprint(&format!("csrf {session}"))
+}
+
+impl<const LEAST: u8> FromRequestParts<Monitor> for Caller<LEAST> {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, monitor: &Monitor) -> Answer<Self> {
+        let headers = &parts.headers;
+        let token = header(headers, "authorization").and_then(|value| value.split_once(' '));
+        let token =
+            token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
+        let session = cookie(headers, &cookie_name(monitor)).filter(|_| token.is_none());
+        let account = match (token, session) {
+            (Some(token), _) => monitor.accounts.by_token(token).await?,
+            (_, Some(session)) => monitor.accounts.by_session(session).await?,
+            _ => None,
+        };
+        let unknown =
+            || Refusal::new(StatusCode::UNAUTHORIZED, "log in, or send a token as Authorization: Bearer");
+        let account = account.ok_or_else(unknown)?;
+        if let Some(session) = session.filter(|_| !parts.method.is_safe())
+            && header(headers, "x-csrf-token").map(fingerprint) != Some(fingerprint(&csrf_token(session)))
+        {
+            return Err(Refusal::new(
+                StatusCode::FORBIDDEN,
+                "the request did not come from the console; reload the page",
+            ));
+        }
+        if (account.role as u8) < LEAST {
+            return Err(Refusal::new(
+                StatusCode::FORBIDDEN,
+                format!("that needs the role {}", Role::ALL[LEAST as usize].name()),
+            ));
+        }
+        let peer = parts.extensions.get::<ConnectInfo<SocketAddr>>();
+        let address = peer.map_or(IpAddr::from([0; 4]), |peer| peer.ip());
+        Ok(Self {
+            monitor: monitor.clone(),
+            voice: voice(monitor, headers),
+            account,
+            session: session.map(str::to_owned),
+            address,
+        })
+    }
+}

@@ -1,0 +1,94 @@
+//! Reads what a request asks for, and says in JSON what is wrong with it.
+
+use std::{fmt::Display, str::FromStr};
+
+use axum::{
+    Json,
+    extract::{FromRequest, FromRequestParts, Request},
+    http::request::Parts,
+};
+use chrono::{DateTime, TimeDelta, Utc};
+use serde::{Deserialize, de::DeserializeOwned};
+use towpath_words::Voice;
+use utoipa::IntoParams;
+
+use crate::refusal::{Answer, Refusal};
+
+/// A query string. A field that a form left empty counts as absent.
+pub(super) struct Query<T>(pub(super) T);
+
+/// A JSON body.
+pub(super) struct Body<T>(pub(super) T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
+        let pairs = parts.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.ends_with('='));
+        let read = serde_urlencoded::from_str(&Vec::from_iter(pairs).join("&"));
+        read.map(Self).map_err(|error| Refusal::mistaken(error.to_string()))
+    }
+}
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, state: &S) -> Answer<Self> {
+        let read = Json::from_request(request, state).await;
+        read.map(|Json(body)| Self(body)).map_err(|error| Refusal::new(error.status(), error.body_text()))
+    }
+}
+
+pub(super) fn parsed<T: FromStr<Err: Display>>(text: &str) -> Answer<T> {
+    text.trim().parse().map_err(|why: T::Err| Refusal::mistaken(why.to_string()))
+}
+
+pub(super) fn optional<T: FromStr<Err: Display>>(text: &str) -> Answer<Option<T>> {
+    (!text.trim().is_empty()).then(|| parsed(text)).transpose()
+}
+
+pub(super) fn moment(text: &str, voice: Voice) -> Answer<Option<DateTime<Utc>>> {
+    (!text.trim().is_empty()).then(|| voice.moment(text, Utc::now()).map_err(Refusal::mistaken)).transpose()
+}
+
+/// How many a list holds.
+pub(super) fn limit(asked: Option<u32>) -> u32 {
+    asked.unwrap_or(50).clamp(1, crate::export::MOST_ROWS as u32 + 1)
+}
+
+#[derive(Clone, Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Range {
+    /// How far back the charts reach, such as `6h`. The default is `1h`.
+    pub(super) range: String,
+}
+
+/// The time that a chart covers, in stretches of `step` milliseconds.
+#[derive(Clone, Copy)]
+pub(super) struct Window {
+    pub(super) from: DateTime<Utc>,
+    pub(super) to: DateTime<Utc>,
+    pub(super) step: i64,
+}
+
+impl Range {
+    pub(super) fn or_usual(&self) -> &str {
+        if self.range.is_empty() { "1h" } else { &self.range }
+    }
+
+    pub(super) fn window(&self) -> Answer<Window> {
+        let span =
+            humantime::parse_duration(self.or_usual()).ok().and_then(|span| TimeDelta::from_std(span).ok());
+        let span = span.filter(|span| (1..=400 * 1440).contains(&span.num_minutes()));
+        let (span, to) = (span.ok_or_else(|| Refusal::mistaken("a range is from 1m to 400d"))?, Utc::now());
+        Ok(Window { from: to - span, to, step: span.num_milliseconds() / 120 })
+    }
+}
+
+impl Window {
+    /// Totals are kept by the minute.
+    pub(super) fn in_minutes(self) -> Self {
+        Self { step: (self.step + 59_999) / 60_000 * 60_000, ..self }
+    }
+}

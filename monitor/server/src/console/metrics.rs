@@ -1,0 +1,69 @@
+//! `/metrics`, for Prometheus: each node's latest readings, under the names that rules know them by.
+
+use std::{collections::BTreeMap, sync::atomic::AtomicU64};
+
+use axum::{extract::State, http::header, response::IntoResponse};
+use chrono::Utc;
+use prometheus_client::{
+    encoding::text::encode,
+    metrics::{family::Family, gauge::Gauge},
+    registry::Registry,
+};
+use towpath_config::Level;
+use towpath_words::Voice;
+
+use super::access::Viewer;
+use crate::{
+    Monitor,
+    alerts::{readings, wording},
+    refusal::Answer,
+};
+
+type Gauges = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
+
+pub(super) async fn metrics(
+    State(monitor): State<Monitor>,
+    caller: Answer<Viewer>,
+) -> Answer<impl IntoResponse> {
+    if !monitor.setup().settings.open_metrics {
+        caller?;
+    }
+    let (mut families, english) =
+        (BTreeMap::new(), Voice { language: Default::default(), zone: chrono_tz::UTC });
+    let mut set = |name: &'static str, help: &'static str, labels: &[(&'static str, &str)], value: f64| {
+        let labels = Vec::from_iter(
+            labels.iter().filter(|(_, text)| !text.is_empty()).map(|&(label, text)| (label, text.to_owned())),
+        );
+        families.entry(name).or_insert_with(|| (help, Gauges::default())).1.get_or_create(&labels).set(value);
+    };
+    let (board, now) = (monitor.board.lock().await, Utc::now());
+    for (node, known) in &board.nodes {
+        let quiet = (now - known.heard_at).num_milliseconds() as f64 / 1000.0;
+        set("node_silent_seconds", "Time since the node was last heard", &[("node", node.as_str())], quiet);
+        for readings::Reading { key, value, .. } in readings::of_health(node, &known.health, now) {
+            set(
+                key.metric.name(),
+                wording::name(key.metric, english),
+                &[("node", node.as_str()), ("subject", &key.subject)],
+                value,
+            );
+        }
+    }
+    for level in Level::ALL {
+        let open = board.open.values().filter(|alert| alert.level == level).count();
+        set("open_alerts", "Alerts that are open", &[("level", level.name())], open as f64);
+    }
+    drop(board);
+    let is_up = monitor.node.post.bus().status().problem.is_none();
+    set(
+        "broker_up",
+        "Whether the monitor can use the broker",
+        &[("node", monitor.node.name.as_str())],
+        is_up.into(),
+    );
+
+    let (mut registry, mut text) = (Registry::with_prefix("towpath"), String::new());
+    families.into_iter().for_each(|(name, (help, gauges))| registry.register(name, help, gauges));
+    encode(&mut text, &registry)?;
+    Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
+}

@@ -1,0 +1,65 @@
+//! The console. A page shows what the JSON API gives, and each of its buttons calls that API.
+
+mod access;
+mod api;
+mod ask;
+mod metrics;
+mod pages;
+
+use axum::{
+    Json, Router,
+    extract::{DefaultBodyLimit, State},
+    http::{HeaderValue, StatusCode, header},
+    middleware::map_response,
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use serde_json::json;
+
+use crate::{Monitor, refusal::Refusal};
+
+const ASSETS: [(&str, &str, &str); 3] = [
+    ("/assets/console.css", "text/css; charset=utf-8", include_str!("../../assets/console.css")),
+    ("/assets/console.js", "text/javascript; charset=utf-8", include_str!("../../assets/console.js")),
+    ("/assets/icon.svg", "image/svg+xml", include_str!("../../assets/icon.svg")),
+];
+
+pub(crate) fn routes(monitor: &Monitor) -> Router {
+    let routes = pages::routes()
+        .merge(api::routes())
+        .route("/healthz", get(healthz))
+        .route("/metrics", get(metrics::metrics));
+    let routes = ASSETS.into_iter().fold(routes, |routes, (path, kind, text)| {
+        routes.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], text)))
+    });
+    routes.layer(DefaultBodyLimit::max(256 << 10)).layer(map_response(guard)).with_state(monitor.clone())
+}
+
+/// Even if some text were to slip into a page as markup, it could run no script.
+async fn guard(mut response: Response) -> Response {
+    let policy = "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
+    let headers = [
+        (header::CONTENT_SECURITY_POLICY, policy),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
+async fn healthz(State(monitor): State<Monitor>) -> (StatusCode, &'static str) {
+    match (monitor.is_alive().await, monitor.node.post.bus().status().problem) {
+        (false, _) => (StatusCode::SERVICE_UNAVAILABLE, "alerts are not being judged\n"),
+        (_, Some(_)) => (StatusCode::SERVICE_UNAVAILABLE, "no broker\n"),
+        _ => (StatusCode::OK, "ok\n"),
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let challenge =
+            (self.status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        (self.status, challenge, Json(json!({ "error": self.why }))).into_response()
+    }
+}

@@ -1,0 +1,92 @@
+//! A line chart, as the shapes that its template draws in a box of 1000 by 200.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use towpath_config::Unit;
+use towpath_words::Voice;
+
+use crate::console::ask::Window;
+
+pub(super) type Series = (String, Vec<(DateTime<Utc>, f64)>);
+
+pub(super) struct Chart {
+    pub(super) title: String,
+    pub(super) lines: Vec<Line>,
+    /// From the top down, and from left to right.
+    pub(super) values: [String; 3],
+    pub(super) times: [String; 3],
+    /// What is shown under the pointer, by where it is.
+    pub(super) hints: BTreeMap<i64, String>,
+}
+
+pub(super) struct Line {
+    pub(super) name: String,
+    pub(super) last: String,
+    pub(super) stroke: String,
+    pub(super) area: String,
+}
+
+/// There are so many colours.
+const MOST_LINES: usize = 6;
+
+impl Chart {
+    /// Each series is oldest first.
+    pub(super) fn new(title: &str, unit: Unit, mut all: Vec<Series>, window: Window, voice: Voice) -> Self {
+        all.retain(|(_, points)| !points.is_empty());
+        all.truncate(MOST_LINES);
+        let top = ceiling(
+            all.iter().flat_map(|(_, points)| points).map(|(_, value)| *value).fold(0.0, f64::max),
+            unit,
+        );
+        let span = window.to - window.from;
+        let x = |at: DateTime<Utc>| {
+            ((at - window.from).num_milliseconds() * 1000 / span.num_milliseconds()).clamp(0, 1000)
+        };
+        let form = if span.num_hours() > 24 { "%m-%d %H:%M" } else { "%H:%M" };
+        let mut hints = BTreeMap::new();
+        let lines = all.iter().map(|(name, points)| {
+            for &(at, value) in points {
+                *hints.entry(x(at)).or_insert_with(|| voice.time(at)) +=
+                    &format!("\n{name} {}", voice.amount(value, unit));
+            }
+            let places =
+                Vec::from_iter(points.iter().map(|&(at, value)| (x(at), 200.0 - 200.0 * value / top)));
+            let (stroke, area) = paths(&places);
+            Line { name: name.clone(), last: voice.amount(points[points.len() - 1].1, unit), stroke, area }
+        });
+        Self {
+            title: title.to_owned(),
+            lines: lines.collect(),
+            values: [top, top / 2.0, 0.0].map(|value| voice.amount(value, unit)),
+            times: [0, 1, 2].map(|halves| voice.time_as(window.from + span / 2 * halves, form)),
+            hints,
+        }
+    }
+}
+
+/// A round number that is no less.
+fn ceiling(highest: f64, unit: Unit) -> f64 {
+    let steps = |base: f64, multiples: &'static [f64]| {
+        (0..20).flat_map(move |power| multiples.iter().map(move |multiple| multiple * base.powi(power)))
+    };
+    let mut candidates = match unit {
+        Unit::Percent => steps(10.0, &[100.0, 200.0, 400.0]),
+        Unit::Bytes | Unit::BytesPerSecond => steps(2.0, &[1024.0]),
+        Unit::Seconds => steps(60.0, &[10.0, 20.0, 60.0, 240.0]),
+        Unit::Count => steps(10.0, &[2.0, 4.0, 10.0]),
+    };
+    candidates.find(|&round| round >= highest).unwrap_or(highest)
+}
+
+/// The line, and the area below it. Both break off where samples are missing.
+fn paths(places: &[(i64, f64)]) -> (String, String) {
+    let mut gaps = Vec::from_iter(places.windows(2).map(|pair| pair[1].0 - pair[0].0));
+    gaps.sort_unstable();
+    let widest = 3 * gaps.get(gaps.len() / 2).map_or(0, |usual| *usual.max(&10));
+    let runs = places.chunk_by(|a, b| b.0 - a.0 <= widest).map(|run| {
+        let points = Vec::from_iter(run.iter().map(|(x, y)| format!("{x} {y:.1}"))).join("L");
+        (format!("M{points}h0"), format!("M{points}V200H{}Z", run[0].0))
+    });
+    runs.unzip()
+}

@@ -1,0 +1,88 @@
+//! The map of who sends to whom: shares on the left, their subscribers on the right.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use towpath_config::Unit;
+
+use super::view::View;
+use crate::console::api::overview::Flow;
+
+const ROW: usize = 52;
+/// On each side. The flows in trouble come first, then the busiest.
+const MOST: usize = 12;
+
+pub(super) struct Map {
+    pub(super) height: usize,
+    pub(super) senders: Vec<Place>,
+    pub(super) receivers: Vec<Place>,
+    pub(super) lines: Vec<Line>,
+    pub(super) left_out: usize,
+}
+
+pub(super) struct Place {
+    pub(super) node: String,
+    pub(super) label: String,
+    pub(super) note: String,
+    pub(super) tone: &'static str,
+}
+
+pub(super) struct Line {
+    pub(super) path: String,
+    pub(super) tone: &'static str,
+    pub(super) is_moving: bool,
+    pub(super) hint: String,
+}
+
+impl Map {
+    pub(super) fn new(flows: &[Flow], v: &View) -> Self {
+        let trouble = |flow: &Flow| {
+            ["busy", "minor", "major", "critical"].iter().position(|tone| *tone == v.tone(&flow.state))
+        };
+        let (mut shown, mut shares, mut nodes) = (Vec::from_iter(flows), BTreeSet::new(), BTreeSet::new());
+        shown.sort_by_key(|flow| Reverse((trouble(flow), flow.recent.files + flow.recent.records)));
+        shown.retain(|flow| {
+            let fits = |side: &BTreeSet<&str>, name: &str| side.len() < MOST || side.contains(name);
+            let both_fit = fits(&shares, &flow.share) && fits(&nodes, &flow.node);
+            if both_fit {
+                shares.insert(&flow.share);
+                nodes.insert(&flow.node);
+            }
+            both_fit
+        });
+
+        let height = ROW * shares.len().max(nodes.len()).max(3);
+        // The template spreads each side evenly over the height.
+        let y = |side: &BTreeSet<&str>, name: &str| {
+            (2 * side.iter().take_while(|other| **other != name).count() + 1) * height / (2 * side.len())
+        };
+        let lines = shown.iter().rev().map(|flow| {
+            let (from, to) = (y(&shares, &flow.share), y(&nodes, &flow.node));
+            Line {
+                path: format!("M0 {from}C50 {from} 50 {to} 100 {to}"),
+                tone: v.tone(&flow.state),
+                is_moving: flow.recent.files + flow.recent.records > 0 && trouble(flow) < Some(2),
+                hint: format!("{} → {}: {}", flow.subscription, flow.node, v.word(&flow.state)),
+            }
+        });
+        let place = |label: &str, end: fn(&Flow) -> &str| {
+            let own = Vec::from_iter(shown.iter().filter(|flow| end(flow) == label));
+            let (worst, lag) = (own[0], own.iter().map(|flow| flow.lag_seconds).max().unwrap_or(0));
+            let note = match lag {
+                0 => v.word(&worst.state),
+                _ => format!("{} · {}", v.word(&worst.state), v.voice.amount(lag as f64, Unit::Seconds)),
+            };
+            let node = label.split('.').next().unwrap_or_default().to_owned();
+            (own.len(), Place { node, label: label.to_owned(), note, tone: v.tone(&worst.state) })
+        };
+        let senders = shares.iter().map(|share| place(share, |flow| &flow.share));
+        Self {
+            height,
+            senders: senders
+                .map(|(count, place)| Place { note: v.n("subscribers: {n}", count), tone: "plain", ..place })
+                .collect(),
+            receivers: nodes.iter().map(|node| place(node, |flow| &flow.node).1).collect(),
+            lines: lines.collect(),
+            left_out: flows.len() - shown.len(),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The pages. Each asks the API's handlers, and hands their answers to a template.
+
+mod alerts;
+mod chart;
+mod forms;
+mod login;
+mod map;
+mod nodes;
+mod overview;
+mod settings;
+mod transfers;
+mod view;
+
+use askama::Template;
+use axum::{
+    Router,
+    http::StatusCode,
+    response::{Html, IntoResponse, Response},
+    routing::get,
+};
+
+use crate::{
+    Monitor,
+    refusal::{Answer, Refusal},
+};
+use view::View;
+
+pub(super) fn routes() -> Router<Monitor> {
+    Router::new()
+        .route("/", get(overview::overview))
+        .route("/login", get(login::form).post(login::log_in))
+        .route("/nodes", get(nodes::list))
+        .route("/nodes/{node}", get(nodes::one))
+        .route("/parked", get(nodes::parked))
+        .route("/verify", get(nodes::verify))
+        .route("/logs", get(nodes::logs))
+        .route("/transfers", get(transfers::search))
+        .route("/transfers/{id}", get(transfers::one))
+        .route("/exceptions", get(transfers::exceptions))
+        .route("/totals", get(transfers::totals))
+        .route("/alerts", get(alerts::list))
+        .route("/alerts/{id}", get(alerts::one))
+        .route("/pages", get(alerts::pages))
+        .route("/settings", get(settings::rules))
+        .route("/settings/contacts", get(settings::contacts))
+        .route("/settings/channels", get(settings::channels))
+        .route("/settings/access", get(settings::access))
+        .fallback(async |v: View| show(&v, async { Err::<Failure, _>(Refusal::unknown("such page")) }).await)
+}
+
+#[derive(Template)]
+#[template(path = "failure.html")]
+struct Failure<'a> {
+    v: &'a View,
+    why: String,
+}
+
+/// Renders the page, or one that says why it cannot be made.
+async fn show<T: Template>(v: &View, page: impl Future<Output = Answer<T>>) -> Response {
+    match page.await {
+        Ok(page) => render(StatusCode::OK, &page),
+        Err(Refusal { status, why }) => render(status, &Failure { v, why }),
+    }
+}
+
+fn render(status: StatusCode, page: &impl Template) -> Response {
+    page.render().map(|html| (status, Html(html))).map_err(Refusal::from).into_response()
+}

@@ -1,0 +1,192 @@
+//! What every template has: who is looking, and how things are put for them.
+
+use std::{borrow::Borrow, fmt::Display};
+
+use axum::{
+    extract::FromRequestParts,
+    http::{HeaderMap, StatusCode, Uri, request::Parts},
+    response::{IntoResponse, Redirect, Response},
+};
+use chrono::{DateTime, Utc};
+use towpath_config::{Language, Level, Metric, Unit};
+use towpath_words::Voice;
+
+use crate::{
+    Gap, Monitor,
+    accounts::Role,
+    alerts::{self, wording},
+    console::access::{self, Viewer},
+};
+
+pub(super) struct View {
+    pub(super) caller: Viewer,
+    pub(super) look: Look,
+    uri: Uri,
+    /// How many alerts are open, and the worst of their levels.
+    pub(super) open: usize,
+    pub(super) worst: &'static str,
+    pub(super) nodes: Vec<String>,
+    pub(super) broker_problem: Option<String>,
+}
+
+/// What even the login page has.
+pub(super) struct Look {
+    pub(super) voice: Voice,
+    /// light, dark, or empty for the system's.
+    pub(super) theme: &'static str,
+}
+
+impl Look {
+    pub(super) fn of(monitor: &Monitor, headers: &HeaderMap) -> Self {
+        let chosen = access::cookie(headers, "towpath-theme");
+        let theme = ["light", "dark"].into_iter().find(|theme| chosen == Some(theme)).unwrap_or_default();
+        Self { voice: access::voice(monitor, headers), theme }
+    }
+
+    pub(super) fn t<'a>(&self, phrase: &'a str) -> &'a str {
+        self.voice.say(phrase)
+    }
+
+    pub(super) fn is_chinese(&self) -> bool {
+        self.voice.language == Language::Chinese
+    }
+}
+
+impl std::ops::Deref for View {
+    type Target = Look;
+
+    fn deref(&self) -> &Look {
+        &self.look
+    }
+}
+
+impl FromRequestParts<Monitor> for View {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, monitor: &Monitor) -> Result<Self, Response> {
+        let caller =
+            Viewer::from_request_parts(parts, monitor).await.map_err(|refusal| match refusal.status {
+                StatusCode::UNAUTHORIZED => {
+                    let next =
+                        serde_urlencoded::to_string([("next", parts.uri.to_string())]).unwrap_or_default();
+                    Redirect::to(&format!("/login?{next}")).into_response()
+                }
+                _ => refusal.into_response(),
+            })?;
+        let board = monitor.board.lock().await;
+        Ok(Self {
+            caller,
+            look: Look::of(monitor, &parts.headers),
+            uri: parts.uri.clone(),
+            open: board.open.len(),
+            worst: board.open.values().map(|alert| alert.level).max().map_or("ok", Level::name),
+            nodes: board.nodes.keys().map(ToString::to_string).collect(),
+            broker_problem: monitor.node.post.bus().status().problem,
+        })
+    }
+}
+
+impl View {
+    pub(super) fn caller(&self) -> Viewer {
+        self.caller.clone()
+    }
+
+    pub(super) fn csrf_token(&self) -> String {
+        self.caller.session.as_deref().map(access::csrf_token).unwrap_or_default()
+    }
+
+    pub(super) fn is_operator(&self) -> bool {
+        self.caller.account.role >= Role::Operator
+    }
+
+    pub(super) fn is_admin(&self) -> bool {
+        self.caller.account.role >= Role::Admin
+    }
+
+    pub(super) fn gaps(&self) -> Vec<Gap> {
+        alerts::gaps(&self.caller.monitor.setup(), self.voice)
+    }
+
+    pub(super) fn path(&self) -> &str {
+        self.uri.path()
+    }
+
+    /// Compares texts, however many references a template has wrapped them in.
+    pub(super) fn same(&self, one: impl AsRef<str>, other: impl AsRef<str>) -> bool {
+        one.as_ref() == other.as_ref()
+    }
+
+    /// This page's query, with one field set. An empty value removes it.
+    pub(super) fn with(&self, field: &str, value: impl Display) -> String {
+        let mut pairs: Vec<(String, String)> =
+            serde_urlencoded::from_str(self.uri.query().unwrap_or_default()).unwrap_or_default();
+        pairs.retain(|(name, _)| name != field);
+        pairs.push((field.to_owned(), value.to_string()));
+        pairs.retain(|(_, value)| !value.is_empty());
+        format!("?{}", serde_urlencoded::to_string(pairs).unwrap_or_default())
+    }
+
+    pub(super) fn n(&self, phrase: &str, n: impl Display) -> String {
+        self.voice.count(phrase, n)
+    }
+
+    /// A state or an outcome, as the API spells it.
+    pub(super) fn word(&self, word: impl AsRef<str>) -> String {
+        self.t(&word.as_ref().replace('_', " ")).to_owned()
+    }
+
+    /// The class that gives such a word its colour.
+    pub(super) fn tone(&self, word: impl AsRef<str>) -> &'static str {
+        match word.as_ref() {
+            "critical" | "silent" | "halted" | "parked" | "failed" | "different" | "error" | "missing"
+            | "firing" => "critical",
+            "major" | "retrying" | "waiting" | "fell_back" | "zombie" => "major",
+            "minor" | "warn" => "minor",
+            "syncing" | "first_sync" | "scanning" | "running" | "acknowledged" => "busy",
+            "ok" | "in_sync" | "watching" | "polling" | "saved" | "unchanged" | "equal" | "repaired"
+            | "sent" | "recovered" | "reconnected" | "alive" => "ok",
+            _ => "plain",
+        }
+    }
+
+    pub(super) fn metric(&self, metric: &Metric) -> &'static str {
+        wording::name(*metric, self.voice)
+    }
+
+    pub(super) fn time(&self, time: &DateTime<Utc>) -> String {
+        self.voice.time(*time)
+    }
+
+    pub(super) fn between(&self, from: &DateTime<Utc>, to: &DateTime<Utc>) -> String {
+        let seconds = (*to - *from).num_milliseconds().max(0) as f64 / 1000.0;
+        self.voice.span(if seconds < 10.0 { seconds } else { seconds.round() })
+    }
+
+    pub(super) fn ago(&self, time: &DateTime<Utc>) -> String {
+        self.n("{n} ago", self.voice.span((Utc::now() - *time).num_seconds().max(0) as f64))
+    }
+
+    pub(super) fn number(&self, number: impl Borrow<u64>) -> String {
+        self.voice.amount(*number.borrow() as f64, Unit::Count)
+    }
+
+    pub(super) fn bytes(&self, bytes: impl Borrow<u64>) -> String {
+        self.voice.amount(*bytes.borrow() as f64, Unit::Bytes)
+    }
+
+    pub(super) fn seconds(&self, seconds: impl Borrow<u64>) -> String {
+        self.voice.span(*seconds.borrow() as f64)
+    }
+
+    pub(super) fn percent(&self, part: impl Borrow<u64>, whole: impl Borrow<u64>) -> f64 {
+        alerts::readings::percent(*part.borrow(), *whole.borrow()).round()
+    }
+
+    pub(super) fn size(&self, item: &crate::ledger::Item) -> String {
+        match item.op.as_str() {
+            "put" => self.bytes(item.size),
+            "rows" => self.n("{n} rows", self.number(item.size)),
+            other => self.word(other),
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! SQLite or MySQL behind one face. The ledger's SQL is what both understand, and its values are numbers and text.
+
+use std::{str::FromStr, time::Duration};
+
+use anyhow::{Result, bail};
+use chrono::{DateTime, Utc};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use sqlx::{
+    AssertSqlSafe, Column, ConnectOptions, MySql, MySqlPool, Row, SqlSafeStr, Sqlite, SqlitePool, Type,
+    ValueRef,
+    migrate::{MigrateError, Migration, MigrationType, Migrator},
+    mysql::{MySqlConnectOptions, MySqlPoolOptions},
+    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
+};
+use towpath_config::DatabaseUrl;
+
+const STEPS: [&str; 1] = [include_str!("../../migrations/1_ledger.sql")];
+const ROWS_AT_ONCE: usize = 250;
+
+pub(super) enum Db {
+    Sqlite(SqlitePool),
+    MySql(MySqlPool),
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Param {
+    Number(Option<i64>),
+    Text(Option<String>),
+}
+
+/// A statement with its values. Nothing from outside is ever part of its text.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Sql {
+    text: String,
+    params: Vec<Param>,
+}
+
+/// `sql!("… ? …", value, …)`
+macro_rules! sql {
+    ($text:expr $(, $value:expr)* $(,)?) => {
+        $crate::ledger::db::Sql::new($text, $crate::ledger::db::row![$($value),*])
+    };
+}
+
+macro_rules! row {
+    ($($value:expr),* $(,)?) => { vec![$($crate::ledger::db::Param::from($value)),*] };
+}
+
+pub(super) use {row, sql};
+
+impl Sql {
+    pub(super) fn new(text: &'static str, params: Vec<Param>) -> Self {
+        Self { text: text.into(), params }
+    }
+
+    pub(super) fn then(mut self, more: impl IntoIterator<Item = Self>) -> Self {
+        for Self { text, params } in more {
+            self.text.extend([" ", &text]);
+            self.params.extend(params);
+        }
+        self
+    }
+
+    /// `(?, ?, …)`
+    pub(super) fn list(values: impl IntoIterator<Item = impl Into<Param>>) -> Self {
+        let mut params = Vec::from_iter(values.into_iter().map(Into::into));
+        params.extend(params.is_empty().then_some(Param::Number(None)));
+        Self { text: format!("({})", vec!["?"; params.len()].join(",")), params }
+    }
+
+    /// As many statements as it takes to write these rows.
+    pub(super) fn values(&self, rows: impl IntoIterator<Item = Vec<Param>>) -> Vec<Self> {
+        let rows = Vec::from_iter(rows.into_iter().map(Self::list));
+        let statement = |some: &[Self]| Self {
+            text: format!(
+                "{} VALUES {}",
+                self.text,
+                Vec::from_iter(some.iter().map(|row| &*row.text)).join(",")
+            ),
+            params: some.iter().flat_map(|row| row.params.clone()).collect(),
+        };
+        rows.chunks(ROWS_AT_ONCE).map(statement).collect()
+    }
+}
+
+/// Runs the same code on either engine's pool.
+macro_rules! on_either {
+    ($db:expr, $pool:ident, $engine:ident, $body:expr) => {
+        match $db {
+            Db::Sqlite($pool) => {
+                type $engine = Sqlite;
+                $body
+            }
+            Db::MySql($pool) => {
+                type $engine = MySql;
+                $body
+            }
+        }
+    };
+}
+
+macro_rules! query {
+    ($engine:ident, $sql:expr) => {{
+        let Sql { text, params } = $sql;
+        // Lists come in every length, and would push the other statements out of the cache.
+        let query = sqlx::query::<$engine>(AssertSqlSafe(text)).persistent(params.len() < 16);
+        params.into_iter().fold(query, |query, param| match param {
+            Param::Number(number) => query.bind(number),
+            Param::Text(text) => query.bind(text),
+        })
+    }};
+}
+
+impl Db {
+    /// It connects when it is first used.
+    pub(super) fn new(url: &DatabaseUrl) -> Result<Self> {
+        let patience = Duration::from_secs(10);
+        Ok(match url.file() {
+            Some(file) => {
+                let options = SqliteConnectOptions::new()
+                    .filename(file)
+                    .create_if_missing(true)
+                    .journal_mode(SqliteJournalMode::Wal)
+                    .synchronous(SqliteSynchronous::Full)
+                    .pragma("journal_size_limit", "67108864")
+                    .busy_timeout(3 * patience);
+                Self::Sqlite(
+                    SqlitePoolOptions::new()
+                        .max_connections(4)
+                        .connect_lazy_with(options.disable_statement_logging()),
+                )
+            }
+            None => {
+                let options = MySqlConnectOptions::from_str(url.with_password())?.disable_statement_logging();
+                Self::MySql(
+                    MySqlPoolOptions::new()
+                        .max_connections(6)
+                        .acquire_timeout(patience)
+                        .connect_lazy_with(options),
+                )
+            }
+        })
+    }
+
+    pub(super) async fn migrate(&self) -> Result<()> {
+        let utf8 = "CHARACTER SET utf8mb4 COLLATE utf8mb4_bin";
+        let [id, plain, keyed] = match self {
+            Self::Sqlite(_) => ["INTEGER", "", "WITHOUT ROWID"],
+            Self::MySql(_) => ["BIGINT", utf8, utf8],
+        };
+        let numbered = (1..).zip(STEPS).map(|(version, step)| {
+            let step = step.replace("{id}", id).replace("{plain}", plain).replace("{keyed}", keyed);
+            Migration::new(
+                version,
+                "ledger".into(),
+                MigrationType::Simple,
+                AssertSqlSafe(step).into_sql_str(),
+                false,
+            )
+        });
+        let mut migrator = Migrator::with_migrations(numbered.collect());
+        migrator.dangerous_set_table_name("ledger_migrations");
+        let outcome = match self {
+            Self::Sqlite(pool) => migrator.run(pool).await,
+            Self::MySql(pool) => migrator.run(pool).await,
+        };
+        match outcome {
+            Err(MigrateError::VersionMissing(_)) => {
+                bail!("a later release of Towpath wrote it; run that release or a newer one")
+            }
+            outcome => Ok(outcome?),
+        }
+    }
+
+    /// The start of an insert that leaves a row alone if its key is taken.
+    pub(super) fn insert_new(&self, table: &'static str) -> Sql {
+        let verb =
+            if matches!(self, Self::Sqlite(_)) { "INSERT OR IGNORE INTO" } else { "INSERT IGNORE INTO" };
+        sql!(verb).then([sql!(table)])
+    }
+
+    /// Holds a query to an index. It follows the table's name.
+    pub(super) fn using(&self, index: &'static str) -> [Sql; 3] {
+        let [before, after] =
+            if matches!(self, Self::Sqlite(_)) { ["INDEXED BY", ""] } else { ["FORCE INDEX (", ")"] };
+        [sql!(before), sql!(index), sql!(after)]
+    }
+
+    /// Each row is read as an object with a field for each column.
+    pub(super) async fn rows<T: DeserializeOwned>(&self, sql: Sql) -> Result<Vec<T>> {
+        on_either!(self, pool, Engine, {
+            let rows = query!(Engine, sql).fetch_all(pool).await?;
+            let read = rows.iter().map(|row| {
+                let mut fields = Map::new();
+                for column in row.columns() {
+                    let (place, raw) = (column.ordinal(), row.try_get_raw(column.ordinal())?);
+                    let value = match raw.is_null() {
+                        true => Value::Null,
+                        false if <i64 as Type<Engine>>::compatible(&raw.type_info()) => {
+                            row.try_get::<i64, _>(place)?.into()
+                        }
+                        false => row.try_get_unchecked::<String, _>(place)?.into(),
+                    };
+                    fields.insert(column.name().to_owned(), value);
+                }
+                Ok(serde_json::from_value(fields.into())?)
+            });
+            read.collect()
+        })
+    }
+
+    /// For a query whose one column is a number. Nulls are left out.
+    pub(super) async fn numbers(&self, sql: Sql) -> Result<Vec<i64>> {
+        on_either!(self, pool, Engine, {
+            let rows = query!(Engine, sql).fetch_all(pool).await?;
+            rows.iter().filter_map(|row| row.try_get(0).transpose()).map(|number| Ok(number?)).collect()
+        })
+    }
+
+    pub(super) async fn number(&self, sql: Sql) -> Result<Option<i64>> {
+        Ok(self.numbers(sql).await?.pop())
+    }
+
+    /// All or none.
+    pub(super) async fn commit(&self, statements: Vec<Sql>) -> Result<()> {
+        if statements.is_empty() {
+            return Ok(());
+        }
+        on_either!(self, pool, Engine, {
+            let mut transaction = pool.begin().await?;
+            for sql in statements {
+                query!(Engine, sql).execute(&mut *transaction).await?;
+            }
+            Ok(transaction.commit().await?)
+        })
+    }
+}
+
+macro_rules! params {
+    ($($type:ty => $variant:ident $convert:expr,)*) => {$(
+        impl From<$type> for Param {
+            fn from(value: $type) -> Self {
+                Some(value).into()
+            }
+        }
+
+        impl From<Option<$type>> for Param {
+            fn from(value: Option<$type>) -> Self {
+                Self::$variant(value.map($convert))
+            }
+        }
+    )*};
+}
+
+params! {
+    i64 => Number std::convert::identity,
+    u64 => Number |number| number.min(i64::MAX as u64) as i64,
+    DateTime<Utc> => Number |time| time.timestamp_millis(),
+    String => Text std::convert::identity,
+    &String => Text String::clone,
+    &str => Text str::to_owned,
+    &towpath_wire::Name => Text ToString::to_string,
+}

@@ -1,0 +1,70 @@
+//! Removes what is past its time, a little at once, so that recording goes on meanwhile.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use chrono::{DateTime, TimeDelta, Utc};
+use futures_util::StreamExt;
+use towpath_node::every;
+
+use super::{
+    Ledger, Time,
+    db::{Sql, sql},
+};
+use crate::{Monitor, alerts};
+
+const AT_ONCE: i64 = 2000;
+/// The overview's charts reach back a week.
+const MINUTES_KEPT: TimeDelta = TimeDelta::days(8);
+
+impl Monitor {
+    pub(crate) async fn trim(self) -> Result<()> {
+        let mut hours = every(Duration::from_secs(3600), DateTime::UNIX_EPOCH);
+        while hours.next().await.is_some() {
+            let (settings, now, ledger) = (&self.setup().settings, Utc::now(), &self.ledger);
+            let (horizon, ms) = (now - settings.keep_for, |time: Time| time.timestamp_millis());
+            self.node.store.commit([alerts::trim(horizon)]).await?;
+            ledger.trim_items(horizon).await?;
+            for (rows, horizon) in [
+                (sql!("exceptions WHERE"), ms(horizon)),
+                (sql!("verifications WHERE"), ms(horizon)),
+                (sql!("log_lines WHERE"), horizon.timestamp_micros()),
+                (sql!("samples WHERE"), ms(now - settings.keep_samples_for)),
+                (sql!("totals WHERE span = 'minute' AND"), ms(now - MINUTES_KEPT)),
+                (
+                    sql!("totals WHERE span = 'day' AND"),
+                    ms(now - settings.keep_totals_for - TimeDelta::days(1)),
+                ),
+                (sql!("feeds WHERE"), ms(now - settings.keep_totals_for)),
+            ] {
+                ledger.trim_rows(rows, horizon).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Ledger {
+    async fn trim_items(&self, horizon: Time) -> Result<()> {
+        let db = self.db().await?;
+        let oldest = || sql!("SELECT id FROM items WHERE at < ? ORDER BY at, id LIMIT ?", horizon, AT_ONCE);
+        while let ids @ [_, ..] = &db.numbers(oldest()).await?[..] {
+            let tables =
+                [sql!("DELETE FROM deliveries WHERE item IN"), sql!("DELETE FROM items WHERE id IN")];
+            db.commit(tables.map(|delete| delete.then([Sql::list(ids.iter().copied())])).into()).await?;
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    }
+
+    async fn trim_rows(&self, rows: Sql, horizon: i64) -> Result<()> {
+        let db = self.db().await?;
+        let oldest =
+            sql!("SELECT at FROM").then([rows.clone(), sql!("at < ? ORDER BY at LIMIT ?", horizon, AT_ONCE)]);
+        while let Some(last) = db.number(oldest.clone()).await? {
+            db.commit(vec![sql!("DELETE FROM").then([rows.clone(), sql!("at <= ?", last)])]).await?;
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    }
+}

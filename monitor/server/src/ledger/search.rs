@@ -1,0 +1,248 @@
+//! Finds items, newest first, in a time that does not grow with the ledger.
+//!
+//! A search walks down one index in windows. When its time is up it returns what it has, and where to go on.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use chrono::serde::{ts_milliseconds, ts_milliseconds_option};
+use serde::{Deserialize, Serialize};
+use towpath_wire::{Name, ShareId};
+use utoipa::ToSchema;
+
+use super::{
+    Ledger, Time, cut,
+    db::{Db, Sql, sql},
+    like,
+};
+
+/// No new window is begun after this.
+const BUDGET: Duration = Duration::from_millis(90);
+const WINDOWS: [i64; 2] = [200, 8000];
+/// If more items than this have a start in common, it is quicker to look for it among the newest.
+const RARE: usize = 4000;
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Item {
+    pub(crate) id: i64,
+    #[serde(deserialize_with = "ts_milliseconds::deserialize")]
+    #[schema(value_type = String, format = DateTime)]
+    pub(crate) at: Time,
+    pub(crate) share: String,
+    pub(crate) seq: u64,
+    /// put, remove or rows.
+    pub(crate) op: String,
+    /// For rows, the table.
+    pub(crate) path: String,
+    /// In bytes, or in rows.
+    pub(crate) size: u64,
+    #[serde(deserialize_with = "ts_milliseconds_option::deserialize")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub(crate) mtime: Option<Time>,
+    pub(crate) blake3: Option<String>,
+    #[serde(default)]
+    pub(crate) deliveries: Vec<Delivery>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Delivery {
+    #[serde(skip_serializing)]
+    #[schema(ignore)]
+    pub(crate) item: i64,
+    pub(crate) node: String,
+    pub(crate) subscription: String,
+    /// saved, unchanged, superseded, retrying or parked.
+    pub(crate) outcome: String,
+    #[serde(deserialize_with = "ts_milliseconds::deserialize")]
+    #[schema(value_type = String, format = DateTime)]
+    pub(crate) at: Time,
+    pub(crate) failures: u64,
+    /// When it first failed.
+    #[serde(deserialize_with = "ts_milliseconds_option::deserialize")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub(crate) failed_at: Option<Time>,
+    /// Why it last failed.
+    pub(crate) reason: Option<String>,
+}
+
+#[derive(Default, Clone)]
+pub(crate) struct ItemSearch {
+    /// The start of a path or of its last name. `*` is anything.
+    pub(crate) text: Option<String>,
+    pub(crate) share: Option<ShareId>,
+    pub(crate) node: Option<Name>,
+    pub(crate) outcome: Option<String>,
+    pub(crate) since: Option<Time>,
+    pub(crate) until: Option<Time>,
+    pub(crate) before: Option<i64>,
+}
+
+#[derive(Debug, Default, Serialize, ToSchema)]
+pub(crate) struct Found {
+    pub(crate) items: Vec<Item>,
+    /// There may be older ones, even if `items` is short. Ask again with this as `before`.
+    pub(crate) before: Option<i64>,
+}
+
+impl Delivery {
+    pub(crate) fn has_failed(&self) -> bool {
+        matches!(self.outcome.as_str(), "retrying" | "parked")
+    }
+
+    pub(super) async fn of_items(db: &Db, ids: impl ExactSizeIterator<Item = i64>) -> Result<Vec<Self>> {
+        if ids.len() == 0 {
+            return Ok(Vec::new());
+        }
+        db.rows(
+            sql!("SELECT * FROM deliveries WHERE item IN")
+                .then([Sql::list(ids), sql!("ORDER BY item, node")]),
+        )
+        .await
+    }
+}
+
+/// The ids that a search walks down.
+enum Walk {
+    /// Highest first.
+    Listed(Vec<i64>),
+    /// A column of ids, and the table and condition that it is in order under.
+    Index(&'static str, Sql),
+}
+
+impl ItemSearch {
+    fn conditions(&self) -> Sql {
+        let text = self.text.as_deref().map(|text| {
+            let start = like(text) + "%";
+            sql!("AND (lower(path) LIKE ? ESCAPE '!' OR name_key LIKE ? ESCAPE '!')", &start, &start)
+        });
+        let delivered = (self.node.is_some() || self.outcome.is_some()).then(|| {
+            // As a count it is looked up for each item. MariaDB would turn EXISTS into a join that starts at the wrong end.
+            sql!("AND (SELECT count(*) FROM deliveries WHERE item = id")
+                .then(self.node.as_ref().map(|node| sql!("AND node = ?", node)))
+                .then(self.outcome.as_ref().map(|outcome| sql!("AND outcome = ?", outcome)))
+                .then([sql!(") > 0")])
+        });
+        let share = self.share.as_ref().map(|share| sql!("AND coalesce(share, '') = ?", share.to_string()));
+        Sql::default().then(text).then(share).then(delivered)
+    }
+
+    async fn walk(&self, db: &Db) -> Result<Walk> {
+        let start =
+            self.text.as_deref().and_then(|text| text.split('*').next()).filter(|start| !start.is_empty());
+        if let Some(start) = start.map(|start| cut(&start.to_lowercase(), 100)) {
+            let (mut ids, end) = (Vec::new(), format!("{start}{}", char::MAX));
+            for text in [
+                "SELECT id FROM items WHERE name_key >= ? AND name_key < ? LIMIT ?",
+                "SELECT id FROM items WHERE path_key >= ? AND path_key < ? LIMIT ?",
+            ] {
+                ids.push(db.numbers(sql!(text, &start, &end, RARE as i64)).await?);
+            }
+            if ids.iter().all(|ids| ids.len() < RARE) {
+                let ids = std::collections::BTreeSet::from_iter(ids.concat());
+                return Ok(Walk::Listed(ids.into_iter().rev().collect()));
+            }
+        }
+        let by = |table, index, condition| sql!(table).then(db.using(index)).then([condition]);
+        Ok(match (&self.outcome, &self.node, &self.share) {
+            (Some(outcome), ..) if outcome != "saved" => Walk::Index(
+                "item",
+                by("deliveries", "deliveries_by_outcome", sql!("WHERE outcome = ?", outcome)),
+            ),
+            (_, Some(node), _) => {
+                Walk::Index("item", by("deliveries", "deliveries_by_node", sql!("WHERE node = ?", node)))
+            }
+            (.., Some(share)) => {
+                Walk::Index("id", by("items", "items_by_share", sql!("WHERE share = ?", share.to_string())))
+            }
+            _ => Walk::Index("id", sql!("items WHERE 1 = 1")),
+        })
+    }
+}
+
+impl Walk {
+    /// A query for the items of the next window below `high`, and the window's lowest id. `None` is the last window.
+    async fn window(&self, db: &Db, [low, high]: [i64; 2], size: i64) -> Result<(Sql, Option<i64>)> {
+        match self {
+            Self::Listed(ids) => {
+                let some =
+                    Vec::from_iter(ids.iter().copied().filter(|id| (low..high).contains(id)).take(1000));
+                let end = some.last().copied().filter(|_| some.len() == 1000);
+                Ok((sql!("SELECT * FROM items WHERE id IN").then([Sql::list(some)]), end))
+            }
+            Self::Index(id, source) => {
+                let between = |low| [sql!("AND"), sql!(id), sql!("BETWEEN ? AND ?", low, high - 1)];
+                let ids = |select, low| {
+                    sql!(select).then([sql!(id), sql!("AS found FROM"), source.clone()]).then(between(low))
+                };
+                let end = db
+                    .number(ids("SELECT", low).then([sql!("ORDER BY 1 DESC LIMIT 1 OFFSET ?", size)]))
+                    .await?;
+                let ids = ids("SELECT DISTINCT", end.unwrap_or(low));
+                Ok((
+                    sql!("SELECT items.* FROM (")
+                        .then([ids, sql!(") AS walked CROSS JOIN items WHERE id = found")]),
+                    end,
+                ))
+            }
+        }
+    }
+}
+
+impl Ledger {
+    pub(crate) async fn search(&self, search: &ItemSearch, limit: usize) -> Result<Found> {
+        let (db, began) = (self.db().await?, Instant::now());
+        let first_from = async |time: Option<Time>| match time {
+            Some(time) => db
+                .number(sql!("SELECT id FROM items WHERE at >= ? ORDER BY at, id LIMIT 1", time))
+                .await
+                .map(|id| Some(id.unwrap_or(i64::MAX))),
+            None => Ok(None),
+        };
+        let low = first_from(search.since).await?.unwrap_or(0);
+        let high =
+            first_from(search.until).await?.into_iter().chain(search.before).min().unwrap_or(i64::MAX).max(0);
+        let (walk, mut size) = (search.walk(db).await?, WINDOWS[0]);
+        let mut found = Found { items: Vec::new(), before: Some(high) };
+        while let Some(high) = found
+            .before
+            .filter(|_| found.items.len() < limit && (size == WINDOWS[0] || began.elapsed() < BUDGET))
+        {
+            let (window, end) = walk.window(db, [low, high], size).await?;
+            let room = (limit - found.items.len()) as i64;
+            found.items.extend(
+                db.rows(window.then([search.conditions(), sql!("ORDER BY id DESC LIMIT ?", room)])).await?,
+            );
+            found.before =
+                if found.items.len() == limit { found.items.last().map(|item| item.id) } else { end };
+            size = WINDOWS[1].min(size * 4);
+        }
+        with_deliveries(db, &mut found.items).await.map(|()| found)
+    }
+
+    /// The item, and then the other changes of its path, newest first.
+    pub(crate) async fn item(&self, id: i64) -> Result<Option<(Item, Vec<Item>)>> {
+        let db = self.db().await?;
+        let Some(item) = db.rows::<Item>(sql!("SELECT * FROM items WHERE id = ?", id)).await?.pop() else {
+            return Ok(None);
+        };
+        let others = sql!("SELECT * FROM items").then(db.using("items_by_path")).then([sql!(
+            "WHERE path_key = ? AND path = ? AND share = ? AND id <> ? ORDER BY id DESC LIMIT 20",
+            cut(&item.path.to_lowercase(), 100),
+            &item.path,
+            &item.share,
+            id
+        )]);
+        let mut all = [vec![item], db.rows(others).await?].concat();
+        with_deliveries(db, &mut all).await?;
+        Ok(Some((all.remove(0), all)))
+    }
+}
+
+async fn with_deliveries(db: &Db, items: &mut [Item]) -> Result<()> {
+    for delivery in Delivery::of_items(db, items.iter().map(|item| item.id)).await? {
+        if let Some(item) = items.iter_mut().find(|item| item.id == delivery.item) {
+            item.deliveries.push(delivery);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,142 @@
+//! The history of verifications: those that nodes make by themselves, and those asked for in the console.
+
+use anyhow::Result;
+use chrono::serde::ts_milliseconds;
+use serde::{Deserialize, Serialize};
+use towpath_wire::{
+    Name,
+    command::{Reply, Report, Verification},
+};
+use utoipa::ToSchema;
+
+use super::{
+    Ledger, Time, cut,
+    db::{Db, Sql, row, sql},
+    exceptions::{self, Fault},
+};
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Verified {
+    #[serde(deserialize_with = "ts_milliseconds::deserialize")]
+    #[schema(value_type = String, format = DateTime)]
+    pub(crate) at: Time,
+    pub(crate) node: String,
+    pub(crate) subscription: String,
+    pub(crate) share: String,
+    /// Who asked for it in the console.
+    pub(crate) asked_by: Option<String>,
+    /// What they asked for: verify or repair.
+    pub(crate) task: Option<String>,
+    /// running, equal, repaired, different or failed.
+    pub(crate) outcome: String,
+    pub(crate) compared: u64,
+    pub(crate) found: u64,
+    pub(crate) remaining: u64,
+    /// The first differences, or why there is no result.
+    pub(crate) detail: String,
+}
+
+pub(super) fn of_result(db: &Db, node: &Name, result: &Verification, asked: Option<&Verified>) -> Vec<Sql> {
+    let Verification { at, compared, found, remaining, .. } = *result;
+    let outcome = match (&result.error, found, remaining) {
+        (Some(_), ..) => "failed",
+        (_, 0, _) => "equal",
+        (_, _, 0) => "repaired",
+        _ => "different",
+    };
+    let named = result.differences.iter().take(20).map(|one| format!("{:?}: {}", one.kind, one.subject));
+    let detail = cut(&result.error.clone().unwrap_or_else(|| Vec::from_iter(named).join("\n")), 8000);
+    let (share, subscription) = (result.share.to_string(), cut(&result.subscription, 121));
+    let id = super::id(&[node, &subscription, &share, &at]);
+    let (by, task) =
+        (asked.and_then(|asked| asked.asked_by.as_ref()), asked.and_then(|asked| asked.task.as_ref()));
+    // The node's health tells of the same one, with less detail.
+    let insert =
+        if asked.is_some() { sql!("REPLACE INTO verifications") } else { db.insert_new("verifications") };
+    let mut statements = insert.values([row![
+        &id,
+        at,
+        node,
+        &subscription,
+        &share,
+        by,
+        task,
+        outcome,
+        compared,
+        found,
+        remaining,
+        detail
+    ]]);
+    if found > 0 {
+        let fault = Fault {
+            kind: "verification",
+            node: node.as_str(),
+            share: &share,
+            subscription: &subscription,
+            item: None,
+            at,
+        };
+        let cause = format!("{found} of {compared} differed");
+        statements.extend(exceptions::note(
+            db,
+            &id,
+            &fault,
+            ["", &cause, outcome],
+            (remaining == 0).then_some(at),
+        ));
+    }
+    statements
+}
+
+pub(super) async fn of_report(db: &Db, node: &Name, report: &Report) -> Result<Vec<Sql>> {
+    let ticket = report.ticket.as_deref().unwrap_or_default();
+    let find = sql!("SELECT * FROM verifications WHERE id = ? AND node = ?", ticket, node);
+    let Some(asked) = db.rows(find).await?.pop() else { return Ok(Vec::new()) };
+    let (mut statements, mut last) = (Vec::new(), sql!("DELETE FROM verifications WHERE id = ?", ticket));
+    for reply in &report.replies {
+        match reply {
+            Reply::Verified(result) => statements.extend(of_result(db, node, result, Some(&asked))),
+            Reply::Failed(why) | Reply::Mistaken(why) => last = failure(ticket, why),
+            _ => {}
+        }
+    }
+    Ok([statements, vec![last]].concat())
+}
+
+fn failure(ticket: &str, why: &str) -> Sql {
+    sql!("UPDATE verifications SET outcome = 'failed', detail = ? WHERE id = ?", cut(why, 2000), ticket)
+}
+
+/// For those that were running when their node stopped.
+pub(super) fn cut_short(node: &Name, started_at: Time) -> Sql {
+    let text = "UPDATE verifications SET outcome = 'failed', detail = 'the node was restarted'
+        WHERE node = ? AND outcome = 'running' AND at < ?";
+    sql!(text, node, started_at)
+}
+
+impl Ledger {
+    pub(crate) async fn begin_verification(
+        &self,
+        ticket: &str,
+        node: &Name,
+        subscription: Option<&str>,
+        repair: bool,
+        by: &str,
+        at: Time,
+    ) -> Result<()> {
+        let (subscription, task) =
+            (cut(subscription.unwrap_or("*"), 121), if repair { "repair" } else { "verify" });
+        let row = row![ticket, at, node, subscription, "", by, task, "running", 0i64, 0i64, 0i64, ""];
+        self.db().await?.commit(sql!("INSERT INTO verifications").values([row])).await
+    }
+
+    pub(crate) async fn fail_verification(&self, ticket: &str, why: &str) -> Result<()> {
+        self.db().await?.commit(vec![failure(ticket, why)]).await
+    }
+
+    /// Newest first.
+    pub(crate) async fn verifications(&self, node: Option<&Name>, limit: u32) -> Result<Vec<Verified>> {
+        let find = sql!("SELECT * FROM verifications").then(node.map(|node| sql!("WHERE node = ?", node)));
+        self.db().await?.rows(find.then([sql!("ORDER BY at DESC LIMIT ?", i64::from(limit))])).await
+    }
+}

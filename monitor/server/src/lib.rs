@@ -1,0 +1,147 @@
+//! The monitor: it keeps the ledger, judges health, has people paged, and serves the console.
+//!
+//! Data flows without it. It only listens, apart from the commands that an operator gives in the console.
+
+mod accounts;
+mod alerts;
+mod console;
+mod export;
+mod ledger;
+mod listen;
+mod orders;
+mod refusal;
+mod settings;
+
+use std::{
+    sync::{Arc, Mutex, OnceLock},
+    time::Duration,
+};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use tokio::{sync::watch, time::timeout};
+use towpath_config::Config;
+use towpath_node::{Listener, Node, Role, commands::Replies, lock};
+use towpath_pager::Pager;
+use towpath_wire::{
+    command::{Command, Reply},
+    status::Status,
+};
+
+pub use accounts::first_password;
+pub use export::{Format, export_log};
+pub use ledger::check_ledger;
+pub use settings::{Gap, gaps};
+
+use accounts::Accounts;
+use alerts::Board;
+use ledger::Ledger;
+use settings::Setup;
+
+#[derive(Clone)]
+pub struct Monitor(Arc<Inner>);
+
+/// It is public only so that [`Monitor`] can lead to it.
+pub struct Inner {
+    node: Arc<Node>,
+    pager: Pager,
+    ledger: Ledger,
+    accounts: Accounts,
+    board: tokio::sync::Mutex<Board>,
+    setup: Mutex<Arc<Setup>>,
+    /// Held while settings are changed.
+    editing: tokio::sync::Mutex<()>,
+    listener: Listener,
+    /// Where the console is reached.
+    url: OnceLock<String>,
+    /// How many of its queues are being read.
+    queues: watch::Sender<u8>,
+}
+
+impl std::ops::Deref for Monitor {
+    type Target = Inner;
+
+    fn deref(&self) -> &Inner {
+        &self.0
+    }
+}
+
+impl Monitor {
+    /// `None` if the config has no `[monitor]`.
+    pub async fn start(node: &Arc<Node>, pager: &Pager, config: &Config) -> Result<Option<Self>> {
+        let Some(settings) = &config.monitor else { return Ok(None) };
+        node.store.migrate("monitor", &[include_str!("../migrations/1_monitor.sql")]).await?;
+        let setup = Setup::load(config, node.store.reader()).await?;
+        pager.add_channels(setup.from_console.channels.clone());
+        let monitor = Self(Arc::new(Inner {
+            node: node.clone(),
+            pager: pager.clone(),
+            ledger: Ledger::new(&settings.database)?,
+            accounts: Accounts::open(&node.store, &node.state_dir).await?,
+            board: Board::load(&node.store, &node.name).await?.into(),
+            setup: Mutex::new(setup.into()),
+            editing: Default::default(),
+            listener: Listener::new(&settings.listener, &node.state_dir, &node.scope),
+            url: OnceLock::new(),
+            queues: watch::channel(0).0,
+        }));
+        let endpoint = monitor.listener.serve("the console", || console::routes(&monitor)).await?;
+        monitor.url.get_or_init(|| endpoint.url.clone());
+
+        let scope = &node.scope;
+        scope.supervise("reading health", &monitor, Self::read_health);
+        scope.supervise("keeping the ledger", &monitor, Self::keep_ledger);
+        scope.supervise("telling the time", &monitor, Self::tell_time);
+        scope.supervise("judging alerts", &monitor, Self::judge);
+        scope.supervise("finding its place in the queue", &monitor, Self::send_marks);
+        scope.supervise("expecting data", &monitor, Self::expect);
+        scope.supervise("sending its heartbeat", &monitor, Self::beat);
+        scope.supervise("trimming the ledger", &monitor, Self::trim);
+        // What this node's other roles say first must not go unheard.
+        let _ = timeout(Duration::from_secs(2), monitor.queues.subscribe().wait_for(|&read| read == 3)).await;
+        Ok(Some(monitor))
+    }
+
+    pub fn url(&self) -> &str {
+        self.url.get().map_or("", String::as_str)
+    }
+
+    fn setup(&self) -> Arc<Setup> {
+        lock(&self.setup).clone()
+    }
+}
+
+#[async_trait]
+impl Role for Monitor {
+    async fn configure(&self, config: &Config) -> Result<()> {
+        let _editing = self.editing.lock().await;
+        self.take_on(config).await
+    }
+
+    async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
+        let found = match command {
+            Command::Logs { node, search, .. } => self
+                .search_log(node.as_ref(), search)
+                .await
+                .map(|found| found.lines.into_iter().map(Reply::Line).collect()),
+            Command::NewPassword { user, role } => {
+                let made = async {
+                    self.accounts.new_password(user, role.as_deref().map(str::parse).transpose()?).await
+                };
+                made.await.map(|password| vec![Reply::Secret(password)])
+            }
+            Command::NewToken { name, role } => async { self.accounts.new_token(name, role.parse()?).await }
+                .await
+                .map(|token| vec![Reply::Secret(token)]),
+            _ => return Ok(()),
+        };
+        for reply in found.unwrap_or_else(|refusal| vec![refusal.into()]) {
+            replies.send(reply).await?;
+        }
+        Ok(())
+    }
+
+    async fn report(&self, _: &mut Status) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! What people are told, in their language and time zone.
+//!
+//! A phrase is known by its English text. `zh.toml` has the Chinese for each, and a test keeps it complete.
+
+use std::{collections::HashMap, fmt::Display, sync::LazyLock};
+
+use bytesize::ByteSize;
+use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Utc};
+use chrono_tz::Tz;
+use towpath_config::{Language, Level, Unit};
+
+static CHINESE: LazyLock<HashMap<String, String>> =
+    LazyLock::new(|| toml::from_str(include_str!("../zh.toml")).expect("the file is a table of texts"));
+
+#[derive(Debug, Clone, Copy)]
+pub struct Voice {
+    pub language: Language,
+    pub zone: Tz,
+}
+
+impl Voice {
+    /// What has no translation stays as it is.
+    pub fn say<'a>(&self, phrase: &'a str) -> &'a str {
+        match self.language {
+            Language::English => phrase,
+            Language::Chinese => CHINESE.get(phrase).map_or(phrase, String::as_str),
+        }
+    }
+
+    /// Puts each value in place of its `{name}`. Braces in a value stay text.
+    pub fn fill(&self, phrase: &str, values: &[(&str, &dyn Display)]) -> String {
+        let pieces = self.say(phrase).split(['{', '}']).enumerate().map(|(number, piece)| {
+            let value = values.iter().find(|(name, _)| number % 2 == 1 && *name == piece);
+            value.map_or(piece.to_owned(), |(_, value)| value.to_string())
+        });
+        pieces.collect()
+    }
+
+    /// For a phrase whose one value is `{n}`.
+    pub fn count(&self, phrase: &str, n: impl Display) -> String {
+        self.fill(phrase, &[("n", &n)])
+    }
+
+    pub fn level(&self, level: Level) -> &'static str {
+        match level {
+            Level::Minor => self.say("Minor"),
+            Level::Major => self.say("Major"),
+            Level::Critical => self.say("Critical"),
+        }
+    }
+
+    pub fn time(&self, time: DateTime<Utc>) -> String {
+        self.time_as(time, "%F %T")
+    }
+
+    pub fn time_as(&self, time: DateTime<Utc>, form: &'static str) -> String {
+        time.with_timezone(&self.zone).format(form).to_string()
+    }
+
+    /// A time that the clocks skip is taken to be an hour later.
+    pub fn local(&self, time: NaiveDateTime) -> DateTime<Utc> {
+        let at = |time: NaiveDateTime| time.and_local_timezone(self.zone).earliest();
+        at(time).or_else(|| at(time + TimeDelta::hours(1))).map_or(time.and_utc(), |time| time.to_utc())
+    }
+
+    pub fn day(&self, time: DateTime<Utc>) -> NaiveDate {
+        time.with_timezone(&self.zone).date_naive()
+    }
+
+    /// Reads a time as people type it: with its offset, in this zone, as a day, or as how long ago it was.
+    pub fn moment(&self, written: &str, now: DateTime<Utc>) -> Result<DateTime<Utc>, String> {
+        let text = written.trim().replacen(' ', "T", 1).replace('/', "-");
+        let local = NaiveDateTime::parse_from_str(&text, "%FT%R").or(text.parse());
+        let local = local.or(text.parse().map(|day: NaiveDate| day.and_time(NaiveTime::MIN))).ok();
+        let ago =
+            || now.checked_sub_signed(TimeDelta::from_std(humantime::parse_duration(written).ok()?).ok()?);
+        let found = text.parse().ok().or(local.map(|time| self.local(time))).or_else(ago);
+        found.ok_or_else(|| {
+            format!(
+                "{written:.40} is not a time; write 2026-01-31, 2026-01-31 08:30, or 2h for two hours ago"
+            )
+        })
+    }
+
+    /// In its largest unit.
+    pub fn span(&self, seconds: f64) -> String {
+        match seconds {
+            ..120.0 => self.count("{n} s", number(seconds)),
+            ..7200.0 => self.count("{n} min", (seconds / 60.0).round()),
+            ..172_800.0 => self.count("{n} h", number(seconds / 3600.0)),
+            _ => self.count("{n} d", number(seconds / 86_400.0)),
+        }
+    }
+
+    pub fn amount(&self, value: f64, unit: Unit) -> String {
+        match unit {
+            Unit::Count => number(value),
+            Unit::Percent => format!("{}%", number(value)),
+            Unit::Seconds => self.span(value),
+            Unit::Bytes => ByteSize(value as u64).to_string(),
+            Unit::BytesPerSecond => format!("{}/s", ByteSize(value as u64)),
+        }
+    }
+}
+
+/// With one decimal at most, or two below 1, and thousands set apart.
+fn number(value: f64) -> String {
+    let scale = if value.abs() < 1.0 { 100.0 } else { 10.0 };
+    let mut text = ((value * scale).round() / scale + 0.0).to_string();
+    let mut place = text.find('.').unwrap_or(text.len());
+    while place > 3 + usize::from(value < 0.0) {
+        place -= 3;
+        text.insert(place, ',');
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_stay_text_and_amounts_read_well() {
+        let voice = Voice { language: Language::Chinese, zone: Tz::Asia__Shanghai };
+        assert_eq!(voice.fill("{a} and {b}", &[("a", &"{b}"), ("b", &2)]), "{b} and 2");
+        assert_eq!(voice.amount(1_234_567.04, Unit::Count), "1,234,567");
+        assert_eq!(voice.amount(-123.0, Unit::Count), "-123");
+        assert_eq!(voice.amount(95.26, Unit::Percent), "95.3%");
+        assert_eq!(voice.span(600.0), "10 分钟");
+        assert_eq!(voice.time(DateTime::UNIX_EPOCH), "1970-01-01 08:00:00");
+    }
+
+    #[test]
+    fn a_time_is_read_however_it_is_typed() {
+        let voice = Voice { language: Language::English, zone: Tz::Asia__Shanghai };
+        let (now, meant) = ("2026-01-31T18:00:00Z".parse().unwrap(), "2026-01-31T16:00:00Z".parse().unwrap());
+        for written in [
+            "2h",
+            "2026-02-01",
+            "2026/2/1",
+            "2026-02-01 00:00",
+            "2026-02-01T00:00:00",
+            "2026-01-31T17:00:00+01:00",
+        ] {
+            assert_eq!(voice.moment(written, now), Ok(meant), "{written}");
+        }
+        assert!(voice.moment("01/02/2026", now).is_err());
+    }
+}

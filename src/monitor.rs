@@ -1,0 +1,55 @@
+//! `towpath alert` and `towpath admin`.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::json;
+use towpath_config::Config;
+use towpath_node::commands::Call;
+use towpath_wire::command::{Command, Reply, Tested};
+
+use crate::{
+    cli::{AdminTask, AlertTask},
+    client,
+    output::{Mistaken, Output},
+};
+
+/// A running node sends it, since it has the secrets and the console's channels.
+pub(crate) async fn alert(
+    file: &Path,
+    AlertTask::Test { channel, to }: AlertTask,
+    out: Output,
+) -> Result<bool> {
+    let mut results = Vec::new();
+    if Call::open(&client::locate(file)?.0, &Command::Status).await?.is_some() {
+        let keep = |reply| {
+            if let Reply::Tested(tested) = reply {
+                results.push(tested);
+            }
+            Ok(())
+        };
+        client::call(file, Command::TestChannel { channel: channel.clone(), to }, keep).await?;
+    } else {
+        results = towpath_pager::test_alone(&Config::load(file)?, &channel, &to).await?.map_err(Mistaken)?;
+    }
+    let describe = |Tested { to, error }: &Tested| {
+        let whom = to.as_ref().map_or(channel.to_string(), |to| format!("{channel} to {to}"));
+        error.as_ref().map_or(format!("ok      {whom}: the provider took it"), |error| {
+            format!("FAILED  {whom}: {error}")
+        })
+    };
+    out.report(&results, || results.iter().map(describe))?;
+    Ok(results.iter().all(|tested| tested.error.is_none()))
+}
+
+pub(crate) async fn admin(file: &Path, task: AdminTask, out: Output) -> Result<bool> {
+    let command = match task {
+        AdminTask::Password { user, role } => Command::NewPassword { user, role },
+        AdminTask::Token { name, role } => Command::NewToken { name, role },
+    };
+    let print = |reply| match reply {
+        Reply::Secret(secret) => out.report(&json!({ "secret": secret }), || [secret.clone()]),
+        _ => Ok(()),
+    };
+    client::call(file, command, print).await.map(|()| true)
+}
