@@ -22,7 +22,7 @@ pub(crate) async fn logs(file: &Path, task: Logs, out: Output) -> Result<bool> {
     if task.rotate {
         return client::change(file, Command::RotateLogs, out, |_| "a new log file has begun".into()).await;
     }
-    let config = Config::load(file).or_else(Mistakes::overlook_unset_variables)?;
+    let config = Config::load(file).or_else(Mistakes::overlook)?;
     let voice = Voice { language: config.language, zone: config.zone };
     let export = task.export.as_ref().map(|path| {
         let format = path.extension().unwrap_or_default().to_string_lossy().parse::<Format>();

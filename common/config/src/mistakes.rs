@@ -56,9 +56,13 @@ impl Mistakes {
     }
 
     /// For a command that reads only the node's folders: the config, if all that it lacks is variables.
-    pub fn overlook_unset_variables(mut self) -> Result<Config, Self> {
-        let overlooked = self.only_unset_variables();
-        self.readable.take_if(|_| overlooked).map(|config| *config).ok_or(self)
+    pub fn overlook_unset_variables(self) -> Result<Config, Self> {
+        if self.only_unset_variables() { self.overlook() } else { Err(self) }
+    }
+
+    /// For reading the log, which is most wanted when something is wrong: the config without the wrong keys.
+    pub fn overlook(mut self) -> Result<Config, Self> {
+        self.readable.take().map(|config| *config).ok_or(self)
     }
 
     /// One for each mistake, as `file:line: key: what and how to mend it`.

@@ -162,6 +162,7 @@ fn settings_made_in_the_console_last_hide_their_secrets_and_never_replace_the_fi
     post.providers.expect("hook", &["[测试]", "[测试]"]);
     post.providers.script("robot", [(200, json!({ "errcode": 93000 }))]);
     post.console.call("POST", "/channels/robot/test", json!({})).expect(502, "the robot's key is wrong");
+    post.console.post("/settings/channel", json!({ "replaces": "mine", "name": "mine", "kind": "webhook" }));
     for shown in [
         post.console.get("/settings").to_string(),
         post.console.page("/settings/channels", "en"),

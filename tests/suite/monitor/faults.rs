@@ -105,7 +105,20 @@ fn crossing_each_threshold_pages_once_on_the_channels_of_its_level() {
 
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
-fn a_corrupt_download_pages_sender_and_receiver_once_and_a_retry_recovers() {
+fn a_corrupt_download_pages_once_and_recovers_once() {
+    let post = Post::new(|providers| rule("failed_transfers", "major = 1\nfor = '2s'") + &providers.channel("robot", ""));
+    let (src, dst, proxy) = post.world.proxied_pair(LIVELY, LIVELY);
+    proxy.set(Behaviour::Serve(noise(2, 100 * KIB)));
+    src.out().write("grid.bin", noise(1, 100 * KIB));
+    post.providers.expect("robot", &["its hash differs"]);
+    proxy.set(Behaviour::Pass);
+    dst.inbox().wait_to_equal(&src.out());
+    post.providers.expect("robot", &["1 failed from", "[Recovered]"]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_parked_download_pages_sender_and_receiver_and_a_retry_from_the_console_recovers() {
     let post = Post::new(|providers| {
         let contact = |name: &str| {
             format!(
@@ -120,7 +133,8 @@ fn a_corrupt_download_pages_sender_and_receiver_once_and_a_retry_recovers() {
             providers.channel("app", "")
         )
     });
-    let (src, dst, proxy) = post.world.proxied_pair(LIVELY, LIVELY);
+    let keys = format!("retry_for = '1s'\n{LIVELY}");
+    let (src, dst, proxy) = post.world.proxied_pair(LIVELY, &keys);
     proxy.set(Behaviour::Serve(noise(2, 100 * KIB)));
     src.out().write("grid.bin", noise(1, 100 * KIB));
     let page = post.providers.expect("robot", &["1 failed and parked"]).remove(0);
@@ -134,7 +148,7 @@ fn a_corrupt_download_pages_sender_and_receiver_once_and_a_retry_recovers() {
     post.console.call("POST", &format!("{node}/retry"), retry.clone()).expect(502, "accept_commands_from");
     dst.reload(&format!(
         "accept_commands_from = ['mon@']\n{}",
-        subscribing(&format!("via = 'http'\n{LIVELY}"))
+        subscribing(&format!("via = 'http'\n{keys}"))
     ));
     assert_eq!(post.console.post(&format!("{node}/retry"), retry)["changed"], 1);
     dst.inbox().wait_to_equal(&src.out());

@@ -214,7 +214,7 @@ fn searches_find_by_name_node_outcome_and_time_and_old_entries_go() {
             "outcome=parked",
             "share=jx.old",
             "until=10d",
-            "text=*d*n.&node=a&outcome=parked&since=30d",
+            "text=*d*n*.&node=a&outcome=parked&since=30d",
         ] {
             assert_eq!(all(query), old, "{query}");
         }

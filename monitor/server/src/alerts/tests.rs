@@ -33,8 +33,9 @@ impl Rig {
     }
 
     fn hear(&mut self, node: &str, body: Value) {
-        let message = Message::new(node.parse().unwrap(), None, serde_json::from_value(body).unwrap());
-        self.board.hear(Message { sent_at: self.now, ..message }, &self.setup, self.now);
+        let mut message = Message::new(node.parse().unwrap(), None, serde_json::from_value(body).unwrap());
+        message.sent_at = self.now;
+        self.board.hear(message, &self.setup, self.now);
     }
 
     fn feed(&mut self, node: &str, field: &str, value: Value) {

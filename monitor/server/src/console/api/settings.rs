@@ -89,7 +89,8 @@ pub(crate) async fn set(
     }))
 }
 
-/// Removes what was set here. A built-in rule that it had replaced holds again.
+/// Removes what was set here. A built-in rule that it had replaced holds again. For operators, and a
+/// channel for admins.
 #[utoipa::path(delete, path = "/settings/{kind}/{id}", responses((status = NO_CONTENT)))]
 pub(crate) async fn unset(caller: Operator, Path((kind, id)): Path<(String, String)>) -> Answer<StatusCode> {
     caller
