@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import ledger
 import rows
 from rig import MIB, RUNS, Rig, check_equal, spread, wait, write_noise
 
@@ -112,18 +113,20 @@ WORKLOADS: dict[str, Callable[[Rig], bool]] = {
     "stream": rows.stream,
     "row": rows.one_row,
     "load": rows.first_load,
+    "ledger": ledger.search,
 }
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    for option in ("--towpath", "--broker", "--postgres", "--work"):
+    for option in ("--towpath", "--broker", "--postgres", "--mysql", "--work"):
         parser.add_argument(option, required=True)
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; all by default")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(unknown)}")
-    rig, missed = Rig(options.towpath, options.broker, options.postgres, Path(options.work)), False
+    rig = Rig(options.towpath, options.broker, options.postgres, options.mysql, Path(options.work))
+    missed = False
     for name in options.workloads or WORKLOADS:
         if not WORKLOADS[name](rig):
             print("  MISSED")

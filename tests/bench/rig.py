@@ -83,6 +83,7 @@ class Rig:
     program: str
     broker: str
     postgres: str
+    mysql: str
     work: Path
 
     @contextmanager

@@ -12,6 +12,13 @@ fn try_the_quickstart(arguments: &[&str]) {
     let folder = |name| Folder { path: home.path().join("towpath-quickstart").join(name) };
     folder("incoming").wait_to_equal(&folder("products"));
 
+    let after = |words| advice.split(words).nth(1).unwrap().lines().next().unwrap().to_owned();
+    let console = Console { url: after("The console is at "), token: String::new() };
+    let login = format!("name=admin&password={}", after("Log in as admin, with the password "));
+    console
+        .send("POST", "/login", &[("content-type", "application/x-www-form-urlencoded")], &login)
+        .expect(303, "");
+
     let commands = advice.lines().filter(|line| line.starts_with("    ") && !line.ends_with("tail"));
     let (queries, commands): (Vec<_>, Vec<_>) = commands.partition(|line| line.contains("sqlite3"));
     let [(branch, insert), (centre, select)] = [0, 1].map(|number| {
@@ -46,7 +53,7 @@ fn all_that_quickstart_suggests_works() {
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn quickstart_runs_the_same_on_rabbitmq() {
-    try_the_quickstart(&["--broker", &setting("TOWPATH_TEST_AMQP")]);
+    try_the_quickstart(&["--broker", &World::apart().broker]);
 }
 
 #[test]
@@ -73,7 +80,7 @@ fn every_example_config_loads() {
         let (world, text) = (World::on("embedded"), String::from_utf8(examples.read(&name)).unwrap());
         std::fs::write(
             world.path(&name),
-            text.replace("${BROKER_PASSWORD}", "x").replace("${DB_PASSWORD}", "x"),
+            text.replace("${", "").replace("_PASSWORD}", "").replace("_KEY}", ""),
         )
         .unwrap();
         towpath_config::Config::load(&world.path(&name)).unwrap_or_else(|mistakes| panic!("{mistakes}"));

@@ -97,8 +97,8 @@ impl Voice {
             Unit::Count => number(value),
             Unit::Percent => format!("{}%", number(value)),
             Unit::Seconds => self.span(value),
-            Unit::Bytes => ByteSize(value as u64).to_string(),
-            Unit::BytesPerSecond => format!("{}/s", ByteSize(value as u64)),
+            Unit::Bytes => ByteSize(value as u64).to_string().replace(".0 ", " "),
+            Unit::BytesPerSecond => self.amount(value, Unit::Bytes) + "/s",
         }
     }
 }

@@ -106,7 +106,9 @@ fn crossing_each_threshold_pages_once_on_the_channels_of_its_level() {
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn a_corrupt_download_pages_once_and_recovers_once() {
-    let post = Post::new(|providers| rule("failed_transfers", "major = 1\nfor = '2s'") + &providers.channel("robot", ""));
+    let post = Post::new(|providers| {
+        rule("failed_transfers", "major = 1\nfor = '2s'") + &providers.channel("robot", "")
+    });
     let (src, dst, proxy) = post.world.proxied_pair(LIVELY, LIVELY);
     proxy.set(Behaviour::Serve(noise(2, 100 * KIB)));
     src.out().write("grid.bin", noise(1, 100 * KIB));

@@ -51,10 +51,17 @@ impl Map {
         });
 
         let height = ROW * shares.len().max(nodes.len()).max(3);
+        // Lines cross less if each node stands about opposite its shares.
+        let (shares, mut nodes) = (Vec::from_iter(shares), Vec::from_iter(nodes));
+        let row = |side: &[&str], name: &str| side.iter().take_while(|other| **other != name).count();
+        nodes.sort_by_cached_key(|node| {
+            let rows = Vec::from_iter(
+                shown.iter().filter(|flow| flow.node == *node).map(|flow| row(&shares, &flow.share)),
+            );
+            100 * rows.iter().sum::<usize>() / rows.len()
+        });
         // The template spreads each side evenly over the height.
-        let y = |side: &BTreeSet<&str>, name: &str| {
-            (2 * side.iter().take_while(|other| **other != name).count() + 1) * height / (2 * side.len())
-        };
+        let y = |side: &[&str], name: &str| (2 * row(side, name) + 1) * height / (2 * side.len());
         let lines = shown.iter().rev().map(|flow| {
             let (from, to) = (y(&shares, &flow.share), y(&nodes, &flow.node));
             Line {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use askama::Template;
 use axum::{Json, response::Response};
-use chrono::DateTime;
+use chrono::{DateTime, Utc};
 use towpath_config::Unit;
 
 use super::{alerts::open_alerts, chart::Chart, map::Map, show, view::View};
@@ -39,9 +39,12 @@ pub(super) async fn overview(v: View, range: Answer<Query<Range>>) -> Response {
         );
         let stretches = (window.from.timestamp_millis() / step + 1..=window.to.timestamp_millis() / step)
             .filter_map(|n| DateTime::from_timestamp_millis(n * step));
+        // The last stretch is still running. While it has only just begun, it would look like a standstill.
+        let passed = |at: DateTime<Utc>| (window.to - at).num_milliseconds().min(step);
         let rate = |name: &str, per_ms: f64, of: fn(&Amount) -> u64| {
+            let stretches = stretches.clone().filter(|&at| passed(at) >= step / 3);
             let points =
-                stretches.clone().map(|at| (at, totals.get(&at).map_or(0, of) as f64 * per_ms / step as f64));
+                stretches.map(|at| (at, totals.get(&at).map_or(0, of) as f64 * per_ms / passed(at) as f64));
             (name.to_owned(), points.collect())
         };
         let items = vec![

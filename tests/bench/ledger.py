@@ -1,0 +1,108 @@
+"""Searches in a ledger of five million deliveries, through the monitor's API."""
+
+import json
+import sqlite3
+import statistics
+import subprocess
+import time
+import urllib.request
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from rig import RUNS, Rig, attempt, running, wait
+
+FILES = 1_000_000
+SUBSCRIBERS = 5
+MOST_MS = 200
+
+# Each with how many items its first answer must have.
+SEARCHES = {
+    "transfers": 50,
+    "transfers?text=t639_0000123": 1,
+    "transfers?text=T639_00": 50,
+    "transfers?text=day-7/": 50,
+    "transfers?text=nothing": 0,
+    "transfers?text=*0999990.grb": 1,
+    "transfers?text=*nothing": 0,
+    "transfers?share=centre.s3": 50,
+    "transfers?node=office-4": 50,
+    "transfers?outcome=parked": 10,
+    "transfers?node=office-0&share=centre.s1": 0,
+    "transfers?until=5d&outcome=saved&node=office-9": 50,
+    "transfers/123": None,
+}
+
+
+def filling(numbers: Callable[[int], str], concat: Callable[..., str], pad: str) -> str:
+    """Files over eleven days in ten shares, each of which has five of 50 offices as its subscribers."""
+    at = f"{int(time.time() - FILES) * 1000} + n * 1000"
+    name = concat("'t639_'", pad, "'.grb2'")
+    path = concat("'day-'", "CAST((n - n % 86400) / 86400 AS SIGNED)", "'/'", name)
+    office = concat("'office-'", "CAST(n % 10 * 5 + k AS SIGNED)")
+    outcome = "CASE WHEN n % 100000 = 7 AND k = 0 THEN 'parked' ELSE 'saved' END"
+    subscribers = " UNION ALL ".join(f"SELECT {k} AS k" for k in range(SUBSCRIBERS))
+    return f"""INSERT INTO items SELECT n, {at}, {concat("'centre.s'", "n % 10")}, n, 'put', {path}, {path}, {name},
+            114212, {at}, '{"a" * 64}' FROM {numbers(FILES)};
+        INSERT INTO deliveries SELECT n, {office}, 'all', {outcome}, {at} + 80, 0, NULL, NULL
+            FROM {numbers(FILES)} CROSS JOIN ({subscribers}) AS subscribers ORDER BY n, 2;"""
+
+
+@contextmanager
+def monitor(rig: Rig, home: Path, keys: str) -> Iterator[Callable[[str], Any]]:
+    home.mkdir(parents=True)
+    (home / "towpath.toml").write_text(f"node = 'monitor'\n[monitor]\nlisten = '127.0.0.1:0'\n{keys}\n")
+    with running([rig.program, "run"], home):
+        wait("the monitor", lambda: "is running" in (home / "log").read_text(), 0.1)
+        address = (home / "log").read_text().split("serving the console on ")[1].split()[0]
+        token = attempt([rig.program, "admin", "token", "bench"], home).stdout.decode().strip()
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        opener.addheaders = [("Authorization", f"Bearer {token}")]
+
+        def get(path: str) -> Any:
+            with opener.open(f"http://{address}/api/v1/{path}") as response:
+                return json.load(response)
+
+        get("transfers")
+        yield get
+
+
+def slowest(engine: str, get: Callable[[str], Any]) -> float:
+    medians = {}
+    for search, expected in SEARCHES.items():
+        times = []
+        for _ in range(RUNS):
+            start = time.monotonic()
+            found = get(search)
+            times.append((time.monotonic() - start) * 1000)
+        if expected is not None and len(found["items"]) != expected:
+            raise AssertionError(f"{engine} found {len(found['items'])} for {search}, not {expected}")
+        medians[search] = statistics.median(times)
+    print(f"  {engine}: " + ", ".join(f"{search} {ms:.0f}" for search, ms in medians.items()))
+    return max(medians.values())
+
+
+def search(rig: Rig) -> bool:
+    print(f"{FILES * SUBSCRIBERS:,} deliveries, ms as the median of {RUNS} (target: under {MOST_MS})")
+    with monitor(rig, rig.work / "ledger/sqlite", "") as get:
+        series = (
+            "(WITH RECURSIVE up (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up LIMIT {}) SELECT n FROM up)"
+        )
+        with closing(sqlite3.connect(rig.work / "ledger/sqlite/state/ledger.db", timeout=60)) as ledger:
+            ledger.execute("PRAGMA cache_size = -500000")
+            ledger.executescript(
+                filling(series.format, lambda *parts: f"({') || ('.join(parts)})", "printf('%07d', n)")
+            )
+        worst = slowest("SQLite", get)
+
+    name, server = f"ledger_{uuid.uuid4().hex[:8]}", urlsplit(rig.mysql)
+    client = ["mariadb", "--no-defaults", "-uroot", f"-h{server.hostname}", f"-P{server.port}", "-e"]
+    subprocess.run([*client, f"CREATE DATABASE {name}"], check=True)
+    with monitor(rig, rig.work / "ledger/mariadb", f"database = '{rig.mysql}/{name}'") as get:
+        series = "(SELECT seq AS n FROM seq_1_to_{}) AS series"
+        sql = filling(series.format, lambda *parts: f"concat({', '.join(parts)})", "lpad(n, 7, '0')")
+        subprocess.run([*client, sql, name], check=True)
+        return max(worst, slowest("MariaDB", get)) < MOST_MS
