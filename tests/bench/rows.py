@@ -35,7 +35,7 @@ class Database:
     def run(self, sql: str) -> str:
         assert self.psql.stdin and self.psql.stdout
         print(f"{sql}\n\\echo .", file=self.psql.stdin, flush=True)
-        lines = []
+        lines: list[str] = []
         for line in self.psql.stdout:
             if line == ".\n":
                 return "".join(lines)

@@ -16,8 +16,8 @@ use crate::lock;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// A task that has run this long since it failed counts as well again.
-const RECOVERY: Duration = Duration::from_secs(3);
+/// A task counts as well again when it has run twice as long as it took to fail, but within these limits.
+const RECOVERY: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(25)];
 
 /// A task is stopped by dropping it wherever it waits. It must survive that as it would a crash.
 #[derive(Clone, Default)]
@@ -52,11 +52,11 @@ impl Scope {
         let state = state.clone();
         let record = Record { name: name.into(), failures: self.failures.clone() };
         self.spawn(async move {
-            let mut pause = FIRST_PAUSE;
+            let (mut pause, mut recovery) = (FIRST_PAUSE, RECOVERY[0]);
             loop {
                 let since = Instant::now();
                 let mut task = Box::pin(AssertUnwindSafe(start(state.clone())).catch_unwind());
-                let ended = match timeout(RECOVERY, &mut task).await {
+                let ended = match timeout(recovery, &mut task).await {
                     Ok(ended) => ended,
                     Err(_) => {
                         record.clear();
@@ -68,6 +68,11 @@ impl Scope {
                     return;
                 };
                 record.set(format!("{error:#}"));
+                // One that had been well for long says nothing about how soon it would fail again.
+                recovery = Some(since.elapsed() * 2)
+                    .filter(|twice| *twice <= RECOVERY[1])
+                    .unwrap_or_default()
+                    .max(RECOVERY[0]);
                 pause = if since.elapsed() > LONGEST_PAUSE {
                     FIRST_PAUSE
                 } else {

@@ -100,6 +100,15 @@ impl Attempts {
         Ok(query.bind(now() - DAY_MS).fetch_all(self.0.reader()).await?.into_iter().collect())
     }
 
+    /// The alerts of which this route's fallback was the last to tell. A node's own outage counts as alert 0.
+    pub(crate) async fn diverted(&self, route: &Route) -> Result<HashSet<i64>> {
+        let sql = "SELECT CAST(value AS INTEGER) FROM page_attempts AS attempt, json_each(news)
+            WHERE channel = ? AND recipient = ? AND at > ? AND outcome IN ('sent', 'fell_back') AND value NOT LIKE '% Test %'
+            GROUP BY 1 HAVING max(attempt.id) = max(attempt.id) FILTER (WHERE outcome = 'fell_back')";
+        let query = sqlx::query_scalar(sql).bind(route.channel.as_str()).bind(recipient(route));
+        Ok(query.bind(now() - 30 * DAY_MS).fetch_all(self.0.reader()).await?.into_iter().collect())
+    }
+
     /// How long the next page must wait for the quota.
     pub(crate) async fn wait(&self, route: &Route, quota: Quota) -> Result<Option<Duration>> {
         let sql = "SELECT at FROM page_attempts WHERE channel = ? AND recipient = ? AND at BETWEEN ? AND ?

@@ -1,6 +1,6 @@
 //! A page put into words, within whatever room its channel has.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::HashSet};
 
 use towpath_config::{Part, Template};
 use towpath_words::Voice;
@@ -11,7 +11,7 @@ use crate::{Event, News, Page};
 const LONGEST_LINE: usize = 300;
 
 pub(crate) struct Letter {
-    /// The worst first. There is at least one.
+    /// The latest about each alert, the worst first. There is at least one.
     pub(crate) news: Vec<News>,
     pub(crate) link: Option<String>,
     voice: Voice,
@@ -24,7 +24,10 @@ pub(crate) const CHARACTERS: Measure = |text| text.encode_utf16().count();
 
 impl Letter {
     pub(crate) fn new(page: &Page, voice: Voice) -> Self {
-        let mut news = page.news.clone();
+        let mut topics = HashSet::new();
+        let mut news =
+            Vec::from_iter(page.news.iter().rev().filter(|news| topics.insert(news.topic())).cloned());
+        news.reverse();
         news.sort_by_key(|news| (Reverse((news.is_bad(), news.level)), news.at));
         let path = match news[..] {
             [News { alert: Some(id), .. }] => format!("/alerts/{id}"),

@@ -94,15 +94,18 @@ impl Pager {
 
     /// The pages leave once the batch is committed.
     pub fn add(&self, batch: &mut Batch, pages: impl IntoIterator<Item = Page>) {
-        let jobs = pages.into_iter().map(|page| NewJob {
+        self.0.jobs.add(batch, &Vec::from_iter(pages.into_iter().map(|page| self.job(page))));
+    }
+
+    fn job(&self, page: Page) -> NewJob<Page> {
+        NewJob {
             lane: self.channel(&page.route.channel).map_or(WEB, |channel| channel.provider.kind()),
             key: page.route.key(),
             label: page.label(),
             priority: page.level().map_or(0, |level| level as u8 + 1),
             bytes: 0,
             payload: page,
-        });
-        self.0.jobs.add(batch, &Vec::from_iter(jobs));
+        }
     }
 
     /// Sends a test page at once, with no retry and no fallback.

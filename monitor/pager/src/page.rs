@@ -97,6 +97,14 @@ impl Route {
         known.by(fallback).map_or_else(|| Self::all_of(fallback), |route| vec![route])
     }
 
+    /// Contacts who share a chat are told apart, since a fallback reaches each by their own address.
+    pub fn id(&self) -> String {
+        match (&self.to, &self.contact) {
+            (None, Some(contact)) => format!("{} for {contact}", self.channel),
+            _ => self.key(),
+        }
+    }
+
     /// Two routes with the same end at the same phone, or in the same chat.
     pub fn key(&self) -> String {
         format!("{} {}", self.channel, self.to.as_deref().unwrap_or_default()).trim_end().to_owned()
@@ -107,6 +115,11 @@ impl News {
     /// The same for every recipient.
     pub(crate) fn id(&self) -> String {
         format!("{} {:?} {}", self.alert.unwrap_or(0), self.event, self.at.timestamp_millis())
+    }
+
+    /// Later news about the same makes this stale.
+    pub(crate) fn topic(&self) -> (Option<i64>, Option<Metric>) {
+        (self.alert, self.metric)
     }
 
     pub(crate) fn is_bad(&self) -> bool {
@@ -122,16 +135,5 @@ impl Page {
 
     pub(crate) fn label(&self) -> String {
         format!("{}: {:.100}", self.route.key(), self.news.first().map_or("", |news| &news.text))
-    }
-
-    /// Takes in the news of a later page. Of each alert, its latest bad news and its recovery stay.
-    pub(crate) fn merge(&mut self, later: Self) {
-        for news in later.news {
-            self.news.retain(|old| {
-                old.alert.is_none() || (old.alert, old.is_bad()) != (news.alert, news.is_bad())
-            });
-            self.news.push(news);
-        }
-        self.tried.extend(later.tried);
     }
 }

@@ -1,6 +1,6 @@
 //! Works through the pages in the job table: merges those that wait, retries, and falls back.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
 use towpath_config::{Channel, Provider, WEB};
@@ -8,7 +8,7 @@ use towpath_node::crash;
 use towpath_store::{Batch, Fault, Job, Lane, Scheduler, Verdict, now};
 
 use crate::{
-    Outcome, Page, Pager, attempts,
+    News, Outcome, Page, Pager, Route, attempts,
     letter::{CHARACTERS, Letter},
     providers::{self, Failure, Remedy},
     unknown,
@@ -20,6 +20,8 @@ const DEADLINE: Duration = Duration::from_secs(86_400);
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 /// After so many tries a page goes to the fallback, even if the channel's `timeout` is not over.
 const TRIES: u32 = 4;
+/// Of each kind of channel.
+const MOST_PARKED: u32 = 1000;
 
 /// One try at all the pages that waited for one recipient.
 struct Tried {
@@ -27,6 +29,8 @@ struct Tried {
     page: Page,
     text: String,
     sent: Result<(), Failure>,
+    /// The recoveries of alerts that the fallback has told of.
+    owed: Vec<News>,
 }
 
 impl Pager {
@@ -52,16 +56,27 @@ impl Pager {
     async fn attempt(self, job: Job<Page>) -> Result<Tried, Fault> {
         let unread = |error| Fault::Retry(format!("{error:#}"));
         let (mut ids, mut page) = (vec![job.id], job.payload);
-        let waiting = self.0.jobs.with_keys([job.key]).await.map_err(unread)?;
-        for later in waiting.into_iter().filter(|later| later.id > job.id && !later.parked) {
+        let (id, waiting) = (page.route.id(), self.0.jobs.with_keys([job.key]).await.map_err(unread)?);
+        for later in waiting
+            .into_iter()
+            .filter(|later| later.id > job.id && !later.parked && later.payload.route.id() == id)
+        {
             ids.push(later.id);
-            page.merge(later.payload);
+            page.news.extend(later.payload.news);
+            page.tried.extend(later.payload.tried);
         }
         // Several failed pages may have fallen back to one chat.
         let told = self.attempts().told(&page.route).await.map_err(unread)?;
         page.news.retain(|news| !told.contains(&news.id()));
+        let diverted = self.attempts().diverted(&page.route).await.map_err(unread)?;
+        let owed = page
+            .news
+            .iter()
+            .filter(|news| !news.is_bad() && diverted.contains(&news.alert.unwrap_or(0)))
+            .cloned()
+            .collect();
         if page.news.is_empty() {
-            return Ok(Tried { ids, page, text: String::new(), sent: Ok(()) });
+            return Ok(Tried { ids, page, text: String::new(), sent: Ok(()), owed });
         }
 
         let (route, letter) = (&page.route, Letter::new(&page, self.voice(page.route.language)));
@@ -79,7 +94,7 @@ impl Pager {
                 Some(_) => return Err(Fault::Blocked("the channel's rate limit is reached".into())),
             },
         };
-        Ok(Tried { ids, text: letter.text(2000, CHARACTERS), page, sent })
+        Ok(Tried { ids, text: letter.text(2000, CHARACTERS), page, sent, owed })
     }
 
     async fn wait(&self, channel: &Channel, page: &Page) -> Result<Option<Duration>> {
@@ -92,16 +107,22 @@ impl Pager {
     fn fallback(&self, page: &Page) -> Vec<Page> {
         let routes = self.channel(&page.route.channel).and_then(|failed| {
             let name = failed.fallback.as_ref().filter(|name| !page.tried.contains_key(name))?;
-            Some(page.route.by_fallback(&failed, &self.channel(name)?))
+            match self.channel(name) {
+                Some(fallback) => Some(page.route.by_fallback(&failed, &fallback)),
+                None => (name.as_str() == WEB).then(|| vec![Route::fixed(name.clone())]),
+            }
         });
         routes.into_iter().flatten().map(|route| Page { route, ..page.clone() }).collect()
     }
 
-    fn settle(&self, batch: &mut Batch, job: &Job<Page>, Tried { ids, mut page, text, sent }: Tried) {
+    fn settle(&self, batch: &mut Batch, job: &Job<Page>, Tried { ids, mut page, text, sent, owed }: Tried) {
         let Err(Failure { remedy, why }) = sent else {
             if !page.news.is_empty() {
                 tracing::info!("paged {}", page.label());
                 attempts::record(batch, &page, &text, Outcome::Sent, None);
+            }
+            if !owed.is_empty() {
+                self.add(batch, self.fallback(&Page { news: owed, ..page }));
             }
             return self.0.jobs.finish(batch, &ids);
         };
@@ -124,7 +145,16 @@ impl Pager {
             };
             match self.0.jobs.fail(batch, job, &fault, DEADLINE) {
                 Verdict::RetryIn(_) => Outcome::Retrying,
-                Verdict::Park => Outcome::Failed,
+                Verdict::Park => {
+                    self.0.jobs.finish(batch, &ids);
+                    self.0.jobs.add_parked(
+                        batch,
+                        self.job(Page { tried: BTreeMap::new(), ..page.clone() }),
+                        &why,
+                        MOST_PARKED,
+                    );
+                    Outcome::Failed
+                }
             }
         } else {
             self.0.jobs.finish(batch, &ids);

@@ -59,7 +59,7 @@ impl Monitor {
                 handle(messages.collect()).await?;
                 group.into_iter().for_each(|delivery| delivery.ack.done());
             }
-            self.board.lock().await.lose_place();
+            self.board.lock().await.lose_place(Utc::now());
         }
     }
 }

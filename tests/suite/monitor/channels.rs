@@ -76,3 +76,30 @@ fn an_unacknowledged_alert_is_repeated_and_escalated_and_the_heartbeat_goes_on()
     assert!(post.console.page("/alerts/1", "zh").contains("on it"));
     post.providers.wait_for("beat", 3, "beat");
 }
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_fallback_reaches_each_contact_of_a_shared_chat_and_tells_of_the_recovery_too() {
+    let post = Post::new(|providers| {
+        let contact = |node, phone| {
+            format!(
+                "[[monitor.contact]]\nname = '{node}'\nnodes = '{node}'\nphone = '{phone}'\ncritical = 'robot'\n"
+            )
+        };
+        let channels = providers.channel("robot", "fallback = 'twilio'") + &providers.channel("twilio", "");
+        format!(
+            "notify.critical = 'web'\n{}{}{}{channels}",
+            contact("a", "+111"),
+            contact("b", "+222"),
+            disk_rule("")
+        )
+    });
+    post.providers.script("robot", std::iter::repeat_n((200, json!({ "errcode": 93000 })), 2));
+    let nodes = post.stand_in();
+    ["a", "b"].into_iter().for_each(|node| nodes.disk(node, 0, 99));
+    post.providers.wait_for("twilio", 1, "+111 [Critical] a");
+    post.providers.wait_for("twilio", 1, "+222 [Critical] b");
+    nodes.disk("a", 1, 10);
+    post.providers.expect("robot", &["[Recovered] a"]);
+    assert_eq!(post.providers.wait_for("twilio", 1, "+111 [Recovered] a").len(), 3);
+}

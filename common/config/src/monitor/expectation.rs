@@ -44,10 +44,13 @@ impl DatedPattern {
         self.0.replace("%%", "").contains('%')
     }
 
-    pub fn on(&self, date: NaiveDate) -> Option<Selector> {
-        let mut pattern = String::new();
-        date.format(&self.0).write_to(&mut pattern).ok()?;
-        Selector::new(Filter { include: vec![pattern], ..Filter::default() }).ok()
+    /// Selects the files of any of these days.
+    pub fn on(&self, days: impl IntoIterator<Item = NaiveDate>) -> Option<Selector> {
+        let patterns = days.into_iter().map(|day| {
+            let mut pattern = String::new();
+            day.format(&self.0).write_to(&mut pattern).ok().map(|()| pattern)
+        });
+        Selector::new(Filter { include: patterns.collect::<Option<_>>()?, ..Filter::default() }).ok()
     }
 }
 
@@ -61,7 +64,7 @@ impl Setting for DatedPattern {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         text(value, |text| {
             let pattern =
-                Some(Self(text.into())).filter(|pattern| pattern.on(NaiveDate::default()).is_some());
+                Some(Self(text.into())).filter(|pattern| pattern.on([NaiveDate::default()]).is_some());
             pattern.ok_or(
                 "write a file pattern such as 'temp/*_%Y%m%d_*.grb2'; it can hold a date, but no time of day",
             )

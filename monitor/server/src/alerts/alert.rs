@@ -36,11 +36,13 @@ pub(crate) struct Alert {
     pub(crate) opened_at: Time,
     /// When its level last rose.
     pub(crate) raised_at: Time,
+    /// By level: since when it has been that high, and unacknowledged.
+    pub(super) waiting_since: [Time; 3],
     pub(crate) closed_at: Option<Time>,
     /// Until its level rises.
     pub(crate) acknowledged_by: Option<String>,
     pub(crate) steps: Vec<Step>,
-    /// By the key of their route.
+    /// By the id of their route.
     pub(crate) told: BTreeMap<String, Told>,
     #[serde(skip)]
     pub(super) excuse: Option<Excuse>,
@@ -103,6 +105,7 @@ impl Alert {
             detail: reading.detail,
             opened_at: now,
             raised_at: now,
+            waiting_since: [now; 3],
             closed_at: None,
             acknowledged_by: None,
             steps: Vec::new(),
@@ -118,6 +121,8 @@ impl Alert {
         (self.value, self.detail) = (reading.value, reading.detail);
         let before = std::mem::replace(&mut self.level, level);
         if level > before {
+            let first_new = if self.acknowledged_by.is_some() { 0 } else { before as usize + 1 };
+            self.waiting_since[first_new..].fill(now);
             (self.peak, self.raised_at, self.acknowledged_by) = (self.peak.max(level), now, None);
             self.note(Happened::Raised, None, "", now);
         } else if level < before {

@@ -10,21 +10,21 @@ use towpath_words::Voice;
 use super::{Alert, Time};
 use crate::settings::{Gap, Setup};
 
-/// By the key of their route. The number is how many steps of escalation have reached them.
+/// By the id of their route. The number is how many steps of escalation have reached them.
 pub(super) type Audience = BTreeMap<String, (Route, usize)>;
 
 pub(super) fn of(alert: &Alert, setup: &Setup, now: Time) -> Audience {
     let (mut audience, concerns) = (Audience::new(), |contact: &Contact| concerns(contact, alert));
     for route in first(setup, alert.level, concerns) {
-        audience.entry(route.key()).or_insert((route, 0));
+        audience.entry(route.id()).or_insert((route, 0));
     }
-    let waited = (now - alert.raised_at).to_std().unwrap_or_default();
     let is_due = |step: &&Escalation| {
+        let waited = (now - alert.waiting_since[step.level as usize]).to_std().unwrap_or_default();
         alert.acknowledged_by.is_none() && alert.level >= step.level && waited >= step.after
     };
     for step in setup.all.escalations.iter().filter(is_due) {
         for route in escalated(setup, step, alert.level, concerns) {
-            audience.entry(route.key()).or_insert((route, 0)).1 += 1;
+            audience.entry(route.id()).or_insert((route, 0)).1 += 1;
         }
     }
     audience

@@ -20,6 +20,10 @@ use super::{
 };
 use crate::settings::Setup;
 
+/// How long a broker that has relapsed must be well.
+const CONVALESCENCE: TimeDelta = TimeDelta::seconds(90);
+/// Between two judgements. After a longer time the clock has been set, or the monitor was held up.
+const LONGEST_TICK: TimeDelta = TimeDelta::seconds(10);
 const MOST_NODES: usize = 10_000;
 /// A node that probes more often than this is not held to it.
 const SHORTEST_PROBE_MS: u64 = 2000;
@@ -41,8 +45,19 @@ pub(crate) struct Board {
     /// When the monitor last began to read its queue, and when it sent the last mark that came back since.
     pub(super) listening_since: Time,
     pub(super) heard_upto: Option<Time>,
-    pub(super) broker_down_since: Option<Time>,
-    pub(super) judged_at: Time,
+    outage: Option<Outage>,
+    pub(super) is_broker_down: bool,
+    judged_at: Time,
+    /// When that was last saved.
+    pub(super) saved_at: Time,
+}
+
+/// The broker's latest outage. If it fails again soon after it came back, that is the same one.
+#[derive(Clone, Copy)]
+struct Outage {
+    began: Time,
+    last_seen: Time,
+    has_relapsed: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -79,8 +94,10 @@ impl Board {
             unsaved_nodes: Vec::new(),
             listening_since: now,
             heard_upto: None,
-            broker_down_since: None,
+            outage: None,
+            is_broker_down: false,
             judged_at: now,
+            saved_at: now,
         }
     }
 
@@ -95,6 +112,11 @@ impl Board {
         if self.nodes.len() >= MOST_NODES && !self.nodes.contains_key(&source) {
             return;
         }
+        self.close(
+            &Key { node: source.clone(), metric: Metric::MissedProbes, subject: String::new() },
+            Happened::Recovered,
+            now,
+        );
         let known = self.nodes.entry(source.clone()).or_default();
         (known.heard_at, known.spoke_at) = (now, sent_at);
         match body {
@@ -154,7 +176,13 @@ impl Board {
         match (self.open.get_mut(&reading.key), level) {
             (Some(alert), Some(level)) => alert.update(reading, level, now),
             (None, Some(level)) => {
-                self.open.insert(reading.key.clone(), Alert::open(self.next_id, reading, level, now));
+                let mut alert = Alert::open(self.next_id, reading, level, now);
+                // Whoever has not yet heard that the last one was over must not hear so now.
+                for last in self.closed.iter_mut().filter(|last| last.key == alert.key) {
+                    last.is_unsaved = true;
+                    alert.told.append(&mut last.told);
+                }
+                self.open.insert(alert.key.clone(), alert);
                 self.next_id += 1;
             }
             (_, None) => self.close(&reading.key, Happened::Recovered, now),
@@ -184,8 +212,9 @@ impl Board {
     }
 
     /// What was sent while the monitor could not listen may be lost, so silence is counted anew.
-    pub(crate) fn lose_place(&mut self) {
-        (self.listening_since, self.heard_upto) = (chrono::Utc::now(), None);
+    pub(crate) fn lose_place(&mut self, now: Time) {
+        (self.listening_since, self.heard_upto) = (now, None);
+        self.nodes.values_mut().for_each(|known| known.heard_at = known.heard_at.min(now));
     }
 
     pub(super) fn needs_mark(&self, now: Time) -> bool {
@@ -193,25 +222,41 @@ impl Board {
         self.heard_upto.is_none() || self.nodes.values().any(is_overdue)
     }
 
+    fn judge_broker(&mut self, problem: Option<String>, setup: &Setup, now: Time) {
+        let was_down = std::mem::replace(&mut self.is_broker_down, problem.is_some());
+        self.outage = self
+            .outage
+            .filter(|outage| was_down || (outage.last_seen..outage.last_seen + CONVALESCENCE).contains(&now));
+        if self.is_broker_down {
+            let (began, has_relapsed) = self
+                .outage
+                .map_or((now, false), |outage| (outage.began.min(now), outage.has_relapsed || !was_down));
+            self.outage = Some(Outage { began, last_seen: now, has_relapsed });
+        }
+        let mut reading = Reading::new(&self.own, Metric::BrokerOutageSeconds, "", 0.0, now);
+        if let Some(outage) = self.outage.filter(|outage| self.is_broker_down || outage.has_relapsed) {
+            // It may have begun before the monitor's restart.
+            let earlier = self.open.get(&reading.key).map_or(0.0, |alert| alert.value);
+            reading.value = earlier.max((outage.last_seen - outage.began).num_seconds() as f64);
+            reading.detail = problem.unwrap_or_else(|| "the connection comes and goes".into());
+        }
+        self.judge(reading, setup, now);
+    }
+
     /// Judges the broker, and each node by how long it had been silent when the last mark left.
     pub(super) fn judge_silence(&mut self, broker_problem: Option<String>, setup: &Setup, now: Time) {
-        self.broker_down_since = broker_problem.as_ref().map(|_| self.broker_down_since.unwrap_or(now));
-        let down_for = self.broker_down_since.map_or(TimeDelta::zero(), |since| now - since);
-        let mut broker =
-            Reading::new(&self.own, Metric::BrokerOutageSeconds, "", down_for.num_seconds() as f64, now);
-        if let Some(problem) = broker_problem {
-            (self.listening_since, self.heard_upto) = (now, None);
-            // The outage may have begun before the monitor's restart.
-            let earlier = self.open.get(&broker.key).map_or(0.0, |alert| alert.value);
-            (broker.value, broker.detail) = (broker.value.max(earlier), problem);
+        let has_jumped =
+            !(TimeDelta::zero()..LONGEST_TICK).contains(&(now - std::mem::replace(&mut self.judged_at, now)));
+        if has_jumped || broker_problem.is_some() {
+            self.lose_place(now);
         }
-        self.judge(broker, setup, now);
+        self.judge_broker(broker_problem, setup, now);
 
         let Some(upto) = self.heard_upto else { return };
         let silences = self.nodes.iter().filter(|(node, _)| **node != self.own).map(|(node, known)| {
             let missed = known.probes_between(known.heard_at.max(self.listening_since), upto);
             let reading = Reading::new(node, Metric::MissedProbes, "", missed, upto);
-            let open = self.open.get(&reading.key).filter(|alert| known.heard_at <= alert.opened_at);
+            let open = self.open.get(&reading.key);
             Reading { value: open.map_or(missed, |alert| alert.value.max(missed)), ..reading }
         });
         for reading in Vec::from_iter(silences) {

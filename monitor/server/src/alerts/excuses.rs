@@ -60,15 +60,31 @@ fn causes(alert: &Alert) -> Vec<Key> {
     causes
 }
 
+/// One file that was parked last week must not hide that everything fails today.
+fn is_enough(cause: &Alert, effect: &Alert) -> bool {
+    match cause.key.metric {
+        ParkedTransfers => cause.value >= effect.value,
+        SubscriptionStalled | FailedTransfers => cause.level >= effect.level,
+        _ => true,
+    }
+}
+
 impl Board {
     pub(super) fn find_excuses(&mut self, setup: &Setup, now: Time) {
         let found = Vec::from_iter(self.open.values().map(|alert| {
             let metric = alert.key.metric;
-            if self.broker_down_since.is_some() && (is_of_flow(metric) || metric == MissedProbes) {
+            if self.is_broker_down && (is_of_flow(metric) || metric == MissedProbes) {
                 return Some((None, "broker".to_owned()));
             }
-            let causes = Vec::from_iter(causes(alert).iter().filter_map(|key| self.open.get(key)));
-            let routes = causes.iter().flat_map(|cause| audience::of(cause, setup, now).into_keys());
+            let causes = Vec::from_iter(
+                causes(alert)
+                    .iter()
+                    .filter_map(|key| self.open.get(key))
+                    .filter(|cause| is_enough(cause, alert)),
+            );
+            let routes = causes.iter().flat_map(|cause| {
+                audience::of(cause, setup, now).into_values().map(|(route, _)| route.key())
+            });
             Some((Some(routes.collect()), format!("#{}", causes.first()?.id)))
         }));
         for (alert, found) in self.open.values_mut().zip(found) {

@@ -76,8 +76,10 @@ impl Monitor {
         voice: Voice,
         now: Time,
     ) -> Result<(f64, bool, String)> {
-        let files = expectation.files.as_ref().and_then(|pattern| pattern.on(voice.day(now)));
         let since = now - TimeDelta::days(2) - every;
+        let days =
+            voice.day(now + EARLY).iter_days().rev().take_while(|day| *day >= voice.day(since)).take(40);
+        let files = expectation.files.as_ref().and_then(|pattern| pattern.on(days));
         let last = self.ledger.last_arrival(&Arrivals { expectation, files, since }).await?;
         let quiet =
             (now - last.unwrap_or(since.max(self.ledger.begun().await?))).to_std().unwrap_or_default();
@@ -101,7 +103,7 @@ impl Monitor {
             Some(pattern) if pattern.is_dated() => voice.local(dated.and_time(NaiveTime::MIN)) - EARLY,
             _ => voice.local(day.and_time(NaiveTime::MIN)),
         };
-        let files = expectation.files.as_ref().and_then(|pattern| pattern.on(dated));
+        let files = expectation.files.as_ref().and_then(|pattern| pattern.on([dated]));
         let pattern =
             files.as_ref().map_or(String::new(), |files| format!(" {}", files.filter().include.concat()));
         let came = self.ledger.count_arrivals(&Arrivals { expectation, files, since }, count).await?;

@@ -43,7 +43,7 @@ impl Monitor {
             board.judge_silence(self.node.post.bus().status().problem, &setup, now);
             board.page(&setup, self.url(), now);
             board.save(&self.node.store, &self.pager).await?;
-            board.judged_at = now;
+            board.saved_at = now;
         }
     }
 
@@ -65,7 +65,7 @@ impl Monitor {
     /// Whether alerts are being judged, and saved.
     pub(crate) async fn is_alive(&self) -> bool {
         let board = timeout(10 * SECOND, self.board.lock()).await;
-        board.is_ok_and(|board| (Utc::now() - board.judged_at).num_seconds() < 30)
+        board.is_ok_and(|board| (Utc::now() - board.saved_at).num_seconds() < 30)
     }
 
     /// It stops when the judging does, so that whoever waits for it notices.

@@ -55,7 +55,7 @@ impl Board {
         self.find_excuses(setup, now);
         // While it reads what has waited for it, the monitor may be about to learn that a fault is over.
         if self.heard_upto.is_none()
-            && self.broker_down_since.is_none()
+            && !self.is_broker_down
             && now - self.listening_since < TimeDelta::minutes(5)
         {
             return;
@@ -63,14 +63,14 @@ impl Board {
         self.gathering.0.retain(|_, (at, _)| (*at..*at + setup.settings.group_for).contains(&now));
         let mut by_route = BTreeMap::<String, Vec<Due>>::new();
         for due in self.due(setup, now) {
-            let recent = self.gathering.0.get(&(due.route.key(), due.metric, due.event == Event::Recovered));
+            let recent = self.gathering.0.get(&(due.route.id(), due.metric, due.event == Event::Recovered));
             let is_more_of_the_same = match due.event {
                 Event::Opened | Event::Raised => recent.is_some_and(|(_, level)| due.level <= *level),
                 Event::Recovered => recent.is_some(),
                 _ => false,
             };
             if !is_more_of_the_same {
-                by_route.entry(due.route.key()).or_default().push(due);
+                by_route.entry(due.route.id()).or_default().push(due);
             }
         }
         // A pause that would last longer than it should means that the clock was set back.
@@ -125,7 +125,7 @@ impl Board {
                 continue;
             }
             for (key, (route, escalations)) in audience::of(alert, setup, now) {
-                if !alert.excuse.as_ref().is_some_and(|excuse| excuse.spares(&key, now)) {
+                if !alert.excuse.as_ref().is_some_and(|excuse| excuse.spares(&route.key(), now)) {
                     let news = news(alert, alert.told.get(&key), escalations, setup, now);
                     all.extend(news.map(|news| due(alert, route, escalations, news)));
                 }
@@ -156,8 +156,8 @@ fn tell(alert: &mut Alert, due: Due, voice: Voice, now: Time) -> News {
         );
     }
     match event {
-        Event::Recovered => alert.told.remove(&route.key()),
-        _ => alert.told.insert(route.key(), Told { route, level, at: now, escalations }),
+        Event::Recovered => alert.told.remove(&route.id()),
+        _ => alert.told.insert(route.id(), Told { route, level, at: now, escalations }),
     };
     alert.is_unsaved = true;
     let text = if event == Event::Recovered {

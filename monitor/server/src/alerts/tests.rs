@@ -142,3 +142,65 @@ fn a_rule_for_one_node_or_subject_goes_first_and_a_fault_that_lasts_counts_by_th
     }
     assert_eq!(rig.pass(10), ["72 duty: Opened a"]);
 }
+
+#[test]
+fn an_old_parked_file_hides_no_new_failure() {
+    let mut rig = Rig::new("");
+    rig.feed("a", "parked", json!(1));
+    assert_eq!(rig.pass(40), ["2 duty: Opened a"]);
+    rig.feed("a", "parked", json!(1));
+    assert_eq!(rig.pass(60), [""; 0]);
+    let failing = json!({ "name": "s", "from": "jx.grid", "parked": 1, "retrying": 80 });
+    rig.hear("a", json!({ "kind": "health", "version": "1", "subscriptions": [failing] }));
+    assert_eq!(rig.pass(100), ["160 duty: Opened a"]);
+}
+
+#[test]
+fn a_recovery_that_still_waits_is_not_told_once_the_fault_is_back() {
+    let mut rig = Rig::new("");
+    for (node, parked, seconds, pages) in
+        [("a", 1, 0, 0), ("b", 1, 100, 1), ("a", 0, 10, 1), ("b", 0, 10, 0), ("b", 1, 200, 0)]
+    {
+        rig.feed(node, "parked", json!(parked));
+        assert_eq!(rig.pass(seconds).len(), pages, "{node} {parked}");
+    }
+    rig.feed("b", "parked", json!(0));
+    assert_eq!(rig.pass(10), ["322 duty: Recovered b"]);
+}
+
+#[test]
+fn a_rise_does_not_put_off_the_escalation() {
+    let mut rig = Rig::new("escalation = [{ after = '15m', to = 'chief' }]");
+    rig.feed("a", "lag_seconds", json!(2000));
+    rig.pass(840);
+    rig.feed("a", "lag_seconds", json!(9000));
+    assert_eq!(rig.pass(100), ["842 duty: Raised a", "900 chief: Escalated a"]);
+}
+
+#[test]
+fn a_broker_that_comes_and_goes_is_one_outage() {
+    let (mut rig, mut pages) = (Rig::new(""), Vec::new());
+    for _ in 0..10 {
+        for (problem, seconds) in [(Some("blocked".into()), 5), (None, 55)] {
+            rig.broker_problem = problem;
+            pages.extend(rig.pass(seconds));
+        }
+    }
+    pages.extend(rig.pass(100));
+    assert_eq!(pages, ["123 duty: Opened mon", "637 duty: Recovered mon"]);
+}
+
+#[test]
+fn setting_the_clock_neither_makes_nor_hides_a_silent_node() {
+    for hours in [8, -8] {
+        let mut rig = Rig::new("");
+        rig.hear("a", json!({ "kind": "pulse", "every_ms": 15_000 }));
+        rig.pass(10);
+        rig.now += TimeDelta::hours(hours);
+        assert_eq!(rig.pass(70), [""; 0]);
+        assert_eq!(rig.pass(10).len(), 1);
+        rig.now += TimeDelta::hours(hours);
+        rig.hear("a", json!({ "kind": "pulse", "every_ms": 15_000 }));
+        assert!(rig.pass(10)[0].ends_with("Recovered a"));
+    }
+}

@@ -114,7 +114,8 @@ impl Ledger {
         let (db, now) = (self.db().await?, Utc::now());
         for message in &mut messages {
             // A program that sends receipts may leave the time out, and a clock may be ahead.
-            message.sent_at = if message.sent_at == Time::default() { now } else { message.sent_at.min(now) };
+            message.sent_at =
+                if message.sent_at <= Time::UNIX_EPOCH { now } else { message.sent_at.min(now) };
         }
         let mut entries = Entries { statements: Vec::new(), totals: Totals::new(voice) };
         transfers::record(db, &messages, &mut entries).await?;
