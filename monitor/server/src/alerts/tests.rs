@@ -116,7 +116,7 @@ fn a_dead_producer_is_paged_instead_of_its_subscribers_even_if_they_notice_first
     assert_eq!(rig.pass(199), ["77 duty: Opened jx"]);
     // What is still wrong a minute after its return is news.
     rig.hear("jx", json!({ "kind": "pulse", "every_ms": 15_000 }));
-    assert_eq!(rig.pass(70), ["203 duty: Recovered jx", "260 duty: Opened a"]);
+    assert_eq!(rig.pass(70), ["202 duty: Recovered jx", "260 duty: Opened a"]);
 }
 
 #[test]
