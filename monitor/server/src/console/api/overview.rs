@@ -55,7 +55,8 @@ pub(crate) async fn overview(caller: Viewer, Query(range): Query<Range>) -> Repl
         let (minutes, today) = (window.in_minutes(), caller.voice.day(now));
         tokio::try_join!(
             ledger.throughput(minutes.from, minutes.step),
-            ledger.delays(None, window.from, window.step),
+            // In a shorter stretch, the node with the worst lag might not have reported.
+            ledger.delays(None, window.from, window.step.max(30_000)),
             ledger.flows(now - RECENT),
             ledger.daily([today; 2], None, None, 100_000),
         )
