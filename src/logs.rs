@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use chrono::Utc;
 use towpath_config::{Config, Mistakes};
 use towpath_monitor::Format;
@@ -15,7 +15,7 @@ use towpath_words::Voice;
 use crate::{
     cli::Logs,
     client,
-    output::{Mistaken, Output, count},
+    output::{self, Mistaken, Output, count},
 };
 
 pub(crate) async fn logs(file: &Path, task: Logs, out: Output) -> Result<bool> {
@@ -39,10 +39,18 @@ pub(crate) async fn logs(file: &Path, task: Logs, out: Output) -> Result<bool> {
         limit: task.limit.unwrap_or(if export.is_some() { 10_001 } else { 100 }),
     };
     let (node, mut lines) = (task.node.filter(|node| *node != config.node), Vec::new());
+    let mut is_whole = true;
     if node.is_some() || task.all {
         let keep = |reply| {
-            if let Reply::Line(line) = reply {
-                lines.push(line);
+            match reply {
+                Reply::Line(line) => lines.push(line),
+                Reply::Partial(why) => {
+                    is_whole = false;
+                    output::complain(&anyhow!(
+                        "these are only the warnings and errors that reached the monitor: {why}"
+                    ));
+                }
+                _ => {}
             }
             Ok(())
         };
@@ -57,10 +65,10 @@ pub(crate) async fn logs(file: &Path, task: Logs, out: Output) -> Result<bool> {
         let describe = |LogLine { at, node, level, component, text }: &_| {
             format!("{} {level:5} {node} {component}: {text}", voice.time(*at))
         };
-        return out.report(&lines, || lines.iter().map(describe)).map(|()| true);
+        return out.report(&lines, || lines.iter().map(describe)).map(|()| is_whole);
     };
     let written = std::fs::write(path, towpath_monitor::export_log(&lines, format, voice)?);
     written.with_context(|| format!("cannot write {}", path.display()))?;
     let said = format!("wrote {} to {}", count(lines.len() as u64, "line"), path.display());
-    out.report(&serde_json::json!({ "lines": lines.len() }), || [said]).map(|()| true)
+    out.report(&serde_json::json!({ "lines": lines.len() }), || [said]).map(|()| is_whole)
 }

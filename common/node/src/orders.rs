@@ -23,7 +23,7 @@ impl Running {
         };
         ensure!(
             !changes || lock(&self.commanders).contains(from),
-            "it takes no such command from {from}; add accept_commands_from = [\"{from}\"] to its config"
+            "it takes no such command from {from}; list that name under accept_commands_from in its config"
         );
         if changes {
             tracing::info!("{from} orders {}", serde_json::to_string(&order.command)?);

@@ -108,6 +108,8 @@ pub enum Reply {
     Listening,
     Passed(Box<Message>),
     Line(LogLine),
+    /// Why the other replies are not all that was asked for.
+    Partial(String),
     Tested(Tested),
     /// A password or token, which is told this once.
     Secret(String),

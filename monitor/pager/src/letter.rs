@@ -43,6 +43,8 @@ impl Letter {
         let counts = [("bad", &bad as _), ("good", &(self.news.len() - bad) as _)];
         let mut text = match self.news.len() {
             1 => String::new(),
+            all if all == bad => self.voice.fill("Towpath: {bad} in trouble", &counts) + "\n",
+            _ if bad == 0 => self.voice.fill("Towpath: {good} recovered", &counts) + "\n",
             _ => self.voice.fill("Towpath: {bad} in trouble, {good} recovered", &counts) + "\n",
         };
         let link = self.link.iter().filter(|link| measure(link) < room / 2).map(|link| format!("\n{link}"));

@@ -132,7 +132,10 @@ fn voice(config: &Config) -> Voice {
 }
 
 fn unknown(channel: &Name) -> String {
-    format!("this node has no channel named {channel}")
+    match channel.as_str() {
+        WEB => "web is the console itself, and has nothing to try".into(),
+        _ => format!("this node has no channel named {channel}"),
+    }
 }
 
 /// Where a test goes: to those named, or else to the channel's own recipients.

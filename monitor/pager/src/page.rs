@@ -134,6 +134,7 @@ impl Page {
     }
 
     pub(crate) fn label(&self) -> String {
-        format!("{}: {:.100}", self.route.key(), self.news.first().map_or("", |news| &news.text))
+        let first = self.news.first().map(|news| format!("{}: {:.100}", news.node, news.text));
+        format!("{} about {}", self.route.key(), first.unwrap_or_default())
     }
 }

@@ -120,10 +120,9 @@ impl Role for Monitor {
 
     async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
         let found = match command {
-            Command::Logs { node, search, .. } => self
-                .search_log(node.as_ref(), search)
-                .await
-                .map(|found| found.lines.into_iter().map(Reply::Line).collect()),
+            Command::Logs { node, search, .. } => self.search_log(node.as_ref(), search).await.map(|found| {
+                found.lines.into_iter().map(Reply::Line).chain(found.unasked.map(Reply::Partial)).collect()
+            }),
             Command::NewPassword { user, role } => {
                 let made = async {
                     self.accounts.new_password(user, role.as_deref().map(str::parse).transpose()?).await

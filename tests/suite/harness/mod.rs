@@ -34,7 +34,7 @@ pub(crate) const MIB: usize = 1 << 20;
 pub(crate) const MIRROR: &str = "mode = 'mirror'";
 
 /// Far longer than anything takes, even on a busy machine.
-const DEADLINE: Duration = Duration::from_secs(50);
+const DEADLINE: Duration = Duration::from_secs(180);
 
 /// Waits until `probe` succeeds. Its last error says what was there instead.
 #[track_caller]

@@ -58,7 +58,7 @@ fn case_01_500_alerts_at_once_are_one_page_and_stragglers_wait() {
 
     nodes.health("other", 0, json!({ "subscriptions": [feed(0)] }));
     nodes.disk("jx", 0, 99);
-    post.providers.expect("robot", &["500 in trouble", "[Critical] jx"]);
+    post.providers.expect("robot", &["500 in trouble", "2 in trouble\n[Critical] jx"]);
 }
 
 #[test]
@@ -273,7 +273,7 @@ fn case_09_a_monitor_that_was_down_reads_what_waited_before_it_calls_a_node_sile
 #[test]
 fn case_10_check_and_the_console_say_where_nobody_would_be_reached() {
     let post = Post::in_world(World::on("embedded"), |providers| {
-        let people = "[[monitor.contact]]\nname = 'chief'\ncritical = ['twilio']\n[[monitor.escalation]]\nafter = '15m'\nto = ['chief']";
+        let people = "[[monitor.contact]]\nname = 'chief'\nnodes = 'harbor'\ncritical = ['twilio']\n[[monitor.escalation]]\nafter = '15m'\nto = ['chief']";
         format!(
             "notify = {{ minor = [], major = ['web'], critical = ['dutty'] }}\n{people}\n{}",
             providers.channel("twilio", "")
@@ -284,6 +284,7 @@ fn case_10_check_and_the_console_say_where_nobody_would_be_reached() {
         "Major alerts reach nobody who is not looking",
         "notify.critical names dutty, but there is no such channel",
         "chief cannot be reached by twilio",
+        "chief names the node harbor, which has not been heard of",
         "Critical alerts reach nobody when they escalate after 15 min",
     ];
     let (check, page) = (post.monitor.run(&["check"]), post.console.page("/settings/contacts", "en"));

@@ -35,6 +35,7 @@ fn lines_are_found_by_node_level_component_and_time_and_warnings_reach_the_monit
     node.run(&["logs", "--all"]).expect(2, "has no [monitor]");
 
     node.stop();
+    monitor.run(&["logs", "--node", &name]).expect(1, "does not answer").expect(1, "was not reloaded");
     assert_eq!(texts(&node, &["--level", "warn"]), own[..1]);
     assert_eq!(texts(&node, &["RELOADED", "--since", "1h"]), own[..1]);
     assert_eq!(texts(&node, &["--until", "1h"]), [""; 0]);

@@ -14,7 +14,7 @@ use towpath_wire::{
 use super::{
     Alert, Happened, Silence, Time,
     alert::Key,
-    paging::Gathering,
+    gathering::Gathering,
     readings::{self, Reading},
     rules::{self, Passed},
 };

@@ -32,7 +32,7 @@ impl Alert {
 }
 
 /// Whether it would follow from a dead broker, or from a dead node at either end.
-fn is_of_flow(metric: Metric) -> bool {
+pub(super) fn is_of_flow(metric: Metric) -> bool {
     matches!(
         metric,
         ShareBacklog | SubscriptionStalled | FailedTransfers | ParkedTransfers | Backlog | LagSeconds

@@ -8,6 +8,7 @@ mod audience;
 mod board;
 mod excuses;
 mod expect;
+mod gathering;
 mod paging;
 pub(crate) mod readings;
 mod records;

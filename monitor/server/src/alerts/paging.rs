@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use chrono::TimeDelta;
-use towpath_config::{Level, Metric};
+use towpath_config::Level;
 use towpath_pager::{Event, News, Page, Route};
 use towpath_words::Voice;
 
@@ -13,20 +13,21 @@ use crate::settings::Setup;
 /// Faults that come together are paged together.
 const PAUSE: TimeDelta = TimeDelta::seconds(2);
 
-/// By route, metric and whether it was a recovery: when such news last left, and at what level.
-#[derive(Default)]
-pub(super) struct Gathering(HashMap<(String, Metric, bool), (Time, Level)>);
-
 /// One alert's news for one recipient.
 struct Due {
     alert: i64,
-    metric: Metric,
     event: Event,
     level: Level,
     route: Route,
     escalations: usize,
     /// When it makes a page leave. If one leaves sooner, it rides along.
     leaves_at: Time,
+    /// It is being gathered, and can only ride along.
+    is_held: bool,
+}
+
+fn is_first_word(event: Event) -> bool {
+    matches!(event, Event::Opened | Event::Raised | Event::Recovered)
 }
 
 /// The news about an open alert, and when it is due.
@@ -60,23 +61,15 @@ impl Board {
         {
             return;
         }
-        self.gathering.0.retain(|_, (at, _)| (*at..*at + setup.settings.group_for).contains(&now));
+        self.gathering.forget(setup.settings.group_for, now);
         let mut by_route = BTreeMap::<String, Vec<Due>>::new();
-        for due in self.due(setup, now) {
-            let recent = self.gathering.0.get(&(due.route.id(), due.metric, due.event == Event::Recovered));
-            let is_more_of_the_same = match due.event {
-                Event::Opened | Event::Raised => recent.is_some_and(|(_, level)| due.level <= *level),
-                Event::Recovered => recent.is_some(),
-                _ => false,
-            };
-            if !is_more_of_the_same {
-                by_route.entry(due.route.id()).or_default().push(due);
-            }
-        }
+        self.due(setup, now)
+            .into_iter()
+            .for_each(|due| by_route.entry(due.route.id()).or_default().push(due));
         // A pause that would last longer than it should means that the clock was set back.
-        let leaves =
+        let is_time =
             |due: &Due| due.leaves_at <= now || (due.event != Event::Reminder && due.leaves_at > now + PAUSE);
-        by_route.retain(|_, all| all.iter().any(leaves));
+        by_route.retain(|_, all| all.iter().any(|due| is_time(due) && !due.is_held));
         if by_route.is_empty() {
             return;
         }
@@ -95,11 +88,8 @@ impl Board {
                 Voice { language: page.route.language.unwrap_or(setup.voice.language), ..setup.voice };
             for due in all {
                 let Some(alert) = alerts.get_mut(&due.alert) else { continue };
-                let recent = self.gathering.0.entry((key.clone(), due.metric, due.event == Event::Recovered));
-                if matches!(due.event, Event::Opened | Event::Raised | Event::Recovered) {
-                    recent
-                        .and_modify(|recent| *recent = (now, recent.1.max(due.level)))
-                        .or_insert((now, due.level));
+                if is_first_word(due.event) {
+                    self.gathering.note(&key, alert, now);
                 }
                 page.news.push(tell(alert, due, voice, now));
             }
@@ -111,7 +101,7 @@ impl Board {
         let mut all = Vec::new();
         let due = |alert: &Alert, route, escalations, (event, leaves_at)| Due {
             alert: alert.id,
-            metric: alert.key.metric,
+            is_held: is_first_word(event) && self.gathering.holds(&Route::id(&route), alert),
             level: alert.level,
             event,
             route,

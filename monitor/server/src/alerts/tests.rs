@@ -69,11 +69,26 @@ fn the_first_page_leaves_in_seconds_and_more_of_its_kind_are_gathered() {
         rig.feed(node, "lag_seconds", json!(400));
         assert_eq!(rig.pass(10), [""; 0]);
     }
-    rig.feed("d", "parked", json!(1));
-    assert_eq!(rig.pass(100), ["32 duty: Opened d", "62 duty: Opened b, Opened c"]);
+    assert_eq!(rig.pass(100), ["62 duty: Opened b, Opened c"]);
     rig.feed("a", "lag_seconds", json!(9000));
     assert_eq!(rig.pass(10), ["132 duty: Raised a"]);
-    assert_eq!(rig.pass(5 * 3600), ["14432 duty: Reminder a, Reminder b, Reminder c, Reminder d"]);
+    assert_eq!(rig.pass(5 * 3600), ["14462 duty: Reminder a, Reminder b, Reminder c"]);
+}
+
+#[test]
+fn separate_faults_are_paged_at_once_until_they_become_a_flood() {
+    let (mut rig, mut pages) = (Rig::new(""), Vec::new());
+    for node in ["a", "b", "c", "d", "e"] {
+        rig.hear(
+            node,
+            json!({ "kind": "health", "version": "1", "host": { "processes": [{ "name": "nginx" }] } }),
+        );
+        pages.extend(rig.pass(10));
+    }
+    assert_eq!(pages, ["2 duty: Opened a", "12 duty: Opened b", "22 duty: Opened c"]);
+    // Nobody may hear of a recovery alone while worse news waits.
+    rig.hear("a", json!({ "kind": "health", "version": "1", "host": { "processes": [{ "name": "nginx", "running": 1 }] } }));
+    assert_eq!(rig.pass(100), ["52 duty: Opened d, Opened e, Recovered a"]);
 }
 
 #[test]

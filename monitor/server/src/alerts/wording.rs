@@ -51,11 +51,13 @@ pub(crate) fn headline(alert: &Alert, voice: Voice) -> String {
 }
 
 pub(super) fn recovery(alert: &Alert, voice: Voice) -> String {
-    let what = format!("{} {}", name(alert.key.metric, voice), alert.key.subject);
+    let subject =
+        if alert.key.subject.is_empty() { String::new() } else { format!(" ({})", alert.key.subject) };
+    let what = format!("{}{subject}", name(alert.key.metric, voice));
     let lasted = (alert.closed_at.unwrap_or(alert.opened_at) - alert.opened_at).num_seconds().max(0);
-    let values = [("what", &what.trim_end() as _), ("span", &voice.span(lasted as f64) as _)];
+    let values = [("what", &what as _), ("span", &voice.span(lasted as f64) as _)];
     match alert.last(Happened::Ended) {
         Some(_) => voice.fill("{what}: no longer watched", &values),
-        None => voice.fill("{what}: over after {span}", &values),
+        None => voice.fill("{what} is over; it was open for {span}", &values),
     }
 }

@@ -2,7 +2,10 @@
 //!
 //! A search walks down one index in windows. When its time is up it returns what it has, and where to go on.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use chrono::serde::{ts_milliseconds, ts_milliseconds_option};
@@ -17,10 +20,11 @@ use super::{
 };
 
 /// No new window is begun after this.
-const BUDGET: Duration = Duration::from_millis(90);
+const BUDGET: Duration = Duration::from_millis(80);
 const WINDOWS: [i64; 2] = [200, 8000];
-/// If more items than this have a start in common, it is quicker to look for it among the newest.
-const RARE: usize = 4000;
+/// If more items than this have a start in common, sorting them would take too long.
+const MOST_SORTED: i64 = 150_000;
+const SORTED_AT_ONCE: usize = 500;
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Item {
@@ -103,8 +107,8 @@ impl Delivery {
 
 /// The ids that a search walks down.
 enum Walk {
-    /// Highest first.
-    Listed(Vec<i64>),
+    /// The items whose name starts in a way, and those whose path does.
+    Named([Sql; 2]),
     /// A column of ids, and the table and condition that it is in order under.
     Index(&'static str, Sql),
 }
@@ -130,16 +134,20 @@ impl ItemSearch {
         let start =
             self.text.as_deref().and_then(|text| text.split('*').next()).filter(|start| !start.is_empty());
         if let Some(start) = start.map(|start| cut(&start.to_lowercase(), 100)) {
-            let (mut ids, end) = (Vec::new(), format!("{start}{}", char::MAX));
-            for text in [
-                "SELECT id FROM items WHERE name_key >= ? AND name_key < ? LIMIT ?",
-                "SELECT id FROM items WHERE path_key >= ? AND path_key < ? LIMIT ?",
-            ] {
-                ids.push(db.numbers(sql!(text, &start, &end, RARE as i64)).await?);
-            }
-            if ids.iter().all(|ids| ids.len() < RARE) {
-                let ids = std::collections::BTreeSet::from_iter(ids.concat());
-                return Ok(Walk::Listed(ids.into_iter().rev().collect()));
+            let keys = [
+                ("items_by_name", "WHERE name_key BETWEEN ? AND ?"),
+                ("items_by_path", "WHERE path_key BETWEEN ? AND ?"),
+            ];
+            let named = keys.map(|(index, within)| {
+                sql!("SELECT id FROM items").then(db.using(index)).then([sql!(
+                    within,
+                    &start,
+                    format!("{start}{}", char::MAX)
+                )])
+            });
+            let beyond = |ids: &Sql| db.number(ids.clone().then([sql!("LIMIT 1 OFFSET ?", MOST_SORTED)]));
+            if tokio::try_join!(beyond(&named[0]), beyond(&named[1]))? == (None, None) {
+                return Ok(Walk::Named(named));
             }
         }
         let by = |table, index, condition| sql!(table).then(db.using(index)).then([condition]);
@@ -163,11 +171,20 @@ impl Walk {
     /// A query for the items of the next window below `high`, and the window's lowest id. `None` is the last window.
     async fn window(&self, db: &Db, [low, high]: [i64; 2], size: i64) -> Result<(Sql, Option<i64>)> {
         match self {
-            Self::Listed(ids) => {
-                let some =
-                    Vec::from_iter(ids.iter().copied().filter(|id| (low..high).contains(id)).take(1000));
-                let end = some.last().copied().filter(|_| some.len() == 1000);
-                Ok((sql!("SELECT * FROM items WHERE id IN").then([Sql::list(some)]), end))
+            Self::Named([names, paths]) => {
+                let newest = sql!(
+                    "AND id BETWEEN ? AND ? ORDER BY id DESC LIMIT ?",
+                    low,
+                    high - 1,
+                    SORTED_AT_ONCE as i64
+                );
+                let newest = |ids: &Sql| db.numbers(ids.clone().then([newest.clone()]));
+                let (names, paths) = tokio::try_join!(newest(names), newest(paths))?;
+                let ids = Vec::from_iter(
+                    BTreeSet::from_iter([names, paths].concat()).into_iter().rev().take(SORTED_AT_ONCE),
+                );
+                let end = ids.get(SORTED_AT_ONCE - 1).copied();
+                Ok((sql!("SELECT * FROM items WHERE id IN").then([Sql::list(ids)]), end))
             }
             Self::Index(id, source) => {
                 let between = |low| [sql!("AND"), sql!(id), sql!("BETWEEN ? AND ?", low, high - 1)];

@@ -154,10 +154,12 @@ pub async fn gaps(config: &Config) -> Result<Vec<Gap>> {
     let state = SqlitePool::connect_lazy_with(
         SqliteConnectOptions::new().filename(config.state_dir.join("state.db")),
     );
-    let has_run = sqlx::query("SELECT 1 FROM console_settings").fetch_optional(&state).await.is_ok();
-    let setup = if has_run { Setup::load(config, &state).await } else { Setup::new(config, Vec::new()) }?;
+    let (setup, known) = match sqlx::query_scalar("SELECT name FROM known_nodes").fetch_all(&state).await {
+        Ok(known) => (Setup::load(config, &state).await?, known),
+        Err(_) => (Setup::new(config, Vec::new())?, Vec::new()),
+    };
     state.close().await;
-    Ok(alerts::gaps(&setup, Voice { language: Default::default(), ..setup.voice }))
+    Ok(alerts::gaps(&setup, &known, Voice { language: Default::default(), ..setup.voice }))
 }
 
 impl Monitor {

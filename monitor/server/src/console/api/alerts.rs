@@ -197,6 +197,9 @@ pub(crate) async fn silence(
     let duration =
         duration.ok_or_else(|| Refusal::mistaken("say how long it lasts, such as 2h or 3d, up to a year"))?;
     let (mut board, now) = (monitor.board.lock().await, Utc::now());
+    if let Some(node) = ask::optional(&new.node)?.filter(|node| !board.nodes.contains_key(node)) {
+        return Err(Refusal::mistaken(format!("the node {node} has not been heard of; check its name")));
+    }
     let silence = Silence {
         id: now.timestamp_millis().max(board.silences.last().map_or(0, |last| last.id + 1)),
         node: ask::optional(&new.node)?,

@@ -31,6 +31,7 @@ pub(crate) struct Settings {
 #[utoipa::path(get, path = "/settings", operation_id = "settings", responses((status = OK, body = Settings)))]
 pub(crate) async fn list(caller: Viewer) -> Json<Settings> {
     let setup = caller.monitor.setup();
+    let known = Vec::from_iter(caller.monitor.board.lock().await.nodes.keys().map(ToString::to_string));
     Json(Settings {
         entries: setup.entries.iter().map(Entry::without_secrets).collect(),
         notify: setup
@@ -39,7 +40,7 @@ pub(crate) async fn list(caller: Viewer) -> Json<Settings> {
             .iter()
             .map(|names| names.iter().map(ToString::to_string).collect())
             .collect(),
-        gaps: alerts::gaps(&setup, caller.voice),
+        gaps: alerts::gaps(&setup, &known, caller.voice),
     })
 }
 

@@ -104,7 +104,7 @@ impl View {
     }
 
     pub(super) fn gaps(&self) -> Vec<Gap> {
-        alerts::gaps(&self.caller.monitor.setup(), self.voice)
+        alerts::gaps(&self.caller.monitor.setup(), &self.nodes, self.voice)
     }
 
     pub(super) fn path(&self) -> &str {
