@@ -3,6 +3,7 @@
 use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
+use towpath_cargo::{Address, Format};
 use towpath_wire::{Name, ShareId, log::Severity};
 
 /// Syncs files and database rows between organisations over RabbitMQ, and proves that they arrived.
@@ -114,6 +115,28 @@ pub(crate) enum Task {
     Capture(CaptureTask),
     /// Copy tables or views straight from one database into another
     Copy(Copy),
+    /// Show a cargo message's envelope, and the facts that it is routed by
+    Inspect { file: PathBuf },
+    /// Print a cargo message in the other format, and list on standard error what that cannot carry
+    Convert {
+        file: PathBuf,
+        /// cargo-imp or cargo-xml
+        #[arg(long, value_name = "FORMAT")]
+        to: Format,
+    },
+    /// Show who would receive a message, and by which rules
+    Route {
+        file: PathBuf,
+        /// The route table
+        #[arg(long, value_name = "CSV")]
+        routes: PathBuf,
+        /// The sender
+        #[arg(long, value_name = "ADDRESS")]
+        from: Address,
+        /// Recipients that the sender names, in place of the envelope's
+        #[arg(long, value_name = "ADDRESS")]
+        to: Vec<Address>,
+    },
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
 }

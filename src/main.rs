@@ -1,6 +1,7 @@
 //! The `towpath` command: it parses, wires the roles together, and prints.
 
 mod capture;
+mod cargo;
 mod check;
 mod cli;
 mod client;
@@ -71,6 +72,9 @@ async fn perform(Cli { config: file, json, task }: Cli) -> Result<bool> {
         Task::Admin(task) => monitor::admin(&file, task, out).await,
         Task::Capture(task) => capture::capture(&file, task, out).await,
         Task::Copy(task) => copy::copy(task, out).await,
+        Task::Inspect { file } => cargo::inspect(&file, out),
+        Task::Convert { file, to } => cargo::convert(&file, to, out),
+        Task::Route { file, routes, from, to } => cargo::route(&file, &routes, &from, &to, out),
         Task::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "towpath", &mut script);

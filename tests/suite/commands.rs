@@ -76,7 +76,9 @@ fn init_writes_a_config_that_checks_and_never_overwrites_one() {
 fn every_example_config_loads() {
     let examples = Folder { path: repository().join("config") };
     assert!(examples.names().len() >= 4);
-    for name in examples.names().into_iter().filter(|name| !name.starts_with("mappings/")) {
+    for name in
+        examples.names().into_iter().filter(|name| name.ends_with(".toml") && !name.starts_with("mappings/"))
+    {
         let (world, text) = (World::on("embedded"), String::from_utf8(examples.read(&name)).unwrap());
         std::fs::write(
             world.path(&name),

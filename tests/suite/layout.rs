@@ -2,9 +2,9 @@
 
 use crate::harness::repository;
 
-/// A crate depends only on those in earlier rows. So roles never meet, and `wire` does no IO.
+/// A crate depends only on those in earlier rows. So roles never meet, and the first row does no IO.
 const LAYERS: [&[&str]; 5] = [
-    &["common/wire"],
+    &["common/cargo", "common/wire"],
     &["common/bus", "common/config", "common/disk", "common/store"],
     &["common/node", "common/sql", "monitor/words"],
     &["monitor/pager"],

@@ -4,6 +4,7 @@
 
 mod backups;
 mod broker;
+mod cargo;
 mod catching_up;
 mod commands;
 mod copying;

@@ -1,0 +1,131 @@
+//! Cargo-IMP. One reader serves all versions of a type, and the latest is written.
+
+mod ffm;
+mod fhl;
+mod fsu;
+mod fwb;
+mod parts;
+
+use crate::{Format, Message, Problem, envelope::Line, model::Document};
+
+/// A line that starts with a tag or with no slash, and the lines with slashes that go on from it.
+struct Segment<'a> {
+    line: usize,
+    text: &'a str,
+    /// Without their first slash.
+    more: Vec<(usize, &'a str)>,
+}
+
+impl<'a> Segment<'a> {
+    /// The tag and what follows its slash. The tag is empty if there is none.
+    fn split(&self) -> (&'a str, &'a str) {
+        fields!(self.text, "([A-Z]{3})(?:/(.*))?").map_or(("", self.text), |[tag, rest]| (tag, rest))
+    }
+
+    /// What follows the tag, if anything does, and then the further lines.
+    fn lines(&self) -> impl Iterator<Item = (usize, &'a str)> {
+        Some((self.line, self.split().1))
+            .filter(|(_, rest)| !rest.is_empty())
+            .into_iter()
+            .chain(self.more.iter().copied())
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &'a str> {
+        self.lines().map(|(_, text)| text)
+    }
+
+    /// Hands each of its lines to `read`, and warns of those that it cannot.
+    fn each(&self, message: &mut Message, mut read: impl FnMut(&'a str) -> Option<()>) {
+        for (line, text) in self.lines().filter(|(_, text)| read(text).is_none()) {
+            message.skip(line, text);
+        }
+    }
+
+    /// For a segment of one line, which has been read or not.
+    fn done(&self, read: Option<()>, message: &mut Message) {
+        for (line, text) in
+            read.is_none().then_some((self.line, self.text)).into_iter().chain(self.more.iter().copied())
+        {
+            message.skip(line, text);
+        }
+    }
+
+    fn error(&self, form: &str) -> Problem {
+        Problem::new(self.line, format!("{:.70} is not {form}", self.text))
+    }
+}
+
+impl Message {
+    fn skip(&mut self, line: usize, text: &str) {
+        self.warn(line, format!("{text:.70} is not understood, and is left out"));
+        self.unread.push(format!("line {line}: {text:.200}"));
+    }
+}
+
+pub(crate) fn read(lines: &[Line], message: &mut Message) -> Result<(), Problem> {
+    let Some((first, heading)) = lines.first() else { return Ok(()) };
+    let heading = heading.trim().to_uppercase();
+    let Some([kind, version]) = fields!(&heading, "([A-Z]{3})(?:/([0-9]{1,3}))?") else { return Ok(()) };
+    (message.kind, message.version) =
+        (Some(kind.into()), Some(version.to_owned()).filter(|version| !version.is_empty()));
+    let (read, versions): (fn(&[Segment], &mut Message) -> _, _) = match kind {
+        "FFM" => (ffm::read, 5..=8),
+        "FWB" => (fwb::read, 16..=17),
+        "FHL" => (fhl::read, 4..=5),
+        "FSU" | "FSA" => (fsu::read, 12..=15),
+        _ => return Ok(()),
+    };
+    if !version.parse().is_ok_and(|version| versions.contains(&version)) {
+        message.warn(
+            *first,
+            format!("{heading} is read like the versions {} to {}", versions.start(), versions.end()),
+        );
+    }
+    let upper = Vec::from_iter(
+        lines[1..].iter().map(|(line, text)| (*line, text.trim_start().trim_end_matches('=').to_uppercase())),
+    );
+    let mut segments = Vec::<Segment>::new();
+    for (line, text) in &upper {
+        match (segments.last_mut(), text.strip_prefix('/')) {
+            (Some(segment), Some(rest)) => segment.more.push((*line, rest)),
+            _ => segments.push(Segment { line: *line, text, more: Vec::new() }),
+        }
+    }
+    if segments.is_empty() {
+        return Err(Problem::new(*first, format!("nothing follows {heading}")));
+    }
+    message.document = Some((Format::Imp, read(&segments, message)?));
+    Ok(())
+}
+
+/// The lines of a message that is being written.
+#[derive(Default)]
+struct Lines(String);
+
+impl Lines {
+    /// Slashes at its end are left out.
+    fn put(&mut self, line: impl AsRef<str>) {
+        let line = line.as_ref().trim_end_matches('/');
+        if !line.is_empty() {
+            self.0.extend([line, "\r\n"]);
+        }
+    }
+
+    /// The tag stands before the first. Without any, there is no segment.
+    fn segment(&mut self, tag: &str, lines: impl IntoIterator<Item = String>) {
+        for (number, line) in lines.into_iter().filter(|line| !line.is_empty()).enumerate() {
+            self.put(format!("{}/{line}", if number == 0 { tag } else { "" }));
+        }
+    }
+}
+
+pub(crate) fn write(document: &Document) -> String {
+    let mut out = Lines::default();
+    match document {
+        Document::Manifest(manifest) => ffm::write(manifest, &mut out),
+        Document::Waybill(waybill) => fwb::write(waybill, &mut out),
+        Document::Houses(houses) => fhl::write(houses, &mut out),
+        Document::Status(status) => fsu::write(status, &mut out),
+    }
+    out.0
+}

@@ -1,0 +1,114 @@
+//! Air-cargo messages: reading them, converting them, and choosing their recipients. This crate does no IO.
+//!
+//! Cargo-IMP and Cargo-XML are both read into one model, and written from it.
+
+/// The groups of a pattern that matches the whole text. One that took no part is empty.
+macro_rules! fields {
+    ($text:expr, $($pattern:expr),+ $(,)?) => {{
+        static PATTERN: std::sync::LazyLock<regex_lite::Regex> = std::sync::LazyLock::new(|| {
+            regex_lite::Regex::new(&["^(?:", $($pattern),+, ")$"].concat()).expect("the pattern is valid")
+        });
+        $crate::groups(&PATTERN, $text)
+    }};
+}
+
+mod address;
+mod convert;
+mod envelope;
+mod facts;
+mod imp;
+mod model;
+mod routes;
+mod when;
+mod xml;
+
+use std::fmt;
+
+use serde::Serialize;
+
+pub use address::Address;
+pub use convert::{Converted, Format};
+pub use envelope::Envelope;
+pub use facts::Facts;
+pub use routes::{By, Choice, Routes};
+
+use model::Document;
+
+/// No cargo message is larger. Anything that is can only travel as it is.
+pub const LARGEST: usize = 8 << 20;
+const MOST_WARNINGS: usize = 100;
+
+fn groups<'a, const N: usize>(pattern: &regex_lite::Regex, text: &'a str) -> Option<[&'a str; N]> {
+    let found = pattern.captures(text)?;
+    Some(std::array::from_fn(|group| found.get(group + 1).map_or("", |part| part.as_str())))
+}
+
+/// What is wrong with a file, and where.
+#[derive(Debug, Clone, PartialEq, Serialize, thiserror::Error)]
+pub struct Problem {
+    /// From 1. It is 0 for the file as a whole.
+    pub line: usize,
+    pub cause: String,
+}
+
+impl Problem {
+    fn new(line: usize, cause: impl Into<String>) -> Self {
+        Self { line, cause: cause.into() }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.line == 0 {
+            f.write_str(&self.cause)
+        } else {
+            write!(f, "line {}: {}", self.line, self.cause)
+        }
+    }
+}
+
+/// What could be made of a file.
+#[derive(Debug, Default)]
+pub struct Message {
+    pub envelope: Option<Envelope>,
+    /// Odd things that did not stop the reading.
+    pub warnings: Vec<Problem>,
+    /// Its type and version as written, even if the type is unknown.
+    kind: Option<String>,
+    version: Option<String>,
+    /// Only the four known types have one.
+    document: Option<(Format, Document)>,
+    /// What it holds that the model has no place for.
+    unread: Vec<String>,
+}
+
+impl Message {
+    /// It fails only for a message of a known type whose flight or air waybill cannot be told.
+    pub fn read(bytes: &[u8]) -> Result<Self, Problem> {
+        let mut message = Self::default();
+        if bytes.len() > LARGEST {
+            message.warn(0, "it is over 8 MiB, so it is not looked into");
+            return Ok(message);
+        }
+        let text = String::from_utf8_lossy(bytes);
+        let text = text.trim_start_matches('\u{feff}');
+        let body = envelope::open(text, &mut message);
+        match body.first() {
+            Some((first, line)) if line.trim_start().starts_with('<') => {
+                let start = text.find(line.trim()).unwrap_or(0);
+                xml::read(&text[start..], *first, &mut message)?
+            }
+            _ => imp::read(&body, &mut message)?,
+        }
+        for awb in message.facts().awbs.iter().filter(|awb| !model::has_check_digit(awb)) {
+            message.warn(0, format!("the check digit of {awb} is wrong"));
+        }
+        Ok(message)
+    }
+
+    fn warn(&mut self, line: usize, cause: impl Into<String>) {
+        if self.warnings.len() < MOST_WARNINGS {
+            self.warnings.push(Problem::new(line, cause));
+        }
+    }
+}

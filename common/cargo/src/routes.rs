@@ -1,0 +1,270 @@
+//! Route tables, and the choice of a letter's recipients.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use crate::{Address, Message, Problem};
+
+/// The columns that a rule matches on, each with its weight.
+const COLUMNS: [(&str, u32); 8] = [
+    ("type", 0),
+    ("sender", 1),
+    ("origin", 2),
+    ("carrier", 4),
+    ("flight", 8),
+    ("stop1", 16),
+    ("stop2", 32),
+    ("final", 64),
+];
+const TYPE: usize = 0;
+const CARRIER: usize = 3;
+const FLIGHT: usize = 4;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Routes(Vec<Rule>);
+
+#[derive(Debug, Clone, PartialEq)]
+struct Rule {
+    line: usize,
+    /// By column. An empty one matches anything.
+    cells: [String; 8],
+    to: Vec<Address>,
+    is_fixed: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Choice {
+    /// Those whom fixed rules name come last.
+    pub to: Vec<Address>,
+    pub by: By,
+    /// Of the rules that won by content.
+    pub weight: u32,
+    pub reasons: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum By {
+    Sender,
+    /// Only fixed rules matched.
+    System,
+    Content,
+}
+
+/// The one name of a type, whichever format it is in.
+fn family(kind: &str) -> &str {
+    match kind {
+        "XFFM" | "XFWB" | "XFSU" => &kind[1..],
+        "XFZB" => "FHL",
+        "FSA" => "FSU",
+        _ => kind,
+    }
+}
+
+/// AF077 and AF77 are one flight.
+fn flight(text: &str) -> Option<String> {
+    fields!(text, "([A-Z][A-Z0-9]|[0-9][A-Z]) ?0*([0-9]{1,4}[A-Z]?)").map(|parts: [_; 2]| parts.concat())
+}
+
+impl Routes {
+    /// Reads a table as a spreadsheet saves it. It names every row that is wrong.
+    pub fn parse(text: &str) -> Result<Self, Vec<Problem>> {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let headed = [b',', b';', b'\t', b'|'].into_iter().find_map(|separator| {
+            let mut rows = rows(&text, separator);
+            let header = rows
+                .by_ref()
+                .take(50)
+                .find(|(_, cells)| ["TYPE", "TO"].iter().all(|name| cells.iter().any(|cell| cell == name)))?;
+            Some((header, rows))
+        });
+        let lacking = || {
+            vec![Problem::new(
+                1,
+                "there is no header; write type,sender,origin,carrier,flight,stop1,stop2,final,to",
+            )]
+        };
+        let ((line, header), rows) = headed.ok_or_else(lacking)?;
+        let header = Vec::from_iter(header.iter().map(|name| name.to_lowercase().replace([' ', '_'], "")));
+        let mut problems = Vec::new();
+        for (place, name) in header.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
+            if !COLUMNS.iter().any(|(known, _)| known == name)
+                && !["to", "fixed", "note"].contains(&name.as_str())
+            {
+                let known = COLUMNS.map(|(name, _)| name).join(", ");
+                problems.push(Problem::new(
+                    line,
+                    format!("there is no column {name:.40}; the columns are {known}, to, fixed and note"),
+                ));
+            } else if header[..place].contains(name) {
+                problems.push(Problem::new(line, format!("the column {name} is there twice; remove one")));
+            }
+        }
+        let rules = rows.filter_map(|(line, cells)| {
+            Rule::read(line, &header, &cells).map_err(|cause| problems.push(Problem::new(line, cause))).ok()
+        });
+        let rules = rules.collect();
+        if problems.is_empty() { Ok(Self(rules)) } else { Err(problems) }
+    }
+
+    /// `named` are the recipients that the sender has named apart from the envelope. `None` if nobody would get it.
+    pub fn choose(&self, message: &Message, sender: &Address, named: &[Address]) -> Option<Choice> {
+        let facts = message.facts();
+        let [stop1, stop2] = [0, 1].map(|number| facts.stops.get(number).cloned());
+        let (kind, flight) = (
+            facts.kind.as_deref().map(|kind| family(kind).to_owned()),
+            facts.flight.as_deref().and_then(flight),
+        );
+        let values = [
+            kind,
+            Some(sender.to_string()),
+            facts.origin,
+            facts.carrier,
+            flight,
+            stop1,
+            stop2,
+            facts.destination,
+        ];
+        let matches = |rule: &&Rule| {
+            rule.cells
+                .iter()
+                .zip(&values)
+                .all(|(cell, value)| cell.is_empty() || Some(cell) == value.as_ref())
+        };
+        let (fixed, mut content): (Vec<_>, Vec<_>) =
+            self.0.iter().filter(matches).partition(|rule| rule.is_fixed);
+
+        let named = if named.is_empty() {
+            message.envelope.as_ref().map_or(&[][..], |envelope| &envelope.to)
+        } else {
+            named
+        };
+        let weight = content
+            .iter()
+            .map(|rule| rule.weight())
+            .max()
+            .filter(|_| named.is_empty() && message.format().is_some());
+        content.retain(|rule| Some(rule.weight()) == weight);
+        let (mut seen, rules) = (BTreeSet::new(), [content, fixed].concat());
+        let to = Vec::from_iter(
+            named.iter().chain(rules.iter().flat_map(|rule| &rule.to)).filter(|to| seen.insert(*to)).cloned(),
+        );
+        let by = match (named, weight) {
+            ([_, ..], _) => By::Sender,
+            (_, Some(_)) => By::Content,
+            _ => By::System,
+        };
+        let own = (by == By::Sender).then(|| format!("the sender names {}", list(named)));
+        let reasons = own.into_iter().chain(rules.iter().map(|rule| rule.reason())).collect();
+        (!to.is_empty()).then_some(Choice { to, by, weight: weight.unwrap_or(0), reasons })
+    }
+}
+
+fn list(addresses: &[Address]) -> String {
+    Vec::from_iter(addresses.iter().map(Address::to_string)).join(" ")
+}
+
+/// Those that are not blank, each with its line, and its cells in upper case.
+fn rows(text: &str, separator: u8) -> impl Iterator<Item = (usize, Vec<String>)> {
+    let reader = csv::ReaderBuilder::new()
+        .delimiter(separator)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text.as_bytes());
+    let rows = reader.into_records().flatten().map(|row| {
+        // A row's position is that of the empty lines before it.
+        let (line, start) = row.position().map_or((0, 0), |at| (at.line() as usize, at.byte() as usize));
+        let line = line + text.as_bytes()[start..].iter().take_while(|&&byte| byte == b'\n').count();
+        (line, Vec::from_iter(row.iter().map(|cell| cell.trim().trim_matches('"').to_uppercase())))
+    });
+    rows.filter(|(_, cells)| cells.iter().any(|cell| !cell.is_empty()))
+}
+
+impl Rule {
+    fn read(line: usize, header: &[String], row: &[String]) -> Result<Self, String> {
+        if let Some((_, stray)) = row
+            .iter()
+            .enumerate()
+            .find(|(place, cell)| !cell.is_empty() && header.get(*place).is_none_or(String::is_empty))
+        {
+            return Err(format!(
+                "{stray:.40} stands under no heading; put spaces between the addresses in `to`"
+            ));
+        }
+        let cell = |name: &str| {
+            header
+                .iter()
+                .position(|heading| heading == name)
+                .and_then(|place| row.get(place))
+                .map_or("", String::as_str)
+        };
+        let mut cells = COLUMNS.map(|(name, _)| cell(name).trim_matches('*').to_owned());
+        for (text, (name, _)) in cells.iter().zip(COLUMNS).filter(|(text, _)| !text.is_empty()) {
+            let (fits, form) = match name {
+                "type" => {
+                    (fields!(text, "[A-Z]{3,4}") == Some([]), "a type without its version, such as FWB")
+                }
+                "sender" => (text.parse::<Address>().map(|_| true)?, ""),
+                "carrier" => {
+                    (fields!(text, "[A-Z0-9]{2}") == Some([]), "a carrier's two characters, such as FM")
+                }
+                "flight" => continue,
+                _ => (fields!(text, "[A-Z]{3}") == Some([]), "an airport's three letters, such as PEK"),
+            };
+            if !fits {
+                return Err(format!("{name} is {text:.40}; write {form}"));
+            }
+        }
+        cells[TYPE] = family(&cells[TYPE]).to_owned();
+        if !cells[FLIGHT].is_empty() {
+            let whole = flight(&cells[FLIGHT]).or_else(|| flight(&cells[CARRIER..=FLIGHT].concat()));
+            let whole = whole.filter(|whole| whole.starts_with(&cells[CARRIER]));
+            cells[FLIGHT] = whole.ok_or_else(|| {
+                format!("flight is {:.40}; write it with the row's carrier, such as FM9374", cells[FLIGHT])
+            })?;
+        }
+        let to =
+            cell("to").split([' ', ',', ';', '\n', '\u{a0}', '\u{3000}']).filter(|word| !word.is_empty());
+        let to = to.map(str::parse).collect::<Result<Vec<_>, _>>()?;
+        let is_fixed = match cell("fixed") {
+            "" | "NO" | "N" | "FALSE" | "0" | "否" => false,
+            "YES" | "Y" | "TRUE" | "1" | "X" | "FIXED" | "是" => true,
+            other => return Err(format!("fixed is {other:.40}; write yes, or leave it empty")),
+        };
+        match () {
+            () if to.is_empty() => Err("`to` is empty; name who gets these messages".into()),
+            () if is_fixed && !cells[2..].concat().is_empty() => {
+                Err("a fixed rule matches only on type and sender; empty its other cells".into())
+            }
+            () if !is_fixed && !["", "FFM", "FWB", "FHL", "FSU"].contains(&cells[TYPE].as_str()) => {
+                Err(format!(
+                    "only FFM, FWB, FHL and FSU are routed by content; mark a rule for {} as fixed",
+                    cells[TYPE]
+                ))
+            }
+            () => Ok(Self { line, cells, to, is_fixed }),
+        }
+    }
+
+    fn filled(&self) -> impl Iterator<Item = (&str, &String, u32)> {
+        COLUMNS
+            .into_iter()
+            .zip(&self.cells)
+            .filter(|(_, cell)| !cell.is_empty())
+            .map(|((name, weight), cell)| (name, cell, weight))
+    }
+
+    fn weight(&self) -> u32 {
+        self.filled().map(|(.., weight)| weight).sum()
+    }
+
+    fn reason(&self) -> String {
+        let cells = Vec::from_iter(self.filled().map(|(name, cell, _)| format!("{name} {cell}"))).join(", ");
+        let (cells, how) = (
+            if cells.is_empty() { "anything" } else { &cells },
+            if self.is_fixed { "fixed".into() } else { format!("weight {}", self.weight()) },
+        );
+        format!("line {} ({how}) matches {cells}, and names {}", self.line, list(&self.to))
+    }
+}

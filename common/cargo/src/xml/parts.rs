@@ -1,0 +1,249 @@
+//! The elements that several types share, each read and then written.
+
+use chrono::NaiveDate;
+
+use super::tree::Element as E;
+use crate::{model::*, when::When};
+
+/// The element that a message cannot be told without.
+pub(super) type Lacking = &'static str;
+
+/// In Cargo-IMP, and in Cargo-XML.
+const UNITS: [[&str; 2]; 6] =
+    [["K", "KGM"], ["L", "LBR"], ["MC", "MTQ"], ["CC", "CMQ"], ["CF", "FTQ"], ["CI", "INQ"]];
+const CONTACTS: [[&str; 2]; 3] =
+    [["TE", "DirectTelephoneCommunication"], ["FX", "FaxCommunication"], ["TL", "TelexCommunication"]];
+const VALUES: [[&str; 2]; 3] = [
+    ["NilCarriageValueIndicator", "DeclaredValueForCarriageAmount"],
+    ["NilCustomsValueIndicator", "DeclaredValueForCustomsAmount"],
+    ["NilInsuranceValueIndicator", "InsuranceValueAmount"],
+];
+const PAYMENTS: [&str; 2] = ["TotalChargePrepaidIndicator", "TotalDisbursementPrepaidIndicator"];
+pub(super) const CURRENCY: &str = "ApplicableOriginCurrencyExchange/SourceCurrencyCode";
+
+pub(super) fn is_true(text: String) -> bool {
+    ["true", "1", "p"].contains(&text.to_lowercase().as_str())
+}
+
+pub(super) fn moment(name: &str, when: Option<When>, today: NaiveDate) -> E {
+    E::leaf(name, when.map(|when| when.resolve(today).format("%FT%T").to_string()).unwrap_or_default())
+}
+
+pub(super) fn money(name: &str, amount: &str, currency: &str) -> E {
+    E::leaf(name, amount).marked("currencyID", currency)
+}
+
+pub(super) fn airport(name: &str, code: &str) -> E {
+    E::group(name, [E::leaf("ID", code), E::leaf("TypeCode", if code.is_empty() { "" } else { "Airport" })])
+}
+
+impl Measure {
+    /// A value in a unit that Cargo-IMP lacks stays unread.
+    pub(super) fn from_xml(element: &E) -> Self {
+        let unit = UNITS.iter().find(|[_, unit]| unit.eq_ignore_ascii_case(element.attribute("unitCode")));
+        unit.map(|[unit, _]| Self { unit: unit.to_string(), value: element.value() }).unwrap_or_default()
+    }
+
+    pub(super) fn to_xml(&self, name: &str) -> E {
+        E::leaf(name, &self.value).marked(
+            "unitCode",
+            UNITS.iter().find(|[unit, _]| *unit == self.unit).map_or("", |[_, unit]| unit),
+        )
+    }
+}
+
+impl Quantity {
+    /// The types differ in what they call the weight and the pieces.
+    pub(super) fn from_xml(parent: &E, weight: &str, pieces: &str) -> Self {
+        Self {
+            code: parent.code("TransportSplitDescription"),
+            pieces: parent.get(pieces),
+            weight: parent.with(weight, Measure::from_xml),
+            volume: parent.with("GrossVolumeMeasure", Measure::from_xml),
+            density: parent.get("DensityGroupCode"),
+            total_pieces: String::new(),
+        }
+    }
+
+    pub(super) fn measures_to_xml(&self, weight: &str) -> [E; 3] {
+        [
+            self.weight.to_xml(weight),
+            self.volume.to_xml("GrossVolumeMeasure"),
+            E::leaf("DensityGroupCode", &self.density),
+        ]
+    }
+}
+
+impl Consignment {
+    pub(super) fn from_xml(parent: &E, number: String, quantity: Quantity) -> Self {
+        let number = fields!(&number, "([0-9]{3})[- ]?([0-9]{8})")
+            .map_or(number.clone(), |parts: [_; 2]| parts.join("-"));
+        Self {
+            number,
+            origin: parent.code("OriginLocation/ID"),
+            destination: parent.code("FinalDestinationLocation/ID"),
+            quantity,
+        }
+    }
+
+    /// For a master air waybill, which is always whole.
+    pub(super) fn master_from_xml(parent: &E, number: String) -> Self {
+        let quantity = Quantity::from_xml(parent, "IncludedTareGrossWeightMeasure", "TotalPieceQuantity");
+        Self::from_xml(parent, number, Quantity { code: "T".into(), ..quantity })
+    }
+
+    pub(super) fn route_to_xml(&self) -> [E; 2] {
+        [
+            E::leaf("OriginLocation/ID", &self.origin),
+            E::leaf("FinalDestinationLocation/ID", &self.destination),
+        ]
+    }
+}
+
+impl Dimensions {
+    pub(super) fn from_xml(package: &E) -> Self {
+        let [length, width, height] = ["Length", "Width", "Height"]
+            .map(|side| package.get(&format!("LinearSpatialDimension/{side}Measure")));
+        let unit = package
+            .with("LinearSpatialDimension/LengthMeasure", |length| length.attribute("unitCode").to_owned());
+        Self {
+            weight: package.with("GrossWeightMeasure", Measure::from_xml),
+            unit,
+            length,
+            width,
+            height,
+            pieces: package.get("ItemQuantity"),
+        }
+    }
+
+    pub(super) fn to_xml(&self) -> E {
+        let sides =
+            [("WidthMeasure", &self.width), ("LengthMeasure", &self.length), ("HeightMeasure", &self.height)];
+        let sides = E::group(
+            "LinearSpatialDimension",
+            sides.map(|(name, side)| E::leaf(name, side).marked("unitCode", &self.unit)),
+        );
+        E::group(
+            "TransportLogisticsPackage",
+            [E::leaf("ItemQuantity", &self.pieces), self.weight.to_xml("GrossWeightMeasure"), sides],
+        )
+    }
+}
+
+const ULD: [&str; 6] = [
+    "ID",
+    "CharacteristicCode",
+    "UsedCapacityCode",
+    "OperationalStatusCode",
+    "LoadingRemark",
+    "OperatingParty/PrimaryID",
+];
+
+impl Uld {
+    pub(super) fn from_xml(equipment: &E) -> Self {
+        let [serial, kind, space_left, loading, remarks, owner] = ULD.map(|path| equipment.get(path));
+        Self { kind, serial, owner, loading, remarks, space_left }
+    }
+
+    pub(super) fn to_xml(&self, name: &str) -> E {
+        let values = [&self.serial, &self.kind, &self.space_left, &self.loading, &self.remarks, &self.owner];
+        E::group(name, ULD.into_iter().zip(values).map(|(path, value)| E::leaf(path, value)))
+    }
+}
+
+const INSTRUCTIONS: [&str; 3] = [
+    "HandlingSPHInstructions/DescriptionCode",
+    "HandlingSSRInstructions/Description",
+    "HandlingOSIInstructions/Description",
+];
+const NOTE: [&str; 4] = ["ContentCode", "Content", "SubjectCode", "CountryID"];
+const CUSTOMS_ORIGIN: &str = "AssociatedConsignmentCustomsProcedure/GoodsStatusCode";
+
+impl Handling {
+    pub(super) fn from_xml(parent: &E) -> Self {
+        let [codes, requests, remarks] = INSTRUCTIONS.map(|path| parent.each(path, E::value));
+        let customs = parent.each("IncludedCustomsNote", |note| {
+            let [code, value, subject, country] = NOTE.map(|name| note.get(name));
+            CustomsNote { country, subject, code, value }
+        });
+        Self { codes, requests, remarks, customs, customs_origin: parent.get(CUSTOMS_ORIGIN) }
+    }
+
+    pub(super) fn instructions_to_xml(&self) -> impl Iterator<Item = E> {
+        let lists = INSTRUCTIONS.into_iter().zip([&self.codes, &self.requests, &self.remarks]);
+        lists.flat_map(|(path, texts)| texts.iter().map(move |text| E::leaf(path, text)))
+    }
+
+    pub(super) fn customs_to_xml(&self) -> impl Iterator<Item = E> {
+        let notes = self.customs.iter().map(|note| {
+            let values = NOTE.into_iter().zip([&note.code, &note.value, &note.subject, &note.country]);
+            E::group("IncludedCustomsNote", values.map(|(name, value)| E::leaf(name, value)))
+        });
+        notes.chain([E::leaf(CUSTOMS_ORIGIN, &self.customs_origin)])
+    }
+}
+
+const ADDRESS: [&str; 5] = ["PostcodeCode", "StreetName", "CityName", "CountryID", "CountrySubDivisionName"];
+
+impl Party {
+    pub(super) fn from_xml(party: &E) -> Self {
+        let part = |name| party.get(&format!("PostalStructuredAddress/{name}"));
+        let [post_code, street, place, country, state] = ADDRESS.map(part);
+        let state = Some(part("CountrySubDivisionID")).filter(|id| !id.is_empty()).unwrap_or(state);
+        let contacts = party.all("DefinedTradeContact").into_iter().flat_map(|contact| {
+            CONTACTS.into_iter().flat_map(|[kind, name]| {
+                contact.each(&format!("{name}/CompleteNumber"), |number| (kind.to_owned(), number.value()))
+            })
+        });
+        Self {
+            name: party.get("Name"),
+            account: party.get("AccountID"),
+            street,
+            place,
+            state,
+            country,
+            post_code,
+            contacts: contacts.collect(),
+        }
+    }
+
+    /// Only a party that is none of the two main ones has a role.
+    pub(super) fn to_xml(&self, name: &str, role: &str) -> E {
+        let address =
+            ADDRESS.into_iter().zip([&self.post_code, &self.street, &self.place, &self.country, &self.state]);
+        let contacts = self.contacts.iter().filter_map(|(kind, number)| {
+            let [_, name] = CONTACTS.iter().find(|[known, _]| known == kind)?;
+            Some(E::leaf(&format!("DefinedTradeContact/{name}/CompleteNumber"), number))
+        });
+        let role = E::leaf("RoleCode", if self.name.is_empty() { "" } else { role });
+        E::group(name, [E::leaf("Name", &self.name), E::leaf("AccountID", &self.account), role])
+            .and([E::group("PostalStructuredAddress", address.map(|(name, value)| E::leaf(name, value)))])
+            .and(contacts)
+    }
+}
+
+impl Valuation {
+    pub(super) fn from_xml(parent: &E) -> Self {
+        let currency = Some(parent.code(CURRENCY)).filter(|code| !code.is_empty());
+        let paid =
+            PAYMENTS.map(|name| parent.one(name).map(|flag| if is_true(flag.value()) { "P" } else { "C" }));
+        Self {
+            currency: currency.or(parent.any_attribute("currencyID").map(String::from)).unwrap_or_default(),
+            charge_code: parent.code("ApplicableLogisticsServiceCharge/TransportPaymentMethodCode"),
+            payment: paid[0].map(|weight| [weight, paid[1].unwrap_or(weight)].concat()).unwrap_or_default(),
+            values: VALUES.map(
+                |[nil, amount]| if is_true(parent.get(nil)) { String::new() } else { parent.get(amount) },
+            ),
+        }
+    }
+
+    /// Its currency stands further down.
+    pub(super) fn to_xml(&self) -> Vec<E> {
+        let values = VALUES.iter().zip(&self.values).flat_map(|([nil, name], value)| {
+            [E::leaf(nil, value.is_empty()), money(name, value, &self.currency)]
+        });
+        let payments =
+            PAYMENTS.iter().zip(self.payment.chars()).map(|(name, letter)| E::leaf(name, letter == 'P'));
+        values.chain(payments).filter(|_| !self.payment.is_empty()).collect()
+    }
+}

@@ -1,0 +1,205 @@
+//! XML as a tree of local names. It remembers what has been looked at, so that the rest can be listed.
+
+use std::cell::Cell;
+
+use quick_xml::{
+    Reader,
+    escape::{escape, unescape},
+    events::{BytesStart, Event},
+};
+
+use crate::Problem;
+
+const DEEPEST: usize = 40;
+
+#[derive(Default)]
+pub(super) struct Element {
+    pub(super) name: String,
+    attributes: Vec<(String, String)>,
+    text: String,
+    children: Vec<Element>,
+    is_read: Cell<bool>,
+}
+
+/// The name of the first element, if the text gets that far.
+pub(super) fn root_name(text: &str) -> Option<String> {
+    let mut reader = Reader::from_str(text);
+    loop {
+        match reader.read_event().ok()? {
+            Event::Start(tag) | Event::Empty(tag) => {
+                return Some(String::from_utf8_lossy(tag.local_name().as_ref()).into());
+            }
+            Event::Eof => return None,
+            _ => {}
+        }
+    }
+}
+
+impl Element {
+    /// What follows the root is ignored. `first` is the number of the text's first line.
+    pub(super) fn parse(text: &str, first: usize) -> Result<Self, Problem> {
+        let (mut reader, mut open) = (Reader::from_str(text), Vec::new());
+        reader.config_mut().expand_empty_elements = true;
+        loop {
+            match Self::step(&mut reader, &mut open) {
+                Ok(None) => {}
+                Ok(Some(root)) => return Ok(root),
+                Err(error) => {
+                    let line = first
+                        + text
+                            .bytes()
+                            .take(reader.buffer_position() as usize)
+                            .filter(|&byte| byte == b'\n')
+                            .count();
+                    return Err(Problem::new(line, format!("the XML is broken: {:.200}", error.to_string())));
+                }
+            }
+        }
+    }
+
+    fn step(
+        reader: &mut Reader<&[u8]>,
+        open: &mut Vec<Self>,
+    ) -> Result<Option<Self>, Box<dyn std::error::Error>> {
+        let text = match reader.read_event()? {
+            Event::Start(_) if open.len() == DEEPEST => {
+                Err(format!("it is nested more than {DEEPEST} deep"))?
+            }
+            Event::Start(tag) => return Self::begin(&tag).map(|element| open.push(element)).map(|()| None),
+            Event::End(_) => {
+                let done = open.pop().ok_or("an element ends that never began")?;
+                let Some(parent) = open.last_mut() else { return Ok(Some(done)) };
+                parent.children.push(done);
+                return Ok(None);
+            }
+            Event::Eof => Err("it ends too early")?,
+            Event::Text(text) => text.decode()?.into_owned(),
+            Event::CData(text) => text.decode()?.into_owned(),
+            Event::GeneralRef(name) => unescape(&format!("&{};", name.decode()?))?.into_owned(),
+            _ => String::new(),
+        };
+        open.last_mut().into_iter().for_each(|element| element.text += &text);
+        Ok(None)
+    }
+
+    fn begin(tag: &BytesStart) -> Result<Self, Box<dyn std::error::Error>> {
+        let (text, mut attributes) = (|bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned(), Vec::new());
+        for attribute in tag.attributes().with_checks(false) {
+            let attribute = attribute?;
+            attributes.push((text(attribute.key.local_name().as_ref()), text(&attribute.value)));
+        }
+        Ok(Self { name: text(tag.local_name().as_ref()), attributes, ..Self::default() })
+    }
+
+    /// The elements at a path of names with slashes between.
+    pub(super) fn all(&self, path: &str) -> Vec<&Self> {
+        path.split('/').fold(vec![self], |found, name| {
+            found.into_iter().flat_map(|one| &one.children).filter(|child| child.name == name).collect()
+        })
+    }
+
+    pub(super) fn one(&self, path: &str) -> Option<&Self> {
+        self.all(path).first().copied()
+    }
+
+    /// Reads the first element at the path. Without one, the result is empty.
+    pub(super) fn with<T: Default>(&self, path: &str, read: impl FnOnce(&Self) -> T) -> T {
+        self.one(path).map(read).unwrap_or_default()
+    }
+
+    pub(super) fn each<T>(&self, path: &str, read: impl FnMut(&Self) -> T) -> Vec<T> {
+        self.all(path).into_iter().map(read).collect()
+    }
+
+    pub(super) fn value(&self) -> String {
+        self.is_read.set(true);
+        self.text.trim().to_owned()
+    }
+
+    /// It counts as looked at only if it holds this text.
+    pub(super) fn is(&self, text: &str) -> bool {
+        self.text.trim() == text && self.value() == text
+    }
+
+    pub(super) fn get(&self, path: &str) -> String {
+        self.with(path, Self::value)
+    }
+
+    /// A code, in upper case.
+    pub(super) fn code(&self, path: &str) -> String {
+        self.get(path).to_uppercase()
+    }
+
+    pub(super) fn attribute(&self, name: &str) -> &str {
+        self.attributes.iter().find(|(key, _)| key == name).map_or("", |(_, value)| value)
+    }
+
+    /// The first value of an attribute, here or anywhere below.
+    pub(super) fn any_attribute(&self, name: &str) -> Option<&str> {
+        Some(self.attribute(name))
+            .filter(|value| !value.is_empty())
+            .or_else(|| self.children.iter().find_map(|child| child.any_attribute(name)))
+    }
+
+    /// For what says nothing about the shipment.
+    pub(super) fn pass_over(&self, paths: &[&str]) {
+        paths.iter().flat_map(|path| self.all(path)).for_each(|element| element.is_read.set(true));
+    }
+
+    /// Each text that nobody has looked at, after its path.
+    pub(super) fn unread(&self, path: &str, found: &mut Vec<String>) {
+        for child in
+            self.children.iter().filter(|child| !child.is_read.get() && child.text.trim() != "Airport")
+        {
+            let path = format!("{path}{}", child.name);
+            found.extend(
+                Some(child.text.trim())
+                    .filter(|text| !text.is_empty())
+                    .map(|text| format!("{path}: {text:.200}")),
+            );
+            child.unread(&(path + "/"), found);
+        }
+    }
+
+    /// Elements at a path, of which the last holds the text. It is left out of the document if that is empty.
+    pub(super) fn leaf(path: &str, text: impl ToString) -> Self {
+        match path.split_once('/') {
+            Some((name, rest)) => Self::group(name, [Self::leaf(rest, text)]),
+            None => Self { name: path.into(), text: text.to_string(), ..Self::default() },
+        }
+    }
+
+    pub(super) fn group(name: &str, children: impl IntoIterator<Item = Self>) -> Self {
+        Self { name: name.into(), ..Self::default() }.and(children)
+    }
+
+    pub(super) fn and(mut self, children: impl IntoIterator<Item = Self>) -> Self {
+        self.children.extend(children.into_iter().filter(|child| !child.is_empty()));
+        self
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.text.is_empty() && self.children.is_empty()
+    }
+
+    pub(super) fn marked(mut self, name: &str, value: &str) -> Self {
+        self.attributes.extend((!value.is_empty()).then(|| (name.into(), value.into())));
+        self
+    }
+
+    /// The root and its children are in the namespace `rsm`, and all below them in `ram`.
+    pub(super) fn write(&self, depth: usize, out: &mut String) {
+        let (indent, name) =
+            ("  ".repeat(depth), format!("{}:{}", if depth < 2 { "rsm" } else { "ram" }, self.name));
+        let attributes = String::from_iter(
+            self.attributes.iter().map(|(key, value)| format!(" {key}=\"{}\"", escape(value))),
+        );
+        *out += &format!("{indent}<{name}{attributes}>{}", escape(self.text.replace(char::is_control, " ")));
+        if !self.children.is_empty() {
+            out.push('\n');
+            self.children.iter().for_each(|child| child.write(depth + 1, out));
+            *out += &indent;
+        }
+        *out += &format!("</{name}>\n");
+    }
+}

@@ -1,0 +1,140 @@
+//! XFSU: what has become of a consignment.
+
+use chrono::{NaiveDate, TimeDelta};
+
+use super::{
+    parts::{Lacking, airport},
+    tree::Element as E,
+};
+use crate::{model::*, when::When};
+
+const MOVEMENT: &str = "SpecifiedLogisticsTransportMovement";
+const EQUIPMENT: &str = "UtilizedUnitLoadTransportEquipment";
+/// These have only their flight's date.
+const UNTIMED: [&str; 4] = ["BKD", "PRE", "MAN", "DEP"];
+
+/// Where the other party of a status stands.
+fn party(code: &str) -> &'static str {
+    match code {
+        "NFD" => "NotifiedParty",
+        "DLV" | "DDL" | "AWD" => "DeliveryParty",
+        "TFD" => "AssociatedTransferredFromParty",
+        _ => "AssociatedReceivedFromParty",
+    }
+}
+
+pub(super) fn read(root: &E) -> Result<Document, Lacking> {
+    let master =
+        root.one("MasterConsignment").filter(|one| !one.get("TransportContractDocument/ID").is_empty());
+    let master = master.ok_or("MasterConsignment/TransportContractDocument/ID")?;
+    root.pass_over(&["BusinessHeaderDocument"]);
+    master.pass_over(&["TransportContractDocument"]);
+    let quantity = Quantity::from_xml(master, "GrossWeightMeasure", "PieceQuantity");
+    let total_pieces = Some(master.get("TotalPieceQuantity"))
+        .filter(|total| quantity.code != "T" || *total != quantity.pieces);
+    let quantity = Quantity { total_pieces: total_pieces.unwrap_or_default(), ..quantity };
+    let events = master.each("ReportedStatus", |status| {
+        let code = status.code("ReasonCode");
+        let events = status.each("AssociatedStatusConsignment", |one| read_event(&code, one));
+        if events.is_empty() { vec![Event { code, ..Event::default() }] } else { events }
+    });
+    let consignment = Consignment::from_xml(master, master.get("TransportContractDocument/ID"), quantity);
+    Ok(Document::Status(Status { reports: vec![Report { consignment, events: events.concat() }] }))
+}
+
+fn read_event(code: &str, status: &E) -> Event {
+    let movement = |path: &str| status.code(&format!("{MOVEMENT}/{path}"));
+    status.pass_over(&[&format!("{MOVEMENT}/SpecifiedEvent/DateTimeTypeCode")]);
+    let when = When::from_xml(&movement("SpecifiedEvent/OccurrenceDateTime"), !UNTIMED.contains(&code));
+    let timing = |what: &str| {
+        let (day, at) = (
+            when?.resolve(NaiveDate::default()).date(),
+            When::from_xml(&movement(&format!("{what}Event/{what}OccurrenceDateTime")), true)?,
+        );
+        let kind = movement(&format!("{what}Event/{what}DateTimeTypeCode"));
+        Some(Timing { kind, time: at.time?, days_later: (at.resolve(day).date() - day).num_days() })
+    };
+    Event {
+        code: code.into(),
+        flight: movement("ID").replace(' ', ""),
+        carrier: movement("CarrierParty/PrimaryID"),
+        when,
+        days_later: None,
+        airports: status.each(&format!("{MOVEMENT}/SpecifiedLocation"), |place| place.code("ID")),
+        quantity: Quantity::from_xml(status, "GrossWeightMeasure", "PieceQuantity"),
+        departure: timing("Departure"),
+        arrival: timing("Arrival"),
+        discrepancy: status.code("DiscrepancyDescriptionCode"),
+        manifest: status.get("AssociatedManifestDocument/ID"),
+        party_code: status.with(party(code), |party| party.code("PrimaryID")),
+        name: status.with(party(code), |party| party.get("Name")),
+        ulds: status.each(EQUIPMENT, Uld::from_xml),
+        handling: Handling::from_xml(status),
+    }
+}
+
+pub(super) fn write(Report { consignment, events }: &Report, today: NaiveDate) -> Vec<E> {
+    let quantity = &consignment.quantity;
+    let total = if quantity.total_pieces.is_empty() && quantity.code == "T" {
+        &quantity.pieces
+    } else {
+        &quantity.total_pieces
+    };
+    let master = E::group(
+        "MasterConsignment",
+        [quantity.weight.to_xml("GrossWeightMeasure"), E::leaf("PieceQuantity", &quantity.pieces)],
+    )
+    .and([E::leaf("TotalPieceQuantity", total), E::leaf("TransportSplitDescription", &quantity.code)])
+    .and([E::group(
+        "TransportContractDocument",
+        [E::leaf("ID", &consignment.number), E::leaf("TypeCode", 740)],
+    )])
+    .and(consignment.route_to_xml())
+    .and(events.iter().map(|event| {
+        E::group("ReportedStatus", [E::leaf("ReasonCode", &event.code), write_event(event, today)])
+    }));
+    vec![E::leaf("BusinessHeaderDocument/ID", &consignment.number), master]
+}
+
+fn write_event(event: &Event, today: NaiveDate) -> E {
+    let (at, quantity) = (event.when.map(|when| when.resolve(today)), &event.quantity);
+    let stamp = |what: &str, time: chrono::NaiveDateTime, days, kind: &str| {
+        let time = (time + TimeDelta::days(days)).format("%FT%T");
+        [
+            E::leaf(&format!("{what}OccurrenceDateTime"), time),
+            E::leaf(&format!("{what}DateTimeTypeCode"), kind),
+        ]
+    };
+    let timings = [("Arrival", &event.arrival), ("Departure", &event.departure)].into_iter().filter_map(
+        |(what, timing)| {
+            let Timing { kind, time, days_later } = timing.as_ref()?;
+            Some(E::group(
+                &format!("{what}Event"),
+                stamp(what, at?.date().and_time(*time), *days_later, kind),
+            ))
+        },
+    );
+    let kind = if UNTIMED.contains(&event.code.as_str()) { "S" } else { "A" };
+    let movement = E::group(MOVEMENT, [E::leaf("ID", &event.flight)])
+        .and(timings)
+        .and([E::leaf("CarrierParty/PrimaryID", &event.carrier)])
+        .and(event.airports.iter().map(|code| airport("SpecifiedLocation", code)))
+        .and(at.map(|at| E::group("SpecifiedEvent", stamp("", at, event.days_later.unwrap_or(0), kind))));
+    E::group("AssociatedStatusConsignment", quantity.measures_to_xml("GrossWeightMeasure"))
+        .and([
+            E::leaf("PieceQuantity", &quantity.pieces),
+            E::leaf("TransportSplitDescription", &quantity.code),
+        ])
+        .and([
+            E::leaf("DiscrepancyDescriptionCode", &event.discrepancy),
+            E::leaf("AssociatedManifestDocument/ID", &event.manifest),
+            movement,
+        ])
+        .and([E::group(
+            party(&event.code),
+            [E::leaf("PrimaryID", &event.party_code), E::leaf("Name", &event.name)],
+        )])
+        .and(event.handling.instructions_to_xml())
+        .and(event.handling.customs_to_xml())
+        .and(event.ulds.iter().map(|uld| uld.to_xml(EQUIPMENT)))
+}

@@ -1,0 +1,291 @@
+//! XFWB: an air waybill.
+
+use chrono::NaiveDate;
+
+use super::{
+    parts::{CURRENCY, Lacking, airport, is_true, moment, money},
+    tree::Element as E,
+};
+use crate::{model::*, when::When};
+
+const TOTALS: [&str; 6] = [
+    "WeightChargeTotalAmount",
+    "ValuationChargeTotalAmount",
+    "TaxTotalAmount",
+    "AgentTotalDuePayableAmount",
+    "CarrierTotalDuePayableAmount",
+    "GrandTotalAmount",
+];
+const AGENT: [&str; 5] = [
+    "Name",
+    "AccountID",
+    "CargoAgentID",
+    "FreightForwarderAddress/CityName",
+    "SpecifiedCargoAgentLocation/ID",
+];
+const SUMMATION: &str = "ApplicablePrepaidCollectMonetarySummation";
+const MOVEMENT: &str = "SpecifiedLogisticsTransportMovement";
+const RATE: &str = "ApplicableFreightRateServiceCharge";
+
+pub(super) fn read(root: &E) -> Result<Document, Lacking> {
+    let header = root
+        .one("BusinessHeaderDocument")
+        .filter(|one| !one.get("ID").is_empty())
+        .ok_or("BusinessHeaderDocument/ID")?;
+    let master = root.one("MasterConsignment").ok_or("MasterConsignment")?;
+    master.pass_over(&[
+        "ApplicableRating/TypeCode",
+        "ApplicableRating/ConsignmentItemQuantity",
+        "ApplicableTotalRating/TypeCode",
+    ]);
+    header.pass_over(&["IncludedHeaderNote/Content"]);
+    let legs = master.each(MOVEMENT, |leg| {
+        leg.pass_over(&[
+            "StageCode",
+            "ModeCode",
+            "Mode",
+            "SequenceNumeric",
+            "DepartureEvent/OccurrenceDepartureLocation",
+        ]);
+        let day =
+            When::from_xml(&leg.get("DepartureEvent/ScheduledOccurrenceDateTime"), false).map(When::day);
+        let hop = Hop {
+            airport: leg.code("ArrivalEvent/OccurrenceArrivalLocation/ID"),
+            carrier: leg.code("UsedLogisticsTransportMeans/Name"),
+            ..Hop::default()
+        };
+        ((leg.code("ID").replace(' ', ""), day.unwrap_or_default()), hop)
+    });
+    let totals = |is_prepaid| {
+        let summations = master.all(&format!("ApplicableTotalRating/{SUMMATION}"));
+        summations
+            .into_iter()
+            .find(|one| is_true(one.get("PrepaidIndicator")) == is_prepaid)
+            .map(|one| TOTALS.map(|name| one.get(name)))
+    };
+    let [name, account, code, place, cass] =
+        AGENT.map(|path| master.get(&format!("FreightForwarderParty/{path}")));
+    let (issue, exchange) = (
+        |path| header.get(&format!("SignatoryCarrierAuthentication/{path}")),
+        |name| master.get(&format!("ApplicableDestinationCurrencyExchange/{name}")),
+    );
+    let bill = Waybill {
+        consignment: Consignment::master_from_xml(master, header.get("ID")),
+        flights: legs
+            .iter()
+            .map(|(flight, _)| flight.clone())
+            .filter(|(flight, _)| !flight.is_empty())
+            .collect(),
+        routing: legs.into_iter().map(|(_, hop)| hop).filter(|hop| *hop != Hop::default()).collect(),
+        shipper: master.with("ConsignorParty", Party::from_xml),
+        consignee: master.with("ConsigneeParty", Party::from_xml),
+        notify: master
+            .all("AssociatedParty")
+            .into_iter()
+            .find(|party| party.code("RoleCode") == "NI")
+            .map(Party::from_xml)
+            .unwrap_or_default(),
+        agent: Agent { name, place, account, code, cass },
+        handling: Handling::from_xml(master),
+        accounting: master
+            .each("IncludedAccountingNote", |note| (note.code("ContentCode"), note.get("Content"))),
+        valuation: Valuation::from_xml(master),
+        is_consolidation: header.each("IncludedHeaderNote/ContentCode", E::value).contains(&"C".into()),
+        rates: master.each("ApplicableRating/IncludedMasterConsignmentItem", read_item).concat(),
+        other_charges: master.each("ApplicableLogisticsAllowanceCharge", |charge| OtherCharge {
+            is_prepaid: is_true(charge.get("PrepaidIndicator")),
+            code: charge.code("ID"),
+            due_to: charge.code("PartyTypeCode"),
+            amount: charge.get("ActualAmount"),
+        }),
+        prepaid: totals(true),
+        collect: totals(false),
+        shipper_signature: header.get("SignatoryConsignorAuthentication/Signatory"),
+        issued: When::from_xml(&issue("ActualDateTime"), false),
+        issued_at: issue("IssueAuthenticationLocation/Name"),
+        carrier_signature: issue("Signatory"),
+        conversion: (exchange("TargetCurrencyCode"), exchange("ConversionRate")),
+        sender: root
+            .each("MessageHeaderDocument/SenderParty/PrimaryID", E::value)
+            .iter()
+            .find_map(|id| sender(id))
+            .unwrap_or_default(),
+        reference: header.get("SenderAssignedID"),
+    };
+    Ok(Document::Waybill(bill.into()))
+}
+
+/// A sender that an FWB can name: a Type B address, or a participant, which may be spelt as in `REUAGT88NAME/FRA01`.
+fn sender(id: &str) -> Option<String> {
+    let participant = fields!(id, "[A-Z]{3}([A-Z]{3})[0-9]{2}([A-Z0-9]+)/([A-Z]{3})[0-9]*")
+        .map(|parts: [_; 3]| parts.join("/"));
+    participant.or(fields!(id, "[A-Z0-9]{7}|[A-Z]{1,3}/[^/]+/[A-Z]{3}")
+        .filter(|_| id != "UNKNOWN")
+        .map(|[]| id.into()))
+}
+
+/// A rate line holds one thing about the goods, so an item can make several.
+fn read_item(item: &E) -> Vec<RateLine> {
+    item.pass_over(&["SequenceNumeric"]);
+    let some = |text: String| Some(text).filter(|text| !text.is_empty());
+    let description = Vec::from_iter(item.get("NatureIdentificationTransportCargo/Identification").chars());
+    let mut goods = (description.chunks(20).map(|line| Goods::Description(String::from_iter(line))))
+        .chain(
+            item.each("TransportLogisticsPackage", Dimensions::from_xml).into_iter().map(Goods::Dimensions),
+        )
+        .chain(item.one("Information").filter(|note| note.is("NDA")).map(|_| Goods::NoDimensions))
+        .chain(item.one("GrossVolumeMeasure").map(Measure::from_xml).map(Goods::Volume))
+        .chain(item.each("AssociatedUnitLoadTransportEquipment", Uld::from_xml).into_iter().map(Goods::Uld))
+        .chain(some(item.get("PackageQuantity")).map(Goods::ShippersCount))
+        .chain(item.each("TypeCode", E::value).into_iter().map(Goods::TariffCode))
+        .chain(some(item.get("OriginCountry/ID")).map(Goods::Country));
+    let rate = |name| item.get(&format!("{RATE}/{name}"));
+    let first = RateLine {
+        pieces: some(item.get("PieceQuantity"))
+            .unwrap_or_else(|| item.code("SpecifiedRateCombinationPointLocation/ID")),
+        weight: item.with("GrossWeightMeasure", Measure::from_xml),
+        class: rate("CategoryCode"),
+        commodity: rate("CommodityItemID"),
+        chargeable_weight: rate("ChargeableWeightMeasure"),
+        rate: rate("AppliedRate"),
+        total: rate("AppliedAmount"),
+        goods: goods.next(),
+    };
+    [first]
+        .into_iter()
+        .chain(goods.map(|goods| RateLine { goods: Some(goods), ..RateLine::default() }))
+        .collect()
+}
+
+pub(super) fn write(bill: &Waybill, today: NaiveDate) -> Vec<E> {
+    let (quantity, agent, currency) = (&bill.consignment.quantity, &bill.agent, &bill.valuation.currency);
+    let issue = [
+        moment("ActualDateTime", bill.issued, today),
+        E::leaf("Signatory", &bill.carrier_signature),
+        E::leaf("IssueAuthenticationLocation/Name", &bill.issued_at),
+    ];
+    let header = [
+        E::leaf("ID", &bill.consignment.number),
+        E::leaf("SenderAssignedID", &bill.reference),
+        E::leaf("IncludedHeaderNote/ContentCode", if bill.is_consolidation { "C" } else { "D" }),
+        E::leaf("SignatoryConsignorAuthentication/Signatory", &bill.shipper_signature),
+        E::group("SignatoryCarrierAuthentication", issue),
+    ];
+    let agent = AGENT.into_iter().zip([&agent.name, &agent.account, &agent.code, &agent.place, &agent.cass]);
+    let notes = bill.accounting.iter().map(|(code, text)| {
+        E::group("IncludedAccountingNote", [E::leaf("ContentCode", code), E::leaf("Content", text)])
+    });
+    let exchange =
+        [E::leaf("TargetCurrencyCode", &bill.conversion.0), E::leaf("ConversionRate", &bill.conversion.1)];
+    let charges = bill.other_charges.iter().map(|charge| {
+        let about = [
+            E::leaf("ID", &charge.code),
+            E::leaf("PrepaidIndicator", charge.is_prepaid),
+            E::leaf("PartyTypeCode", &charge.due_to),
+        ];
+        E::group("ApplicableLogisticsAllowanceCharge", about).and([money(
+            "ActualAmount",
+            &charge.amount,
+            currency,
+        )])
+    });
+    let totals =
+        [(true, &bill.prepaid), (false, &bill.collect)].into_iter().filter_map(|(is_prepaid, totals)| {
+            let amounts =
+                TOTALS.iter().zip(totals.as_ref()?).map(|(name, amount)| money(name, amount, currency));
+            Some(E::group(SUMMATION, [E::leaf("PrepaidIndicator", is_prepaid)]).and(amounts))
+        });
+    let master = E::group("MasterConsignment", bill.valuation.to_xml())
+        .and(quantity.measures_to_xml("IncludedTareGrossWeightMeasure"))
+        .and([
+            E::leaf("TotalPieceQuantity", &quantity.pieces),
+            bill.shipper.to_xml("ConsignorParty", ""),
+            bill.consignee.to_xml("ConsigneeParty", ""),
+        ])
+        .and([
+            E::group("FreightForwarderParty", agent.map(|(path, text)| E::leaf(path, text))),
+            bill.notify.to_xml("AssociatedParty", "NI"),
+        ])
+        .and(bill.consignment.route_to_xml())
+        .and(write_legs(bill, bill.issued.map_or(today, |issued| issued.resolve(today).date())))
+        .and(bill.handling.instructions_to_xml())
+        .and(notes)
+        .and(bill.handling.customs_to_xml())
+        .and([E::leaf(CURRENCY, currency), E::group("ApplicableDestinationCurrencyExchange", exchange)])
+        .and([E::leaf(
+            "ApplicableLogisticsServiceCharge/TransportPaymentMethodCode",
+            &bill.valuation.charge_code,
+        )])
+        .and(charges)
+        .and([E::group("ApplicableRating", [E::leaf("TypeCode", "F")])
+            .and((1..).zip(&bill.rates).map(|(number, rate)| write_item(number, rate, bill)))])
+        .and([E::group("ApplicableTotalRating", [E::leaf("TypeCode", "F")]).and(totals)]);
+    vec![E::group("BusinessHeaderDocument", header), master]
+}
+
+/// The first flight is taken to be that of the first hop, and so on.
+fn write_legs(bill: &Waybill, issued: NaiveDate) -> impl Iterator<Item = E> {
+    (0..bill.flights.len().max(bill.routing.len())).map(move |number| {
+        let ((flight, day), hop) = (
+            bill.flights.get(number).cloned().unwrap_or_default(),
+            bill.routing.get(number).cloned().unwrap_or_default(),
+        );
+        E::group(
+            MOVEMENT,
+            [
+                E::leaf("StageCode", "Main-Carriage"),
+                E::leaf("ModeCode", 4),
+                E::leaf("ID", flight),
+                E::leaf("SequenceNumeric", number + 1),
+            ],
+        )
+        .and([
+            E::leaf("UsedLogisticsTransportMeans/Name", hop.carrier),
+            E::group("ArrivalEvent", [airport("OccurrenceArrivalLocation", &hop.airport)]),
+        ])
+        .and([moment("DepartureEvent/ScheduledOccurrenceDateTime", When::from_imp(&day), issued)])
+    })
+}
+
+fn write_item(number: usize, rate: &RateLine, bill: &Waybill) -> E {
+    let (pieces, point) = if rate.pieces.bytes().all(|byte| byte.is_ascii_digit()) {
+        (&*rate.pieces, "")
+    } else {
+        ("", &*rate.pieces)
+    };
+    // Each kind of goods has its own place among the other elements.
+    let mut goods: [E; 3] = Default::default();
+    match &rate.goods {
+        None => {}
+        Some(Goods::TariffCode(code)) => goods[0] = E::leaf("TypeCode", code),
+        Some(Goods::Volume(volume)) => goods[1] = volume.to_xml("GrossVolumeMeasure"),
+        Some(Goods::ShippersCount(count)) => goods[1] = E::leaf("PackageQuantity", count),
+        Some(Goods::NoDimensions) => goods[2] = E::leaf("Information", "NDA"),
+        Some(Goods::Description(text)) => {
+            goods[2] = E::leaf("NatureIdentificationTransportCargo/Identification", text)
+        }
+        Some(Goods::Country(country)) => goods[2] = E::leaf("OriginCountry/ID", country),
+        Some(Goods::Uld(uld)) => goods[2] = uld.to_xml("AssociatedUnitLoadTransportEquipment"),
+        Some(Goods::Dimensions(dimensions)) => goods[2] = dimensions.to_xml(),
+    }
+    let chargeable =
+        Measure { value: rate.chargeable_weight.clone(), ..bill.consignment.quantity.weight.clone() };
+    let charge = [
+        E::leaf("CategoryCode", &rate.class),
+        E::leaf("CommodityItemID", &rate.commodity),
+        chargeable.to_xml("ChargeableWeightMeasure"),
+        E::leaf("AppliedRate", &rate.rate),
+        money("AppliedAmount", &rate.total, &bill.valuation.currency),
+    ];
+    let [first, second, third] = goods;
+    E::group(
+        "IncludedMasterConsignmentItem",
+        [E::leaf("SequenceNumeric", number), first, rate.weight.to_xml("GrossWeightMeasure"), second],
+    )
+    .and([
+        E::leaf("PieceQuantity", pieces),
+        third,
+        E::group(RATE, charge),
+        E::leaf("SpecifiedRateCombinationPointLocation/ID", point),
+    ])
+}

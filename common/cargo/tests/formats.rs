@@ -1,0 +1,294 @@
+//! Reading and converting. The files in the folders named by `TOWPATH_TEST_CARGO` are tried beside the tests' own.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+use towpath_cargo::{Converted, Format, Message};
+
+fn own(name: &str) -> String {
+    std::fs::read_to_string(format!("{}/tests/messages/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+fn all() -> Vec<(PathBuf, Vec<u8>)> {
+    let more =
+        std::env::var_os("TOWPATH_TEST_CARGO").map(|folders| Vec::from_iter(std::env::split_paths(&folders)));
+    let folders =
+        more.into_iter().flatten().chain([PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/messages")]);
+    let mut files = Vec::from_iter(
+        folders.flat_map(|folder| folder.read_dir().unwrap()).map(|entry| entry.unwrap().path()),
+    );
+    files.sort();
+    files.into_iter().map(|file| (file.clone(), std::fs::read(file).unwrap())).collect()
+}
+
+fn read(text: &str) -> Message {
+    Message::read(text.as_bytes()).unwrap()
+}
+
+fn convert(text: &str, to: Format) -> Converted {
+    read(text).convert(to, "2026-07-01T00:00:00Z".parse().unwrap()).unwrap()
+}
+
+/// Without type and version.
+fn facts(message: &Message) -> Value {
+    let facts = message.facts();
+    json!([
+        facts.carrier,
+        facts.flight,
+        facts.origin,
+        facts.stops,
+        facts.destination,
+        facts.awbs,
+        facts.status
+    ])
+}
+
+#[test]
+fn each_type_has_its_routing_facts() {
+    for (name, kind, expected) in [
+        (
+            "manifest.ffm",
+            "FFM 8",
+            json!(["ZZ", "ZZ9374", "PEK", ["WUH", "CSX"], "TNA", ["999-10000001", "999-10000012"], null]),
+        ),
+        (
+            "waybill.fwb",
+            "FWB 17",
+            json!(["ZZ", "ZZ412", "CTU", ["PVG", "FRA"], "AMS", ["999-10000023"], null]),
+        ),
+        ("houses.fhl", "FHL 5", json!([null, null, "CAN", [], "LHR", ["999-10000034"], null])),
+        ("statuses.fsa", "FSA 15", json!(["ZZ", "ZZ9374", "PEK", [], "TNA", ["999-10000045"], "RCS"])),
+        ("waybill.xml", "XFWB 3.00", json!(["ZZ", null, "CTU", ["PVG"], "AMS", ["999-10000056"], null])),
+    ] {
+        let text = own(name);
+        let saved = [
+            format!("\u{feff}\n{}\n\n", text.replace('\n', " \r\n")),
+            text.replace('\n', "\r\r\n"),
+            text.replace('\n', "\r"),
+        ];
+        for text in saved.into_iter().chain(name.ends_with(".fwb").then(|| text.to_lowercase())).chain([text])
+        {
+            let message = read(&text);
+            assert_eq!(
+                format!("{} {}", message.facts().kind.unwrap(), message.facts().version.unwrap()),
+                kind
+            );
+            assert_eq!((facts(&message), message.warnings), (expected.clone(), vec![]), "{text:?}");
+        }
+    }
+}
+
+#[test]
+fn cargo_imp_comes_back_from_xml_letter_for_letter() {
+    for name in ["manifest.ffm", "waybill.fwb", "statuses.fsa"] {
+        let there = convert(&own(name), Format::Xml);
+        let back = convert(&there.documents[0], Format::Imp);
+        assert_eq!(back.documents[0].replace('\r', ""), own(name));
+        assert_eq!([there.lost, back.lost].concat(), [""; 0]);
+    }
+    let there = convert(&own("houses.fhl"), Format::Xml);
+    let houses = Vec::from_iter(
+        there.documents.iter().map(|house| convert(house, Format::Imp).documents.concat().replace('\r', "")),
+    );
+    assert_eq!(houses[0], own("houses.fhl").replace("HBS/TWL0002/CANMAN/5/K129.5//KITES\n", ""));
+    assert!(
+        houses[1].contains("K230\nHBS/TWL0002/CANMAN/5/K129.5//KITES\nSHP\n") && there.lost.is_empty(),
+        "{houses:?}"
+    );
+}
+
+#[test]
+fn xml_has_the_schema_s_names_units_and_whole_dates() {
+    let xml =
+        String::from_iter(convert(&own("waybill.fwb"), Format::Xml).documents[0].lines().map(str::trim))
+            .replace("ram:", "");
+    for part in [
+        r#"<rsm:Waybill xmlns:rsm="iata:waybill:1" xmlns:ram="iata:datamodel:3"><rsm:MessageHeaderDocument>"#,
+        r#"<IncludedTareGrossWeightMeasure unitCode="KGM">412.5</IncludedTareGrossWeightMeasure><GrossVolumeMeasure unitCode="MTQ">2.16<"#,
+        "<ConsignorParty><Name>RIVERSIDE LOOM AND DYE WORKS OF CHENGDU</Name>",
+        r#"<WidthMeasure unitCode="CMT">60</WidthMeasure><LengthMeasure unitCode="CMT">100<"#,
+        "<ScheduledOccurrenceDateTime>2026-01-02T00:00:00<",
+        r#"<GrandTotalAmount currencyID="CNY">10655.30<"#,
+    ] {
+        assert!(xml.contains(part), "{part} is not in {xml}");
+    }
+}
+
+#[test]
+fn whatever_is_not_carried_is_listed_and_no_text_can_start_a_line() {
+    let converted = convert(&own("waybill.xml"), Format::Imp);
+    assert!(
+        converted.documents[0].contains("\r\nNAM/LOOM   DYE WORKS CNE\r\n")
+            && converted.documents[0].contains("REF///AGT/TOWLINE/CTU")
+    );
+    let lost = [
+        "MasterConsignment/ConsignorParty/PostalStructuredAddress/CountryName: China",
+        r#"shipper name: "Loom & Dye/Works\nCNE" became "LOOM   DYE WORKS CNE""#,
+        r#"shipper place: "成都""#,
+    ];
+    assert_eq!(converted.lost, lost);
+
+    let extra = own("waybill.fwb").replace("COR/T1\n", "COR/T1\nNOM/EAST SHED/AMS\n");
+    assert_eq!(convert(&extra, Format::Xml).lost, ["line 47: NOM/EAST SHED/AMS"]);
+    let part = own("manifest.ffm").replace("LAST", "CONT").replace("T1K3/", "P1K3T5/");
+    assert_eq!(
+        convert(&part, Format::Xml).lost,
+        [r#"part: "1 CONT""#, r#"stops 3 groups loads 2 consignment quantity total pieces: "5""#]
+    );
+    let huge = own("waybill.xml").replace("75.0", "123456789");
+    assert!(
+        convert(&huge, Format::Imp)
+            .lost
+            .contains(&r#"consignment quantity weight value: "123456789""#.into())
+    );
+}
+
+#[test]
+fn older_versions_say_the_same() {
+    let untagged = |text: String| text.replace("NAM/", "/").replace("ADR/", "/").replace("LOC/", "/");
+    let new = own("waybill.fwb").replace(" OF CHE\n/NGDU", "");
+    let old = untagged(new.replace("FWB/17", "FWB/16").replace("NFY\nNAM", "NFY"));
+    assert_eq!(convert(&old, Format::Imp).documents[0].replace('\r', ""), new);
+    let old = untagged(own("houses.fhl").replace("FHL/5", "FHL/4").replace("\nNAM", ""));
+    assert_eq!(convert(&old, Format::Imp).documents[0].replace('\r', ""), own("houses.fhl"));
+    let old = own("manifest.ffm").replace("FFM/8", "FFM/5").replace("\n/PER/COL", "/PERCOL");
+    assert_eq!(convert(&old, Format::Imp).documents[0].replace('\r', ""), own("manifest.ffm"));
+}
+
+#[test]
+fn an_odd_line_or_check_digit_only_warns_and_an_error_names_its_line() {
+    let odd = read(
+        &own("waybill.fwb").replace("10000023", "10000024").replace("DO NOT STACK", "DO NOT\nSTACK – EVER"),
+    );
+    let warnings = Vec::from_iter(odd.warnings.iter().map(ToString::to_string));
+    assert_eq!(
+        warnings,
+        [
+            "line 20: STACK – EVER is not understood, and is left out",
+            "the check digit of 999-10000024 is wrong"
+        ]
+    );
+    assert_eq!(odd.facts().flight.unwrap(), "ZZ412");
+
+    for (text, error) in [
+        ("\nFFM/8\n\n1/PEK\n".to_owned(), "line 4: 1/PEK is not a flight line"),
+        ("FWB/16".into(), "line 1: nothing follows FWB/16"),
+        (own("waybill.xml").replace("</OriginLocation>", ""), "line 24: the XML is broken"),
+        (
+            own("waybill.xml").replace("999-10000056", ""),
+            "line 1: this XFWB has no BusinessHeaderDocument/ID",
+        ),
+        (
+            format!("<Waybill>{}", "<a>".repeat(100_000)),
+            "line 1: the XML is broken: it is nested more than 40 deep",
+        ),
+    ] {
+        let said = Message::read(text.as_bytes()).unwrap_err().to_string();
+        assert!(said.starts_with(error), "{said}");
+    }
+    for (other, kind) in [
+        ("MVT\nZZ9374/18.B1234.PEK", Some("MVT")),
+        ("<Invoice><broken", None),
+        ("\0\u{1}\u{ff}", None),
+        ("", None),
+    ] {
+        assert_eq!((read(other).facts().kind.as_deref(), read(other).format()), (kind, None));
+    }
+}
+
+#[test]
+fn every_form_of_envelope_gives_its_addresses_and_its_message() {
+    let (body, two) = (own("houses.fhl"), json!(["LHRFFZZ", "MANFF2Y"]));
+    let type_b = json!({ "network": "type-b", "priority": "QU", "to": two, "from": "CANFMZZ" });
+    let keyed = "=HEADER\nSND,2026/07/01 08:00\n=PRIORITY\nQU\n=DESTINATION TYPE B\nSTX,LHRFFZZ\nSTX,MANFF2Y\n=ORIGIN\nCANFMZZ\n";
+    let aftn = json!({ "network": "aftn", "priority": "GG", "to": ["EGLLZZZX"], "from": "ZGGGZZZX" });
+    for (text, expected) in [
+        (format!("QU LHRFFZZ MANFF2Y\n.CANFMZZ 010800\n{body}"), &type_b),
+        (
+            format!(
+                "ZCZC ABC001 010800\nqu lhrffzz\nMANFF2Y\n.CANFMZZ ZZ/010800 DESK/4\nPDM\n{body}=\n\nNNNN\n"
+            ),
+            &type_b,
+        ),
+        (format!("\r\n\u{1}QU LHRFFZZ MANFF2Y\r\n.CANFMZZ 010800\r\n\u{2}{body}\u{3}\r\n\u{4}"), &type_b),
+        (format!("{keyed}=TEXT\n{body}"), &type_b),
+        (format!("{keyed}=SMI\nFHL/5\n=TEXT\n\n{}", &body[6..]), &type_b),
+        (format!("{keyed}=SMI\nFHL\n=TEXT\n{}", &body[4..]), &type_b),
+        (format!("ZCZC ABC0001\nGG EGLLZZZX\n010800 ZGGGZZZX\n{body}\n\n\nNNNN"), &aftn),
+    ] {
+        let message = read(&text);
+        assert_eq!(
+            (&json!(message.envelope), message.facts(), message.warnings),
+            (expected, read(&body).facts(), vec![]),
+            "{text}"
+        );
+    }
+    assert_eq!(
+        read(&format!("QD LHRFFZZ\n.CANFMZZ 010800\n{}", own("waybill.xml"))).facts(),
+        read(&own("waybill.xml")).facts()
+    );
+}
+
+#[test]
+fn every_message_keeps_its_facts_parties_weights_and_charges_there_and_back() {
+    for (file, bytes) in all() {
+        let original = Message::read(&bytes).unwrap();
+        let Some(format) = original.format() else { continue };
+        let there = convert(
+            &String::from_utf8_lossy(&bytes),
+            if format == Format::Imp { Format::Xml } else { Format::Imp },
+        );
+        let back = convert(&there.documents[0], format);
+        assert_eq!(facts(&read(&back.documents[0])), facts(&original), "{file:?}");
+        // What the model has is listed by its name there, and what it lacks by line or element.
+        let is_vital = |loss: &&String| {
+            ["weight", "prepaid", "collect", "charges", "rate:", "total:", "valuation", "country:"]
+                .iter()
+                .any(|word| loss.split_inclusive(':').next().unwrap().contains(word))
+        };
+        assert_eq!(Vec::from_iter(there.lost.iter().chain(&back.lost).filter(is_vital)), [""; 0], "{file:?}");
+    }
+}
+
+#[test]
+fn no_damage_to_a_message_makes_reading_or_converting_it_panic() {
+    let mut seeds = Vec::from_iter(all().into_iter().map(|(_, bytes)| bytes));
+    for name in ["manifest.ffm", "waybill.fwb", "houses.fhl", "statuses.fsa"] {
+        seeds.push(convert(&own(name), Format::Xml).documents.remove(0).into());
+    }
+    let (mut random, now, mut converted) = (fastrand::Rng::with_seed(6), chrono::Utc::now(), 0);
+    let pieces = [
+        "/",
+        "//",
+        "\n",
+        "\n/",
+        "-",
+        ".",
+        "0",
+        "99999999999999999999",
+        "N",
+        "成",
+        "\u{3}",
+        "<",
+        ">",
+        "=TEXT\n",
+        "LAST\n",
+        " ",
+    ];
+    for _ in 0..1500 {
+        let mut bytes = random.choice(&seeds).unwrap().clone();
+        for _ in 0..random.usize(1..4) {
+            let start = random.usize(..=bytes.len());
+            let end = bytes.len().min(start + random.usize(..12));
+            bytes.splice(start..end, random.choice(pieces).unwrap().bytes());
+        }
+        for format in [Format::Imp, Format::Xml] {
+            let Ok(Ok(made)) = Message::read(&bytes).map(|message| message.convert(format, now)) else {
+                continue;
+            };
+            assert!(made.documents.iter().all(|text| read(text).format() == Some(format)));
+            converted += 1;
+        }
+    }
+    assert!(converted > 1000, "{converted}");
+}

@@ -1,0 +1,97 @@
+//! `towpath inspect`, `convert` and `route`. They need no config and no node.
+
+use std::{
+    fs::File,
+    io::{self, Read, Write},
+    path::Path,
+};
+
+use anyhow::{Context, Result, anyhow};
+use chrono::Utc;
+use serde_json::{Value, json};
+use towpath_cargo::{Address, Converted, Format, LARGEST, Message, Routes};
+
+use crate::output::{self, Closed, Mistaken, Output};
+
+/// Of a file that is too large to be a message, only enough to tell so.
+fn start_of(file: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = File::open(file).and_then(|opened| opened.take(LARGEST as u64 + 1).read_to_end(&mut bytes));
+    read.map(|_| bytes).with_context(|| format!("cannot read {}", file.display()))
+}
+
+fn read(file: &Path, bytes: &[u8]) -> Result<Message> {
+    Message::read(bytes).with_context(|| file.display().to_string())
+}
+
+pub(crate) fn inspect(file: &Path, out: Output) -> Result<bool> {
+    let message = read(file, &start_of(file)?)?;
+    let mut facts = json!(message.facts());
+    facts["envelope"] = json!(message.envelope);
+    facts["warnings"] = message.warnings.iter().map(ToString::to_string).collect();
+    let describe = || {
+        let own = ["type", "version", "carrier", "flight", "origin", "stops", "final", "awbs", "status"]
+            .map(|name| (name, &facts[name]));
+        let envelope = ["network", "priority", "from", "to"].map(|name| (name, &facts["envelope"][name]));
+        let stated = own
+            .into_iter()
+            .chain(envelope)
+            .map(|(name, value)| (name, words(value)))
+            .filter(|(_, words)| !words.is_empty());
+        let unknown =
+            message.format().is_none().then(|| "Towpath does not look into this type of file".to_owned());
+        let warnings = message.warnings.iter().map(|warning| format!("warning  {warning}"));
+        Vec::from_iter(stated.map(|(name, words)| format!("{name:8} {words}")).chain(unknown).chain(warnings))
+    };
+    out.report(&facts, describe).map(|()| true)
+}
+
+fn words(value: &Value) -> String {
+    match value {
+        Value::Array(values) => Vec::from_iter(values.iter().map(words)).join(" "),
+        value => value.as_str().unwrap_or_default().to_owned(),
+    }
+}
+
+pub(crate) fn convert(file: &Path, to: Format, out: Output) -> Result<bool> {
+    let bytes = start_of(file)?;
+    let message = read(file, &bytes)?;
+    let converted = match message.format() == Some(to) {
+        true => Converted { documents: vec![String::from_utf8_lossy(&bytes).into()], lost: Vec::new() },
+        false => message.convert(to, Utc::now()).with_context(|| file.display().to_string())?,
+    };
+    if out.json {
+        return out.report(&converted, || []).map(|()| true);
+    }
+    converted.lost.iter().for_each(|loss| output::complain(&anyhow!("not carried: {loss}")));
+    io::stdout().write_all(converted.documents.concat().as_bytes()).map_err(Closed::or_other).map(|()| true)
+}
+
+pub(crate) fn route(
+    file: &Path,
+    table: &Path,
+    from: &Address,
+    named: &[Address],
+    out: Output,
+) -> Result<bool> {
+    let text = std::fs::read_to_string(table);
+    let text = text.map_err(|error| {
+        Mistaken(format!("cannot read {}: {error}; it must be a CSV file in UTF-8", table.display()))
+    })?;
+    let routes = Routes::parse(&text).map_err(|problems| {
+        Mistaken(format!(
+            "{}: {}",
+            table.display(),
+            Vec::from_iter(problems.iter().map(ToString::to_string)).join(". ")
+        ))
+    })?;
+    let Some(choice) = routes.choose(&read(file, &start_of(file)?)?, from, named) else {
+        let why = "nobody would get it: it names no recipient, and no rule matches; `towpath inspect` shows its facts";
+        return out
+            .report(&json!({ "to": [], "by": null, "weight": 0, "reasons": [why] }), || [why.to_owned()])
+            .map(|()| false);
+    };
+    let to = format!("to {}", words(&json!(choice.to)));
+    out.report(&choice, || [to].into_iter().chain(choice.reasons.iter().map(|reason| format!("  {reason}"))))
+        .map(|()| true)
+}

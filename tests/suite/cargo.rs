@@ -1,0 +1,39 @@
+//! The commands for cargo messages.
+
+use serde_json::json;
+
+use crate::harness::*;
+
+#[test]
+fn a_message_is_inspected_converted_and_routed_alike_in_both_formats() {
+    let world = World::on("embedded");
+    let folder = Folder { path: world.path("") };
+    let run = |arguments: &[&str]| towpath(&folder.path, arguments);
+    let manifest = "FFM/8\r\n1/FM9374/18JUL/PEK\r\nTNA\r\n999-12345675PEKTNA/T2K40.5MC0.3/BOOKS\r\nLAST\r\n";
+    folder.write("imp", manifest);
+    folder.write("xml", &run(&["convert", "imp", "--to", "cargo-xml"]).expect(0, "<rsm:FlightManifest").out);
+    assert_eq!(run(&["convert", "xml", "--to", "cargo-imp"]).out, manifest);
+
+    let (sender, table) = ("p-pekxh-ilink0000000", repository().join("config/routes.csv"));
+    let route = |file| run(&["route", file, "--routes", table.to_str().unwrap(), "--from", sender, "--json"]);
+    for (file, kind, version) in [("imp", "FFM", "8"), ("xml", "XFFM", "2.00")] {
+        let facts = json!({
+            "type": kind, "version": version, "carrier": "FM", "flight": "FM9374", "origin": "PEK", "final": "TNA",
+            "stops": [], "awbs": ["999-12345675"], "status": null, "envelope": null, "warnings": [],
+        });
+        assert_eq!(run(&["inspect", file, "--json"]).json(), facts);
+        let choice = route(file).json();
+        let to = json!(["P-TNAXH-TERMINAL0000", "P-PEKXH-CUSTOMS00000"]);
+        assert_eq!([&choice["to"], &choice["by"], &choice["weight"]], [&to, &json!("content"), &json!(79)]);
+    }
+    run(&["inspect", "imp"]).expect(0, "flight   FM9374");
+
+    folder.write("part", manifest.replace("LAST", "CONT"));
+    assert!(run(&["convert", "part", "--to", "cargo-xml"]).expect(0, "").err.contains("not carried: part"));
+    folder.write("other", "MVT\nFM9374/18");
+    run(&["convert", "other", "--to", "cargo-xml"]).expect(1, "it is of the type MVT");
+    route("other").expect(1, "nobody would get it");
+    folder.write("broken", "FWB/17\nhello");
+    run(&["inspect", "broken"]).expect(1, "broken: line 2: HELLO is not an air waybill");
+    run(&["route", "imp", "--routes", "imp", "--from", sender]).expect(2, "there is no header");
+}
