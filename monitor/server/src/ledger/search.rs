@@ -23,7 +23,7 @@ use super::{
 const BUDGET: Duration = Duration::from_millis(80);
 const WINDOWS: [i64; 2] = [200, 8000];
 /// If more items than this have a start in common, sorting them would take too long.
-const MOST_SORTED: i64 = 150_000;
+const MOST_SORTED: i64 = 100_000;
 const SORTED_AT_ONCE: usize = 500;
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
