@@ -9,7 +9,8 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use chrono::Utc;
 use serde_json::{Value, json};
-use towpath_cargo::{Address, Converted, Format, LARGEST, Message, Routes};
+use towpath_cargo::{By, Converted, Format, LARGEST, Message};
+use towpath_wire::Address;
 
 use crate::output::{self, Closed, Mistaken, Output};
 
@@ -74,18 +75,13 @@ pub(crate) fn route(
     named: &[Address],
     out: Output,
 ) -> Result<bool> {
-    let text = std::fs::read_to_string(table);
-    let text = text.map_err(|error| {
-        Mistaken(format!("cannot read {}: {error}; it must be a CSV file in UTF-8", table.display()))
-    })?;
-    let routes = Routes::parse(&text).map_err(|problems| {
-        Mistaken(format!(
-            "{}: {}",
-            table.display(),
-            Vec::from_iter(problems.iter().map(ToString::to_string)).join(". ")
-        ))
-    })?;
-    let Some(choice) = routes.choose(&read(file, &start_of(file)?)?, from, named) else {
+    let (routes, _) = towpath_mailbox::read_routes(table).map_err(|why| Mistaken(why.to_string()))?;
+    let (message, problem) = Message::read_what_can_be(&start_of(file)?);
+    let choice = routes.choose(&message, std::slice::from_ref(from), named);
+    if let Some(problem) = problem.filter(|_| choice.as_ref().is_none_or(|choice| choice.by != By::Sender)) {
+        return Err(problem).context(file.display().to_string());
+    }
+    let Some(choice) = choice else {
         let why = "nobody would get it: it names no recipient, and no rule matches; `towpath inspect` shows its facts";
         return out
             .report(&json!({ "to": [], "by": null, "weight": 0, "reasons": [why] }), || [why.to_owned()])

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::json;
 use towpath_bus::Rabbit;
-use towpath_config::{Broker, Config, Destination, TableShare};
+use towpath_config::{Broker, Config, Converter, Destination, Mailbox, TableShare};
 use towpath_disk::Tree;
 use towpath_node::{Listener, commands::Call};
 use towpath_sql::{
@@ -52,9 +52,11 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
     checks
         .push(Check::of(format!("state folder {}", config.state_dir.display()), writable(&config.state_dir)));
     let stopped = matches!(Call::open(&config.state_dir, &Command::Status).await, Ok(None));
-    if config.shares.iter().any(|share| !share.via_broker) {
+    if config.shares.iter().any(|share| !share.via_broker)
+        || config.mailboxes.iter().any(|one| one.token.is_some())
+    {
         checks.push(Check::of(
-            format!("file server on {}", config.listener.address),
+            format!("listener on {}", config.listener.address),
             Listener::check(&config.listener, stopped).await,
         ));
     }
@@ -107,6 +109,7 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
         checks
             .push(Check::of(format!("on_saved program {}", hook.program.display()), runnable(&hook.program)));
     }
+    checks.extend(config.mailboxes.iter().flat_map(mailbox));
     checks.push(Check::of(format!("log in {}", config.log.folder.display()), writable(&config.log.folder)));
     for channel in &config.channels {
         checks.push(Check::of(format!("channel {}", channel.name), towpath_pager::check(channel)));
@@ -137,6 +140,25 @@ async fn tables(config: &Config, share: &TableShare) -> Check {
     };
     let check = Check::of(format!("share {} in {}", share.name, share.database), opened.await);
     Check { warnings: source::warnings(share).await.unwrap_or_default(), ..check }
+}
+
+fn mailbox(mailbox: &Mailbox) -> Vec<Check> {
+    let usable = ["OUT", "BAK", "IN", "ERR"].iter().try_for_each(|tray| writable(&mailbox.path.join(tray)));
+    let mut checks =
+        vec![Check::of(format!("mailbox {} in {}", mailbox.address, mailbox.path.display()), usable)];
+    if let Some(table) = &mailbox.routes {
+        checks.push(Check::of(
+            format!("route table of {}", mailbox.address),
+            towpath_mailbox::read_routes(table).map(drop),
+        ));
+    }
+    if let Some(Converter::Program(hook)) = &mailbox.converter {
+        checks.push(Check::of(
+            format!("convert_with program {}", hook.program.display()),
+            runnable(&hook.program),
+        ));
+    }
+    checks
 }
 
 async fn paging(config: &Config) -> Check {

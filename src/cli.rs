@@ -3,10 +3,10 @@
 use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
-use towpath_cargo::{Address, Format};
-use towpath_wire::{Name, ShareId, log::Severity};
+use towpath_cargo::Format;
+use towpath_wire::{Address, Name, Priority, ShareId, log::Severity};
 
-/// Syncs files and database rows between organisations over RabbitMQ, and proves that they arrived.
+/// Syncs files, database rows and messages between organisations over RabbitMQ, and proves that they arrived.
 #[derive(Parser)]
 #[command(
     version,
@@ -60,7 +60,7 @@ pub(crate) enum Task {
         #[arg(long, requires = "supervise", value_name = "TIME", default_value = "60s", value_parser = seconds)]
         hang_after: Duration,
     },
-    /// Show how each share and subscription is doing
+    /// Show how each share, subscription and mailbox is doing
     Status,
     /// Compare what was saved with what the producer has
     Verify {
@@ -115,6 +115,8 @@ pub(crate) enum Task {
     Capture(CaptureTask),
     /// Copy tables or views straight from one database into another
     Copy(Copy),
+    /// Post a file as a letter, and say how far it has come
+    Send(Send),
     /// Show a cargo message's envelope, and the facts that it is routed by
     Inspect { file: PathBuf },
     /// Print a cargo message in the other format, and list on standard error what that cannot carry
@@ -147,6 +149,29 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 #[derive(Args)]
+pub(crate) struct Send {
+    pub(crate) file: PathBuf,
+    /// Its recipients [default: the envelope's, or the route table's]
+    #[arg(long, value_name = "ADDRESS", num_args = 1.., value_delimiter = ',')]
+    pub(crate) to: Vec<Address>,
+    /// The sender, on a node with several mailboxes
+    #[arg(long, value_name = "ADDRESS")]
+    pub(crate) from: Option<Address>,
+    /// emergency, urgent, normal or deferred, or a code such as QU [default: the envelope's]
+    #[arg(long)]
+    pub(crate) priority: Option<Priority>,
+    /// How long it may take, such as 2h [default: the mailbox's]
+    #[arg(long, value_name = "TIME")]
+    pub(crate) deadline: Option<humantime::Duration>,
+    /// Have no receipts for it put into IN
+    #[arg(long)]
+    pub(crate) no_receipts: bool,
+    /// Wait until it is delivered, and not only until the broker has it
+    #[arg(long)]
+    pub(crate) wait: bool,
+}
+
+#[derive(Args)]
 pub(crate) struct Logs {
     /// Part of the line, in any letter case
     pub(crate) text: Option<String>,
@@ -159,7 +184,7 @@ pub(crate) struct Logs {
     /// This level and those above: trace, debug, info, warn or error
     #[arg(long)]
     pub(crate) level: Option<Severity>,
-    /// Such as producer, consumer, bus, agent, pager or monitor
+    /// Such as producer, consumer, mailbox, bus, agent, pager or monitor
     #[arg(long)]
     pub(crate) component: Option<String>,
     /// Such as 2h, 2026-01-31 or "2026-01-31 08:30"

@@ -29,17 +29,21 @@ pub(crate) fn not_running(state_dir: &Path) -> String {
     format!("no node is running on {}; start it with `towpath run`", state_dir.display())
 }
 
+pub(crate) async fn open(file: &Path, command: &Command) -> Result<Call> {
+    let (state_dir, mistakes) = locate(file)?;
+    match (Call::open(&state_dir, command).await?, mistakes) {
+        (None, Some(mistakes)) => Err(mistakes.into()),
+        (call, _) => call.with_context(|| not_running(&state_dir)),
+    }
+}
+
 /// Has the node carry out a command, and hands each reply to `each`.
 pub(crate) async fn call(
     file: &Path,
     command: Command,
     mut each: impl FnMut(Reply) -> Result<()>,
 ) -> Result<()> {
-    let (state_dir, mistakes) = locate(file)?;
-    let mut call = match (Call::open(&state_dir, &command).await?, mistakes) {
-        (None, Some(mistakes)) => return Err(mistakes.into()),
-        (call, _) => call.with_context(|| not_running(&state_dir))?,
-    };
+    let mut call = open(file, &command).await?;
     while let Some(reply) = call.next().await? {
         match reply {
             Reply::Mistaken(why) => return Err(Mistaken(why).into()),

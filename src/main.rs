@@ -12,6 +12,7 @@ mod output;
 mod parked;
 mod progress;
 mod run;
+mod send;
 mod starter;
 mod status;
 mod tail;
@@ -72,6 +73,7 @@ async fn perform(Cli { config: file, json, task }: Cli) -> Result<bool> {
         Task::Admin(task) => monitor::admin(&file, task, out).await,
         Task::Capture(task) => capture::capture(&file, task, out).await,
         Task::Copy(task) => copy::copy(task, out).await,
+        Task::Send(task) => send::send(&file, task, out).await,
         Task::Inspect { file } => cargo::inspect(&file, out),
         Task::Convert { file, to } => cargo::convert(&file, to, out),
         Task::Route { file, routes, from, to } => cargo::route(&file, &routes, &from, &to, out),

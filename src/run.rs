@@ -11,6 +11,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use towpath_agent::Agent;
 use towpath_config::Config;
 use towpath_consumer::Consumer;
+use towpath_mailbox::Mail;
 use towpath_monitor::Monitor;
 use towpath_node::{Node, Role, log::Log};
 use towpath_pager::Pager;
@@ -38,6 +39,7 @@ pub(crate) async fn run(config: Config, opened: impl FnOnce(Option<&str>) -> Res
     let mut roles: Vec<Box<dyn Role>> = vec![
         Box::new(Producer::open(&node).await?),
         Box::new(Consumer::open(&node).await?),
+        Box::new(Mail::open(&node).await?),
         Box::new(pager.clone()),
         Box::new(Agent::open(&node, &pager).await?),
     ];

@@ -14,10 +14,15 @@ use towpath_wire::{Hash, Name, ShareId};
 
 use crate::output::{Mistaken, say};
 
-const SAMPLES: [(&str, &str); 3] = [
-    ("temperature/day-1.csv", "station,celsius\nharbour,11.5\nridge,4.0\n"),
-    ("rain/day-1.csv", "station,mm\nharbour,0.2\nridge,7.8\n"),
-    ("outlook.txt", "Showers clearing by evening.\n"),
+const SAMPLES: [(&str, &str); 5] = [
+    ("products/temperature/day-1.csv", "station,celsius\nharbour,11.5\nridge,4.0\n"),
+    ("products/rain/day-1.csv", "station,mm\nharbour,0.2\nridge,7.8\n"),
+    ("products/outlook.txt", "Showers clearing by evening.\n"),
+    (
+        "routes.csv",
+        "type,sender,origin,carrier,flight,stop1,stop2,final,to\nFFM,,,,,,,TNA,TERMINAL-DEMO-000000\n",
+    ),
+    ("manifest.txt", "FFM/8\n1/FM9374/18JAN0930/PEK\nTNA\n999-12345675PEKTNA/T2K40.5MC0.3/BOOKS\nLAST\n"),
 ];
 
 const SAMPLE_TABLE: &str = "PRAGMA journal_mode = WAL;
@@ -44,18 +49,23 @@ pub(crate) fn init(file: &Path, node: Option<Name>, broker: Option<&str>) -> Res
 
 /// What an earlier quickstart has left in `dir` is kept.
 pub(crate) async fn quickstart(dir: &Path, broker: Option<&str>) -> Result<Config> {
-    let (file, products) = (dir.join("towpath.toml"), dir.join("products"));
+    let file = dir.join("towpath.toml");
     let is_new = !file.exists();
     if is_new {
-        for (name, text) in SAMPLES.map(|(name, text)| (products.join(name), text)) {
+        // Two people may try it on one broker.
+        fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
+        let place = Hash::of(format!("{} {}", machine(), dir.canonicalize()?.display()).as_bytes());
+        let tag = format!("{:.4}", place.short());
+        let own = |text: &str| {
+            text.replace("\"demo", &format!("\"demo-{tag}"))
+                .replace("-DEMO-0000", &format!("-DEMO-{}", tag.to_uppercase()))
+        };
+        for (name, text) in SAMPLES.map(|(name, text)| (dir.join(name), own(text))) {
             let written =
-                fs::create_dir_all(name.parent().unwrap_or(&products)).and_then(|()| fs::write(&name, text));
+                fs::create_dir_all(name.parent().unwrap_or(dir)).and_then(|()| fs::write(&name, text));
             written.with_context(|| format!("cannot write {}", name.display()))?;
         }
-        // Two people may try it on one broker.
-        let place = Hash::of(format!("{} {}", machine(), dir.canonicalize()?.display()).as_bytes());
-        let text = include_str!("../config/quickstart.toml")
-            .replace("\"demo", &format!("\"demo-{:.4}", place.short()));
+        let text = own(include_str!("../config/quickstart.toml"));
         write(&file, &set(&text, "broker", broker.unwrap_or("embedded")))?;
     } else if let Some(broker) = broker {
         let draft = file.with_extension("new");
@@ -75,8 +85,9 @@ pub(crate) async fn quickstart(dir: &Path, broker: Option<&str>) -> Result<Confi
 pub(crate) fn advise(dir: &Path, config: &Config, console: Option<&str>) -> Result<()> {
     let (file, products) = (dir.join("towpath.toml"), dir.join("products"));
     let program = std::env::args().next().unwrap_or_else(|| "towpath".into());
-    let [incoming, branch, centre] =
-        ["incoming", "branch.db", "centre.db"].map(|name| quoted(&dir.join(name)));
+    let [incoming, branch, centre, manifest, airline, terminal] =
+        ["incoming", "branch.db", "centre.db", "manifest.txt", "airline", "terminal"]
+            .map(|name| quoted(&dir.join(name)));
     let [program, products, file] = [Path::new(&program), &products, &file].map(quoted);
     let login = match towpath_monitor::first_password(&config.state_dir) {
         Some(password) => format!("Log in as admin, with the password {password}"),
@@ -97,6 +108,12 @@ It also mirrors the table rainfall from {branch} into {centre}. With sqlite3, or
 
     sqlite3 -cmd '.timeout 5000' {branch} \"INSERT INTO rainfall VALUES ('ridge', '2026-01-02', 3.5)\"
     sqlite3 -cmd '.timeout 5000' {centre} 'SELECT * FROM rainfall'
+
+It has two mailboxes. The airline's route table sends a flight manifest to the terminal, which reads XML:
+
+    cp {manifest} {airline}/OUT/
+    cat {terminal}/IN/manifest.xml
+    cat {airline}/IN/*.receipt
 
 {console}Ctrl-C stops it. {file} is an ordinary config to build on.\n "
     );

@@ -8,7 +8,10 @@ use serde_json::json;
 use towpath_node::commands::Call;
 use towpath_wire::{
     command::{Command, Reply},
-    status::{ShareStatus, Shared, SharedFiles, SharedRows, Status, SubscriberStatus, SubscriptionStatus},
+    status::{
+        MailboxStatus, ShareStatus, Shared, SharedFiles, SharedRows, Status, SubscriberStatus,
+        SubscriptionStatus,
+    },
 };
 
 use crate::{
@@ -55,6 +58,7 @@ fn describe(status: &Status) -> Vec<String> {
     lines.extend(problems(broker.problem.as_slice()));
     lines.extend(status.shares.iter().flat_map(share));
     lines.extend(status.subscriptions.iter().flat_map(subscription));
+    lines.extend(status.mailboxes.iter().flat_map(mailbox));
     lines
 }
 
@@ -161,5 +165,25 @@ fn subscription(status: &SubscriptionStatus) -> Vec<String> {
             .map(|last| format!("  verified {}: {}", ago(last.at), crate::verify::summary(last))),
     );
     lines.extend(problems(&status.problems));
+    lines
+}
+
+fn mailbox(status: &MailboxStatus) -> Vec<String> {
+    let MailboxStatus { path, pending, backlog, unreceipted, parked, delivered, received, .. } = status;
+    let aliases: String = status.aliases.iter().map(|alias| format!(", {alias}")).collect();
+    let outstanding = facts([
+        (*pending, format!("{pending} being written or read")),
+        (*backlog, format!("{backlog} to post")),
+        (*unreceipted, format!("{unreceipted} without a receipt")),
+        (status.lag_seconds, format!("lag {}", span(status.lag_seconds))),
+    ]);
+    let mut lines = vec![
+        String::new(),
+        format!("mailbox {}{aliases}: {}", status.address, words(&status.state)),
+        format!("  {path}: {delivered} delivered and {received} received since the start{outstanding}"),
+    ];
+    let in_err = (*parked > 0)
+        .then(|| format!("{} in ERR; the .error.txt beside each says what to do", count(*parked, "letter")));
+    lines.extend(problems(in_err.as_slice()).chain(problems(&status.problems)));
     lines
 }

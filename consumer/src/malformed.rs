@@ -69,7 +69,7 @@ impl Malformed {
                 lane: LANE,
                 key: label.clone(),
                 label,
-                priority: 0,
+                head_start: Default::default(),
                 bytes: 0,
                 payload: reason.clone(),
             };

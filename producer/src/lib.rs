@@ -57,14 +57,10 @@ pub struct Producer {
 impl Producer {
     pub async fn open(node: &Arc<Node>) -> Result<Self> {
         node.store.migrate("producer", &[include_str!("../migrations/1_journal.sql")]).await?;
-        Ok(Self {
-            node: node.clone(),
-            shares: Shares {
-                folders: Arc::new(Fleet::new(&node.scope)),
-                tables: Arc::new(Fleet::new(&node.scope)),
-            },
-            hears_subscribers: Once::new(),
-        })
+        let shares =
+            Shares { folders: Arc::new(Fleet::new(&node.scope)), tables: Arc::new(Fleet::new(&node.scope)) };
+        node.listener.mount(files::routes(shares.folders.clone()));
+        Ok(Self { node: node.clone(), shares, hears_subscribers: Once::new() })
     }
 }
 
@@ -74,9 +70,7 @@ impl Role for Producer {
         // The port is opened first, since that is the step that a reload can fail at.
         let endpoint = match config.shares.iter().all(|share| share.via_broker) {
             true => None,
-            false => {
-                Some(self.node.listener.serve("files", || files::routes(self.shares.folders.clone())).await?)
-            }
+            false => Some(self.node.listener.serve("files").await?),
         };
         if !config.shares.is_empty() || !config.table_shares.is_empty() {
             self.hears_subscribers.call_once(|| subscribers::listen(&self.node, &self.shares));

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import ledger
+import letters
 import rows
 from rig import MIB, RUNS, Rig, check_equal, spread, wait, write_noise
 
@@ -113,6 +114,8 @@ WORKLOADS: dict[str, Callable[[Rig], bool]] = {
     "stream": rows.stream,
     "row": rows.one_row,
     "load": rows.first_load,
+    "letters": letters.many,
+    "letter": letters.one_large,
     "ledger": ledger.search,
 }
 

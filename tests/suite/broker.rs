@@ -152,7 +152,8 @@ fn the_manuals_permissions_let_a_node_work_under_its_own_name_alone() {
         world.producer("", "via = 'broker'"),
         world.subscriber(
             "harbour",
-            "[[subscribe]]\nname = 'w'\nfrom = 'src@.*'\npath = 'w/{share}'\ngroup = 'g'",
+            "[[subscribe]]\nname = 'w'\nfrom = 'src@.*'\npath = 'w/{share}'\ngroup = 'g'\n\
+             [[mailbox]]\naddress = 'P-TNAXH-TERMINAL0000'\npath = 'mail'",
         ),
     );
     rabbit.shell(&recipe.replace("add_user \"$node\"", "add_user \"$node\" secret"));
@@ -161,11 +162,14 @@ fn the_manuals_permissions_let_a_node_work_under_its_own_name_alone() {
         node.folder("").write("towpath.toml", config.replace(from, to));
     }
     src.out().write("a", noise(1, 100 * KIB));
-    let (src, harbour) = (src.started(), harbour.started());
+    let (src, mut harbour) = (src.started(), harbour);
+    harbour.name = "harbour".into();
+    harbour.start();
     for folder in ["in", "w/grid"] {
         harbour.folder(folder).wait_to_equal(&src.out());
     }
     harbour.wait_in_sync();
+    harbour.run(&["send", "log", "--to", "P-TNAXH-TERMINAL0000", "--wait"]).expect(0, "delivered");
     harbour.run(&["check"]).expect(0, "ok      broker");
     world.node("impostor", "").run(&["check"]).expect(1, "ACCESS_REFUSED");
 }

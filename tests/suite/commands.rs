@@ -82,7 +82,10 @@ fn every_example_config_loads() {
         let (world, text) = (World::on("embedded"), String::from_utf8(examples.read(&name)).unwrap());
         std::fs::write(
             world.path(&name),
-            text.replace("${", "").replace("_PASSWORD}", "").replace("_KEY}", ""),
+            text.replace("${", "")
+                .replace("_PASSWORD}", "")
+                .replace("_KEY}", "")
+                .replace("_TOKEN}", "-0123456789abcdef"),
         )
         .unwrap();
         towpath_config::Config::load(&world.path(&name)).unwrap_or_else(|mistakes| panic!("{mistakes}"));

@@ -2,13 +2,14 @@
 
 use crate::harness::repository;
 
-/// A crate depends only on those in earlier rows. So roles never meet, and the first row does no IO.
-const LAYERS: [&[&str]; 5] = [
-    &["common/cargo", "common/wire"],
+/// A crate depends only on those in earlier rows. So roles never meet, and the first two rows do no IO.
+const LAYERS: [&[&str]; 6] = [
+    &["common/wire"],
+    &["common/cargo"],
     &["common/bus", "common/config", "common/disk", "common/store"],
     &["common/node", "common/sql", "monitor/words"],
     &["monitor/pager"],
-    &["producer", "consumer", "monitor/agent", "monitor/server"],
+    &["producer", "consumer", "mailbox", "monitor/agent", "monitor/server"],
 ];
 
 #[test]
@@ -32,7 +33,7 @@ fn crates_depend_only_on_the_layers_below() {
                     !dependency.starts_with("towpath") || below.contains(dependency),
                     "{folder} needs {dependency}"
                 );
-                assert!(height > 0 || dependency != "tokio", "{folder} must do no IO");
+                assert!(height > 1 || dependency != "tokio", "{folder} must do no IO");
             }
         }
     }

@@ -19,6 +19,7 @@ mod harness;
 mod holding;
 mod hooks;
 mod layout;
+mod mail;
 mod messages;
 mod monitor;
 mod packets;

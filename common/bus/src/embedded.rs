@@ -10,9 +10,9 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
-use towpath_wire::{Frame, Queue, status::BrokerStatus, topic};
+use towpath_wire::{Binding, Frame, Queue, status::BrokerStatus, topic};
 
-use crate::{Ack, Bus, Deliveries, Delivery, Error};
+use crate::{Ack, Bus, Deliveries, Delivery, Error, Fate};
 
 #[derive(Default)]
 pub struct Embedded {
@@ -50,11 +50,14 @@ impl State {
     fn put(&mut self, place: u64, message: Waiting) {
         self.bytes += message.frame.body.len();
         self.waiting.insert(place, message);
-        while self.waiting.len() > self.queue.max_messages as usize
-            || self.bytes > self.queue.max_bytes as usize
-        {
+        while !self.queue.refuses && self.is_overfull_with(0, 0) {
             self.take();
         }
+    }
+
+    fn is_overfull_with(&self, messages: usize, bytes: usize) -> bool {
+        self.waiting.len() + messages > self.queue.max_messages as usize
+            || self.bytes + bytes > self.queue.max_bytes as usize
     }
 
     fn take(&mut self) -> Option<(u64, Waiting)> {
@@ -63,18 +66,20 @@ impl State {
 }
 
 impl Line {
-    fn offer(&self, frame: &Frame) {
+    /// `None` if it is not bound to the frame's key.
+    fn offer(&self, frame: &Frame) -> Option<Fate> {
         let mut state = lock(&self.state);
-        let bindings = &state.queue.bindings;
-        if bindings
-            .iter()
-            .any(|bound| bound.exchange == frame.exchange && topic::matches(&bound.pattern, &frame.key))
-        {
-            state.arrivals += 1;
-            let place = state.arrivals;
-            state.put(place, Waiting { frame: frame.clone(), since: Instant::now() });
-            self.changed.notify_waiters();
+        let mut bindings = state.queue.bindings.iter();
+        bindings
+            .find(|bound| bound.exchange == frame.exchange && topic::matches(&bound.pattern, &frame.key))?;
+        if state.queue.refuses && state.is_overfull_with(1, frame.body.len()) {
+            return Some(Fate::Refused);
         }
+        state.arrivals += 1;
+        let place = state.arrivals;
+        state.put(place, Waiting { frame: frame.clone(), since: Instant::now() });
+        self.changed.notify_waiters();
+        Some(Fate::Taken)
     }
 
     async fn next(&self) -> (u64, Waiting) {
@@ -97,8 +102,22 @@ impl Line {
 #[async_trait]
 impl Bus for Embedded {
     async fn publish(&self, frames: &[Frame]) -> Result<(), Error> {
-        for line in lock(&self.queues).values() {
-            frames.iter().for_each(|frame| line.offer(frame));
+        let is_refused = self.hand_over(frames).await?.contains(&Fate::Refused);
+        if is_refused { Err(Error("a queue is full".into())) } else { Ok(()) }
+    }
+
+    async fn hand_over(&self, frames: &[Frame]) -> Result<Vec<Fate>, Error> {
+        let lines = lock(&self.queues);
+        let fate = |frame| {
+            let fates = lines.values().filter_map(|line| line.offer(frame));
+            fates.max_by_key(|fate| *fate == Fate::Refused).unwrap_or(Fate::Unrouted)
+        };
+        Ok(frames.iter().map(fate).collect())
+    }
+
+    async fn unbind(&self, queue: &str, binding: &Binding) -> Result<(), Error> {
+        if let Some(line) = lock(&self.queues).get(queue) {
+            lock(&line.state).queue.bindings.retain(|bound| bound != binding);
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
-use towpath_wire::{Frame, Queue, status::BrokerStatus};
+use towpath_wire::{Binding, Frame, Queue, status::BrokerStatus};
 
 pub use embedded::Embedded;
 pub use rabbit::{Rabbit, RabbitOptions};
@@ -22,9 +22,15 @@ pub trait Bus: Send + Sync {
     /// While the broker is away this fails; while it is overloaded this waits.
     async fn publish(&self, frames: &[Frame]) -> Result<(), Error>;
 
+    /// Like [`Self::publish`], for frames that are each meant for one queue. It tells what became of each.
+    async fn hand_over(&self, frames: &[Frame]) -> Result<Vec<Fate>, Error>;
+
     /// Makes and binds the queue if need be, and reads it. The stream ends when the connection is
     /// lost or the queue is deleted; the caller then calls this again. A message can come twice.
     async fn consume(&self, queue: &Queue) -> Result<Deliveries, Error>;
+
+    /// Takes away a binding that an earlier reader made.
+    async fn unbind(&self, queue: &str, binding: &Binding) -> Result<(), Error>;
 
     /// Removes a queue with all that it holds. That it does not exist is no error.
     async fn delete(&self, queue: &str) -> Result<(), Error>;
@@ -36,6 +42,15 @@ pub trait Bus: Send + Sync {
     async fn connected(&self);
 
     fn status(&self) -> BrokerStatus;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Taken,
+    /// No queue is bound to its key.
+    Unrouted,
+    /// Its queue is full.
+    Refused,
 }
 
 pub type SharedBus = Arc<dyn Bus>;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::StreamExt;
-use towpath_bus::{Deliveries, Delivery, Embedded, Rabbit, RabbitOptions, SharedBus};
+use towpath_bus::{Deliveries, Delivery, Embedded, Fate, Rabbit, RabbitOptions, SharedBus};
 use towpath_wire::{Exchange, Frame, MAX_MESSAGE, Queue};
 
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -167,6 +167,28 @@ async fn deleting_a_queue_ends_its_stream_and_its_messages(bench: Bench) {
     assert!(until_end(&mut deliveries).await.is_empty());
 }
 
+async fn each_frame_that_is_handed_over_has_its_fate(bench: Bench) {
+    let queue = Queue { refuses: true, max_messages: 3, ..bench.queue("q", &["a", "end"]) };
+    drop(bench.read(&queue).await);
+    while bench.bus.readers(&queue.name).await.unwrap() > 0 {}
+    let hand_over = async |keys: &[&str]| {
+        bench.bus.hand_over(&Vec::from_iter(keys.iter().map(|key| bench.frame(key)))).await.unwrap()
+    };
+    assert_eq!(
+        hand_over(&["a", "b", "end", "b"]).await,
+        [Fate::Taken, Fate::Unrouted, Fate::Taken, Fate::Unrouted]
+    );
+    // A quorum queue may take a few too many.
+    let mut taken = 0;
+    while hand_over(&["a"]).await == [Fate::Taken] {
+        taken += 1;
+        assert!(taken < 1000, "it never refuses");
+    }
+    assert_eq!(until_end(&mut bench.read(&queue).await).await, ["a"]);
+    bench.bus.unbind(&queue.name, &queue.bindings[0]).await.unwrap();
+    assert_eq!(hand_over(&["a"]).await, [Fate::Unrouted]);
+}
+
 macro_rules! conformance {
     ($($case:ident),* $(,)?) => {
         mod embedded {
@@ -199,6 +221,7 @@ conformance!(
     a_queue_outlives_its_reader,
     a_busy_reader_leaves_the_rest_to_another,
     a_full_queue_drops_its_oldest,
+    each_frame_that_is_handed_over_has_its_fate,
     a_message_that_may_expire_arrives_before_then,
     deleting_a_queue_ends_its_stream_and_its_messages,
 );

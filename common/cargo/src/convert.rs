@@ -2,7 +2,7 @@
 //!
 //! What was written is read again and compared with what was meant, so nothing is lost without being listed.
 
-use std::str::FromStr;
+use std::{fmt, str::FromStr};
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
@@ -20,11 +20,17 @@ impl FromStr for Format {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.to_lowercase().as_str() {
+        match text.trim().to_lowercase().as_str() {
             "cargo-imp" => Ok(Self::Imp),
             "cargo-xml" => Ok(Self::Xml),
             _ => Err("choose cargo-imp or cargo-xml"),
         }
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Imp { "cargo-imp" } else { "cargo-xml" })
     }
 }
 

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 
 use serde::Serialize;
+use towpath_wire::Address;
 
-use crate::{Address, Message};
+use crate::Message;
 
 /// A line that is not blank, with its number.
 pub(crate) type Line<'a> = (usize, Cow<'a, str>);

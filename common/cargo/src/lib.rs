@@ -12,7 +12,6 @@ macro_rules! fields {
     }};
 }
 
-mod address;
 mod convert;
 mod envelope;
 mod facts;
@@ -26,11 +25,10 @@ use std::fmt;
 
 use serde::Serialize;
 
-pub use address::Address;
 pub use convert::{Converted, Format};
 pub use envelope::Envelope;
 pub use facts::Facts;
-pub use routes::{By, Choice, Routes};
+pub use routes::{By, Choice, Routes, plain_flight};
 
 use model::Document;
 
@@ -85,25 +83,36 @@ pub struct Message {
 impl Message {
     /// It fails only for a message of a known type whose flight or air waybill cannot be told.
     pub fn read(bytes: &[u8]) -> Result<Self, Problem> {
+        let (message, problem) = Self::read_what_can_be(bytes);
+        problem.map_or(Ok(message), Err)
+    }
+
+    /// A message that cannot be read still has its envelope and type.
+    pub fn read_what_can_be(bytes: &[u8]) -> (Self, Option<Problem>) {
         let mut message = Self::default();
+        let problem = message.fill(bytes).err();
+        (message, problem)
+    }
+
+    fn fill(&mut self, bytes: &[u8]) -> Result<(), Problem> {
         if bytes.len() > LARGEST {
-            message.warn(0, "it is over 8 MiB, so it is not looked into");
-            return Ok(message);
+            self.warn(0, "it is over 8 MiB, so it is not looked into");
+            return Ok(());
         }
         let text = String::from_utf8_lossy(bytes);
         let text = text.trim_start_matches('\u{feff}');
-        let body = envelope::open(text, &mut message);
+        let body = envelope::open(text, self);
         match body.first() {
             Some((first, line)) if line.trim_start().starts_with('<') => {
                 let start = text.find(line.trim()).unwrap_or(0);
-                xml::read(&text[start..], *first, &mut message)?
+                xml::read(&text[start..], *first, self)?
             }
-            _ => imp::read(&body, &mut message)?,
+            _ => imp::read(&body, self)?,
         }
-        for awb in message.facts().awbs.iter().filter(|awb| !model::has_check_digit(awb)) {
-            message.warn(0, format!("the check digit of {awb} is wrong"));
+        for awb in self.facts().awbs.iter().filter(|awb| !model::has_check_digit(awb)) {
+            self.warn(0, format!("the check digit of {awb} is wrong"));
         }
-        Ok(message)
+        Ok(())
     }
 
     fn warn(&mut self, line: usize, cause: impl Into<String>) {

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use serde::Serialize;
+use towpath_wire::Address;
 
-use crate::{Address, Message, Problem};
+use crate::{Facts, Message, Problem};
 
 /// The columns that a rule matches on, each with its weight.
 const COLUMNS: [(&str, u32); 8] = [
@@ -18,6 +19,7 @@ const COLUMNS: [(&str, u32); 8] = [
     ("final", 64),
 ];
 const TYPE: usize = 0;
+const SENDER: usize = 1;
 const CARRIER: usize = 3;
 const FLIGHT: usize = 4;
 
@@ -62,8 +64,19 @@ fn family(kind: &str) -> &str {
     }
 }
 
-/// AF077 and AF77 are one flight.
-fn flight(text: &str) -> Option<String> {
+impl Facts {
+    /// Its type, by the name that it has in Cargo-IMP.
+    pub fn family(&self) -> Option<&str> {
+        self.kind.as_deref().map(family)
+    }
+
+    pub fn plain_flight(&self) -> Option<String> {
+        self.flight.as_deref().and_then(plain_flight)
+    }
+}
+
+/// AF077 and AF77 are one flight, which is spelt AF77.
+pub fn plain_flight(text: &str) -> Option<String> {
     fields!(text, "([A-Z][A-Z0-9]|[0-9][A-Z]) ?0*([0-9]{1,4}[A-Z]?)").map(|parts: [_; 2]| parts.concat())
 }
 
@@ -108,29 +121,19 @@ impl Routes {
         if problems.is_empty() { Ok(Self(rules)) } else { Err(problems) }
     }
 
-    /// `named` are the recipients that the sender has named apart from the envelope. `None` if nobody would get it.
-    pub fn choose(&self, message: &Message, sender: &Address, named: &[Address]) -> Option<Choice> {
+    /// `sender` is an address with its aliases, and `named` are the recipients that it has named apart from the
+    /// envelope. `None` if nobody would get it.
+    pub fn choose(&self, message: &Message, sender: &[Address], named: &[Address]) -> Option<Choice> {
         let facts = message.facts();
         let [stop1, stop2] = [0, 1].map(|number| facts.stops.get(number).cloned());
-        let (kind, flight) = (
-            facts.kind.as_deref().map(|kind| family(kind).to_owned()),
-            facts.flight.as_deref().and_then(flight),
-        );
-        let values = [
-            kind,
-            Some(sender.to_string()),
-            facts.origin,
-            facts.carrier,
-            flight,
-            stop1,
-            stop2,
-            facts.destination,
-        ];
+        let (kind, flight) = (facts.family().map(str::to_owned), facts.plain_flight());
+        let values = [kind, None, facts.origin, facts.carrier, flight, stop1, stop2, facts.destination];
         let matches = |rule: &&Rule| {
-            rule.cells
-                .iter()
-                .zip(&values)
-                .all(|(cell, value)| cell.is_empty() || Some(cell) == value.as_ref())
+            rule.cells.iter().enumerate().all(|(column, cell)| match column {
+                _ if cell.is_empty() => true,
+                SENDER => sender.iter().any(|address| address.as_str() == cell),
+                _ => Some(cell) == values[column].as_ref(),
+            })
         };
         let (fixed, mut content): (Vec<_>, Vec<_>) =
             self.0.iter().filter(matches).partition(|rule| rule.is_fixed);
@@ -202,10 +205,8 @@ impl Rule {
         let mut cells = COLUMNS.map(|(name, _)| cell(name).trim_matches('*').to_owned());
         for (text, (name, _)) in cells.iter().zip(COLUMNS).filter(|(text, _)| !text.is_empty()) {
             let (fits, form) = match name {
-                "type" => {
-                    (fields!(text, "[A-Z]{3,4}") == Some([]), "a type without its version, such as FWB")
-                }
-                "sender" => (text.parse::<Address>().map(|_| true)?, ""),
+                "type" => (fields!(text, "[A-Z]{3,4}") == Some([]), "a type's letters alone, such as FWB"),
+                "sender" => (text.parse::<Address>().map(|_| true).map_err(|why| why.to_string())?, ""),
                 "carrier" => {
                     (fields!(text, "[A-Z0-9]{2}") == Some([]), "a carrier's two characters, such as FM")
                 }
@@ -218,7 +219,8 @@ impl Rule {
         }
         cells[TYPE] = family(&cells[TYPE]).to_owned();
         if !cells[FLIGHT].is_empty() {
-            let whole = flight(&cells[FLIGHT]).or_else(|| flight(&cells[CARRIER..=FLIGHT].concat()));
+            let whole =
+                plain_flight(&cells[FLIGHT]).or_else(|| plain_flight(&cells[CARRIER..=FLIGHT].concat()));
             let whole = whole.filter(|whole| whole.starts_with(&cells[CARRIER]));
             cells[FLIGHT] = whole.ok_or_else(|| {
                 format!("flight is {:.40}; write it with the row's carrier, such as FM9374", cells[FLIGHT])
@@ -226,7 +228,7 @@ impl Rule {
         }
         let to =
             cell("to").split([' ', ',', ';', '\n', '\u{a0}', '\u{3000}']).filter(|word| !word.is_empty());
-        let to = to.map(str::parse).collect::<Result<Vec<_>, _>>()?;
+        let to = to.map(str::parse).collect::<Result<Vec<Address>, _>>().map_err(|why| why.to_string())?;
         let is_fixed = match cell("fixed") {
             "" | "NO" | "N" | "FALSE" | "0" | "否" => false,
             "YES" | "Y" | "TRUE" | "1" | "X" | "FIXED" | "是" => true,

@@ -11,7 +11,7 @@ fn choose(rows: &str, message: &str, named: &[&str]) -> Option<(String, By, u32)
     let (routes, message) =
         (Routes::parse(&format!("{HEADER}{rows}")).unwrap(), Message::read(message.as_bytes()).unwrap());
     let named = Vec::from_iter(named.iter().map(|to| to.parse().unwrap()));
-    let choice = routes.choose(&message, &SENDER.parse().unwrap(), &named)?;
+    let choice = routes.choose(&message, &[SENDER.parse().unwrap()], &named)?;
     Some((Vec::from_iter(choice.to.iter().map(ToString::to_string)).join(" "), choice.by, choice.weight))
 }
 
@@ -55,7 +55,7 @@ fn a_table_is_read_as_spreadsheets_save_it() {
     let choice = |text: &str| {
         Routes::parse(text)
             .unwrap()
-            .choose(&message, &SENDER.parse().unwrap(), &[])
+            .choose(&message, &[SENDER.parse().unwrap()], &[])
             .map(|choice| (choice.to, choice.weight))
     };
     for text in [

@@ -7,7 +7,7 @@ use std::{
 
 use towpath_wire::{Name, ShareId};
 
-use crate::{Destination, Share, Subscription, section::Section};
+use crate::{Destination, Mailbox, Share, Subscription, section::Section};
 
 pub(crate) fn check(
     node: Option<&Name>,
@@ -63,6 +63,21 @@ pub(crate) fn check(
             );
             section.refuse("path", why);
         }
+    }
+}
+
+pub(crate) fn check_mailboxes(state_dir: &Path, mailboxes: &[(Mailbox, Section)]) {
+    let (state_dir, mut earlier) = (real_path(state_dir), Vec::<PathBuf>::new());
+    for (mailbox, section) in mailboxes {
+        let trays = ["OUT", "BAK", "IN", "ERR"].map(|tray| real_path(&mailbox.path.join(tray)));
+        let meets =
+            |other: &PathBuf| trays.iter().any(|tray| tray.starts_with(other) || other.starts_with(tray));
+        if meets(&state_dir) {
+            section.refuse("path", "its folders overlap with the node's state folder; move one of them");
+        } else if earlier.iter().any(meets) {
+            section.refuse("path", "its folders overlap with an earlier mailbox's; give each its own");
+        }
+        earlier.extend(trays);
     }
 }
 

@@ -1,4 +1,4 @@
-//! `on_saved`: a program that is told of each file.
+//! A program of the user's that a node runs for each file or letter.
 
 use std::{
     ffi::OsString,
@@ -7,8 +7,6 @@ use std::{
 };
 
 use crate::section::Section;
-
-const SLOT: &str = "{path}";
 
 #[derive(Clone, PartialEq)]
 pub struct Hook {
@@ -21,11 +19,18 @@ pub struct Hook {
 }
 
 impl Hook {
+    pub(crate) const SLOT: &str = "{path}";
+
+    /// Its arguments as they are written.
+    pub fn words(&self) -> &[String] {
+        &self.arguments
+    }
+
     /// The file's path takes the place of `{path}`, or else comes last.
     pub fn arguments(&self, file: &Path) -> Vec<OsString> {
-        let last = (!self.arguments.iter().any(|word| word == SLOT)).then_some(SLOT);
+        let last = (!self.arguments.iter().any(|word| word == Self::SLOT)).then_some(Self::SLOT);
         let words = self.arguments.iter().map(String::as_str).chain(last);
-        words.map(|word| if word == SLOT { file.into() } else { word.into() }).collect()
+        words.map(|word| if word == Self::SLOT { file.into() } else { word.into() }).collect()
     }
 
     pub(crate) fn read(section: &mut Section) -> Option<Self> {
@@ -34,14 +39,20 @@ impl Hook {
             section.refuse("on_saved_timeout", "no program is that quick; try '1h' to give it long");
         }
         section.needs("on_saved_timeout", "on_saved");
-        let words: Vec<String> = section.get("on_saved")?;
+        Self::read_program(section, "on_saved", timeout)
+    }
+
+    pub(crate) fn read_program(section: &mut Section, key: &'static str, timeout: Duration) -> Option<Self> {
+        let words: Vec<String> = section.get(key)?;
         let (program, arguments) =
             words.split_first().map_or(("", &[][..]), |(program, rest)| (program, rest));
         let why = if program.is_empty() {
             "name a program and its arguments, as in ['gzip', '-9']"
         } else if arguments.is_empty() && program.contains(' ') && !section.resolve(program).exists() {
             "no shell reads this; list the program and each argument apart, as in ['gzip', '-9']"
-        } else if words.iter().any(|word| word.contains(SLOT) && word != SLOT) || program == SLOT {
+        } else if words.iter().any(|word| word.contains(Self::SLOT) && word != Self::SLOT)
+            || program == Self::SLOT
+        {
             // Inside a script, a file's name could become a command.
             "{path} must be an argument of its own; for a shell, write ['sh', '-c', 'gzip \"$1\"', 'sh']"
         } else {
@@ -53,7 +64,7 @@ impl Hook {
                 timeout,
             });
         };
-        section.refuse("on_saved", why);
+        section.refuse(key, why);
         None
     }
 }

@@ -15,9 +15,11 @@ mod into_tables;
 mod listener;
 mod locale;
 mod log;
+mod mailbox;
 mod mapping;
 mod mistakes;
 mod monitor;
+mod priority;
 mod rollup;
 mod section;
 mod setting;
@@ -42,11 +44,13 @@ pub use into_tables::IntoTables;
 pub use listener::{Listener, Tls};
 pub use locale::Language;
 pub use log::{Log, Rotation};
+pub use mailbox::{Converter, Mailbox};
 pub use mapping::{ColumnMapping, Condition, TableMapping};
 pub use mistakes::Mistakes;
 pub use monitor::{
     Alerting, Contact, DatedPattern, Due, Escalation, Expectation, Level, Metric, Monitor, Rule, Unit,
 };
+pub use priority::{Claim, FilePriority, Weights};
 pub use rollup::{Aggregate, Function, Period, Rollup};
 pub use share::{Hold, Share, Watch};
 pub use subscription::{Destination, Mode, Subscription};
@@ -69,6 +73,7 @@ pub struct Config {
     pub shares: Vec<Share>,
     pub table_shares: Vec<TableShare>,
     pub subscriptions: Vec<Subscription>,
+    pub mailboxes: Vec<Mailbox>,
     /// The nodes whose consoles may have this one repair, retry and drop.
     pub commanders: Vec<Name>,
     /// Of pages, and of the console until a browser asks for another.
@@ -108,6 +113,10 @@ impl Config {
             top.get("packet_size").map_or(256 << 10, |Size::<4096, { 1 << 20 }>(size)| size as u32);
         let (mut shares, table_shares) = share::read_all(&mut top);
         let mut subscriptions = top.each("subscribe", Subscription::read);
+        let mut mailboxes = top.each("mailbox", Mailbox::read);
+        let weights = Weights::read(&mut top);
+        subscriptions.iter_mut().for_each(|(subscription, _)| subscription.weights = weights.clone());
+        mailboxes.iter_mut().for_each(|(mailbox, _)| mailbox.weights = weights.clone());
         let mut commanders: Vec<Name> = top.get("accept_commands_from").unwrap_or_default();
         let (language, zone) = (
             top.get("language").unwrap_or_default(),
@@ -121,6 +130,8 @@ impl Config {
 
         subscription::check_names(&subscriptions);
         folders::check(node.as_ref(), state_dir, &shares, &subscriptions);
+        mailbox::check_apart(&mailboxes);
+        folders::check_mailboxes(state_dir, &mailboxes);
         folders::find_relays(&mut shares, &mut subscriptions);
         subscription::find_shared_again(&table_shares, &mut subscriptions);
         Some(Self {
@@ -134,6 +145,7 @@ impl Config {
             shares: shares.into_iter().map(|(share, _)| share).collect(),
             table_shares,
             subscriptions: subscriptions.into_iter().map(|(subscription, _)| subscription).collect(),
+            mailboxes: mailboxes.into_iter().map(|(mailbox, _)| mailbox).collect(),
             commanders,
             language,
             zone,

@@ -168,6 +168,10 @@ impl<'a> Section<'a> {
         self.table.get(key).is_some_and(|value| value.get_ref().is_integer() || value.get_ref().is_float())
     }
 
+    pub(crate) fn is_text(&self, key: &str) -> bool {
+        self.table.get(key).is_some_and(|value| value.get_ref().is_str())
+    }
+
     pub(crate) fn is_table(&self, key: &str) -> bool {
         self.table.get(key).is_some_and(|value| value.get_ref().is_table())
     }
@@ -208,7 +212,14 @@ impl<'a> Section<'a> {
                 Some(nearest) => format!("did you mean `{nearest}`?"),
                 None if !matches!(
                     self.prefix.as_str(),
-                    "share." | "subscribe." | "channel." | "health." | "log." | "monitor."
+                    "share."
+                        | "subscribe."
+                        | "mailbox."
+                        | "priority."
+                        | "channel."
+                        | "health."
+                        | "log."
+                        | "monitor."
                 ) =>
                 {
                     format!("the keys here are {}", self.known.join(", "))

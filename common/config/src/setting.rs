@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use toml::de::DeValue;
-use towpath_wire::{Filter, Name, Selector, ShareId, SharePattern, log::Severity};
+use towpath_wire::{Address, Filter, Name, Priority, Selector, ShareId, SharePattern, log::Severity};
 
 use crate::{
     Language, Metric, environment,
@@ -164,4 +164,4 @@ macro_rules! parsed_from_text {
     )*};
 }
 
-parsed_from_text!(String, Name, ShareId, SharePattern, Severity, Language, Metric);
+parsed_from_text!(String, Address, Name, Priority, ShareId, SharePattern, Severity, Language, Metric);

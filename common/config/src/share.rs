@@ -6,7 +6,7 @@ use toml::de::DeValue;
 use towpath_wire::{Name, Selector};
 
 use crate::{
-    TableShare,
+    FilePriority, TableShare,
     amount::Size,
     section::{Section, Source},
     setting::{Every, Fault, Setting, choice, selector},
@@ -26,6 +26,7 @@ pub struct Share {
     /// Its content travels as packets only, and its notices have no URL.
     pub via_broker: bool,
     pub hold: Option<Hold>,
+    pub priority: FilePriority,
     /// A subscription of this node saves into it.
     pub is_relay: bool,
     /// Those of them that follow one share: each one's id, and the part of the folder that it fills.
@@ -67,6 +68,7 @@ impl Share {
         let quota = section.get("hold_quota").map_or(10 << 30, |Size::<1, { u64::MAX }>(quota)| quota);
         let hold = section.get("hold").and_then(|Every(hold)| hold).map(|at_most| Hold { at_most, quota });
         section.needs("hold_quota", "hold");
+        let priority = FilePriority::read(section);
         Some(Self {
             name: name?,
             path: path?,
@@ -78,6 +80,7 @@ impl Share {
             skip_temporary,
             via_broker,
             hold,
+            priority,
             is_relay: false,
             filled_by: Vec::new(),
         })

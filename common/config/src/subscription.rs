@@ -6,7 +6,7 @@ use toml::de::DeValue;
 use towpath_wire::{Kind, Name, ShareId, SharePattern};
 
 use crate::{
-    IntoFolder, IntoTables, TableShare,
+    IntoFolder, IntoTables, TableShare, Weights,
     amount::Rate,
     section::{Section, Source},
     setting::{Every, Fault, Setting, choice},
@@ -24,6 +24,7 @@ pub struct Subscription {
     pub compress: bool,
     /// In bytes a second.
     pub bandwidth: Option<u64>,
+    pub weights: Arc<Weights>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -82,7 +83,17 @@ impl Subscription {
         let (repair, compress) =
             (section.get("repair").unwrap_or(true), section.get("compress").unwrap_or(true));
         let bandwidth = section.get("bandwidth").map(|Rate(rate)| rate);
-        Some(Self { name, from: from?, into: into?, mode, verify_every, repair, compress, bandwidth })
+        Some(Self {
+            name,
+            from: from?,
+            into: into?,
+            mode,
+            verify_every,
+            repair,
+            compress,
+            bandwidth,
+            weights: Arc::default(),
+        })
     }
 }
 

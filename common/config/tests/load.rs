@@ -201,3 +201,36 @@ fn the_mistakes_of_a_roll_up_are_named() {
     ];
     assert_refused(text, &expected);
 }
+
+#[test]
+fn a_mailbox_is_checked_by_itself_and_against_the_others() {
+    let mailbox = |address: &str, keys: &str| format!("[[mailbox]]\naddress = '{address}'\n{keys}\n");
+    let first = mailbox(
+        "p-ctuxh-ilink0000000",
+        "path = 'a'\naliases = ['ctufmxh', 'ZUUUYFYX']\ntoken = '0123456789abcdef'",
+    );
+    let config = load(format!("node = 'n'\n{first}")).unwrap();
+    assert_eq!(config.mailboxes[0].addresses()[1].as_str(), "CTUFMXH");
+    assert_eq!((config.mailboxes[0].max_size, config.mailboxes[0].receipts), (2 << 30, true));
+    assert!(!format!("{config:?}").contains("0123456789abcdef"));
+
+    let other = "P-PEKXH-ILINK0000000";
+    for (address, keys, mistake) in [
+        ("PEKFMXH", "path = 'b'", "8: mailbox.address: write 20 letters"),
+        ("P-PEKXH", "path = 'b'", "8: mailbox.address: \"P-PEKXH\" is not an address"),
+        (other, "path = 'a/IN/b'", "9: mailbox.path: its folders overlap with an earlier"),
+        (other, "path = 'state'", "9: mailbox.path: its folders overlap with the node's state"),
+        (other, "path = 'b'\naliases = 'CTUFMXH'", "10: mailbox.aliases: CTUFMXH is named twice"),
+        (other, "path = 'b'\ntoken = '0123456789abcdef'", "10: mailbox.token: an earlier mailbox"),
+        (other, "path = 'b'\ntoken = 'secret'", "10: mailbox.token: write 16 or more"),
+        (other, "path = 'b'\nreceive_as = 'xml'", "10: mailbox.receive_as: choose one of original"),
+        (
+            other,
+            "path = 'b'\nconvert_with = ['cat', '{path}']",
+            "10: mailbox.convert_with: there is no {path}",
+        ),
+        (other, "path = 'b'\n[priority]\nurgent = 0", "11: priority.urgent: every letter would be urgent"),
+    ] {
+        assert_refused(&format!("node = 'n'\n{first}{}", mailbox(address, keys)), &[mistake]);
+    }
+}

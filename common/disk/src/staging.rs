@@ -27,7 +27,7 @@ const FEW: usize = 16;
 pub struct Staging {
     pub tree: Tree,
     name: String,
-    folder: File,
+    pub(crate) folder: File,
     unflushed: Vec<File>,
     /// Whether more was written than `unflushed` holds.
     overflowed: bool,
@@ -44,8 +44,12 @@ impl Staging {
     fn within(tree: Tree, label: &str, create: bool) -> io::Result<Self> {
         let name = format!("{WORK_PREFIX}-{label}");
         let folder = open_folder(&tree.root, name.as_bytes(), create)?;
+        Ok(Self::at(tree, name, folder))
+    }
+
+    pub(crate) fn at(tree: Tree, name: String, folder: File) -> Self {
         let local = tree.remote_filesystem().is_none();
-        Ok(Self {
+        Self {
             tree,
             name,
             folder,
@@ -53,7 +57,7 @@ impl Staging {
             overflowed: false,
             changed_folders: BTreeSet::new(),
             local,
-        })
+        }
     }
 
     /// Opens a work file for reading and writing, and keeps what it holds. It waits for a
@@ -213,6 +217,20 @@ impl Staging {
         })
     }
 
+    pub fn retain(&self, keep: impl Fn(&str, &Stat) -> bool) -> io::Result<()> {
+        for entry in Dir::read_from(&self.folder)? {
+            let name = entry?.file_name().to_string_lossy().into_owned();
+            if self.stat(&name).is_ok_and(|stat| stat.kind != Kind::Folder && !keep(&name, &stat)) {
+                self.discard(&name)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn stat(&self, name: &str) -> io::Result<Stat> {
+        Ok(statat(&self.folder, name, AtFlags::SYMLINK_NOFOLLOW)?.into())
+    }
+
     /// Removes the work files that `keep` declines, then the work folder if `and_folder` and it is
     /// empty. Returns whether the folder is still there.
     pub fn tidy(
@@ -225,13 +243,7 @@ impl Staging {
             Err(error) if is_absent(&error) => return Ok(false),
             staging => staging?,
         };
-        for entry in Dir::read_from(&staging.folder)? {
-            let name = entry?.file_name().to_string_lossy().into_owned();
-            let stat = statat(&staging.folder, &name, AtFlags::SYMLINK_NOFOLLOW).map(Stat::from);
-            if stat.is_ok_and(|stat| stat.kind != Kind::Folder && !keep(&name, &stat)) {
-                staging.discard(&name)?;
-            }
-        }
+        staging.retain(keep)?;
         Ok(!and_folder || unlinkat(&staging.tree.root, &staging.name, AtFlags::REMOVEDIR).is_err())
     }
 }

@@ -2,15 +2,18 @@
 //!
 //! This crate knows roles only as [`Role`].
 
+pub mod api;
 mod arrivals;
 mod clients;
 pub mod commands;
 pub mod crash;
 mod fleet;
+mod hints;
 mod listener;
 pub mod log;
 mod orders;
 mod post;
+mod program;
 mod run;
 mod running;
 mod schedule;
@@ -36,8 +39,10 @@ use towpath_wire::{Body, Message, Name, command::Command, status::Status};
 pub use arrivals::Arrivals;
 pub use clients::Clients;
 pub use fleet::Fleet;
+pub use hints::Hints;
 pub use listener::{Endpoint, Listener};
 pub use post::{AskError, Post};
+pub use program::Program;
 pub use schedule::every;
 pub use scope::{Scope, blocking};
 pub use supervisor::supervise;

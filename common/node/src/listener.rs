@@ -6,6 +6,7 @@ use std::{
     net::{SocketAddr, TcpListener},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
+    sync::Mutex,
 };
 
 use anyhow::{Context, Result};
@@ -18,12 +19,13 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tokio::sync::OnceCell;
 use towpath_config::Tls;
 
-use crate::{Scope, clients::pin_of};
+use crate::{Scope, clients::pin_of, lock};
 
 pub struct Listener {
     settings: towpath_config::Listener,
     own_certificate: PathBuf,
     scope: Scope,
+    routes: Mutex<Router>,
     endpoint: OnceCell<Endpoint>,
 }
 
@@ -38,7 +40,13 @@ pub struct Endpoint {
 impl Listener {
     pub fn new(settings: &towpath_config::Listener, state_dir: &Path, scope: &Scope) -> Self {
         let own_certificate = state_dir.join("certificate.pem");
-        Self { settings: settings.clone(), own_certificate, scope: scope.clone(), endpoint: OnceCell::new() }
+        Self {
+            settings: settings.clone(),
+            own_certificate,
+            scope: scope.clone(),
+            routes: Mutex::default(),
+            endpoint: OnceCell::new(),
+        }
     }
 
     /// Tries what can be tried without serving. A running node holds its own port, so `bind` is optional.
@@ -50,12 +58,19 @@ impl Listener {
         if bind { listener.bind().map(drop) } else { Ok(()) }
     }
 
-    /// The first call opens the port. A node that serves nothing has none open.
-    pub async fn serve(&self, what: &str, routes: impl FnOnce() -> Router) -> Result<&Endpoint> {
-        self.endpoint.get_or_try_init(|| self.start(what, routes())).await
+    /// Every role must have done this before any has it serve.
+    pub fn mount(&self, more: Router) {
+        let mut routes = lock(&self.routes);
+        *routes = std::mem::take(&mut *routes).merge(more);
     }
 
-    async fn start(&self, what: &str, routes: Router) -> Result<Endpoint> {
+    /// The first call opens the port. A node that serves nothing has none open.
+    pub async fn serve(&self, what: &str) -> Result<&Endpoint> {
+        self.endpoint.get_or_try_init(|| self.start(what)).await
+    }
+
+    async fn start(&self, what: &str) -> Result<Endpoint> {
+        let routes = lock(&self.routes).clone();
         let (tls, pin) = self.tls().await?;
         let socket = self.bind()?;
         let url = self.url(socket.local_addr()?);

@@ -73,10 +73,10 @@ impl Post {
     }
 
     /// Sends a message that may be lost, without waiting. While the broker is away a few are kept.
-    pub fn tell(&self, to: &Name, body: Body) {
-        match encode(&Message::new(self.0.node.clone(), Some(to.clone()), body)) {
+    pub fn tell<'a>(&self, to: impl Into<Option<&'a Name>>, body: Body) {
+        match encode(&Message::new(self.0.node.clone(), to.into().cloned(), body)) {
             Ok(frame) => drop(self.0.outbox.try_send(Note::Frame(frame))),
-            Err(why) => tracing::warn!("a message to {to} was not sent: {why}"),
+            Err(why) => tracing::warn!("a message was not sent: {why}"),
         }
     }
 

@@ -151,6 +151,7 @@ impl Running {
             broker: self.node.post.bus().status(),
             shares: Vec::new(),
             subscriptions: Vec::new(),
+            mailboxes: Vec::new(),
         };
         for role in &self.roles {
             role.report(&mut status).await?;

@@ -7,7 +7,8 @@ CREATE TABLE jobs (
     key           TEXT NOT NULL,
     label         TEXT NOT NULL,
     payload       TEXT NOT NULL,
-    priority      INTEGER NOT NULL,
+    -- It is taken as if it had fallen due this much earlier.
+    head_start    INTEGER NOT NULL,
     bytes         INTEGER NOT NULL,
     created_at    INTEGER NOT NULL,
     -- For a parked job, when it was parked.
@@ -18,6 +19,6 @@ CREATE TABLE jobs (
     parked        INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 
-CREATE INDEX jobs_due ON jobs (owner, lane, priority DESC, due_at) WHERE NOT parked;
+CREATE INDEX jobs_due ON jobs (owner, lane, due_at - head_start, due_at) WHERE NOT parked;
 CREATE INDEX jobs_by_key ON jobs (owner, key);
 CREATE INDEX jobs_parked ON jobs (owner) WHERE parked;

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::Result;
+use chrono::TimeDelta;
 use serde::{Serialize, de::DeserializeOwned};
 use sqlx::{Row, sqlite::SqliteRow};
 use tokio::sync::watch;
@@ -27,8 +28,8 @@ pub struct NewJob<T> {
     pub key: String,
     /// What `parked list` calls it.
     pub label: String,
-    /// From 0 to 9; the highest goes first.
-    pub priority: u8,
+    /// Of the jobs that are due, the one that has waited longest goes first. This is added to its wait.
+    pub head_start: TimeDelta,
     pub bytes: u64,
     pub payload: T,
 }
@@ -89,10 +90,10 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         if jobs.is_empty() {
             return;
         }
-        let rows = jobs
-            .iter()
-            .map(|job| (job.lane, &job.key, &job.label, job.priority.min(9), job.bytes, &job.payload));
-        let sql = "INSERT INTO jobs (owner, lane, key, label, priority, bytes, payload, created_at, due_at)
+        let rows = jobs.iter().map(|job| {
+            (job.lane, &job.key, &job.label, job.head_start.num_milliseconds(), job.bytes, &job.payload)
+        });
+        let sql = "INSERT INTO jobs (owner, lane, key, label, head_start, bytes, payload, created_at, due_at)
             SELECT ?1, value->>0, value->>1, value->>2, value->>3, value->>4, value->5, ?2, ?2 FROM json_each(?3)";
         batch.push(sqlx::query(sql).bind(self.owner.clone()).bind(now()).bind(json_rows(rows)));
         batch.owners.push(self.owner.clone());
@@ -122,14 +123,14 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
                 job.lane,
                 &job.key,
                 &job.label,
-                job.priority.min(9),
+                job.head_start.num_milliseconds(),
                 job.bytes,
                 &job.payload,
                 fault.reason(),
                 pause,
             )
         });
-        let sql = "INSERT INTO jobs (owner, lane, key, label, priority, bytes, payload, reason, parked, due_at, created_at, failing_since, attempts)
+        let sql = "INSERT INTO jobs (owner, lane, key, label, head_start, bytes, payload, reason, parked, due_at, created_at, failing_since, attempts)
             SELECT ?1, value->>0, value->>1, value->>2, value->>3, value->>4, value->5, value->>6,
                 value->>7 IS NULL, ?2 + coalesce(value->>7, 0), ?2, ?2, 1 FROM json_each(?3)";
         batch.push(sqlx::query(sql).bind(self.owner.clone()).bind(now()).bind(json_rows(rows)));

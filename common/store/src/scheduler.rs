@@ -98,13 +98,12 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
         if room == 0 || rests_until > Instant::now() {
             return Ok((room > 0).then_some(rests_until));
         }
-        // Naming every priority lets the index skip the jobs that are not due.
-        let due = "SELECT * FROM jobs AS job
-            WHERE NOT parked AND owner = ?1 AND lane = ?2 AND priority IN (0, 1, 2, 3, 4, 5, 6, 7, 8, 9) AND due_at <= ?3
+        let due = "SELECT * FROM jobs AS job INDEXED BY jobs_due
+            WHERE NOT parked AND owner = ?1 AND lane = ?2 AND due_at <= ?3
                 AND +key NOT IN (SELECT value FROM json_each(?4))
                 AND NOT EXISTS (SELECT 1 FROM jobs INDEXED BY jobs_by_key
                     WHERE owner = ?1 AND key = job.key AND id < job.id AND NOT parked)
-            ORDER BY priority DESC, due_at LIMIT ?5";
+            ORDER BY due_at - head_start LIMIT ?5";
         let (store, owner, now) = (&self.jobs.store, &self.jobs.owner, now());
         let busy = json_rows(self.running.values().map(|running| &running.job.key).chain(&self.given));
         let query = sqlx::query(due).bind(owner).bind(name).bind(now).bind(busy).bind(room as u32);
@@ -118,8 +117,7 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
             return Ok(None);
         }
 
-        let next = "SELECT min(due_at) FROM jobs
-            WHERE NOT parked AND owner = ? AND lane = ? AND priority IN (0, 1, 2, 3, 4, 5, 6, 7, 8, 9) AND due_at > ?";
+        let next = "SELECT min(due_at) FROM jobs WHERE NOT parked AND owner = ? AND lane = ? AND due_at > ?";
         let next: Option<i64> =
             sqlx::query_scalar(next).bind(owner).bind(name).bind(now).fetch_one(store.reader()).await?;
         let wait = next.map(|next| Duration::from_millis(next.abs_diff(now)));

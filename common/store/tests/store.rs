@@ -14,11 +14,11 @@ async fn open() -> (tempfile::TempDir, Store) {
 
 async fn add(store: &Store, list: &[(&str, u8, &str)]) -> Jobs<String> {
     let jobs = Jobs::new(store, "owner".into());
-    let new = list.iter().map(|&(key, priority, name)| NewJob {
+    let new = list.iter().map(|&(key, hours, name)| NewJob {
         lane: "lane",
         key: key.into(),
         label: name.into(),
-        priority,
+        head_start: chrono::TimeDelta::hours(hours.into()),
         bytes: 1,
         payload: name.to_owned(),
     });
@@ -85,7 +85,7 @@ async fn state_of_a_later_release_is_refused() {
 }
 
 #[tokio::test]
-async fn higher_priority_goes_first() {
+async fn a_head_start_goes_first() {
     let (_folder, store) = open().await;
     let jobs = add(&store, &[("a", 0, "low"), ("b", 9, "high"), ("c", 0, "later"), ("d", 5, "middle")]).await;
     assert_eq!(drain(&store, &jobs, 1).await, ["high", "middle", "low", "later"]);

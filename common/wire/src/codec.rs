@@ -6,7 +6,9 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::{Body, Exchange, Extract, Invalid, Message, Name, Rows, message::VERSION, route::route};
+use crate::{
+    Body, Exchange, Extract, Invalid, Message, Name, Rows, mail::Letters, message::VERSION, route::route,
+};
 
 /// No message is larger, coming or going.
 pub const MAX_MESSAGE: usize = 1 << 20;
@@ -35,7 +37,7 @@ pub fn encode(message: &Message) -> Result<Frame, Invalid> {
     let (exchange, key, expires) = route(message);
     let mut body = serde_json::to_vec(message).map_err(|error| Invalid(error.to_string()))?;
     let mut headers = BTreeMap::new();
-    if let Body::Packet(packet) = &message.body {
+    if let Body::Packet(packet) | Body::Letters(Letters { packet: Some(packet), .. }) = &message.body {
         headers.insert(PAYLOAD_AT.to_owned(), body.len().to_string());
         body.extend_from_slice(&packet.payload);
     }
@@ -79,7 +81,9 @@ pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
         )));
     }
     match &mut message.body {
-        Body::Packet(packet) => packet.payload = payload,
+        Body::Packet(packet) | Body::Letters(Letters { packet: Some(packet), .. }) => {
+            packet.payload = payload
+        }
         Body::Rows(Rows { tables: place, .. }) | Body::Extract(Extract { tables: place, .. }) => {
             *place = tables
         }

@@ -1,13 +1,14 @@
 //! What an operator can ask of a running node, and what it replies.
 
-use std::fmt;
+use std::{fmt, path::PathBuf, time::Duration};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Kind, Message, Name, RelPath, ShareId,
+    Address, Kind, Message, Name, Priority, RelPath, ShareId,
     log::{LogLine, LogSearch},
+    mail::Trail,
     status::Status,
 };
 
@@ -50,6 +51,14 @@ pub enum Command {
         search: LogSearch,
     },
     RotateLogs,
+    /// Posts a file, and tells each time that it has come further, until nothing more can happen.
+    Send {
+        file: PathBuf,
+        /// It may be left out on a node with one mailbox.
+        from: Option<Address>,
+        #[serde(flatten)]
+        wishes: Wishes,
+    },
     /// Without recipients, to the channel's own.
     TestChannel {
         channel: Name,
@@ -76,6 +85,16 @@ impl Command {
                 | Self::NewToken { .. }
         )
     }
+}
+
+/// What a sender may say about a letter, apart from what its envelope does.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Wishes {
+    pub to: Vec<Address>,
+    pub priority: Option<Priority>,
+    /// From now.
+    pub deadline: Option<Duration>,
+    pub receipts: Option<bool>,
 }
 
 /// A command for another node. It is answered by a [`Report`].
@@ -111,6 +130,8 @@ pub enum Reply {
     /// Why the other replies are not all that was asked for.
     Partial(String),
     Tested(Tested),
+    /// With one step for each recipient.
+    Letter(Trail),
     /// A password or token, which is told this once.
     Secret(String),
     /// The command named something that does not exist.

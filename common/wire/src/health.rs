@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::{Filter, Kind, Name, command::Verification};
+use crate::{Filter, Kind, Name, command::Verification, status::MailboxStatus};
 
 /// The message with which a node probes the broker. It also shows that the node is alive.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,7 @@ pub struct Health {
     pub host: Option<Host>,
     pub shares: Vec<ShareHealth>,
     pub subscriptions: Vec<SubscriptionHealth>,
+    pub mailboxes: Vec<MailboxStatus>,
     /// The latest that have ended.
     pub outages: Vec<Outage>,
 }

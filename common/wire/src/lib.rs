@@ -3,6 +3,7 @@
 //! This crate does no IO. Every value that comes from outside is checked here, once, by its type:
 //! code that holds a [`Name`] or a [`RelPath`] need not doubt it.
 
+mod address;
 mod catch_up;
 mod chunk;
 mod codec;
@@ -12,11 +13,13 @@ mod group;
 mod hash;
 pub mod health;
 pub mod log;
+pub mod mail;
 mod message;
 mod name;
 mod notice;
 mod packet;
 mod path;
+mod priority;
 mod receipt;
 mod route;
 mod rows;
@@ -24,6 +27,7 @@ pub mod status;
 mod summary;
 pub mod topic;
 
+pub use address::Address;
 pub use catch_up::{Buckets, Digest, Digests, Head, List, Page, Position};
 pub use chunk::{CHUNKS_TYPE, Chunk, ZSTD_TYPE};
 pub use codec::{Frame, MAX_MESSAGE, decode, encode, envelope};
@@ -35,6 +39,7 @@ pub use name::{Epoch, Name, ShareId, SharePattern};
 pub use notice::{Change, INLINE_LIMIT, Item, Items, LONGEST_TRAIL, Notice, Put, Rejected, Version};
 pub use packet::{MAX_PACKET, Packet, Read, compress, compresses};
 pub use path::{RelPath, WORK_PREFIX};
+pub use priority::Priority;
 pub use receipt::{Collected, Outcome, Progress, Receipt, Receipts, Tally};
 pub use route::{Binding, Exchange, Queue};
 pub use rows::{Extract, Kind, MAX_PARCEL, Mark, Parcel, Rows, Select, Touched, Want};

@@ -9,6 +9,7 @@ use crate::{
     command::{Order, Report},
     health::{Health, Pulse},
     log::Log,
+    mail::{LetterReceipts, Letters, Roll, Trails},
 };
 
 /// Rises only for a change that an older reader would misread. New fields and kinds keep it.
@@ -48,6 +49,10 @@ pub enum Body {
     Extract(Extract),
     Read(Read),
     Packet(Packet),
+    Letters(Letters),
+    Roll(Roll),
+    LetterReceipts(LetterReceipts),
+    Trails(Trails),
     Summary(Summary),
     Pulse(Pulse),
     Health(Box<Health>),

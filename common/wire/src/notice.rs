@@ -5,7 +5,7 @@ use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::{Epoch, Hash, Invalid, Name, Offer, RelPath, ShareId, path::Spelling};
+use crate::{Epoch, Hash, Invalid, Name, Offer, Priority, RelPath, ShareId, path::Spelling};
 
 /// Files up to this many bytes ride in their notice.
 pub const INLINE_LIMIT: u64 = 16 * 1024;
@@ -58,6 +58,7 @@ pub struct Put {
     pub initial: bool,
     /// The shares that the file passed on its way to this one, its origin first.
     pub trail: Vec<ShareId>,
+    pub priority: Priority,
 }
 
 impl From<Version> for Put {
@@ -71,6 +72,7 @@ impl From<Version> for Put {
             follows: None,
             initial: false,
             trail: Vec::new(),
+            priority: Priority::Normal,
         }
     }
 }
@@ -106,7 +108,7 @@ impl Item {
                 + put.url.as_ref().map_or(0, String::len)
                 + put.content.as_ref().map_or(0, |content| content.len() / 3 * 4)
         });
-        370 + put + self.path.as_bytes().len() * if plain { 1 } else { 8 }
+        400 + put + self.path.as_bytes().len() * if plain { 1 } else { 8 }
     }
 }
 
@@ -189,6 +191,8 @@ struct RawItem {
     initial: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     trail: Vec<ShareId>,
+    #[serde(default, skip_serializing_if = "Priority::is_normal")]
+    priority: Priority,
 }
 
 impl From<Item> for RawItem {
@@ -210,6 +214,7 @@ impl From<Item> for RawItem {
             former: put.is_some_and(|put| put.former),
             follows: put.and_then(|put| put.follows),
             trail: put.map(|put| put.trail.clone()).unwrap_or_default(),
+            priority: put.map(|put| put.priority).unwrap_or_default(),
             content: put.and_then(|put| put.content.as_ref()).map(|content| BASE64_STANDARD.encode(content)),
         }
     }
@@ -259,6 +264,7 @@ impl RawItem {
             follows: self.follows,
             initial: self.initial,
             trail,
+            priority: self.priority,
         })
     }
 }

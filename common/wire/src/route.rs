@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use crate::{Body, Message, Name, Notice, Offer, SharePattern, topic};
+use crate::{
+    Address, Body, Message, Name, Notice, Offer, SharePattern,
+    mail::{Letters, Roll},
+    topic,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Exchange {
@@ -50,6 +54,13 @@ pub(crate) fn route(message: &Message) -> (Exchange, String, Option<Duration>) {
         Body::Progress(progress) => {
             (Exchange::Status, format!("{from}.progress.{to}.{}", progress.share), None)
         }
+        Body::Letters(Letters { line, .. }) | Body::Roll(Roll { line, .. }) => {
+            (Exchange::Mail, format!("{from}.{}", mail_words(&line.address, line.urgent)), None)
+        }
+        Body::LetterReceipts(receipts) => {
+            (Exchange::Status, format!("{from}.letter-receipt.{to}.{}", receipts.line.from), None)
+        }
+        Body::Trails(_) => (Exchange::Status, format!("{from}.trails"), None),
         Body::Summary(summary) => (Exchange::Status, format!("{from}.summary.{}", summary.share), None),
         Body::Pulse(_) => (Exchange::Status, format!("{from}.pulse"), BRIEFLY),
         Body::Health(_) => (Exchange::Status, format!("{from}.health"), None),
@@ -60,19 +71,31 @@ pub(crate) fn route(message: &Message) -> (Exchange, String, Option<Duration>) {
     }
 }
 
+fn mail_words(address: &Address, urgent: bool) -> String {
+    format!("{address}{}", if urgent { ".urgent" } else { "" })
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Binding {
     pub exchange: Exchange,
     pub pattern: String,
 }
 
-/// A queue as its reader wants it. A full queue drops its oldest message.
+impl Binding {
+    pub fn mail(address: &Address, urgent: bool) -> Self {
+        Self { exchange: Exchange::Mail, pattern: format!("*.{}", mail_words(address, urgent)) }
+    }
+}
+
+/// A queue as its reader wants it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Queue {
     pub name: String,
     pub bindings: Vec<Binding>,
     pub max_messages: u32,
     pub max_bytes: u32,
+    /// When it is full, it refuses new messages instead of dropping its oldest.
+    pub refuses: bool,
     /// How many messages its reader may hold unacknowledged.
     pub prefetch: u16,
     /// It goes when its reader does.
@@ -83,7 +106,15 @@ impl Queue {
     pub fn new(name: String, bindings: impl IntoIterator<Item = (Exchange, String)>) -> Self {
         let bindings =
             bindings.into_iter().map(|(exchange, pattern)| Binding { exchange, pattern }).collect();
-        Self { name, bindings, max_messages: 50_000, max_bytes: 256 << 20, prefetch: 64, temporary: false }
+        Self {
+            name,
+            bindings,
+            max_messages: 50_000,
+            max_bytes: 256 << 20,
+            refuses: false,
+            prefetch: 64,
+            temporary: false,
+        }
     }
 
     /// Notices, and behind them the heads that say how many there were.
@@ -112,6 +143,18 @@ impl Queue {
         Self::new(format!("Q.status.{node}"), bindings)
     }
 
+    /// The urgent letters for a mailbox, or the others. Two queues overtake each other alike on every RabbitMQ.
+    pub fn mail(address: &Address, aliases: &[Address], urgent: bool) -> Self {
+        let bindings = [address].into_iter().chain(aliases).map(|one| Binding::mail(one, urgent)).collect();
+        Self { bindings, refuses: true, ..Self::new(format!("Q.mail.{}", mail_words(address, urgent)), []) }
+    }
+
+    /// What recipients say about the letters from one of this node's mailboxes.
+    pub fn letter_receipts(node: &Name, address: &Address) -> Self {
+        let receipts = (Exchange::Status, format!("*.letter-receipt.{node}.{address}"));
+        Self::new(format!("Q.status.{node}.{address}"), [receipts])
+    }
+
     /// What a monitor judges by. No flood of receipts can delay it, or push it out.
     pub fn alerts(monitor: &Name) -> Self {
         let bindings = ["*.health", "*.pulse", "*.head.*"].map(|key| (Exchange::Status, key.to_owned()));
@@ -120,7 +163,16 @@ impl Queue {
 
     /// What a monitor records. Its own pulses tell it how far it has come.
     pub fn ledger(monitor: &Name) -> Self {
-        let kinds = ["summary.*", "receipt.*.*", "progress.*.*", "health", "log", "report"];
+        let kinds = [
+            "summary.*",
+            "receipt.*.*",
+            "progress.*.*",
+            "trails",
+            "letter-receipt.*.*",
+            "health",
+            "log",
+            "report",
+        ];
         let keys = kinds.map(|kind| format!("*.{kind}")).into_iter().chain([format!("{monitor}.pulse")]);
         Self::new(format!("Q.status.{monitor}._ledger"), keys.map(|key| (Exchange::Status, key)))
     }

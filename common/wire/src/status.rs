@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::{Kind, Name, ShareId, command::Verification};
+use crate::{Address, Kind, Name, ShareId, command::Verification};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Status {
@@ -19,6 +19,7 @@ pub struct Status {
     pub broker: BrokerStatus,
     pub shares: Vec<ShareStatus>,
     pub subscriptions: Vec<SubscriptionStatus>,
+    pub mailboxes: Vec<MailboxStatus>,
 }
 
 impl Status {
@@ -27,7 +28,8 @@ impl Status {
         let ok = self.problems.is_empty()
             && self.broker.problem.is_none()
             && self.shares.iter().all(|share| share.problems.is_empty())
-            && self.subscriptions.iter().all(|subscription| subscription.problems.is_empty());
+            && self.subscriptions.iter().all(|subscription| subscription.problems.is_empty())
+            && self.mailboxes.iter().all(|mailbox| mailbox.problems.is_empty() && mailbox.parked == 0);
         Self { ok, ..self }
     }
 }
@@ -180,4 +182,41 @@ pub enum SubscriptionState {
     /// Nothing is left to do but what is parked.
     Parked,
     InSync,
+}
+
+/// A letter counts once for each of its recipients.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct MailboxStatus {
+    pub address: Address,
+    pub aliases: Vec<Address>,
+    pub path: String,
+    pub state: MailboxState,
+    pub problems: Vec<String>,
+    /// Files in OUT that are being written or read.
+    pub pending: u64,
+    /// Letters that the broker does not have.
+    pub backlog: u64,
+    /// Letters that it has taken, and for which no receipt has come.
+    pub unreceipted: u64,
+    /// The age of the oldest of either kind.
+    pub lag_seconds: u64,
+    /// Files in ERR.
+    pub parked: u64,
+    /// Its own letters that were delivered since it started.
+    pub delivered: u64,
+    /// Letters put into IN since it started.
+    pub received: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MailboxState {
+    /// For the broker.
+    Waiting,
+    /// Some of its letters have no receipt yet.
+    Sending,
+    Idle,
+    /// A state of a later release.
+    #[serde(other)]
+    Unknown,
 }

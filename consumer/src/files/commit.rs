@@ -104,7 +104,10 @@ impl Round {
             self.receipt(&job.payload, outcome, Some(fault.reason().to_owned()));
         }
         feed.jobs.finish(&mut self.batch, &self.finished);
-        feed.jobs.add(&mut self.batch, &Vec::from_iter(self.downloads.into_iter().map(Task::into_download)));
+        feed.jobs.add(
+            &mut self.batch,
+            &Vec::from_iter(self.downloads.into_iter().map(|task| task.into_download(feed))),
+        );
         feed.hooks.add(&mut self.batch, &Vec::from_iter(self.saved.into_iter().map(Task::into_hook)));
         if !self.records.is_empty() {
             self.batch.push(feed.records.put(self.records.into_values()));

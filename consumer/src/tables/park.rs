@@ -38,7 +38,10 @@ impl Feed {
             let jobs = Vec::from_iter(refused.iter().map(|refusal| {
                 let (key, label, payload) =
                     (refusal.row.fingerprint(), refusal.label.clone(), refusal.row.clone());
-                (NewJob { lane: LANE, key, label, priority: 0, bytes: 0, payload }, fault(refusal))
+                (
+                    NewJob { lane: LANE, key, label, head_start: Default::default(), bytes: 0, payload },
+                    fault(refusal),
+                )
             }));
             let mut batch = Batch::default();
             self.jobs.add_failed(&mut batch, &jobs);

@@ -21,8 +21,8 @@ use towpath_wire::{
 
 use crate::{host::Sampler, probe};
 
-/// What shares and what subscriptions may each take of a message.
-const MOST_BYTES: usize = 400 << 10;
+/// What shares, subscriptions and mailboxes may each take of a message.
+const MOST_BYTES: usize = 300 << 10;
 
 #[derive(Clone)]
 pub(crate) struct Reporter {
@@ -95,6 +95,7 @@ impl Reporter {
             host,
             shares: fitting(status.shares.into_iter().map(share).collect(), |one| one.problems.len()),
             subscriptions: fitting(subscriptions, |one| one.problems.len()),
+            mailboxes: fitting(status.mailboxes, |one| one.problems.len()),
             outages: probe::outages(&self.node.store).await?,
         })
     }

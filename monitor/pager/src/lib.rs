@@ -102,7 +102,7 @@ impl Pager {
             lane: self.channel(&page.route.channel).map_or(WEB, |channel| channel.provider.kind()),
             key: page.route.key(),
             label: page.label(),
-            priority: page.level().map_or(0, |level| level as u8 + 1),
+            head_start: chrono::TimeDelta::days(page.level().map_or(0, |level| level as i64 + 1)),
             bytes: 0,
             payload: page,
         }

@@ -141,3 +141,42 @@ CREATE TABLE log_lines (
 ) {plain};
 
 CREATE INDEX log_lines_by_node ON log_lines (node, at);
+
+-- `id` is made of the sender and its own id for the letter. Only a sender's summary tells of a cargo message's facts.
+CREATE TABLE letters (
+    id        VARCHAR(32) NOT NULL PRIMARY KEY,
+    at        BIGINT NOT NULL,
+    node      VARCHAR(60) NOT NULL,
+    sender    VARCHAR(20) NOT NULL,
+    sender_id VARCHAR(64) NOT NULL,
+    name      TEXT NOT NULL,
+    size      BIGINT NOT NULL,
+    priority  VARCHAR(10) NOT NULL,
+    kind      VARCHAR(20),
+    flight    VARCHAR(20),
+    -- With spaces between.
+    awbs      MEDIUMTEXT NOT NULL
+) {plain};
+
+CREATE INDEX letters_by_time ON letters (at, id);
+
+-- An empty recipient stands for the letter as a whole.
+CREATE TABLE letter_steps (
+    letter    VARCHAR(32) NOT NULL,
+    recipient VARCHAR(20) NOT NULL,
+    at        BIGINT NOT NULL,
+    stage     VARCHAR(10) NOT NULL,
+    node      VARCHAR(60) NOT NULL,
+    reason    TEXT,
+    PRIMARY KEY (letter, recipient, at, stage)
+) {plain};
+
+-- What letters are found by. A row counts while its `at` is its letter's.
+CREATE TABLE letter_terms (
+    term   VARCHAR(30) NOT NULL,
+    at     BIGINT NOT NULL,
+    letter VARCHAR(32) NOT NULL,
+    PRIMARY KEY (term, at, letter)
+) {keyed};
+
+CREATE INDEX letter_terms_by_letter ON letter_terms (letter);

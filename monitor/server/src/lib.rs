@@ -9,7 +9,6 @@ mod export;
 mod ledger;
 mod listen;
 mod orders;
-mod refusal;
 mod settings;
 
 use std::{
@@ -85,7 +84,8 @@ impl Monitor {
             url: OnceLock::new(),
             queues: watch::channel(0).0,
         }));
-        let endpoint = monitor.listener.serve("the console", || console::routes(&monitor)).await?;
+        monitor.listener.mount(console::routes(&monitor));
+        let endpoint = monitor.listener.serve("the console").await?;
         monitor.url.get_or_init(|| endpoint.url.clone());
 
         let scope = &node.scope;

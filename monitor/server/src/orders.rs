@@ -5,6 +5,7 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use chrono::Utc;
 use serde::Serialize;
+use towpath_node::api::{Answer, Refusal};
 use towpath_wire::{
     Body, Epoch, Name,
     command::{Command, Order, Parked, Reply},
@@ -12,10 +13,7 @@ use towpath_wire::{
 };
 use utoipa::ToSchema;
 
-use crate::{
-    Monitor,
-    refusal::{Answer, Refusal},
-};
+use crate::Monitor;
 
 const PATIENCE: Duration = Duration::from_secs(8);
 

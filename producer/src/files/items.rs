@@ -36,6 +36,7 @@ impl FolderShare {
             follows: *follows,
             initial: *initial,
             trail: trail.clone(),
+            priority: self.settings.priority.of(&entry.path),
         });
         Item { seq: entry.seq, path: entry.path.clone(), change: put.map_or(Change::Remove, Change::Put) }
     }

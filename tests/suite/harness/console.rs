@@ -63,9 +63,13 @@ impl Console {
         Self::with_role(monitor, "admin")
     }
 
+    /// The API of the mailbox that has this token.
+    pub(crate) fn of_mailbox(node: &Node, token: &str) -> Self {
+        Self { url: format!("http://{}", node.listener("letters")), token: token.into() }
+    }
+
     pub(crate) fn with_role(monitor: &Node, role: &str) -> Self {
-        let log = monitor.process().wait_for("serving the console on ");
-        let address = log.split("serving the console on ").nth(1).unwrap().split(' ').next().unwrap();
+        let address = monitor.listener("the console");
         let token = monitor
             .run(&["admin", "token", role, "--role", role])
             .expect(0, "towpath_")

@@ -62,8 +62,13 @@ impl Folder {
 
     /// The paths of its files, work files apart.
     pub(crate) fn names(&self) -> Vec<String> {
-        let files = self.list(false).unwrap().into_iter().filter(|(_, file)| file.is_some());
-        files.map(|(path, _)| path.to_string_lossy().into_owned()).collect()
+        self.try_names().unwrap()
+    }
+
+    /// It fails if a file goes meanwhile.
+    pub(crate) fn try_names(&self) -> io::Result<Vec<String>> {
+        let files = self.list(false)?.into_iter().filter(|(_, file)| file.is_some());
+        Ok(files.map(|(path, _)| path.to_string_lossy().into_owned()).collect())
     }
 
     pub(crate) fn work_files(&self) -> usize {

@@ -5,6 +5,7 @@ mod console;
 mod database;
 pub(crate) mod extremes;
 mod files;
+mod mailbox;
 mod modem;
 mod node;
 mod providers;
@@ -19,9 +20,10 @@ use std::{
 };
 
 pub(crate) use browser::Browser;
-pub(crate) use console::Console;
+pub(crate) use console::{Console, Response};
 pub(crate) use database::{Database, ENGINES, Engine};
 pub(crate) use files::{Folder, noise};
+pub(crate) use mailbox::Mailbox;
 pub(crate) use modem::Modem;
 pub(crate) use node::{Finished, Node, Process, towpath};
 pub(crate) use providers::Providers;

@@ -152,7 +152,7 @@ impl Node {
     pub(crate) fn start_under(&mut self, wrapper: &[&str]) {
         assert!(self.process.is_none(), "it is running already");
         self.process = Some(Process::spawn(&self.home, "log", &[wrapper, &["towpath", "run"]].concat()));
-        self.process().wait_for("is running");
+        self.process().wait_for(&format!("{} is running", self.name));
     }
 
     /// Starts it so that it dies at a crash point.
@@ -201,8 +201,12 @@ impl Node {
 
     /// The address that its file server is bound to.
     pub(crate) fn server(&self) -> String {
-        let log = self.process().wait_for("serving files on ");
-        log.split("serving files on ").nth(1).unwrap().split(' ').next().unwrap().to_owned()
+        self.listener("files")
+    }
+
+    pub(super) fn listener(&self, what: &str) -> String {
+        let start = format!("serving {what} on ");
+        self.process().wait_for(&start).split(&start).nth(1).unwrap().split(' ').next().unwrap().to_owned()
     }
 
     pub(crate) fn run(&self, arguments: &[&str]) -> Finished {

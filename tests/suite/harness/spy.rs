@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::StreamExt;
 use lapin::{
     BasicProperties, Channel, Connection, ExchangeKind,
-    options::{BasicConsumeOptions, ExchangeDeclareOptions, QueueDeclareOptions},
+    options::{BasicConsumeOptions, BasicGetOptions, ExchangeDeclareOptions, QueueDeclareOptions},
     types::FieldTable,
 };
 use serde_json::{Value, json};
@@ -103,7 +103,41 @@ impl Spy {
         self.send("towpath.status", key, 1, &message.to_string());
     }
 
-    fn send(&self, exchange: &str, key: &str, count: usize, body: &str) {
+    /// Takes all that waits in a queue, and publishes again what `keep` leaves of each body.
+    pub(crate) fn meddle(&self, queue: &str, mut keep: impl FnMut(usize, &mut Vec<u8>) -> bool) {
+        self.runtime.block_on(async {
+            let (mut all, no_ack) = (Vec::new(), BasicGetOptions { no_ack: true });
+            while let Some(message) = self.channel.basic_get(queue.into(), no_ack).await.unwrap() {
+                all.push(message.delivery);
+            }
+            for (place, mut one) in all.into_iter().enumerate() {
+                if keep(place, &mut one.data) {
+                    let publish = self.channel.basic_publish(
+                        one.exchange,
+                        one.routing_key,
+                        Default::default(),
+                        &one.data,
+                        one.properties,
+                    );
+                    publish.await.unwrap().await.unwrap();
+                }
+            }
+        });
+    }
+
+    /// The bodies that wait in a queue. They stay there.
+    pub(crate) fn peek(&self, queue: &str) -> String {
+        self.runtime.block_on(async {
+            let (channel, mut bodies) = (self.connection.create_channel().await.unwrap(), String::new());
+            while let Some(message) = channel.basic_get(queue.into(), Default::default()).await.unwrap() {
+                bodies += &String::from_utf8_lossy(&message.delivery.data);
+            }
+            channel.close(200, "done".into()).await.unwrap();
+            bodies
+        })
+    }
+
+    pub(crate) fn send(&self, exchange: &str, key: &str, count: usize, body: &str) {
         self.runtime.block_on(async {
             let mut confirms = Vec::new();
             for _ in 0..count {

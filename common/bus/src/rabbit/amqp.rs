@@ -2,7 +2,7 @@
 
 use lapin::{
     BasicProperties, Channel, ErrorKind, ExchangeKind, PublisherConfirm,
-    options::{ExchangeDeclareOptions, QueueDeclareOptions},
+    options::{BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOptions},
     protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError},
     types::{AMQPValue, FieldTable, ShortString},
 };
@@ -33,6 +33,9 @@ pub(super) async fn declare(channel: &Channel, queue: &Queue, quorum: bool) -> R
     arguments.insert("x-queue-type".into(), AMQPValue::LongString(kind.into()));
     arguments.insert("x-max-length".into(), AMQPValue::LongLongInt(queue.max_messages.into()));
     arguments.insert("x-max-length-bytes".into(), AMQPValue::LongLongInt(queue.max_bytes.into()));
+    if queue.refuses {
+        arguments.insert("x-overflow".into(), AMQPValue::LongString("reject-publish".into()));
+    }
     let options = QueueDeclareOptions {
         durable: !queue.temporary,
         exclusive: queue.temporary,
@@ -53,6 +56,7 @@ pub(super) async fn publish(
     channel: &Channel,
     frame: &Frame,
     login: &str,
+    mandatory: bool,
 ) -> Result<PublisherConfirm, Error> {
     let mut headers = FieldTable::default();
     for (name, value) in &frame.headers {
@@ -67,7 +71,8 @@ pub(super) async fn publish(
         properties = properties.with_expiration(expires.as_millis().to_string().into());
     }
     let (exchange, key) = (frame.exchange.name().into(), short(&frame.key)?);
-    Ok(channel.basic_publish(exchange, key, Default::default(), &frame.body, properties).await?)
+    let options = BasicPublishOptions { mandatory, ..Default::default() };
+    Ok(channel.basic_publish(exchange, key, options, &frame.body, properties).await?)
 }
 
 pub(super) fn frame(delivery: lapin::message::Delivery) -> Frame {

@@ -52,6 +52,8 @@ pub(super) struct Link {
     sending: Connection,
     receiving: Connection,
     publisher: Mutex<Option<Channel>>,
+    /// Channels for publishing that nobody has borrowed.
+    pub(super) spares: Mutex<Vec<Channel>>,
     pub(super) login: String,
     lost: CancellationToken,
 }
@@ -66,6 +68,7 @@ impl Link {
                 sending,
                 receiving,
                 publisher: Mutex::default(),
+                spares: Mutex::default(),
                 login,
                 lost: CancellationToken::new(),
             };
@@ -85,10 +88,23 @@ impl Link {
         if let Some(channel) = slot.as_ref().filter(|channel| channel.status().connected()) {
             return Ok(channel.clone());
         }
+        Ok(slot.insert(self.new_publisher().await?).clone())
+    }
+
+    /// A channel for publishing that nobody else uses, until it is put back among the spares.
+    pub(super) async fn borrow_publisher(&self) -> Result<Channel, Error> {
+        let spare = self.spares.lock().await.pop().filter(|channel| channel.status().connected());
+        match spare {
+            Some(channel) => Ok(channel),
+            None => self.new_publisher().await,
+        }
+    }
+
+    async fn new_publisher(&self) -> Result<Channel, Error> {
         let channel = self.sending.create_channel().await?;
         channel.confirm_select(ConfirmSelectOptions::default()).await?;
         amqp::declare_exchanges(&channel).await?;
-        Ok(slot.insert(channel).clone())
+        Ok(channel)
     }
 
     pub(super) async fn channel(&self) -> Result<Channel, Error> {

@@ -3,19 +3,22 @@
 mod amqp;
 mod link;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, future};
-use lapin::options::{
-    BasicAckOptions, BasicConsumeOptions, BasicQosOptions, BasicRejectOptions, QueueDeclareOptions,
+use lapin::{
+    Channel, Confirmation,
+    options::{
+        BasicAckOptions, BasicConsumeOptions, BasicQosOptions, BasicRejectOptions, QueueDeclareOptions,
+    },
 };
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
-use towpath_wire::{Exchange, Frame, Queue, status::BrokerStatus};
+use towpath_wire::{Binding, Exchange, Frame, Queue, status::BrokerStatus};
 use url::Url;
 
-use crate::{Ack, Bus, Deliveries, Delivery, Error};
+use crate::{Ack, Bus, Deliveries, Delivery, Error, Fate};
 use link::{Link, State};
 
 #[derive(Clone)]
@@ -61,10 +64,24 @@ async fn try_out(url: &Url, options: &RabbitOptions) -> Result<(), Error> {
     let link = Link::open(url, options).await?;
     let (key, headers, body) = (format!("{}.check", options.node), Default::default(), Default::default());
     let frame = Frame { exchange: Exchange::Status, key, headers, body, expires: Some(Duration::ZERO) };
-    let confirmed =
-        async { Ok(amqp::publish(&link.publisher().await?, &frame, &link.login).await?.await.map(drop)?) };
+    let confirmed = async {
+        Ok(amqp::publish(&link.publisher().await?, &frame, &link.login, false).await?.await.map(drop)?)
+    };
     let confirmed = tokio::time::timeout(Duration::from_secs(10), confirmed).await;
     confirmed.unwrap_or_else(|_| Err(Error("the broker takes no messages; see its alarms".into())))
+}
+
+async fn confirmed(
+    link: &Link,
+    channel: &Channel,
+    frames: &[Frame],
+    mandatory: bool,
+) -> Result<Vec<Confirmation>, Error> {
+    let mut confirms = Vec::with_capacity(frames.len());
+    for frame in frames {
+        confirms.push(amqp::publish(channel, frame, &link.login, mandatory).await?);
+    }
+    Ok(future::try_join_all(confirms).await?)
 }
 
 #[async_trait]
@@ -72,17 +89,41 @@ impl Bus for Rabbit {
     async fn publish(&self, frames: &[Frame]) -> Result<(), Error> {
         let link = self.link()?;
         link.while_up(async {
-            let channel = link.publisher().await?;
-            let mut confirms = Vec::with_capacity(frames.len());
-            for frame in frames {
-                confirms.push(amqp::publish(&channel, frame, &link.login).await?);
-            }
-            for confirm in confirms {
-                if !confirm.await?.is_ack() {
-                    return Err(Error("the broker refused a message".into()));
-                }
-            }
-            Ok(())
+            let confirmations = confirmed(&link, &link.publisher().await?, frames, false).await?;
+            let is_taken = confirmations.iter().all(Confirmation::is_ack);
+            if is_taken { Ok(()) } else { Err(Error("the broker refused a message".into())) }
+        })
+        .await
+    }
+
+    async fn hand_over(&self, frames: &[Frame]) -> Result<Vec<Fate>, Error> {
+        let link = self.link()?;
+        link.while_up(async {
+            // lapin gives a returned message to whichever confirm on its channel comes next. So only its key
+            // tells whose it is, and the channel must not be shared meanwhile.
+            let channel = link.borrow_publisher().await?;
+            let confirmations = confirmed(&link, &channel, frames, true).await?;
+            link.spares.lock().await.push(channel);
+            let acks = Vec::from_iter(confirmations.iter().map(Confirmation::is_ack));
+            let returned = confirmations.into_iter().filter_map(Confirmation::take_message);
+            let unrouted: HashSet<_> = returned.map(|message| message.routing_key.to_string()).collect();
+            let fate = |(frame, is_ack): (&Frame, bool)| match is_ack {
+                _ if unrouted.contains(&frame.key) => Fate::Unrouted,
+                true => Fate::Taken,
+                false => Fate::Refused,
+            };
+            Ok(frames.iter().zip(acks).map(fate).collect())
+        })
+        .await
+    }
+
+    async fn unbind(&self, queue: &str, Binding { exchange, pattern }: &Binding) -> Result<(), Error> {
+        let link = self.link()?;
+        link.while_up(async {
+            let (channel, queue, pattern) =
+                (link.channel().await?, amqp::short(queue)?, amqp::short(pattern)?);
+            channel.queue_unbind(queue, exchange.name().into(), pattern, Default::default()).await?;
+            Ok(channel.close(200, "done".into()).await?)
         })
         .await
     }

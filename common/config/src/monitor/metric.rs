@@ -61,6 +61,8 @@ metrics! {
     Backlog "backlog" Count,
     LagSeconds "lag_seconds" Seconds,
     VerifyDifferences "verify_differences" Count,
+    MailboxProblems "mailbox_problems" Count,
+    LettersInErr "letters_in_err" Count,
     MissedProbes "missed_probes" Count,
     BrokerOutageSeconds "broker_outage_seconds" Seconds,
     FilesMissing "files_missing" Count,

@@ -10,10 +10,10 @@ mod part;
 mod source;
 mod turns;
 
-use std::sync::Arc;
+use std::{ffi::OsStr, sync::Arc};
 
 use tokio::sync::Semaphore;
-use towpath_config::Mode;
+use towpath_config::{Claim, Mode};
 use towpath_store::{Fault, Lane, NewJob, Scheduler};
 
 use super::{Feed, Task, hooks, place::Act};
@@ -48,10 +48,17 @@ impl Task {
         self.item.version().map_or(0, |version| version.size)
     }
 
-    pub(super) fn into_download(self) -> NewJob<Self> {
+    pub(super) fn into_download(self, feed: &Feed) -> NewJob<Self> {
         let (path, bytes) = (&self.item.path, self.size());
         let lane = if bytes > LARGE { "large" } else { "small" };
-        NewJob { lane, key: path.key(), label: path.to_string(), priority: 0, bytes, payload: self }
+        let claim = Claim {
+            stated: self.item.put().map(|put| put.priority).unwrap_or_default(),
+            kind: path.as_path().extension().and_then(OsStr::to_str),
+            senders: &[feed.share.source.as_str()],
+            ..Claim::default()
+        };
+        let head_start = feed.common.settings.weights.head_start(&claim);
+        NewJob { lane, key: path.key(), label: path.to_string(), head_start, bytes, payload: self }
     }
 }
 

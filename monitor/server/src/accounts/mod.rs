@@ -22,11 +22,11 @@ use aws_lc_rs::digest::{SHA256, digest};
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
+use towpath_node::api::{Answer, Refusal};
 use towpath_node::{blocking, lock};
 use towpath_store::{Store, now};
 use utoipa::ToSchema;
 
-use crate::refusal::{Answer, Refusal};
 use guesses::Guesses;
 
 pub(crate) const SESSION: Duration = Duration::from_secs(7 * 86_400);

@@ -102,6 +102,17 @@ pub(crate) fn of_health(node: &Name, health: &Health, at: Time) -> Vec<Reading> 
                 .map(|(metric, value)| read(metric, &feed(one), value, one.from.parse().ok(), &one.problems)),
         );
     }
+    for one in &health.mailboxes {
+        let values = [
+            (MailboxProblems, one.problems.len() as u64),
+            (LettersInErr, one.parked),
+            (Backlog, one.backlog.saturating_add(one.unreceipted)),
+            (LagSeconds, one.lag_seconds),
+        ];
+        all.extend(
+            values.map(|(metric, value)| read(metric, one.address.as_str(), value, None, &one.problems)),
+        );
+    }
     all
 }
 

@@ -34,6 +34,8 @@ fn phrases(metric: Metric, voice: Voice) -> [&'static str; 2] {
         Backlog => say("Backlog", "{value} waiting from {subject}"),
         LagSeconds => say("Lag", "{subject} is {value} behind"),
         VerifyDifferences => say("Verification differences", "{value} different from {subject}"),
+        MailboxProblems => say("Mailbox problem", "mailbox {subject} has a problem"),
+        LettersInErr => say("Letters in ERR", "{value} undelivered in ERR of {subject}"),
         MissedProbes => say("Silent node", "the node is silent"),
         BrokerOutageSeconds => say("Broker outage", "no broker for {value}"),
         FilesMissing => say("Files that did not come", "{subject}: {value} did not come"),

@@ -6,12 +6,12 @@ use axum::{
     extract::{ConnectInfo, FromRequestParts},
     http::{HeaderMap, StatusCode, header, request::Parts},
 };
+use towpath_node::api::{Answer, Refusal};
 use towpath_words::Voice;
 
 use crate::{
     Monitor,
     accounts::{Account, Role, SESSION, fingerprint},
-    refusal::{Answer, Refusal},
 };
 
 pub(super) type Viewer = Caller<{ Role::Viewer as u8 }>;
@@ -67,9 +67,7 @@ impl<const LEAST: u8> FromRequestParts<Monitor> for Caller<LEAST> {
 
     async fn from_request_parts(parts: &mut Parts, monitor: &Monitor) -> Answer<Self> {
         let headers = &parts.headers;
-        let token = header(headers, "authorization").and_then(|value| value.split_once(' '));
-        let token =
-            token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
+        let token = towpath_node::api::bearer(headers);
         let session = cookie(headers, &cookie_name(monitor)).filter(|_| token.is_none());
         let account = match (token, session) {
             (Some(token), _) => monitor.accounts.by_token(token).await?,

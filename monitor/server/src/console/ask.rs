@@ -1,34 +1,17 @@
 //! Reads what a request asks for, and says in JSON what is wrong with it.
 
-use std::{fmt::Display, str::FromStr};
-
 use axum::{
     Json,
-    extract::{FromRequest, FromRequestParts, Request},
-    http::request::Parts,
+    extract::{FromRequest, Request},
 };
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, de::DeserializeOwned};
+use towpath_node::api::{Answer, Refusal};
 use towpath_words::Voice;
 use utoipa::IntoParams;
 
-use crate::refusal::{Answer, Refusal};
-
-/// A query string. A field that a form left empty counts as absent.
-pub(super) struct Query<T>(pub(super) T);
-
 /// A JSON body.
 pub(super) struct Body<T>(pub(super) T);
-
-impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
-        let pairs = parts.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.ends_with('='));
-        let read = serde_urlencoded::from_str(&Vec::from_iter(pairs).join("&"));
-        read.map(Self).map_err(|error| Refusal::mistaken(error.to_string()))
-    }
-}
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     type Rejection = Refusal;
@@ -37,14 +20,6 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
         let read = Json::from_request(request, state).await;
         read.map(|Json(body)| Self(body)).map_err(|error| Refusal::new(error.status(), error.body_text()))
     }
-}
-
-pub(super) fn parsed<T: FromStr<Err: Display>>(text: &str) -> Answer<T> {
-    text.trim().parse().map_err(|why: T::Err| Refusal::mistaken(why.to_string()))
-}
-
-pub(super) fn optional<T: FromStr<Err: Display>>(text: &str) -> Answer<Option<T>> {
-    (!text.trim().is_empty()).then(|| parsed(text)).transpose()
 }
 
 pub(super) fn moment(text: &str, voice: Voice) -> Answer<Option<DateTime<Utc>>> {

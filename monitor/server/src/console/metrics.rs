@@ -10,13 +10,13 @@ use prometheus_client::{
     registry::Registry,
 };
 use towpath_config::Level;
+use towpath_node::api::Answer;
 use towpath_words::Voice;
 
 use super::access::Viewer;
 use crate::{
     Monitor,
     alerts::{readings, wording},
-    refusal::Answer,
 };
 
 type Gauges = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;

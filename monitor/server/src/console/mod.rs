@@ -7,16 +7,15 @@ mod metrics;
 mod pages;
 
 use axum::{
-    Json, Router,
+    Router,
     extract::{DefaultBodyLimit, State},
     http::{HeaderValue, StatusCode, header},
     middleware::map_response,
-    response::{IntoResponse, Response},
+    response::Response,
     routing::get,
 };
-use serde_json::json;
 
-use crate::{Monitor, refusal::Refusal};
+use crate::Monitor;
 
 const ASSETS: [(&str, &str, &str); 3] = [
     ("/assets/console.css", "text/css; charset=utf-8", include_str!("../../assets/console.css")),
@@ -53,13 +52,5 @@ async fn healthz(State(monitor): State<Monitor>) -> (StatusCode, &'static str) {
         (false, _) => (StatusCode::SERVICE_UNAVAILABLE, "alerts are not being judged\n"),
         (_, Some(_)) => (StatusCode::SERVICE_UNAVAILABLE, "no broker\n"),
         _ => (StatusCode::OK, "ok\n"),
-    }
-}
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        let challenge =
-            (self.status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-        (self.status, challenge, Json(json!({ "error": self.why }))).into_response()
     }
 }

@@ -6,6 +6,7 @@ mod arrivals;
 mod db;
 mod exceptions;
 mod health;
+mod letters;
 mod log;
 mod retention;
 mod search;
@@ -26,6 +27,7 @@ use towpath_words::Voice;
 pub(crate) use arrivals::Arrivals;
 pub(crate) use exceptions::Exception;
 pub(crate) use health::Delay;
+pub(crate) use letters::{FoundLetters, Letter, LetterSearch, Term};
 pub(crate) use search::{Delivery, Found, Item, ItemSearch};
 pub(crate) use totals::{Amount, Total};
 pub(crate) use verifications::Verified;
@@ -120,14 +122,14 @@ impl Ledger {
         let mut entries = Entries { statements: Vec::new(), totals: Totals::new(voice) };
         transfers::record(db, &messages, &mut entries).await?;
         totals::record_tallies(db, &messages, self.begun().await?, &mut entries).await?;
-        for Message { source, sent_at, body, .. } in &messages {
+        for message @ Message { source, sent_at, body, .. } in &messages {
             match body {
                 Body::Health(health) => entries.statements.extend(self.of_health(source, health, *sent_at)),
                 Body::Log(log) => entries.statements.extend(log::of_lines(db, source, &log.lines)),
                 Body::Report(report) => {
                     entries.statements.extend(verifications::of_report(db, source, report).await?)
                 }
-                _ => {}
+                _ => entries.statements.extend(letters::of_message(db, message)),
             }
         }
         entries.statements.extend(entries.totals.statements(db));

@@ -1,6 +1,6 @@
 //! Removes what is past its time, a little at once, so that recording goes on meanwhile.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use anyhow::Result;
 use chrono::{DateTime, TimeDelta, Utc};
@@ -25,6 +25,7 @@ impl Monitor {
             let (horizon, ms) = (now - settings.keep_for, |time: Time| time.timestamp_millis());
             self.node.store.commit([alerts::trim(horizon)]).await?;
             ledger.trim_items(horizon).await?;
+            ledger.trim_letters(horizon).await?;
             for (rows, horizon) in [
                 (sql!("exceptions WHERE"), ms(horizon)),
                 (sql!("verifications WHERE"), ms(horizon)),
@@ -52,6 +53,24 @@ impl Ledger {
             let tables =
                 [sql!("DELETE FROM deliveries WHERE item IN"), sql!("DELETE FROM items WHERE id IN")];
             db.commit(tables.map(|delete| delete.then([Sql::list(ids.iter().copied())])).into()).await?;
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    }
+
+    async fn trim_letters(&self, horizon: Time) -> Result<()> {
+        let db = self.db().await?;
+        let oldest = || sql!("SELECT id FROM letters WHERE at < ? ORDER BY at LIMIT ?", horizon, AT_ONCE);
+        while let old @ [_, ..] = &db.rows::<HashMap<String, String>>(oldest()).await?[..] {
+            let tables = [
+                sql!("DELETE FROM letter_steps WHERE letter IN"),
+                sql!("DELETE FROM letter_terms WHERE letter IN"),
+                sql!("DELETE FROM letters WHERE id IN"),
+            ];
+            db.commit(
+                tables.map(|delete| delete.then([Sql::list(old.iter().flat_map(HashMap::values))])).into(),
+            )
+            .await?;
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         Ok(())

@@ -13,16 +13,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sqlx::{SqlitePool, sqlite::SqliteConnectOptions};
 use towpath_config::{Alerting, Channel, Config, Contact, Metric, Rule};
+use towpath_node::api::{Answer, Refusal};
 use towpath_node::lock;
 use towpath_words::Voice;
 use utoipa::ToSchema;
 
 pub(crate) use entries::{Entry, Origin};
 
-use crate::{
-    Monitor, alerts,
-    refusal::{Answer, Refusal},
-};
+use crate::{Monitor, alerts};
 
 pub(crate) type Values = Map<String, Value>;
 

@@ -8,7 +8,6 @@ mod look;
 mod rules;
 mod scan;
 mod skips;
-mod source;
 
 use std::{
     sync::Arc,
@@ -18,7 +17,7 @@ use std::{
 use anyhow::Result;
 use tokio::time::{sleep, sleep_until};
 use towpath_disk::{Hint, Settler, Stamp, Writers};
-use towpath_node::{Arrivals, crash, lock};
+use towpath_node::{Arrivals, Hints, crash, lock};
 use towpath_wire::RelPath;
 
 use super::{
@@ -32,7 +31,6 @@ use look::{Looker, Seen};
 use rules::Rules;
 use scan::Scans;
 use skips::Skips;
-use source::Source;
 
 /// Paths looked at, and journalled, in one go.
 const ROUND: usize = 500;
@@ -56,10 +54,17 @@ pub(super) async fn run(share: Arc<FolderShare>) -> Result<()> {
     }
 }
 
+async fn hints(share: &Arc<FolderShare>) -> Result<Hints, Halted> {
+    let started = share.in_tree(|share, tree| {
+        Hints::start(&share.settings.path, tree, share.settings.watch, share.settings.recursive)
+    });
+    started.await?.map_err(|why| Halted(why.to_string()))
+}
+
 struct Detector {
     share: Arc<FolderShare>,
     looker: Arc<Looker>,
-    source: Source,
+    source: Hints,
     settler: Settler,
     scans: Scans,
     hashing: Hashing,
@@ -71,7 +76,7 @@ struct Detector {
 impl Detector {
     async fn start(share: &Arc<FolderShare>) -> Result<Self> {
         let rules = Arc::new(Rules::new(&share.settings));
-        let source = Source::start(share).await?;
+        let source = hints(share).await?;
         tracing::info!("sharing {} as {}", share.settings.path.display(), share.id);
         Ok(Self {
             share: share.clone(),
@@ -111,7 +116,7 @@ impl Detector {
         if self.scans.is_idle() && self.source.has_lost_hints() {
             tracing::info!("share {}: events were lost, so the whole folder is scanned", self.share.id);
             // Folders that were made meanwhile may not be watched either.
-            self.source = Source::start(&self.share).await?;
+            self.source = hints(&self.share).await?;
             self.settler.doubt_open_files(now);
             self.scans.walk(RelPath::root());
         }

@@ -11,13 +11,13 @@ use std::{
 
 use anyhow::Result;
 use towpath_disk::{Found, Hint, Kind, Settler, Walk};
+use towpath_node::Hints;
 use towpath_wire::RelPath;
 
 use super::{
     hashing::Hashing,
     rules::Rules,
     skips::{Skipped, Skips},
-    source::Source,
 };
 use crate::files::FolderShare;
 
@@ -98,7 +98,7 @@ impl Scans {
     /// Sweeps come last, so that the files of a renamed folder are announced before they are withdrawn.
     pub(super) async fn step(
         &mut self,
-        source: &mut Source,
+        source: &mut Hints,
         settler: &mut Settler,
         skips: &mut Skips,
         hashing: &Hashing,

@@ -2,6 +2,7 @@
 
 use axum::{Json, extract::Path, http::StatusCode, response::IntoResponse};
 use serde::{Deserialize, Serialize};
+use towpath_node::api::{Answer, Refusal};
 use utoipa::ToSchema;
 
 use super::Reply;
@@ -11,7 +12,6 @@ use crate::{
         access::{self, Admin, Viewer},
         ask::Body,
     },
-    refusal::{Answer, Refusal},
 };
 
 #[derive(Deserialize, ToSchema)]

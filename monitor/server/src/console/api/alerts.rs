@@ -4,6 +4,7 @@ use axum::{Json, extract::Path, http::StatusCode};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use towpath_config::{Level, Metric};
+use towpath_node::api::{Answer, Query, Refusal, optional};
 use towpath_pager::Attempt;
 use towpath_words::Voice;
 use utoipa::{IntoParams, ToSchema};
@@ -13,9 +14,8 @@ use crate::{
     alerts::{self, AlertSearch, Board, Happened, Silence, Step, wording},
     console::{
         access::{Operator, Viewer},
-        ask::{self, Body, Query},
+        ask::{self, Body},
     },
-    refusal::{Answer, Refusal},
 };
 
 #[derive(Serialize, ToSchema)]
@@ -95,8 +95,8 @@ pub(crate) async fn list(
     Query(asked): Query<AlertQuery>,
 ) -> Reply<Vec<Alert>> {
     let search = AlertSearch {
-        node: ask::optional(&asked.node)?,
-        metric: ask::optional(&asked.metric)?,
+        node: optional(&asked.node)?,
+        metric: optional(&asked.metric)?,
         peak: asked.level,
         is_open: asked.open,
         since: ask::moment(&asked.since, voice)?,
@@ -197,14 +197,14 @@ pub(crate) async fn silence(
     let duration =
         duration.ok_or_else(|| Refusal::mistaken("say how long it lasts, such as 2h or 3d, up to a year"))?;
     let (mut board, now) = (monitor.board.lock().await, Utc::now());
-    if let Some(node) = ask::optional(&new.node)?.filter(|node| !board.nodes.contains_key(node)) {
+    if let Some(node) = optional(&new.node)?.filter(|node| !board.nodes.contains_key(node)) {
         return Err(Refusal::mistaken(format!("the node {node} has not been heard of; check its name")));
     }
     let silence = Silence {
         id: now.timestamp_millis().max(board.silences.last().map_or(0, |last| last.id + 1)),
-        node: ask::optional(&new.node)?,
-        metric: ask::optional(&new.metric)?,
-        subject: ask::optional(brief(&new.subject)?)?,
+        node: optional(&new.node)?,
+        metric: optional(&new.metric)?,
+        subject: optional(brief(&new.subject)?)?,
         until: now + duration,
         by: account.name,
         note: brief(&new.note)?.to_owned(),

@@ -7,6 +7,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use chrono::{DateTime, Utc};
+use towpath_node::api::{Answer, Query, parsed};
 use towpath_node::blocking;
 use towpath_words::Voice;
 
@@ -17,13 +18,9 @@ use super::{
 };
 use crate::{
     Format,
-    console::{
-        access::Viewer,
-        ask::{self, Query},
-    },
+    console::access::Viewer,
     export::{Cell, MOST_ROWS, Sheet},
     ledger::{Delivery, Item},
-    refusal::Answer,
 };
 
 /// One more than fits shows that there are more.
@@ -32,7 +29,7 @@ const LIMIT: Option<u32> = Some(MOST_ROWS as u32 + 1);
 async fn download(name: &str, extension: &str, sheet: Sheet, voice: Voice) -> Answer<Response> {
     // A document of ten thousand rows takes much memory while it is made.
     static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
-    let (format, _turn): (Format, _) = (ask::parsed(extension)?, TURN.lock().await);
+    let (format, _turn): (Format, _) = (parsed(extension)?, TURN.lock().await);
     let file =
         format!("attachment; filename=\"towpath-{name}-{}.{}\"", voice.day(Utc::now()), extension.trim());
     let headers =

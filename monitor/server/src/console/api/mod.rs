@@ -3,23 +3,18 @@
 pub(super) mod accounts;
 pub(super) mod alerts;
 pub(super) mod exports;
+pub(super) mod letters;
 pub(super) mod nodes;
 pub(super) mod overview;
 pub(super) mod settings;
 pub(super) mod transfers;
 
-use axum::{Json, Router, routing::get};
-use utoipa::openapi::{
-    Info, OpenApi, Paths,
-    security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
-};
+use axum::{Json, Router};
+use towpath_node::api::{Answer, documented};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::access::Viewer;
-use crate::{
-    Monitor,
-    refusal::{Answer, Refusal},
-};
+use crate::Monitor;
 
 type Reply<T> = Answer<Json<T>>;
 
@@ -38,6 +33,8 @@ pub(super) fn routes() -> Router<Monitor> {
         .routes(routes!(transfers::one))
         .routes(routes!(transfers::exceptions))
         .routes(routes!(transfers::totals))
+        .routes(routes!(letters::search))
+        .routes(routes!(letters::one))
         .routes(routes!(alerts::list))
         .routes(routes!(alerts::one))
         .routes(routes!(alerts::acknowledge))
@@ -60,16 +57,5 @@ pub(super) fn routes() -> Router<Monitor> {
         .routes(routes!(accounts::remove_token))
         .routes(routes!(accounts::change_password))
         .routes(routes!(accounts::log_out));
-    let document = OpenApi::new(Info::new("Towpath", env!("CARGO_PKG_VERSION")), Paths::new());
-    let (routes, mut document) =
-        OpenApiRouter::with_openapi(document).nest("/api/v1", handlers).split_for_parts();
-    document.info.description =
-        Some("A request that fails is answered with 4xx or 5xx and {\"error\": \"why\"}.".into());
-    document.security = Some(vec![SecurityRequirement::new("token", [""; 0])]);
-    let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    document.components.get_or_insert_default().add_security_scheme("token", scheme);
-    routes.route("/api/v1/openapi.json", get(async move |_: Viewer| Json(document))).route(
-        "/api/{*rest}",
-        axum::routing::any(async |_: Viewer| Refusal::unknown("such route; see /api/v1/openapi.json")),
-    )
+    documented::<_, Viewer>("Towpath", handlers)
 }

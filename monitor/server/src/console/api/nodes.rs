@@ -4,6 +4,7 @@ use axum::{Json, extract::Path, http::StatusCode};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use towpath_config::{Level, Metric};
+use towpath_node::api::{Answer, Query, Refusal, optional, parsed};
 use towpath_wire::{
     Name,
     command::Parked,
@@ -17,11 +18,10 @@ use crate::{
     alerts::{Board, Known},
     console::{
         access::{Admin, Operator, Viewer},
-        ask::{self, Body, Query, Range},
+        ask::{self, Body, Range},
     },
     ledger::{Delay, Verified},
     orders::FoundLines,
-    refusal::{Answer, Refusal},
 };
 
 pub(crate) const SILENT: &str = "silent";
@@ -56,7 +56,7 @@ pub(crate) async fn list(caller: Viewer) -> Json<Vec<Node>> {
 /// One node.
 #[utoipa::path(get, path = "/nodes/{node}", operation_id = "node", responses((status = OK, body = Node)))]
 pub(crate) async fn one(caller: Viewer, Path(node): Path<String>) -> Reply<Node> {
-    let (board, name) = (caller.monitor.board.lock().await, ask::parsed(&node)?);
+    let (board, name) = (caller.monitor.board.lock().await, parsed(&node)?);
     let known = board.nodes.get(&name).ok_or_else(|| Refusal::unknown(format!("node {name}")))?;
     Ok(Json(describe(&board, &name, known)))
 }
@@ -67,7 +67,7 @@ pub(crate) async fn forget(
     Admin { monitor, account, .. }: Admin,
     Path(node): Path<String>,
 ) -> Answer<StatusCode> {
-    let (mut board, name) = (monitor.board.lock().await, ask::parsed(&node)?);
+    let (mut board, name) = (monitor.board.lock().await, parsed(&node)?);
     if !board.forget(&name, Utc::now()) {
         return Err(Refusal::unknown(format!("node {name}")));
     }
@@ -89,7 +89,7 @@ pub(crate) async fn history(
     Path(node): Path<String>,
     Query(range): Query<Range>,
 ) -> Reply<History> {
-    let (ledger, node, window) = (&caller.monitor.ledger, ask::parsed(&node)?, range.window()?);
+    let (ledger, node, window) = (&caller.monitor.ledger, parsed(&node)?, range.window()?);
     let hosts = ledger.hosts(&node, window.from, window.step).await?;
     Ok(Json(History { hosts, delays: ledger.delays(Some(&node), window.from, window.step).await? }))
 }
@@ -97,7 +97,7 @@ pub(crate) async fn history(
 /// Asks a node what it has parked.
 #[utoipa::path(get, path = "/nodes/{node}/parked", responses((status = OK, body = Vec<Object>)))]
 pub(crate) async fn parked(caller: Viewer, Path(node): Path<String>) -> Reply<Vec<Parked>> {
-    caller.monitor.parked(&ask::parsed(&node)?).await.map(Json)
+    caller.monitor.parked(&parsed(&node)?).await.map(Json)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -120,7 +120,7 @@ pub(crate) async fn retry(
     Body(retry): Body<Retry>,
 ) -> Reply<Changed> {
     Ok(Json(Changed {
-        changed: caller.monitor.retry(&ask::parsed(&node)?, retry.ids, &caller.account.name).await?,
+        changed: caller.monitor.retry(&parsed(&node)?, retry.ids, &caller.account.name).await?,
     }))
 }
 
@@ -140,7 +140,7 @@ pub(crate) async fn verify(
     Path(node): Path<String>,
     Body(task): Body<Verify>,
 ) -> Answer<StatusCode> {
-    let node = ask::parsed(&node)?;
+    let node = parsed(&node)?;
     caller
         .monitor
         .verify(&node, task.subscription, task.repair, &caller.account.name)
@@ -159,7 +159,7 @@ pub(crate) struct OfNode {
 /// Verifications, newest first.
 #[utoipa::path(get, path = "/verifications", params(OfNode), responses((status = OK, body = Vec<Verified>)))]
 pub(crate) async fn verifications(caller: Viewer, Query(asked): Query<OfNode>) -> Reply<Vec<Verified>> {
-    let node = ask::optional(&asked.node)?;
+    let node = optional(&asked.node)?;
     Ok(Json(caller.monitor.ledger.verifications(node.as_ref(), ask::limit(asked.limit)).await?))
 }
 
@@ -182,12 +182,12 @@ pub(crate) struct LogQuery {
 #[utoipa::path(get, path = "/logs", params(LogQuery), responses((status = OK, body = FoundLines)))]
 pub(crate) async fn logs(caller: Viewer, Query(asked): Query<LogQuery>) -> Reply<FoundLines> {
     let search = LogSearch {
-        level: ask::optional(&asked.level)?,
-        component: ask::optional(&asked.component)?,
-        text: ask::optional(&asked.text)?,
+        level: optional(&asked.level)?,
+        component: optional(&asked.component)?,
+        text: optional(&asked.text)?,
         since: ask::moment(&asked.since, caller.voice)?,
         until: ask::moment(&asked.until, caller.voice)?,
         limit: ask::limit(asked.limit),
     };
-    caller.monitor.search_log(ask::optional(&asked.node)?.as_ref(), &search).await.map(Json)
+    caller.monitor.search_log(optional(&asked.node)?.as_ref(), &search).await.map(Json)
 }

@@ -5,15 +5,13 @@ use std::time::Duration;
 use axum::Json;
 use chrono::{TimeDelta, Utc};
 use serde::Serialize;
+use towpath_node::api::Query;
 use utoipa::ToSchema;
 
 use super::{Reply, nodes};
 use crate::{
     alerts::readings,
-    console::{
-        access::Viewer,
-        ask::{Query, Range},
-    },
+    console::{access::Viewer, ask::Range},
     ledger::{Amount, Delay, Total},
 };
 

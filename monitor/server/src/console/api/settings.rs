@@ -2,6 +2,7 @@
 
 use axum::{Json, extract::Path, http::StatusCode};
 use serde::{Deserialize, Serialize};
+use towpath_node::api::{Answer, Refusal, parsed};
 use towpath_pager::Route;
 use towpath_wire::command::Tested;
 use utoipa::ToSchema;
@@ -13,9 +14,8 @@ use crate::{
     alerts,
     console::{
         access::{Operator, Viewer},
-        ask::{self, Body},
+        ask::Body,
     },
-    refusal::{Answer, Refusal},
     settings::{Entry, Kind, Values},
 };
 
@@ -116,7 +116,7 @@ pub(crate) async fn test_channel(
     Path(name): Path<String>,
     Body(test): Body<Test>,
 ) -> Answer<StatusCode> {
-    let (setup, name) = (monitor.setup(), ask::parsed(&name)?);
+    let (setup, name) = (monitor.setup(), parsed(&name)?);
     let channel = monitor.pager.channel(&name);
     let contact =
         || setup.all.contacts.iter().find_map(|contact| Route::to_contact(channel.as_ref()?, contact));

@@ -3,6 +3,7 @@
 use axum::{Json, extract::Path};
 use chrono::{Days, Utc};
 use serde::{Deserialize, Serialize};
+use towpath_node::api::{Query, Refusal, optional};
 use towpath_wire::{RelPath, Selector, health::SubscriptionHealth};
 use towpath_words::Voice;
 use utoipa::{IntoParams, ToSchema};
@@ -12,12 +13,8 @@ use super::{
     nodes::{self, Node},
 };
 use crate::{
-    console::{
-        access::Viewer,
-        ask::{self, Query},
-    },
+    console::{access::Viewer, ask},
     ledger::{Exception, Found, Item, ItemSearch, Total},
-    refusal::Refusal,
 };
 
 pub(crate) const OUTCOMES: [&str; 5] = ["saved", "unchanged", "superseded", "retrying", "parked"];
@@ -48,10 +45,10 @@ pub(crate) async fn search(caller: Viewer, Query(asked): Query<TransferQuery>) -
         return Err(Refusal::mistaken(format!("an outcome is one of {}", OUTCOMES.join(", "))));
     }
     let search = ItemSearch {
-        text: ask::optional(&asked.text)?,
-        share: ask::optional(&asked.share)?,
-        node: ask::optional(&asked.node)?,
-        outcome: ask::optional(&asked.outcome)?,
+        text: optional(&asked.text)?,
+        share: optional(&asked.share)?,
+        node: optional(&asked.node)?,
+        outcome: optional(&asked.outcome)?,
         since: ask::moment(&asked.since, caller.voice)?,
         until: ask::moment(&asked.until, caller.voice)?,
         before: asked.before,
@@ -155,7 +152,7 @@ pub(crate) struct ExceptionQuery {
 /// Failed transfers, differences and broker outages, each with how it was handled. Newest first.
 #[utoipa::path(get, path = "/exceptions", params(ExceptionQuery), responses((status = OK, body = Vec<Exception>)))]
 pub(crate) async fn exceptions(caller: Viewer, Query(asked): Query<ExceptionQuery>) -> Reply<Vec<Exception>> {
-    let (node, until) = (ask::optional(&asked.node)?, ask::moment(&asked.until, caller.voice)?);
+    let (node, until) = (optional(&asked.node)?, ask::moment(&asked.until, caller.voice)?);
     Ok(Json(
         caller.monitor.ledger.exceptions(node.as_ref(), asked.open, until, ask::limit(asked.limit)).await?,
     ))

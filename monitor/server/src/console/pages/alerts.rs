@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use askama::Template;
 use axum::{Json, extract::Path, response::Response};
 use towpath_config::{Level, Metric};
+use towpath_node::api::{Answer, Query};
 use towpath_pager::Attempt;
 
 use super::{show, view::View};
@@ -12,9 +13,8 @@ use crate::{
     alerts::Silence,
     console::{
         api::alerts::{self as api, After, Alert, AlertQuery},
-        ask::{self, Query},
+        ask,
     },
-    refusal::Answer,
 };
 
 /// Of one node or of all. Those that call for somebody come first.

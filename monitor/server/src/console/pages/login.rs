@@ -10,13 +10,10 @@ use axum::{
     response::{IntoResponse, Redirect, Response},
 };
 use serde::Deserialize;
+use towpath_node::api::{Query, Refusal};
 
 use super::{render, view::Look};
-use crate::{
-    Monitor,
-    console::{access, ask::Query},
-    refusal::Refusal,
-};
+use crate::{Monitor, console::access};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -3,6 +3,7 @@
 mod alerts;
 mod chart;
 mod forms;
+mod letters;
 mod login;
 mod map;
 mod nodes;
@@ -18,11 +19,9 @@ use axum::{
     response::{Html, IntoResponse, Response},
     routing::get,
 };
+use towpath_node::api::{Answer, Refusal};
 
-use crate::{
-    Monitor,
-    refusal::{Answer, Refusal},
-};
+use crate::Monitor;
 use view::View;
 
 pub(super) fn routes() -> Router<Monitor> {
@@ -36,6 +35,8 @@ pub(super) fn routes() -> Router<Monitor> {
         .route("/logs", get(nodes::logs))
         .route("/transfers", get(transfers::search))
         .route("/transfers/{id}", get(transfers::one))
+        .route("/letters", get(letters::search))
+        .route("/letters/{id}", get(letters::one))
         .route("/exceptions", get(transfers::exceptions))
         .route("/totals", get(transfers::totals))
         .route("/alerts", get(alerts::list))

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use askama::Template;
 use axum::{Json, extract::Path, response::Response};
 use towpath_config::Metric;
+use towpath_node::api::{Answer, Query, parsed};
 use towpath_wire::{
     Name,
     command::Parked,
@@ -25,11 +26,10 @@ use crate::{
             alerts::Alert,
             nodes::{self as api, History, LogQuery, Node, OfNode},
         },
-        ask::{self, Query, Range, Window},
+        ask::{self, Range, Window},
     },
     ledger::Verified,
     orders::FoundLines,
-    refusal::Answer,
 };
 
 const COMPONENTS: [&str; 9] =
@@ -68,7 +68,7 @@ pub(super) async fn one(v: View, Path(name): Path<String>, range: Answer<Query<R
         let (Query(range), Json(node)) = (range?, api::one(v.caller(), Path(name.clone())).await?);
         let (charts, ledger_problem) =
             match api::history(v.caller(), Path(name.clone()), Query(range.clone())).await {
-                Ok(Json(history)) => (charts(&ask::parsed(&name)?, &history, range.window()?, &v), None),
+                Ok(Json(history)) => (charts(&parsed(&name)?, &history, range.window()?, &v), None),
                 Err(refusal) => (Vec::new(), Some(refusal.why)),
             };
         Ok(One { v: &v, alerts: open_alerts(&v, &name, 20).await?, node, range, charts, ledger_problem })

@@ -6,15 +6,15 @@ use askama::Template;
 use axum::{Json, response::Response};
 use chrono::{DateTime, Utc};
 use towpath_config::Unit;
+use towpath_node::api::{Answer, Query};
 
 use super::{alerts::open_alerts, chart::Chart, map::Map, show, view::View};
 use crate::{
     console::{
         api::{self, alerts::Alert, overview::Overview},
-        ask::{Query, Range},
+        ask::Range,
     },
     ledger::Amount,
-    refusal::Answer,
 };
 
 #[derive(Template)]

@@ -3,15 +3,15 @@
 use askama::Template;
 use axum::{Json, extract::Path, response::Response};
 use chrono::{DateTime, Utc};
+use towpath_node::api::{Answer, Query};
 
 use super::{show, view::View};
 use crate::{
     console::{
         api::transfers::{self as api, ExceptionQuery, OUTCOMES, TotalQuery, Transfer, TransferQuery},
-        ask::{self, Query},
+        ask,
     },
     ledger::{Amount, Exception, Found, Item, Total},
-    refusal::Answer,
 };
 
 #[derive(Template)]

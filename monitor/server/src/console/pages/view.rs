@@ -142,9 +142,11 @@ impl View {
             | "firing" => "critical",
             "major" | "retrying" | "waiting" | "fell_back" | "zombie" => "major",
             "minor" | "warn" => "minor",
-            "syncing" | "first_sync" | "scanning" | "running" | "acknowledged" => "busy",
+            "syncing" | "first_sync" | "scanning" | "running" | "acknowledged" | "posted" | "sending" => {
+                "busy"
+            }
             "ok" | "in_sync" | "watching" | "polling" | "saved" | "unchanged" | "equal" | "repaired"
-            | "sent" | "recovered" | "reconnected" | "alive" => "ok",
+            | "sent" | "recovered" | "reconnected" | "alive" | "delivered" | "idle" => "ok",
             _ => "plain",
         }
     }

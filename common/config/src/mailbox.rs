@@ -1,0 +1,148 @@
+//! `[[mailbox]]`: an address with its four folders.
+
+use std::{collections::HashSet, path::PathBuf, sync::Arc, time::Duration};
+
+use toml::de::DeValue;
+use towpath_cargo::Format;
+use towpath_wire::Address;
+
+use crate::{
+    Hook, Secret, Watch, Weights,
+    amount::Size,
+    channel::Link,
+    section::{Section, Source},
+    setting::{Every, Fault, Interval, Setting, choice},
+};
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Mailbox {
+    pub address: Address,
+    pub aliases: Vec<Address>,
+    pub path: PathBuf,
+    pub routes: Option<PathBuf>,
+    pub gateway: Option<Address>,
+    /// Whether receipts are put into IN.
+    pub receipts: bool,
+    /// How long a letter may take.
+    pub deadline: Duration,
+    /// Of a letter that is sent or received.
+    pub max_size: u64,
+    /// How long BAK keeps a day's letters.
+    pub keep_for: Option<Duration>,
+    pub watch: Watch,
+    pub settle: Option<Duration>,
+    pub receive_as: Option<Format>,
+    pub converter: Option<Converter>,
+    /// Opens the HTTP API to this mailbox.
+    pub token: Option<Secret>,
+    pub weights: Arc<Weights>,
+}
+
+/// What a letter passes through on its way into IN.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Converter {
+    Program(Hook),
+    Service { url: Secret, timeout: Duration },
+}
+
+impl Mailbox {
+    /// No recipient remembers a letter for much longer.
+    pub const LONGEST_DEADLINE: Duration = Duration::from_secs(366 * 86_400);
+
+    /// Its address, and then its aliases.
+    pub fn addresses(&self) -> Vec<Address> {
+        [&self.address].into_iter().chain(&self.aliases).cloned().collect()
+    }
+
+    pub(crate) fn read(section: &mut Section) -> Option<Self> {
+        let address: Option<Address> =
+            section.require("address", "give it 20 characters, as in address = \"P-CTUXH-ILINK0000000\"");
+        if address.as_ref().is_some_and(Address::is_alias) {
+            section
+                .refuse("address", "write 20 letters, digits and hyphens, and put this one under `aliases`");
+        }
+        let aliases: Vec<Address> = section.get("aliases").unwrap_or_default();
+        if !aliases.iter().all(Address::is_alias) {
+            section.refuse(
+                "aliases",
+                "an alias is a Type B address of 7 characters or an AFTN address of 8 letters",
+            );
+        }
+        let path = section.require("path", "give the folder for OUT, BAK, IN and ERR, as in path = \"mail\"");
+        let deadline = section.get("deadline").map_or(7 * DAY, |Interval(deadline)| deadline);
+        if deadline > Self::LONGEST_DEADLINE {
+            section.refuse("deadline", "the most is '366d'");
+        }
+        let token: Option<Secret> = section.get("token");
+        if token.as_ref().is_some_and(|token| token.reveal().len() < 16 || !token.reveal().is_ascii()) {
+            section.refuse(
+                "token",
+                "write 16 or more random letters and digits, as from `openssl rand -hex 16`",
+            );
+        }
+        let (routes, gateway) = (section.get("routes"), section.get("gateway"));
+        let receipts = section.get("receipts").unwrap_or(true);
+        let max_size = section.get("max_size").map_or(2 << 30, |Size::<1, { 1 << 40 }>(size)| size);
+        let keep_for = section.get("keep_for").map_or(Some(30 * DAY), |Every(age)| age);
+        let (watch, settle) = (section.get("watch").unwrap_or(Watch::Auto), section.get("settle"));
+        let receive_as = section.get("receive_as").flatten();
+        let converter = Converter::read(section);
+        Some(Self {
+            address: address?,
+            aliases,
+            path: path?,
+            routes,
+            gateway,
+            receipts,
+            deadline,
+            max_size,
+            keep_for,
+            watch,
+            settle,
+            receive_as,
+            converter,
+            token,
+            weights: Arc::default(),
+        })
+    }
+}
+
+impl Converter {
+    fn read(section: &mut Section) -> Option<Self> {
+        let timeout = section.get("convert_timeout").map_or(Duration::from_secs(30), |Interval(limit)| limit);
+        section.needs("convert_timeout", "convert_with");
+        if section.is_text("convert_with") {
+            return section.get("convert_with").map(|Link(url)| Self::Service { url, timeout });
+        }
+        let program = Hook::read_program(section, "convert_with", timeout)?;
+        if program.words().iter().any(|word| word == Hook::SLOT) {
+            section.refuse("convert_with", "there is no {path}; the letter comes on standard input");
+        }
+        Some(Self::Program(program))
+    }
+}
+
+/// No two may have an address or a token in common.
+pub(crate) fn check_apart(mailboxes: &[(Mailbox, Section)]) {
+    let (mut addresses, mut tokens) = (HashSet::new(), HashSet::new());
+    for (mailbox, section) in mailboxes {
+        for address in mailbox.addresses().into_iter().filter(|address| !addresses.insert(address.clone())) {
+            let key = if address.is_alias() { "aliases" } else { "address" };
+            section.refuse(key, format!("{address} is named twice; give each mailbox its own"));
+        }
+        if mailbox.token.as_ref().is_some_and(|token| !tokens.insert(token.reveal())) {
+            section.refuse("token", "an earlier mailbox has the same; give each its own");
+        }
+    }
+}
+
+impl Setting for Option<Format> {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        choice(
+            value,
+            &[("original", None), ("cargo-imp", Some(Format::Imp)), ("cargo-xml", Some(Format::Xml))],
+        )
+    }
+}

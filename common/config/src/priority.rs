@@ -1,0 +1,194 @@
+//! `[priority]`: what decides which waiting letter or download goes first.
+//!
+//! All that waits gains points at the same rate. So the rest of a score comes to a head start in time,
+//! and the order of a backlog needs no recomputing as time passes.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use chrono::TimeDelta;
+use toml::de::DeValue;
+use towpath_wire::{Filter, Priority, RelPath, Selector};
+
+use crate::{
+    section::{Section, Source},
+    setting::{Fault, Number, Setting},
+};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Weights {
+    emergency: i64,
+    urgent: i64,
+    deferred: i64,
+    receipt: i64,
+    per_minute: i64,
+    /// For a deadline that is now. Each minute that is left takes `per_minute` off it.
+    deadline: i64,
+    /// These two have their keys in upper case.
+    types: BTreeMap<String, i64>,
+    senders: BTreeMap<String, i64>,
+}
+
+/// What speaks for a letter or a download.
+#[derive(Default)]
+pub struct Claim<'a> {
+    pub stated: Priority,
+    /// A message's type, or a file's extension.
+    pub kind: Option<&'a str>,
+    /// The names that its sender goes by.
+    pub senders: &'a [&'a str],
+    pub wants_receipt: bool,
+    pub time_left: Option<TimeDelta>,
+}
+
+impl Default for Weights {
+    fn default() -> Self {
+        let (types, senders) = Default::default();
+        Self {
+            emergency: 2000,
+            urgent: 1000,
+            deferred: -60,
+            receipt: 5,
+            per_minute: 1,
+            deadline: 720,
+            types,
+            senders,
+        }
+    }
+}
+
+impl Weights {
+    pub fn head_start(&self, claim: &Claim) -> TimeDelta {
+        let time = |points: i64| TimeDelta::milliseconds(points * 60_000 / self.per_minute);
+        let nearness = claim.time_left.map(|left| (time(self.deadline) - left).max(TimeDelta::zero()));
+        time(self.points(claim)) + nearness.unwrap_or_default()
+    }
+
+    /// Whether a letter takes the queue that overtakes the other.
+    pub fn is_urgent(&self, claim: &Claim) -> bool {
+        matches!(claim.stated, Priority::Emergency | Priority::Urgent) || self.points(claim) >= self.urgent
+    }
+
+    fn points(&self, claim: &Claim) -> i64 {
+        let stated = match claim.stated {
+            Priority::Emergency => self.emergency,
+            Priority::Urgent => self.urgent,
+            Priority::Normal => 0,
+            Priority::Deferred => self.deferred,
+        };
+        let kind = claim.kind.and_then(|kind| self.types.get(&kind.to_uppercase()));
+        let sender = claim.senders.iter().filter_map(|sender| self.senders.get(&sender.to_uppercase())).max();
+        stated
+            + kind.unwrap_or(&0)
+            + sender.unwrap_or(&0)
+            + if claim.wants_receipt { self.receipt } else { 0 }
+    }
+
+    pub(crate) fn read(top: &mut Section) -> Arc<Self> {
+        let read = top.within("priority", |section| {
+            let usual = Self::default();
+            let mut points = |key, usual| section.get(key).map_or(usual, |Points(points)| points);
+            let weights = Self {
+                emergency: points("emergency", usual.emergency),
+                urgent: points("urgent", usual.urgent),
+                deferred: points("deferred", usual.deferred),
+                receipt: points("receipt", usual.receipt),
+                deadline: points("deadline", usual.deadline),
+                per_minute: section
+                    .get("per_minute")
+                    .map_or(usual.per_minute, |Number::<1, 100_000>(rate)| rate.into()),
+                types: by_name(section, "types"),
+                senders: by_name(section, "senders"),
+            };
+            if weights.urgent <= weights.receipt.max(0) {
+                section
+                    .refuse("urgent", "every letter would be urgent; make it more than 0 and than `receipt`");
+            }
+            weights
+        });
+        Arc::new(read.unwrap_or_default())
+    }
+}
+
+fn by_name(section: &mut Section, key: &'static str) -> BTreeMap<String, i64> {
+    let named = section.named(key, |section, name| section.get(name)).into_iter();
+    named.map(|(name, Points(points))| (name.trim_start_matches('.').to_uppercase(), points)).collect()
+}
+
+struct Points(i64);
+
+impl Setting for Points {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        let points = value.as_integer().and_then(|number| number.as_str().parse().ok());
+        let points = points.filter(|points| (-100_000..=100_000).contains(points));
+        Ok(Self(points.ok_or("write a whole number from -100000 to 100000, without quotes")?))
+    }
+}
+
+/// A share's `priority`: one for all its files, or patterns for each.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct FilePriority {
+    usual: Priority,
+    /// The most pressing comes first.
+    chosen: Vec<(Priority, Selector)>,
+}
+
+impl FilePriority {
+    pub fn of(&self, path: &RelPath) -> Priority {
+        self.chosen
+            .iter()
+            .find(|(_, files)| files.selects(path))
+            .map_or(self.usual, |(priority, _)| *priority)
+    }
+
+    pub(crate) fn read(section: &mut Section) -> Self {
+        if !section.is_table("priority") {
+            return Self { usual: section.get("priority").unwrap_or_default(), chosen: Vec::new() };
+        }
+        let keys = [
+            ("emergency", Priority::Emergency),
+            ("urgent", Priority::Urgent),
+            ("deferred", Priority::Deferred),
+        ];
+        let chosen = section.within("priority", |section| {
+            let read = |(key, priority)| {
+                let include = section.get(key).filter(|patterns: &Vec<_>| !patterns.is_empty())?;
+                let files = Selector::new(Filter { include, ..Filter::default() });
+                Some((priority, files.map_err(|why| section.refuse(key, why)).ok()?))
+            };
+            keys.into_iter().filter_map(read).collect()
+        });
+        Self { usual: Priority::Normal, chosen: chosen.unwrap_or_default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_part_of_a_score_is_worth_so_many_minutes_of_waiting() {
+        let weights = Weights {
+            types: [("FFM".into(), 30)].into(),
+            senders: [("PEKFMXH".into(), 1000)].into(),
+            ..Weights::default()
+        };
+        let (plain, hours) = (Claim::default, |hours| Some(TimeDelta::hours(hours)));
+        let cases = [
+            (plain(), 0, false),
+            (Claim { stated: "SS".parse().unwrap(), ..plain() }, 2000, true),
+            (Claim { stated: "ff".parse().unwrap(), ..plain() }, 1000, true),
+            (Claim { stated: "QD".parse().unwrap(), kind: Some("ffm"), ..plain() }, -30, false),
+            (Claim { senders: &["other", "PEKFMXH"], wants_receipt: true, ..plain() }, 1005, true),
+            (Claim { time_left: hours(1), ..plain() }, 660, false),
+            (Claim { time_left: hours(100), ..plain() }, 0, false),
+        ];
+        for (claim, minutes, is_urgent) in cases {
+            assert_eq!(
+                (weights.head_start(&claim).num_minutes(), weights.is_urgent(&claim)),
+                (minutes, is_urgent)
+            );
+        }
+        let impatient = Weights { per_minute: 100, ..weights };
+        assert_eq!(impatient.head_start(&Claim { stated: Priority::Urgent, ..plain() }).num_minutes(), 10);
+    }
+}

@@ -1,0 +1,109 @@
+//! What the HTTP APIs have in common.
+
+use std::{fmt::Display, str::FromStr};
+
+use axum::{
+    Json, Router,
+    extract::FromRequestParts,
+    http::{HeaderMap, StatusCode, header, request::Parts},
+    response::{IntoResponse, Response},
+    routing::{any, get},
+};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use towpath_wire::command::Reply;
+use utoipa::openapi::{
+    Info, OpenApi, Paths,
+    security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
+};
+use utoipa_axum::router::OpenApiRouter;
+
+/// Why a node does not do what it was asked.
+#[derive(Debug)]
+pub struct Refusal {
+    pub status: StatusCode,
+    pub why: String,
+}
+
+pub type Answer<T> = Result<T, Refusal>;
+
+impl Refusal {
+    pub fn new(status: StatusCode, why: impl Into<String>) -> Self {
+        Self { status, why: why.into() }
+    }
+
+    pub fn mistaken(why: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, why)
+    }
+
+    pub fn unknown(what: impl Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, format!("there is no {what}"))
+    }
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Refusal {
+    fn from(error: E) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{:#}", error.into()))
+    }
+}
+
+impl From<Refusal> for Reply {
+    fn from(Refusal { status, why }: Refusal) -> Self {
+        if status.is_client_error() { Self::Mistaken(why) } else { Self::Failed(why) }
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let challenge =
+            (self.status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        (self.status, challenge, Json(json!({ "error": self.why }))).into_response()
+    }
+}
+
+/// A query string. A field that a form left empty counts as absent.
+pub struct Query<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
+        let pairs = parts.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.ends_with('='));
+        let read = serde_urlencoded::from_str(&Vec::from_iter(pairs).join("&"));
+        read.map(Self).map_err(|error| Refusal::mistaken(error.to_string()))
+    }
+}
+
+pub fn parsed<T: FromStr<Err: Display>>(text: &str) -> Answer<T> {
+    text.trim().parse().map_err(|why: T::Err| Refusal::mistaken(why.to_string()))
+}
+
+pub fn optional<T: FromStr<Err: Display>>(text: &str) -> Answer<Option<T>> {
+    (!text.trim().is_empty()).then(|| parsed(text)).transpose()
+}
+
+/// The token in `Authorization: Bearer`.
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+}
+
+/// Puts the handlers under `/api/v1`, with an OpenAPI document for those who are admitted as a `Caller`.
+pub fn documented<S, Caller>(title: &str, handlers: OpenApiRouter<S>) -> Router<S>
+where
+    S: Clone + Send + Sync + 'static,
+    Caller: FromRequestParts<S> + Send + 'static,
+{
+    let document = OpenApi::new(Info::new(title, env!("CARGO_PKG_VERSION")), Paths::new());
+    let (routes, mut document) =
+        OpenApiRouter::with_openapi(document).nest("/api/v1", handlers).split_for_parts();
+    document.info.description =
+        Some("A request that fails is answered with 4xx or 5xx and {\"error\": \"why\"}.".into());
+    document.security = Some(vec![SecurityRequirement::new("token", [""; 0])]);
+    let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("token", scheme);
+    routes.route("/api/v1/openapi.json", get(async move |_: Caller| Json(document))).route(
+        "/api/{*rest}",
+        any(async |_: Caller| Refusal::unknown("such route; see /api/v1/openapi.json")),
+    )
+}

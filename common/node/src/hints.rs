@@ -1,0 +1,70 @@
+//! Where hints come from: events where they work, and nowhere where the folder must be polled.
+
+use std::{
+    path::Path,
+    sync::{Arc, Mutex},
+};
+
+use anyhow::{Result, bail};
+use tokio::sync::mpsc;
+use towpath_config::Watch;
+use towpath_disk::{Hint, Tree, Watcher};
+use towpath_wire::RelPath;
+
+use crate::{blocking, lock};
+
+pub struct Hints {
+    watcher: Option<Arc<Mutex<Watcher>>>,
+    hints: mpsc::Receiver<(RelPath, Hint)>,
+    polling: Option<String>,
+    doubted: bool,
+}
+
+impl Hints {
+    /// It blocks. `tree` is the folder at `path`.
+    pub fn start(path: &Path, tree: &Tree, watch: Watch, recursive: bool) -> Result<Self> {
+        let (sender, hints) = mpsc::channel(65_536);
+        let watcher = match (watch, tree.remote_filesystem()) {
+            (Watch::Poll, _) => Err("`watch` is \"poll\"".to_owned()),
+            (Watch::Auto, Some(kind)) => Err(format!("it is on {kind}, where events miss changes")),
+            _ => Watcher::start(path, recursive, sender).map_err(|error| error.to_string()),
+        };
+        let (watcher, polling) = match watcher {
+            Ok(watcher) => (Some(Arc::new(Mutex::new(watcher))), None),
+            Err(why) if watch == Watch::Events => bail!("cannot watch for events: {why}"),
+            Err(why) => (None, Some(why)),
+        };
+        Ok(Self { watcher, hints, polling, doubted: false })
+    }
+
+    /// Why scans must do the work of events, if they must.
+    pub fn polling(&self) -> Option<String> {
+        self.polling.clone().or_else(|| lock(self.watcher.as_ref()?).shortfall().map(str::to_owned))
+    }
+
+    pub fn try_next(&mut self) -> Option<(RelPath, Hint)> {
+        self.hints.try_recv().ok()
+    }
+
+    pub async fn next(&mut self) -> (RelPath, Hint) {
+        match self.hints.recv().await {
+            Some(hint) => hint,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// See [`Watcher::catch_up`].
+    pub async fn catch_up(&self) {
+        if let Some(watcher) = self.watcher.clone() {
+            blocking(move || lock(&watcher).catch_up()).await;
+        }
+    }
+
+    pub fn doubt(&mut self, doubted: bool) {
+        self.doubted |= doubted;
+    }
+
+    pub fn has_lost_hints(&self) -> bool {
+        self.watcher.as_ref().is_some_and(|watcher| self.doubted || lock(watcher).has_lost_hints())
+    }
+}

@@ -1,0 +1,49 @@
+//! Who a letter is from or for.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use crate::{Invalid, serde_as_text};
+
+/// A mailbox's 20 characters, a Type B address of 7, or an AFTN address of 8 letters. It is in upper case.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Address(Arc<str>);
+
+impl Address {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Whether it is of Type B or the AFTN.
+    pub fn is_alias(&self) -> bool {
+        self.0.len() < 20
+    }
+}
+
+impl FromStr for Address {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let upper = text.trim().to_ascii_uppercase();
+        let allowed = |byte: u8| match upper.len() {
+            20 => byte.is_ascii_alphanumeric() || byte == b'-',
+            7 => byte.is_ascii_alphanumeric(),
+            8 => byte.is_ascii_alphabetic(),
+            _ => false,
+        };
+        if upper.is_empty() || !upper.bytes().all(allowed) {
+            return Err(Invalid(format!(
+                "{:?} is not an address: write 20 letters, digits and hyphens, a Type B address of 7, or an AFTN address of 8 letters",
+                format!("{upper:.40}")
+            )));
+        }
+        Ok(Self(upper.into()))
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+serde_as_text!(Address);

@@ -1,0 +1,168 @@
+//! What a letter is known by.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+
+use crate::{Address, Hash, Invalid, RelPath, serde_as_text};
+
+/// It is its sender's choice, and stays the same through every retry.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct LetterId(Arc<str>);
+
+impl LetterId {
+    /// The same parts give the same id.
+    pub fn of(parts: &[&[u8]]) -> Self {
+        Self(Hash::of(&parts.join(&0)).short().into())
+    }
+
+    /// For a copy that a gateway gets on behalf of one address.
+    pub fn on_behalf_of(&self, address: &Address) -> Self {
+        Self(format!("{self}~{address}").into())
+    }
+
+    /// The id of the letter that this is, or is a copy of.
+    pub fn original(&self) -> &str {
+        self.0.split('~').next().unwrap_or_default()
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for LetterId {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_~".contains(&byte);
+        match text.len() {
+            1..=64 if text.bytes().all(allowed) => Ok(Self(text.into())),
+            _ => Err(Invalid("a letter's id has 1 to 64 letters, digits, hyphens and underscores".into())),
+        }
+    }
+}
+
+impl fmt::Display for LetterId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+serde_as_text!(LetterId);
+
+/// The name of one visible file. Flattened into a JSON object it is `name`, and `name_b64` too when it is not UTF-8.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Spelling", into = "Spelling")]
+pub struct FileName(RelPath);
+
+impl FileName {
+    const MAX: usize = 255;
+
+    /// Whatever a name may not hold becomes `_`, so no letter is refused for its name.
+    pub fn new(bytes: &[u8]) -> Self {
+        let mend = |&byte: &u8| if byte == b'/' || byte.is_ascii_control() { b'_' } else { byte };
+        let mut name = Vec::from_iter(bytes.iter().map(mend));
+        if name.first().is_none_or(|&first| first == b'.') {
+            name.insert(0, b'_');
+        }
+        let (stem, extension) = split(&name);
+        Self::of(stem, extension)
+    }
+
+    /// `a.txt` becomes `a.<tag>.txt`.
+    pub fn tagged(&self, tag: &str) -> Self {
+        let (stem, extension) = split(self.as_bytes());
+        Self::of(stem, &[b".", tag.as_bytes(), extension].concat())
+    }
+
+    /// `a.txt` becomes `a.txt<ending>`.
+    pub fn followed_by(&self, ending: &str) -> Self {
+        Self::of(self.as_bytes(), ending.as_bytes())
+    }
+
+    /// `a.txt` becomes `a<extension>`.
+    pub fn with_extension(&self, extension: &str) -> Self {
+        Self::of(split(self.as_bytes()).0, extension.as_bytes())
+    }
+
+    /// With its dot. It may be empty.
+    pub fn extension(&self) -> &[u8] {
+        split(self.as_bytes()).1
+    }
+
+    /// The stem gives way, by whole characters, if both do not fit.
+    fn of(stem: &[u8], ending: &[u8]) -> Self {
+        let room = Self::MAX - ending.len();
+        let end = str::from_utf8(stem).map_or(room.min(stem.len()), |stem| stem.floor_char_boundary(room));
+        Self(RelPath::new([&stem[..end], ending].concat()).expect("it is one visible name"))
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+
+    pub fn as_path(&self) -> &RelPath {
+        &self.0
+    }
+}
+
+fn split(name: &[u8]) -> (&[u8], &[u8]) {
+    let dot = name.iter().rposition(|&byte| byte == b'.').filter(|dot| name.len() - dot <= 16);
+    name.split_at(dot.unwrap_or(name.len()))
+}
+
+impl fmt::Display for FileName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&String::from_utf8_lossy(self.as_bytes()))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Spelling {
+    name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    name_b64: Option<String>,
+}
+
+impl From<Spelling> for FileName {
+    fn from(Spelling { name, name_b64 }: Spelling) -> Self {
+        Self::new(&name_b64.and_then(|text| BASE64_STANDARD.decode(text).ok()).unwrap_or(name.into()))
+    }
+}
+
+impl From<FileName> for Spelling {
+    fn from(name: FileName) -> Self {
+        let name_b64 =
+            str::from_utf8(name.as_bytes()).is_err().then(|| BASE64_STANDARD.encode(name.as_bytes()));
+        Self { name: name.to_string(), name_b64 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_bytes_make_one_visible_name() {
+        for (given, made) in
+            [("a.txt", "a.txt"), ("../a\n", "_.._a_"), ("", "_"), (".towpath", "_.towpath"), ("/etc", "_etc")]
+        {
+            assert_eq!(FileName::new(given.as_bytes()).to_string(), made);
+        }
+        let long = FileName::new(format!("{}.xml", "舱".repeat(200)).as_bytes());
+        assert_eq!(long.tagged("2").to_string(), format!("{}.2.xml", "舱".repeat(83)));
+
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let bytes = Vec::from_iter((0..random.usize(..300)).map(|_| b"./a\0\xe8\x88"[random.usize(..6)]));
+            let name = FileName::new(&bytes).tagged("tag").followed_by(".receipt");
+            assert!(name.as_bytes().len() <= 255 && name.extension() == b".receipt");
+            assert_eq!(
+                serde_json::from_str::<FileName>(&serde_json::to_string(&name).unwrap()).unwrap(),
+                name
+            );
+        }
+    }
+}

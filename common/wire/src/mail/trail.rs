@@ -1,0 +1,72 @@
+//! What a sender tells the monitor of its letters: never their contents.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use super::LetterId;
+use crate::{Address, Priority};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Trails {
+    pub from: Address,
+    pub letters: Vec<Trail>,
+}
+
+/// A letter, and the latest steps on its way. It is whole each time, since an earlier one may be lost.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Trail {
+    pub id: LetterId,
+    pub name: String,
+    pub size: u64,
+    pub taken_at: DateTime<Utc>,
+    #[serde(default)]
+    pub priority: Priority,
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
+    pub flight: Option<String>,
+    #[serde(default)]
+    pub awbs: Vec<String>,
+    pub steps: Vec<Step>,
+}
+
+impl Trail {
+    /// That of the step which is furthest behind, where a failure is furthest of all.
+    pub fn stage(&self) -> Stage {
+        let stages = [Stage::Failed, Stage::Waiting, Stage::Posted];
+        let is_at = |stage: &Stage| self.steps.iter().any(|step| step.stage == *stage);
+        stages.into_iter().find(is_at).unwrap_or(Stage::Delivered)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    /// Absent if it concerns the letter as a whole.
+    pub to: Option<Address>,
+    pub stage: Stage,
+    pub at: DateTime<Utc>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+/// How far a letter has come for one recipient.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    /// With its sender.
+    Waiting,
+    /// The broker has it.
+    Posted,
+    /// No mailbox has the address, so it goes to the gateway.
+    Forwarded,
+    Delivered,
+    Failed,
+    /// A stage of a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Stage {
+    pub fn as_str(self) -> &'static str {
+        ["waiting", "posted", "forwarded", "delivered", "failed", "unknown"][self as usize]
+    }
+}

@@ -1,0 +1,47 @@
+//! How pressing a letter or a file is, as its sender states it.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Invalid;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Priority {
+    Emergency,
+    Urgent,
+    Deferred,
+    /// So is a priority of a later release.
+    #[default]
+    #[serde(other)]
+    Normal,
+}
+
+impl Priority {
+    pub fn is_normal(&self) -> bool {
+        *self == Self::Normal
+    }
+}
+
+/// Takes the codes of Type B and the AFTN too.
+impl FromStr for Priority {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "emergency" | "ss" | "qs" | "qc" => Ok(Self::Emergency),
+            "urgent" | "qu" | "qx" | "dd" | "ff" => Ok(Self::Urgent),
+            "deferred" | "qd" => Ok(Self::Deferred),
+            "normal" | "gg" | "kk" => Ok(Self::Normal),
+            code if matches!(code.as_bytes(), [b'q', b'a'..=b'z']) => Ok(Self::Normal),
+            _ => Err(Invalid("choose emergency, urgent, normal or deferred, or a code such as QU".into())),
+        }
+    }
+}
+
+impl fmt::Display for Priority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}

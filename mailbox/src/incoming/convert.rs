@@ -1,0 +1,126 @@
+//! `receive_as`, and then `convert_with`. If either fails, the letter is delivered as it was sent.
+
+use bytes::Bytes;
+use chrono::Utc;
+use reqwest::StatusCode;
+use towpath_cargo::{Format, LARGEST, Message};
+use towpath_config::Converter;
+use towpath_node::{Program, blocking};
+use towpath_wire::{
+    Address,
+    mail::{FileName, Heading},
+};
+
+use crate::mailbox::Mailbox;
+
+const MOST_OUTPUT: usize = 4 * LARGEST;
+/// A receipt lists no more of what was not carried.
+const MOST_LOST: usize = 100;
+
+#[derive(Clone)]
+pub(super) struct Documents {
+    pub(super) files: Vec<(FileName, Bytes)>,
+    /// These three go into the receipt.
+    pub(super) format: Option<String>,
+    pub(super) lost: Vec<String>,
+    pub(super) failure: Option<String>,
+}
+
+pub(super) async fn convert(mailbox: &Mailbox, from: &Address, heading: &Heading, bytes: Bytes) -> Documents {
+    let original = Documents {
+        files: vec![(heading.name.clone(), bytes)],
+        format: None,
+        lost: Vec::new(),
+        failure: None,
+    };
+    let converted = async {
+        let mut documents = original.clone();
+        if let Some(format) = mailbox.settings.receive_as {
+            documents = blocking(move || to_format(documents, format)).await?;
+        }
+        let Some(converter) = &mailbox.settings.converter else { return Ok(documents) };
+        for (_, bytes) in &mut documents.files {
+            let about =
+                [("from", from.as_str()), ("to", mailbox.address().as_str()), ("id", heading.id.as_str())];
+            let output = plug_in(mailbox, converter, about, bytes.clone()).await?;
+            if !output.is_empty() {
+                (*bytes, documents.format) = (output.into(), Some("custom".into()));
+            }
+        }
+        Ok::<_, String>(documents)
+    };
+    converted.await.unwrap_or_else(|why| {
+        tracing::warn!("mailbox {}: {} was not converted: {why}", mailbox.address(), heading.name);
+        Documents {
+            failure: Some(format!("the conversion failed, so the original was delivered: {why:.500}")),
+            ..original
+        }
+    })
+}
+
+/// A message of an unknown type, or in that format already, stays as it is.
+fn to_format(original: Documents, format: Format) -> Result<Documents, String> {
+    let (name, bytes) = &original.files[0];
+    let message = Message::read(bytes).map_err(|problem| problem.to_string())?;
+    if message.format().is_none_or(|own| own == format) {
+        return Ok(original);
+    }
+    let converted = message.convert(format, Utc::now()).map_err(|problem| problem.to_string())?;
+    let name = name.with_extension(if format == Format::Xml { ".xml" } else { ".txt" });
+    let files = converted.documents.into_iter().enumerate().map(|(earlier, text)| match earlier {
+        0 => (name.clone(), text.into()),
+        _ => (name.tagged(&(earlier + 1).to_string()), text.into()),
+    });
+    let mut lost = Vec::from_iter(converted.lost.iter().take(MOST_LOST).map(|loss| format!("{loss:.300}")));
+    lost.extend(
+        converted
+            .lost
+            .len()
+            .checked_sub(MOST_LOST)
+            .filter(|more| *more > 0)
+            .map(|more| format!("and {more} more")),
+    );
+    Ok(Documents { files: files.collect(), format: Some(format.to_string()), lost, failure: None })
+}
+
+async fn plug_in(
+    mailbox: &Mailbox,
+    converter: &Converter,
+    about: [(&str, &str); 3],
+    letter: Bytes,
+) -> Result<Vec<u8>, String> {
+    match converter {
+        Converter::Program(hook) => {
+            let mut program = Program::new(hook, "convert_timeout");
+            let variables = about.map(|(name, value)| (format!("TOWPATH_{}", name.to_uppercase()), value));
+            program.command.args(hook.words()).envs(variables);
+            program.filter(&letter, MOST_OUTPUT).await.map_err(|why| format!("the converter {why}"))
+        }
+        Converter::Service { url, timeout } => {
+            let client =
+                mailbox.node().clients.for_url(url.reveal(), None).map_err(|error| error.to_string())?;
+            let request = client
+                .post(url.reveal())
+                .timeout(*timeout)
+                .header("content-type", "application/octet-stream");
+            let request = about
+                .iter()
+                .fold(request, |request, (name, value)| request.header(format!("towpath-{name}"), *value));
+            // The URL may hold a secret, and the reason goes to the sender.
+            let failed = |error: reqwest::Error| {
+                format!("the converter does not answer: {:#}", anyhow::Error::from(error.without_url()))
+            };
+            let (mut answer, mut output) = (request.body(letter).send().await.map_err(failed)?, Vec::new());
+            if ![StatusCode::OK, StatusCode::NO_CONTENT].contains(&answer.status()) {
+                return Err(format!("the converter answers {}", answer.status()));
+            }
+            while let Some(chunk) = answer.chunk().await.map_err(failed)? {
+                output.extend_from_slice(&chunk);
+                if output.len() > MOST_OUTPUT {
+                    return Err(format!("the converter answers with more than {MOST_OUTPUT} bytes"));
+                }
+            }
+            Ok(output)
+        }
+    }
+}

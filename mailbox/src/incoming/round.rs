@@ -1,0 +1,180 @@
+//! One round: plan, assemble, convert, put into IN, send receipts, acknowledge.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::atomic::Ordering::Relaxed,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use chrono::{SubsecRound, Utc};
+use towpath_bus::Ack;
+use towpath_node::crash;
+use towpath_store::Batch;
+use towpath_wire::{
+    Address, Body, Message, encode,
+    mail::{Heading, LetterId, LetterReceipt, LetterReceipts, Piece, Verdict},
+};
+
+use super::{
+    Arrival, Entry, RECEIPT_ENDING, ROUND, Sender,
+    convert::{Documents, convert},
+    parts::{Added, Parts},
+    plan::{Action, plan},
+    records::{Source, delivered, forget_at},
+};
+use crate::{in_messages, mailbox::Mailbox};
+
+/// A slow converter must not keep an urgent letter waiting for a whole round.
+const LONGEST: Duration = Duration::from_millis(200);
+
+struct Round<'a> {
+    mailbox: &'a Mailbox,
+    /// By sender and id, those of this round included.
+    delivered: HashMap<(Address, LetterId), LetterReceipt>,
+    parts: Parts,
+    arrivals: Vec<Arrival>,
+    answers: HashMap<Sender, Vec<LetterReceipt>>,
+    taken: u64,
+}
+
+/// Deals with the entries at the front. A roll call ends a round, since it is answered for all before it.
+pub(super) async fn take(mailbox: &Mailbox, entries: &mut VecDeque<Entry>) -> Result<()> {
+    let headings = entries.iter().filter_map(|entry| match entry {
+        Entry::Piece(_, piece) => Some(&piece.heading),
+        _ => None,
+    });
+    let ids = Vec::from_iter(
+        headings.take(ROUND.0).flat_map(|heading| [&heading.id].into_iter().chain(&heading.after)),
+    );
+    let (parts, arrivals, answers) = Default::default();
+    let mut round =
+        Round { mailbox, delivered: delivered(mailbox, &ids).await?, parts, arrivals, answers, taken: 0 };
+
+    let (began, mut pieces, mut acks, mut roll) = (Instant::now(), 0, Vec::new(), None);
+    while let Some(entry) = entries.pop_front_if(|entry| {
+        matches!(entry, Entry::End(_))
+            || (roll.is_none() && pieces < ROUND.0 && (pieces == 0 || began.elapsed() < LONGEST))
+    }) {
+        match entry {
+            Entry::Piece(sender, piece) => {
+                round.add(sender, piece).await?;
+                pieces += 1;
+            }
+            Entry::Roll(sender, mark) => roll = Some((sender, mark)),
+            Entry::End(ack) => acks.push(ack),
+        }
+    }
+    round.finish(roll).await?;
+    acks.into_iter().for_each(Ack::done);
+    Ok(())
+}
+
+impl Round<'_> {
+    async fn add(&mut self, sender: Sender, piece: Piece) -> Result<()> {
+        let (from, heading) = (&sender.1.from, piece.heading.clone());
+        let key = |id: &LetterId| (from.clone(), id.clone());
+        let receipt = match plan(
+            &heading,
+            |id| self.delivered.contains_key(&key(id)),
+            &self.mailbox.settings,
+            Utc::now(),
+        ) {
+            Action::Drop => return Ok(()),
+            Action::Repeat => self.delivered[&key(&heading.id)].clone(),
+            Action::Refuse(why) => refusal(&heading, why),
+            Action::Take if piece.is_whole() => {
+                self.deliver(from, &heading, Source::Bytes(piece.bytes)).await
+            }
+            Action::Take => match self.parts.add(self.mailbox, from, piece).await? {
+                Added::Wanting => return Ok(()),
+                Added::NoRoom(why) => refusal(&heading, why),
+                Added::Whole(source) => self.deliver(from, &heading, source).await,
+            },
+        };
+        let answers = self.answers.entry(sender).or_default();
+        answers.pop_if(|last| {
+            last.id == receipt.id && last.outcome == receipt.outcome && last.deadline == receipt.deadline
+        });
+        answers.push(receipt);
+        Ok(())
+    }
+
+    async fn deliver(&mut self, from: &Address, heading: &Heading, source: Source) -> LetterReceipt {
+        let mut receipt = receipt(heading, Verdict::Delivered);
+        let documents = match source {
+            Source::Bytes(bytes) => {
+                let Documents { files, format, lost, failure } =
+                    convert(self.mailbox, from, heading, bytes).await;
+                (receipt.converted, receipt.lost, receipt.reason) = (format, lost, failure);
+                files.into_iter().map(|(name, bytes)| (name, Source::Bytes(bytes))).collect()
+            }
+            part => {
+                let too_large = "it is over 8 MiB, so the original was delivered without being converted";
+                receipt.reason = self.mailbox.settings.converter.as_ref().map(|_| too_large.into());
+                vec![(heading.name.clone(), part)]
+            }
+        };
+        for (name, source) in documents {
+            let is_like_a_receipt = name.extension().eq_ignore_ascii_case(RECEIPT_ENDING.as_bytes());
+            let name = if is_like_a_receipt { name.followed_by(".letter") } else { name };
+            let (sender, id, receipt) = (from.clone(), heading.id.clone(), Some(receipt.clone()));
+            self.arrivals.push(Arrival { sender, id, name, source, receipt, forget_at: forget_at(heading) });
+        }
+        self.taken += 1;
+        self.delivered.insert((from.clone(), heading.id.clone()), receipt.clone());
+        receipt
+    }
+
+    async fn finish(self, roll: Option<(Sender, i64)>) -> Result<()> {
+        let (mailbox, mut batch) = (self.mailbox, Batch::default());
+        let unflushed = self.parts.record(mailbox, &mut batch);
+        mailbox.put_in(self.arrivals, batch, unflushed).await?;
+        mailbox.received.fetch_add(self.taken, Relaxed);
+
+        let answer = |sender: &Sender, items, mark, lacking| {
+            let receipts = LetterReceipts {
+                line: sender.1.clone(),
+                mailbox: mailbox.address().clone(),
+                items,
+                mark,
+                lacking,
+            };
+            encode(&Message::new(
+                mailbox.node().name.clone(),
+                Some(sender.0.clone()),
+                Body::LetterReceipts(receipts),
+            ))
+        };
+        let mut frames = Vec::new();
+        for (sender, receipts) in self.answers {
+            for items in in_messages(receipts) {
+                frames.push(answer(&sender, items, None, Vec::new())?);
+            }
+        }
+        if let Some((sender, mark)) = roll {
+            frames.push(answer(
+                &sender,
+                Vec::new(),
+                Some(mark),
+                Parts::lacking(mailbox, &sender.1.from).await?,
+            )?);
+        }
+        // A sender that hears nothing calls the roll, so a receipt may be lost.
+        if let Err(error) = mailbox.node().post.bus().publish(&frames).await {
+            tracing::debug!("receipts were lost: {error}");
+        }
+        crash::point("letters-receipted");
+        Ok(())
+    }
+}
+
+fn receipt(heading: &Heading, outcome: Verdict) -> LetterReceipt {
+    let (id, name, at) = (heading.id.clone(), heading.name.clone(), Utc::now().trunc_subsecs(3));
+    let (reason, converted, lost, deadline) = Default::default();
+    LetterReceipt { id, name, size: heading.size, outcome, at, reason, converted, lost, deadline }
+}
+
+fn refusal(heading: &Heading, why: String) -> LetterReceipt {
+    LetterReceipt { reason: Some(why), deadline: heading.deadline, ..receipt(heading, Verdict::Refused) }
+}

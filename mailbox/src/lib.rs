@@ -1,0 +1,126 @@
+//! The role that keeps mailboxes: both ends of a letter.
+//!
+//! A letter is routed at its sender, which keeps it until every recipient's receipt. The broker holds it
+//! meanwhile, so the two need not run together. It is converted at its recipient.
+
+mod api;
+mod incoming;
+mod mailbox;
+mod outgoing;
+mod ranges;
+mod retention;
+mod tray;
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use chrono::{DateTime, Utc};
+use chrono_tz::Tz;
+use serde::Serialize;
+use towpath_config::Config;
+use towpath_node::{Fleet, Node, Role, commands::Replies, lock};
+use towpath_wire::{
+    Address,
+    command::{Command, Reply},
+    status::Status,
+};
+
+use mailbox::Mailbox;
+use outgoing::Spool;
+pub use outgoing::read_routes;
+
+type Mailboxes = Arc<Fleet<towpath_config::Mailbox, Mailbox>>;
+
+/// What the mailboxes of a node have in common.
+struct Office {
+    node: Arc<Node>,
+    spool: Spool,
+    /// Those of all of them. A letter to one of these can only be too early, never misaddressed.
+    addresses: Mutex<Vec<Address>>,
+    zone: Mutex<Tz>,
+}
+
+pub struct Mail {
+    office: Arc<Office>,
+    mailboxes: Mailboxes,
+}
+
+impl Mail {
+    pub async fn open(node: &Arc<Node>) -> Result<Self> {
+        node.store.migrate("mailbox", &[include_str!("../migrations/1_mail.sql")]).await?;
+        let (spool, mailboxes) = (Spool::open(node).await?, Arc::new(Fleet::new(&node.scope)));
+        let office =
+            Office { node: node.clone(), spool, addresses: Mutex::default(), zone: Mutex::new(Tz::UTC) };
+        node.listener.mount(api::routes(mailboxes.clone()));
+        Ok(Self { office: Arc::new(office), mailboxes })
+    }
+
+    fn sender(&self, from: Option<&Address>) -> Result<Arc<Mailbox>, String> {
+        let mut all = self.mailboxes.members();
+        all.retain(|mailbox| from.is_none_or(|from| mailbox.settings.addresses().contains(from)));
+        match (&all[..], from) {
+            ([only], _) => Ok(only.clone()),
+            (_, Some(from)) => Err(format!("this node has no mailbox {from}; see `towpath status`")),
+            ([], _) => Err("this node has no mailbox; add a [[mailbox]] to its config".into()),
+            _ => Err("this node has several mailboxes; name the sender with --from".into()),
+        }
+    }
+}
+
+#[async_trait]
+impl Role for Mail {
+    async fn configure(&self, config: &Config) -> Result<()> {
+        let office = &self.office;
+        if config.mailboxes.iter().any(|mailbox| mailbox.token.is_some()) {
+            office.node.listener.serve("letters").await?;
+        }
+        *lock(&office.addresses) = config.mailboxes.iter().flat_map(|mailbox| mailbox.addresses()).collect();
+        *lock(&office.zone) = config.zone;
+        let desired = config.mailboxes.iter().map(|mailbox| (mailbox.address.to_string(), mailbox.clone()));
+        let start = |settings, scope| std::future::ready(Ok(Mailbox::start(office, settings, scope)));
+        self.mailboxes.reconcile(desired.collect(), start).await
+    }
+
+    async fn report(&self, status: &mut Status) -> Result<()> {
+        for mailbox in self.mailboxes.members() {
+            status.mailboxes.push(mailbox.status().await?);
+        }
+        Ok(())
+    }
+
+    async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
+        let Command::Send { file, from, wishes } = command else { return Ok(()) };
+        match self.sender(from.as_ref()) {
+            Ok(mailbox) => mailbox.send(file, wishes, replies).await,
+            Err(why) => replies.send(Reply::Mistaken(why)).await,
+        }
+    }
+}
+
+/// A time of the state.
+fn time(milliseconds: i64) -> DateTime<Utc> {
+    DateTime::from_timestamp_millis(milliseconds).unwrap_or_default()
+}
+
+/// Parts items into groups that each fit a message.
+fn in_messages<T: Serialize>(items: impl IntoIterator<Item = T>) -> Vec<Vec<T>> {
+    grouped(items, 512 << 10, |item| serde_json::to_vec(item).map_or(0, |json| json.len()))
+}
+
+/// A group weighs no more than `most`, unless it has only one item.
+fn grouped<T>(items: impl IntoIterator<Item = T>, most: usize, weigh: impl Fn(&T) -> usize) -> Vec<Vec<T>> {
+    let (mut groups, mut weight) = (Vec::<Vec<T>>::new(), 0);
+    for item in items {
+        let own = weigh(&item);
+        weight += own;
+        match groups.last_mut() {
+            Some(group) if weight <= most => group.push(item),
+            _ => {
+                groups.push(vec![item]);
+                weight = own;
+            }
+        }
+    }
+    groups
+}

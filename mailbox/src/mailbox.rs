@@ -1,0 +1,131 @@
+//! One mailbox: its tasks, and its part of `status`.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use tokio::time::sleep;
+use towpath_node::{Node, Scope, blocking};
+use towpath_store::{Store, now};
+use towpath_wire::{
+    Address, Queue,
+    status::{MailboxState, MailboxStatus},
+};
+
+use crate::{
+    Office, incoming,
+    outgoing::{self, Outgoing},
+    tray::Tray,
+};
+
+pub(crate) struct Mailbox {
+    pub(crate) office: Arc<Office>,
+    pub(crate) settings: towpath_config::Mailbox,
+    pub(crate) scope: Scope,
+    pub(crate) inbox: Tray,
+    pub(crate) bak: Tray,
+    pub(crate) err: Tray,
+    pub(crate) out: Outgoing,
+    /// Whether its two queues are being read.
+    pub(crate) is_receiving: AtomicBool,
+    pub(crate) received: AtomicU64,
+}
+
+impl Mailbox {
+    pub(crate) fn start(office: &Arc<Office>, settings: towpath_config::Mailbox, scope: Scope) -> Arc<Self> {
+        let [inbox, bak, err] =
+            ["IN", "BAK", "ERR"].map(|name| Tray::new(&office.node.store, &scope, &settings, name));
+        let (out, (is_receiving, received)) =
+            (Outgoing::new(&office.node.store, &settings), Default::default());
+        let mailbox = Arc::new(Self {
+            office: office.clone(),
+            settings,
+            scope,
+            inbox,
+            bak,
+            err,
+            out,
+            is_receiving,
+            received,
+        });
+        mailbox.supervise("receiving", incoming::run);
+        mailbox.supervise("reading OUT", outgoing::take::run);
+        mailbox.supervise("posting", outgoing::post::run);
+        mailbox.supervise("calling the roll", outgoing::roll::run);
+        mailbox.supervise("reading receipts", outgoing::receipts::run);
+        mailbox.supervise("filling BAK and ERR", outgoing::file::run);
+        mailbox.supervise("forgetting old letters", Self::trim);
+        mailbox.supervise("using its address", Self::watch_for_namesakes);
+        mailbox
+    }
+
+    fn supervise<F>(self: &Arc<Self>, doing: &str, task: fn(Arc<Self>) -> F)
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.scope.supervise(format!("mailbox {}, {doing}", self.address()), self, task);
+    }
+
+    pub(crate) fn address(&self) -> &Address {
+        &self.settings.address
+    }
+
+    pub(crate) fn node(&self) -> &Node {
+        &self.office.node
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.office.node.store
+    }
+
+    pub(crate) fn queue(&self, urgent: bool) -> Queue {
+        Queue::mail(self.address(), &self.settings.aliases, urgent)
+    }
+
+    /// Two mailboxes with one address would take each other's letters.
+    async fn watch_for_namesakes(self: Arc<Self>) -> Result<()> {
+        loop {
+            sleep(Duration::from_secs(1)).await;
+            let readers = self.node().post.bus().readers(&self.queue(false).name).await.unwrap_or(0);
+            ensure!(
+                readers < 2,
+                "another node on this broker has this mailbox too; give each its own `address`"
+            );
+            sleep(Duration::from_secs(14)).await;
+        }
+    }
+
+    pub(crate) async fn status(&self) -> Result<MailboxStatus> {
+        let (backlog, unreceipted, oldest) = self.out.copies.open().await?;
+        let err = self.err.path.clone();
+        let in_err = move || {
+            let names = std::fs::read_dir(err).into_iter().flatten().flatten().map(|entry| entry.file_name());
+            names.filter(|name| outgoing::note::is_about_one(name.as_encoded_bytes())).count()
+        };
+        Ok(MailboxStatus {
+            address: self.address().clone(),
+            aliases: self.settings.aliases.clone(),
+            path: self.settings.path.display().to_string(),
+            state: match backlog + unreceipted {
+                _ if !*self.out.listening.borrow() || !self.is_receiving.load(Relaxed) => {
+                    MailboxState::Waiting
+                }
+                0 => MailboxState::Idle,
+                _ => MailboxState::Sending,
+            },
+            problems: self.out.problems(),
+            pending: self.out.pending.load(Relaxed),
+            backlog,
+            unreceipted,
+            lag_seconds: oldest.map_or(0, |oldest| (now() - oldest).max(0) as u64 / 1000),
+            parked: blocking(in_err).await as u64,
+            delivered: self.out.delivered.load(Relaxed),
+            received: self.received.load(Relaxed),
+        })
+    }
+}

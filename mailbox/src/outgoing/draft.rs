@@ -1,0 +1,130 @@
+//! Makes a letter of some bytes: reads what it can of them, and chooses the recipients.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use chrono::TimeDelta;
+use towpath_cargo::{By, Facts, Message, Routes};
+use towpath_config::{Claim, Mailbox};
+use towpath_wire::{
+    Address,
+    command::Wishes,
+    mail::{FileName, LetterId},
+};
+
+use super::{Content, letters::Letter};
+
+/// No more of a manifest's air waybills are kept in order, or can be searched for.
+const MOST_AWBS: usize = 5000;
+const MOST_RECIPIENTS: usize = 1000;
+
+pub(super) struct Draft {
+    pub(super) letter: Letter,
+    pub(super) content: Option<Content>,
+    pub(super) to: Vec<Address>,
+    /// The caller's idempotency key.
+    pub(super) key: Option<String>,
+}
+
+impl Draft {
+    /// A letter with nothing in it yet.
+    pub(super) fn new(mailbox: &Mailbox, id: LetterId, name: FileName, wishes: &Wishes, now: i64) -> Self {
+        let allowed: Duration = wishes.deadline.unwrap_or(mailbox.deadline).min(Mailbox::LONGEST_DEADLINE);
+        let letter = Letter {
+            id,
+            name,
+            size: 0,
+            hash: None,
+            origin: None,
+            named: wishes.to.clone(),
+            enveloped: Vec::new(),
+            originator: None,
+            priority: wishes.priority.unwrap_or_default(),
+            wants_receipts: wishes.receipts.unwrap_or(mailbox.receipts),
+            taken_at: now,
+            deadline: now + allowed.as_millis() as i64,
+            kind: None,
+            flight: None,
+            awbs: Vec::new(),
+            fault: None,
+            in_err: None,
+        };
+        Self { letter, content: None, to: Vec::new(), key: None }
+    }
+
+    pub(super) fn fill(&mut self, content: Content, mailbox: &Mailbox, routes: &Routes, wishes: &Wishes) {
+        let (message, problem) = Message::read_what_can_be(content.bytes.as_deref().unwrap_or_default());
+        let (letter, facts) = (&mut self.letter, message.facts());
+        (letter.size, letter.hash) = (content.size, Some(content.hash));
+        if let Some(envelope) = message.envelope.clone() {
+            let stated = envelope.priority.and_then(|code| code.parse().ok());
+            letter.priority = wishes.priority.or(stated).unwrap_or_default();
+            (letter.enveloped, letter.originator) = (envelope.to, envelope.from);
+        }
+        let short = |text: &str| format!("{text:.20}");
+        letter.awbs = facts.awbs.iter().take(MOST_AWBS).map(|awb| short(awb)).collect();
+        (letter.kind, letter.flight) = (facts.family().map(short), facts.plain_flight());
+
+        let choice = routes.choose(&message, &mailbox.addresses(), &letter.named);
+        let is_addressed = choice.as_ref().is_some_and(|choice| choice.by != By::System);
+        self.to = choice.map(|choice| choice.to).unwrap_or_default();
+        letter.fault = match problem.filter(|_| !is_addressed) {
+            Some(problem) => {
+                Some(format!("it cannot be read, and so not routed: {problem}; mend it, or {NAME_ONE}"))
+            }
+            None if self.to.is_empty() => Some(no_route(&facts, message.format().is_some(), mailbox)),
+            None if self.to.len() > MOST_RECIPIENTS => {
+                (self.to, letter.enveloped) = Default::default();
+                Some(format!("it has more than {MOST_RECIPIENTS} recipients; send it to fewer at a time"))
+            }
+            None => None,
+        };
+        self.content = Some(content);
+    }
+}
+
+const NAME_ONE: &str = "name a recipient, as by putting it in OUT/<address>/";
+
+fn no_route(facts: &Facts, is_cargo: bool, mailbox: &Mailbox) -> String {
+    let stated = [
+        ("type", &facts.kind),
+        ("origin", &facts.origin),
+        ("carrier", &facts.carrier),
+        ("flight", &facts.flight),
+        ("final", &facts.destination),
+    ];
+    let stated = stated.iter().filter_map(|(name, fact)| Some(format!("{name} {:.20}", fact.as_ref()?)));
+    let why = match &mailbox.routes {
+        _ if !is_cargo => "it is no FFM, FWB, FHL or FSU; add a fixed rule,".into(),
+        None => "the mailbox has no route table; set `routes`,".into(),
+        Some(table) => {
+            format!("no rule matches {}; add one to {},", Vec::from_iter(stated).join(", "), table.display())
+        }
+    };
+    format!("no route: it names no recipient, and {why} or {NAME_ONE}")
+}
+
+pub(crate) fn too_large(mailbox: &Mailbox) -> String {
+    let (address, most) = (&mailbox.address, ByteSize(mailbox.max_size));
+    format!(
+        "it is too large: the mailbox {address} takes up to {most}; split it, or have its `max_size` raised"
+    )
+}
+
+impl Letter {
+    /// Its turn as of now, and whether it takes the urgent queue.
+    pub(super) fn standing(&self, mailbox: &Mailbox, now: i64) -> (i64, bool) {
+        let senders = [&mailbox.address].into_iter().chain(&mailbox.aliases).chain(&self.originator);
+        let claim = Claim {
+            stated: self.priority,
+            kind: self.kind.as_deref(),
+            senders: &Vec::from_iter(senders.map(Address::as_str)),
+            wants_receipt: self.wants_receipts,
+            time_left: Some(TimeDelta::milliseconds(self.deadline - now)),
+        };
+        (
+            self.taken_at - mailbox.weights.head_start(&claim).num_milliseconds(),
+            mailbox.weights.is_urgent(&claim),
+        )
+    }
+}

@@ -1,0 +1,80 @@
+//! Records new letters, each with a copy for every recipient. From then on they cannot be lost.
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result};
+use towpath_node::crash;
+use towpath_store::Batch;
+use towpath_wire::mail::Stage;
+
+use super::{
+    copies::Copy,
+    draft::Draft,
+    letters::{Letters, Record},
+};
+use crate::mailbox::Mailbox;
+
+impl Mailbox {
+    /// The caller holds the gate. `batch` is committed with them.
+    pub(super) async fn enter(&self, drafts: Vec<Draft>, mut batch: Batch) -> Result<()> {
+        let (out, spool) = (&self.out, &self.office.spool);
+        // A retry leaves out those who have the letter.
+        let served: HashSet<_> =
+            HashSet::from_iter(out.copies.served(drafts.iter().map(|draft| &draft.letter.id)).await?);
+        let (mut records, mut small, mut files) = (Vec::new(), Vec::new(), Vec::new());
+        for Draft { letter, content, mut to, key } in drafts {
+            let seq = spool.next_seq();
+            match content.map(|content| (content.file, content.bytes)) {
+                Some((Some(file), _)) => files.push((seq, file)),
+                Some((_, Some(bytes))) => small.push((seq, bytes)),
+                _ => {}
+            }
+            to.retain(|recipient| {
+                served.is_empty() || !served.contains(&(letter.id.to_string(), recipient.to_string()))
+            });
+            records.push((Record { seq, letter, is_filed: false, news: to.is_empty().into() }, to, key));
+        }
+        let copies = Vec::from_iter(records.iter().flat_map(|(Record { seq, letter, .. }, to, _)| {
+            let (turn, urgent) = letter.standing(&self.settings, letter.taken_at);
+            let subjects = Vec::from_iter(letter.awbs.iter().chain(&letter.flight).map(String::as_str));
+            to.iter().map(move |recipient| {
+                let copy = Copy {
+                    seq: spool.next_seq(),
+                    letter: *seq,
+                    recipient: recipient.clone(),
+                    address: recipient.clone(),
+                    id: letter.id.clone(),
+                    urgent,
+                    turn,
+                    taken_at: letter.taken_at,
+                    deadline: letter.deadline,
+                    stage: Stage::Waiting,
+                    at: letter.taken_at,
+                    unsent: None,
+                    mark: None,
+                    reason: None,
+                    reported: false,
+                };
+                (copy, subjects.clone())
+            })
+        }));
+        if !files.is_empty() {
+            let office = self.office.clone();
+            self.scope
+                .writing(move || office.spool.keep(files))
+                .await
+                .context("cannot write in the state folder")?;
+        }
+        batch.push(out.letters.add(records.iter().map(|(record, _, key)| (record, key.as_deref()))));
+        batch.push(Letters::add_contents(&small));
+        out.copies.add(&mut batch, &copies);
+        self.store().commit(batch).await?;
+        crash::point("letters-taken");
+        out.to_post.notify_one();
+        if records.iter().any(|(record, ..)| record.news > 0) {
+            out.to_file.notify_one();
+        }
+        self.tell_monitor(records.iter().map(|(record, ..)| record), copies.iter().map(|(copy, _)| copy));
+        Ok(())
+    }
+}

@@ -1,0 +1,241 @@
+//! Moves each letter to BAK or ERR, and lets go of its bytes once nothing more can happen to it.
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{self, Write},
+    sync::Arc,
+};
+
+use anyhow::{Result, anyhow};
+use bytes::Bytes;
+use chrono::Utc;
+use towpath_disk::{Stat, Tree, hash_file, is_absent};
+use towpath_node::lock;
+use towpath_store::Batch;
+use towpath_wire::{
+    RelPath,
+    mail::{FileName, Stage},
+};
+
+use super::{
+    copies::{Copies, Copy},
+    letters::{Letter, Letters, Record},
+    note,
+    spool::SMALL,
+};
+use crate::{
+    mailbox::Mailbox,
+    tray::{Desk, KEPT, Place},
+};
+
+/// With every letter at the most that the database holds, a round is 64 MiB.
+const ROUND: u32 = 256;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Shelf {
+    Bak,
+    Err,
+}
+
+struct Case {
+    record: Record,
+    copies: Vec<Copy>,
+    content: Option<Bytes>,
+}
+
+impl Case {
+    /// Where its file must go now. One that is in BAK already goes to ERR too if it then fails.
+    fn shelf(&self) -> Option<Shelf> {
+        let is_unposted = |copy: &Copy| copy.is_open() && copy.mark.is_none();
+        let has_failed = self.untold_failures().next().is_some();
+        match self.record.is_filed {
+            true => has_failed.then_some(Shelf::Err),
+            false if self.copies.iter().any(is_unposted) => None,
+            false if has_failed || self.record.letter.fault.is_some() => Some(Shelf::Err),
+            false => Some(Shelf::Bak),
+        }
+    }
+
+    fn untold_failures(&self) -> impl Iterator<Item = &Copy> {
+        self.copies.iter().filter(|copy| copy.stage == Stage::Failed && !copy.reported)
+    }
+}
+
+pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
+    drop(mailbox.bak.level().await?);
+    drop(mailbox.err.level().await?);
+    loop {
+        // A letter that cannot be filed is passed over, and then told of by failing.
+        let (mut after, mut failure) = (0, None);
+        loop {
+            let _gate = mailbox.out.gate.read().await;
+            let records = mailbox.out.letters.with_news(after, ROUND).await?;
+            let Some(last) = records.last() else { break };
+            after = last.seq;
+            failure = file(&mailbox, records).await?.or(failure);
+        }
+        failure.map_or(Ok(()), Err)?;
+        mailbox.out.to_file.notified().await;
+    }
+}
+
+/// Returns why some were left for later, if any were.
+async fn file(mailbox: &Arc<Mailbox>, records: Vec<Record>) -> Result<Option<anyhow::Error>> {
+    let (out, mut copies) = (&mailbox.out, HashMap::<_, Vec<_>>::new());
+    for copy in out.copies.of_letters(records.iter().map(|record| record.seq)).await? {
+        copies.entry(copy.letter).or_default().push(copy);
+    }
+    let case = |record: Record| Case {
+        copies: copies.remove(&record.seq).unwrap_or_default(),
+        record,
+        content: None,
+    };
+    let mut cases = Vec::from_iter(records.into_iter().map(case));
+    let mut failure = None;
+    for (shelf, tray) in [(Shelf::Bak, &mailbox.bak), (Shelf::Err, &mailbox.err)] {
+        let mut due = Vec::from_iter(cases.extract_if(.., |case| case.shelf() == Some(shelf)));
+        if due.is_empty() {
+            continue;
+        }
+        let mut contents: HashMap<_, _> =
+            HashMap::from_iter(out.letters.contents(due.iter().map(|case| case.record.seq)).await?);
+        due.iter_mut().for_each(|case| case.content = contents.remove(&case.record.seq));
+        let clerk = mailbox.clone();
+        match tray.deliver(move |desk| shelve(&clerk, desk, shelf, due)).await {
+            Ok((ended, left)) => {
+                discard(mailbox, ended).await;
+                failure = left.or(failure);
+            }
+            Err(error) => failure = Some(error),
+        }
+    }
+    if !cases.is_empty() {
+        let mut batch = Batch::default();
+        let ended = record(&mut batch, &cases);
+        mailbox.store().commit(batch).await?;
+        discard(mailbox, ended).await;
+    }
+    Ok(failure)
+}
+
+/// Returns those that have ended, and have a file in the spool.
+fn record(batch: &mut Batch, cases: &[Case]) -> Vec<i64> {
+    let has_ended = |case: &&Case| case.record.is_filed && !case.copies.iter().any(Copy::is_open);
+    let ended = || cases.iter().filter(has_ended).map(|case| &case.record);
+    batch.push(Letters::update(cases.iter().map(|case| &case.record)));
+    Letters::end(batch, &Vec::from_iter(ended().map(|record| record.seq)));
+    ended().filter(|record| record.letter.size > SMALL).map(|record| record.seq).collect()
+}
+
+async fn discard(mailbox: &Mailbox, letters: Vec<i64>) {
+    for letter in letters {
+        // One that stays is removed at the next start.
+        let _ = tokio::fs::remove_file(mailbox.office.spool.path(letter)).await;
+    }
+}
+
+fn shelve(
+    mailbox: &Mailbox,
+    desk: &mut Desk,
+    shelf: Shelf,
+    cases: Vec<Case>,
+) -> io::Result<(Vec<i64>, Option<anyhow::Error>)> {
+    let (mut out, mut done, mut failure) =
+        (Tree::create(&mailbox.settings.path.join("OUT"))?, Vec::new(), None);
+    let today = Utc::now().with_timezone(&*lock(&mailbox.office.zone)).date_naive();
+    desk.folder = RelPath::new(today.to_string()).ok().filter(|_| shelf == Shelf::Bak);
+    for mut case in cases {
+        let letter = &case.record.letter;
+        let name =
+            if shelf == Shelf::Err { desk.free_name_with_note(&letter.name) } else { letter.name.clone() };
+        let place = match stage(mailbox, desk, &mut out, &case, name) {
+            Ok(place) => place,
+            Err(error) => {
+                let remedy = "the node's user must be able to move it, and the disk must have room";
+                failure = Some(anyhow!("cannot move {} out of OUT: {error}; {remedy}", letter.name));
+                continue;
+            }
+        };
+        if let Some(place) = place.filter(|_| shelf == Shelf::Err) {
+            desk.put(note::name(&place.name), note::of_letter(letter, &case.copies).as_bytes())?;
+            let why = letter.fault.iter().chain(case.untold_failures().flat_map(|copy| &copy.reason)).next();
+            tracing::warn!(
+                "mailbox {}: {} is in ERR: {}",
+                mailbox.address(),
+                place.name,
+                why.map_or("", String::as_str)
+            );
+            case.record.letter.in_err = Some(place);
+        }
+        case.record.is_filed = true;
+        done.push(case);
+    }
+    desk.batch.push(Copies::set_reported(done.iter().flat_map(Case::untold_failures).map(|copy| copy.seq)));
+    Ok((record(&mut desk.batch, &done), failure))
+}
+
+impl Desk {
+    /// One that leaves room for its note beside it.
+    pub(crate) fn free_name_with_note(&mut self, name: &FileName) -> FileName {
+        let place = self.spare_place(name.clone());
+        place.names().find(|name| !self.has(name) && !self.has(&note::name(name))).unwrap_or(name.clone())
+    }
+}
+
+/// Takes its own file if that is still in OUT, and otherwise writes one. `None` if there are no bytes to write.
+fn stage(
+    mailbox: &Mailbox,
+    desk: &mut Desk,
+    out: &mut Tree,
+    case: &Case,
+    name: FileName,
+) -> io::Result<Option<Place>> {
+    let Record { seq, letter, is_filed, .. } = &case.record;
+    let work = format!("{KEPT}{seq}-{}", letter.id);
+    if !is_filed && withdraw(desk, out, letter, &work)? {
+        return desk.adopt(work, name).map(Some);
+    }
+    let write = |mut file: &File| match &case.content {
+        Some(bytes) => file.write_all(bytes),
+        None => towpath_disk::copy(&File::open(mailbox.office.spool.path(*seq))?, file, letter.size),
+    };
+    match desk.fill(name, write) {
+        Err(error) if is_absent(&error) => Ok(None),
+        place => place.map(Some),
+    }
+}
+
+/// Makes the work file of a letter's file. What has taken that file's place is a letter of its own, and stays.
+fn withdraw(desk: &mut Desk, out: &mut Tree, letter: &Letter, work: &str) -> io::Result<bool> {
+    let Some(origin) = &letter.origin else { return Ok(false) };
+    let seems_own = |stat: &Stat| stat.stamp.inode == origin.inode && stat.stamp.size == letter.size;
+    // A crash may have come after it was taken.
+    if desk.staging.stat(work).is_err() {
+        if !out.stat(&origin.path)?.as_ref().is_some_and(seems_own) {
+            return Ok(false);
+        }
+        match desk.staging.take(out, &origin.path, work) {
+            Err(error) if is_absent(&error) && out.stat(&origin.path)?.is_none() => return Ok(false),
+            taken => taken?,
+        }
+    }
+    // Only now can it no longer be written anew. Two quick writes can leave one mtime.
+    let taken = desk.staging.stat(work)?.stamp;
+    let is_untouched = (taken.size, taken.mtime) == (letter.size, origin.mtime);
+    let is_own = match (letter.hash, desk.staging.read(work)) {
+        (Some(hash), Ok((file, stat))) if letter.size <= SMALL || !is_untouched => {
+            hash_file(&file, &stat)? == Some(hash)
+        }
+        _ => is_untouched,
+    };
+    if !is_own {
+        let (folder, place) = (origin.path.folder(), desk.spare_place(FileName::new(origin.path.name())));
+        desk.staging.give_back(
+            work,
+            out,
+            place.names().filter_map(|name| folder.join(name.as_bytes()).ok()),
+        )?;
+    }
+    Ok(is_own)
+}

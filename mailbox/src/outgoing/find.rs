@@ -1,0 +1,235 @@
+//! Finds the finished files in OUT, in the order in which they came.
+
+use std::{
+    collections::HashMap,
+    io,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use chrono::Utc;
+use tokio::time::sleep_until;
+use towpath_disk::{Found, Hint, Kind, Settler, Stat, Tree, Waited, Walk, Writers, is_temporary};
+use towpath_node::{Hints, blocking};
+use towpath_wire::RelPath;
+
+/// Beyond this many files at once, scans pause, and later files may be taken before earlier ones.
+const MOST_WAITING: usize = 100_000;
+const STEP: usize = 2000;
+const TICK: Duration = Duration::from_secs(1);
+/// Between scans: with events, and without.
+const SCAN_PAUSES: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(1)];
+
+pub(super) struct Finder {
+    root: PathBuf,
+    watch: towpath_config::Watch,
+    hints: Hints,
+    settler: Settler,
+    writers: Arc<Writers>,
+    /// With each, whether it may find files of which no event has told.
+    scans: Vec<(Walk, bool)>,
+    next_scan: Instant,
+    /// With each, its place among the events. It is 0 for what a scan has found.
+    finished: HashMap<RelPath, (Stat, u64)>,
+    events: u64,
+    /// What a scan has found is older than what events tell of meanwhile, which must wait until it has settled.
+    hold_until: Instant,
+}
+
+enum Seen {
+    Nothing,
+    Folder,
+    Unsettled(Stat, Duration),
+    Finished(Stat),
+}
+
+fn is_unfinished(path: &RelPath) -> bool {
+    is_temporary(path) || path.names().any(|name| name.starts_with(b"."))
+}
+
+impl Finder {
+    pub(super) async fn start(mailbox: &towpath_config::Mailbox) -> Result<Self> {
+        let (root, now) = (mailbox.path.join("OUT"), Instant::now());
+        Ok(Self {
+            hints: watch(root.clone(), mailbox.watch).await?,
+            root,
+            watch: mailbox.watch,
+            settler: Settler::new(mailbox.settle),
+            writers: Arc::default(),
+            scans: vec![(Walk::below(RelPath::root()), true)],
+            next_scan: now + SCAN_PAUSES[1],
+            finished: HashMap::new(),
+            events: 0,
+            hold_until: now,
+        })
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.settler.count() + self.finished.len()
+    }
+
+    fn has_room(&self) -> bool {
+        self.count() < MOST_WAITING
+    }
+
+    /// Has a file looked at anew.
+    pub(super) fn doubt(&mut self, path: RelPath) {
+        self.settler.hint(path, Hint::Touched, Instant::now());
+    }
+
+    /// Looks at all that is due, and returns the files that may be taken now, oldest first.
+    pub(super) async fn gather(&mut self) -> Result<Vec<(RelPath, Stat)>> {
+        self.plan_scan().await?;
+        loop {
+            self.take_hints();
+            self.scan().await?;
+            let now = Instant::now();
+            self.look_at_what_is_due(now).await?;
+            if self.scans.is_empty() || !self.has_room() {
+                let mut all = Vec::from_iter(self.finished.extract_if(|_, _| self.hold_until <= now));
+                // A rename sets the ctime too. The clock behind it is coarse, so there are ties.
+                all.sort_by_cached_key(|(path, (Stat { stamp, .. }, event))| {
+                    (stamp.ctime, *event, stamp.mtime, path.as_bytes().len(), path.clone())
+                });
+                return Ok(all.into_iter().map(|(path, (stat, _))| (path, stat)).collect());
+            }
+        }
+    }
+
+    /// Until there may be more to gather. Nothing is lost if the wait is given up.
+    pub(super) async fn wait(&mut self) {
+        let now = Instant::now();
+        let scanning = (!self.scans.is_empty() && self.has_room()).then_some(now);
+        let held = (!self.finished.is_empty()).then_some(self.hold_until);
+        let until =
+            [self.settler.next_due(), scanning, held].into_iter().flatten().fold(now + TICK, Instant::min);
+        tokio::select! {
+            (path, hint) = self.hints.next(), if self.count() < MOST_WAITING => self.hint(path, hint),
+            () = sleep_until(until.into()) => {}
+        }
+    }
+
+    fn hint(&mut self, path: RelPath, hint: Hint) {
+        if !is_unfinished(&path) {
+            // A change of its permissions does not undo that a file is finished.
+            let hint = if self.finished.remove(&path).is_some() && hint == Hint::Touched {
+                Hint::Finished
+            } else {
+                hint
+            };
+            self.settler.hint(path, hint, Instant::now());
+        }
+    }
+
+    fn take_hints(&mut self) {
+        while let Some((path, hint)) = self.has_room().then(|| self.hints.try_next()).flatten() {
+            self.hint(path, hint);
+        }
+    }
+
+    async fn plan_scan(&mut self) -> Result<()> {
+        let (now, is_polled) = (Instant::now(), self.hints.polling().is_some());
+        if !self.scans.is_empty() || self.hold_until > now {
+            return Ok(());
+        }
+        if self.hints.has_lost_hints() {
+            self.hints = watch(self.root.clone(), self.watch).await?;
+            self.settler.doubt_open_files(now);
+            self.scans.push((Walk::below(RelPath::root()), true));
+        } else if self.next_scan <= now {
+            self.scans.push((Walk::below(RelPath::root()), is_polled));
+        }
+        Ok(())
+    }
+
+    async fn scan(&mut self) -> Result<()> {
+        while let Some((mut walk, is_news)) = self.has_room().then(|| self.scans.pop()).flatten() {
+            self.hints.catch_up().await;
+            let began = Instant::now();
+            let step =
+                move |tree: &mut Tree| (walk.advance(tree, STEP, |folder| !is_unfinished(folder)), walk);
+            let (found, walk) = self.in_out(step).await?;
+            self.scans.extend((!walk.is_done()).then_some((walk, is_news)));
+            self.take_hints();
+            let now = Instant::now();
+            let pause = SCAN_PAUSES[usize::from(self.hints.polling().is_some())];
+            self.next_scan = self.next_scan.max(now + pause) + (now - began) * 20;
+            for found in found {
+                let (path, stat) = match found {
+                    Found::Entry(path, stat) => (path, stat),
+                    Found::Unreadable(path, error) => {
+                        tracing::warn!("cannot read {}: {error}", self.root.join(path.as_path()).display());
+                        continue;
+                    }
+                };
+                if !is_unfinished(&path)
+                    && !self.settler.contains(&path)
+                    && !self.finished.contains_key(&path)
+                {
+                    let age = (Utc::now() - stat.stamp.modified()).to_std().unwrap_or_default();
+                    if let Some(left) = self.settler.settle().checked_sub(age).filter(|_| is_news) {
+                        self.hold_until = self.hold_until.max(now + left + Duration::from_millis(20));
+                    }
+                    self.settler.hint(path, Hint::Touched, now);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn look_at_what_is_due(&mut self, now: Instant) -> Result<()> {
+        while let due @ [_, ..] = &self.settler.take_due(now, STEP)[..] {
+            let (due, writers) = (due.to_vec(), self.writers.clone());
+            let looked = self.in_out(move |tree| {
+                let look =
+                    |(path, waited)| (look(tree, &path, waited, &writers), Instant::now(), path, waited);
+                Vec::from_iter(due.into_iter().map(look))
+            });
+            for (seen, at, path, waited) in looked.await? {
+                match seen {
+                    Seen::Nothing => {}
+                    Seen::Folder => self.scans.push((Walk::below(path), true)),
+                    Seen::Unsettled(stat, wait) => self.settler.again(path, stat.stamp, at + wait),
+                    Seen::Finished(stat) => {
+                        self.events += 1;
+                        self.finished
+                            .insert(path, (stat, if waited.was_written() { self.events } else { 0 }));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn in_out<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Tree) -> T + Send + 'static,
+    ) -> Result<T> {
+        let root = self.root.clone();
+        let done = blocking(move || io::Result::Ok(work(&mut Tree::open(&root)?))).await;
+        done.with_context(|| format!("cannot read {}", self.root.display()))
+    }
+}
+
+async fn watch(root: PathBuf, watch: towpath_config::Watch) -> Result<Hints> {
+    blocking(move || {
+        let tree = Tree::create(&root).with_context(|| format!("cannot make {}", root.display()))?;
+        Hints::start(&root, &tree, watch, true)
+    })
+    .await
+}
+
+fn look(tree: &mut Tree, path: &RelPath, waited: Waited, writers: &Writers) -> Seen {
+    let (Ok(Some(stat)), now) = (tree.stat(path), Utc::now()) else { return Seen::Nothing };
+    if stat.kind == Kind::Folder {
+        Seen::Folder
+    } else if let Some(wait) = waited.wait(&stat.stamp, now) {
+        Seen::Unsettled(stat, wait)
+    } else if waited.may_be_open(&stat.stamp, now) && writers.hold(path.name(), &stat) {
+        Seen::Unsettled(stat, TICK)
+    } else {
+        Seen::Finished(stat)
+    }
+}

@@ -1,0 +1,101 @@
+//! The sender's end of a letter.
+//!
+//! `find` sees finished files in OUT, and `take` reads them; `hand_in` takes letters from a command or the API.
+//! `draft` routes each, and `enter` records it with one copy for each recipient. `post` gives the copies to the
+//! broker, `receipts` closes them, and `roll` finds out which were lost. `file` moves letters to BAK or ERR.
+
+mod copies;
+mod draft;
+mod enter;
+pub(crate) mod file;
+mod find;
+mod hand_in;
+mod letters;
+pub(crate) mod note;
+pub(crate) mod post;
+pub(crate) mod receipts;
+pub(crate) mod roll;
+mod routes;
+mod spool;
+pub(crate) mod take;
+mod trails;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Mutex, atomic::AtomicU64},
+    time::{Duration, Instant},
+};
+
+use tokio::sync::{Notify, RwLock, watch};
+use towpath_node::lock;
+use towpath_store::Store;
+use towpath_wire::{Address, mail::Line};
+
+use copies::Copies;
+pub(crate) use draft::too_large;
+use letters::Letters;
+use routes::Table;
+pub use routes::read_routes;
+pub(crate) use spool::{Content, Spool};
+
+pub(crate) struct Outgoing {
+    pub(crate) letters: Letters,
+    pub(crate) copies: Copies,
+    table: Table,
+    /// Held for writing while letters are taken. Posting waits for that, so an urgent letter at the end of
+    /// a heap goes first; filing does, so no file leaves OUT while it is being read.
+    gate: RwLock<()>,
+    to_post: Notify,
+    to_file: Notify,
+    /// Whether receipts are being read.
+    pub(crate) listening: watch::Sender<bool>,
+    /// The roll calls that have no answer.
+    calls: Mutex<HashMap<Line, Backoff>>,
+    /// Why the broker takes no letters for these.
+    obstacles: Mutex<BTreeMap<(Address, bool), String>>,
+    pub(crate) pending: AtomicU64,
+    pub(crate) delivered: AtomicU64,
+}
+
+impl Outgoing {
+    pub(crate) fn new(store: &Store, settings: &towpath_config::Mailbox) -> Self {
+        let (gate, to_post, to_file, listening, calls, obstacles, pending, delivered) = Default::default();
+        Self {
+            letters: Letters::new(store, &settings.address),
+            copies: Copies::new(store, &settings.address),
+            table: Table::new(settings.routes.clone()),
+            gate,
+            to_post,
+            to_file,
+            listening,
+            calls,
+            obstacles,
+            pending,
+            delivered,
+        }
+    }
+
+    pub(crate) fn problems(&self) -> Vec<String> {
+        let mut obstacles = Vec::from_iter(lock(&self.obstacles).values().take(8).cloned());
+        obstacles.dedup();
+        self.table.problem().into_iter().chain(obstacles).collect()
+    }
+}
+
+/// Tries that grow rarer the longer they have been in vain.
+#[derive(Clone, Copy)]
+struct Backoff {
+    since: Instant,
+    last: Instant,
+}
+
+impl Backoff {
+    /// Notes a try. `earlier` is from those before it.
+    fn after(earlier: Option<&Self>, now: Instant) -> Self {
+        Self { since: earlier.map_or(now, |earlier| earlier.since), last: now }
+    }
+
+    fn next_try(&self, [least, most]: [Duration; 2]) -> Instant {
+        self.last + ((self.last - self.since) / 4).clamp(least, most)
+    }
+}

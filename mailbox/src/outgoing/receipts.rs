@@ -1,0 +1,183 @@
+//! Closes copies: by their receipts, or when their deadline has passed.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use chrono::SecondsFormat;
+use futures_util::StreamExt;
+use serde::Serialize;
+use tokio::time::timeout;
+use towpath_bus::Delivery;
+use towpath_node::{crash, lock};
+use towpath_store::{Batch, now};
+use towpath_wire::{
+    Address, Body, Queue, decode,
+    mail::{LetterReceipt, LetterReceipts, Stage, Verdict},
+};
+
+use super::copies::{Copies, Copy};
+use crate::{
+    incoming::{Arrival, RECEIPT_ENDING},
+    mailbox::Mailbox,
+    time,
+};
+
+const TICK: Duration = Duration::from_secs(1);
+/// Messages of receipts that are taken in one round.
+const ROUND: usize = 16;
+
+/// What a receipt's file holds.
+#[derive(Serialize)]
+struct ReceiptFile<'a> {
+    from: &'a Address,
+    to: &'a Address,
+    /// The one that took it. It differs from `to` for an alias and for a gateway.
+    mailbox: &'a Address,
+    #[serde(flatten)]
+    receipt: LetterReceipt,
+}
+
+pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
+    let (out, node) = (&mailbox.out, mailbox.node());
+    let queue = Queue::letter_receipts(&node.name, mailbox.address());
+    loop {
+        out.listening.send_replace(false);
+        while timeout(3 * TICK, node.post.bus().connected()).await.is_err() {
+            mailbox.expire().await?;
+        }
+        let mut groups = node.post.listen(&queue).await?.ready_chunks(ROUND);
+        lock(&out.calls).clear();
+        out.listening.send_replace(true);
+        let mut expired_at = Instant::now();
+        while let Some(group) = timeout(TICK, groups.next()).await.unwrap_or(Some(Vec::new())) {
+            // A receipt that is waiting may show that a letter was in time.
+            let is_drained = group.len() < ROUND;
+            mailbox.take_receipts(group).await?;
+            if is_drained && expired_at.elapsed() >= TICK {
+                mailbox.expire().await?;
+                expired_at = Instant::now();
+            }
+        }
+    }
+}
+
+impl Mailbox {
+    async fn take_receipts(&self, group: Vec<Delivery>) -> Result<()> {
+        let messages = Vec::from_iter(group.iter().filter_map(|delivery| match decode(&delivery.frame) {
+            Ok(towpath_wire::Message { body: Body::LetterReceipts(receipts), .. }) => {
+                Some(receipts).filter(|receipts| receipts.line.from == *self.address())
+            }
+            other => {
+                other.err().inspect(|why| {
+                    tracing::warn!("mailbox {}: a receipt was ignored: {why}", self.address())
+                });
+                None
+            }
+        }));
+        let closed = self.closed_by(&messages).await?;
+        if !closed.is_empty() {
+            self.close_with_receipts(closed).await?;
+        }
+        for LetterReceipts { line, mark, lacking, .. } in &messages {
+            if let Some(mark) = mark {
+                self.post_again(line, *mark, lacking).await?;
+            }
+        }
+        group.into_iter().for_each(|delivery| delivery.ack.done());
+        Ok(())
+    }
+
+    /// The copies that these receipts close, each as it is then, with the mailbox and the receipt that say so.
+    async fn closed_by(&self, messages: &[LetterReceipts]) -> Result<Vec<(Copy, Address, LetterReceipt)>> {
+        let receipts = Vec::from_iter(
+            messages.iter().flat_map(|message| message.items.iter().map(move |receipt| (message, receipt))),
+        );
+        // Only the latest try for each recipient counts. A gateway may take one letter for several.
+        let mut latest = HashMap::<_, HashMap<_, _>>::new();
+        if !receipts.is_empty() {
+            for copy in self
+                .out
+                .copies
+                .with_ids(&Vec::from_iter(receipts.iter().map(|(_, receipt)| &receipt.id)))
+                .await?
+            {
+                latest
+                    .entry((copy.id.clone(), copy.address.clone()))
+                    .or_default()
+                    .insert(copy.recipient.clone(), copy);
+            }
+        }
+        let mut closed = Vec::new();
+        for (message, receipt) in receipts {
+            let copies = latest.get_mut(&(receipt.id.clone(), message.line.address.clone()));
+            for copy in copies.into_iter().flat_map(HashMap::values_mut) {
+                let stage = match receipt.outcome {
+                    Verdict::Delivered if copy.stage != Stage::Delivered => Stage::Delivered,
+                    Verdict::Refused if copy.is_open() && receipt.deadline == Some(time(copy.deadline)) => {
+                        Stage::Failed
+                    }
+                    _ => continue,
+                };
+                *copy =
+                    copy.clone().moved_on(stage, receipt.reason.as_ref().map(|why| format!("{why:.1000}")));
+                closed.push((copy.clone(), message.mailbox.clone(), receipt.clone()));
+            }
+        }
+        Ok(closed)
+    }
+
+    async fn close_with_receipts(&self, closed: Vec<(Copy, Address, LetterReceipt)>) -> Result<()> {
+        let records = self.out.letters.numbered(closed.iter().map(|(copy, ..)| copy.letter)).await?;
+        let letters: HashMap<_, _> = records.iter().map(|record| (record.seq, &record.letter)).collect();
+        let (mut files, mut copies) = (Vec::new(), Vec::new());
+        for (copy, mailbox, receipt) in closed {
+            if let Some(letter) = letters.get(&copy.letter).filter(|letter| letter.wants_receipts) {
+                let receipt = LetterReceipt {
+                    id: letter.id.clone(),
+                    name: letter.name.clone(),
+                    deadline: None,
+                    ..receipt
+                };
+                let file =
+                    ReceiptFile { from: self.address(), to: &copy.recipient, mailbox: &mailbox, receipt };
+                let name = letter.name.followed_by(&format!(".{}{RECEIPT_ENDING}", copy.recipient));
+                let bytes = (serde_json::to_string(&file)? + "\n").into();
+                files.push(Arrival::receipt(mailbox, letter.id.clone(), name, bytes, now()));
+            }
+            copies.push(copy);
+        }
+        self.put_in(files, Batch::from([Copies::close(&copies)]), Vec::new()).await?;
+        crash::point("receipts-taken");
+        self.out
+            .delivered
+            .fetch_add(copies.iter().filter(|copy| copy.stage == Stage::Delivered).count() as u64, Relaxed);
+        self.out.to_file.notify_one();
+        Ok(())
+    }
+
+    async fn expire(&self) -> Result<()> {
+        while let overdue @ [_, ..] = &self.out.copies.overdue(2000).await?[..] {
+            let failed = Vec::from_iter(overdue.iter().cloned().map(|copy| {
+                let (deadline, address) = (time(copy.deadline).to_rfc3339_opts(SecondsFormat::Secs, true), &copy.address);
+                let what = match copy.mark {
+                    Some(_) => "no receipt has come",
+                    None => "the broker has not taken it",
+                };
+                let why = format!("its deadline passed at {deadline}, and {what}; check that the broker and {address} are running, or raise `deadline`");
+                copy.moved_on(Stage::Failed, Some(why))
+            }));
+            self.store().commit([Copies::close(&failed)]).await?;
+            self.out.to_file.notify_one();
+            self.out.to_post.notify_one();
+            self.tell_monitor(
+                &self.out.letters.numbered(failed.iter().map(|copy| copy.letter)).await?,
+                &failed,
+            );
+        }
+        Ok(())
+    }
+}

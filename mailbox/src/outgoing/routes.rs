@@ -1,0 +1,92 @@
+//! A mailbox's route table, read again whenever its file has changed.
+
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow};
+use chrono::Utc;
+use tokio::time::sleep;
+use towpath_cargo::Routes;
+use towpath_disk::{Stamp, Stat};
+use towpath_node::{blocking, lock};
+
+use crate::mailbox::Mailbox;
+
+/// A file that was written more lately may be half a table.
+const QUIET: Duration = Duration::from_millis(250);
+
+pub(super) struct Table {
+    file: Option<PathBuf>,
+    /// The file as it was when it was last read, for good or ill, and the last table that was good.
+    read: tokio::sync::Mutex<(Option<Stamp>, Option<Arc<Routes>>)>,
+    problem: Mutex<Option<String>>,
+}
+
+/// The table, and the text that it was read from. An error names the file, and each bad row by its line.
+pub fn read_routes(file: &Path) -> Result<(Routes, String)> {
+    let text = std::fs::read_to_string(file).map_err(|error| {
+        anyhow!("cannot read {}: {error}; it must be a CSV file in UTF-8", file.display())
+    })?;
+    let routes = Routes::parse(&text).map_err(|problems| {
+        let problems = Vec::from_iter(problems.iter().take(20).map(ToString::to_string));
+        anyhow!("{}: {}", file.display(), problems.join(". "))
+    })?;
+    Ok((routes, text))
+}
+
+impl Table {
+    pub(super) fn new(file: Option<PathBuf>) -> Self {
+        Self { file, read: Default::default(), problem: Mutex::default() }
+    }
+
+    pub(super) fn problem(&self) -> Option<String> {
+        lock(&self.problem).clone()
+    }
+}
+
+impl Mailbox {
+    /// `None` if the mailbox has never had a good one. No letter can leave then, since it might miss a fixed rule.
+    pub(super) async fn routes(&self) -> Result<Option<Arc<Routes>>> {
+        let table = &self.out.table;
+        let Some(file) = table.file.clone() else { return Ok(Some(Arc::default())) };
+        let mut read = table.read.lock().await;
+        let stamp = loop {
+            let file = file.clone();
+            let stamp = blocking(move || Stat::of(&File::open(file)?))
+                .await
+                .map(|stat| stat.stamp)
+                .unwrap_or_default();
+            match (Utc::now() - stamp.modified()).to_std() {
+                _ if read.0 == Some(stamp) => return Ok(read.1.clone()),
+                Ok(age) if age < QUIET => sleep(QUIET - age).await,
+                _ => break stamp,
+            }
+        };
+        let (address, store) = (self.address().to_string(), self.store());
+        let problem = match blocking(move || read_routes(&file)).await {
+            Ok((routes, text)) => {
+                store
+                    .commit([sqlx::query("REPLACE INTO mail_routes VALUES (?, ?)").bind(address).bind(text)])
+                    .await?;
+                tracing::info!("mailbox {}: the route table was read", self.address());
+                read.1 = Some(Arc::new(routes));
+                None
+            }
+            Err(why) => {
+                let kept = sqlx::query_scalar("SELECT csv FROM mail_routes WHERE mailbox = ?").bind(address);
+                let kept: Option<String> = kept.fetch_optional(store.reader()).await?;
+                read.1 = kept.and_then(|text| Routes::parse(&text).ok()).map(Arc::new);
+                let meanwhile =
+                    if read.1.is_some() { "the table before it stays" } else { "no letter leaves" };
+                Some(format!("{why}. Until that is mended, {meanwhile}"))
+            }
+        };
+        problem.iter().for_each(|problem| tracing::warn!("mailbox {}: {problem}", self.address()));
+        (read.0, *lock(&table.problem)) = (Some(stamp), problem);
+        Ok(read.1.clone())
+    }
+}

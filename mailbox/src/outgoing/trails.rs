@@ -1,0 +1,96 @@
+//! How far letters have come, for the monitor and for whoever asks.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use towpath_wire::{
+    Body,
+    mail::{LetterId, Stage, Step, Trail, Trails},
+};
+
+use super::{
+    copies::Copy,
+    letters::{Letter, Record},
+};
+use crate::{in_messages, mailbox::Mailbox, time};
+
+impl Letter {
+    fn trail(&self, steps: Vec<Step>) -> Trail {
+        let fault = self.fault.clone().map(|why| Step {
+            to: None,
+            stage: Stage::Failed,
+            at: time(self.taken_at),
+            reason: Some(why),
+        });
+        Trail {
+            id: self.id.clone(),
+            name: self.name.to_string(),
+            size: self.size,
+            taken_at: time(self.taken_at),
+            priority: self.priority,
+            kind: self.kind.clone(),
+            flight: self.flight.clone(),
+            awbs: self.awbs.clone(),
+            steps: fault.into_iter().chain(steps).collect(),
+        }
+    }
+}
+
+impl Copy {
+    fn step(&self) -> Step {
+        Step {
+            to: Some(self.recipient.clone()),
+            stage: self.stage,
+            at: time(self.at),
+            reason: self.reason.clone(),
+        }
+    }
+
+    /// A gateway's receipt has the gateway's address, so the trail goes on under that.
+    fn steps(&self) -> Vec<Step> {
+        let (own, gateway) = (self.step(), Some(self.address.clone()));
+        match own.to == gateway {
+            true => vec![own],
+            false => vec![
+                Step {
+                    stage: Stage::Forwarded,
+                    at: time(self.taken_at + 1),
+                    reason: Some(self.address.to_string()),
+                    ..own.clone()
+                },
+                Step { to: gateway, ..own },
+            ],
+        }
+    }
+}
+
+impl Mailbox {
+    /// Tells of these copies as they are now, and of the faults of these letters. It may be lost.
+    pub(super) fn tell_monitor<'a>(
+        &self,
+        records: impl IntoIterator<Item = &'a Record>,
+        copies: impl IntoIterator<Item = &'a Copy>,
+    ) {
+        let mut steps = HashMap::<_, Vec<_>>::new();
+        copies.into_iter().for_each(|copy| steps.entry(copy.letter).or_default().extend(copy.steps()));
+        let trails = records
+            .into_iter()
+            .map(|record| record.letter.trail(steps.remove(&record.seq).unwrap_or_default()));
+        for letters in in_messages(trails.filter(|trail| !trail.steps.is_empty())) {
+            self.node().post.tell(None, Body::Trails(Trails { from: self.address().clone(), letters }));
+        }
+    }
+
+    /// With the latest step for each recipient.
+    pub(crate) async fn trail(&self, id: &LetterId) -> Result<Option<Trail>> {
+        let tries = self.out.letters.with_id(id).await?;
+        let mut steps = Vec::<Step>::new();
+        for step in
+            self.out.copies.of_letters(tries.iter().map(|record| record.seq)).await?.iter().map(Copy::step)
+        {
+            steps.retain(|earlier| earlier.to != step.to);
+            steps.push(step);
+        }
+        Ok(tries.last().map(|record| record.letter.trail(steps)))
+    }
+}
