@@ -8,11 +8,11 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use chrono::Utc;
-use serde_json::{Value, json};
+use serde_json::json;
 use towpath_cargo::{By, Converted, Format, LARGEST, Message};
 use towpath_wire::Address;
 
-use crate::output::{self, Closed, Mistaken, Output};
+use crate::output::{self, Closed, Mistaken, Output, words};
 
 /// Of a file that is too large to be a message, only enough to tell so.
 fn start_of(file: &Path) -> Result<Vec<u8>> {
@@ -47,13 +47,6 @@ pub(crate) fn inspect(file: &Path, out: Output) -> Result<bool> {
     out.report(&facts, describe).map(|()| true)
 }
 
-fn words(value: &Value) -> String {
-    match value {
-        Value::Array(values) => Vec::from_iter(values.iter().map(words)).join(" "),
-        value => value.as_str().unwrap_or_default().to_owned(),
-    }
-}
-
 pub(crate) fn convert(file: &Path, to: Format, out: Output) -> Result<bool> {
     let bytes = start_of(file)?;
     let message = read(file, &bytes)?;
@@ -75,7 +68,7 @@ pub(crate) fn route(
     named: &[Address],
     out: Output,
 ) -> Result<bool> {
-    let (routes, _) = towpath_mailbox::read_routes(table).map_err(|why| Mistaken(why.to_string()))?;
+    let (routes, _) = towpath_mailbox::read_routes(table).map_err(|why| Mistaken(format!("{why:#}")))?;
     let (message, problem) = Message::read_what_can_be(&start_of(file)?);
     let choice = routes.choose(&message, std::slice::from_ref(from), named);
     if let Some(problem) = problem.filter(|_| choice.as_ref().is_none_or(|choice| choice.by != By::Sender)) {

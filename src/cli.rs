@@ -4,7 +4,8 @@ use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
 use towpath_cargo::Format;
-use towpath_wire::{Address, Name, Priority, ShareId, log::Severity};
+use towpath_monitor::{Change, List};
+use towpath_wire::{Address, Name, Priority, ShareId, log::Severity, trust::Category};
 
 /// Syncs files, database rows and messages between organisations over RabbitMQ, and proves that they arrived.
 #[derive(Parser)]
@@ -107,9 +108,18 @@ pub(crate) enum Task {
     /// Try a channel that pages are sent by
     #[command(subcommand)]
     Alert(AlertTask),
-    /// On the monitor's machine: make passwords and tokens for its console
-    #[command(subcommand)]
-    Admin(AdminTask),
+    /// Enrol this node with a monitor, before it runs
+    Join {
+        /// From `towpath admin invite`; with -, it is read from standard input
+        token: String,
+    },
+    /// Search the shares that this node may have or request
+    #[command(alias = "catalogue")]
+    Catalog(Catalog),
+    /// On the monitor's machine: invite nodes, decide on requests, and make logins for the console
+    Admin(Admin),
+    /// Print RabbitMQ users and permissions of least privilege for some nodes
+    BrokerDefinitions(Definitions),
     /// Install or remove the triggers that note a shared table's changes
     #[command(subcommand)]
     Capture(CaptureTask),
@@ -151,8 +161,8 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 #[derive(Args)]
 pub(crate) struct Send {
     pub(crate) file: PathBuf,
-    /// Its recipients [default: the envelope's, or the route table's]
-    #[arg(long, value_name = "ADDRESS", num_args = 1.., value_delimiter = ',')]
+    /// Its recipients, with commas between [default: the envelope's, or the route table's]
+    #[arg(long, value_name = "ADDRESS", value_delimiter = ',')]
     pub(crate) to: Vec<Address>,
     /// The sender, on a node with several mailboxes
     #[arg(long, value_name = "ADDRESS")]
@@ -214,14 +224,36 @@ pub(crate) enum AlertTask {
     },
 }
 
+#[derive(Args)]
+pub(crate) struct Admin {
+    #[command(subcommand)]
+    pub(crate) task: AdminTask,
+    /// Make a change even though it ends subscriptions
+    #[arg(long, short, global = true, display_order = 80)]
+    pub(crate) yes: bool,
+}
+
 #[derive(Subcommand)]
 pub(crate) enum AdminTask {
-    /// Give a user a new password, and print it
+    /// Show what the directory holds
+    List { what: List },
+    #[command(flatten)]
+    Change(Change),
+    /// Keep a route table for the mailboxes whose `central_routes` names it
+    SetRoutes {
+        name: Name,
+        #[arg(value_name = "CSV")]
+        file: PathBuf,
+    },
+    /// Give a user of the console a new password, and print it
     Password {
         user: String,
         /// viewer, operator or admin. A user who is new needs one
         #[arg(long)]
         role: Option<String>,
+        /// An operator decides on its nodes' shares and requests
+        #[arg(long, alias = "organization")]
+        organisation: Option<String>,
     },
     /// Make a token for the API, and print it; one with the same name stops working
     Token {
@@ -229,7 +261,38 @@ pub(crate) enum AdminTask {
         /// viewer, operator or admin
         #[arg(long, default_value = "viewer")]
         role: String,
+        #[arg(long, alias = "organization")]
+        organisation: Option<String>,
     },
+}
+
+#[derive(Args)]
+pub(crate) struct Catalog {
+    /// Words that must all be in a share's name, title, description, metadata, patterns or columns
+    pub(crate) text: Vec<String>,
+    /// It or any below it
+    #[arg(long)]
+    pub(crate) category: Option<Category>,
+    /// Only this node's shares
+    #[arg(long)]
+    pub(crate) node: Option<Name>,
+    /// Of the last change to the entry, such as 7d or 2026-01-31
+    #[arg(long, value_name = "TIME")]
+    pub(crate) since: Option<String>,
+    #[arg(long, value_name = "TIME")]
+    pub(crate) until: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Definitions {
+    /// The nodes' config files [default: that of -c]
+    #[arg(value_name = "CONFIG")]
+    pub(crate) files: Vec<PathBuf>,
+    #[arg(long, default_value = "/")]
+    pub(crate) vhost: String,
+    /// Make up a password for each login, and write them to this new file
+    #[arg(long, value_name = "FILE")]
+    pub(crate) passwords: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]

@@ -1,13 +1,17 @@
 //! The `towpath` command: it parses, wires the roles together, and prints.
 
+mod admin;
+mod alert;
 mod capture;
 mod cargo;
+mod catalog;
 mod check;
 mod cli;
 mod client;
 mod copy;
+mod definitions;
+mod join;
 mod logs;
-mod monitor;
 mod output;
 mod parked;
 mod progress;
@@ -69,8 +73,11 @@ async fn perform(Cli { config: file, json, task }: Cli) -> Result<bool> {
             versions::versions(&file, path.as_deref(), restore.as_deref(), number, out)
         }
         Task::Logs(task) => logs::logs(&file, task, out).await,
-        Task::Alert(task) => monitor::alert(&file, task, out).await,
-        Task::Admin(task) => monitor::admin(&file, task, out).await,
+        Task::Alert(task) => alert::alert(&file, task, out).await,
+        Task::Admin(task) => admin::admin(&file, task, out).await,
+        Task::Join { token } => join::join(&file, token, out).await,
+        Task::Catalog(task) => catalog::catalog(&file, task, out).await,
+        Task::BrokerDefinitions(task) => definitions::definitions(&file, task),
         Task::Capture(task) => capture::capture(&file, task, out).await,
         Task::Copy(task) => copy::copy(task, out).await,
         Task::Send(task) => send::send(&file, task, out).await,

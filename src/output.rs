@@ -9,6 +9,7 @@ use std::{
 use anyhow::Result;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
+use serde_json::Value;
 use towpath_config::Mistakes;
 use towpath_wire::Kind;
 
@@ -49,6 +50,16 @@ pub(crate) fn complain(error: &anyhow::Error) {
 /// Text from other nodes and from file names must not drive the terminal.
 fn inert(line: &str) -> String {
     line.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+/// A JSON value without its punctuation.
+pub(crate) fn words(value: &Value) -> String {
+    match value {
+        Value::Array(values) => Vec::from_iter(values.iter().map(words)).join(" "),
+        Value::String(text) => text.clone(),
+        Value::Null => String::new(),
+        other => other.to_string(),
+    }
 }
 
 /// "1 file", "2 files".

@@ -9,8 +9,8 @@ use towpath_node::commands::Call;
 use towpath_wire::{
     command::{Command, Reply},
     status::{
-        MailboxStatus, ShareStatus, Shared, SharedFiles, SharedRows, Status, SubscriberStatus,
-        SubscriptionStatus,
+        DirectoryStatus, Forgeries, MailboxStatus, ShareStatus, Shared, SharedFiles, SharedRows, Status,
+        SubscriberStatus, SubscriptionStatus,
     },
 };
 
@@ -56,6 +56,7 @@ fn describe(status: &Status) -> Vec<String> {
         if broker.connected { "connected" } else { "not connected" }
     ));
     lines.extend(problems(broker.problem.as_slice()));
+    lines.extend(status.directory.iter().flat_map(directory));
     lines.extend(status.shares.iter().flat_map(share));
     lines.extend(status.subscriptions.iter().flat_map(subscription));
     lines.extend(status.mailboxes.iter().flat_map(mailbox));
@@ -74,6 +75,17 @@ fn words(state: &impl serde::Serialize) -> String {
 /// Those of the facts whose number is not 0, joined by commas.
 fn facts<const N: usize>(facts: [(u64, String); N]) -> String {
     facts.into_iter().filter(|(number, _)| *number > 0).map(|(_, fact)| format!(", {fact}")).collect()
+}
+
+fn directory(DirectoryStatus { monitor, organisation, forgeries, .. }: &DirectoryStatus) -> Vec<String> {
+    let forged = forgeries.as_ref().map(|Forgeries { count, last }| {
+        format!("refused as forged: {count}, such as {last}; see who can write to the broker")
+    });
+    let joined = format!(
+        "directory of {monitor}: joined{}{organisation}",
+        if organisation.is_empty() { "" } else { ", for " }
+    );
+    [joined].into_iter().chain(problems(forged.as_slice())).collect()
 }
 
 fn share(share: &ShareStatus) -> Vec<String> {

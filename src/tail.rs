@@ -4,13 +4,17 @@ use std::{io::Write, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use bytesize::ByteSize;
+use futures_util::StreamExt;
 use towpath_bus::{Rabbit, RabbitOptions, SharedBus};
 use towpath_config::Config;
-use towpath_node::commands::Replies;
+use towpath_node::{
+    Identity,
+    commands::{Call, Replies},
+};
 use towpath_wire::{
-    Body, Message, Name, Touched,
+    Body, Message, Name, Queue, Touched,
     command::{Command, Reply},
-    topic,
+    decode, topic,
 };
 
 use crate::{
@@ -27,9 +31,12 @@ pub(crate) async fn tail(file: &Path, pattern: &str, out: Output) -> Result<bool
         Reply::Passed(message) => out.report(&message, || describe(&message)),
         _ => Ok(writeln!(std::io::stderr(), "listening for {pattern}")?),
     };
-    // RabbitMQ can be listened to without a node; the embedded bus lives inside one.
+    // RabbitMQ can be listened to without a node; the embedded bus lives inside one, and so do the keys to what is sealed.
+    let state_dir = client::locate(file)?.0;
+    let can_unseal = Identity::is_in(&state_dir) && Call::open(&state_dir, &Command::Status).await?.is_some();
     let direct = Config::load(file)
         .ok()
+        .filter(|_| !can_unseal)
         .map(|config| anyhow::Ok((towpath_node::rabbit_options(&config)?, config.node)));
     match direct.transpose()? {
         Some((Some(options), node)) => listen(options, &node, &pattern, print).await,
@@ -51,7 +58,9 @@ async fn listen(
     let (bus, (replies, mut passed)): (SharedBus, _) = (Arc::new(Rabbit::start(options)), Replies::channel());
     let listening = async {
         tokio::time::timeout(Duration::from_secs(60), bus.connected()).await?;
-        towpath_node::tail(&bus, node, pattern, &replies).await
+        let passing = bus.consume(&Queue::tail(node, pattern)).await?;
+        towpath_node::tail(passing.map(|delivery| (decode(&delivery.frame), delivery.ack)), pattern, &replies)
+            .await
     };
     let printing = async {
         while let Some(reply) = passed.recv().await {

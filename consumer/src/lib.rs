@@ -3,6 +3,7 @@
 //! A subscription reads one queue and has a feed for each share that it matches. All that is
 //! particular to one share happens in its feed.
 
+mod desired;
 mod feed;
 mod files;
 mod line;
@@ -14,30 +15,77 @@ mod retire;
 mod subscription;
 mod tables;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
 
 use anyhow::Result;
 use async_trait::async_trait;
-use towpath_config::{Config, Subscription};
-use towpath_node::{Fleet, Node, Role, commands::Replies};
+use towpath_config::{Config, Offer, Subscription};
+use towpath_node::{Fleet, Node, Role, commands::Replies, lock};
 use towpath_wire::{
     command::{Command, Reply},
     status::Status,
 };
 
+use desired::Desired;
 use subscription::Subscriber;
 
-type Subscribers = Arc<Fleet<Subscription, Subscriber>>;
+type Subscribers = Arc<Fleet<Desired, Subscriber>>;
 
+#[derive(Clone)]
 pub struct Consumer {
     node: Arc<Node>,
     subscribers: Subscribers,
+    /// Held while what runs is changed.
+    wishes: Arc<tokio::sync::Mutex<Wishes>>,
+    /// By id, those that may not run included.
+    desired: Arc<Mutex<BTreeMap<String, Desired>>>,
+}
+
+/// What the config says.
+#[derive(Default)]
+struct Wishes {
+    own: Vec<Subscription>,
+    offers: Vec<Offer>,
+    is_followed: bool,
 }
 
 impl Consumer {
     pub async fn open(node: &Arc<Node>) -> Result<Self> {
         node.store.migrate("consumer", &[include_str!("../migrations/1_feeds.sql")]).await?;
-        Ok(Self { node: node.clone(), subscribers: Arc::new(Fleet::new(&node.scope)) })
+        let (wishes, desired) = Default::default();
+        Ok(Self { node: node.clone(), subscribers: Arc::new(Fleet::new(&node.scope)), wishes, desired })
+    }
+
+    async fn reconcile(&self, wishes: &mut Wishes) -> Result<()> {
+        let all = desired::all(&wishes.own, &wishes.offers, &self.node.trust.view(), &self.node.name);
+        let before = lock(&self.desired).clone();
+        if all == before && wishes.is_followed {
+            return Ok(());
+        }
+        let ids = Vec::from_iter(all.keys().cloned());
+        let running = all.clone().into_iter().filter(|(_, one)| one.may_run()).collect();
+        self.subscribers
+            .reconcile(running, |one, scope| Subscriber::start(&self.node, one, &ids, scope))
+            .await?;
+        for (id, now) in &all {
+            let approved = before.get(id).into_iter().flat_map(|then| then.barred.difference(&now.barred));
+            self.subscribers
+                .get(id)
+                .inspect(|subscriber| approved.for_each(|share| subscriber.welcome(share.clone())));
+        }
+        *lock(&self.desired) = all;
+        retire::the_rest(&self.node, &self.subscribers).await
+    }
+
+    async fn follow_approvals(self) -> Result<()> {
+        let mut views = self.node.trust.watch();
+        loop {
+            self.reconcile(&mut *self.wishes.lock().await).await?;
+            views.changed().await?;
+        }
     }
 
     /// Those that a command names. `None`, and a reply that says so, if there are none.
@@ -50,7 +98,7 @@ impl Consumer {
         }
         let why = match all.iter().map(|subscriber| subscriber.settings.id()).collect::<Vec<_>>().join(", ") {
             none if none.is_empty() => {
-                "this node has no subscription; run this on the subscriber's side".to_owned()
+                "this node has no subscription that runs; see `towpath status`, or run this on the subscriber's side".to_owned()
             }
             names => format!("this node has no subscription {:?}; it has {names}", name.unwrap_or_default()),
         };
@@ -58,26 +106,27 @@ impl Consumer {
     }
 }
 
-/// The one list of the subscriptions that should be running, by id.
-fn desired(config: &Config) -> BTreeMap<String, Subscription> {
-    config.subscriptions.iter().map(|subscription| (subscription.id(), subscription.clone())).collect()
-}
-
 #[async_trait]
 impl Role for Consumer {
     async fn configure(&self, config: &Config) -> Result<()> {
-        let desired = desired(config);
-        let ids = Vec::from_iter(desired.keys().cloned());
-        self.subscribers
-            .reconcile(desired, |settings, scope| Subscriber::start(&self.node, settings, &ids, scope))
-            .await?;
-        retire::the_rest(&self.node, &self.subscribers).await
+        let mut wishes = self.wishes.lock().await;
+        (wishes.own, wishes.offers) = (config.subscriptions.clone(), config.offers.clone());
+        self.reconcile(&mut wishes).await?;
+        if !std::mem::replace(&mut wishes.is_followed, true) {
+            self.node.scope.supervise("following approvals", self, Self::follow_approvals);
+        }
+        Ok(())
     }
 
     async fn report(&self, status: &mut Status) -> Result<()> {
-        for subscriber in self.subscribers.members() {
-            status.subscriptions.extend(subscriber.status().await?);
+        let (desired, view) = (lock(&self.desired).clone(), self.node.trust.view());
+        for (id, desired) in desired {
+            status.subscriptions.extend(match self.subscribers.get(&id) {
+                Some(subscriber) => subscriber.status(desired.statuses(&view)).await?,
+                None => desired.statuses(&view),
+            });
         }
+        status.subscriptions.iter_mut().for_each(|one| desired::note_withdrawal(one, &view));
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! One subscription: reads its queue, and hands each message to the feed of its share.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -10,18 +10,17 @@ use anyhow::{Result, ensure};
 use chrono::{DateTime, Utc};
 use futures_util::StreamExt;
 use tokio::time::{sleep, timeout};
-use towpath_bus::Delivery;
 use towpath_config::{Destination, Start, Subscription};
-use towpath_node::{Node, Scope, commands::Replies, lock};
+use towpath_node::{Incoming, Node, Scope, commands::Replies, lock};
 use towpath_store::now;
 use towpath_wire::{
     Body, Head, Kind, Name, Notice, Queue, Rows, ShareId,
     command::Reply,
-    decode,
     status::{SubscriptionState, SubscriptionStatus},
 };
 
 use crate::{
+    desired::Desired,
     feed::AnyFeed,
     files,
     link::Link,
@@ -36,10 +35,14 @@ const MOST_FEEDS: usize = 1024;
 pub(crate) struct Subscriber {
     pub(crate) settings: Arc<Subscription>,
     pub(crate) queue: Queue,
+    /// The shares that it matches, and lacks the approval for.
+    barred: BTreeSet<ShareId>,
     common: Common,
     /// Its feeds of rows share these connections.
     pool: Arc<Pool>,
     feeds: Mutex<BTreeMap<ShareId, Arc<dyn AnyFeed>>>,
+    /// Held while a feed is looked for and started.
+    starting: tokio::sync::Mutex<()>,
 }
 
 /// What the feeds of one subscription have in common.
@@ -58,7 +61,7 @@ impl Subscriber {
     /// `in_use` has the ids of all the node's subscriptions.
     pub(crate) async fn start(
         node: &Arc<Node>,
-        settings: Subscription,
+        Desired { settings, barred }: Desired,
         in_use: &[String],
         scope: Scope,
     ) -> Result<Arc<Self>> {
@@ -83,8 +86,15 @@ impl Subscriber {
             settings: settings.clone(),
             scope: scope.clone(),
         };
-        let subscriber =
-            Arc::new(Self { settings, queue, common, pool: Arc::default(), feeds: Mutex::default() });
+        let subscriber = Arc::new(Self {
+            settings,
+            queue,
+            barred,
+            common,
+            pool: Arc::default(),
+            feeds: Mutex::default(),
+            starting: Default::default(),
+        });
 
         let known = sqlx::query_scalar("SELECT share FROM feeds WHERE subscription = ?")
             .bind(subscriber.settings.id());
@@ -112,11 +122,16 @@ impl Subscriber {
 
     /// Starts it if need be. `None` for a share that is not to be followed.
     async fn feed(&self, share: ShareId) -> Result<Option<Arc<dyn AnyFeed>>> {
+        let _alone = self.starting.lock().await;
         let (running, count) = {
             let feeds = lock(&self.feeds);
             (feeds.get(&share).cloned(), feeds.len())
         };
-        if running.is_some() || count >= MOST_FEEDS || !self.settings.from.matches(&share) {
+        if running.is_some()
+            || count >= MOST_FEEDS
+            || !self.settings.from.matches(&share)
+            || self.barred.contains(&share)
+        {
             return Ok(running);
         }
         let feed: Arc<dyn AnyFeed> = match self.settings.into.clone() {
@@ -177,8 +192,8 @@ impl Subscriber {
         Ok(())
     }
 
-    async fn hand_on(&self, Delivery { frame, ack }: Delivery) -> Result<()> {
-        let message = match decode(&frame) {
+    async fn hand_on(&self, Incoming { frame, message, ack }: Incoming) -> Result<()> {
+        let message = match message {
             Ok(message) => message,
             Err(why) => return self.common.malformed.park_message(&frame, &why).await.map(|()| ack.done()),
         };
@@ -221,9 +236,26 @@ impl Subscriber {
         Ok(())
     }
 
-    /// One for each feed. What concerns the whole subscription is told with the first.
-    pub(crate) async fn status(&self) -> Result<Vec<SubscriptionStatus>> {
-        let mut statuses = Vec::new();
+    /// Follows a share that has just been approved, and compares what is here with it.
+    pub(crate) fn welcome(self: &Arc<Self>, share: ShareId) {
+        let (name, state) = (format!("verifying {share} after its approval"), (self.clone(), share));
+        self.common.scope.supervise(name, &state, async |(subscriber, share): (Arc<Self>, ShareId)| {
+            let is_in_group = subscriber.settings.to_folder().is_some_and(|into| into.group.is_some());
+            let Some(feed) = subscriber.feed(share).await?.filter(|_| !is_in_group) else { return Ok(()) };
+            let (steps, _unread) = Replies::channel();
+            // The feed's own status says why it cannot be done yet.
+            while feed.clone().verify_by_hand(subscriber.settings.repair, &steps).await?.error.is_some() {
+                sleep(Duration::from_secs(10)).await;
+            }
+            Ok(())
+        });
+    }
+
+    /// One for each feed, after those that are given. What concerns the whole subscription is told with the first.
+    pub(crate) async fn status(
+        &self,
+        mut statuses: Vec<SubscriptionStatus>,
+    ) -> Result<Vec<SubscriptionStatus>> {
         for feed in self.expected_feeds() {
             statuses.push(feed.status().await?);
         }

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use tokio::time::sleep;
-use towpath_node::{Node, Scope, blocking};
+use towpath_node::{Node, Scope, View, blocking};
 use towpath_store::{Store, now};
 use towpath_wire::{
     Address, Queue,
@@ -87,6 +87,19 @@ impl Mailbox {
         Queue::mail(self.address(), &self.settings.aliases, urgent)
     }
 
+    /// The first of its addresses that a joined node does not have in the directory.
+    fn unregistered(&self, view: &View) -> Option<Address> {
+        let (node, addresses) = (self.node(), self.settings.addresses());
+        node.trust
+            .monitor()
+            .and(addresses.into_iter().find(|address| view.owner(address) != Some(&node.name)))
+    }
+
+    /// Until then, other nodes would not seal their letters for it, and its address may be another's.
+    pub(crate) async fn until_registered(&self) -> Result<()> {
+        Ok(self.node().trust.watch().wait_for(|view| self.unregistered(view).is_none()).await.map(drop)?)
+    }
+
     /// Two mailboxes with one address would take each other's letters.
     async fn watch_for_namesakes(self: Arc<Self>) -> Result<()> {
         loop {
@@ -107,6 +120,13 @@ impl Mailbox {
             let names = std::fs::read_dir(err).into_iter().flatten().flatten().map(|entry| entry.file_name());
             names.filter(|name| outgoing::note::is_about_one(name.as_encoded_bytes())).count()
         };
+        let view = self.node().trust.view();
+        let unregistered = self.unregistered(&view).map(|address| match view.owner(&address) {
+            Some(owner) => format!("{address} is a mailbox of {owner}; give this one another address"),
+            None => format!(
+                "it opens when the monitor has registered {address}; check that the monitor is running"
+            ),
+        });
         Ok(MailboxStatus {
             address: self.address().clone(),
             aliases: self.settings.aliases.clone(),
@@ -118,7 +138,7 @@ impl Mailbox {
                 0 => MailboxState::Idle,
                 _ => MailboxState::Sending,
             },
-            problems: self.out.problems(),
+            problems: unregistered.into_iter().chain(self.out.problems()).collect(),
             pending: self.out.pending.load(Relaxed),
             backlog,
             unreceipted,

@@ -47,7 +47,12 @@ async fn announce(share: &Arc<impl Announced>) -> Result<Infallible> {
     let mut end = share.watch_end();
     loop {
         let told = share.published();
-        share.node().post.announce([Body::Head(share.head(told))]).await?;
+        let mut head = share.head(told);
+        // Anybody can read a head.
+        if share.node().trust.protects(&head.share) {
+            head.halted = head.halted.map(|_| "its own `status` says why".into());
+        }
+        share.node().post.announce([Body::Head(head)]).await?;
 
         let latest = Instant::now() + HEAD_EVERY;
         let mut next_head = latest;

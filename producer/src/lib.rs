@@ -100,6 +100,14 @@ impl Role for Producer {
         for share in self.shares.tables.members() {
             status.shares.push(share.status().await?);
         }
+        let trust = &self.node.trust;
+        for share in status
+            .shares
+            .iter_mut()
+            .filter(|one| trust.monitor().is_none() && trust.protects(&one.share.share))
+        {
+            share.problems.push("it needs approval, so nobody can have it until this node has joined a monitor; run `towpath join`".into());
+        }
         Ok(())
     }
 
@@ -130,6 +138,15 @@ impl Role for Producer {
         else {
             return None;
         };
+        if !self.node.trust.admits_sender(name, request) {
+            let how = if request.is_verified {
+                "`towpath catalog` shows how its request stands"
+            } else {
+                "first run `towpath join`"
+            };
+            let reason = format!("its share {name} needs an approval that {} lacks; {how}", request.source);
+            return Some(Ok(Body::Refusal(Refusal { reason, gone: false })));
+        }
         let (folder, tables) =
             (self.shares.folders.get(name.as_str()), self.shares.tables.get(name.as_str()));
         let reason = match (&request.body, folder, tables) {

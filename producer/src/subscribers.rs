@@ -9,13 +9,15 @@ use sqlx::Row;
 use towpath_node::Node;
 use towpath_store::{Batch, Query, Store, now};
 use towpath_wire::{
-    Body, Collected, Epoch, Filter, Message, Name, Outcome, Queue, decode, status::SubscriberStatus,
+    Body, Collected, Epoch, Filter, Message, Name, Outcome, Progress, Queue, Receipts,
+    status::SubscriberStatus,
 };
 
 use crate::{Shares, storable};
 
 pub(crate) fn listen(node: &Arc<Node>, shares: &Shares) {
     node.scope.supervise("reading receipts", &(node.clone(), shares.clone()), read);
+    node.scope.supervise("letting go of revoked subscribers", node, forget_the_revoked);
 }
 
 async fn read((node, shares): (Arc<Node>, Shares)) -> Result<()> {
@@ -23,7 +25,17 @@ async fn read((node, shares): (Arc<Node>, Shares)) -> Result<()> {
         let mut groups = node.post.listen(&Queue::status(&node.name)).await?.ready_chunks(64);
         while let Some(group) = groups.next().await {
             let messages = group.iter().filter_map(|delivery| {
-                decode(&delivery.frame).inspect_err(|why| tracing::warn!("a receipt was ignored: {why}")).ok()
+                delivery
+                    .message
+                    .as_ref()
+                    .inspect_err(|why| tracing::warn!("a receipt was ignored: {why}"))
+                    .ok()
+            });
+            let messages = messages.filter(|message| match &message.body {
+                Body::Progress(Progress { share, .. }) | Body::Receipts(Receipts { share, .. }) => {
+                    node.trust.admits_sender(share, message)
+                }
+                _ => false,
             });
             node.store
                 .commit(Batch::from_iter(messages.filter_map(|message| note(message, &shares))))
@@ -37,7 +49,29 @@ async fn read((node, shares): (Arc<Node>, Shares)) -> Result<()> {
     }
 }
 
-fn note(message: Message, shares: &Shares) -> Option<Query> {
+/// What was held or kept for them alone is released.
+async fn forget_the_revoked(node: Arc<Node>) -> Result<()> {
+    let mut views = node.trust.watch();
+    loop {
+        let known: Vec<(String, String)> = sqlx::query_as("SELECT DISTINCT share, node FROM subscribers")
+            .fetch_all(node.store.reader())
+            .await?;
+        let mut batch = Batch::default();
+        for (share, name) in known {
+            if !node.trust.admits(&share.parse()?, &name.parse()?) {
+                batch.push(
+                    sqlx::query("DELETE FROM subscribers WHERE share = ? AND node = ?")
+                        .bind(share)
+                        .bind(name),
+                );
+            }
+        }
+        node.store.commit(batch).await?;
+        views.changed().await?;
+    }
+}
+
+fn note(message: &Message, shares: &Shares) -> Option<Query> {
     let about = |sql: &'static str, share: &Name, subscription: &str| {
         shares.has(share).then_some(())?;
         let query = sqlx::query(sql).bind(share.to_string()).bind(message.source.to_string());

@@ -136,7 +136,8 @@ fn amqps_quorum_queues_and_a_list_with_a_dead_broker_work_together() {
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn two_nodes_with_one_name_are_told_so() {
     let world = World::new();
-    let (first, second) = (world.node("first", "").started(), world.node("second", ""));
+    let (first, mut second) = (world.node("first", "").started(), world.node("second", ""));
+    second.name = first.name.clone();
     second.folder("").write("towpath.toml", first.folder("").read("towpath.toml"));
     second.started().wait_problem("give each its own `node`");
 }

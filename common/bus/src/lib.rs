@@ -75,6 +75,16 @@ impl Ack {
         Self(Some(Box::new(settle)))
     }
 
+    /// Has `then` called if the message is handled.
+    pub fn and_then(self, then: impl FnOnce() + Send + Sync + 'static) -> Self {
+        Self::new(|handled| {
+            if handled {
+                then();
+                self.done();
+            }
+        })
+    }
+
     pub fn done(mut self) {
         if let Some(settle) = self.0.take() {
             settle(true);

@@ -60,6 +60,9 @@ impl Message {
                 format!("it is {what}; only FFM, FWB, FHL and FSU, and their XML forms, are converted"),
             ));
         };
+        if self.has_sequel {
+            return Err(Problem::new(0, "it holds more than one message; put each in a file of its own"));
+        }
         let documents = match to {
             Format::Imp => vec![imp::write(document)],
             Format::Xml => xml::write(document, self.envelope.as_ref(), now),

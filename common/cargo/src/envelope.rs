@@ -20,6 +20,18 @@ pub struct Envelope {
     pub priority: Option<String>,
     pub to: Vec<Address>,
     pub from: Option<Address>,
+    /// What stands among the recipients, and is no address.
+    #[serde(skip)]
+    pub misspelt: Vec<String>,
+}
+
+impl Envelope {
+    fn add(&mut self, recipient: &str) {
+        match recipient.parse() {
+            Ok(address) => self.to.push(address),
+            Err(_) => self.misspelt.push(format!("{recipient:.40}")),
+        }
+    }
 }
 
 /// Notes the envelope, if there is one, and returns the lines inside it.
@@ -31,15 +43,14 @@ pub(crate) fn open<'a>(text: &'a str, message: &mut Message) -> Vec<Line<'a>> {
     });
     let mut lines = Vec::from_iter((1..).zip(lines.map(Cow::from)).filter(|(_, line)| !line.is_empty()));
     if let Some((envelope, used)) = keyed(&mut lines).or_else(|| plain(&lines)) {
+        for word in &envelope.misspelt {
+            message.warn(0, format!("{word} in the envelope is not an address"));
+        }
         message.envelope = Some(envelope);
         lines.drain(..used);
     }
     let end = lines.iter().position(|(_, line)| line == "NNNN").unwrap_or(lines.len());
-    if message.envelope.is_some()
-        && (end + 1 < lines.len() || rest.contains(|c: char| c.is_alphanumeric() && c != 'N'))
-    {
-        message.warn(0, "more follows the end of the message, and is not looked into");
-    }
+    message.has_sequel = end + 1 < lines.len() || rest.contains(|c: char| c.is_alphanumeric() && c != 'N');
     lines.truncate(end);
     lines.pop_if(|(_, line)| line == "=");
     let marks = lines.iter().take_while(|(_, line)| ["PDM", "COR"].contains(&line.as_ref())).count();
@@ -54,17 +65,21 @@ fn plain(lines: &[Line]) -> Option<(Envelope, usize)> {
         if used == 1 && fields!(&line, "ZCZC.*|[A-Z]{3}[0-9]{3,4}(?: [0-9]{6})?") == Some([]) {
             continue;
         }
-        if let Some([type_b, aftn]) = fields!(&line, r"\.([A-Z0-9]{7})(?: .*)?|[0-9]{6} +([A-Z]{8})(?: .*)?")
+        if let Some([type_b, aftn]) =
+            fields!(&line, r"\.([A-Z0-9]{7})(?:[0-9]{6})?(?: .*)?|[0-9]{6} +([A-Z]{8})(?: .*)?")
         {
             envelope.network = if aftn.is_empty() { "type-b" } else { "aftn" };
             envelope.from = [type_b, aftn].concat().parse().ok();
-            return (!envelope.to.is_empty()).then_some((envelope, used));
+            return (envelope.to.len() + envelope.misspelt.len() > 0).then_some((envelope, used));
         }
         let mut words = line.split_whitespace().peekable();
-        if envelope.to.is_empty() {
+        if envelope.to.is_empty() && envelope.priority.is_none() {
             envelope.priority = words.next_if(|word| word.len() == 2).map(str::to_owned);
         }
-        envelope.to.extend(words.map(|word| word.parse().ok()).collect::<Option<Vec<_>>>()?);
+        words.for_each(|word| envelope.add(word));
+        if envelope.to.is_empty() && envelope.priority.is_none() {
+            return None;
+        }
     }
     None
 }
@@ -85,7 +100,7 @@ fn keyed(lines: &mut [Line]) -> Option<(Envelope, usize)> {
             "=ORIGIN" => envelope.from = line.parse().ok(),
             "=SMI" => kind = line.to_string(),
             _ if keyword.starts_with("=DESTINATION") => {
-                envelope.to.extend(line.rsplit(',').next().and_then(|to| to.parse().ok()))
+                envelope.add(line.rsplit(',').next().unwrap_or_default())
             }
             _ => {}
         }

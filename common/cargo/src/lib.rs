@@ -28,7 +28,7 @@ use serde::Serialize;
 pub use convert::{Converted, Format};
 pub use envelope::Envelope;
 pub use facts::Facts;
-pub use routes::{By, Choice, Routes, plain_flight};
+pub use routes::{BadRows, By, Choice, Routes, plain_flight};
 
 use model::Document;
 
@@ -78,6 +78,8 @@ pub struct Message {
     document: Option<(Format, Document)>,
     /// What it holds that the model has no place for.
     unread: Vec<String>,
+    /// The file goes on after the message's end.
+    has_sequel: bool,
 }
 
 impl Message {
@@ -100,6 +102,9 @@ impl Message {
             return Ok(());
         }
         let text = String::from_utf8_lossy(bytes);
+        if text.contains(char::REPLACEMENT_CHARACTER) {
+            self.unread.push("the characters that are not in UTF-8".into());
+        }
         let text = text.trim_start_matches('\u{feff}');
         let body = envelope::open(text, self);
         match body.first() {
@@ -108,6 +113,9 @@ impl Message {
                 xml::read(&text[start..], *first, self)?
             }
             _ => imp::read(&body, self)?,
+        }
+        if self.has_sequel && (self.envelope.is_some() || self.document.is_some()) {
+            self.warn(0, "more follows the end of the message, and is not looked into");
         }
         for awb in self.facts().awbs.iter().filter(|awb| !model::has_check_digit(awb)) {
             self.warn(0, format!("the check digit of {awb} is wrong"));

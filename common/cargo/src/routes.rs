@@ -26,6 +26,10 @@ const FLIGHT: usize = 4;
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Routes(Vec<Rule>);
 
+#[derive(Debug, thiserror::Error)]
+#[error("{}", Vec::from_iter(.0.iter().take(20).map(Problem::to_string)).join(". "))]
+pub struct BadRows(pub Vec<Problem>);
+
 #[derive(Debug, Clone, PartialEq)]
 struct Rule {
     line: usize,
@@ -39,6 +43,9 @@ struct Rule {
 pub struct Choice {
     /// Those whom fixed rules name come last.
     pub to: Vec<Address>,
+    /// Those whom fixed rules name.
+    #[serde(skip)]
+    pub fixed: Vec<Address>,
     pub by: By,
     /// Of the rules that won by content.
     pub weight: u32,
@@ -82,7 +89,7 @@ pub fn plain_flight(text: &str) -> Option<String> {
 
 impl Routes {
     /// Reads a table as a spreadsheet saves it. It names every row that is wrong.
-    pub fn parse(text: &str) -> Result<Self, Vec<Problem>> {
+    pub fn parse(text: &str) -> Result<Self, BadRows> {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         let headed = [b',', b';', b'\t', b'|'].into_iter().find_map(|separator| {
             let mut rows = rows(&text, separator);
@@ -90,15 +97,15 @@ impl Routes {
                 .by_ref()
                 .take(50)
                 .find(|(_, cells)| ["TYPE", "TO"].iter().all(|name| cells.iter().any(|cell| cell == name)))?;
-            Some((header, rows))
+            Some((header, rows, separator))
         });
         let lacking = || {
-            vec![Problem::new(
+            BadRows(vec![Problem::new(
                 1,
-                "there is no header; write type,sender,origin,carrier,flight,stop1,stop2,final,to",
-            )]
+                "there is no header; write type,sender,origin,carrier,flight,stop1,stop2,final,to, and save it as CSV",
+            )])
         };
-        let ((line, header), rows) = headed.ok_or_else(lacking)?;
+        let ((line, header), rows, separator) = headed.ok_or_else(lacking)?;
         let header = Vec::from_iter(header.iter().map(|name| name.to_lowercase().replace([' ', '_'], "")));
         let mut problems = Vec::new();
         for (place, name) in header.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
@@ -115,10 +122,12 @@ impl Routes {
             }
         }
         let rules = rows.filter_map(|(line, cells)| {
-            Rule::read(line, &header, &cells).map_err(|cause| problems.push(Problem::new(line, cause))).ok()
+            Rule::read(line, &header, &cells, separator.into())
+                .map_err(|cause| problems.push(Problem::new(line, cause)))
+                .ok()
         });
         let rules = rules.collect();
-        if problems.is_empty() { Ok(Self(rules)) } else { Err(problems) }
+        if problems.is_empty() { Ok(Self(rules)) } else { Err(BadRows(problems)) }
     }
 
     /// `sender` is an address with its aliases, and `named` are the recipients that it has named apart from the
@@ -143,13 +152,15 @@ impl Routes {
         } else {
             named
         };
+        let is_misspelt = message.envelope.as_ref().is_some_and(|envelope| !envelope.misspelt.is_empty());
         let weight = content
             .iter()
             .map(|rule| rule.weight())
             .max()
-            .filter(|_| named.is_empty() && message.format().is_some());
+            .filter(|_| named.is_empty() && !is_misspelt && message.format().is_some());
         content.retain(|rule| Some(rule.weight()) == weight);
-        let (mut seen, rules) = (BTreeSet::new(), [content, fixed].concat());
+        let (mut seen, rules) = (BTreeSet::new(), [&content[..], &fixed].concat());
+        let fixed = Vec::from_iter(BTreeSet::from_iter(fixed.iter().flat_map(|rule| rule.to.clone())));
         let to = Vec::from_iter(
             named.iter().chain(rules.iter().flat_map(|rule| &rule.to)).filter(|to| seen.insert(*to)).cloned(),
         );
@@ -160,7 +171,7 @@ impl Routes {
         };
         let own = (by == By::Sender).then(|| format!("the sender names {}", list(named)));
         let reasons = own.into_iter().chain(rules.iter().map(|rule| rule.reason())).collect();
-        (!to.is_empty()).then_some(Choice { to, by, weight: weight.unwrap_or(0), reasons })
+        (!to.is_empty()).then_some(Choice { to, fixed, by, weight: weight.unwrap_or(0), reasons })
     }
 }
 
@@ -185,7 +196,15 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = (usize, Vec<String>)>
 }
 
 impl Rule {
-    fn read(line: usize, header: &[String], row: &[String]) -> Result<Self, String> {
+    fn read(line: usize, header: &[String], row: &[String], separator: char) -> Result<Self, String> {
+        let before_to = header.iter().position(|heading| heading == "to").unwrap_or(0).max(2);
+        if row
+            .iter()
+            .flat_map(|cell| cell.lines().skip(1))
+            .any(|line| line.matches(separator).count() >= before_to)
+        {
+            return Err("a quotation mark is not closed, so later rows are part of a cell; close it".into());
+        }
         if let Some((_, stray)) = row
             .iter()
             .enumerate()

@@ -197,6 +197,43 @@ fn an_odd_line_or_check_digit_only_warns_and_an_error_names_its_line() {
 }
 
 #[test]
+fn a_file_of_several_messages_is_routed_by_its_first_and_not_converted() {
+    let (first, second) = (own("manifest.ffm"), own("manifest.ffm").replace("TNA", "SHA"));
+    for between in ["", "NNNN\n", "\u{3}", "QU SHAFFZZ\n.PEKFMZZ 010800\n"] {
+        let both = read(&[&first, between, &second].concat());
+        assert_eq!(both.facts(), read(&first).facts());
+        let said = both.convert(Format::Xml, Default::default()).unwrap_err().to_string();
+        assert!(said.contains("more than one message"), "{said}");
+    }
+}
+
+#[test]
+fn an_odd_stop_a_footer_or_a_misspelt_recipient_changes_no_fact() {
+    let clean = own("manifest.ffm");
+    for odd in [
+        clean.replace("\nTNA\n", "\nTNA/18JUL\n"),
+        clean.replace("WUH//18JUL1140/18JUL1300", "WUH/X"),
+        format!("{clean}END\n"),
+        format!("QU TNAFFZZ WUHFF\n.PEKFMZZ 010800\n{clean}"),
+    ] {
+        let message = read(&odd);
+        assert_eq!((message.facts(), message.warnings.len()), (read(&clean).facts(), 1), "{odd}");
+    }
+}
+
+#[test]
+fn what_the_model_has_no_place_for_is_listed() {
+    for (text, loss) in [
+        ("FSU/15\n999-10000045PEKTNA/T1K3\nCRC/17JUL1605/PEK/T1K3/ZZ9374/18JUL/PEKTNA".into(), "date 18JUL"),
+        (own("waybill.fwb").replace("/3/NV/MC2.16", "/3/NC/CONSOL"), "are NG"),
+        (own("waybill.fwb").replace("SILK", "S\u{fffd}LK"), "not in UTF-8"),
+    ] {
+        let lost = convert(&text, Format::Xml).lost;
+        assert!(lost.iter().any(|one| one.contains(loss)), "{lost:?}");
+    }
+}
+
+#[test]
 fn every_form_of_envelope_gives_its_addresses_and_its_message() {
     let (body, two) = (own("houses.fhl"), json!(["LHRFFZZ", "MANFF2Y"]));
     let type_b = json!({ "network": "type-b", "priority": "QU", "to": two, "from": "CANFMZZ" });
@@ -211,6 +248,7 @@ fn every_form_of_envelope_gives_its_addresses_and_its_message() {
             &type_b,
         ),
         (format!("\r\n\u{1}QU LHRFFZZ MANFF2Y\r\n.CANFMZZ 010800\r\n\u{2}{body}\u{3}\r\n\u{4}"), &type_b),
+        (format!("QU LHRFFZZ MANFF2Y\n.CANFMZZ010800\n{body}"), &type_b),
         (format!("{keyed}=TEXT\n{body}"), &type_b),
         (format!("{keyed}=SMI\nFHL/5\n=TEXT\n\n{}", &body[6..]), &type_b),
         (format!("{keyed}=SMI\nFHL\n=TEXT\n{}", &body[4..]), &type_b),

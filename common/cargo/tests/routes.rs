@@ -74,11 +74,11 @@ fn a_table_is_read_as_spreadsheets_save_it() {
 #[test]
 fn every_bad_row_is_named_by_its_line() {
     let rows = "\n\nFFM,,PEKING,,,,,,AAAAAAA\nFFM,,,,,,,,\n\nFFM,,,,,,,,NOBODY\nFFM,,PEK,,,,,,AAAAAAA,yes\nMVT,,,,,,,,AAAAAAA\n,,,CA,FM9374,,,,AAAAAAA\n,,,,,,,,AAAAAAA,BBBBBBB\n";
-    let problems = Routes::parse(&format!("{HEADER}{rows}")).unwrap_err();
+    let problems = Routes::parse(&format!("{HEADER}{rows}")).unwrap_err().0;
     let starts = [
         "line 4: origin is PEKING",
         "line 5: `to` is empty",
-        "line 7: NOBODY is not an address",
+        "line 7: \"NOBODY\" is not an address",
         "line 8: a fixed rule matches only",
         "line 9: only FFM, FWB, FHL and FSU",
         "line 10: flight is FM9374",
@@ -89,6 +89,9 @@ fn every_bad_row_is_named_by_its_line() {
             && problems.iter().zip(starts).all(|(problem, start)| problem.to_string().starts_with(start)),
         "{problems:#?}"
     );
-    assert!(Routes::parse("FFM,,,,,,,,AAAAAAA").unwrap_err()[0].cause.contains("no header"));
-    assert!(Routes::parse("type,destination,to").unwrap_err()[0].cause.contains("no column destination"));
+    let unclosed = "type,final,to,note\nFFM,TNA,AAAAAAA,\"rush\nFWB,TNA,BBBBBBB,\n";
+    assert!(Routes::parse(unclosed).unwrap_err().to_string().starts_with("line 2: a quotation mark"));
+    Routes::parse("type,final,to,note\nFFM,TNA,AAAAAAA,\"rush,\nby day\"\n").unwrap();
+    assert!(Routes::parse("FFM,,,,,,,,AAAAAAA").unwrap_err().0[0].cause.contains("no header"));
+    assert!(Routes::parse("type,destination,to").unwrap_err().0[0].cause.contains("no column destination"));
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use toml::de::DeValue;
+use towpath_wire::Name;
 use url::Url;
 
 use crate::{
@@ -17,6 +18,13 @@ pub enum Broker {
 }
 
 impl Broker {
+    /// Its password, if it logs in under this name.
+    pub fn password_of(&self, login: &Name) -> Option<String> {
+        let Self::Rabbit { urls, .. } = self else { return None };
+        let password = urls.iter().find(|url| url.username() == login.as_str())?.password()?;
+        Some(percent_encoding::percent_decode_str(password).decode_utf8_lossy().into())
+    }
+
     pub(crate) fn read(top: &mut Section) -> Self {
         let addresses: Option<Vec<Address>> = top.get("broker");
         let quorum = top.get("queue_type").is_some_and(|Quorum(quorum)| quorum);

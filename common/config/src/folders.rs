@@ -66,6 +66,20 @@ pub(crate) fn check(
     }
 }
 
+/// What the console has a node save must not be passed on unasked.
+pub(crate) fn check_offers(shares: &[(Share, Section)], offers: &[(Subscription, Section)]) {
+    for (offer, section) in offers {
+        let Some(folder) = offer.to_folder().map(|into| real_path(&into.base())) else { continue };
+        let overlaps = |shared: PathBuf| shared.starts_with(&folder) || folder.starts_with(shared);
+        if let Some((share, _)) = shares.iter().find(|(share, _)| overlaps(real_path(&share.path))) {
+            section.refuse(
+                "path",
+                format!("overlaps with the share {}; offer a folder apart from it", share.name),
+            );
+        }
+    }
+}
+
 pub(crate) fn check_mailboxes(state_dir: &Path, mailboxes: &[(Mailbox, Section)]) {
     let (state_dir, mut earlier) = (real_path(state_dir), Vec::<PathBuf>::new());
     for (mailbox, section) in mailboxes {

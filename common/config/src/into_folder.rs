@@ -30,7 +30,7 @@ pub struct IntoFolder {
     /// The shares of this node that pass on what it saves.
     pub relayed_by: Vec<Name>,
     /// The one share that is followed, unless `from` has a `*`.
-    only_share: Option<ShareId>,
+    pub(crate) only_share: Option<ShareId>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -16,7 +16,7 @@ pub struct IntoTables {
     /// Columns that every table gets.
     constants: BTreeMap<String, String>,
     tables: BTreeMap<String, TableMapping>,
-    from: SharePattern,
+    pub(crate) from: SharePattern,
 }
 
 impl IntoTables {

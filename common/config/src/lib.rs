@@ -4,6 +4,7 @@
 
 mod amount;
 mod broker;
+mod broker_access;
 mod channel;
 mod database;
 mod environment;
@@ -19,7 +20,9 @@ mod mailbox;
 mod mapping;
 mod mistakes;
 mod monitor;
+mod offer;
 mod priority;
+mod publication;
 mod rollup;
 mod section;
 mod setting;
@@ -27,13 +30,17 @@ mod share;
 mod subscription;
 mod table_share;
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use chrono_tz::Tz;
 use toml::de::DeTable;
 use towpath_wire::{MAX_PACKET, Name};
 
 pub use broker::Broker;
+pub use broker_access::BrokerAccess;
 pub use channel::{Address, Channel, Part, Provider, Quota, Secret, Template, WEB};
 pub use database::DatabaseUrl;
 pub use folders::real_path;
@@ -50,7 +57,9 @@ pub use mistakes::Mistakes;
 pub use monitor::{
     Alerting, Contact, DatedPattern, Due, Escalation, Expectation, Level, Metric, Monitor, Rule, Unit,
 };
+pub use offer::Offer;
 pub use priority::{Claim, FilePriority, Weights};
+pub use publication::Publication;
 pub use rollup::{Aggregate, Function, Period, Rollup};
 pub use share::{Hold, Share, Watch};
 pub use subscription::{Destination, Mode, Subscription};
@@ -72,7 +81,10 @@ pub struct Config {
     pub packet_size: u32,
     pub shares: Vec<Share>,
     pub table_shares: Vec<TableShare>,
+    /// For each share of either kind.
+    pub publications: BTreeMap<Name, Publication>,
     pub subscriptions: Vec<Subscription>,
+    pub offers: Vec<Offer>,
     pub mailboxes: Vec<Mailbox>,
     /// The nodes whose consoles may have this one repair, retry and drop.
     pub commanders: Vec<Name>,
@@ -111,11 +123,16 @@ impl Config {
         let listener = Listener::read(&mut top, 7460);
         let packet_size =
             top.get("packet_size").map_or(256 << 10, |Size::<4096, { 1 << 20 }>(size)| size as u32);
-        let (mut shares, table_shares) = share::read_all(&mut top);
+        let share::Shares { folders: mut shares, tables: table_shares, publications } =
+            share::read_all(&mut top);
         let mut subscriptions = top.each("subscribe", Subscription::read);
+        let mut offers = top.each("offer", Offer::read);
         let mut mailboxes = top.each("mailbox", Mailbox::read);
         let weights = Weights::read(&mut top);
-        subscriptions.iter_mut().for_each(|(subscription, _)| subscription.weights = weights.clone());
+        subscriptions
+            .iter_mut()
+            .chain(&mut offers)
+            .for_each(|(subscription, _)| subscription.weights = weights.clone());
         mailboxes.iter_mut().for_each(|(mailbox, _)| mailbox.weights = weights.clone());
         let mut commanders: Vec<Name> = top.get("accept_commands_from").unwrap_or_default();
         let (language, zone) = (
@@ -130,6 +147,9 @@ impl Config {
 
         subscription::check_names(&subscriptions);
         folders::check(node.as_ref(), state_dir, &shares, &subscriptions);
+        folders::check(None, state_dir, &[], &offers);
+        folders::check_offers(&shares, &offers);
+        subscription::find_shared_again(&table_shares, &mut offers);
         mailbox::check_apart(&mailboxes);
         folders::check_mailboxes(state_dir, &mailboxes);
         folders::find_relays(&mut shares, &mut subscriptions);
@@ -144,6 +164,8 @@ impl Config {
             packet_size: packet_size.min(MAX_PACKET),
             shares: shares.into_iter().map(|(share, _)| share).collect(),
             table_shares,
+            publications,
+            offers: section::distinct(offers, "name", Subscription::id).into_iter().map(Offer).collect(),
             subscriptions: subscriptions.into_iter().map(|(subscription, _)| subscription).collect(),
             mailboxes: mailboxes.into_iter().map(|(mailbox, _)| mailbox).collect(),
             commanders,

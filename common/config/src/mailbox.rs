@@ -4,7 +4,7 @@ use std::{collections::HashSet, path::PathBuf, sync::Arc, time::Duration};
 
 use toml::de::DeValue;
 use towpath_cargo::Format;
-use towpath_wire::Address;
+use towpath_wire::{Address, Name};
 
 use crate::{
     Hook, Secret, Watch, Weights,
@@ -22,6 +22,8 @@ pub struct Mailbox {
     pub aliases: Vec<Address>,
     pub path: PathBuf,
     pub routes: Option<PathBuf>,
+    /// The name of a table that the monitor keeps, in place of that file.
+    pub central_routes: Option<Name>,
     pub gateway: Option<Address>,
     /// Whether receipts are put into IN.
     pub receipts: bool,
@@ -83,6 +85,10 @@ impl Mailbox {
             );
         }
         let (routes, gateway) = (section.get("routes"), section.get("gateway"));
+        let central_routes = section.get("central_routes");
+        if section.has("routes") && section.has("central_routes") {
+            section.refuse("central_routes", "a mailbox has one route table; remove this or `routes`");
+        }
         let receipts = section.get("receipts").unwrap_or(true);
         let max_size = section.get("max_size").map_or(2 << 30, |Size::<1, { 1 << 40 }>(size)| size);
         let keep_for = section.get("keep_for").map_or(Some(30 * DAY), |Every(age)| age);
@@ -94,6 +100,7 @@ impl Mailbox {
             aliases,
             path: path?,
             routes,
+            central_routes,
             gateway,
             receipts,
             deadline,

@@ -214,6 +214,7 @@ impl<'a> Section<'a> {
                     self.prefix.as_str(),
                     "share."
                         | "subscribe."
+                        | "offer."
                         | "mailbox."
                         | "priority."
                         | "channel."

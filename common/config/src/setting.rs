@@ -3,7 +3,9 @@
 use std::{path::PathBuf, time::Duration};
 
 use toml::de::DeValue;
-use towpath_wire::{Address, Filter, Name, Priority, Selector, ShareId, SharePattern, log::Severity};
+use towpath_wire::{
+    Address, Filter, Name, Priority, Selector, ShareId, SharePattern, log::Severity, trust::Category,
+};
 
 use crate::{
     Language, Metric, environment,
@@ -164,4 +166,15 @@ macro_rules! parsed_from_text {
     )*};
 }
 
-parsed_from_text!(String, Address, Name, Priority, ShareId, SharePattern, Severity, Language, Metric);
+parsed_from_text!(
+    String,
+    Address,
+    Category,
+    Name,
+    Priority,
+    ShareId,
+    SharePattern,
+    Severity,
+    Language,
+    Metric
+);

@@ -1,12 +1,12 @@
 //! `[[share]]`: a folder that this node publishes.
 
-use std::{collections::HashSet, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use toml::de::DeValue;
 use towpath_wire::{Name, Selector};
 
 use crate::{
-    FilePriority, TableShare,
+    FilePriority, Publication, TableShare,
     amount::Size,
     section::{Section, Source},
     setting::{Every, Fault, Setting, choice, selector},
@@ -87,21 +87,33 @@ impl Share {
     }
 }
 
-/// Reads every `[[share]]`. Folders come with their sections, for the checks that compare them.
-pub(crate) fn read_all<'a>(top: &mut Section<'a>) -> (Vec<(Share, Section<'a>)>, Vec<TableShare>) {
-    let all = top.each("share", |section| match section.has("database") || section.has("tables") {
-        true => TableShare::read(section).map(|share| (share.name.clone(), None, Some(share))),
-        false => Share::read(section).map(|share| (share.name.clone(), Some(share), None)),
+/// Every `[[share]]`. Folders come with their sections, for the checks that compare them.
+#[derive(Default)]
+pub(crate) struct Shares<'a> {
+    pub(crate) folders: Vec<(Share, Section<'a>)>,
+    pub(crate) tables: Vec<TableShare>,
+    pub(crate) publications: BTreeMap<Name, Publication>,
+}
+
+pub(crate) fn read_all<'a>(top: &mut Section<'a>) -> Shares<'a> {
+    let all = top.each("share", |section| {
+        let publication = Publication::read(section);
+        match section.has("database") || section.has("tables") {
+            true => {
+                TableShare::read(section).map(|share| (share.name.clone(), publication, None, Some(share)))
+            }
+            false => Share::read(section).map(|share| (share.name.clone(), publication, Some(share), None)),
+        }
     });
-    let (mut names, mut folders, mut databases) = (HashSet::new(), Vec::new(), Vec::new());
-    for ((name, folder, tables), section) in all {
-        if !names.insert(name.clone()) {
+    let mut shares = Shares::default();
+    for ((name, publication, folder, tables), section) in all {
+        if shares.publications.insert(name.clone(), publication).is_some() {
             section.refuse("name", format!("an earlier share is named {name} too; rename one"));
         }
-        folders.extend(folder.map(|folder| (folder, section)));
-        databases.extend(tables);
+        shares.folders.extend(folder.map(|folder| (folder, section)));
+        shares.tables.extend(tables);
     }
-    (folders, databases)
+    shares
 }
 
 impl Setting for Watch {

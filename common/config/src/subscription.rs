@@ -16,6 +16,8 @@ use crate::{
 pub struct Subscription {
     pub name: Option<Name>,
     pub from: SharePattern,
+    /// What the owner of a share that needs approval is told.
+    pub purpose: String,
     pub into: Destination,
     pub mode: Mode,
     pub verify_every: Option<Duration>,
@@ -68,6 +70,14 @@ impl Subscription {
 
     pub(crate) fn read(section: &mut Section) -> Option<Self> {
         let from = section.require("from", "name the share, as in from = \"centre.grid\"");
+        let purpose: String = section.get("purpose").unwrap_or_default();
+        if purpose.chars().count() > 1000 {
+            section.refuse("purpose", "the limit is 1,000 characters");
+        }
+        Some(Self { purpose, ..Self::read_keys(section, from)? })
+    }
+
+    pub(crate) fn read_keys(section: &mut Section, from: Option<SharePattern>) -> Option<Self> {
         let (name, has_tables) = (section.get("name"), section.has("database"));
         let mode = section.get("mode").unwrap_or(if has_tables { Mode::Mirror } else { Mode::Collect });
         let into = match has_tables {
@@ -86,6 +96,7 @@ impl Subscription {
         Some(Self {
             name,
             from: from?,
+            purpose: String::new(),
             into: into?,
             mode,
             verify_every,

@@ -9,6 +9,7 @@ pub mod commands;
 pub mod crash;
 mod fleet;
 mod hints;
+mod join;
 mod listener;
 pub mod log;
 mod orders;
@@ -20,9 +21,10 @@ mod schedule;
 mod scope;
 mod supervisor;
 mod tail;
+mod trust;
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak},
 };
@@ -34,19 +36,21 @@ use towpath_bus::{Embedded, Rabbit, RabbitOptions, SharedBus};
 use towpath_config::{Broker, Config};
 use towpath_disk::StateLock;
 use towpath_store::Store;
-use towpath_wire::{Body, Message, Name, command::Command, status::Status};
+use towpath_wire::{Body, Message, Name, command::Command, status::Status, trust::Invitation};
 
 pub use arrivals::Arrivals;
 pub use clients::Clients;
 pub use fleet::Fleet;
 pub use hints::Hints;
+pub use join::join;
 pub use listener::{Endpoint, Listener};
-pub use post::{AskError, Post};
+pub use post::{AskError, Messages, Post};
 pub use program::Program;
 pub use schedule::every;
 pub use scope::{Scope, blocking};
 pub use supervisor::supervise;
 pub use tail::tail;
+pub use trust::{Identity, Incoming, Trust, View};
 
 use commands::Replies;
 use log::Log;
@@ -70,18 +74,23 @@ pub trait Role: Send + Sync {
     }
 }
 
+pub type Columns = BTreeMap<Name, BTreeMap<String, Vec<(String, String)>>>;
+
 pub struct Node {
     pub name: Name,
     pub state_dir: PathBuf,
     pub packet_size: u32,
     pub store: Store,
     pub post: Post,
+    pub trust: Arc<Trust>,
     pub listener: Listener,
     pub clients: Clients,
     pub scope: Scope,
     pub log: Log,
     /// The subscriptions that have had nothing left to fetch at some time since the start. Relays wait for that.
     pub filled: Mutex<HashSet<String>>,
+    /// By share and table: the names and types of the columns that are published. The catalogue lists them.
+    pub columns: watch::Sender<Columns>,
     answering: watch::Sender<bool>,
     running: OnceLock<Weak<Running>>,
     _lock: StateLock,
@@ -89,12 +98,24 @@ pub struct Node {
 
 impl Node {
     pub async fn open(config: &Config, log: Log) -> Result<Arc<Self>> {
+        Self::open_as(config, log, None).await
+    }
+
+    /// With an invitation, it has new keys, and knows only the monitor that made that.
+    async fn open_as(config: &Config, log: Log, invitation: Option<&Invitation>) -> Result<Arc<Self>> {
         let state_dir = config.state_dir.clone();
         let lock = StateLock::take(&state_dir)
             .with_context(|| format!("cannot use the state folder {}", state_dir.display()))?;
         log.configure(config);
         let store = Store::open(&state_dir).await?;
-        store.migrate("node", &[include_str!("../migrations/1_arrivals.sql")]).await?;
+        store
+            .migrate(
+                "node",
+                &[include_str!("../migrations/1_arrivals.sql"), include_str!("../migrations/2_trust.sql")],
+            )
+            .await?;
+        let pending = invitation.map(|invitation| Identity::pending(&state_dir, invitation)).transpose()?;
+        let trust = Trust::open(config, &store, pending).await?;
         let scope = Scope::default();
         scope.supervise("forgetting old arrivals", &store, arrivals::trim_daily);
         let bus: SharedBus = match rabbit_options(config)? {
@@ -103,7 +124,9 @@ impl Node {
         };
         Ok(Arc::new(Self {
             name: config.node.clone(),
-            post: Post::start(config.node.clone(), bus, &scope),
+            post: Post::start(config.node.clone(), bus, trust.clone(), &scope),
+            trust,
+            columns: Default::default(),
             listener: Listener::new(&config.listener, &state_dir, &scope),
             clients: Clients::new(config)?,
             state_dir,

@@ -21,8 +21,11 @@ impl Running {
             Command::ParkedRetry { .. } | Command::ParkedDrop { .. } => true,
             _ => bail!("that command can be given only on the node's own machine"),
         };
+        // The monitor is in the directory, so a message in its name has been checked.
+        let is_trusted = self.node.trust.monitor() == Some(from) || lock(&self.commanders).contains(from);
+        // A log, and what is parked, may tell of an approved share.
         ensure!(
-            !changes || lock(&self.commanders).contains(from),
+            is_trusted || (!changes && self.node.trust.monitor().is_none()),
             "it takes no such command from {from}; list that name under accept_commands_from in its config"
         );
         if changes {

@@ -1,21 +1,23 @@
 //! A node's messages: sending them, and asking another node for an answer.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, hash_map::Entry},
     sync::{Arc, Mutex},
     time::Duration,
 };
 
 use anyhow::Result;
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream::BoxStream};
 use tokio::{
     sync::{mpsc, oneshot, watch},
     time::{sleep, timeout},
 };
 use towpath_bus::{Deliveries, SharedBus};
-use towpath_wire::{Body, Frame, Message, Name, Queue, Refusal, decode, encode};
+use towpath_wire::{Body, Frame, Message, Name, Notice, Queue, Refusal, Rows};
 
-use crate::{Scope, lock};
+use crate::{Incoming, Scope, Trust, lock};
+
+pub type Messages = BoxStream<'static, Incoming>;
 
 #[derive(Clone)]
 pub struct Post(Arc<Inner>);
@@ -23,11 +25,18 @@ pub struct Post(Arc<Inner>);
 struct Inner {
     node: Name,
     bus: SharedBus,
+    trust: Arc<Trust>,
     /// By the id of their request.
-    askers: Mutex<HashMap<String, oneshot::Sender<Body>>>,
+    askers: Mutex<HashMap<String, Asker>>,
     /// Whether the reply queue is being read.
     listening: watch::Sender<bool>,
     outbox: mpsc::Sender<Note>,
+}
+
+struct Asker {
+    /// No other node's answer counts.
+    asked: Option<Name>,
+    answer: oneshot::Sender<Body>,
 }
 
 enum Note {
@@ -47,11 +56,12 @@ pub enum AskError {
 }
 
 impl Post {
-    pub(crate) fn start(node: Name, bus: SharedBus, scope: &Scope) -> Self {
+    pub(crate) fn start(node: Name, bus: SharedBus, trust: Arc<Trust>, scope: &Scope) -> Self {
         let (outbox, notes) = mpsc::channel(256);
         let post = Self(Arc::new(Inner {
             node,
             bus,
+            trust,
             askers: Mutex::default(),
             listening: watch::channel(false).0,
             outbox,
@@ -65,16 +75,33 @@ impl Post {
         &self.0.bus
     }
 
+    pub fn trust(&self) -> &Arc<Trust> {
+        &self.0.trust
+    }
+
+    /// A message of this node's, as it must travel.
+    pub fn frame(&self, message: &Message) -> Result<Frame> {
+        self.0.trust.frame(message, true)
+    }
+
     /// Sends to everyone, in order. It succeeds when the broker has confirmed them all.
     pub async fn announce(&self, bodies: impl IntoIterator<Item = Body>) -> Result<()> {
-        let frames = bodies.into_iter().map(|body| encode(&Message::new(self.0.node.clone(), None, body)));
+        let bodies = Vec::from_iter(bodies);
+        // A revocation from while the broker was away must change the key before anything more is sealed.
+        if let Some(Body::Files(Notice { share, .. }) | Body::Rows(Rows { share, .. })) = bodies.first()
+            && self.0.trust.protects(share)
+        {
+            self.0.trust.until_current().await;
+        }
+        let frames =
+            bodies.into_iter().map(|body| self.frame(&Message::new(self.0.node.clone(), None, body)));
         let frames = frames.collect::<Result<Vec<_>, _>>()?;
         Ok(self.0.bus.publish(&frames).await?)
     }
 
     /// Sends a message that may be lost, without waiting. While the broker is away a few are kept.
     pub fn tell<'a>(&self, to: impl Into<Option<&'a Name>>, body: Body) {
-        match encode(&Message::new(self.0.node.clone(), to.into().cloned(), body)) {
+        match self.frame(&Message::new(self.0.node.clone(), to.into().cloned(), body)) {
             Ok(frame) => drop(self.0.outbox.try_send(Note::Frame(frame))),
             Err(why) => tracing::warn!("a message was not sent: {why}"),
         }
@@ -105,25 +132,45 @@ impl Post {
 
     async fn exchange(&self, to: Option<Name>, request: Body) -> Result<Body> {
         let request = Message::new(self.0.node.clone(), to, request);
-        let (asker, answer) = oneshot::channel();
+        let (sender, answer) = oneshot::channel();
         {
             let mut askers = lock(&self.0.askers);
-            askers.retain(|_, asker| !asker.is_closed());
-            askers.insert(request.id.clone(), asker);
+            askers.retain(|_, asker| !asker.answer.is_closed());
+            askers.insert(request.id.clone(), Asker { asked: request.to.clone(), answer: sender });
         }
         self.0.listening.subscribe().wait_for(|listening| *listening).await.map(drop)?;
-        self.0.bus.publish(&[encode(&request)?]).await?;
+        self.0.bus.publish(&[self.frame(&request)?]).await?;
         answer.await.map_err(|_| anyhow::anyhow!("the connection to the broker was lost"))
     }
 
     pub async fn reply(&self, request: &Message, answer: Body) -> Result<()> {
         let mut reply = Message::new(self.0.node.clone(), Some(request.source.clone()), answer);
         reply.reply_to = Some(request.id.clone());
-        Ok(self.0.bus.publish(&[encode(&reply)?]).await?)
+        // A node that asks to join does not have the keys that the directory may have for it.
+        let frame = self.0.trust.frame(&reply, !matches!(request.body, Body::Join(_)))?;
+        Ok(self.0.bus.publish(&[frame]).await?)
     }
 
     /// Waits for the broker, then reads a queue until the connection is lost or the queue deleted.
-    pub async fn listen(&self, queue: &Queue) -> Result<Deliveries> {
+    /// What is forged, replayed or sealed for others is left out.
+    pub async fn listen(&self, queue: &Queue) -> Result<Messages> {
+        let deliveries = self.consume(queue).await?;
+        self.0.trust.until_current().await;
+        // Only a queue that lasts is worth a record of what it has brought.
+        let name = if queue.temporary { "" } else { &queue.name };
+        Ok(self.admitted(deliveries, Some(name.into())))
+    }
+
+    fn admitted(&self, deliveries: Deliveries, queue: Option<Arc<str>>) -> Messages {
+        let post = self.clone();
+        let admit = move |delivery| {
+            let (post, queue) = (post.clone(), queue.clone());
+            async move { post.admit(queue, delivery).await }
+        };
+        deliveries.filter_map(admit).boxed()
+    }
+
+    pub(crate) async fn consume(&self, queue: &Queue) -> Result<Deliveries> {
         loop {
             self.0.bus.connected().await;
             match self.0.bus.consume(queue).await {
@@ -142,13 +189,16 @@ impl Post {
 
     async fn read_replies(self) -> Result<()> {
         loop {
-            let mut replies = self.listen(&Queue::replies(&self.0.node)).await?;
+            // An answer counts once, and only while its request waits, so a replay is no danger here.
+            let mut replies = self.admitted(self.consume(&Queue::replies(&self.0.node)).await?, None);
             self.0.listening.send_replace(true);
             while let Some(delivery) = replies.next().await {
-                match decode(&delivery.frame) {
-                    Ok(Message { reply_to: Some(id), body, .. }) => {
-                        if let Some(asker) = lock(&self.0.askers).remove(&id) {
-                            let _ = asker.send(body);
+                match delivery.message {
+                    Ok(Message { reply_to: Some(id), source, body, .. }) => {
+                        if let Entry::Occupied(asker) = lock(&self.0.askers).entry(id)
+                            && asker.get().asked.as_ref().is_none_or(|asked| *asked == source)
+                        {
+                            let _ = asker.remove().answer.send(body);
                         }
                     }
                     Ok(_) => {}

@@ -12,7 +12,7 @@ use tokio::{
 use towpath_config::Config;
 use towpath_wire::Queue;
 
-use crate::{Node, Role, commands, every, running::Running, supervisor};
+use crate::{Node, Post, Role, Trust, commands, every, running::Running, supervisor};
 
 impl Node {
     /// Runs until SIGTERM or SIGINT. SIGHUP reloads the config file.
@@ -22,6 +22,8 @@ impl Node {
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let running = Running::new(&self, roles, &config);
         self.running.get_or_init(|| Arc::downgrade(&running));
+        self.scope.supervise("following the directory", &self.post, Post::follow_directory);
+        self.scope.supervise("noting which messages it has had", &self.trust, Trust::keep_saving_serials);
         running.configure(&config).await?;
 
         let socket = Arc::new(commands::bind(&self.state_dir).context("cannot make the command socket")?);
@@ -43,6 +45,7 @@ impl Node {
         supervisor::tell(supervisor::STOPPING);
         let _ = timeout(Duration::from_secs(1), self.post.flush()).await;
         let _ = timeout(Duration::from_secs(5), self.scope.stop()).await;
+        let _ = timeout(Duration::from_secs(1), self.trust.save_serials()).await;
         Ok(())
     }
 

@@ -6,17 +6,16 @@ use anyhow::{Context, Result, anyhow, ensure};
 use chrono::{DateTime, SubsecRound, Utc};
 use futures_util::StreamExt;
 use tokio::net::UnixListener;
-use towpath_bus::Delivery;
 use towpath_config::Config;
 use towpath_wire::{
-    Body, Frame, Message, Name, Queue, Refusal,
+    Body, Frame, Invalid, Message, Name, Queue, Refusal,
     command::{Command, Reply},
-    decode, envelope,
+    envelope,
     status::Status,
 };
 
 use crate::{
-    Node, Role, blocking,
+    Incoming, Node, Role, blocking,
     commands::{self, Replies},
     lock, log, tail,
 };
@@ -43,6 +42,7 @@ impl Running {
     }
 
     pub(crate) async fn configure(&self, config: &Config) -> Result<()> {
+        self.node.trust.configure(config);
         for role in &self.roles {
             role.configure(config).await?;
         }
@@ -83,7 +83,10 @@ impl Running {
         let store = &self.node.store;
         match command {
             Command::Status => replies.send(Reply::Status(self.status().await?)).await,
-            Command::Tail { pattern } => tail(self.node.post.bus(), &self.node.name, pattern, replies).await,
+            Command::Tail { pattern } => {
+                let passing = self.node.post.listen(&Queue::tail(&self.node.name, pattern)).await?;
+                tail(passing.map(|incoming| (incoming.message, incoming.ack)), pattern, replies).await
+            }
             Command::ParkedList => {
                 let mut after = 0;
                 while let page @ [.., last] = &store.parked(after).await?[..] {
@@ -149,10 +152,12 @@ impl Running {
                 .chain(self.node.scope.failures())
                 .collect(),
             broker: self.node.post.bus().status(),
+            directory: None,
             shares: Vec::new(),
             subscriptions: Vec::new(),
             mailboxes: Vec::new(),
         };
+        status.directory = self.node.trust.status(&mut status.problems);
         for role in &self.roles {
             role.report(&mut status).await?;
         }
@@ -164,8 +169,8 @@ impl Running {
             let requests = self.node.post.listen(&Queue::requests(&self.node.name)).await?;
             self.node.answering.send_replace(true);
             // Acknowledged last, a request that a crash cuts short is answered after the restart.
-            let handle = async |Delivery { frame, ack }| {
-                self.answer(&frame).await;
+            let handle = async |Incoming { frame, message, ack }| {
+                self.answer(&frame, message).await;
                 ack.done();
             };
             requests.for_each_concurrent(8, handle).await;
@@ -174,8 +179,10 @@ impl Running {
     }
 
     async fn ask_roles(self: &Arc<Self>, request: &Message) -> Result<Body> {
-        if let Body::Order(order) = &request.body {
-            return self.obey(&request.source, order).await;
+        match &request.body {
+            Body::Order(order) => return self.obey(&request.source, order).await,
+            Body::Key { key_id } => return self.node.trust.give_key(request, key_id),
+            _ => {}
         }
         for role in &self.roles {
             if let Some(answer) = role.answer(request).await {
@@ -185,8 +192,8 @@ impl Running {
         Err(anyhow!("this release does not know that kind of request"))
     }
 
-    async fn answer(self: &Arc<Self>, frame: &Frame) {
-        let (request, answer) = match decode(frame) {
+    async fn answer(self: &Arc<Self>, frame: &Frame, message: Result<Message, Invalid>) {
+        let (request, answer) = match message {
             Ok(request) => {
                 let answer = self.ask_roles(&request).await;
                 (request, answer)

@@ -1,21 +1,24 @@
 //! Notices and receipts as they pass.
 
 use anyhow::{Result, bail};
-use futures_util::StreamExt;
-use towpath_bus::SharedBus;
-use towpath_wire::{Body, Change, Message, Name, Queue, RelPath, command::Reply, decode, topic};
+use futures_util::{Stream, StreamExt};
+use towpath_bus::Ack;
+use towpath_wire::{Body, Change, Invalid, Message, RelPath, command::Reply, topic};
 
 use crate::commands::Replies;
 
 /// `pattern` is matched against `<source>.<share>[.<folder>...]`. It ends only with an error.
-pub async fn tail(bus: &SharedBus, node: &Name, pattern: &str, replies: &Replies) -> Result<()> {
-    let mut deliveries = bus.consume(&Queue::tail(node, pattern)).await?;
+pub async fn tail(
+    mut passing: impl Stream<Item = (Result<Message, Invalid>, Ack)> + Unpin,
+    pattern: &str,
+    replies: &Replies,
+) -> Result<()> {
     replies.send(Reply::Listening).await?;
-    while let Some(delivery) = deliveries.next().await {
-        if let Some(message) = decode(&delivery.frame).ok().and_then(|message| narrow(message, pattern)) {
+    while let Some((message, ack)) = passing.next().await {
+        if let Some(message) = message.ok().and_then(|message| narrow(message, pattern)) {
             replies.send(Reply::Passed(message.into())).await?;
         }
-        delivery.ack.done();
+        ack.done();
     }
     bail!("the connection to the broker was lost")
 }

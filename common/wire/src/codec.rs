@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
+use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -29,7 +30,16 @@ const PAYLOAD_AT: &str = "payload-at";
 
 impl Frame {
     pub fn content_type(&self) -> &'static str {
-        if self.headers.contains_key(PAYLOAD_AT) { "application/octet-stream" } else { "application/json" }
+        if self.has_payload() || self.is_sealed() { "application/octet-stream" } else { "application/json" }
+    }
+
+    /// The node that its routing key names. Nothing but a signature shows that this is so.
+    pub fn sender(&self) -> Option<Name> {
+        self.key.split('.').next()?.parse().ok()
+    }
+
+    pub(crate) fn has_payload(&self) -> bool {
+        self.headers.contains_key(PAYLOAD_AT)
     }
 }
 
@@ -117,11 +127,21 @@ pub fn envelope(frame: &Frame) -> Option<Message> {
         .then(|| Message { id, ..Message::new(source, None, Body::Unknown) })
 }
 
+/// When a message says that it was sent, whatever else is in it.
+pub fn sent_at(frame: &Frame) -> Option<DateTime<Utc>> {
+    #[derive(Deserialize)]
+    struct Dated {
+        sent_at: DateTime<Utc>,
+    }
+    // A payload may follow the JSON.
+    Dated::deserialize(&mut serde_json::Deserializer::from_slice(&frame.body)).ok().map(|dated| dated.sent_at)
+}
+
 fn other_version(v: u32) -> Invalid {
     Invalid(format!("the message has format version {v}, and this release reads {VERSION}: upgrade Towpath"))
 }
 
-fn within_limit(body: &[u8]) -> Result<(), Invalid> {
+pub(crate) fn within_limit(body: &[u8]) -> Result<(), Invalid> {
     match body.len() {
         0..=MAX_MESSAGE => Ok(()),
         size => Err(Invalid(format!("the message has {size} bytes, and the limit is 1 MiB"))),

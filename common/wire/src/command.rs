@@ -10,6 +10,7 @@ use crate::{
     log::{LogLine, LogSearch},
     mail::Trail,
     status::Status,
+    trust::{Entry, Search},
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -68,10 +69,19 @@ pub enum Command {
     NewPassword {
         user: String,
         role: Option<String>,
+        #[serde(default)]
+        organisation: Option<String>,
     },
     NewToken {
         name: String,
         role: String,
+        #[serde(default)]
+        organisation: Option<String>,
+    },
+    Catalogue(Search),
+    /// A change to the directory, or a look at it, as the monitor's API spells that.
+    Directory {
+        task: serde_json::Value,
     },
 }
 
@@ -83,6 +93,7 @@ impl Command {
                 | Self::Logs { all: true, .. }
                 | Self::NewPassword { .. }
                 | Self::NewToken { .. }
+                | Self::Directory { .. }
         )
     }
 }
@@ -132,6 +143,9 @@ pub enum Reply {
     Tested(Tested),
     /// With one step for each recipient.
     Letter(Trail),
+    Entry(Box<Entry>),
+    /// One line of a list that the monitor keeps.
+    Row(serde_json::Value),
     /// A password or token, which is told this once.
     Secret(String),
     /// The command named something that does not exist.

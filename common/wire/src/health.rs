@@ -3,7 +3,11 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::{Filter, Kind, Name, command::Verification, status::MailboxStatus};
+use crate::{
+    Filter, Kind, Name,
+    command::Verification,
+    status::{Forgeries, MailboxStatus},
+};
 
 /// The message with which a node probes the broker. It also shows that the node is alive.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -26,6 +30,7 @@ pub struct Health {
     pub shares: Vec<ShareHealth>,
     pub subscriptions: Vec<SubscriptionHealth>,
     pub mailboxes: Vec<MailboxStatus>,
+    pub forgeries: Option<Forgeries>,
     /// The latest that have ended.
     pub outages: Vec<Outage>,
 }

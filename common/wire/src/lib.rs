@@ -26,11 +26,12 @@ mod rows;
 pub mod status;
 mod summary;
 pub mod topic;
+pub mod trust;
 
 pub use address::Address;
 pub use catch_up::{Buckets, Digest, Digests, Head, List, Page, Position};
 pub use chunk::{CHUNKS_TYPE, Chunk, ZSTD_TYPE};
-pub use codec::{Frame, MAX_MESSAGE, decode, encode, envelope};
+pub use codec::{Frame, MAX_MESSAGE, decode, encode, envelope, sent_at};
 pub use filter::{Filter, Selector};
 pub use group::{Attendance, Offer};
 pub use hash::Hash;

@@ -10,6 +10,7 @@ use crate::{
     health::{Health, Pulse},
     log::Log,
     mail::{LetterReceipts, Letters, Roll, Trails},
+    trust::{Catalogue, Join, KeyId, Registered, Registration, Search, ShareKey, SignedDirectory},
 };
 
 /// Rises only for a change that an older reader would misread. New fields and kinds keep it.
@@ -29,6 +30,9 @@ pub struct Message {
     /// The `id` of the request that this answers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reply_to: Option<String>,
+    /// Its sender is in the directory, and has signed it.
+    #[serde(skip)]
+    pub is_verified: bool,
     #[serde(flatten)]
     pub body: Body,
 }
@@ -60,6 +64,19 @@ pub enum Body {
     Clock(Clock),
     Order(Order),
     Report(Report),
+    Join(Join),
+    Directory(SignedDirectory),
+    /// Has a node register again.
+    Nudge,
+    Register(Registration),
+    Registered(Registered),
+    Search(Search),
+    Catalogue(Catalogue),
+    /// Asks a producer for a [`Self::ShareKey`].
+    Key {
+        key_id: KeyId,
+    },
+    ShareKey(ShareKey),
     Refusal(Refusal),
     /// A kind of a later release.
     #[serde(other)]
@@ -84,7 +101,16 @@ pub struct Refusal {
 impl Message {
     pub fn new(source: Name, to: Option<Name>, body: Body) -> Self {
         let id = uuid::Uuid::new_v4().simple().to_string();
-        Self { v: VERSION, id, source, to, sent_at: Utc::now().trunc_subsecs(3), reply_to: None, body }
+        Self {
+            v: VERSION,
+            id,
+            source,
+            to,
+            sent_at: Utc::now().trunc_subsecs(3),
+            reply_to: None,
+            is_verified: false,
+            body,
+        }
     }
 }
 

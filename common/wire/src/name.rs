@@ -88,6 +88,12 @@ impl SharePattern {
     }
 }
 
+impl From<ShareId> for SharePattern {
+    fn from(ShareId { source, share }: ShareId) -> Self {
+        Self { source: Some(source), share: Some(share) }
+    }
+}
+
 impl FromStr for SharePattern {
     type Err = Invalid;
 
@@ -105,6 +111,8 @@ impl fmt::Display for SharePattern {
         f.write_str(&self.words("*").join("."))
     }
 }
+
+serde_as_text!(SharePattern);
 
 /// One run of a share's journal. Sequence numbers of two epochs say nothing about each other.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

@@ -66,10 +66,17 @@ pub(crate) fn route(message: &Message) -> (Exchange, String, Option<Duration>) {
         Body::Health(_) => (Exchange::Status, format!("{from}.health"), None),
         Body::Log(_) => (Exchange::Status, format!("{from}.log"), None),
         Body::Report(_) => (Exchange::Status, format!("{from}.report"), None),
-        Body::Clock(_) => (Exchange::Control, format!("{from}._monitor.ask"), Some(Duration::from_secs(5))),
+        Body::Join(_) => (Exchange::Control, format!("{from}.{to}.join"), BRIEFLY),
+        Body::Directory(_) | Body::Nudge => (Exchange::Control, format!("{from}.{to}.directory"), None),
+        Body::Clock(_) | Body::Register(_) | Body::Search(_) if message.to.is_none() => {
+            (Exchange::Control, format!("{from}._monitor.ask"), Some(Duration::from_secs(5)))
+        }
         _ => (Exchange::Control, format!("{from}.{to}.ask"), BRIEFLY),
     }
 }
+
+/// It stands for the folders in the routing key of a sealed notice. No folder is spelt like it.
+pub(crate) const SEALED: &str = "%sealed";
 
 fn mail_words(address: &Address, urgent: bool) -> String {
     format!("{address}{}", if urgent { ".urgent" } else { "" })
@@ -121,9 +128,12 @@ impl Queue {
     pub fn subscription(from: &SharePattern, topics: &[String], node: &Name, name: Option<&Name>) -> Self {
         let mut queue = format!("Q.{}.{node}", from.words("_").join("."));
         queue.extend(name.map(|name| format!(".{name}")));
-        let everything = ["#".to_owned()];
-        let topics = if topics.is_empty() { &everything } else { topics };
-        let notices = topics.iter().map(|topic| (Exchange::Data, format!("{from}.{topic}")));
+        let others = if topics.is_empty() { "#" } else { SEALED };
+        let notices = topics
+            .iter()
+            .map(String::as_str)
+            .chain([others])
+            .map(|topic| (Exchange::Data, format!("{from}.{topic}")));
         Self::new(queue, notices.chain([(Exchange::Status, from.words("*").join(".head."))]))
     }
 
@@ -177,8 +187,22 @@ impl Queue {
         Self::new(format!("Q.status.{monitor}._ledger"), keys.map(|key| (Exchange::Status, key)))
     }
 
-    pub fn clock(monitor: &Name) -> Self {
-        Self::new(format!("Q.control.{monitor}._clock"), [(Exchange::Control, "*._monitor.ask".to_owned())])
+    /// Requests for any monitor, and those of nodes that want to join this one.
+    pub fn enquiries(monitor: &Name) -> Self {
+        let bindings = ["*._monitor.ask".to_owned(), format!("*.{monitor}.join")];
+        Self::new(format!("Q.control.{monitor}._enquiries"), bindings.map(|key| (Exchange::Control, key)))
+    }
+
+    /// Each directory replaces those before it, so few need be kept.
+    pub fn directory(node: &Name, monitor: &Name) -> Self {
+        let bindings = [
+            format!("{monitor}._.directory"),
+            format!("{monitor}.{node}.directory"),
+            format!("{node}.{node}.directory"),
+        ];
+        let queue =
+            Self::new(format!("Q.control.{node}._directory"), bindings.map(|key| (Exchange::Control, key)));
+        Self { max_messages: 32, max_bytes: 4 << 20, ..queue }
     }
 
     pub fn requests(node: &Name) -> Self {
@@ -207,6 +231,6 @@ mod tests {
         let queue = Queue::subscription(&"*.grid".parse().unwrap(), &["wind.#".into()], &node, Some(&name));
         assert_eq!(queue.name, "Q._.grid.office.wind");
         let patterns: Vec<_> = queue.bindings.iter().map(|binding| binding.pattern.as_str()).collect();
-        assert_eq!(patterns, ["*.grid.wind.#", "*.head.grid"]);
+        assert_eq!(patterns, ["*.grid.wind.#", "*.grid.%sealed", "*.head.grid"]);
     }
 }

@@ -17,6 +17,8 @@ pub struct Status {
     /// Those of the node as a whole.
     pub problems: Vec<String>,
     pub broker: BrokerStatus,
+    /// `None` if it has joined no monitor.
+    pub directory: Option<DirectoryStatus>,
     pub shares: Vec<ShareStatus>,
     pub subscriptions: Vec<SubscriptionStatus>,
     pub mailboxes: Vec<MailboxStatus>,
@@ -27,6 +29,7 @@ impl Status {
     pub fn judged(self) -> Self {
         let ok = self.problems.is_empty()
             && self.broker.problem.is_none()
+            && self.directory.as_ref().is_none_or(|directory| directory.forgeries.is_none())
             && self.shares.iter().all(|share| share.problems.is_empty())
             && self.subscriptions.iter().all(|subscription| subscription.problems.is_empty())
             && self.mailboxes.iter().all(|mailbox| mailbox.problems.is_empty() && mailbox.parked == 0);
@@ -40,6 +43,22 @@ pub struct BrokerStatus {
     pub address: String,
     pub connected: bool,
     pub problem: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct DirectoryStatus {
+    pub monitor: Name,
+    pub version: i64,
+    pub organisation: String,
+    pub forgeries: Option<Forgeries>,
+}
+
+/// Messages that were refused, with less than ten minutes between them and since the last.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Forgeries {
+    pub count: u64,
+    /// What was wrong with the last.
+    pub last: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -174,6 +193,11 @@ pub enum SubscriptionState {
     /// For the broker or the producer.
     #[default]
     Waiting,
+    AwaitingApproval,
+    /// Its request was returned, revoked or withdrawn.
+    Unapproved,
+    /// Its producer no longer publishes the share.
+    Withdrawn,
     FirstSync,
     Syncing,
     Retrying,

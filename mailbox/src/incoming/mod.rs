@@ -16,9 +16,10 @@ use std::{
 
 use anyhow::Result;
 use futures_util::{FutureExt, StreamExt};
-use towpath_bus::{Ack, Deliveries, Delivery};
+use towpath_bus::Ack;
+use towpath_node::{Incoming, Messages};
 use towpath_wire::{
-    Address, Binding, Body, Frame, Invalid, Name, decode,
+    Address, Binding, Body, Frame, Invalid, Message, Name,
     mail::{FileName, Line, Piece},
 };
 
@@ -45,7 +46,7 @@ enum Entry {
 
 /// One of the two queues, and what has been read from it.
 struct Lane {
-    deliveries: Deliveries,
+    deliveries: Messages,
     urgent: bool,
     entries: VecDeque<Entry>,
 }
@@ -54,6 +55,7 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
     loop {
         mailbox.is_receiving.store(false, Relaxed);
         drop(mailbox.inbox.level().await?);
+        mailbox.until_registered().await?;
         let (mut urgent, mut normal) =
             (Lane::open(&mailbox, true).await?, Lane::open(&mailbox, false).await?);
         mailbox.is_receiving.store(true, Relaxed);
@@ -102,7 +104,7 @@ impl Lane {
         }
     }
 
-    async fn add(&mut self, mailbox: &Mailbox, Delivery { frame, ack }: Delivery) -> Result<()> {
+    async fn add(&mut self, mailbox: &Mailbox, Incoming { frame, message, ack }: Incoming) -> Result<()> {
         let address = frame.key.split('.').nth(1).and_then(|word| word.parse::<Address>().ok());
         match address.filter(|address| !mailbox.settings.addresses().contains(address)) {
             // It was an alias once. The sender will find that out when it calls the roll.
@@ -114,7 +116,7 @@ impl Lane {
                 let (queue, binding) = (mailbox.queue(self.urgent).name, Binding::mail(&former, self.urgent));
                 mailbox.node().post.bus().unbind(&queue, &binding).await?;
             }
-            None => match entries(&frame) {
+            None => match message.and_then(entries) {
                 Ok(Some(entries)) => self.entries.extend(entries),
                 Ok(None) => {
                     tracing::warn!("mailbox {}: a damaged packet will be asked for again", mailbox.address())
@@ -128,8 +130,7 @@ impl Lane {
 }
 
 /// `None` if it was damaged on the way.
-fn entries(frame: &Frame) -> Result<Option<Vec<Entry>>, Invalid> {
-    let message = decode(frame)?;
+fn entries(message: Message) -> Result<Option<Vec<Entry>>, Invalid> {
     Ok(match message.body {
         Body::Letters(letters) => {
             let sender = Arc::new((message.source, letters.line.clone()));

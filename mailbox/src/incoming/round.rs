@@ -12,7 +12,7 @@ use towpath_bus::Ack;
 use towpath_node::crash;
 use towpath_store::Batch;
 use towpath_wire::{
-    Address, Body, Message, encode,
+    Address, Body, Message,
     mail::{Heading, LetterId, LetterReceipt, LetterReceipts, Piece, Verdict},
 };
 
@@ -140,7 +140,7 @@ impl Round<'_> {
                 mark,
                 lacking,
             };
-            encode(&Message::new(
+            mailbox.node().post.frame(&Message::new(
                 mailbox.node().name.clone(),
                 Some(sender.0.clone()),
                 Body::LetterReceipts(receipts),

@@ -22,6 +22,8 @@ pub(super) struct Draft {
     pub(super) letter: Letter,
     pub(super) content: Option<Content>,
     pub(super) to: Vec<Address>,
+    /// Those of them whom fixed rules name.
+    pub(super) fixed: Vec<Address>,
     /// The caller's idempotency key.
     pub(super) key: Option<String>,
 }
@@ -49,7 +51,7 @@ impl Draft {
             fault: None,
             in_err: None,
         };
-        Self { letter, content: None, to: Vec::new(), key: None }
+        Self { letter, content: None, to: Vec::new(), fixed: Vec::new(), key: None }
     }
 
     pub(super) fn fill(&mut self, content: Content, mailbox: &Mailbox, routes: &Routes, wishes: &Wishes) {
@@ -67,17 +69,25 @@ impl Draft {
 
         let choice = routes.choose(&message, &mailbox.addresses(), &letter.named);
         let is_addressed = choice.as_ref().is_some_and(|choice| choice.by != By::System);
-        self.to = choice.map(|choice| choice.to).unwrap_or_default();
+        (self.to, self.fixed) = choice.map(|choice| (choice.to, choice.fixed)).unwrap_or_default();
+        let envelope = message.envelope.as_ref().filter(|_| letter.named.is_empty());
+        let misspelt = envelope.and_then(|envelope| envelope.misspelt.first()).map(|word| {
+            format!(
+                "{word} in its envelope is not an address; mend it, or move it to OUT/<the right address>/"
+            )
+        });
         letter.fault = match problem.filter(|_| !is_addressed) {
             Some(problem) => {
                 Some(format!("it cannot be read, and so not routed: {problem}; mend it, or {NAME_ONE}"))
             }
-            None if self.to.is_empty() => Some(no_route(&facts, message.format().is_some(), mailbox)),
+            None if self.to.is_empty() => {
+                misspelt.or_else(|| Some(no_route(&facts, message.format().is_some(), mailbox)))
+            }
             None if self.to.len() > MOST_RECIPIENTS => {
                 (self.to, letter.enveloped) = Default::default();
                 Some(format!("it has more than {MOST_RECIPIENTS} recipients; send it to fewer at a time"))
             }
-            None => None,
+            None => misspelt,
         };
         self.content = Some(content);
     }
@@ -94,11 +104,12 @@ fn no_route(facts: &Facts, is_cargo: bool, mailbox: &Mailbox) -> String {
         ("final", &facts.destination),
     ];
     let stated = stated.iter().filter_map(|(name, fact)| Some(format!("{name} {:.20}", fact.as_ref()?)));
-    let why = match &mailbox.routes {
+    let central = mailbox.central_routes.as_ref().map(|name| format!("the monitor's table {name}"));
+    let why = match mailbox.routes.as_ref().map(|file| file.display().to_string()).or(central) {
         _ if !is_cargo => "it is no FFM, FWB, FHL or FSU; add a fixed rule,".into(),
         None => "the mailbox has no route table; set `routes`,".into(),
         Some(table) => {
-            format!("no rule matches {}; add one to {},", Vec::from_iter(stated).join(", "), table.display())
+            format!("no rule matches {}; add one to {table},", Vec::from_iter(stated).join(", "))
         }
     };
     format!("no route: it names no recipient, and {why} or {NAME_ONE}")

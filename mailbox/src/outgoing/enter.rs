@@ -22,7 +22,7 @@ impl Mailbox {
         let served: HashSet<_> =
             HashSet::from_iter(out.copies.served(drafts.iter().map(|draft| &draft.letter.id)).await?);
         let (mut records, mut small, mut files) = (Vec::new(), Vec::new(), Vec::new());
-        for Draft { letter, content, mut to, key } in drafts {
+        for Draft { letter, content, mut to, key, .. } in drafts {
             let seq = spool.next_seq();
             match content.map(|content| (content.file, content.bytes)) {
                 Some((Some(file), _)) => files.push((seq, file)),

@@ -39,7 +39,10 @@ impl Mailbox {
         let (routes, mailbox) = (self.routes().await?.ok_or_else(unrouted)?, self.clone());
         let draft = blocking(move || {
             let unique = key.clone().unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
-            let to = Vec::from_iter(wishes.to.iter().map(|address| address.as_str())).join(" ");
+            let to = Vec::from_iter(std::collections::BTreeSet::from_iter(
+                wishes.to.iter().map(|address| address.as_str()),
+            ))
+            .join(" ");
             let id = LetterId::of(&[
                 mailbox.address().as_str().as_bytes(),
                 unique.as_bytes(),

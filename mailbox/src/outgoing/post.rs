@@ -18,7 +18,7 @@ use towpath_cargo::LARGEST;
 use towpath_node::{blocking, crash, lock};
 use towpath_store::{Batch, now};
 use towpath_wire::{
-    Body, Frame, MAX_PACKET, Message, encode,
+    Body, Frame, MAX_PACKET, Message,
     mail::{Heading, LetterId, Letters, Line, Piece, Stage},
 };
 
@@ -79,6 +79,13 @@ async fn post(mailbox: &Arc<Mailbox>, line: &Line, seen_at: i64, is_wary: bool, 
     let copies = out.copies.waiting(line, ROUND.0).await?;
     let records = out.letters.numbered(copies.iter().map(|copy| copy.letter)).await?;
     let mut load = Load::new(mailbox, copies, records).await?;
+    let view = mailbox.node().trust.view();
+    if let Some(owner) = view.owner(&line.address).filter(|owner| view.directory.active(owner).is_none()) {
+        load.fail_all(&format!(
+            "{} is a mailbox of {owner}, which is disabled or removed; ask an admin of the monitor",
+            line.address
+        ));
+    }
     let (packer, packed_line) = (mailbox.clone(), line.clone());
     // After a refusal, one packet is enough to see whether there is room.
     let (mut load, packets) =
@@ -96,6 +103,7 @@ async fn post(mailbox: &Arc<Mailbox>, line: &Line, seen_at: i64, is_wary: bool, 
     }
     // A broker that has lost its data has no queue for a mailbox until that runs again.
     let is_known = taken > 0
+        || view.owner(&line.address).is_some()
         || seen_at > now() - SENDERS_MEMORY
         || lock(&mailbox.office.addresses).contains(&line.address);
     let obstacle = match fate {
@@ -187,7 +195,7 @@ impl Load {
             let pieces = group.iter().map(span).collect();
             let letters = Letters::new(line.clone(), group.into_iter().map(|(_, piece)| piece).collect());
             Ok(Packet {
-                frame: encode(&Message::new(node.name.clone(), None, Body::Letters(letters)))?,
+                frame: node.post.frame(&Message::new(node.name.clone(), None, Body::Letters(letters)))?,
                 pieces,
             })
         };
@@ -239,6 +247,11 @@ impl Load {
                 *copy = Copy { unsent: None, mark: Some(mark), ..copy.clone().moved_on(Stage::Posted, None) };
             }
         }
+    }
+
+    fn fail_all(&mut self, why: &str) {
+        let failed = self.copies.iter().map(|copy| copy.clone().moved_on(Stage::Failed, Some(why.into())));
+        (self.changed, self.fitting) = (failed.enumerate().collect(), 0);
     }
 
     /// No mailbox has the line's address.

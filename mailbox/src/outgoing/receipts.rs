@@ -11,11 +11,10 @@ use chrono::SecondsFormat;
 use futures_util::StreamExt;
 use serde::Serialize;
 use tokio::time::timeout;
-use towpath_bus::Delivery;
-use towpath_node::{crash, lock};
+use towpath_node::{Incoming, crash, lock};
 use towpath_store::{Batch, now};
 use towpath_wire::{
-    Address, Body, Queue, decode,
+    Address, Body, Queue,
     mail::{LetterReceipt, LetterReceipts, Stage, Verdict},
 };
 
@@ -49,6 +48,7 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
         while timeout(3 * TICK, node.post.bus().connected()).await.is_err() {
             mailbox.expire().await?;
         }
+        mailbox.until_registered().await?;
         let mut groups = node.post.listen(&queue).await?.ready_chunks(ROUND);
         lock(&out.calls).clear();
         out.listening.send_replace(true);
@@ -66,8 +66,8 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
 }
 
 impl Mailbox {
-    async fn take_receipts(&self, group: Vec<Delivery>) -> Result<()> {
-        let messages = Vec::from_iter(group.iter().filter_map(|delivery| match decode(&delivery.frame) {
+    async fn take_receipts(&self, group: Vec<Incoming>) -> Result<()> {
+        let messages = Vec::from_iter(group.iter().filter_map(|delivery| match delivery.message.clone() {
             Ok(towpath_wire::Message { body: Body::LetterReceipts(receipts), .. }) => {
                 Some(receipts).filter(|receipts| receipts.line.from == *self.address())
             }

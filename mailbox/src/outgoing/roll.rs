@@ -16,7 +16,7 @@ use towpath_bus::Fate;
 use towpath_node::lock;
 use towpath_store::now;
 use towpath_wire::{
-    Body, Message, encode,
+    Body, Message,
     mail::{Lacking, Line, Roll, Stage},
 };
 
@@ -50,8 +50,9 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
         if due.is_empty() {
             continue;
         }
-        let frames =
-            due.iter().map(|roll| encode(&Message::new(node.name.clone(), None, Body::Roll(roll.clone()))));
+        let frames = due
+            .iter()
+            .map(|roll| node.post.frame(&Message::new(node.name.clone(), None, Body::Roll(roll.clone()))));
         match node.post.bus().hand_over(&frames.collect::<Result<Vec<_>, _>>()?).await {
             Ok(fates) => {
                 // The queue is gone, with all that it held.

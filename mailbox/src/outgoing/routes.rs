@@ -7,12 +7,13 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result};
 use chrono::Utc;
 use tokio::time::sleep;
 use towpath_cargo::Routes;
 use towpath_disk::{Stamp, Stat};
 use towpath_node::{blocking, lock};
+use towpath_wire::{Name, trust::Directory};
 
 use crate::mailbox::Mailbox;
 
@@ -23,24 +24,39 @@ pub(super) struct Table {
     file: Option<PathBuf>,
     /// The file as it was when it was last read, for good or ill, and the last table that was good.
     read: tokio::sync::Mutex<(Option<Stamp>, Option<Arc<Routes>>)>,
+    /// The monitor's table, as of a version of the directory.
+    central: Mutex<Option<(i64, Option<Arc<Routes>>)>>,
     problem: Mutex<Option<String>>,
 }
 
 /// The table, and the text that it was read from. An error names the file, and each bad row by its line.
 pub fn read_routes(file: &Path) -> Result<(Routes, String)> {
-    let text = std::fs::read_to_string(file).map_err(|error| {
-        anyhow!("cannot read {}: {error}; it must be a CSV file in UTF-8", file.display())
-    })?;
-    let routes = Routes::parse(&text).map_err(|problems| {
-        let problems = Vec::from_iter(problems.iter().take(20).map(ToString::to_string));
-        anyhow!("{}: {}", file.display(), problems.join(". "))
-    })?;
+    let bytes = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    // Every cell that counts is ASCII, so the encoding of notes and titles does not matter.
+    let text = String::from_utf8_lossy(&bytes).into_owned();
+    let routes = Routes::parse(&text).with_context(|| file.display().to_string())?;
     Ok((routes, text))
 }
 
 impl Table {
     pub(super) fn new(file: Option<PathBuf>) -> Self {
-        Self { file, read: Default::default(), problem: Mutex::default() }
+        Self { file, read: Default::default(), central: Mutex::default(), problem: Mutex::default() }
+    }
+
+    fn central(&self, name: &Name, directory: &Directory) -> Option<Arc<Routes>> {
+        let mut central = lock(&self.central);
+        central.take_if(|(version, _)| *version != directory.version);
+        let (_, routes) = central.get_or_insert_with(|| {
+            let routes = directory.routes.get(name).and_then(|csv| Routes::parse(csv).ok()).map(Arc::new);
+            let lacking = || {
+                format!(
+                    "no letter leaves until this node has joined a monitor that has the route table {name}"
+                )
+            };
+            *lock(&self.problem) = routes.is_none().then(lacking);
+            (directory.version, routes)
+        });
+        routes.clone()
     }
 
     pub(super) fn problem(&self) -> Option<String> {
@@ -52,6 +68,9 @@ impl Mailbox {
     /// `None` if the mailbox has never had a good one. No letter can leave then, since it might miss a fixed rule.
     pub(super) async fn routes(&self) -> Result<Option<Arc<Routes>>> {
         let table = &self.out.table;
+        if let Some(name) = &self.settings.central_routes {
+            return Ok(table.central(name, &self.node().trust.view().directory));
+        }
         let Some(file) = table.file.clone() else { return Ok(Some(Arc::default())) };
         let mut read = table.read.lock().await;
         let stamp = loop {
@@ -82,7 +101,7 @@ impl Mailbox {
                 read.1 = kept.and_then(|text| Routes::parse(&text).ok()).map(Arc::new);
                 let meanwhile =
                     if read.1.is_some() { "the table before it stays" } else { "no letter leaves" };
-                Some(format!("{why}. Until that is mended, {meanwhile}"))
+                Some(format!("{why:#}. Until that is mended, {meanwhile}"))
             }
         };
         problem.iter().for_each(|problem| tracing::warn!("mailbox {}: {problem}", self.address()));

@@ -217,10 +217,11 @@ impl Round {
 
     /// The letter whose file this is, back from ERR. Its note there is removed.
     fn retried(&mut self, origin: &Origin, content: &Content) -> Option<Record> {
-        let err = || Tree::open(&self.mailbox.err.path);
+        let (err, name) = (|| Tree::open(&self.mailbox.err.path), FileName::new(origin.path.name()));
         let place = self.in_err.iter().position(|known| {
             known.letter.in_err.as_ref().is_some_and(|place| {
                 known.letter.hash.is_none_or(|hash| hash == content.hash)
+                    && place.names().chain([known.letter.name.clone()]).any(|known| known == name)
                     && (second(place.mtime), known.letter.size) == (second(origin.mtime), content.size)
                     && !matches!(err().and_then(|mut err| place.find(&mut err)), Ok(Some(_)))
             })
@@ -257,8 +258,10 @@ impl Round {
             Err(why) => draft.letter.fault = Some(why),
         }
         if let Err(why) = named {
-            draft.letter.fault = Some(format!("its folder in OUT is an unknown address: {why}"));
-            draft.to.clear();
+            draft.letter.fault = Some(format!(
+                "its folder in OUT is an unknown address: {why}; move it to OUT/<the right address>/"
+            ));
+            draft.to = std::mem::take(&mut draft.fixed);
         }
         draft
     }

@@ -1,8 +1,9 @@
-//! The role that every node plays for the monitor: it samples the machine, probes the broker, and
-//! reports how the node is doing.
+//! The role that every node plays for the monitor: it samples the machine, probes the broker,
+//! reports how the node is doing, and registers it in the directory.
 
 mod host;
 mod probe;
+mod register;
 mod report;
 
 use std::sync::Arc;
@@ -12,9 +13,17 @@ use async_trait::async_trait;
 use towpath_config::{Config, Health, Subscription};
 use towpath_node::{Fleet, Node, Role, commands::Replies};
 use towpath_pager::Pager;
-use towpath_wire::{Body, command::Command, log::Log, status::Status};
+use towpath_wire::{
+    Body, Name,
+    command::{Command, Reply},
+    log::Log,
+    status::Status,
+    trust::Registration,
+};
 
 use probe::Prober;
+use register::Registrar;
+pub use register::catalogue;
 use report::Reporter;
 
 pub struct Agent {
@@ -22,13 +31,19 @@ pub struct Agent {
     pager: Pager,
     /// It has one member, whose tasks start afresh when their settings change.
     tasks: Fleet<(Health, Vec<Subscription>), ()>,
+    registrar: Fleet<(Registration, Vec<Name>), ()>,
 }
 
 impl Agent {
     pub async fn open(node: &Arc<Node>, pager: &Pager) -> Result<Self> {
         node.store.migrate("agent", &[include_str!("../migrations/1_outages.sql")]).await?;
         node.scope.supervise("sending warnings to the monitor", node, send_complaints);
-        Ok(Self { node: node.clone(), pager: pager.clone(), tasks: Fleet::new(&node.scope) })
+        Ok(Self {
+            node: node.clone(),
+            pager: pager.clone(),
+            tasks: Fleet::new(&node.scope),
+            registrar: Fleet::new(&node.scope),
+        })
     }
 }
 
@@ -55,14 +70,28 @@ impl Role for Agent {
             scope.supervise("reporting health", &reporter, Reporter::report);
             std::future::ready(Ok(Arc::new(())))
         };
-        self.tasks.reconcile(desired.into(), start).await
+        self.tasks.reconcile(desired.into(), start).await?;
+
+        let desired = [(String::new(), (register::of(config), config.health.notify.clone()))];
+        let start = |(registration, notify), scope: towpath_node::Scope| {
+            let registrar =
+                Registrar { node: self.node.clone(), pager: self.pager.clone(), registration, notify };
+            scope.supervise("registering with the monitor", &registrar, Registrar::run);
+            std::future::ready(Ok(Arc::new(())))
+        };
+        self.registrar.reconcile(desired.into(), start).await
     }
 
     async fn report(&self, _: &mut Status) -> Result<()> {
         Ok(())
     }
 
-    async fn command(&self, _: &Command, _: &Replies) -> Result<()> {
+    async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
+        if let Command::Catalogue(search) = command {
+            for entry in catalogue(&self.node, search.clone()).await? {
+                replies.send(Reply::Entry(entry.into())).await?;
+            }
+        }
         Ok(())
     }
 }

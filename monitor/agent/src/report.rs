@@ -96,6 +96,7 @@ impl Reporter {
             shares: fitting(status.shares.into_iter().map(share).collect(), |one| one.problems.len()),
             subscriptions: fitting(subscriptions, |one| one.problems.len()),
             mailboxes: fitting(status.mailboxes, |one| one.problems.len()),
+            forgeries: status.directory.and_then(|directory| directory.forgeries),
             outages: probe::outages(&self.node.store).await?,
         })
     }

@@ -11,6 +11,10 @@ async function call(method, path, body) {
   const response = await fetch("/api/v1" + path, { method, headers, body: JSON.stringify(body) });
   if (response.status === 401) location.reload();
   const answer = await response.json().catch(() => ({}));
+  if (response.status === 428) {
+    const ends = answer.ends.map(({ share, node }) => `${share} → ${node}`).join("\n");
+    return confirm(`${words.ends}\n${ends}\n\n${words.sure}`) ? call(method, path, { ...body, confirm: true }) : null;
+  }
   if (!response.ok) throw new Error(answer.error ?? response.statusText);
   return answer;
 }
@@ -74,12 +78,15 @@ const readers = {
   number: (text) => (Number.isNaN(Number(text)) ? text : Number(text)),
   flag: (text) => text === "true",
   exact: (text) => text,
+  lines: (text) => text.split("\n"),
 };
 
-function read(form) {
-  const fields = [...form.elements].filter((field) => field.name && !field.disabled && field.value.trim());
+// An empty field is left out, unless the form is marked as whole.
+function read(form, button) {
+  const isSent = (field) => field.name && !field.disabled && ("whole" in form.dataset || field.value.trim());
+  const fields = [...form.elements].filter(isSent);
   const value = (field) => readers[field.dataset.form]?.(field.value) ?? field.value.trim();
-  return { ...JSON.parse(form.dataset.body ?? "{}"), ...Object.fromEntries(fields.map((field) => [field.name, value(field)])) };
+  return { ...JSON.parse(button.dataset.body ?? form.dataset.body ?? "{}"), ...Object.fromEntries(fields.map((field) => [field.name, value(field)])) };
 }
 
 function fill(form, values) {
@@ -100,11 +107,17 @@ function showFieldsOfKind(form) {
 }
 
 async function submit(form, button) {
-  const [method, path] = form.dataset.api.split(" ");
-  const body = read(form);
+  const [method, path] = (button.dataset.api ?? form.dataset.api).split(" ");
+  const body = read(form, button);
   button.disabled = true;
   try {
-    const { secret } = await call(method, path, body);
+    const answer = await call(method, path, body);
+    if (!answer) return;
+    if (button.dataset.show) {
+      form.querySelector("output").value = "";
+      return void (find(button.dataset.show).textContent = [answer.to.join(" "), ...answer.reasons].join("\n"));
+    }
+    const { secret } = answer;
     form.closest("dialog")?.close();
     form.reset();
     if (form.dataset.then) return location.assign(form.dataset.then);
@@ -152,7 +165,10 @@ document.addEventListener("click", (event) => {
   const button = event.target.closest("button");
   for (const name in button?.dataset) actions[name]?.(button);
 });
-document.addEventListener("change", (event) => event.target.name === "kind" && showFieldsOfKind(event.target.form));
+document.addEventListener("change", async ({ target }) => {
+  if (target.name === "kind") showFieldsOfKind(target.form);
+  if (target.dataset.into && target.files[0]) target.form.elements[target.dataset.into].value = await target.files[0].text();
+});
 document.addEventListener("submit", (event) => {
   const form = event.target;
   if (!form.dataset.api) return;

@@ -39,7 +39,8 @@ CREATE TABLE users (
     name     TEXT PRIMARY KEY COLLATE NOCASE,
     role     TEXT NOT NULL,
     -- An Argon2id hash.
-    password TEXT NOT NULL
+    password TEXT NOT NULL,
+    organisation TEXT NOT NULL DEFAULT ''
 ) STRICT;
 
 -- Sessions and tokens are known by the SHA-256 of their secret.
@@ -53,5 +54,29 @@ CREATE TABLE tokens (
     name       TEXT PRIMARY KEY COLLATE NOCASE,
     role       TEXT NOT NULL,
     digest     TEXT NOT NULL UNIQUE,
-    created_at INTEGER NOT NULL
+    created_at INTEGER NOT NULL,
+    organisation TEXT NOT NULL
 ) STRICT;
+
+-- The register from which the directory is made. `key` and `body` are JSON.
+CREATE TABLE register (
+    kind TEXT NOT NULL,
+    key  TEXT NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (kind, key)
+) STRICT;
+
+CREATE TABLE audit (
+    id            INTEGER PRIMARY KEY AUTOINCREMENT,
+    at            INTEGER NOT NULL,
+    by            TEXT NOT NULL,
+    action        TEXT NOT NULL,
+    share         TEXT,
+    node          TEXT,
+    detail        TEXT NOT NULL,
+    -- Those of the share's node and of the node, at the time. Their users may read it.
+    owner         TEXT,
+    organisation  TEXT
+) STRICT;
+
+CREATE INDEX audit_by_share ON audit (share, node);

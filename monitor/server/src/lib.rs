@@ -1,15 +1,17 @@
-//! The monitor: it keeps the ledger, judges health, has people paged, and serves the console.
+//! The monitor: it keeps the ledger, judges health, has people paged, signs the directory, and serves the console.
 //!
 //! Data flows without it. It only listens, apart from the commands that an operator gives in the console.
 
 mod accounts;
 mod alerts;
 mod console;
+mod directory;
 mod export;
 mod ledger;
 mod listen;
 mod orders;
 mod settings;
+mod shell;
 
 use std::{
     sync::{Arc, Mutex, OnceLock},
@@ -23,17 +25,20 @@ use towpath_config::Config;
 use towpath_node::{Listener, Node, Role, commands::Replies, lock};
 use towpath_pager::Pager;
 use towpath_wire::{
+    Body, Message,
     command::{Command, Reply},
     status::Status,
 };
 
 pub use accounts::first_password;
+pub use directory::{Asked, Change, List, Task};
 pub use export::{Format, export_log};
 pub use ledger::check_ledger;
 pub use settings::{Gap, gaps};
 
 use accounts::Accounts;
 use alerts::Board;
+use directory::Keeper;
 use ledger::Ledger;
 use settings::Setup;
 
@@ -46,6 +51,7 @@ pub struct Inner {
     pager: Pager,
     ledger: Ledger,
     accounts: Accounts,
+    directory: Arc<Keeper>,
     board: tokio::sync::Mutex<Board>,
     setup: Mutex<Arc<Setup>>,
     /// Held while settings are changed.
@@ -77,6 +83,7 @@ impl Monitor {
             pager: pager.clone(),
             ledger: Ledger::new(&settings.database)?,
             accounts: Accounts::open(&node.store, &node.state_dir).await?,
+            directory: Keeper::open(node).await?.into(),
             board: Board::load(&node.store, &node.name).await?.into(),
             setup: Mutex::new(setup.into()),
             editing: Default::default(),
@@ -91,7 +98,8 @@ impl Monitor {
         let scope = &node.scope;
         scope.supervise("reading health", &monitor, Self::read_health);
         scope.supervise("keeping the ledger", &monitor, Self::keep_ledger);
-        scope.supervise("telling the time", &monitor, Self::tell_time);
+        scope.supervise("answering enquiries", &monitor, Self::answer_enquiries);
+        scope.supervise("publishing the directory", &monitor.directory, Keeper::publish);
         scope.supervise("judging alerts", &monitor, Self::judge);
         scope.supervise("finding its place in the queue", &monitor, Self::send_marks);
         scope.supervise("expecting data", &monitor, Self::expect);
@@ -123,21 +131,23 @@ impl Role for Monitor {
             Command::Logs { node, search, .. } => self.search_log(node.as_ref(), search).await.map(|found| {
                 found.lines.into_iter().map(Reply::Line).chain(found.unasked.map(Reply::Partial)).collect()
             }),
-            Command::NewPassword { user, role } => {
-                let made = async {
-                    self.accounts.new_password(user, role.as_deref().map(str::parse).transpose()?).await
-                };
-                made.await.map(|password| vec![Reply::Secret(password)])
+            Command::NewPassword { user, role, organisation } => {
+                self.new_password(user, role.as_deref(), organisation.as_deref()).await
             }
-            Command::NewToken { name, role } => async { self.accounts.new_token(name, role.parse()?).await }
-                .await
-                .map(|token| vec![Reply::Secret(token)]),
+            Command::NewToken { name, role, organisation } => {
+                self.new_token(name, role, organisation.as_deref()).await
+            }
+            Command::Directory { task } => self.administer(task).await,
             _ => return Ok(()),
         };
         for reply in found.unwrap_or_else(|refusal| vec![refusal.into()]) {
             replies.send(reply).await?;
         }
         Ok(())
+    }
+
+    async fn answer(&self, request: &Message) -> Option<Result<Body>> {
+        self.directory.answer(request).await
     }
 
     async fn report(&self, _: &mut Status) -> Result<()> {

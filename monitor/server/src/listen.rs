@@ -3,7 +3,9 @@
 use anyhow::Result;
 use chrono::Utc;
 use futures_util::StreamExt;
-use towpath_wire::{Body, Clock, Message, Queue, decode};
+use towpath_bus::Ack;
+use towpath_node::Incoming;
+use towpath_wire::{Body, Clock, Message, Queue, Refusal};
 
 use crate::Monitor;
 
@@ -26,14 +28,23 @@ impl Monitor {
         .await
     }
 
-    pub(crate) async fn tell_time(self) -> Result<()> {
-        self.read(Queue::clock(&self.node.name), |requests| async {
-            let answer =
-                async |request| self.node.post.reply(&request, Body::Clock(Clock { now: Utc::now() })).await;
-            futures_util::future::join_all(requests.into_iter().map(answer)).await;
+    pub(crate) async fn answer_enquiries(self) -> Result<()> {
+        self.read(Queue::enquiries(&self.node.name), |requests| async {
+            futures_util::future::join_all(requests.into_iter().map(|request| self.answer_enquiry(request)))
+                .await;
             Ok(())
         })
         .await
+    }
+
+    async fn answer_enquiry(&self, request: Message) {
+        let answer = match self.directory.answer(&request).await {
+            Some(answer) => answer
+                .unwrap_or_else(|error| Body::Refusal(Refusal { reason: format!("{error:#}"), gone: false })),
+            None => Body::Clock(Clock { now: Utc::now() }),
+        };
+        // Whoever gets no answer asks again.
+        let _ = self.node.post.reply(&request, answer).await;
     }
 
     /// Messages are acknowledged once `handle` has dealt with them.
@@ -49,15 +60,15 @@ impl Monitor {
                 self.queues.send_modify(|read| *read = read.saturating_add(1));
             }
             while let Some(group) = groups.next().await {
-                let messages = group.iter().filter_map(|delivery| {
-                    decode(&delivery.frame)
-                        .inspect_err(|why| {
-                            tracing::warn!("{} was ignored: {why}", delivery.frame.key.escape_debug())
-                        })
-                        .ok()
-                });
-                handle(messages.collect()).await?;
-                group.into_iter().for_each(|delivery| delivery.ack.done());
+                let (mut messages, mut acks) = (Vec::new(), Vec::new());
+                for Incoming { frame, message, ack } in group {
+                    let complain =
+                        |why: &_| tracing::warn!("{} was ignored: {why}", frame.key.escape_debug());
+                    messages.extend(message.inspect_err(complain));
+                    acks.push(ack);
+                }
+                handle(messages).await?;
+                acks.into_iter().for_each(Ack::done);
             }
             self.board.lock().await.lose_place(Utc::now());
         }

@@ -11,7 +11,7 @@ use std::{
 use bytes::Bytes;
 use towpath_disk::cut;
 use towpath_node::blocking;
-use towpath_wire::{Chunk, Hash};
+use towpath_wire::{Chunk, Hash, Name};
 
 use super::FolderShare;
 
@@ -101,6 +101,11 @@ impl Content {
             Ok(Chunk::write_list(&chunks))
         })
         .await
+    }
+
+    pub(super) fn is_for(&self, node: Option<&Name>) -> bool {
+        let (trust, share) = (&self.share.node.trust, &self.share.id.share);
+        node.map_or(!trust.protects(share), |node| trust.admits(share, node))
     }
 
     pub(super) fn count_sent(&self, bytes: usize) {

@@ -18,7 +18,7 @@ impl FolderShare {
             share: self.id.share.clone(),
             epoch: self.journal.epoch.clone(),
             root: self.settings.path.display().to_string(),
-            pin: self.server.as_ref().and_then(|server| server.pin.clone()),
+            pin: self.server().and_then(|server| server.pin.clone()),
             offer: None,
             items: items.into(),
         }
@@ -29,7 +29,7 @@ impl FolderShare {
         let Listed { entry, follows, initial, trail, copy, .. } = change;
         let put = entry.live.then(|| Put {
             version: entry.version(),
-            url: self.server.as_ref().map(|server| format!("{}{}", server.url, self.ticket(&entry.hash))),
+            url: self.server().map(|server| format!("{}{}", server.url, self.ticket(&entry.hash))),
             content: None,
             held: copy.is_some(),
             former: !change.current,

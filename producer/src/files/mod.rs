@@ -47,8 +47,7 @@ pub(crate) struct FolderShare {
     journal: Journal,
     spool: Arc<Spool>,
     pub(crate) groups: Groups,
-    /// What its download URLs start with.
-    server: Option<Endpoint>,
+    endpoint: Option<Endpoint>,
     condition: Mutex<Condition>,
     hashed: AtomicU64,
     sent_bytes: AtomicU64,
@@ -90,7 +89,7 @@ impl FolderShare {
             spool: Spool::open(&node.state_dir, &settings, &journal).await?,
             groups: Groups::load(&node.store, &settings.name, &journal.epoch).await?,
             journal,
-            server: endpoint.filter(|_| !settings.via_broker).map(server),
+            endpoint: endpoint.filter(|_| !settings.via_broker).map(server),
             settings,
             condition: Mutex::default(),
             hashed: AtomicU64::new(0),
@@ -123,6 +122,13 @@ impl FolderShare {
             .filled_by
             .iter()
             .filter(move |(subscription, _)| is_new && !lock(&self.node.filled).contains(subscription))
+    }
+
+    /// What its download URLs start with. An approved share has none without TLS, and travels as sealed packets.
+    fn server(&self) -> Option<&Endpoint> {
+        self.endpoint
+            .as_ref()
+            .filter(|at| at.url.starts_with("https:") || !self.node.trust.protects(&self.id.share))
     }
 
     fn condition(&self) -> Condition {

@@ -12,7 +12,8 @@ use axum::{
 };
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use towpath_wire::{CHUNKS_TYPE, Chunk, ZSTD_TYPE, compress, compresses};
+use towpath_node::api::bearer;
+use towpath_wire::{CHUNKS_TYPE, Chunk, Name, ZSTD_TYPE, compress, compresses};
 
 use super::content::{Content, Unavailable};
 use crate::Folders;
@@ -29,20 +30,43 @@ pub(crate) fn routes(shares: Folders) -> Router {
         .with_state(shares)
 }
 
-async fn content(shares: &Folders, share: &str, ticket: &str) -> Result<Content, Refusal> {
+/// With it comes the node that downloads, if the share needs approval.
+async fn content(
+    shares: &Folders,
+    share: &str,
+    ticket: &str,
+    headers: &HeaderMap,
+) -> Result<(Content, Option<Name>), Refusal> {
     let unknown = || (StatusCode::NOT_FOUND, "no notice of this node has that URL".to_owned());
-    let share = shares.get(share).ok_or_else(unknown)?;
-    share.content(&share.redeem(ticket).ok_or_else(unknown)?).await.map_err(|unavailable| match unavailable {
+    let share = shares.get(share).filter(|share| share.server().is_some()).ok_or_else(unknown)?;
+    let (hash, trust) = (share.redeem(ticket).ok_or_else(unknown)?, &share.node.trust);
+    let node = bearer(headers).and_then(|pass| trust.passed(&share.id, ticket, pass));
+    if trust.protects(&share.id.share) {
+        if !node.as_ref().is_some_and(|node| trust.admits(&share.id.share, node)) {
+            return Err((
+                StatusCode::FORBIDDEN,
+                "the share is only for the nodes that are approved for it now".into(),
+            ));
+        } else if !trust.is_current() {
+            return Err((
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the node cannot tell what was revoked until it has its broker".into(),
+            ));
+        }
+    }
+    let content = share.content(&hash).await.map_err(|unavailable| match unavailable {
         Unavailable::Gone => (StatusCode::GONE, unavailable.to_string()),
         Unavailable::NotNow(why) => (StatusCode::SERVICE_UNAVAILABLE, why),
-    })
+    });
+    Ok((content?, node))
 }
 
 async fn chunks(
     State(shares): State<Folders>,
     Path((share, ticket, offset)): Path<(String, String, u64)>,
+    headers: HeaderMap,
 ) -> Result<Response, Refusal> {
-    let content = content(&shares, &share, &ticket).await?;
+    let (content, _) = content(&shares, &share, &ticket, &headers).await?;
     let list = content.chunks(offset, Chunk::PER_LIST).await;
     let list =
         list.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, format!("cannot read the file: {error}")))?;
@@ -55,30 +79,39 @@ async fn download(
     Path((share, ticket)): Path<(String, String)>,
     headers: HeaderMap,
 ) -> Result<Response, Refusal> {
-    let content = content(&shares, &share, &ticket).await?;
+    let (content, node) = content(&shares, &share, &ticket, &headers).await?;
     let (size, text) = (content.size, |name| headers.get(name).and_then(|value| value.to_str().ok()));
     let zstd = text(header::ACCEPT).is_some_and(|accepted| accepted.contains(ZSTD_TYPE));
     let asked = text(header::RANGE)
         .and_then(|range| Some(http_range_header::parse_range_header(range).ok()?.validate(size)));
     Ok(match asked.as_ref().map(|ranges| ranges.as_deref()) {
-        None | Some(Ok([_, _, ..])) => bytes(content, 0..size, zstd).await,
+        None | Some(Ok([_, _, ..])) => bytes(content, node, 0..size, zstd).await,
         Some(Ok([range])) if *range.start() < size => {
             let (first, last) = (*range.start(), *range.end());
             let range = [(header::CONTENT_RANGE, format!("bytes {first}-{last}/{size}"))];
-            (StatusCode::PARTIAL_CONTENT, range, bytes(content, first..last + 1, zstd).await).into_response()
+            (StatusCode::PARTIAL_CONTENT, range, bytes(content, node, first..last + 1, zstd).await)
+                .into_response()
         }
         Some(_) => (StatusCode::RANGE_NOT_SATISFIABLE, [(header::CONTENT_RANGE, format!("bytes */{size}"))])
             .into_response(),
     })
 }
 
-async fn bytes(content: Content, Range { start, end }: Range<u64>, zstd: bool) -> Response {
+async fn bytes(
+    content: Content,
+    node: Option<Name>,
+    Range { start, end }: Range<u64>,
+    zstd: bool,
+) -> Response {
     let zstd = zstd && pays(&content, start..end).await;
     let content = Arc::new(content);
     let pieces = stream::iter((start..end).step_by(PIECE as usize)).map(move |offset| {
         let (content, encode) =
             (content.clone(), move |piece: Bytes| if zstd { compress(&piece) } else { piece });
+        let is_allowed = content.is_for(node.as_ref());
         async move {
+            // A revocation ends a download that has begun.
+            is_allowed.then_some(()).ok_or(std::io::ErrorKind::PermissionDenied)?;
             content
                 .read(offset..end.min(offset + PIECE), encode)
                 .await

@@ -51,8 +51,14 @@ impl TableShare {
         let mut source = match slot.take() {
             Some(source) => source,
             None => {
-                Source::open(&self.settings, &self.id, &self.node.state_dir, self.journal.memory().as_deref())
-                    .await?
+                let memory = self.journal.memory();
+                let source =
+                    Source::open(&self.settings, &self.id, &self.node.state_dir, memory.as_deref()).await?;
+                let columns = source.columns();
+                self.node.columns.send_if_modified(|all| {
+                    all.insert(self.id.share.clone(), columns.clone()) != Some(columns)
+                });
+                source
             }
         };
         let before = self.journal.end();

@@ -156,7 +156,9 @@ impl Mailbox {
     }
 
     pub(crate) fn move_back(&self, name: &str, to: &str) {
-        fs::rename(self.tray("ERR").at(name), self.tray("OUT").at(to)).unwrap();
+        let to = self.tray("OUT").at(to);
+        fs::create_dir_all(to.parent().unwrap()).unwrap();
+        fs::rename(self.tray("ERR").at(name), to).unwrap();
     }
 
     /// Waits until so many files are in BAK, and none in OUT.

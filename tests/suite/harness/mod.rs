@@ -12,6 +12,7 @@ mod providers;
 mod proxy;
 mod rabbit;
 mod spy;
+mod tap;
 
 use std::{
     fmt::Debug,
@@ -30,6 +31,7 @@ pub(crate) use providers::Providers;
 pub(crate) use proxy::{Behaviour, Proxy};
 pub(crate) use rabbit::Rabbit;
 pub(crate) use spy::Spy;
+pub(crate) use tap::{Tap, refusal};
 
 pub(crate) const KIB: usize = 1 << 10;
 pub(crate) const MIB: usize = 1 << 20;

@@ -195,7 +195,7 @@ impl Spy {
     }
 }
 
-async fn listen(channel: &Channel, bindings: &[(&str, String)], no_ack: bool) -> lapin::Consumer {
+pub(super) async fn listen(channel: &Channel, bindings: &[(&str, String)], no_ack: bool) -> lapin::Consumer {
     let exclusive = QueueDeclareOptions { exclusive: true, ..Default::default() };
     let queue =
         channel.queue_declare("".into(), exclusive, FieldTable::default()).await.unwrap().name().clone();

@@ -79,6 +79,27 @@ fn the_good_recipients_get_it_and_a_retry_goes_only_to_the_others() {
 
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
+fn a_misspelt_recipient_costs_the_others_and_the_fixed_ones_nothing() {
+    let world = World::new();
+    let b = world.mailbox("b", &format!("aliases = ['{}']", world.alias(1))).opened();
+    let (archive, a) = (world.mailbox("archive", "").opened(), world.mailbox("a", "routes = 'routes.csv'"));
+    a.folder("").write("routes.csv", format!("type,to,fixed\nFSU,{},yes\n", archive.address));
+    let a = a.opened();
+    a.drop_off("envelope.txt", enveloped("QD", &[&world.alias(1), "PEKFF"], &status(1, 1)));
+    a.drop_off("typo/folder.txt", status(2, 1));
+    holds(&a.wait_err("envelope.txt"), &["PEKFF in its envelope is not an address"]);
+    holds(&a.wait_err("folder.txt"), &["OUT/<the right address>/"]);
+    a.wait_receipts(3);
+    assert_eq!((b.letters().len(), archive.letters().len()), (1, 2));
+
+    a.move_back("folder.txt", &format!("{}/folder.txt", b.address));
+    b.tray("IN").wait_for("folder.txt", status(2, 1));
+    a.wait_receipts(4);
+    assert_eq!(archive.letters().len(), 2);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
 fn a_letter_that_is_late_is_not_delivered_until_it_is_retried() {
     let world = World::new();
     let (mut b, a) = (world.mailbox("b", "").away(), world.mailbox("a", "deadline = '2s'").opened());

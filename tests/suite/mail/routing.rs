@@ -40,7 +40,8 @@ fn a_mailbox_that_is_named_by_address_and_alias_gets_one_letter() {
     let world = World::new();
     let (a, b) = pair(&world, "", &format!("aliases = ['{}']", world.alias(1)));
     a.folder("").write("note", "once");
-    a.run(&["send", "note", "--wait", "--to", &b.address, &world.alias(1)]).expect(0, "delivered");
+    a.run(&["send", "--to", &format!("{},{}", b.address, world.alias(1)), "note", "--wait"])
+        .expect(0, "delivered");
     a.wait_receipts(2);
     assert_eq!(b.letters(), ["note"]);
 }

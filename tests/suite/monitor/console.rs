@@ -5,7 +5,7 @@ use super::*;
 const FORM: (&str, &str) = ("content-type", "application/x-www-form-urlencoded");
 const JSON: (&str, &str) = ("content-type", "application/json");
 
-pub(super) const PAGES: [&str; 14] = [
+pub(super) const PAGES: [&str; 21] = [
     "/",
     "/alerts",
     "/pages",
@@ -16,6 +16,13 @@ pub(super) const PAGES: [&str; 14] = [
     "/verify",
     "/totals",
     "/logs",
+    "/letters",
+    "/catalogue",
+    "/directory/requests",
+    "/directory/members",
+    "/directory/rights",
+    "/directory/routes",
+    "/directory/audit",
     "/settings",
     "/settings/contacts",
     "/settings/channels",

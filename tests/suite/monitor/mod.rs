@@ -4,6 +4,7 @@ mod browser;
 mod cases;
 mod channels;
 mod console;
+mod directory;
 mod faults;
 mod ledger;
 mod logs;

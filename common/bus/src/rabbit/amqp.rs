@@ -16,8 +16,9 @@ pub(super) fn short(text: &str) -> Result<ShortString, Error> {
     ShortString::try_new(text).map_err(|_| Error(format!("{text:?} is longer than AMQP's 255 bytes")))
 }
 
-pub(super) async fn declare_exchanges(channel: &Channel) -> Result<(), Error> {
-    let durable = ExchangeDeclareOptions { durable: true, ..Default::default() };
+/// A passive declaration only looks, and closes the channel if one is missing.
+pub(super) async fn declare_exchanges(channel: &Channel, passive: bool) -> Result<(), Error> {
+    let durable = ExchangeDeclareOptions { durable: true, passive, ..Default::default() };
     for exchange in Exchange::ALL {
         channel
             .exchange_declare(exchange.name().into(), ExchangeKind::Topic, durable, FieldTable::default())

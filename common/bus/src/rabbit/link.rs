@@ -101,9 +101,13 @@ impl Link {
     }
 
     async fn new_publisher(&self) -> Result<Channel, Error> {
-        let channel = self.sending.create_channel().await?;
+        // A login of least privilege may use the exchanges, but not declare them.
+        let mut channel = self.sending.create_channel().await?;
+        if amqp::declare_exchanges(&channel, true).await.is_err() {
+            channel = self.sending.create_channel().await?;
+            amqp::declare_exchanges(&channel, false).await?;
+        }
         channel.confirm_select(ConfirmSelectOptions::default()).await?;
-        amqp::declare_exchanges(&channel).await?;
         Ok(channel)
     }
 

@@ -6,6 +6,9 @@ use super::{
 };
 use crate::{Message, Problem, model::*, when::When};
 
+/// Any other three letters at the start of a line are an airport.
+const TAGS: [&str; 8] = ["ULD", "DIM", "OSI", "COR", "OCI", "SCI", "SSR", "SPH"];
+
 pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Document, Problem> {
     let head = &segments[0];
     let found = fields!(head.text, "([0-9]{1,2})/(", FLIGHT, ")/([^/]*)/([A-Z]{3})(?:/(.*))?");
@@ -18,15 +21,15 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
     let mut manifest =
         Manifest { flight, departs, origin, registration, first_arrival, ..Manifest::default() };
     head.done(departs.map(drop), message);
+    let mut has_ended = false;
     for segment in &segments[1..] {
-        match segment.text {
-            "LAST" if part == "1" => {}
-            "LAST" | "CONT" => manifest.part = format!("{part} {}", segment.text),
-            _ => {
-                if read_segment(&mut manifest.stops, segment, message).is_none() {
-                    segment.done(None, message);
-                }
+        if !has_ended && ["LAST", "CONT"].contains(&segment.text) {
+            has_ended = true;
+            if (part, segment.text) != ("1", "LAST") {
+                manifest.part = format!("{part} {}", segment.text);
             }
+        } else if has_ended || read_segment(&mut manifest.stops, segment, message).is_none() {
+            segment.done(None, message);
         }
     }
     Ok(Document::Manifest(manifest))
@@ -41,6 +44,14 @@ fn read_segment(stops: &mut Vec<Stop>, segment: &Segment, message: &mut Message)
         segment.done(Some(()), message);
         return Some(());
     }
+    let (tag, rest) = segment.split();
+    if !tag.is_empty() && !TAGS.contains(&tag) {
+        // Without this stop, its cargo would be unloaded at the one before.
+        stops.push(Stop { airport: tag.into(), arrives: None, departs: None, groups: Vec::new() });
+        message.skip(segment.line, rest);
+        segment.done(Some(()), message);
+        return Some(());
+    }
     let groups = &mut stops.last_mut()?.groups;
     if let Some((consignment, rest)) = Consignment::from_imp(segment.line, segment.text, message) {
         let ([goods, codes], mut load) = (split(rest), Load { consignment, ..Load::default() });
@@ -51,7 +62,7 @@ fn read_segment(stops: &mut Vec<Stop>, segment: &Segment, message: &mut Message)
         groups.last_mut()?.loads.push(load);
         return Some(());
     }
-    if let ("ULD", rest) = segment.split() {
+    if tag == "ULD" {
         let [id, remarks] = split(rest);
         let (mut uld, mut onward) = (Uld { remarks, ..Uld::from_imp(&id)? }, Vec::new());
         for &(line, text) in &segment.more {
@@ -65,7 +76,7 @@ fn read_segment(stops: &mut Vec<Stop>, segment: &Segment, message: &mut Message)
         return Some(());
     }
     let load = groups.last_mut()?.loads.last_mut()?;
-    if segment.split().0 == "DIM" {
+    if tag == "DIM" {
         read_more(load, &Vec::from_iter(segment.lines()), message);
         return Some(());
     }

@@ -89,6 +89,9 @@ fn read_event(segment: &Segment, code: &str, line: &str, message: &mut Message) 
         segment.done(None, message);
         return bare;
     };
+    if let Some(date) = line.split('/').nth(4).filter(|date| code == "CRC" && !date.is_empty()) {
+        message.unread.push(format!("line {}: the flight's date {date}", segment.line));
+    }
     for &(line, text) in &segment.more {
         if ["TFD", "RCT"].contains(&code) {
             [event.party_code, event.name] = split(text);

@@ -10,6 +10,11 @@ const TOTALS: [&str; 6] = ["WT", "VC", "TX", "OA", "OC", "CT"];
 const MOST_RATE_LINES: usize = 12;
 
 pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Document, Problem> {
+    let rates = || segments.iter().filter(|segment| segment.split().0 == "RTD").flat_map(Segment::texts);
+    if ["NG", "NC"].iter().all(|kind| rates().any(|line| line.split('/').take(2).any(|field| field == *kind)))
+    {
+        message.unread.push("which descriptions of the goods are NG, and which NC".into());
+    }
     let head = &segments[0];
     let (consignment, _) =
         Consignment::from_imp(head.line, head.text, message).ok_or_else(|| head.error(AWB_LINE))?;

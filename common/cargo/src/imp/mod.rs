@@ -86,6 +86,10 @@ pub(crate) fn read(lines: &[Line], message: &mut Message) -> Result<(), Problem>
     );
     let mut segments = Vec::<Segment>::new();
     for (line, text) in &upper {
+        if fields!(text, "(?:FFM|FWB|FHL|FSU|FSA)/[0-9]{1,3}") == Some([]) {
+            message.has_sequel = true;
+            break;
+        }
         match (segments.last_mut(), text.strip_prefix('/')) {
             (Some(segment), Some(rest)) => segment.more.push((*line, rest)),
             _ => segments.push(Segment { line: *line, text, more: Vec::new() }),

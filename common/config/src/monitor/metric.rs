@@ -63,6 +63,8 @@ metrics! {
     VerifyDifferences "verify_differences" Count,
     MailboxProblems "mailbox_problems" Count,
     LettersInErr "letters_in_err" Count,
+    SubscriptionEnded "subscription_ended" Count,
+    ForgedMessages "forged_messages" Count,
     MissedProbes "missed_probes" Count,
     BrokerOutageSeconds "broker_outage_seconds" Seconds,
     FilesMissing "files_missing" Count,

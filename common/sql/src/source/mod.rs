@@ -184,6 +184,14 @@ impl Source {
         }
     }
 
+    /// By table: the names and types of those that are published.
+    pub fn columns(&self) -> BTreeMap<String, Vec<(String, String)>> {
+        let named = |shared: &Shared| {
+            shared.heading.columns.iter().map(|one| (one.name.clone(), one.kind.to_string())).collect()
+        };
+        self.tables.iter().map(|(shared, _)| (shared.settings.name.clone(), named(shared))).collect()
+    }
+
     /// Rows that could not be shared since it was opened.
     pub fn problems(&self) -> Vec<String> {
         self.passed_over.iter().map(|(table, why)| format!("table {table}: {why}")).collect()

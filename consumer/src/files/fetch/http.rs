@@ -19,6 +19,8 @@ pub(super) struct Http {
     url: Url,
     /// The rest of the URL is its token, which stays out of logs and receipts.
     origin: String,
+    /// What shows the producer of an approved share which node this is.
+    pass: Option<String>,
     /// The URL has the form that a Towpath producer gives it.
     pub(super) is_native: bool,
 }
@@ -36,7 +38,10 @@ impl Http {
         let url = url.ok_or_else(|| Fault::Park("the notice's `url` is not an http or https URL".into()))?;
         let client = feed.common.node.clients.for_url(url.as_str(), pin.as_deref());
         let client = client.map_err(|error| Fault::Retry(format!("cannot set up TLS: {error:#}")))?;
+        let trust = &feed.common.node.trust;
+        let needs_pass = url.scheme() == "https" && trust.view().directory.shares.contains_key(&feed.share);
         Ok(Self {
+            pass: ticket.filter(|_| needs_pass).and_then(|ticket| trust.download_pass(&feed.share, ticket)),
             feed: feed.clone(),
             client,
             origin: url.origin().ascii_serialization(),
@@ -62,7 +67,10 @@ impl Http {
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Flow, Miss> {
-        let response = request
+        let response = self
+            .pass
+            .iter()
+            .fold(request, RequestBuilder::bearer_auth)
             .send()
             .await
             .map_err(|error| Miss::Unreachable(broken("cannot reach", &self.origin, error)))?;

@@ -64,6 +64,8 @@ impl FromStr for Role {
 pub(crate) struct Account {
     pub(crate) name: String,
     pub(crate) role: Role,
+    /// It is empty for one that belongs to none.
+    pub(crate) organisation: String,
 }
 
 pub(crate) struct Accounts {
@@ -97,6 +99,16 @@ fn checked(name: &str) -> Answer<String> {
         .ok_or_else(|| Refusal::mistaken("a name has 1 to 60 letters, digits and . _ - @"))
 }
 
+/// For the audit log.
+pub(crate) fn describe(name: &str, role: &str, organisation: Option<&str>) -> String {
+    Vec::from_iter([name, role].into_iter().chain(organisation).filter(|part| !part.is_empty())).join(", ")
+}
+
+pub(crate) fn organisation(name: &str) -> Answer<String> {
+    let too_long = || Refusal::mistaken("an organisation's name has up to 100 characters");
+    Some(name.trim().to_owned()).filter(|name| name.chars().count() <= 100).ok_or_else(too_long)
+}
+
 impl Accounts {
     pub(crate) async fn open(store: &Store, state_dir: &Path) -> Result<Self> {
         let first_password = state_dir.join(FIRST_PASSWORD_FILE);
@@ -112,7 +124,7 @@ impl Accounts {
             let written =
                 opened.and_then(|mut new| writeln!(new, "{password}").and_then(|()| new.sync_all()));
             written.with_context(|| format!("cannot write {}", file.display()))?;
-            let insert = sqlx::query("INSERT INTO users VALUES (?, 'admin', ?)").bind(FIRST_USER);
+            let insert = sqlx::query("INSERT INTO users VALUES (?, 'admin', ?, '')").bind(FIRST_USER);
             store.commit([insert.bind(accounts.hash(&password).await?)]).await?;
             tracing::info!("log in to the console as {FIRST_USER}, with the password in {}", file.display());
         }
@@ -166,34 +178,43 @@ impl Accounts {
     }
 
     pub(crate) async fn by_session(&self, secret: &str) -> Result<Option<Account>> {
-        let sql =
-            "SELECT name, role FROM sessions JOIN users ON name = user WHERE digest = ? AND ends_at > ?";
+        let sql = "SELECT name, role, organisation FROM sessions JOIN users ON name = user WHERE digest = ? AND ends_at > ?";
         Ok(self.find(sqlx::query_as(sql).bind(fingerprint(secret)).bind(now())).await?.pop())
     }
 
     pub(crate) async fn by_token(&self, secret: &str) -> Result<Option<Account>> {
         Ok(self
-            .find(sqlx::query_as("SELECT name, role FROM tokens WHERE digest = ?").bind(fingerprint(secret)))
+            .find(
+                sqlx::query_as("SELECT name, role, organisation FROM tokens WHERE digest = ?")
+                    .bind(fingerprint(secret)),
+            )
             .await?
             .pop())
     }
 
     pub(crate) async fn users(&self) -> Result<Vec<Account>> {
-        self.find(sqlx::query_as("SELECT name, role FROM users ORDER BY name")).await
+        self.find(sqlx::query_as("SELECT name, role, organisation FROM users ORDER BY name")).await
     }
 
     pub(crate) async fn tokens(&self) -> Result<Vec<Account>> {
-        self.find(sqlx::query_as("SELECT name, role FROM tokens ORDER BY name")).await
+        self.find(sqlx::query_as("SELECT name, role, organisation FROM tokens ORDER BY name")).await
     }
 
     async fn find(
         &self,
-        query: sqlx::query::QueryAs<'static, sqlx::Sqlite, (String, String), sqlx::sqlite::SqliteArguments>,
+        query: sqlx::query::QueryAs<
+            'static,
+            sqlx::Sqlite,
+            (String, String, String),
+            sqlx::sqlite::SqliteArguments,
+        >,
     ) -> Result<Vec<Account>> {
         let rows = query.fetch_all(self.store.reader()).await?;
         Ok(rows
             .into_iter()
-            .filter_map(|(name, role)| Some(Account { name, role: role.parse().ok()? }))
+            .filter_map(|(name, role, organisation)| {
+                Some(Account { name, role: role.parse().ok()?, organisation })
+            })
             .collect())
     }
 
@@ -201,7 +222,7 @@ impl Accounts {
     pub(crate) async fn new_password(&self, user: &str, role: Option<Role>) -> Answer<String> {
         let password = random(10)?;
         if let Some(role) = role {
-            let insert = sqlx::query("INSERT OR IGNORE INTO users VALUES (?, ?, '')")
+            let insert = sqlx::query("INSERT OR IGNORE INTO users VALUES (?, ?, '', '')")
                 .bind(checked(user)?)
                 .bind(role.name());
             self.store.commit([insert]).await?;
@@ -244,12 +265,27 @@ impl Accounts {
         }
     }
 
+    /// `None` leaves it as it is.
+    pub(crate) async fn set_organisation(&self, user: &str, name: Option<&str>) -> Answer<()> {
+        let query = sqlx::query("UPDATE users SET organisation = coalesce(?, organisation) WHERE name = ?");
+        Ok(self
+            .store
+            .commit([query.bind(name.map(organisation).transpose()?).bind(user.to_owned())])
+            .await
+            .map(drop)?)
+    }
+
     /// One with the same name stops working.
-    pub(crate) async fn new_token(&self, name: &str, role: Role) -> Answer<String> {
+    pub(crate) async fn new_token(&self, name: &str, role: Role, of: Option<&str>) -> Answer<String> {
         let secret = format!("towpath_{}", random(24)?);
         let query =
-            sqlx::query("REPLACE INTO tokens VALUES (?, ?, ?, ?)").bind(checked(name)?).bind(role.name());
-        self.store.commit([query.bind(fingerprint(&secret)).bind(now())]).await?;
+            sqlx::query("REPLACE INTO tokens VALUES (?, ?, ?, ?, ?)").bind(checked(name)?).bind(role.name());
+        self.store
+            .commit([query
+                .bind(fingerprint(&secret))
+                .bind(now())
+                .bind(organisation(of.unwrap_or_default())?)])
+            .await?;
         Ok(secret)
     }
 

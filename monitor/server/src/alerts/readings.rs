@@ -73,6 +73,9 @@ pub(crate) fn of_health(node: &Name, health: &Health, at: Time) -> Vec<Reading> 
     };
     let mut all = Vec::from_iter(health.host.iter().flat_map(|host| of_host(node, host)));
     all.push(read(NodeProblems, "", health.problems.len() as u64, None, &health.problems));
+    let (forged, last) =
+        health.forgeries.clone().map(|forgeries| (forgeries.count, forgeries.last)).unwrap_or_default();
+    all.push(read(ForgedMessages, "", forged, None, &[last]));
     for share in &health.shares {
         let id = ShareId { source: node.clone(), share: share.share.clone() };
         let is_halted = share.state == "halted";
@@ -96,6 +99,7 @@ pub(crate) fn of_health(node: &Name, health: &Health, at: Time) -> Vec<Reading> 
             // A first sync is expected to take long.
             (LagSeconds, if one.state == "first_sync" { 0 } else { one.lag_seconds }),
             (VerifyDifferences, one.different),
+            (SubscriptionEnded, matches!(one.state.as_str(), "unapproved" | "withdrawn").into()),
         ];
         all.extend(
             values

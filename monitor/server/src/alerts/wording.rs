@@ -36,6 +36,8 @@ fn phrases(metric: Metric, voice: Voice) -> [&'static str; 2] {
         VerifyDifferences => say("Verification differences", "{value} different from {subject}"),
         MailboxProblems => say("Mailbox problem", "mailbox {subject} has a problem"),
         LettersInErr => say("Letters in ERR", "{value} undelivered in ERR of {subject}"),
+        SubscriptionEnded => say("Ended subscription", "{subject} is withdrawn or not approved"),
+        ForgedMessages => say("Forged messages", "forged messages refused: {value}"),
         MissedProbes => say("Silent node", "the node is silent"),
         BrokerOutageSeconds => say("Broker outage", "no broker for {value}"),
         FilesMissing => say("Files that did not come", "{subject}: {value} did not come"),

@@ -12,6 +12,7 @@ use towpath_words::Voice;
 use crate::{
     Monitor,
     accounts::{Account, Role, SESSION, fingerprint},
+    directory::Actor,
 };
 
 pub(super) type Viewer = Caller<{ Role::Viewer as u8 }>;
@@ -26,6 +27,30 @@ pub(super) struct Caller<const LEAST: u8> {
     /// The secret in a browser's cookie. A program has a token instead.
     pub(super) session: Option<String>,
     pub(super) address: IpAddr,
+}
+
+impl<const LEAST: u8> Caller<LEAST> {
+    pub(super) fn actor(&self) -> Actor {
+        (&self.account).into()
+    }
+
+    /// A node that the caller may ask what it has parked, or give an order to.
+    pub(super) fn own_node(&self, name: &str) -> Answer<towpath_wire::Name> {
+        let node = towpath_node::api::parsed(name)?;
+        let foreign =
+            || Refusal::new(StatusCode::FORBIDDEN, format!("{name} is another organisation's node"));
+        self.monitor
+            .directory
+            .register()
+            .may_command(&self.actor(), &node)
+            .then_some(node)
+            .ok_or_else(foreign)
+    }
+
+    /// Adds a line to the audit log.
+    pub(super) async fn note(&self, action: &str, detail: String) -> Answer<()> {
+        Ok(self.monitor.directory.note(&self.actor(), action, detail).await?)
+    }
 }
 
 pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

@@ -31,7 +31,7 @@ pub(crate) fn routes(monitor: &Monitor) -> Router {
     let routes = ASSETS.into_iter().fold(routes, |routes, (path, kind, text)| {
         routes.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], text)))
     });
-    routes.layer(DefaultBodyLimit::max(256 << 10)).layer(map_response(guard)).with_state(monitor.clone())
+    routes.layer(DefaultBodyLimit::max(2 << 20)).layer(map_response(guard)).with_state(monitor.clone())
 }
 
 /// Even if some text were to slip into a page as markup, it could run no script.

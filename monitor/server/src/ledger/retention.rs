@@ -11,7 +11,7 @@ use super::{
     Ledger, Time,
     db::{Sql, sql},
 };
-use crate::{Monitor, alerts};
+use crate::{Monitor, alerts, directory::Keeper};
 
 const AT_ONCE: i64 = 2000;
 /// The overview's charts reach back a week.
@@ -23,7 +23,10 @@ impl Monitor {
         while hours.next().await.is_some() {
             let (settings, now, ledger) = (&self.setup().settings, Utc::now(), &self.ledger);
             let (horizon, ms) = (now - settings.keep_for, |time: Time| time.timestamp_millis());
-            self.node.store.commit([alerts::trim(horizon)]).await?;
+            self.node
+                .store
+                .commit([alerts::trim(horizon), Keeper::trim(now - settings.keep_totals_for)])
+                .await?;
             ledger.trim_items(horizon).await?;
             ledger.trim_letters(horizon).await?;
             for (rows, horizon) in [

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use super::Reply;
 use crate::{
-    accounts::{Account, Role},
+    accounts::{Account, Role, describe},
     console::{
         access::{self, Admin, Viewer},
         ask::Body,
@@ -19,6 +19,7 @@ use crate::{
 pub(crate) struct NewAccount {
     name: String,
     role: Role,
+    organisation: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -37,7 +38,8 @@ pub(crate) async fn users(caller: Admin) -> Reply<Vec<Account>> {
 #[utoipa::path(post, path = "/users", request_body = NewAccount, responses((status = OK, body = Secret)))]
 pub(crate) async fn add_user(caller: Admin, Body(new): Body<NewAccount>) -> Reply<Secret> {
     let secret = caller.monitor.accounts.new_password(&new.name, Some(new.role)).await?;
-    tracing::info!("{} has made a password for the {} {}", caller.account.name, new.role.name(), new.name);
+    caller.monitor.accounts.set_organisation(&new.name, new.organisation.as_deref()).await?;
+    caller.note("password made", describe(&new.name, new.role.name(), new.organisation.as_deref())).await?;
     Ok(Json(Secret { secret }))
 }
 
@@ -45,9 +47,10 @@ pub(crate) async fn add_user(caller: Admin, Body(new): Body<NewAccount>) -> Repl
 #[serde(deny_unknown_fields)]
 pub(crate) struct NewRole {
     role: Role,
+    organisation: Option<String>,
 }
 
-/// Gives a user another role. For admins.
+/// Gives a user another role or organisation. For admins.
 #[utoipa::path(put, path = "/users/{name}", request_body = NewRole, responses((status = NO_CONTENT)))]
 pub(crate) async fn set_role(
     caller: Admin,
@@ -55,7 +58,8 @@ pub(crate) async fn set_role(
     Body(new): Body<NewRole>,
 ) -> Answer<StatusCode> {
     caller.monitor.accounts.set_role(&name, Some(new.role)).await?;
-    tracing::info!("{} has given {name} the role {}", caller.account.name, new.role.name());
+    caller.monitor.accounts.set_organisation(&name, new.organisation.as_deref()).await?;
+    caller.note("user changed", describe(&name, new.role.name(), new.organisation.as_deref())).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -63,7 +67,7 @@ pub(crate) async fn set_role(
 #[utoipa::path(delete, path = "/users/{name}", responses((status = NO_CONTENT)))]
 pub(crate) async fn remove_user(caller: Admin, Path(name): Path<String>) -> Answer<StatusCode> {
     caller.monitor.accounts.set_role(&name, None).await?;
-    tracing::info!("{} has removed the user {name}", caller.account.name);
+    caller.note("user removed", name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -76,8 +80,8 @@ pub(crate) async fn tokens(caller: Admin) -> Reply<Vec<Account>> {
 /// Makes a token. One with the same name stops working. For admins.
 #[utoipa::path(post, path = "/tokens", request_body = NewAccount, responses((status = OK, body = Secret)))]
 pub(crate) async fn add_token(caller: Admin, Body(new): Body<NewAccount>) -> Reply<Secret> {
-    let secret = caller.monitor.accounts.new_token(&new.name, new.role).await?;
-    tracing::info!("{} has made the {} token {}", caller.account.name, new.role.name(), new.name);
+    let secret = caller.monitor.accounts.new_token(&new.name, new.role, new.organisation.as_deref()).await?;
+    caller.note("token made", describe(&new.name, new.role.name(), new.organisation.as_deref())).await?;
     Ok(Json(Secret { secret }))
 }
 
@@ -85,7 +89,7 @@ pub(crate) async fn add_token(caller: Admin, Body(new): Body<NewAccount>) -> Rep
 #[utoipa::path(delete, path = "/tokens/{name}", responses((status = NO_CONTENT)))]
 pub(crate) async fn remove_token(caller: Admin, Path(name): Path<String>) -> Answer<StatusCode> {
     caller.monitor.accounts.remove_token(&name).await?;
-    tracing::info!("{} has removed the token {name}", caller.account.name);
+    caller.note("token removed", name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -2,6 +2,7 @@
 
 pub(super) mod accounts;
 pub(super) mod alerts;
+pub(super) mod directory;
 pub(super) mod exports;
 pub(super) mod letters;
 pub(super) mod nodes;
@@ -35,6 +36,16 @@ pub(super) fn routes() -> Router<Monitor> {
         .routes(routes!(transfers::totals))
         .routes(routes!(letters::search))
         .routes(routes!(letters::one))
+        .routes(routes!(directory::catalogue))
+        .routes(routes!(directory::share))
+        .routes(routes!(directory::categories))
+        .routes(routes!(directory::members))
+        .routes(routes!(directory::requests))
+        .routes(routes!(directory::rights))
+        .routes(routes!(directory::audit))
+        .routes(routes!(directory::change))
+        .routes(routes!(directory::routes))
+        .routes(routes!(directory::try_routes))
         .routes(routes!(alerts::list))
         .routes(routes!(alerts::one))
         .routes(routes!(alerts::acknowledge))

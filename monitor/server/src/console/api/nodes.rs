@@ -63,16 +63,15 @@ pub(crate) async fn one(caller: Viewer, Path(node): Path<String>) -> Reply<Node>
 
 /// Forgets a node that is gone for good, and ends its alerts. For admins.
 #[utoipa::path(delete, path = "/nodes/{node}", responses((status = NO_CONTENT)))]
-pub(crate) async fn forget(
-    Admin { monitor, account, .. }: Admin,
-    Path(node): Path<String>,
-) -> Answer<StatusCode> {
+pub(crate) async fn forget(caller: Admin, Path(node): Path<String>) -> Answer<StatusCode> {
+    let monitor = &caller.monitor;
     let (mut board, name) = (monitor.board.lock().await, parsed(&node)?);
     if !board.forget(&name, Utc::now()) {
         return Err(Refusal::unknown(format!("node {name}")));
     }
-    tracing::info!("{} has had the node {name} forgotten", account.name);
-    Ok(board.save(&monitor.node.store, &monitor.pager).await.map(|()| StatusCode::NO_CONTENT)?)
+    board.save(&monitor.node.store, &monitor.pager).await?;
+    drop(board);
+    caller.note("node forgotten", node).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 #[derive(Serialize, ToSchema)]
@@ -97,7 +96,7 @@ pub(crate) async fn history(
 /// Asks a node what it has parked.
 #[utoipa::path(get, path = "/nodes/{node}/parked", responses((status = OK, body = Vec<Object>)))]
 pub(crate) async fn parked(caller: Viewer, Path(node): Path<String>) -> Reply<Vec<Parked>> {
-    caller.monitor.parked(&parsed(&node)?).await.map(Json)
+    caller.monitor.parked(&caller.own_node(&node)?).await.map(Json)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -120,7 +119,7 @@ pub(crate) async fn retry(
     Body(retry): Body<Retry>,
 ) -> Reply<Changed> {
     Ok(Json(Changed {
-        changed: caller.monitor.retry(&parsed(&node)?, retry.ids, &caller.account.name).await?,
+        changed: caller.monitor.retry(&caller.own_node(&node)?, retry.ids, &caller.account.name).await?,
     }))
 }
 
@@ -140,7 +139,7 @@ pub(crate) async fn verify(
     Path(node): Path<String>,
     Body(task): Body<Verify>,
 ) -> Answer<StatusCode> {
-    let node = parsed(&node)?;
+    let node = caller.own_node(&node)?;
     caller
         .monitor
         .verify(&node, task.subscription, task.repair, &caller.account.name)

@@ -81,24 +81,18 @@ pub(crate) async fn set(
     Path(kind): Path<String>,
     Body(setting): Body<Setting>,
 ) -> Reply<Made> {
-    let kind = allowed(&caller, &kind)?;
-    Ok(Json(Made {
-        id: caller
-            .monitor
-            .set(kind, setting.values, setting.replaces.as_deref(), &caller.account.name)
-            .await?,
-    }))
+    let (known, replaces) = (allowed(&caller, &kind)?, setting.replaces.as_deref());
+    let id = caller.monitor.set(known, setting.values, replaces, &caller.account.name).await?;
+    caller.note("setting changed", format!("{kind} {id}")).await?;
+    Ok(Json(Made { id }))
 }
 
 /// Removes what was set here. A built-in rule that it had replaced holds again. For operators, and a
 /// channel for admins.
 #[utoipa::path(delete, path = "/settings/{kind}/{id}", responses((status = NO_CONTENT)))]
 pub(crate) async fn unset(caller: Operator, Path((kind, id)): Path<(String, String)>) -> Answer<StatusCode> {
-    caller
-        .monitor
-        .unset(allowed(&caller, &kind)?, &id, &caller.account.name)
-        .await
-        .map(|()| StatusCode::NO_CONTENT)
+    caller.monitor.unset(allowed(&caller, &kind)?, &id, &caller.account.name).await?;
+    caller.note("setting removed", format!("{kind} {id}")).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize, ToSchema)]

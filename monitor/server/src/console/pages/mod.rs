@@ -2,6 +2,7 @@
 
 mod alerts;
 mod chart;
+mod directory;
 mod forms;
 mod letters;
 mod login;
@@ -42,6 +43,13 @@ pub(super) fn routes() -> Router<Monitor> {
         .route("/alerts", get(alerts::list))
         .route("/alerts/{id}", get(alerts::one))
         .route("/pages", get(alerts::pages))
+        .route("/catalogue", get(directory::catalogue))
+        .route("/catalogue/{share}", get(directory::share))
+        .route("/directory/requests", get(directory::requests))
+        .route("/directory/members", get(directory::members))
+        .route("/directory/rights", get(directory::rights))
+        .route("/directory/routes", get(directory::routes))
+        .route("/directory/audit", get(directory::audit))
         .route("/settings", get(settings::rules))
         .route("/settings/contacts", get(settings::contacts))
         .route("/settings/channels", get(settings::channels))

@@ -110,6 +110,12 @@ struct Access<'a> {
     tokens: Vec<Account>,
 }
 
+impl Account {
+    fn filling(&self) -> String {
+        serde_json::json!({ "role": self.role, "organisation": self.organisation }).to_string()
+    }
+}
+
 pub(super) async fn access(v: View) -> Response {
     let accounts = &v.caller.monitor.accounts;
     show(&v, async {

@@ -140,13 +140,15 @@ impl View {
         match word.as_ref() {
             "critical" | "silent" | "halted" | "parked" | "failed" | "different" | "error" | "missing"
             | "firing" => "critical",
-            "major" | "retrying" | "waiting" | "fell_back" | "zombie" => "major",
-            "minor" | "warn" => "minor",
+            "major" | "returned" | "revoked" | "unapproved" | "disabled" | "retrying" | "waiting"
+            | "fell_back" | "zombie" => "major",
+            "minor" | "warn" | "awaiting approval" | "awaiting_approval" | "invited" => "minor",
             "syncing" | "first_sync" | "scanning" | "running" | "acknowledged" | "posted" | "sending" => {
                 "busy"
             }
             "ok" | "in_sync" | "watching" | "polling" | "saved" | "unchanged" | "equal" | "repaired"
-            | "sent" | "recovered" | "reconnected" | "alive" | "delivered" | "idle" => "ok",
+            | "sent" | "recovered" | "reconnected" | "alive" | "delivered" | "idle" | "approved"
+            | "subscribed" | "active" => "ok",
             _ => "plain",
         }
     }

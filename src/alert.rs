@@ -1,15 +1,14 @@
-//! `towpath alert` and `towpath admin`.
+//! `towpath alert`.
 
 use std::path::Path;
 
 use anyhow::Result;
-use serde_json::json;
 use towpath_config::Config;
 use towpath_node::commands::Call;
 use towpath_wire::command::{Command, Reply, Tested};
 
 use crate::{
-    cli::{AdminTask, AlertTask},
+    cli::AlertTask,
     client,
     output::{Mistaken, Output},
 };
@@ -40,16 +39,4 @@ pub(crate) async fn alert(
     };
     out.report(&results, || results.iter().map(describe))?;
     Ok(results.iter().all(|tested| tested.error.is_none()))
-}
-
-pub(crate) async fn admin(file: &Path, task: AdminTask, out: Output) -> Result<bool> {
-    let command = match task {
-        AdminTask::Password { user, role } => Command::NewPassword { user, role },
-        AdminTask::Token { name, role } => Command::NewToken { name, role },
-    };
-    let print = |reply| match reply {
-        Reply::Secret(secret) => out.report(&json!({ "secret": secret }), || [secret.clone()]),
-        _ => Ok(()),
-    };
-    client::call(file, command, print).await.map(|()| true)
 }

@@ -1,0 +1,44 @@
+//! `[[offer]]`: a folder or database into which the console may subscribe this node.
+
+use std::sync::Arc;
+
+use towpath_wire::{Name, ShareId, SharePattern};
+
+use crate::{Destination, Subscription, section::Section};
+
+/// It has the keys of a subscription, but for `from`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Offer(pub(crate) Subscription);
+
+impl Offer {
+    pub fn name(&self) -> &Name {
+        self.0.name.as_ref().expect("it was required")
+    }
+
+    pub fn template(&self) -> &Subscription {
+        &self.0
+    }
+
+    /// Each share has a folder of its own, named as the share is, so nothing that a console's user writes is part of a path.
+    pub fn subscription(&self, share: &ShareId) -> Subscription {
+        let mut subscription = Subscription { name: None, from: share.clone().into(), ..self.0.clone() };
+        match &mut subscription.into {
+            Destination::Folder(into) => {
+                let into = Arc::make_mut(into);
+                (into.path, into.only_share) = (into.path.join(share.to_string()), Some(share.clone()));
+            }
+            Destination::Tables(into) => Arc::make_mut(into).from = share.clone().into(),
+        }
+        subscription
+    }
+
+    pub(crate) fn read(section: &mut Section) -> Option<Subscription> {
+        let name: Option<Name> = section.require("name", "name the place, as in name = \"incoming\"");
+        if section.has("group") {
+            section.refuse("group", "a group is joined only by a [[subscribe]]; remove it here");
+        }
+        // It stands for one share that is not yet known. No node has this name.
+        let from = SharePattern { source: "control".parse().ok(), share: name.clone() };
+        Subscription::read_keys(section, Some(from).filter(|_| name.is_some()))
+    }
+}

@@ -1,0 +1,223 @@
+//! Whom this node believes, and whom it lets read: its keys, and its copy of the directory.
+//!
+//! Every message passes `outward` or `inward`, so no role signs, seals or checks anything by itself.
+
+mod follow;
+mod identity;
+mod inward;
+mod outward;
+mod replays;
+mod share_keys;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, atomic::AtomicI64},
+};
+
+use anyhow::{Context, Result};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::{Notify, watch};
+use towpath_config::Config;
+use towpath_store::{Store, now};
+use towpath_wire::{
+    Address, Name, ShareId,
+    status::DirectoryStatus,
+    trust::{Directory, Keys, Member, Membership, PublicKeys, SignedDirectory, Standing},
+};
+
+pub use identity::Identity;
+pub use inward::Incoming;
+use inward::Suspicions;
+use replays::Replays;
+use share_keys::ShareKeys;
+
+pub struct Trust {
+    node: Name,
+    store: Store,
+    /// `None` if the node has joined no monitor.
+    identity: Option<Identity>,
+    view: watch::Sender<Arc<View>>,
+    /// Held while the view is changed.
+    adopting: tokio::sync::Mutex<()>,
+    /// Whether all that the broker had of the directory has been read since the node connected.
+    is_current: watch::Sender<bool>,
+    /// The monitor has news, or the broker is back.
+    pub nudged: Notify,
+    run: i64,
+    signed: AtomicI64,
+    replays: Replays,
+    share_keys: Mutex<ShareKeys>,
+    suspicions: Mutex<Suspicions>,
+}
+
+/// What the monitor has last said. It is empty for a node that has joined none.
+#[derive(Clone, Default)]
+pub struct View {
+    pub directory: Arc<Directory>,
+    pub signed: Option<SignedDirectory>,
+    pub standing: Standing,
+    owners: Arc<HashMap<Address, Name>>,
+}
+
+impl View {
+    fn with(self, directory: Directory, signed: Option<SignedDirectory>) -> Self {
+        let owners = directory.members.iter().flat_map(|(name, member)| {
+            member.addresses.iter().map(move |address| (address.clone(), name.clone()))
+        });
+        Self { owners: Arc::new(owners.collect()), directory: directory.into(), signed, ..self }
+    }
+
+    /// The joined node that has a mailbox with this address.
+    pub fn owner(&self, address: &Address) -> Option<&Name> {
+        self.owners.get(address)
+    }
+
+    /// Whether the share needs an approval that the node lacks.
+    pub fn bars(&self, share: &ShareId, node: &Name) -> bool {
+        self.directory.shares.contains_key(share) && !self.directory.grants(share, node)
+    }
+}
+
+impl Trust {
+    pub(crate) async fn open(config: &Config, store: &Store, joining: Option<Identity>) -> Result<Arc<Self>> {
+        let (node, is_joining) = (config.node.clone(), joining.is_some());
+        let identity = if is_joining { joining } else { Identity::of(config)? };
+        let mut view = View::default();
+        if let Some(Identity { monitor, monitor_keys, .. }) = &identity {
+            let signed = stored::<SignedDirectory>(store, "directory").await?.filter(|_| !is_joining);
+            // One that another monitor has signed is from before the node joined this one.
+            view = match signed.as_ref().and_then(|signed| signed.open(monitor_keys).ok()) {
+                Some(directory) => {
+                    let standing = stored(store, "standing").await?.unwrap_or_default();
+                    View { standing, ..view }.with(directory, signed)
+                }
+                None => view.with(only(monitor, *monitor_keys), None),
+            };
+        }
+        // It rises even if the clock is set back, or else the state is restored.
+        let run = now().max(stored(store, "run").await?.unwrap_or(0) + 1);
+        if identity.is_some() {
+            store.commit([keep("run", &run)?]).await?;
+        }
+        let is_own_word = identity.as_ref().is_none_or(|identity| identity.monitor == node);
+        Ok(Arc::new(Self {
+            node,
+            store: store.clone(),
+            identity,
+            view: watch::Sender::new(view.into()),
+            adopting: Default::default(),
+            is_current: watch::Sender::new(is_own_word),
+            nudged: Notify::new(),
+            run,
+            signed: AtomicI64::new(0),
+            replays: Replays::load(store).await?,
+            share_keys: Mutex::default(),
+            suspicions: Mutex::default(),
+        }))
+    }
+
+    /// The one that this node has joined.
+    pub fn monitor(&self) -> Option<&Name> {
+        self.identity.as_ref().map(|identity| &identity.monitor)
+    }
+
+    pub fn keys(&self) -> Option<&Keys> {
+        self.identity.as_ref().map(|identity| &identity.keys)
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.view.borrow().clone()
+    }
+
+    pub fn watch(&self) -> watch::Receiver<Arc<View>> {
+        self.view.subscribe()
+    }
+
+    /// Takes it on if the monitor has signed it, and it is newer than the one that the node has.
+    pub async fn adopt(&self, signed: SignedDirectory) -> Result<()> {
+        let identity = self.identity.as_ref().context("this node has joined no monitor")?;
+        let directory =
+            signed.open(&identity.monitor_keys).inspect_err(|why| self.note_forgery(why.to_string()))?;
+        let _alone = self.adopting.lock().await;
+        if directory.version > self.view().directory.version {
+            // A revocation holds at once, even if the disk is full.
+            self.view.send_replace(View::clone(&self.view()).with(directory, Some(signed.clone())).into());
+            self.store.commit([keep("directory", &signed)?]).await?;
+        }
+        Ok(())
+    }
+
+    /// `with` is committed together with it, if it is news.
+    pub async fn set_standing(&self, standing: Standing, mut with: towpath_store::Batch) -> Result<()> {
+        let _alone = self.adopting.lock().await;
+        if standing != self.view().standing {
+            with.push(keep("standing", &standing)?);
+            self.store.commit(with).await?;
+            self.view.send_replace(View { standing, ..View::clone(&self.view()) }.into());
+        }
+        Ok(())
+    }
+
+    /// What lets this node download from an approved share. It is good for that one URL.
+    pub fn download_pass(&self, share: &ShareId, ticket: &str) -> Option<String> {
+        let signature = self.keys()?.sign("download", &[share.to_string().as_bytes(), ticket.as_bytes()]);
+        Some(format!("{}.{signature}", self.node))
+    }
+
+    /// The node that made this pass.
+    pub fn passed(&self, share: &ShareId, ticket: &str, pass: &str) -> Option<Name> {
+        let (node, signature) = pass.split_once('.')?;
+        let (node, view) = (node.parse().ok()?, self.view());
+        let parts = [share.to_string().into_bytes(), ticket.into()];
+        view.directory
+            .active(&node)?
+            .keys
+            .signed("download", &[&parts[0], &parts[1]], signature)
+            .then_some(node)
+    }
+
+    /// A node that has just started does not know what was revoked while it was away.
+    pub fn is_current(&self) -> bool {
+        *self.is_current.borrow()
+    }
+
+    pub(crate) fn status(&self, problems: &mut Vec<String>) -> Option<DirectoryStatus> {
+        let (identity, view) = (self.identity.as_ref()?, self.view());
+        let own = view.directory.members.get(&self.node);
+        problems.extend(match own {
+            Some(Member { state: Membership::Active, keys, .. }) if *keys != identity.keys.public() => Some(
+                "the directory has other keys for this node; have it re-keyed, and run `towpath join`".into(),
+            ),
+            Some(Member { state: Membership::Active, .. }) | None => None,
+            Some(_) => Some(format!(
+                "this node is disabled or removed at {}, and joined nodes ignore it; ask an admin there",
+                identity.monitor
+            )),
+        });
+        Some(DirectoryStatus {
+            monitor: identity.monitor.clone(),
+            version: view.directory.version,
+            organisation: own.map(|own| own.organisation.clone()).unwrap_or_default(),
+            forgeries: crate::lock(&self.suspicions).recent(),
+        })
+    }
+}
+
+/// What a node knows before its first directory.
+fn only(monitor: &Name, keys: PublicKeys) -> Directory {
+    let (former_keys, joined_at, organisation, addresses) = Default::default();
+    let member = Member { keys, former_keys, state: Membership::Active, joined_at, organisation, addresses };
+    Directory { members: [(monitor.clone(), member)].into(), ..Directory::default() }
+}
+
+async fn stored<T: DeserializeOwned>(store: &Store, name: &str) -> Result<Option<T>> {
+    let body: Option<String> = sqlx::query_scalar("SELECT body FROM trust WHERE name = ?")
+        .bind(name)
+        .fetch_optional(store.reader())
+        .await?;
+    Ok(body.as_deref().map(serde_json::from_str).transpose()?)
+}
+
+fn keep(name: &'static str, value: &impl Serialize) -> Result<towpath_store::Query> {
+    Ok(sqlx::query("REPLACE INTO trust VALUES (?, ?)").bind(name).bind(serde_json::to_string(value)?))
+}

@@ -1,0 +1,85 @@
+//! Who may read each message that this node sends.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Context, Result};
+use towpath_wire::{
+    Body, Frame, Message, Name, Notice, Progress, Receipts, Rows, ShareId, Summary, encode,
+    trust::{Lock, Serial, ShareKey},
+};
+
+use super::{Trust, View};
+
+enum Readers<'a> {
+    Anyone,
+    Subscribers(ShareKey),
+    Nodes(Vec<&'a Name>),
+}
+
+impl Trust {
+    /// Encodes a message, and seals and signs it as far as that is called for.
+    pub(crate) fn frame(&self, message: &Message, may_seal: bool) -> Result<Frame> {
+        let (mut frame, view) = (encode(message)?, self.view());
+        let readers = if may_seal { self.readers(message, &view) } else { Readers::Anyone };
+        let Some(identity) = &self.identity else {
+            let unjoined = "a share with access = \"approved\" needs its node to have joined a monitor; run `towpath join`";
+            return matches!(readers, Readers::Anyone).then_some(frame).context(unjoined);
+        };
+        match readers {
+            Readers::Anyone => {}
+            Readers::Subscribers(key) => frame.seal(Lock::Share(&key))?,
+            Readers::Nodes(names) => {
+                let keys =
+                    names.into_iter().filter_map(|name| Some((name, view.directory.active(name)?.keys)));
+                frame.seal(Lock::Nodes(&Vec::from_iter(keys)))?;
+            }
+        }
+        let (number, directory) = (self.signed.fetch_add(1, Relaxed) + 1, view.directory.version);
+        frame.sign(&identity.keys, Serial { run: self.run, number, directory });
+        Ok(frame)
+    }
+
+    fn readers<'a>(&'a self, message: &'a Message, view: &'a View) -> Readers<'a> {
+        let to = message.to.as_ref().filter(|to| view.directory.members.contains_key(to));
+        let with_monitor = || Readers::Nodes(to.into_iter().chain(self.monitor()).collect());
+        let is_protected = |share: &Name| {
+            to.is_some_and(|source| match *source == self.node {
+                true => self.protects(share),
+                false => view
+                    .directory
+                    .shares
+                    .contains_key(&ShareId { source: source.clone(), share: share.clone() }),
+            })
+        };
+        match &message.body {
+            Body::Files(Notice { share, .. }) | Body::Rows(Rows { share, .. }) if self.protects(share) => {
+                Readers::Subscribers(self.current_key(share, view))
+            }
+            Body::Summary(Summary { share, .. }) if self.protects(share) => with_monitor(),
+            Body::Receipts(Receipts { share, .. }) | Body::Progress(Progress { share, .. })
+                if is_protected(share) =>
+            {
+                with_monitor()
+            }
+            Body::Files(_) | Body::Rows(_) | Body::Summary(_) | Body::Receipts(_) | Body::Progress(_) => {
+                Readers::Anyone
+            }
+            // A roll call must be answered even by a recipient whose keys have changed meanwhile.
+            Body::Head(_)
+            | Body::Pulse(_)
+            | Body::Clock(_)
+            | Body::Roll(_)
+            | Body::Directory(_)
+            | Body::Nudge => Readers::Anyone,
+            _ if self.identity.is_none() => Readers::Anyone,
+            Body::Letters(letters) => {
+                view.owner(&letters.line.address).map_or(Readers::Anyone, |node| Readers::Nodes(vec![node]))
+            }
+            Body::LetterReceipts(_) if to.is_some() => with_monitor(),
+            // These may name files and quote rows.
+            Body::Health(_) | Body::Log(_) | Body::Trails(_) => with_monitor(),
+            Body::Report(_) if message.to.is_none() => with_monitor(),
+            _ => to.map_or(Readers::Anyone, |node| Readers::Nodes(vec![node])),
+        }
+    }
+}

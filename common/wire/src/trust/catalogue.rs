@@ -1,0 +1,168 @@
+//! What shares say about themselves, and how others find them.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use super::Request;
+use crate::{Invalid, Kind, Name, ShareId, serde_as_text};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    #[default]
+    Open,
+    /// So is an access of a later release.
+    #[serde(other)]
+    Approved,
+}
+
+/// A place in the tree of categories, such as `weather/grids`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Category(Vec<String>);
+
+impl Category {
+    const DEEPEST: usize = 5;
+
+    pub fn names(&self) -> &[String] {
+        &self.0
+    }
+
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.0.starts_with(&other.0)
+    }
+
+    /// Those above it, from the top, and then itself.
+    pub fn line(&self) -> impl Iterator<Item = Self> {
+        (1..=self.0.len()).map(|depth| Self(self.0[..depth].to_vec()))
+    }
+
+    /// Where it is once `from` has moved to `to`.
+    pub fn moved(&self, from: &Self, to: &Self) -> Result<Self, Invalid> {
+        self.0
+            .strip_prefix(&from.0[..])
+            .map_or(Ok(self.clone()), |rest| [&to.0, rest].concat().join("/").parse())
+    }
+}
+
+impl FromStr for Category {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let names = Vec::from_iter(text.trim_matches('/').split('/').map(|name| name.trim().to_owned()));
+        if names.len() > Self::DEEPEST {
+            return Err(Invalid(format!("a category lies at most {} deep", Self::DEEPEST)));
+        }
+        if names
+            .iter()
+            .any(|name| !(1..=60).contains(&name.chars().count()) || name.contains(char::is_control))
+        {
+            return Err(Invalid(
+                "a category is names of 1 to 60 characters with / between, such as weather/grids".into(),
+            ));
+        }
+        Ok(Self(names))
+    }
+}
+
+impl fmt::Display for Category {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.join("/"))
+    }
+}
+
+serde_as_text!(Category);
+
+/// What people write about a share.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Description {
+    pub title: String,
+    pub description: String,
+    pub category: Option<Category>,
+    pub metadata: BTreeMap<String, String>,
+}
+
+impl Description {
+    /// An error names the key that is too long, and its limit.
+    pub fn check(&self) -> Result<(), (&'static str, &'static str)> {
+        let is_over = |text: &String, most| text.chars().count() > most;
+        if is_over(&self.title, 200) {
+            Err(("title", "the limit is 200 characters"))
+        } else if is_over(&self.description, 4000) {
+            Err(("description", "the limit is 4,000 characters"))
+        } else if self.metadata.len() > 50
+            || self.metadata.iter().any(|(key, value)| is_over(key, 60) || is_over(value, 500))
+        {
+            Err(("metadata", "the limit is 50 names of 60 characters, with values of 500"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// A share as its node registers it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Listing {
+    pub of: Kind,
+    pub access: Access,
+    #[serde(flatten)]
+    pub about: Description,
+    /// Of the files that it includes.
+    pub patterns: Vec<String>,
+    /// Each with its columns and their types.
+    pub tables: BTreeMap<String, Vec<(String, String)>>,
+}
+
+/// Asks for a [`Catalogue`]. What is left out matches anything.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Search {
+    /// Words that must all be there, in any letter case.
+    pub text: String,
+    /// It or any below it.
+    pub category: Option<Category>,
+    pub node: Option<Name>,
+    /// Of the last change to its entry.
+    pub since: Option<DateTime<Utc>>,
+    pub until: Option<DateTime<Utc>>,
+    /// Only the shares whose names follow this.
+    pub after: Option<ShareId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Catalogue {
+    /// In the order of their names.
+    pub entries: Vec<Entry>,
+    pub more: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub share: ShareId,
+    pub organisation: String,
+    pub contact: String,
+    pub updated_at: DateTime<Utc>,
+    #[serde(flatten)]
+    pub listing: Listing,
+    /// The asker's own, and the latest of what has happened to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<Request>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Event>,
+}
+
+/// A line of the audit log.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub id: i64,
+    pub at: DateTime<Utc>,
+    /// A user, a token, `shell`, or a node.
+    pub by: String,
+    pub action: String,
+    pub share: Option<ShareId>,
+    pub node: Option<Name>,
+    pub detail: String,
+}

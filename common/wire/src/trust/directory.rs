@@ -1,0 +1,95 @@
+//! The monitor's signed word on who has which keys, addresses and shares. With it, nodes need no monitor.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use super::{Keys, PublicKeys};
+use crate::{Address, Invalid, Name, ShareId};
+
+/// Compressed, it must leave room in a message. Uncompressed, it must not fill a node's memory.
+const LARGEST: [usize; 2] = [640 << 10, 32 << 20];
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Directory {
+    pub version: i64,
+    /// Every node that has ever joined.
+    pub members: BTreeMap<Name, Member>,
+    /// The shares that need approval, each with the nodes that have it.
+    pub shares: BTreeMap<ShareId, BTreeSet<Name>>,
+    /// Route tables by name, as CSV.
+    pub routes: BTreeMap<Name, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub keys: PublicKeys,
+    /// What was signed with these is stale, but no forgery.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub former_keys: Option<PublicKeys>,
+    pub state: Membership,
+    pub joined_at: DateTime<Utc>,
+    pub organisation: String,
+    /// Of its mailboxes.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub addresses: BTreeSet<Address>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Membership {
+    Active,
+    Removed,
+    /// So is a state of a later release.
+    #[serde(other)]
+    Disabled,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SignedDirectory {
+    /// Its JSON, compressed with zstd, in base64.
+    directory: String,
+    signature: String,
+}
+
+impl Directory {
+    pub fn active(&self, node: &Name) -> Option<&Member> {
+        self.members.get(node).filter(|member| member.state == Membership::Active)
+    }
+
+    /// Whether the node may have an approved share now. A share's own node always may.
+    pub fn grants(&self, share: &ShareId, node: &Name) -> bool {
+        let is_approved =
+            share.source == *node || self.shares.get(share).is_some_and(|nodes| nodes.contains(node));
+        is_approved && self.active(node).is_some()
+    }
+
+    pub fn sign(&self, keys: &Keys) -> Result<SignedDirectory, Invalid> {
+        let json = serde_json::to_vec(self).map_err(|error| Invalid(error.to_string()))?;
+        let packed = crate::compress(&json);
+        if packed.len() > LARGEST[0] || json.len() > LARGEST[1] {
+            return Err(Invalid(
+                "the directory would be over 640 KiB when compressed; remove route tables or approvals"
+                    .into(),
+            ));
+        }
+        let directory = BASE64_STANDARD.encode(packed);
+        Ok(SignedDirectory { signature: keys.sign("directory", &[directory.as_bytes()]), directory })
+    }
+}
+
+impl SignedDirectory {
+    pub fn open(&self, monitor: &PublicKeys) -> Result<Directory, Invalid> {
+        if !monitor.signed("directory", &[self.directory.as_bytes()], &self.signature) {
+            return Err(Invalid("a directory is not signed by the monitor".into()));
+        }
+        let json = BASE64_STANDARD
+            .decode(&self.directory)
+            .ok()
+            .and_then(|packed| zstd::bulk::decompress(&packed, LARGEST[1]).ok());
+        serde_json::from_slice(&json.unwrap_or_default())
+            .map_err(|error| Invalid(format!("the directory cannot be read: {error}; upgrade Towpath")))
+    }
+}

@@ -1,0 +1,173 @@
+//! A node's two key pairs: one to sign with, and one for what is sealed for it.
+
+use std::{fmt, str::FromStr};
+
+use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use rustls::crypto::{
+    aws_lc_rs::hpke::DH_KEM_X25519_HKDF_SHA256_AES_256 as HPKE,
+    hpke::{EncapsulatedSecret, Hpke, HpkePrivateKey, HpkePublicKey},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{Hash, Invalid, serde_as_text};
+
+/// Random bytes. They are shown only by being serialised.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Secret(pub(super) [u8; 32]);
+
+impl Secret {
+    pub fn random() -> Self {
+        let mut bytes = [0; 32];
+        aws_lc_rs::rand::fill(&mut bytes).expect("the system gives random numbers");
+        Self(bytes)
+    }
+
+    /// What can be kept and compared in its place.
+    pub fn digest(&self) -> Hash {
+        Hash::of(&self.0)
+    }
+}
+
+impl PartialEq for Secret {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest() == other.digest()
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("***")
+    }
+}
+
+impl From<Secret> for String {
+    fn from(secret: Secret) -> Self {
+        BASE64.encode(secret.0)
+    }
+}
+
+impl TryFrom<String> for Secret {
+    type Error = Invalid;
+
+    fn try_from(text: String) -> Result<Self, Invalid> {
+        bytes(&text).map(Self).ok_or_else(|| Invalid("a secret is 32 bytes in base64".into()))
+    }
+}
+
+fn bytes<const N: usize>(text: &str) -> Option<[u8; N]> {
+    BASE64.decode(text).ok()?.try_into().ok()
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PublicKeys {
+    signing: [u8; 32],
+    sealing: [u8; 32],
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "Stored")]
+pub struct Keys {
+    stored: Stored,
+    signing: Ed25519KeyPair,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Stored {
+    public: PublicKeys,
+    signing: Secret,
+    sealing: Secret,
+}
+
+/// What is signed: the purpose, and a hash of each part. So no signature serves another purpose, or another parting.
+fn statement(purpose: &str, parts: &[&[u8]]) -> Vec<u8> {
+    let hashes = parts.iter().flat_map(|part| Hash::of(part).0);
+    format!("towpath 1 {purpose}\0").bytes().chain(hashes).collect()
+}
+
+const WRAPPING: &[u8] = b"towpath 1 key";
+
+impl Keys {
+    pub fn generate() -> Self {
+        let (seed, (public, private)) =
+            (Secret::random(), HPKE.generate_key_pair().expect("the system gives random numbers"));
+        let signing = Ed25519KeyPair::from_seed_unchecked(&seed.0).expect("any 32 bytes are a seed");
+        let key = |bytes: &[u8]| bytes.try_into().expect("these keys have 32 bytes");
+        let public = PublicKeys { signing: key(signing.public_key().as_ref()), sealing: key(&public.0) };
+        Self {
+            stored: Stored { public, signing: seed, sealing: Secret(key(private.secret_bytes())) },
+            signing,
+        }
+    }
+
+    pub fn public(&self) -> PublicKeys {
+        self.stored.public
+    }
+
+    pub fn sign(&self, purpose: &str, parts: &[&[u8]]) -> String {
+        BASE64.encode(self.signing.sign(&statement(purpose, parts)))
+    }
+
+    pub(super) fn unwrap(&self, wrapped: &str, context: &[u8]) -> Option<Secret> {
+        let wrapped = BASE64.decode(wrapped).ok()?;
+        let (encapsulated, sealed) = wrapped.split_at_checked(32)?;
+        let private = HpkePrivateKey::from(self.stored.sealing.0.to_vec());
+        let key = HPKE.open(&EncapsulatedSecret(encapsulated.into()), WRAPPING, context, sealed, &private);
+        key.ok()?.try_into().ok().map(Secret)
+    }
+}
+
+impl PublicKeys {
+    pub fn signed(&self, purpose: &str, parts: &[&[u8]], signature: &str) -> bool {
+        let key = UnparsedPublicKey::new(&ED25519, self.signing);
+        bytes::<64>(signature)
+            .is_some_and(|signature| key.verify(&statement(purpose, parts), &signature).is_ok())
+    }
+
+    /// Whether anything can be sealed for them.
+    pub fn are_sound(&self) -> bool {
+        self.wrap(&Secret([0; 32]), b"").is_ok()
+    }
+
+    pub(super) fn wrap(&self, key: &Secret, context: &[u8]) -> Result<String, Invalid> {
+        let sealed = HPKE.seal(WRAPPING, context, &key.0, &HpkePublicKey(self.sealing.into()));
+        let (encapsulated, sealed) =
+            sealed.map_err(|_| Invalid("a recipient's public key is not sound".into()))?;
+        Ok(BASE64.encode([encapsulated.0, sealed].concat()))
+    }
+}
+
+impl Serialize for Keys {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.stored.serialize(serializer)
+    }
+}
+
+impl TryFrom<Stored> for Keys {
+    type Error = Invalid;
+
+    fn try_from(stored: Stored) -> Result<Self, Invalid> {
+        let signing = Ed25519KeyPair::from_seed_and_public_key(&stored.signing.0, &stored.public.signing);
+        Ok(Self { signing: signing.map_err(|_| Invalid("the keys are no pair".into()))?, stored })
+    }
+}
+
+impl fmt::Display for PublicKeys {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&BASE64.encode([self.signing, self.sealing].concat()))
+    }
+}
+
+impl FromStr for PublicKeys {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let both: [u8; 64] =
+            bytes(text).ok_or_else(|| Invalid("public keys are 64 bytes in base64".into()))?;
+        let (halves, _) = both.as_chunks();
+        Ok(Self { signing: halves[0], sealing: halves[1] })
+    }
+}
+
+serde_as_text!(PublicKeys);

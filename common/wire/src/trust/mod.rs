@@ -1,0 +1,15 @@
+//! Keys, what they do to a frame, and the directory that says whose they are.
+//!
+//! The primitives are aws-lc's Ed25519 and AES-256-GCM, and HPKE (RFC 9180) as rustls has it.
+
+mod catalogue;
+mod directory;
+mod keys;
+mod registration;
+mod seal;
+
+pub use catalogue::{Access, Catalogue, Category, Description, Entry, Event, Listing, Search};
+pub use directory::{Directory, Member, Membership, SignedDirectory};
+pub use keys::{Keys, PublicKeys, Secret};
+pub use registration::{Invitation, Join, Registered, Registration, Request, RequestState, Standing, Want};
+pub use seal::{KeyId, Lock, Serial, ShareKey};

@@ -1,0 +1,130 @@
+//! How a node joins, what it then tells the monitor, and what it is told.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    str::FromStr,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Listing, PublicKeys, Secret, SignedDirectory};
+use crate::{Address, Invalid, Kind, Name, ShareId, SharePattern};
+
+/// What a token holds.
+#[derive(Debug, Clone)]
+pub struct Invitation {
+    pub node: Name,
+    pub monitor: Name,
+    pub monitor_keys: PublicKeys,
+    pub secret: Secret,
+}
+
+impl Invitation {
+    const START: &str = "towpath-join";
+
+    pub fn token(&self) -> String {
+        let Self { node, monitor, monitor_keys, secret } = self;
+        format!("{}.{node}.{monitor}.{monitor_keys}.{}", Self::START, String::from(secret.clone()))
+    }
+}
+
+/// Its error does not repeat the text.
+impl FromStr for Invitation {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let read = || {
+            let [Self::START, node, monitor, keys, secret] = Vec::from_iter(text.trim().split('.'))[..]
+            else {
+                return None;
+            };
+            let (node, monitor, monitor_keys) =
+                (node.parse().ok()?, monitor.parse().ok()?, keys.parse().ok()?);
+            Some(Self { node, monitor, monitor_keys, secret: secret.to_owned().try_into().ok()? })
+        };
+        read().ok_or_else(|| {
+            Invalid("that is not a whole token; copy all that `towpath admin invite` printed".into())
+        })
+    }
+}
+
+/// It is sealed for the monitor, and answered with the directory.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Join {
+    pub keys: PublicKeys,
+    pub secret: Secret,
+}
+
+/// All that a node's config has for the directory. Each one replaces the one before.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Registration {
+    pub shares: BTreeMap<Name, Listing>,
+    pub wants: Vec<Want>,
+    /// The places into which the console may subscribe, and what each takes.
+    pub offers: BTreeMap<Name, Kind>,
+    pub addresses: BTreeSet<Address>,
+    /// The version that it has.
+    pub directory: i64,
+    /// The directory itself, if the monitor has asked for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub newer: Option<SignedDirectory>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Want {
+    pub from: SharePattern,
+    #[serde(default)]
+    pub purpose: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Registered {
+    /// It is left out until the monitor is sure to have the newest directory.
+    pub standing: Option<Standing>,
+    /// If the node's is older.
+    pub directory: Option<SignedDirectory>,
+    /// The node's is newer, so the monitor has been restored from a backup.
+    pub wants_directory: bool,
+}
+
+/// What the monitor has to say to one node alone.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Standing {
+    pub requests: BTreeMap<ShareId, Request>,
+    /// The shares that it wants, and that their nodes no longer publish.
+    pub withdrawn: BTreeSet<ShareId>,
+}
+
+/// A node's request for a share.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Request {
+    pub state: RequestState,
+    pub purpose: String,
+    /// The owner's, for returning or revoking it.
+    pub reason: String,
+    /// The node's offer that it is saved into, if it was made in the console.
+    pub place: Option<Name>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RequestState {
+    Approved,
+    Returned,
+    Revoked,
+    Withdrawn,
+    /// So is a state of a later release.
+    #[default]
+    #[serde(other)]
+    Awaiting,
+}
+
+impl RequestState {
+    pub fn as_str(self) -> &'static str {
+        ["approved", "returned", "revoked", "withdrawn", "awaiting approval"][self as usize]
+    }
+}

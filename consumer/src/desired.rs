@@ -1,0 +1,98 @@
+//! Which subscriptions should be running: those of the config and of the console, as far as they are approved.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use towpath_config::{Offer, Subscription};
+use towpath_node::View;
+use towpath_wire::{
+    Name, ShareId,
+    status::{SubscriptionState, SubscriptionStatus},
+    trust::RequestState,
+};
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Desired {
+    pub(crate) settings: Subscription,
+    /// The shares that it matches, and lacks the approval for.
+    pub(crate) barred: BTreeSet<ShareId>,
+}
+
+/// By id. A place that the node does not offer gets nothing, whatever the monitor says.
+pub(crate) fn all(
+    own: &[Subscription],
+    offers: &[Offer],
+    view: &View,
+    node: &Name,
+) -> BTreeMap<String, Desired> {
+    let from_console = view.standing.requests.iter().filter_map(|(share, request)| {
+        let offer = offers.iter().find(|offer| Some(offer.name()) == request.place.as_ref())?;
+        (request.state != RequestState::Withdrawn).then(|| offer.subscription(share))
+    });
+    let desired = |settings: Subscription| {
+        let barred = view
+            .directory
+            .shares
+            .keys()
+            .filter(|share| settings.from.matches(share) && view.bars(share, node));
+        (settings.id(), Desired { barred: barred.cloned().collect(), settings })
+    };
+    // Of two with one id, the config's stays.
+    from_console.chain(own.iter().cloned()).map(desired).collect()
+}
+
+impl Desired {
+    /// One that can have nothing has no queue either.
+    pub(crate) fn may_run(&self) -> bool {
+        self.settings.from.exact().is_none() || self.barred.is_empty()
+    }
+
+    /// One for each share that it lacks the approval for. A `*` leaves out those that it has no request for.
+    pub(crate) fn statuses(&self, view: &View) -> Vec<SubscriptionStatus> {
+        let status = |share: &ShareId| {
+            let request = view
+                .standing
+                .requests
+                .get(share)
+                .cloned()
+                .or_else(|| (!self.may_run()).then(Default::default))?;
+            let (state, problem) = match request.state {
+                RequestState::Awaiting | RequestState::Approved => (
+                    SubscriptionState::AwaitingApproval,
+                    format!("awaiting approval by the owner of {share}"),
+                ),
+                other => {
+                    let reason = if request.reason.is_empty() {
+                        String::new()
+                    } else {
+                        format!(": {}", request.reason)
+                    };
+                    let again = "to ask again, change its `purpose`, or request it in the console";
+                    (
+                        SubscriptionState::Unapproved,
+                        format!("its request is {}{reason}; {again}", other.as_str()),
+                    )
+                }
+            };
+            Some(SubscriptionStatus {
+                name: self.settings.id(),
+                from: share.to_string(),
+                of: self.settings.kind(),
+                path: self.settings.place(Some(share)).display().to_string(),
+                state,
+                problems: vec![problem],
+                ..SubscriptionStatus::default()
+            })
+        };
+        self.barred.iter().filter_map(status).collect()
+    }
+}
+
+pub(crate) fn note_withdrawal(status: &mut SubscriptionStatus, view: &View) {
+    if status.from.parse().is_ok_and(|share| view.standing.withdrawn.contains(&share)) {
+        status.state = SubscriptionState::Withdrawn;
+        status.problems = vec![format!(
+            "{} is no longer published; ask its owner, or remove the subscription",
+            status.from
+        )];
+    }
+}

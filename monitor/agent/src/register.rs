@@ -1,0 +1,174 @@
+//! Tells the monitor what the node's config has for the directory, and takes on what it answers.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Result, bail};
+use chrono::Utc;
+use tokio::time::sleep;
+use towpath_config::{Config, Level, Metric};
+use towpath_node::Node;
+use towpath_pager::{Event, News, Page, Pager, Route};
+use towpath_store::Batch;
+use towpath_wire::{
+    Body, Kind, Name, ShareId,
+    trust::{Entry, Listing, Registered, Registration, Search, Standing, Want},
+};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+/// Between registrations that nothing has prompted: the least, after one that had no answer, and the most.
+const PAUSES: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(300)];
+
+#[derive(Clone)]
+pub(crate) struct Registrar {
+    pub(crate) node: Arc<Node>,
+    pub(crate) pager: Pager,
+    /// Without the tables' columns, which the config does not know.
+    pub(crate) registration: Registration,
+    /// The channels through which the node itself pages.
+    pub(crate) notify: Vec<Name>,
+}
+
+pub(crate) fn of(config: &Config) -> Registration {
+    let listing = |(name, publication): (&Name, &towpath_config::Publication)| {
+        let folder = config.shares.iter().find(|share| share.name == *name);
+        let tables =
+            config.table_shares.iter().filter(|share| share.name == *name).flat_map(|share| &share.tables);
+        let listing = Listing {
+            of: if folder.is_some() { Kind::Files } else { Kind::Rows },
+            access: publication.access,
+            about: publication.about.clone(),
+            patterns: folder.map(|share| share.selector.filter().include.clone()).unwrap_or_default(),
+            tables: tables.map(|table| (table.name.clone(), Vec::new())).collect(),
+        };
+        (name.clone(), listing)
+    };
+    Registration {
+        shares: config.publications.iter().map(listing).collect(),
+        wants: config
+            .subscriptions
+            .iter()
+            .map(|one| Want { from: one.from.clone(), purpose: one.purpose.clone() })
+            .collect(),
+        offers: config.offers.iter().map(|offer| (offer.name().clone(), offer.template().kind())).collect(),
+        addresses: config.mailboxes.iter().flat_map(|mailbox| mailbox.addresses()).collect(),
+        ..Registration::default()
+    }
+}
+
+/// A node that has joined none takes the answer of any monitor.
+async fn ask(node: &Node, request: Body) -> Result<Body> {
+    match node.trust.monitor() {
+        Some(monitor) => Ok(node.post.ask(monitor, request, PATIENCE).await?),
+        None => match node.post.ask_monitor(request, PATIENCE).await {
+            Some(Body::Refusal(refusal)) => bail!("the monitor says: {:.500}", refusal.reason),
+            Some(answer) => Ok(answer),
+            None => bail!("no monitor answers; check that one is running, and on the same broker"),
+        },
+    }
+}
+
+/// The shares that this node may have or request.
+pub async fn catalogue(node: &Node, mut search: Search) -> Result<Vec<Entry>> {
+    let mut all = Vec::new();
+    loop {
+        let Body::Catalogue(page) = ask(node, Body::Search(search.clone())).await? else {
+            bail!("the monitor gave an answer that this release cannot read")
+        };
+        let last = page.entries.last().map(|entry| entry.share.clone());
+        all.extend(page.entries);
+        if !page.more || last <= search.after {
+            return Ok(all);
+        }
+        search.after = last;
+    }
+}
+
+impl Registrar {
+    pub(crate) async fn run(self) -> Result<()> {
+        let (trust, mut columns) = (&self.node.trust, self.node.columns.subscribe());
+        let (mut pause, mut wants_directory, mut said) = (PAUSES[0], false, None);
+        loop {
+            self.node.until_answering().await;
+            let (view, mut registration) = (trust.view(), self.registration.clone());
+            (registration.directory, registration.newer) =
+                (view.directory.version, view.signed.clone().filter(|_| wants_directory));
+            let known = columns.borrow_and_update().clone();
+            // Names and types are left out before they would make the message too large.
+            if !wants_directory && serde_json::to_vec(&known)?.len() < 512 << 10 {
+                for (name, tables) in known {
+                    registration.shares.entry(name).and_modify(|listing| {
+                        listing.tables.extend(tables.into_iter().filter(|_| listing.of == Kind::Rows))
+                    });
+                }
+            }
+            let answer = tokio::select! {
+                answer = ask(&self.node, Body::Register(registration)) => answer,
+                // The monitor may have just started, or have news that the answer would lack.
+                () = self.nudged() => continue,
+            };
+            match answer {
+                Ok(Body::Registered(answer)) => {
+                    let was_asked = std::mem::replace(&mut wants_directory, answer.wants_directory);
+                    pause = if wants_directory && !was_asked { Duration::ZERO } else { PAUSES[1] };
+                    self.take_on(answer).await?;
+                }
+                answer => {
+                    let why =
+                        answer.err().map(|error| error.to_string()).filter(|_| trust.monitor().is_some());
+                    if why != said {
+                        why.iter().for_each(|why| tracing::info!("this node is not registered anew: {why}"));
+                    }
+                    (said, pause) = (
+                        why,
+                        if pause == PAUSES[1] {
+                            PAUSES[0]
+                        } else {
+                            (pause * 2).clamp(PAUSES[0], PAUSES[1] / 5)
+                        },
+                    );
+                }
+            }
+            tokio::select! {
+                () = sleep(pause) => {}
+                () = trust.nudged.notified() => {}
+                _ = columns.changed() => {}
+            }
+        }
+    }
+
+    /// Nudges that come thick and fast must not keep every answer from being waited for.
+    async fn nudged(&self) {
+        sleep(Duration::from_secs(1)).await;
+        self.node.trust.nudged.notified().await;
+    }
+
+    async fn take_on(&self, Registered { standing, directory, .. }: Registered) -> Result<()> {
+        let trust = &self.node.trust;
+        let Some(standing) = standing.filter(|_| trust.monitor().is_some()) else { return Ok(()) };
+        if let Some(directory) = directory {
+            trust.adopt(directory).await?;
+        }
+        let (Standing { withdrawn: known, .. }, mut pages) = (&trust.view().standing, Batch::default());
+        standing.withdrawn.difference(known).for_each(|share| self.page(&mut pages, share));
+        trust.set_standing(standing, pages).await
+    }
+
+    fn page(&self, batch: &mut Batch, share: &ShareId) {
+        tracing::warn!("the share {share} has been withdrawn");
+        let channels = self.notify.iter().filter_map(|name| self.pager.channel(name));
+        let pages = channels.flat_map(|channel| Route::all_of(&channel)).map(|route| {
+            let news = News {
+                alert: None,
+                event: Event::Opened,
+                level: Level::Major,
+                metric: Some(Metric::SubscriptionEnded),
+                node: self.node.name.clone(),
+                text: self.pager.voice(route.language).count("the share {n} has been withdrawn", share),
+                detail: String::new(),
+                at: Utc::now(),
+            };
+            Page { route, news: vec![news], console: None, tried: Default::default() }
+        });
+        self.pager.add(batch, pages);
+    }
+}

@@ -1,0 +1,257 @@
+//! All that the monitor knows of nodes, shares, requests and rights, and what follows from it for the nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use towpath_wire::{
+    Address, Hash, Kind, Name, ShareId,
+    trust::{
+        Access, Category, Description, Directory, Event, Listing, Member, PublicKeys, Request, RequestState,
+        Standing, Want,
+    },
+};
+
+use super::rights::Right;
+use crate::accounts::{Account, Role};
+
+type Time = DateTime<Utc>;
+
+#[derive(Clone, Default)]
+pub(crate) struct Register {
+    pub(super) nodes: BTreeMap<Name, NodeRecord>,
+    pub(super) shares: BTreeMap<ShareId, ShareRecord>,
+    pub(super) requests: BTreeMap<Name, BTreeMap<ShareId, RequestRecord>>,
+    pub(super) rights: BTreeSet<Right>,
+    /// Those that an admin has made. The tree also has those that shares name.
+    pub(super) categories: BTreeSet<Category>,
+    pub(super) routes: BTreeMap<Name, String>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct NodeRecord {
+    /// `None` until it has joined.
+    pub(super) member: Option<Member>,
+    pub(super) organisation: String,
+    pub(super) contact: String,
+    pub(super) groups: BTreeSet<Name>,
+    pub(super) invitation: Option<Pending>,
+    /// These three are as it last registered them. It has only those of the addresses that were free.
+    pub(super) wants: Vec<Want>,
+    pub(super) offers: BTreeMap<Name, Kind>,
+    pub(super) claims: BTreeSet<Address>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Pending {
+    pub(super) digest: Hash,
+    pub(super) expires_at: Time,
+    pub(super) used_by: Option<PublicKeys>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct ShareRecord {
+    pub(super) listing: Listing,
+    /// What was written in the console. Each part that is not empty goes before the config's.
+    pub(super) edits: Description,
+    pub(super) groups: BTreeSet<Name>,
+    pub(super) updated_at: Time,
+    pub(super) withdrawn_at: Option<Time>,
+    /// The nodes that had it when it was withdrawn.
+    pub(super) bereft: BTreeSet<Name>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct RequestRecord {
+    #[serde(flatten)]
+    pub(super) request: Request,
+    /// The purpose in the node's config, while that has the subscription. Another one asks anew.
+    pub(super) configured: Option<String>,
+    pub(super) changed_at: Time,
+}
+
+/// Who makes a change, or looks.
+#[derive(Clone)]
+pub(crate) struct Actor {
+    pub(super) name: String,
+    pub(super) role: Role,
+    /// An empty one is none.
+    pub(super) organisation: String,
+}
+
+impl Actor {
+    /// Whoever can reach the monitor's socket can read its keys too.
+    pub(crate) fn shell() -> Self {
+        Self { name: "shell".into(), role: Role::Admin, organisation: String::new() }
+    }
+
+    pub(super) fn node(name: &Name) -> Self {
+        Self { name: format!("node {name}"), role: Role::Viewer, organisation: String::new() }
+    }
+
+    pub(super) fn is_admin(&self) -> bool {
+        self.role == Role::Admin
+    }
+}
+
+impl From<&Account> for Actor {
+    fn from(Account { name, role, organisation }: &Account) -> Self {
+        Self { name: name.clone(), role: *role, organisation: organisation.clone() }
+    }
+}
+
+/// A copy of the register that is being changed, and the lines that this adds to the audit log.
+pub(super) struct Draft {
+    pub(super) register: Register,
+    pub(super) events: Vec<Event>,
+    pub(super) by: Actor,
+    pub(super) now: Time,
+}
+
+impl Draft {
+    pub(super) fn of(register: &Register, by: &Actor, now: Time) -> Self {
+        Self { register: register.clone(), events: Vec::new(), by: by.clone(), now }
+    }
+
+    pub(super) fn note(
+        &mut self,
+        action: &str,
+        share: Option<&ShareId>,
+        node: Option<&Name>,
+        detail: impl ToString,
+    ) {
+        let (by, action, detail) = (self.by.name.clone(), action.into(), detail.to_string());
+        self.events.push(Event {
+            id: 0,
+            at: self.now,
+            by,
+            action,
+            share: share.cloned(),
+            node: node.cloned(),
+            detail,
+        });
+    }
+
+    /// Moves a request on, and makes it first if need be. `detail` is the purpose of one that awaits, and else the reason.
+    pub(super) fn set_state(
+        &mut self,
+        share: &ShareId,
+        node: &Name,
+        state: RequestState,
+        detail: &str,
+    ) -> &mut RequestRecord {
+        let action = if state == RequestState::Awaiting { "requested" } else { state.as_str() };
+        self.note(action, Some(share), Some(node), detail);
+        let record =
+            self.register.requests.entry(node.clone()).or_default().entry(share.clone()).or_default();
+        (record.request.state, record.request.reason, record.changed_at) = (state, String::new(), self.now);
+        *if state == RequestState::Awaiting {
+            &mut record.request.purpose
+        } else {
+            &mut record.request.reason
+        } = detail.into();
+        record
+    }
+}
+
+impl ShareRecord {
+    pub(super) fn needs_approval(&self) -> bool {
+        self.listing.access == Access::Approved
+    }
+
+    pub(super) fn about(&self) -> Description {
+        let (Description { title, description, category, metadata }, own) =
+            (self.edits.clone(), self.listing.about.clone());
+        let or = |edited: String, own| if edited.is_empty() { own } else { edited };
+        Description {
+            title: or(title, own.title),
+            description: or(description, own.description),
+            category: category.or(own.category),
+            metadata: if metadata.is_empty() { own.metadata } else { metadata },
+        }
+    }
+}
+
+impl Register {
+    pub(super) fn members(&self) -> impl Iterator<Item = (&Name, &Member)> {
+        self.nodes.iter().filter_map(|(name, node)| Some((name, node.member.as_ref()?)))
+    }
+
+    pub(super) fn organisation(&self, node: &Name) -> &str {
+        self.nodes.get(node).map_or("", |node| &node.organisation)
+    }
+
+    /// Whether the actor is an admin, or of the node's organisation.
+    pub(super) fn speaks_for(&self, actor: &Actor, node: &Name) -> bool {
+        actor.is_admin() || (!actor.organisation.is_empty() && self.organisation(node) == actor.organisation)
+    }
+
+    /// A node without an organisation is everybody's.
+    pub(crate) fn may_command(&self, actor: &Actor, node: &Name) -> bool {
+        self.organisation(node).is_empty() || self.speaks_for(actor, node)
+    }
+
+    pub(super) fn request(&self, share: &ShareId, node: &Name) -> Option<&RequestRecord> {
+        self.requests.get(node)?.get(share)
+    }
+
+    pub(super) fn all_requests(&self) -> impl Iterator<Item = (&ShareId, &Name, &RequestRecord)> {
+        self.requests
+            .iter()
+            .flat_map(|(node, all)| all.iter().map(move |(share, record)| (share, node, record)))
+    }
+
+    /// Whether its config, or the console, has it subscribe to the share.
+    pub(super) fn wants(&self, node: &Name, share: &ShareId) -> bool {
+        let is_placed = |record: &RequestRecord| {
+            record.request.place.is_some() && record.request.state != RequestState::Withdrawn
+        };
+        self.nodes.get(node).is_some_and(|node| node.wants.iter().any(|want| want.from.matches(share)))
+            || self.request(share, node).is_some_and(is_placed)
+    }
+
+    pub(super) fn directory(&self, version: i64) -> Directory {
+        let member = |(name, member): (&Name, &Member)| {
+            (name.clone(), Member { organisation: self.organisation(name).into(), ..member.clone() })
+        };
+        let protected = self.shares.iter().filter(|(_, share)| share.needs_approval());
+        let mut shares = BTreeMap::from_iter(protected.map(|(id, _)| (id.clone(), BTreeSet::new())));
+        for (share, node, _) in
+            self.all_requests().filter(|(.., record)| record.request.state == RequestState::Approved)
+        {
+            shares.entry(share.clone()).and_modify(|nodes| _ = nodes.insert(node.clone()));
+        }
+        Directory {
+            version,
+            members: self.members().map(member).collect(),
+            shares,
+            routes: self.routes.clone(),
+        }
+    }
+
+    pub(super) fn standing(&self, node: &Name) -> Standing {
+        let own = self.requests.get(node).into_iter().flatten();
+        let mut requests =
+            BTreeMap::from_iter(own.map(|(share, record)| (share.clone(), record.request.clone())));
+        let named = self
+            .nodes
+            .get(node)
+            .into_iter()
+            .flat_map(|node| &node.wants)
+            .filter_map(|want| want.from.exact());
+        for share in named.filter(|share| self.shares.contains_key(share) && !self.may_request(node, share)) {
+            let reason = "this node has no right to request it".into();
+            requests.entry(share).or_insert(Request {
+                state: RequestState::Returned,
+                reason,
+                ..Request::default()
+            });
+        }
+        let withdrawn =
+            self.shares.iter().filter(|(id, share)| share.bereft.contains(node) && self.wants(node, id));
+        Standing { requests, withdrawn: withdrawn.map(|(id, _)| id.clone()).collect() }
+    }
+}

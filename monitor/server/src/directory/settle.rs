@@ -1,0 +1,127 @@
+//! What follows from a change: requests that configs make or drop, those that have lost their right, and addresses.
+
+use std::collections::{BTreeMap, HashSet};
+
+use chrono::TimeDelta;
+use towpath_wire::{
+    Name, ShareId,
+    trust::{Membership, RequestState::*},
+};
+
+use super::{change::Ending, register::Draft, rights::Subject};
+
+/// A share that comes back within this time has its approvals still.
+const WITHDRAWN_KEPT: TimeDelta = TimeDelta::days(90);
+
+impl Draft {
+    /// Returns the subscriptions that have ended for lack of a right. Doing it twice changes nothing more.
+    pub(super) fn settle(&mut self) -> Vec<Ending> {
+        self.forget_old_shares();
+        self.hand_out_addresses();
+        self.follow_configs();
+        let register = &self.register;
+        let unrightful = register.all_requests().filter(|(share, node, record)| {
+            matches!(record.request.state, Awaiting | Approved) && !register.may_request(node, share)
+        });
+        let unrightful = Vec::from_iter(unrightful.map(|(share, node, _)| (share.clone(), node.clone())));
+        let end = |(share, node): (ShareId, Name)| {
+            self.set_state(&share, &node, Revoked, "the node no longer has the right to this share");
+            Ending { share: share.to_string(), node: node.to_string() }
+        };
+        unrightful.into_iter().map(end).collect()
+    }
+
+    fn forget_old_shares(&mut self) {
+        let (register, horizon) = (&mut self.register, self.now - WITHDRAWN_KEPT);
+        for (id, _) in
+            register.shares.extract_if(.., |_, share| share.withdrawn_at.is_some_and(|at| at < horizon))
+        {
+            register.requests.values_mut().for_each(|requests| _ = requests.remove(&id));
+            register.rights.retain(|right| right.shares != Subject::One(id.clone()));
+        }
+    }
+
+    /// An address is its first claimant's. A removed node keeps its own until another claims them, so that no
+    /// letter goes into its queue unsealed.
+    fn hand_out_addresses(&mut self) {
+        let (mut taken, mut given) = (HashSet::new(), Vec::new());
+        let (removed, mut present): (Vec<_>, Vec<_>) = (self.register.nodes.iter_mut())
+            .filter_map(|(name, node)| Some((name, &node.claims, node.member.as_mut()?)))
+            .partition(|(.., member)| member.state == Membership::Removed);
+        for (_, claims, member) in &mut present {
+            member.addresses.retain(|address| claims.contains(address) && taken.insert(address.clone()));
+        }
+        for (name, claims, member) in present {
+            for address in claims.iter().filter(|address| taken.insert((*address).clone())) {
+                member.addresses.insert(address.clone());
+                given.push((name.clone(), address.clone()));
+            }
+        }
+        removed
+            .into_iter()
+            .for_each(|(.., member)| member.addresses.retain(|address| !taken.contains(address)));
+        given.into_iter().for_each(|(node, address)| self.note("address given", None, Some(&node), address));
+    }
+
+    fn follow_configs(&mut self) {
+        let (register, mut wanted) = (&self.register, BTreeMap::new());
+        let protected = Vec::from_iter(
+            register.shares.iter().filter(|(_, share)| share.needs_approval()).map(|(id, _)| id),
+        );
+        for (node, want) in
+            register.nodes.iter().flat_map(|(name, node)| node.wants.iter().map(move |want| (name, want)))
+        {
+            let named = want
+                .from
+                .exact()
+                .map(|id| protected.binary_search(&&id).map_or(0..0, |place| place..place + 1));
+            for &share in protected[named.unwrap_or(0..protected.len())]
+                .iter()
+                .filter(|id| want.from.matches(id) && id.source != *node)
+            {
+                wanted.entry((share.clone(), node.clone())).or_insert(want.purpose.clone());
+            }
+        }
+        // While a share is open, its requests rest.
+        let dropped = register.all_requests().filter(|(share, node, record)| {
+            record.configured.is_some()
+                && protected.binary_search(share).is_ok()
+                && !wanted.contains_key(&((*share).clone(), (*node).clone()))
+        });
+        for (share, node, record) in
+            Vec::from_iter(dropped.map(|(share, node, record)| (share.clone(), node.clone(), record.clone())))
+        {
+            if record.request.place.is_none()
+                && matches!(record.request.state, Awaiting | Approved | Returned)
+            {
+                self.set_state(&share, &node, Withdrawn, "its node no longer subscribes");
+            }
+            self.set_configured(&share, &node, None);
+        }
+        for ((share, node), purpose) in wanted {
+            let known = self.register.request(&share, &node);
+            let is_new = known.is_none_or(|record| record.configured.as_ref() != Some(&purpose));
+            if is_new
+                && self.register.may_request(&node, &share)
+                && self.register.shares[&share].withdrawn_at.is_none()
+            {
+                self.ask(&share, &node, &purpose);
+                self.set_configured(&share, &node, Some(purpose));
+            }
+        }
+    }
+
+    /// Makes or renews a request. One that is approved stays so.
+    pub(super) fn ask(&mut self, share: &ShareId, node: &Name, purpose: &str) {
+        let is_approved =
+            self.register.request(share, node).is_some_and(|record| record.request.state == Approved);
+        let record = self.set_state(share, node, Awaiting, purpose);
+        record.request.state = if is_approved { Approved } else { Awaiting };
+    }
+
+    fn set_configured(&mut self, share: &ShareId, node: &Name, purpose: Option<String>) {
+        if let Some(record) = self.register.requests.get_mut(node).and_then(|all| all.get_mut(share)) {
+            record.configured = purpose;
+        }
+    }
+}

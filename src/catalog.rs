@@ -1,0 +1,81 @@
+//! `towpath catalog`.
+
+use std::path::Path;
+
+use anyhow::Result;
+use chrono::Utc;
+use towpath_config::Config;
+use towpath_node::{Node, commands::Call, log::Log};
+use towpath_wire::{
+    Kind,
+    command::{Command, Reply},
+    trust::{Access, Entry, Event, Listing, Search},
+};
+use towpath_words::Voice;
+
+use crate::{
+    cli::Catalog,
+    client,
+    output::{Mistaken, Output, ago},
+};
+
+pub(crate) async fn catalog(
+    file: &Path,
+    Catalog { text, category, node, since, until }: Catalog,
+    out: Output,
+) -> Result<bool> {
+    let config = Config::load(file).or_else(|mistakes| mistakes.overlook_unset_variables())?;
+    let voice = Voice { language: config.language, zone: config.zone };
+    let [since, until] = [since, until]
+        .map(|time| time.map(|time| voice.moment(&time, Utc::now()).map_err(Mistaken)).transpose());
+    let search = Search { text: text.join(" "), category, node, since: since?, until: until?, after: None };
+    let mut entries = Vec::new();
+    if Call::open(&config.state_dir, &Command::Status).await?.is_some() {
+        let keep = |reply| {
+            if let Reply::Entry(entry) = reply {
+                entries.push(*entry);
+            }
+            Ok(())
+        };
+        client::call(file, Command::Catalogue(search), keep).await?;
+    } else {
+        let config = Config::load(file)?;
+        entries =
+            towpath_agent::catalogue(&*Node::open(&config, Log::new(&config, None)).await?, search).await?;
+    }
+    let none = entries.is_empty().then(|| "no share that this node may request matches".to_owned());
+    out.report(&entries, || entries.iter().flat_map(describe).chain(none)).map(|()| true)
+}
+
+fn describe(Entry { share, organisation, contact, listing, request, history, .. }: &Entry) -> Vec<String> {
+    let Listing { of, access, about, patterns, tables } = listing;
+    let access = match (access, request) {
+        (Access::Open, _) => "open",
+        (_, Some(request)) => request.state.as_str(),
+        _ => "needs approval",
+    };
+    let joined = |parts: &[&str], between: &str| {
+        Vec::from_iter(parts.iter().copied().filter(|part| !part.is_empty())).join(between)
+    };
+    let category = about.category.as_ref().map(ToString::to_string).unwrap_or_default();
+    let mut details = Vec::from_iter(about.description.lines().map(str::to_owned));
+    details.push(joined(&[&category, organisation, contact], "; "));
+    details.extend(about.metadata.iter().map(|(name, value)| format!("{name}: {value}")));
+    details.extend(
+        (*of == Kind::Files).then(|| {
+            format!("files: {}", if patterns.is_empty() { "all".into() } else { patterns.join(" ") })
+        }),
+    );
+    details.extend(tables.iter().map(|(table, columns)| {
+        format!(
+            "table {table}: {}",
+            Vec::from_iter(columns.iter().map(|(name, kind)| format!("{name} {kind}"))).join(", ")
+        )
+    }));
+    let event = |Event { at, by, action, detail, .. }: &Event| {
+        joined(&[&format!("{}, {action} by {by}", ago(*at)), detail], ": ")
+    };
+    details.extend(history.iter().rev().map(event));
+    let details = details.into_iter().filter(|line| !line.is_empty()).map(|line| format!("  {line}"));
+    [joined(&[&format!("{share} ({access})"), &about.title], ": ")].into_iter().chain(details).collect()
+}

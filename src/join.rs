@@ -1,0 +1,31 @@
+//! `towpath join`.
+
+use std::{io, path::Path};
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use towpath_config::{Broker, Config};
+use towpath_node::commands::Call;
+use towpath_wire::{Invalid, command::Command, trust::Invitation};
+
+use crate::output::{Mistaken, Output};
+
+pub(crate) async fn join(file: &Path, token: String, out: Output) -> Result<bool> {
+    let token = if token == "-" { io::read_to_string(io::stdin())? } else { token };
+    let invitation: Invitation = token.parse().map_err(|why: Invalid| Mistaken(why.to_string()))?;
+    let config = Config::load(file)?;
+    ensure!(
+        config.broker != Broker::Embedded,
+        Mistaken("the embedded bus reaches no monitor; set `broker`".into())
+    );
+    ensure!(
+        Call::open(&config.state_dir, &Command::Status).await?.is_none(),
+        "the node is running; stop it, join, and start it again"
+    );
+    let (organisation, Invitation { node, monitor, .. }) =
+        (towpath_node::join(&config, &invitation).await?, &invitation);
+    let of = if organisation.is_empty() { String::new() } else { format!(" of {organisation}") };
+    let said = format!("{node}{of} has joined {monitor}. Next: `towpath catalog`, or `towpath run`.");
+    out.report(&json!({ "node": node, "monitor": monitor, "organisation": organisation }), || [said])
+        .map(|()| true)
+}
