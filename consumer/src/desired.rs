@@ -66,7 +66,7 @@ impl Desired {
                     } else {
                         format!(": {}", request.reason)
                     };
-                    let again = "to ask again, change its `purpose`, or request it in the console";
+                    let again = "to ask again, request it in the console, or change the `purpose` of its [[subscribe]]";
                     (
                         SubscriptionState::Unapproved,
                         format!("its request is {}{reason}; {again}", other.as_str()),

@@ -10,7 +10,7 @@ use towpath_node::Node;
 use towpath_store::{Batch, Query, Store, now};
 use towpath_wire::{
     Body, Collected, Epoch, Filter, Message, Name, Outcome, Progress, Queue, Receipts,
-    status::SubscriberStatus,
+    status::SubscriberStatus, trust::Membership,
 };
 
 use crate::{Shares, storable};
@@ -49,7 +49,7 @@ async fn read((node, shares): (Arc<Node>, Shares)) -> Result<()> {
     }
 }
 
-/// What was held or kept for them alone is released.
+/// What was held or kept for them alone is released. A node that is only disabled may come back for it.
 async fn forget_the_revoked(node: Arc<Node>) -> Result<()> {
     let mut views = node.trust.watch();
     loop {
@@ -58,7 +58,10 @@ async fn forget_the_revoked(node: Arc<Node>) -> Result<()> {
             .await?;
         let mut batch = Batch::default();
         for (share, name) in known {
-            if !node.trust.admits(&share.parse()?, &name.parse()?) {
+            let (subscriber, view) = (name.parse()?, node.trust.view());
+            let is_paused =
+                view.directory.members.get(&subscriber).is_some_and(|one| one.state == Membership::Disabled);
+            if !is_paused && !node.trust.admits(&share.parse()?, &subscriber) {
                 batch.push(
                     sqlx::query("DELETE FROM subscribers WHERE share = ? AND node = ?")
                         .bind(share)

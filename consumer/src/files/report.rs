@@ -123,7 +123,9 @@ impl Feed {
     fn via_broker(&self, view: &View) -> Option<String> {
         match &view.server {
             _ if self.into.via == Via::Broker => Some("the subscription has via = \"broker\"".into()),
-            Some(Server { url: None, .. }) => Some("the share has via = \"broker\"".into()),
+            Some(Server { url: None, .. }) => {
+                Some("the share has via = \"broker\", or needs approval and its producer has no TLS".into())
+            }
             _ => view.detour.as_ref().map(|detour| detour.why.clone()),
         }
     }

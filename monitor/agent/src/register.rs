@@ -149,15 +149,18 @@ impl Registrar {
             trust.adopt(directory).await?;
         }
         let (Standing { withdrawn: known, .. }, mut pages) = (&trust.view().standing, Batch::default());
-        standing.withdrawn.difference(known).for_each(|share| self.page(&mut pages, share));
+        self.page(&mut pages, &Vec::from_iter(standing.withdrawn.difference(known)));
         trust.set_standing(standing, pages).await
     }
 
-    fn page(&self, batch: &mut Batch, share: &ShareId) {
-        tracing::warn!("the share {share} has been withdrawn");
+    fn page(&self, batch: &mut Batch, withdrawn: &[&ShareId]) {
+        if withdrawn.is_empty() {
+            return;
+        }
+        withdrawn.iter().for_each(|share| tracing::warn!("the share {share} has been withdrawn"));
         let channels = self.notify.iter().filter_map(|name| self.pager.channel(name));
         let pages = channels.flat_map(|channel| Route::all_of(&channel)).map(|route| {
-            let news = News {
+            let news = withdrawn.iter().map(|share| News {
                 alert: None,
                 event: Event::Opened,
                 level: Level::Major,
@@ -166,8 +169,8 @@ impl Registrar {
                 text: self.pager.voice(route.language).count("the share {n} has been withdrawn", share),
                 detail: String::new(),
                 at: Utc::now(),
-            };
-            Page { route, news: vec![news], console: None, tried: Default::default() }
+            });
+            Page { news: news.collect(), route, console: None, tried: Default::default() }
         });
         self.pager.add(batch, pages);
     }

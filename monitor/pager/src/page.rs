@@ -117,9 +117,10 @@ impl News {
         format!("{} {:?} {}", self.alert.unwrap_or(0), self.event, self.at.timestamp_millis())
     }
 
-    /// Later news about the same makes this stale.
-    pub(crate) fn topic(&self) -> (Option<i64>, Option<Metric>) {
-        (self.alert, self.metric)
+    /// Later news about the same makes this stale. Of a withdrawn share, only the text says which it is.
+    pub(crate) fn topic(&self) -> (Option<i64>, Option<Metric>, Option<&str>) {
+        let is_withdrawal = (self.alert, self.metric) == (None, Some(Metric::SubscriptionEnded));
+        (self.alert, self.metric, is_withdrawal.then_some(&self.text))
     }
 
     pub(crate) fn is_bad(&self) -> bool {

@@ -131,9 +131,11 @@ impl Draft {
         self.need_admin()?;
         let lasts = optional::<humantime::Duration>(&valid_for.unwrap_or_default())?
             .map_or(Duration::from_secs(86_400), Into::into);
-        if lasts > LONGEST_TOKEN || ["mail", "status", "control", "reply"].contains(&name.as_str()) {
+        if lasts > LONGEST_TOKEN {
+            return Err(Refusal::mistaken("a token lasts up to 30d"));
+        } else if ["mail", "status", "control", "reply"].contains(&name.as_str()) {
             return Err(Refusal::mistaken(
-                "a token lasts up to 30d, and no node is named mail, status, control or reply",
+                "no node is named mail, status, control or reply; choose another name",
             ));
         }
         let state =

@@ -148,6 +148,8 @@ impl Draft {
         let record =
             self.register.requests.entry(node.clone()).or_default().entry(share.clone()).or_default();
         (record.request.state, record.request.reason, record.changed_at) = (state, String::new(), self.now);
+        // Else an approval alone would start its subscription again.
+        record.request.place.take_if(|_| state == RequestState::Withdrawn);
         *if state == RequestState::Awaiting {
             &mut record.request.purpose
         } else {

@@ -106,6 +106,11 @@ impl Draft {
                 && self.register.shares[&share].withdrawn_at.is_none()
             {
                 self.ask(&share, &node, &purpose);
+                // It is the node's request, whoever's change has made it possible.
+                self.events
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|event| event.by = super::Actor::node(&node).name);
                 self.set_configured(&share, &node, Some(purpose));
             }
         }

@@ -106,8 +106,8 @@ fn approved_data_flows_without_the_monitor_and_a_withdrawn_share_pages() {
     two.dst.stop();
     two.dst.folder("").write("towpath.toml", paging);
     two.dst.start();
-    two.src.reload(&two.src.config(&sharing(LIVELY, APPROVED), ""));
-    post.providers.wait_for("hook", 1, &two.rain);
+    two.src.reload(&two.src.config(LIVELY, ""));
+    [&two.grid, &two.rain].iter().for_each(|share| drop(post.providers.wait_for("hook", 1, share)));
     two.dst.wait_problem("is no longer published");
     assert_eq!(post.console.wait_alert("subscription_ended")["node"], two.dst.name);
 }

@@ -58,5 +58,11 @@ fn a_node_joins_browses_requests_and_gets_a_folder_and_a_table_until_that_is_rev
         browser.wait_for(&row(share), "the contract has ended");
     }
     two.assert_stopped(3);
+
+    // What its node has given up, the owner cannot start again.
+    post.admin(&["withdraw", &two.grid, &two.dst.name]);
+    post.admin(&["approve", &two.grid, &two.dst.name]);
+    assert_eq!(post.console.get(&format!("/requests?share={}", two.grid))[0]["place"], Value::Null);
+    wait_states(&two.dst, &["unapproved"]);
     assert_eq!(browser.errors(), [""; 0]);
 }

@@ -48,9 +48,11 @@ fn a_node_keeps_its_approvals_through_new_keys_and_a_pause_but_not_its_removal()
 
     post.admin(&["disable", &two.dst.name, "--yes"]);
     two.dst.wait_problem("disabled");
-    two.src.wait_status("no subscriber", |status| status["shares"][0]["subscribers"] == json!([]));
+    let version = two.dst.status()["directory"]["version"].clone();
+    two.src.wait_status("that directory", |status| status["directory"]["version"] == version);
     two.write(4);
     assert!(two.src.wait_err("letter-4").contains("disabled") && !two.dst.inbox().has("large-4"));
+    assert_eq!(two.src.status()["shares"][0]["subscribers"][0]["node"], two.dst.name, "what is held stays");
     post.admin(&["enable", &two.dst.name]);
     two.dst.inbox().wait_to_equal(&two.src.out());
     two.assert_flowing(5);
