@@ -189,6 +189,29 @@ async fn each_frame_that_is_handed_over_has_its_fate(bench: Bench) {
     assert_eq!(hand_over(&["a"]).await, [Fate::Unrouted]);
 }
 
+/// The embedded bus has no queue that outlives its node.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs RabbitMQ: run tests/run"]
+async fn rabbitmq_removes_an_abandoned_queue_but_not_one_that_is_read_or_lasting() {
+    for quorum in [false, true] {
+        let bench = Bench::rabbit(quorum).await;
+        let briefly = Some(Duration::from_secs(1));
+        let [read, lasting, abandoned] = [("read", briefly), ("lasting", None), ("abandoned", briefly)]
+            .map(|(name, abandoned_after)| Queue { abandoned_after, ..bench.queue(name, &[name]) });
+        let _reader = bench.read(&read).await;
+        drop((bench.read(&lasting).await, bench.read(&abandoned).await));
+        let removal = async {
+            while bench.bus.readers(&abandoned.name).await.is_ok() {
+                // Asking counts as a use.
+                tokio::time::sleep(Duration::from_secs(2)).await;
+            }
+        };
+        tokio::time::timeout(DEADLINE, removal).await.expect("its removal");
+        let fates = bench.bus.hand_over(&["read", "lasting", "abandoned"].map(|key| bench.frame(key))).await;
+        assert_eq!(fates.unwrap(), [Fate::Taken, Fate::Taken, Fate::Unrouted]);
+    }
+}
+
 macro_rules! conformance {
     ($($case:ident),* $(,)?) => {
         mod embedded {

@@ -2,13 +2,18 @@
 //!
 //! What was written is read again and compared with what was meant, so nothing is lost without being listed.
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{from_str, value::RawValue};
 
-use crate::{Message, Problem, imp, model::Document, xml};
+use crate::{LARGEST, Message, Problem, TOO_LARGE, imp, model::Document, xml};
+
+const MOST_DOCUMENTS: usize = 1000;
+/// The bytes of all documents that one message makes.
+const MOST_OUTPUT: usize = 4 * LARGEST;
+const EMPTY: &str = "\"\"";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -50,6 +55,9 @@ impl Message {
 
     /// A date without a year gets the one that is nearest to `now`.
     pub fn convert(&self, to: Format, now: DateTime<Utc>) -> Result<Converted, Problem> {
+        if self.is_too_large {
+            return Err(Problem::new(0, TOO_LARGE));
+        }
         let Some((_, document)) = &self.document else {
             let what = self
                 .kind
@@ -64,13 +72,15 @@ impl Message {
             return Err(Problem::new(0, "it holds more than one message; put each in a file of its own"));
         }
         let documents = match to {
-            Format::Imp => vec![imp::write(document)],
-            Format::Xml => xml::write(document, self.envelope.as_ref(), now),
+            Format::Imp => within_limits([imp::write(document)].into_iter())?,
+            Format::Xml => within_limits(xml::write(document, self.envelope.as_ref(), now))?,
         };
         let mut written = None;
         for text in &documents {
-            let unfit = |problem: Problem| {
-                Problem::new(0, format!("it lacks something that the other format needs: {}", problem.cause))
+            // Only a limit concerns a document as a whole.
+            let unfit = |Problem { line, cause }| match line {
+                0 => Problem::new(0, format!("once converted, {cause}")),
+                _ => Problem::new(0, format!("it lacks something that the other format needs: {cause}")),
             };
             match (&mut written, Self::read(text.as_bytes()).map_err(unfit)?.document.map(|(_, part)| part)) {
                 (Some(Document::Houses(all)), Some(Document::Houses(part))) => all.houses.extend(part.houses),
@@ -83,32 +93,66 @@ impl Message {
         let written =
             written.ok_or_else(|| Problem::new(0, "it holds nothing that the other format can carry"))?;
         let mut lost = self.unread.clone();
-        compare(&json!(document), &json!(written), "", &mut lost);
+        let json = |document| serde_json::to_string(document).expect("the model is plain data");
+        compare(&json(document), &json(&written), "", &mut lost);
         Ok(Converted { documents, lost })
     }
 }
 
-/// Lists what `meant` has and `written` does not.
-fn compare(meant: &Value, written: &Value, place: &str, lost: &mut Vec<String>) {
-    let words = |text: &str| Vec::from_iter(text.split_whitespace()).join(" ").to_uppercase();
-    match (meant, written) {
-        (Value::Object(fields), _) => {
-            fields.iter().for_each(|(name, value)| {
-                compare(value, &written[name], &format!("{place} {}", name.replace('_', " ")), lost)
-            });
+/// Stops at the first document that is past a limit.
+fn within_limits(documents: impl ExactSizeIterator<Item = String>) -> Result<Vec<String>, Problem> {
+    let refuse = |what: &str| Problem::new(0, format!("it would make {what}; send it in parts"));
+    if documents.len() > MOST_DOCUMENTS {
+        return Err(refuse(&format!("more than {MOST_DOCUMENTS} documents")));
+    }
+    let mut bytes = 0;
+    let check = |text: String| {
+        bytes += text.len();
+        match text.len() {
+            size if size > LARGEST => Err(refuse("a document of more than 8 MiB")),
+            _ if bytes > MOST_OUTPUT => Err(refuse("more than 32 MiB of documents")),
+            _ => Ok(text),
         }
-        (Value::Array(items), _) => {
-            let place = |number: usize| {
-                if items.len() > 1 { format!("{place} {}", number + 1) } else { place.to_owned() }
-            };
-            items
-                .iter()
-                .enumerate()
-                .for_each(|(number, item)| compare(item, &written[number], &place(number), lost));
+    };
+    documents.map(check).collect()
+}
+
+/// Lists what `meant` has and `written` does not. Both are JSON.
+///
+/// It is parsed a level at a time, and only where it differs: as a whole tree it would take ten times the memory.
+fn compare(meant: &str, written: &str, place: &str, lost: &mut Vec<String>) {
+    type Fields<'a> = BTreeMap<&'a str, &'a RawValue>;
+    fn or_null<'a>(part: Option<&&'a RawValue>) -> &'a str {
+        part.map_or("null", |part| part.get())
+    }
+    let words = |json| {
+        from_str(json)
+            .ok()
+            .map(|text: String| Vec::from_iter(text.split_whitespace()).join(" ").to_uppercase())
+    };
+    if [written, "null", "false", EMPTY].contains(&meant) {
+        return;
+    }
+    match meant.as_bytes()[0] {
+        b'{' => {
+            let [fields, others]: [Fields; 2] =
+                [meant, written].map(|json| from_str(json).unwrap_or_default());
+            for (name, value) in fields {
+                let place = format!("{place} {}", name.replace('_', " "));
+                compare(value.get(), or_null(others.get(name)), &place, lost);
+            }
         }
-        (Value::String(meant), Value::String(written)) if words(meant) == words(written) => {}
-        _ if meant == written || meant.is_null() || meant == "" || meant == false => {}
-        _ if written.is_null() || written == "" => lost.push(format!("{}: {meant}", place.trim())),
+        b'[' => {
+            let [items, others]: [Vec<&RawValue>; 2] =
+                [meant, written].map(|json| from_str(json).unwrap_or_default());
+            for (number, item) in items.iter().enumerate() {
+                let place =
+                    if items.len() > 1 { format!("{place} {}", number + 1) } else { place.to_owned() };
+                compare(item.get(), or_null(others.get(number)), &place, lost);
+            }
+        }
+        b'"' if words(meant) == words(written) => {}
+        _ if ["null", EMPTY].contains(&written) => lost.push(format!("{}: {meant}", place.trim())),
         _ => lost.push(format!("{}: {meant} became {written}", place.trim())),
     }
 }

@@ -5,12 +5,15 @@ use std::borrow::Cow;
 use serde::Serialize;
 use towpath_wire::Address;
 
-use crate::Message;
+use crate::{Message, Problem, imp};
 
 /// A line that is not blank, with its number.
 pub(crate) type Line<'a> = (usize, Cow<'a, str>);
 
 const END_OF_TEXT: char = '\u{3}';
+const MOST_RECIPIENTS: usize = 1000;
+/// Enough for any envelope, and to tell that the Cargo-IMP inside it is too long. XML needs only its first line.
+const KEPT_LINES: usize = 2 * imp::MOST_FIELDS;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Envelope {
@@ -35,14 +38,21 @@ impl Envelope {
 }
 
 /// Notes the envelope, if there is one, and returns the lines inside it.
-pub(crate) fn open<'a>(text: &'a str, message: &mut Message) -> Vec<Line<'a>> {
+pub(crate) fn open<'a>(text: &'a str, message: &mut Message) -> Result<Vec<Line<'a>>, Problem> {
     let (framed, rest) = text.split_once(END_OF_TEXT).unwrap_or((text, ""));
     let lines = framed.split(if framed.contains('\n') { '\n' } else { '\r' });
     let lines = lines.map(|line| {
         line.trim_start_matches(char::is_control).trim_end_matches(|c: char| c.is_control() || c == ' ')
     });
-    let mut lines = Vec::from_iter((1..).zip(lines.map(Cow::from)).filter(|(_, line)| !line.is_empty()));
+    let mut later = (1..).zip(lines.map(Cow::from)).filter(|(_, line)| !line.is_empty());
+    let mut lines = Vec::from_iter(later.by_ref().take(KEPT_LINES));
     if let Some((envelope, used)) = keyed(&mut lines).or_else(|| plain(&lines)) {
+        if envelope.to.len() + envelope.misspelt.len() > MOST_RECIPIENTS {
+            let cause = format!(
+                "its envelope names more than {MOST_RECIPIENTS} recipients; send it to fewer at a time"
+            );
+            return Err(Problem::new(0, cause));
+        }
         for word in &envelope.misspelt {
             message.warn(0, format!("{word} in the envelope is not an address"));
         }
@@ -50,11 +60,11 @@ pub(crate) fn open<'a>(text: &'a str, message: &mut Message) -> Vec<Line<'a>> {
         lines.drain(..used);
     }
     let end = lines.iter().position(|(_, line)| line == "NNNN").unwrap_or(lines.len());
-    message.has_sequel = end + 1 < lines.len() || rest.contains(|c: char| c.is_alphanumeric() && c != 'N');
-    lines.truncate(end);
+    let after_end = lines.drain(end..).chain(later).skip_while(|(_, line)| line != "NNNN").nth(1);
+    message.has_sequel = after_end.is_some() || rest.contains(|c: char| c.is_alphanumeric() && c != 'N');
     lines.pop_if(|(_, line)| line == "=");
-    let marks = lines.iter().take_while(|(_, line)| ["PDM", "COR"].contains(&line.as_ref())).count();
-    lines.split_off(marks)
+    let marks = lines.iter().take(10).take_while(|(_, line)| ["PDM", "COR"].contains(&line.as_ref())).count();
+    Ok(lines.split_off(marks))
 }
 
 /// The envelope, and how many lines it takes.
@@ -76,7 +86,7 @@ fn plain(lines: &[Line]) -> Option<(Envelope, usize)> {
         if envelope.to.is_empty() && envelope.priority.is_none() {
             envelope.priority = words.next_if(|word| word.len() == 2).map(str::to_owned);
         }
-        words.for_each(|word| envelope.add(word));
+        words.take(MOST_RECIPIENTS + 1).for_each(|word| envelope.add(word));
         if envelope.to.is_empty() && envelope.priority.is_none() {
             return None;
         }

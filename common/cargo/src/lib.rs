@@ -32,8 +32,9 @@ pub use routes::{BadRows, By, Choice, Routes, plain_flight};
 
 use model::Document;
 
-/// No cargo message is larger. Anything that is can only travel as it is.
+/// No cargo message or route table is larger. Any other file that is can only travel as it is.
 pub const LARGEST: usize = 8 << 20;
+const TOO_LARGE: &str = "it is over 8 MiB, so it is not looked into";
 const MOST_WARNINGS: usize = 100;
 
 fn groups<'a, const N: usize>(pattern: &regex_lite::Regex, text: &'a str) -> Option<[&'a str; N]> {
@@ -80,10 +81,11 @@ pub struct Message {
     unread: Vec<String>,
     /// The file goes on after the message's end.
     has_sequel: bool,
+    is_too_large: bool,
 }
 
 impl Message {
-    /// It fails only for a message of a known type whose flight or air waybill cannot be told.
+    /// It fails only past a limit, or for a message of a known type whose flight or air waybill cannot be told.
     pub fn read(bytes: &[u8]) -> Result<Self, Problem> {
         let (message, problem) = Self::read_what_can_be(bytes);
         problem.map_or(Ok(message), Err)
@@ -98,7 +100,8 @@ impl Message {
 
     fn fill(&mut self, bytes: &[u8]) -> Result<(), Problem> {
         if bytes.len() > LARGEST {
-            self.warn(0, "it is over 8 MiB, so it is not looked into");
+            self.is_too_large = true;
+            self.warn(0, TOO_LARGE);
             return Ok(());
         }
         let text = String::from_utf8_lossy(bytes);
@@ -106,7 +109,7 @@ impl Message {
             self.unread.push("the characters that are not in UTF-8".into());
         }
         let text = text.trim_start_matches('\u{feff}');
-        let body = envelope::open(text, self);
+        let body = envelope::open(text, self)?;
         match body.first() {
             Some((first, line)) if line.trim_start().starts_with('<') => {
                 let start = text.find(line.trim()).unwrap_or(0);

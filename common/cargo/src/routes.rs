@@ -1,11 +1,11 @@
 //! Route tables, and the choice of a letter's recipients.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::Serialize;
 use towpath_wire::Address;
 
-use crate::{Facts, Message, Problem};
+use crate::{Facts, LARGEST, Message, Problem};
 
 /// The columns that a rule matches on, each with its weight.
 const COLUMNS: [(&str, u32); 8] = [
@@ -22,6 +22,10 @@ const TYPE: usize = 0;
 const SENDER: usize = 1;
 const CARRIER: usize = 3;
 const FLIGHT: usize = 4;
+
+const MOST_RULES: usize = 100_000;
+/// As many as a spreadsheet has. It may save them all, empty.
+const MOST_COLUMNS: usize = 16_384;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Routes(Vec<Rule>);
@@ -90,6 +94,12 @@ pub fn plain_flight(text: &str) -> Option<String> {
 impl Routes {
     /// Reads a table as a spreadsheet saves it. It names every row that is wrong.
     pub fn parse(text: &str) -> Result<Self, BadRows> {
+        if text.len() > LARGEST {
+            return Err(BadRows(vec![Problem::new(
+                0,
+                "a route table has at most 8 MiB; remove notes or rules",
+            )]));
+        }
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         let headed = [b',', b';', b'\t', b'|'].into_iter().find_map(|separator| {
             let mut rows = rows(&text, separator);
@@ -105,9 +115,9 @@ impl Routes {
                 "there is no header; write type,sender,origin,carrier,flight,stop1,stop2,final,to, and save it as CSV",
             )])
         };
-        let ((line, header), rows, separator) = headed.ok_or_else(lacking)?;
+        let ((line, header), mut rows, separator) = headed.ok_or_else(lacking)?;
         let header = Vec::from_iter(header.iter().map(|name| name.to_lowercase().replace([' ', '_'], "")));
-        let mut problems = Vec::new();
+        let (mut problems, mut places) = (Vec::new(), HashMap::new());
         for (place, name) in header.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
             if !COLUMNS.iter().any(|(known, _)| known == name)
                 && !["to", "fixed", "note"].contains(&name.as_str())
@@ -117,16 +127,21 @@ impl Routes {
                     line,
                     format!("there is no column {name:.40}; the columns are {known}, to, fixed and note"),
                 ));
-            } else if header[..place].contains(name) {
+            } else if *places.entry(name.as_str()).or_insert(place) != place {
                 problems.push(Problem::new(line, format!("the column {name} is there twice; remove one")));
             }
         }
-        let rules = rows.filter_map(|(line, cells)| {
-            Rule::read(line, &header, &cells, separator.into())
+        let rules = rows.by_ref().take(MOST_RULES).filter_map(|(line, cells)| {
+            Rule::read(line, &header, &places, &cells, separator.into())
                 .map_err(|cause| problems.push(Problem::new(line, cause)))
                 .ok()
         });
         let rules = rules.collect();
+        if let Some((line, _)) = rows.next() {
+            let cause =
+                format!("a table has at most {MOST_RULES} rules; leave cells empty to match more with fewer");
+            problems.insert(0, Problem::new(line, cause));
+        }
         if problems.is_empty() { Ok(Self(rules)) } else { Err(BadRows(problems)) }
     }
 
@@ -179,7 +194,7 @@ fn list(addresses: &[Address]) -> String {
     Vec::from_iter(addresses.iter().map(Address::to_string)).join(" ")
 }
 
-/// Those that are not blank, each with its line, and its cells in upper case.
+/// Those that are not blank, each with its line, and its cells in upper case. One that is too wide has one too many.
 fn rows(text: &str, separator: u8) -> impl Iterator<Item = (usize, Vec<String>)> {
     let reader = csv::ReaderBuilder::new()
         .delimiter(separator)
@@ -190,14 +205,25 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = (usize, Vec<String>)>
         // A row's position is that of the empty lines before it.
         let (line, start) = row.position().map_or((0, 0), |at| (at.line() as usize, at.byte() as usize));
         let line = line + text.as_bytes()[start..].iter().take_while(|&&byte| byte == b'\n').count();
-        (line, Vec::from_iter(row.iter().map(|cell| cell.trim().trim_matches('"').to_uppercase())))
+        let cells = row.iter().take(MOST_COLUMNS + 1);
+        (line, Vec::from_iter(cells.map(|cell| cell.trim().trim_matches('"').to_uppercase())))
     });
-    rows.filter(|(_, cells)| cells.iter().any(|cell| !cell.is_empty()))
+    rows.filter(|(_, cells)| cells.len() > MOST_COLUMNS || cells.iter().any(|cell| !cell.is_empty()))
 }
 
 impl Rule {
-    fn read(line: usize, header: &[String], row: &[String], separator: char) -> Result<Self, String> {
-        let before_to = header.iter().position(|heading| heading == "to").unwrap_or(0).max(2);
+    /// `places` says where in the header each known column is.
+    fn read(
+        line: usize,
+        header: &[String],
+        places: &HashMap<&str, usize>,
+        row: &[String],
+        separator: char,
+    ) -> Result<Self, String> {
+        if row.len().max(header.len()) > MOST_COLUMNS {
+            return Err(format!("the table has more than {MOST_COLUMNS} columns; remove the empty ones"));
+        }
+        let before_to = places.get("to").map_or(2, |&place| place.max(2));
         if row
             .iter()
             .flat_map(|cell| cell.lines().skip(1))
@@ -214,13 +240,7 @@ impl Rule {
                 "{stray:.40} stands under no heading; put spaces between the addresses in `to`"
             ));
         }
-        let cell = |name: &str| {
-            header
-                .iter()
-                .position(|heading| heading == name)
-                .and_then(|place| row.get(place))
-                .map_or("", String::as_str)
-        };
+        let cell = |name: &str| places.get(name).and_then(|&place| row.get(place)).map_or("", String::as_str);
         let mut cells = COLUMNS.map(|(name, _)| cell(name).trim_matches('*').to_owned());
         for (text, (name, _)) in cells.iter().zip(COLUMNS).filter(|(text, _)| !text.is_empty()) {
             let (fits, form) = match name {

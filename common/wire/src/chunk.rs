@@ -39,6 +39,9 @@ impl Chunk {
 
     /// Reads a list that starts where `rest` bytes of its content are left.
     pub fn read_list(list: &[u8], rest: u64) -> Result<Vec<Self>, Invalid> {
+        if list.len() > Self::PER_LIST * Self::BYTES {
+            return Err(Invalid(format!("a list has more than {} chunks", Self::PER_LIST)));
+        }
         let (entries, odd) = list.as_chunks::<{ Self::BYTES }>();
         let read = |&[a, b, c, d, hash @ ..]: &[u8; Self::BYTES]| Self {
             length: u32::from_be_bytes([a, b, c, d]),
@@ -65,6 +68,16 @@ mod tests {
         for (list, rest) in [(&list[..], 7), (&list[1..], 8), (&[], 8), (&[0; 20], 8)] {
             assert!(Chunk::read_list(list, rest).is_err());
         }
+    }
+
+    #[test]
+    fn a_list_and_a_chunk_have_their_limits() {
+        let read = |length, count| {
+            Chunk::read_list(&Chunk::write_list(&vec![Chunk { length, hash: [0; 16] }; count]), u64::MAX)
+        };
+        assert!(read(4 << 20, Chunk::PER_LIST).is_ok());
+        assert!(read(1, Chunk::PER_LIST + 1).unwrap_err().to_string().contains("more than 16384 chunks"));
+        assert!(read((4 << 20) + 1, 1).is_err());
     }
 
     #[test]

@@ -14,6 +14,10 @@ use crate::{
 /// No message is larger, coming or going.
 pub const MAX_MESSAGE: usize = 1 << 20;
 
+/// An answer repeats its request's id, and a packet has little room to spare.
+const LONGEST_ID: usize = 255;
+const ZSTD_START: [u8; 4] = 0xFD2F_B528_u32.to_le_bytes();
+
 /// A message as a bus carries it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Frame {
@@ -63,6 +67,9 @@ pub fn encode(message: &Message) -> Result<Frame, Invalid> {
 
 pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
     within_limit(&frame.body)?;
+    if frame.body.starts_with(&ZSTD_START) {
+        return Err(Invalid("the message is compressed, and is damaged or would be over 1 MiB".into()));
+    }
     let mut json = frame.body.clone();
     let payload_at = frame.headers.get(PAYLOAD_AT).and_then(|at| at.parse().ok()).unwrap_or(usize::MAX);
     let payload = json.split_off(payload_at.min(json.len()));
@@ -82,6 +89,9 @@ pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
     })?;
     if message.v != VERSION {
         return Err(other_version(message.v));
+    }
+    if message.id.len() > LONGEST_ID {
+        return Err(Invalid(format!("the message's `id` is longer than {LONGEST_ID} bytes")));
     }
     // The broker can hold a login to its own routing keys, but cannot look into a body.
     if frame.key.split('.').next() != Some(message.source.as_str()) {

@@ -3,7 +3,7 @@
 use std::{fmt, path::PathBuf, time::Duration};
 
 use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
 use crate::{
     Address, Kind, Message, Name, Priority, RelPath, ShareId,
@@ -136,7 +136,7 @@ pub enum Reply {
     /// How many things the command changed.
     Changed(u64),
     Listening,
-    Passed(Box<Message>),
+    Passed(#[serde(deserialize_with = "no_report")] Box<Message>),
     Line(LogLine),
     /// Why the other replies are not all that was asked for.
     Partial(String),
@@ -152,6 +152,14 @@ pub enum Reply {
     Mistaken(String),
     Failed(String),
     Done,
+}
+
+/// Serde copies a message to read it, so reports inside each other would multiply the memory of one.
+fn no_report<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Box<Message>, D::Error> {
+    match serde_json::Value::deserialize(deserializer)? {
+        message if message["kind"] == "report" => Err(Error::custom("a report cannot hold another")),
+        message => serde_json::from_value(message).map_err(Error::custom),
+    }
 }
 
 /// How a test page fared.
@@ -174,6 +182,7 @@ pub struct Step {
 pub struct Verification {
     pub subscription: String,
     pub share: ShareId,
+    #[serde(deserialize_with = "crate::time::required")]
     pub at: DateTime<Utc>,
     pub of: Kind,
     /// How many of the producer's files or rows the subscription selects.
@@ -239,5 +248,6 @@ pub struct Parked {
     pub item: String,
     pub reason: String,
     pub attempts: u32,
+    #[serde(deserialize_with = "crate::time::required")]
     pub since: DateTime<Utc>,
 }

@@ -25,10 +25,17 @@ pub struct Selector {
 
 impl Selector {
     const MAX_PATTERNS: usize = 1000;
+    /// Of `include` and `exclude` together. Compiling takes hundreds of bytes for each.
+    const MAX_BYTES: usize = 64 << 10;
 
     pub fn new(filter: Filter) -> Result<Self, Invalid> {
         if filter.topics.len() + filter.include.len() + filter.exclude.len() > Self::MAX_PATTERNS {
             return Err(Invalid(format!("a filter has at most {} patterns", Self::MAX_PATTERNS)));
+        }
+        if filter.include.iter().chain(&filter.exclude).map(String::len).sum::<usize>() > Self::MAX_BYTES {
+            return Err(Invalid(
+                "a filter's patterns have at most 64 KiB in all; use * for what varies".into(),
+            ));
         }
         filter.topics.iter().try_for_each(|topic| topic::check(topic))?;
         Ok(Self {
@@ -128,6 +135,17 @@ mod tests {
                 "{pattern}"
             );
         }
+    }
+
+    #[test]
+    fn a_filter_has_a_limit_in_patterns_and_in_bytes() {
+        let refusal = |lengths: Vec<usize>| {
+            let exclude = Vec::from_iter(lengths.into_iter().map(|length| "7".repeat(length)));
+            Selector::new(Filter { exclude, ..Filter::default() }).err().map(|why| why.to_string())
+        };
+        assert_eq!(refusal([vec![65; 999], vec![601]].concat()), None);
+        assert!(refusal([vec![65; 999], vec![602]].concat()).unwrap().contains("at most 64 KiB"));
+        assert!(refusal(vec![1; 1001]).unwrap().contains("at most 1000 patterns"));
     }
 
     #[test]

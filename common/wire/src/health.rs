@@ -22,6 +22,7 @@ pub struct Pulse {
 #[serde(default)]
 pub struct Health {
     pub version: String,
+    #[serde(deserialize_with = "crate::time::required")]
     pub started_at: DateTime<Utc>,
     /// Those of the node as a whole.
     pub problems: Vec<String>,
@@ -39,6 +40,7 @@ pub struct Health {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Host {
+    #[serde(deserialize_with = "crate::time::required")]
     pub at: DateTime<Utc>,
     pub name: String,
     pub cores: u32,
@@ -118,7 +120,9 @@ pub struct SubscriptionHealth {
 /// A time in which the node could not use the broker.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Outage {
+    #[serde(deserialize_with = "crate::time::required")]
     pub from: DateTime<Utc>,
+    #[serde(deserialize_with = "crate::time::required")]
     pub until: DateTime<Utc>,
     pub cause: String,
 }

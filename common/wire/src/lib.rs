@@ -25,6 +25,7 @@ mod route;
 mod rows;
 pub mod status;
 mod summary;
+mod time;
 pub mod topic;
 pub mod trust;
 

@@ -44,6 +44,7 @@ serde_as_text!(Severity);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct LogLine {
+    #[serde(deserialize_with = "crate::time::required")]
     pub at: DateTime<Utc>,
     pub node: Name,
     pub level: Severity,
@@ -67,8 +68,10 @@ pub struct LogSearch {
     pub component: Option<String>,
     /// Part of the line, in any letter case.
     pub text: Option<String>,
+    #[serde(default, deserialize_with = "crate::time::optional")]
     pub since: Option<DateTime<Utc>>,
     /// Lines of this very moment are left out.
+    #[serde(default, deserialize_with = "crate::time::optional")]
     pub until: Option<DateTime<Utc>>,
     pub limit: u32,
 }

@@ -25,7 +25,7 @@ pub struct Message {
     /// `None` is everyone, written `"*"`.
     #[serde(default, with = "recipient")]
     pub to: Option<Name>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::time::required")]
     pub sent_at: DateTime<Utc>,
     /// The `id` of the request that this answers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -68,6 +68,10 @@ pub enum Body {
     Directory(SignedDirectory),
     /// Has a node register again.
     Nudge,
+    /// Tells a node that its messages are dropped, since the sender has had some of this later run of its.
+    Outrun {
+        run: i64,
+    },
     Register(Registration),
     Registered(Registered),
     Search(Search),
@@ -86,6 +90,7 @@ pub enum Body {
 /// Asks any monitor for the time, and is answered with it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Clock {
+    #[serde(deserialize_with = "crate::time::required")]
     pub now: DateTime<Utc>,
 }
 

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::{Epoch, Hash, Invalid, Name, Offer, Priority, RelPath, ShareId, path::Spelling};
+use crate::{Epoch, Hash, Invalid, Name, Offer, Priority, RelPath, ShareId, path::Spelling, time};
 
 /// Files up to this many bytes ride in their notice.
 pub const INLINE_LIMIT: u64 = 16 * 1024;
@@ -240,7 +240,7 @@ impl RawItem {
         let version = Version {
             hash: self.blake3.as_ref().ok_or_else(|| lacks("blake3"))?.parse()?,
             size: storable(self.size.ok_or_else(|| lacks("size"))?, "size")?,
-            mtime: self.mtime.ok_or_else(|| lacks("mtime"))?,
+            mtime: time::check(self.mtime.ok_or_else(|| lacks("mtime"))?)?,
             mode: self.mode.map_or(0o644, |mode| mode & 0o777),
         };
         let content = self.content.as_ref().map(|text| BASE64_STANDARD.decode(text));

@@ -52,12 +52,22 @@ impl Packet {
 
     /// Its bytes, if they are whole and no more than `limit`.
     pub fn open(self, limit: u32) -> Result<Bytes, Invalid> {
+        self.open_if_whole(limit).unwrap_or_else(|| Err(Invalid("a packet is damaged".into())))
+    }
+
+    /// `None` if it was damaged on the way. An error is a mistake of the sender's.
+    pub(crate) fn open_if_whole(self, limit: u32) -> Option<Result<Bytes, Invalid>> {
+        let limit = limit.min(MAX_PACKET) as usize;
         let bytes = match self.zstd {
-            _ if Hash::of(&self.payload) != self.blake3 => None,
-            true => zstd::bulk::decompress(&self.payload, limit as usize).ok().map(Bytes::from),
-            false => Some(self.payload).filter(|payload| payload.len() <= limit as usize),
+            _ if Hash::of(&self.payload) != self.blake3 => return None,
+            true => zstd::bulk::decompress(&self.payload, limit).ok().map(Bytes::from),
+            false => Some(self.payload).filter(|payload| payload.len() <= limit),
         };
-        bytes.ok_or_else(|| Invalid("a packet is damaged, or larger than was asked for".into()))
+        Some(
+            bytes.ok_or_else(|| {
+                Invalid(format!("a packet holds more than {limit} bytes, or is not sound zstd"))
+            }),
+        )
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a subscriber tells about itself.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,7 @@ pub struct Receipts {
 /// What a subscription has saved of a share since it started. Each one makes up for those that were lost.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
+    #[serde(deserialize_with = "crate::time::required")]
     pub since: DateTime<Utc>,
     pub files: u64,
     pub bytes: u64,
@@ -116,7 +117,7 @@ pub struct Collected {
     pub upto: u64,
     /// The exceptions, so that a few failing files do not keep all later ones held.
     #[serde(default)]
-    pub lacking: Vec<u64>,
+    pub lacking: BTreeSet<u64>,
 }
 
 impl Collected {

@@ -67,6 +67,7 @@ pub(crate) fn route(message: &Message) -> (Exchange, String, Option<Duration>) {
         Body::Log(_) => (Exchange::Status, format!("{from}.log"), None),
         Body::Report(_) => (Exchange::Status, format!("{from}.report"), None),
         Body::Join(_) => (Exchange::Control, format!("{from}.{to}.join"), BRIEFLY),
+        Body::Outrun { .. } => (Exchange::Control, format!("{from}.{to}.outrun"), BRIEFLY),
         Body::Directory(_) | Body::Nudge => (Exchange::Control, format!("{from}.{to}.directory"), None),
         Body::Clock(_) | Body::Register(_) | Body::Search(_) if message.to.is_none() => {
             (Exchange::Control, format!("{from}._monitor.ask"), Some(Duration::from_secs(5)))
@@ -107,6 +108,8 @@ pub struct Queue {
     pub prefetch: u16,
     /// It goes when its reader does.
     pub temporary: bool,
+    /// RabbitMQ removes it when it has had no reader for this long. All in it must be of a kind that is asked for again.
+    pub abandoned_after: Option<Duration>,
 }
 
 impl Queue {
@@ -121,7 +124,13 @@ impl Queue {
             refuses: false,
             prefetch: 64,
             temporary: false,
+            abandoned_after: Some(Duration::from_secs(30 * 86_400)),
         }
+    }
+
+    /// For a queue that holds what nobody would send again.
+    fn lasting(name: String, bindings: impl IntoIterator<Item = (Exchange, String)>) -> Self {
+        Self { abandoned_after: None, ..Self::new(name, bindings) }
     }
 
     /// Notices, and behind them the heads that say how many there were.
@@ -156,7 +165,11 @@ impl Queue {
     /// The urgent letters for a mailbox, or the others. Two queues overtake each other alike on every RabbitMQ.
     pub fn mail(address: &Address, aliases: &[Address], urgent: bool) -> Self {
         let bindings = [address].into_iter().chain(aliases).map(|one| Binding::mail(one, urgent)).collect();
-        Self { bindings, refuses: true, ..Self::new(format!("Q.mail.{}", mail_words(address, urgent)), []) }
+        Self {
+            bindings,
+            refuses: true,
+            ..Self::lasting(format!("Q.mail.{}", mail_words(address, urgent)), [])
+        }
     }
 
     /// What recipients say about the letters from one of this node's mailboxes.
@@ -184,7 +197,7 @@ impl Queue {
             "report",
         ];
         let keys = kinds.map(|kind| format!("*.{kind}")).into_iter().chain([format!("{monitor}.pulse")]);
-        Self::new(format!("Q.status.{monitor}._ledger"), keys.map(|key| (Exchange::Status, key)))
+        Self::lasting(format!("Q.status.{monitor}._ledger"), keys.map(|key| (Exchange::Status, key)))
     }
 
     /// Requests for any monitor, and those of nodes that want to join this one.
@@ -200,13 +213,18 @@ impl Queue {
             format!("{monitor}.{node}.directory"),
             format!("{node}.{node}.directory"),
         ];
-        let queue =
-            Self::new(format!("Q.control.{node}._directory"), bindings.map(|key| (Exchange::Control, key)));
+        let queue = Self::lasting(
+            format!("Q.control.{node}._directory"),
+            bindings.map(|key| (Exchange::Control, key)),
+        );
         Self { max_messages: 32, max_bytes: 4 << 20, ..queue }
     }
 
     pub fn requests(node: &Name) -> Self {
-        Self::new(format!("Q.control.{node}"), [(Exchange::Control, format!("*.{node}.ask"))])
+        Self::new(
+            format!("Q.control.{node}"),
+            ["ask", "outrun"].map(|kind| (Exchange::Control, format!("*.{node}.{kind}"))),
+        )
     }
 
     pub fn replies(node: &Name) -> Self {

@@ -11,6 +11,7 @@ use crate::{Address, Kind, Name, ShareId, command::Verification};
 pub struct Status {
     pub node: Name,
     pub version: String,
+    #[serde(deserialize_with = "crate::time::required")]
     pub started_at: DateTime<Utc>,
     /// Nothing in this report needs a person.
     pub ok: bool,
@@ -146,6 +147,7 @@ pub enum Skip {
 pub struct SubscriberStatus {
     pub node: Name,
     pub subscription: String,
+    #[serde(deserialize_with = "crate::time::required")]
     pub seen_at: DateTime<Utc>,
     /// It has saved all that the share's journal holds for it.
     pub in_sync: bool,

@@ -22,7 +22,7 @@ pub struct FileSummary {
     /// A removal has no size, mtime or hash.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub size: Option<u64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "crate::time::optional")]
     pub mtime: Option<DateTime<Utc>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blake3: Option<Hash>,

@@ -34,6 +34,9 @@ pub(super) async fn declare(channel: &Channel, queue: &Queue, quorum: bool) -> R
     arguments.insert("x-queue-type".into(), AMQPValue::LongString(kind.into()));
     arguments.insert("x-max-length".into(), AMQPValue::LongLongInt(queue.max_messages.into()));
     arguments.insert("x-max-length-bytes".into(), AMQPValue::LongLongInt(queue.max_bytes.into()));
+    if let Some(unused) = queue.abandoned_after {
+        arguments.insert("x-expires".into(), AMQPValue::LongLongInt(unused.as_millis() as i64));
+    }
     if queue.refuses {
         arguments.insert("x-overflow".into(), AMQPValue::LongString("reject-publish".into()));
     }

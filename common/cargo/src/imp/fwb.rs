@@ -110,7 +110,10 @@ impl Waybill {
             "OTH" => {
                 let [payment, mut rest] = fields!(line, "([PC])/(.+)")?;
                 while !rest.is_empty() {
-                    let [code, due_to, amount, after] = fields!(rest, "([A-Z]{2})([AC])([0-9.]+)(.*)")?;
+                    // A pattern for what follows too would go through the whole line for each charge.
+                    let after = rest.get(3..)?.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+                    let [code, due_to, amount] =
+                        fields!(&rest[..rest.len() - after.len()], "([A-Z]{2})([AC])([0-9.]+)")?;
                     self.other_charges.push(OtherCharge {
                         is_prepaid: payment == "P",
                         code: code.into(),

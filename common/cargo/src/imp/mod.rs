@@ -8,6 +8,11 @@ mod parts;
 
 use crate::{Format, Message, Problem, envelope::Line, model::Document};
 
+/// Of one message, without its line ends. It is less than XML's, since a few bytes here make a large part of the model.
+const LARGEST: usize = 1 << 20;
+/// Each line starts a field, and so does each slash.
+pub(crate) const MOST_FIELDS: usize = 100_000;
+
 /// A line that starts with a tag or with no slash, and the lines with slashes that go on from it.
 struct Segment<'a> {
     line: usize,
@@ -81,15 +86,9 @@ pub(crate) fn read(lines: &[Line], message: &mut Message) -> Result<(), Problem>
             format!("{heading} is read like the versions {} to {}", versions.start(), versions.end()),
         );
     }
-    let upper = Vec::from_iter(
-        lines[1..].iter().map(|(line, text)| (*line, text.trim_start().trim_end_matches('=').to_uppercase())),
-    );
+    let upper = body(lines, message)?;
     let mut segments = Vec::<Segment>::new();
     for (line, text) in &upper {
-        if fields!(text, "(?:FFM|FWB|FHL|FSU|FSA)/[0-9]{1,3}") == Some([]) {
-            message.has_sequel = true;
-            break;
-        }
         match (segments.last_mut(), text.strip_prefix('/')) {
             (Some(segment), Some(rest)) => segment.more.push((*line, rest)),
             _ => segments.push(Segment { line: *line, text, more: Vec::new() }),
@@ -100,6 +99,26 @@ pub(crate) fn read(lines: &[Line], message: &mut Message) -> Result<(), Problem>
     }
     message.document = Some((Format::Imp, read(&segments, message)?));
     Ok(())
+}
+
+/// The lines between the heading and the next message, in upper case.
+fn body(lines: &[Line], message: &mut Message) -> Result<Vec<(usize, String)>, Problem> {
+    let (mut body, mut bytes, mut count) = (Vec::new(), 0, 0);
+    for (place, (line, text)) in lines.iter().enumerate() {
+        let upper = text.trim_start().trim_end_matches('=').to_uppercase();
+        if place > 0 && fields!(&upper, "(?:FFM|FWB|FHL|FSU|FSA)/[0-9]{1,3}") == Some([]) {
+            message.has_sequel = true;
+            break;
+        }
+        (bytes, count) = (bytes + text.len(), count + text.split('/').count());
+        if bytes > LARGEST || count > MOST_FIELDS {
+            let cause =
+                format!("it has more than 1 MiB or {MOST_FIELDS} fields of Cargo-IMP; send it in parts");
+            return Err(Problem::new(0, cause));
+        }
+        body.extend((place > 0).then_some((*line, upper)));
+    }
+    Ok(body)
 }
 
 /// The lines of a message that is being written.

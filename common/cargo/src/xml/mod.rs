@@ -46,18 +46,25 @@ pub(crate) fn read(text: &str, first_line: usize, message: &mut Message) -> Resu
     Ok(())
 }
 
-pub(crate) fn write(document: &Document, envelope: Option<&Envelope>, now: DateTime<Utc>) -> Vec<String> {
-    let today = now.date_naive();
-    let (Kind(root, name, code, version), bodies) = match document {
-        Document::Manifest(manifest) => (XFFM, vec![xffm::write(manifest, today)]),
-        Document::Waybill(bill) => {
-            (if bill.is_consolidation { MASTER } else { XFWB }, vec![xfwb::write(bill, today)])
-        }
-        Document::Houses(list) => (XFZB, list.houses.iter().map(|house| xfzb::write(list, house)).collect()),
-        Document::Status(status) => {
-            (XFSU, status.reports.iter().map(|report| xfsu::write(report, today)).collect())
-        }
+/// Each document is written only when it is asked for, since all of them repeat the parties.
+pub(crate) fn write(
+    document: &Document,
+    envelope: Option<&Envelope>,
+    now: DateTime<Utc>,
+) -> impl ExactSizeIterator<Item = String> {
+    let (Kind(root, name, code, version), count) = match document {
+        Document::Manifest(_) => (XFFM, 1),
+        Document::Waybill(bill) => (if bill.is_consolidation { MASTER } else { XFWB }, 1),
+        Document::Houses(list) => (XFZB, list.houses.len()),
+        Document::Status(status) => (XFSU, status.reports.len()),
     };
+    let today = now.date_naive();
+    let bodies = (0..count).map(move |number| match document {
+        Document::Manifest(manifest) => xffm::write(manifest, today),
+        Document::Waybill(bill) => xfwb::write(bill, today),
+        Document::Houses(list) => xfzb::write(list, &list.houses[number]),
+        Document::Status(status) => xfsu::write(&status.reports[number], today),
+    });
     let own = if let Document::Waybill(bill) = document { bill.sender.clone() } else { String::new() };
     let from = Some(own)
         .filter(|own| !own.is_empty())
@@ -65,7 +72,7 @@ pub(crate) fn write(document: &Document, envelope: Option<&Envelope>, now: DateT
     let to = Vec::from_iter(envelope.iter().flat_map(|envelope| &envelope.to).map(ToString::to_string));
     let party =
         |role, id: &str| Element::group(role, [Element::leaf("PrimaryID", id).marked("schemeID", "C")]);
-    let documents = bodies.into_iter().map(|body| {
+    bodies.map(move |body| {
         let (id, issued) = (body[0].get("ID"), now.format("%FT%TZ").to_string());
         let facts = [
             ("ID", &*id),
@@ -91,6 +98,5 @@ pub(crate) fn write(document: &Document, envelope: Option<&Envelope>, now: DateT
         let mut text = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n");
         root.marked("xmlns:ram", "iata:datamodel:3").write(0, &mut text);
         text
-    });
-    documents.collect()
+    })
 }

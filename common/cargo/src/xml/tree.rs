@@ -11,6 +11,11 @@ use quick_xml::{
 use crate::Problem;
 
 const DEEPEST: usize = 40;
+/// Elements and attributes together. A sound message of 8 MiB has about half as many.
+const MOST_NODES: usize = 300_000;
+/// Codes and paths are cut to these, because one of them can be repeated for each of many elements.
+const LONGEST_CODE: usize = 64;
+const LONGEST_PATH: usize = 300;
 
 #[derive(Default)]
 pub(super) struct Element {
@@ -35,13 +40,23 @@ pub(super) fn root_name(text: &str) -> Option<String> {
     }
 }
 
+fn cut(mut text: String, bytes: usize) -> String {
+    text.truncate(text.floor_char_boundary(bytes));
+    text
+}
+
 impl Element {
     /// What follows the root is ignored. `first` is the number of the text's first line.
     pub(super) fn parse(text: &str, first: usize) -> Result<Self, Problem> {
-        let (mut reader, mut open) = (Reader::from_str(text), Vec::new());
+        let (mut reader, mut open, mut nodes) = (Reader::from_str(text), Vec::new(), 0);
         reader.config_mut().expand_empty_elements = true;
         loop {
-            match Self::step(&mut reader, &mut open) {
+            match Self::step(&mut reader, &mut open, &mut nodes) {
+                _ if nodes > MOST_NODES => {
+                    let cause =
+                        format!("it has more than {MOST_NODES} elements and attributes; send it in parts");
+                    return Err(Problem::new(0, cause));
+                }
                 Ok(None) => {}
                 Ok(Some(root)) => return Ok(root),
                 Err(error) => {
@@ -60,12 +75,18 @@ impl Element {
     fn step(
         reader: &mut Reader<&[u8]>,
         open: &mut Vec<Self>,
+        nodes: &mut usize,
     ) -> Result<Option<Self>, Box<dyn std::error::Error>> {
         let text = match reader.read_event()? {
             Event::Start(_) if open.len() == DEEPEST => {
                 Err(format!("it is nested more than {DEEPEST} deep"))?
             }
-            Event::Start(tag) => return Self::begin(&tag).map(|element| open.push(element)).map(|()| None),
+            Event::Start(tag) => {
+                let element = Self::begin(&tag)?;
+                *nodes += 1 + element.attributes.len();
+                open.push(element);
+                return Ok(None);
+            }
             Event::End(_) => {
                 let done = open.pop().ok_or("an element ends that never began")?;
                 let Some(parent) = open.last_mut() else { return Ok(Some(done)) };
@@ -84,9 +105,10 @@ impl Element {
 
     fn begin(tag: &BytesStart) -> Result<Self, Box<dyn std::error::Error>> {
         let (text, mut attributes) = (|bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned(), Vec::new());
-        for attribute in tag.attributes().with_checks(false) {
+        for attribute in tag.attributes().with_checks(false).take(MOST_NODES) {
             let attribute = attribute?;
-            attributes.push((text(attribute.key.local_name().as_ref()), text(&attribute.value)));
+            let value = cut(text(&attribute.value), LONGEST_CODE);
+            attributes.push((text(attribute.key.local_name().as_ref()), value));
         }
         Ok(Self { name: text(tag.local_name().as_ref()), attributes, ..Self::default() })
     }
@@ -127,7 +149,7 @@ impl Element {
 
     /// A code, in upper case.
     pub(super) fn code(&self, path: &str) -> String {
-        self.get(path).to_uppercase()
+        cut(self.get(path), LONGEST_CODE).to_uppercase()
     }
 
     pub(super) fn attribute(&self, name: &str) -> &str {
@@ -151,7 +173,7 @@ impl Element {
         for child in
             self.children.iter().filter(|child| !child.is_read.get() && child.text.trim() != "Airport")
         {
-            let path = format!("{path}{}", child.name);
+            let path = cut(format!("{path}{}", child.name), LONGEST_PATH);
             found.extend(
                 Some(child.text.trim())
                     .filter(|text| !text.is_empty())

@@ -39,7 +39,8 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
         if events.is_empty() { vec![Event { code, ..Event::default() }] } else { events }
     });
     let consignment = Consignment::from_xml(master, master.get("TransportContractDocument/ID"), quantity);
-    Ok(Document::Status(Status { reports: vec![Report { consignment, events: events.concat() }] }))
+    let events = events.into_iter().flatten().collect();
+    Ok(Document::Status(Status { reports: vec![Report { consignment, events }] }))
 }
 
 fn read_event(code: &str, status: &E) -> Event {

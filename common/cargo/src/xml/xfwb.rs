@@ -91,7 +91,11 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
             .each("IncludedAccountingNote", |note| (note.code("ContentCode"), note.get("Content"))),
         valuation: Valuation::from_xml(master),
         is_consolidation: header.each("IncludedHeaderNote/ContentCode", E::value).contains(&"C".into()),
-        rates: master.each("ApplicableRating/IncludedMasterConsignmentItem", read_item).concat(),
+        rates: master
+            .each("ApplicableRating/IncludedMasterConsignmentItem", read_item)
+            .into_iter()
+            .flatten()
+            .collect(),
         other_charges: master.each("ApplicableLogisticsAllowanceCharge", |charge| OtherCharge {
             is_prepaid: is_true(charge.get("PrepaidIndicator")),
             code: charge.code("ID"),

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::{FileName, LetterId, Line};
 use crate::{Hash, Invalid, MAX_PACKET, Packet};
 
+/// How many letters one may have to come after.
+pub const MOST_PREDECESSORS: usize = 1000;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Letters {
     #[serde(flatten)]
@@ -71,6 +74,7 @@ struct Item {
     offset: u64,
     #[serde(default)]
     length: usize,
+    #[serde(default, deserialize_with = "crate::time::optional")]
     deadline: Option<DateTime<Utc>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     after: Vec<LetterId>,
@@ -89,8 +93,8 @@ impl Letters {
 
     /// `None` if the packet was damaged on the way. An error is a mistake of the sender's.
     pub fn open(self) -> Option<Result<Vec<Piece>, Invalid>> {
-        let mut rest = self.packet.map_or(Ok(Bytes::new()), |packet| packet.open(MAX_PACKET)).ok()?;
-        Some(self.items.into_iter().map(|item| item.open(&mut rest)).collect())
+        let bytes = self.packet.map_or(Some(Ok(Bytes::new())), |packet| packet.open_if_whole(MAX_PACKET))?;
+        Some(bytes.and_then(|mut rest| self.items.into_iter().map(|item| item.open(&mut rest)).collect()))
     }
 }
 
@@ -98,6 +102,9 @@ impl Item {
     fn open(self, rest: &mut Bytes) -> Result<Piece, Invalid> {
         let Self { id, name, content, size, blake3, offset, length, deadline, after } = self;
         let refuse = |why: &str| Invalid(format!("the letter {id} {why}"));
+        if after.len() > MOST_PREDECESSORS {
+            return Err(refuse(&format!("has more than {MOST_PREDECESSORS} ids in `after`")));
+        }
         let (bytes, size, hash) = match (content, size.zip(blake3)) {
             (Some(text), _) => {
                 let bytes =
@@ -154,6 +161,16 @@ mod tests {
     }
 
     #[test]
+    fn a_packet_past_its_limit_is_the_sender_s_mistake_and_no_damage() {
+        let open = |size: u32| {
+            let packet = Some(Packet::new(vec![7; size as usize].into(), true));
+            Letters { line: line(), items: Vec::new(), packet }.open().unwrap()
+        };
+        assert_eq!(open(MAX_PACKET), Ok(Vec::new()));
+        assert!(open(MAX_PACKET + 1).unwrap_err().to_string().contains("more than 1044480 bytes"));
+    }
+
+    #[test]
     fn a_program_need_only_give_id_name_and_content() {
         let open = |more: Value| {
             let mut item = json!({"id": "1", "name": "a.txt", "content": "aGk="});
@@ -162,7 +179,9 @@ mod tests {
             serde_json::from_value::<Letters>(letters).unwrap().open().unwrap()
         };
         assert!(open(json!({})).unwrap()[0].is_whole());
+        assert!(open(json!({"after": vec!["0"; MOST_PREDECESSORS]})).is_ok());
         for (more, cause) in [
+            (json!({"after": vec!["0"; MOST_PREDECESSORS + 1]}), "more than 1000 ids"),
             (json!({"content": "?"}), "not base64"),
             (json!({"content": null}), "no `content`"),
             (json!({"size": 1}), "longer than"),

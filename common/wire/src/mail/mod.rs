@@ -7,7 +7,7 @@ mod trail;
 
 use serde::{Deserialize, Serialize};
 
-pub use letter::{Heading, Letters, Piece, Roll};
+pub use letter::{Heading, Letters, MOST_PREDECESSORS, Piece, Roll};
 pub use names::{FileName, LetterId};
 pub use receipt::{Lacking, LetterReceipt, LetterReceipts, Verdict};
 pub use trail::{Stage, Step, Trail, Trails};

@@ -36,6 +36,7 @@ pub struct LetterReceipt {
     pub name: FileName,
     pub size: u64,
     pub outcome: Verdict,
+    #[serde(deserialize_with = "crate::time::required")]
     pub at: DateTime<Utc>,
     /// Why it was refused, or delivered without being converted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -47,7 +48,7 @@ pub struct LetterReceipt {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lost: Vec<String>,
     /// Of a letter that is not delivered. A retry has another, and so is not ended by this receipt.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "crate::time::optional")]
     pub deadline: Option<DateTime<Utc>>,
 }
 

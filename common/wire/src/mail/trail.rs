@@ -18,6 +18,7 @@ pub struct Trail {
     pub id: LetterId,
     pub name: String,
     pub size: u64,
+    #[serde(deserialize_with = "crate::time::required")]
     pub taken_at: DateTime<Utc>,
     #[serde(default)]
     pub priority: Priority,
@@ -43,6 +44,7 @@ pub struct Step {
     /// Absent if it concerns the letter as a whole.
     pub to: Option<Address>,
     pub stage: Stage,
+    #[serde(deserialize_with = "crate::time::required")]
     pub at: DateTime<Utc>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,

@@ -126,7 +126,9 @@ pub struct Search {
     pub category: Option<Category>,
     pub node: Option<Name>,
     /// Of the last change to its entry.
+    #[serde(default, deserialize_with = "crate::time::optional")]
     pub since: Option<DateTime<Utc>>,
+    #[serde(default, deserialize_with = "crate::time::optional")]
     pub until: Option<DateTime<Utc>>,
     /// Only the shares whose names follow this.
     pub after: Option<ShareId>,
@@ -144,6 +146,7 @@ pub struct Entry {
     pub share: ShareId,
     pub organisation: String,
     pub contact: String,
+    #[serde(deserialize_with = "crate::time::required")]
     pub updated_at: DateTime<Utc>,
     #[serde(flatten)]
     pub listing: Listing,
@@ -158,6 +161,7 @@ pub struct Entry {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     pub id: i64,
+    #[serde(deserialize_with = "crate::time::required")]
     pub at: DateTime<Utc>,
     /// A user, a token, `shell`, or a node.
     pub by: String,

@@ -30,6 +30,7 @@ pub struct Member {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub former_keys: Option<PublicKeys>,
     pub state: Membership,
+    #[serde(deserialize_with = "crate::time::required")]
     pub joined_at: DateTime<Utc>,
     pub organisation: String,
     /// Of its mailboxes.
@@ -71,7 +72,7 @@ impl Directory {
         let packed = crate::compress(&json);
         if packed.len() > LARGEST[0] || json.len() > LARGEST[1] {
             return Err(Invalid(
-                "the directory would be over 640 KiB when compressed; remove route tables or approvals"
+                "the directory would be over 32 MiB, or 640 KiB when compressed; remove route tables or approvals"
                     .into(),
             ));
         }
@@ -89,7 +90,37 @@ impl SignedDirectory {
             .decode(&self.directory)
             .ok()
             .and_then(|packed| zstd::bulk::decompress(&packed, LARGEST[1]).ok());
-        serde_json::from_slice(&json.unwrap_or_default())
+        let json =
+            json.ok_or_else(|| Invalid("the directory is over 32 MiB, or is not sound zstd".into()))?;
+        serde_json::from_slice(&json)
             .map_err(|error| Invalid(format!("the directory cannot be read: {error}; upgrade Towpath")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_directory_past_its_limit_is_neither_signed_nor_opened() {
+        let keys = Keys::generate();
+        let open = |size| {
+            let mut json = serde_json::to_vec(&Directory::default()).unwrap();
+            json.resize(size, b' ');
+            let directory = BASE64_STANDARD.encode(crate::compress(&json));
+            let signature = keys.sign("directory", &[directory.as_bytes()]);
+            SignedDirectory { signature, directory }.open(&keys.public())
+        };
+        assert_eq!(open(LARGEST[1]), Ok(Directory::default()));
+        assert!(open(LARGEST[1] + 1).unwrap_err().to_string().contains("over 32 MiB"));
+
+        let sign = |size| {
+            let mut noise = vec![0; size];
+            fastrand::Rng::with_seed(1).fill(&mut noise);
+            let routes = [("hub".parse().unwrap(), BASE64_STANDARD.encode(noise))].into();
+            Directory { routes, ..Directory::default() }.sign(&keys)
+        };
+        assert!(sign(LARGEST[0] - 10_000).is_ok());
+        assert!(sign(LARGEST[0]).unwrap_err().to_string().contains("640 KiB when compressed"));
     }
 }

@@ -116,7 +116,8 @@ impl Frame {
             cipher(key).open_in_place(Nonce::from(nonce), Aad::from(self.context()), &mut body).ok()?.len();
         body.truncate(length);
         if headers.remove(SEALED_AS)? == "zstd" {
-            body = zstd::bulk::decompress(&body, MAX_MESSAGE).ok()?;
+            // What stays compressed is refused by `decode`, with its cause.
+            body = zstd::bulk::decompress(&body, MAX_MESSAGE).unwrap_or(body);
         }
         Some(Self {
             exchange: self.exchange,

@@ -1,0 +1,1 @@
+../../../common/cargo/tests/messages/waybill.xml
