@@ -103,6 +103,13 @@ pub(crate) enum Task {
         #[arg(long, short)]
         number: Option<NonZeroUsize>,
     },
+    /// Copy the node's state into a new folder, whether or not the node runs
+    ///
+    /// To restore it, stop the node, put the copy in place of the state folder, and start the node.
+    Backup {
+        /// It must not exist yet
+        dir: PathBuf,
+    },
     /// Search the log, newest first
     Logs(Logs),
     /// Try a channel that pages are sent by

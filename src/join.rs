@@ -1,6 +1,9 @@
 //! `towpath join`.
 
-use std::{io, path::Path};
+use std::{
+    io::{self, Read},
+    path::Path,
+};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -10,8 +13,10 @@ use towpath_wire::{Invalid, command::Command, trust::Invitation};
 
 use crate::output::{Mistaken, Output};
 
+const LONGEST_TOKEN: u64 = 4096;
+
 pub(crate) async fn join(file: &Path, token: String, out: Output) -> Result<bool> {
-    let token = if token == "-" { io::read_to_string(io::stdin())? } else { token };
+    let token = if token == "-" { io::read_to_string(io::stdin().take(LONGEST_TOKEN))? } else { token };
     let invitation: Invitation = token.parse().map_err(|why: Invalid| Mistaken(why.to_string()))?;
     let config = Config::load(file)?;
     ensure!(

@@ -2,6 +2,7 @@
 
 mod admin;
 mod alert;
+mod backup;
 mod capture;
 mod cargo;
 mod catalog;
@@ -72,6 +73,7 @@ async fn perform(Cli { config: file, json, task }: Cli) -> Result<bool> {
         Task::Versions { path, restore, number } => {
             versions::versions(&file, path.as_deref(), restore.as_deref(), number, out)
         }
+        Task::Backup { dir } => backup::backup(&file, &dir, out).await,
         Task::Logs(task) => logs::logs(&file, task, out).await,
         Task::Alert(task) => alert::alert(&file, task, out).await,
         Task::Admin(task) => admin::admin(&file, task, out).await,

@@ -18,12 +18,15 @@ mod tables;
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use anyhow::Result;
 use async_trait::async_trait;
+use chrono::Utc;
+use futures_util::StreamExt;
 use towpath_config::{Config, Offer, Subscription};
-use towpath_node::{Fleet, Node, Role, commands::Replies, lock};
+use towpath_node::{Fleet, Node, Role, commands::Replies, every, lock};
 use towpath_wire::{
     command::{Command, Reply},
     status::Status,
@@ -88,6 +91,15 @@ impl Consumer {
         }
     }
 
+    async fn forget_retired(self) -> Result<()> {
+        let mut days = every(Duration::from_secs(86_400), Utc::now());
+        while days.next().await.is_some() {
+            let _steady = self.wishes.lock().await;
+            retire::feeds(&self.node, &self.subscribers).await?;
+        }
+        Ok(())
+    }
+
     /// Those that a command names. `None`, and a reply that says so, if there are none.
     async fn named(&self, name: Option<&str>, replies: &Replies) -> Result<Option<Vec<Arc<Subscriber>>>> {
         let all = self.subscribers.members();
@@ -114,6 +126,7 @@ impl Role for Consumer {
         self.reconcile(&mut wishes).await?;
         if !std::mem::replace(&mut wishes.is_followed, true) {
             self.node.scope.supervise("following approvals", self, Self::follow_approvals);
+            self.node.scope.supervise("forgetting old subscriptions", self, Self::forget_retired);
         }
         Ok(())
     }

@@ -2,22 +2,36 @@
 //!
 //! Their queues go at once. Their records stay for a while, so one that comes back goes on where it was.
 
-use std::{os::unix::ffi::OsStrExt, sync::Arc};
+use std::{
+    ffi::OsString,
+    os::unix::ffi::{OsStrExt, OsStringExt},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use anyhow::Result;
 use towpath_config::Subscription;
-use towpath_node::Node;
+use towpath_disk::Staging;
+use towpath_node::{Node, blocking};
 use towpath_store::now;
 use towpath_wire::{Body, Progress, ShareId};
 
-use crate::{Subscribers, feed};
+use crate::{Subscribers, feed, files};
 
 const KEPT_FOR_MS: i64 = 30 * 86_400_000;
 
 pub(crate) async fn the_rest(node: &Arc<Node>, running: &Subscribers) -> Result<()> {
-    let feeds = sqlx::query_as("SELECT id, subscription, share, ended_at FROM feeds");
-    let feeds: Vec<(i64, String, String, Option<i64>)> = feeds.fetch_all(node.store.reader()).await?;
-    for (id, subscription, share, ended_at) in feeds {
+    feeds(node, running).await?;
+    node.scope.supervise("deleting unused queues", &(node.clone(), running.clone()), delete_queues);
+    Ok(())
+}
+
+/// Ends those that no subscription follows, and forgets those that ended long ago.
+pub(crate) async fn feeds(node: &Node, running: &Subscribers) -> Result<()> {
+    let feeds = sqlx::query_as("SELECT id, subscription, share, place, ended_at FROM feeds");
+    let feeds: Vec<(i64, String, String, Vec<u8>, Option<i64>)> =
+        feeds.fetch_all(node.store.reader()).await?;
+    for (id, subscription, share, place, ended_at) in feeds {
         let share: ShareId = share.parse()?;
         match ended_at {
             _ if running
@@ -30,12 +44,15 @@ pub(crate) async fn the_rest(node: &Arc<Node>, running: &Subscribers) -> Result<
                 tell_ended(node, subscription, share);
             }
             Some(ended_at) if ended_at < now() - KEPT_FOR_MS => {
+                let label = files::work_label(&node.name, &subscription, &share);
+                let place = PathBuf::from(OsString::from_vec(place));
+                // The place may be a database, or no longer the node's to change.
+                let _ = blocking(move || Staging::tidy(&place, &label, true, |_, _| false)).await;
                 feed::forget(&node.store, id, &subscription, &share).await?
             }
             Some(_) => {}
         }
     }
-    node.scope.supervise("deleting unused queues", &(node.clone(), running.clone()), delete_queues);
     Ok(())
 }
 

@@ -12,6 +12,7 @@ use axum::{
 use chrono::{DateTime, Utc};
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
 use tokio::io::AsyncWriteExt;
 use tokio_util::io::ReaderStream;
 use towpath_disk::Tree;
@@ -145,13 +146,15 @@ async fn post(
     let stated = headers.get(header::CONTENT_LENGTH).and_then(|size| size.to_str().ok()?.parse().ok());
     mailbox.within_limit(stated.unwrap_or(0))?;
     let (key, name) = (key.transpose()?, if asked.name.is_empty() { "letter" } else { &asked.name });
-    let (id, is_new) =
-        mailbox.hand_in(FileName::new(name.as_bytes()), upload(&mailbox, body).await?, wishes, key).await?;
+    let file = upload(&mailbox, body).await?;
+    let _turn = mailbox.office.counter.acquire().await?;
+    let content = blocking(move || Content::filled(file)).await?;
+    let (id, is_new) = mailbox.hand_in(FileName::new(name.as_bytes()), content, wishes, key).await?;
     Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, sent(&mailbox, &id).await?)
         .into_response())
 }
 
-async fn upload(mailbox: &Arc<Mailbox>, body: Body) -> Answer<Content> {
+async fn upload(mailbox: &Arc<Mailbox>, body: Body) -> Answer<NamedTempFile> {
     let office = mailbox.office.clone();
     let blank = blocking(move || office.spool.blank()).await?;
     let (mut file, mut chunks, mut size) =
@@ -163,7 +166,7 @@ async fn upload(mailbox: &Arc<Mailbox>, body: Body) -> Answer<Content> {
         file.write_all(&chunk).await?;
     }
     file.flush().await?;
-    Ok(blocking(move || Content::filled(blank)).await?)
+    Ok(blank)
 }
 
 async fn sent(mailbox: &Mailbox, id: &LetterId) -> Answer<Json<Sent>> {

@@ -11,13 +11,14 @@ mod ranges;
 mod retention;
 mod tray;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 
 use anyhow::Result;
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use chrono_tz::Tz;
 use serde::Serialize;
+use tokio::sync::Semaphore;
 use towpath_config::Config;
 use towpath_node::{Fleet, Node, Role, commands::Replies, lock};
 use towpath_wire::{
@@ -28,7 +29,9 @@ use towpath_wire::{
 
 use mailbox::Mailbox;
 use outgoing::Spool;
-pub use outgoing::read_routes;
+pub use outgoing::{SPOOLED_LETTERS, read_routes};
+
+const HANDED_IN_AT_ONCE: usize = 8;
 
 type Mailboxes = Arc<Fleet<towpath_config::Mailbox, Mailbox>>;
 
@@ -36,6 +39,8 @@ type Mailboxes = Arc<Fleet<towpath_config::Mailbox, Mailbox>>;
 struct Office {
     node: Arc<Node>,
     spool: Spool,
+    /// A letter that is handed in may be in memory whole, so only a few are entered at once.
+    counter: Semaphore,
     /// Those of all of them. A letter to one of these can only be too early, never misaddressed.
     addresses: Mutex<Vec<Address>>,
     zone: Mutex<Tz>,
@@ -44,16 +49,22 @@ struct Office {
 pub struct Mail {
     office: Arc<Office>,
     mailboxes: Mailboxes,
+    trims: Once,
 }
 
 impl Mail {
     pub async fn open(node: &Arc<Node>) -> Result<Self> {
         node.store.migrate("mailbox", &[include_str!("../migrations/1_mail.sql")]).await?;
         let (spool, mailboxes) = (Spool::open(node).await?, Arc::new(Fleet::new(&node.scope)));
-        let office =
-            Office { node: node.clone(), spool, addresses: Mutex::default(), zone: Mutex::new(Tz::UTC) };
+        let office = Office {
+            node: node.clone(),
+            spool,
+            counter: Semaphore::new(HANDED_IN_AT_ONCE),
+            addresses: Mutex::default(),
+            zone: Mutex::new(Tz::UTC),
+        };
         node.listener.mount(api::routes(mailboxes.clone()));
-        Ok(Self { office: Arc::new(office), mailboxes })
+        Ok(Self { office: Arc::new(office), mailboxes, trims: Once::new() })
     }
 
     fn sender(&self, from: Option<&Address>) -> Result<Arc<Mailbox>, String> {
@@ -79,7 +90,11 @@ impl Role for Mail {
         *lock(&office.zone) = config.zone;
         let desired = config.mailboxes.iter().map(|mailbox| (mailbox.address.to_string(), mailbox.clone()));
         let start = |settings, scope| std::future::ready(Ok(Mailbox::start(office, settings, scope)));
-        self.mailboxes.reconcile(desired.collect(), start).await
+        self.mailboxes.reconcile(desired.collect(), start).await?;
+        let state = (office.clone(), self.mailboxes.clone());
+        self.trims
+            .call_once(|| office.node.scope.supervise("forgetting old letters", &state, retention::trim_all));
+        Ok(())
     }
 
     async fn report(&self, status: &mut Status) -> Result<()> {

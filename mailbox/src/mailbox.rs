@@ -59,6 +59,7 @@ impl Mailbox {
         mailbox.supervise("calling the roll", outgoing::roll::run);
         mailbox.supervise("reading receipts", outgoing::receipts::run);
         mailbox.supervise("filling BAK and ERR", outgoing::file::run);
+        mailbox.supervise("checking filed letters against the state", outgoing::slips::run);
         mailbox.supervise("forgetting old letters", Self::trim);
         mailbox.supervise("using its address", Self::watch_for_namesakes);
         mailbox

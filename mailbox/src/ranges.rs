@@ -7,13 +7,17 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Ranges(pub(crate) Vec<(u64, u64)>);
 
 impl Ranges {
+    /// How many gaps a letter may have at its recipient.
+    pub(crate) const MOST: usize = 200;
+
     pub(crate) fn all(size: u64) -> Self {
         Self(vec![(0, size)])
     }
 
     /// What a recipient asks for. If that makes no sense, it is everything.
     pub(crate) fn asked(ranges: &[(u64, u64)], size: u64) -> Self {
-        let is_sound = ranges.iter().flat_map(|&(start, end)| [start, end]).is_sorted_by(|a, b| a < b)
+        let is_sound = ranges.len() <= Self::MOST
+            && ranges.iter().flat_map(|&(start, end)| [start, end]).is_sorted_by(|a, b| a < b)
             && ranges.last().is_some_and(|&(_, end)| end <= size);
         if is_sound { Self(ranges.to_vec()) } else { Self::all(size) }
     }
@@ -62,5 +66,12 @@ mod tests {
         for senseless in [&[][..], &[(5, 2)], &[(0, 11)], &[(0, 5), (3, 8)]] {
             assert_eq!(Ranges::asked(senseless, 10), Ranges::all(10));
         }
+    }
+
+    #[test]
+    fn whoever_asks_for_too_many_ranges_gets_everything() {
+        let gaps = Vec::from_iter((0..=Ranges::MOST as u64).map(|gap| (2 * gap, 2 * gap + 1)));
+        assert_eq!(Ranges::asked(&gaps[1..], 1000).0, gaps[1..]);
+        assert_eq!(Ranges::asked(&gaps, 1000), Ranges::all(1000));
     }
 }

@@ -6,21 +6,23 @@ use anyhow::{Context, Result};
 use chrono::{DateTime, NaiveDate, Utc};
 use futures_util::StreamExt;
 use towpath_node::{every, lock};
-use towpath_store::now;
+use towpath_store::{json_rows, now};
 
-use crate::{incoming, mailbox::Mailbox};
+use crate::{Mailboxes, Office, incoming, mailbox::Mailbox, outgoing};
 
 /// How long past its deadline a recipient knows a letter. A sender knows it a day longer, so that it
 /// makes no letter anew that the recipient would take for a duplicate.
 pub(crate) const RECIPIENTS_MEMORY: i64 = 7 * DAY;
 pub(crate) const SENDERS_MEMORY: i64 = 8 * DAY;
+/// The records of a mailbox that has left the config stay this much longer, in case it comes back.
+const RETIRED_MEMORY: i64 = 30 * DAY;
 const DAY: i64 = 86_400_000;
 
 impl Mailbox {
     pub(crate) async fn trim(self: Arc<Self>) -> Result<()> {
         let mut hours = every(Duration::from_secs(3600), DateTime::UNIX_EPOCH);
         while hours.next().await.is_some() {
-            self.out.letters.forget_ended(now()).await?;
+            self.out.letters.forget_addresses(now()).await?;
             incoming::forget_old(&self, now()).await?;
             if let Some(age) = self.settings.keep_for {
                 let first_kept = (Utc::now() - age).with_timezone(&*lock(&self.office.zone)).date_naive();
@@ -32,6 +34,23 @@ impl Mailbox {
         }
         Ok(())
     }
+}
+
+/// What no single mailbox sees to, since it may have left the config. Letters that have not ended always stay.
+pub(crate) async fn trim_all((office, mailboxes): (Arc<Office>, Mailboxes)) -> Result<()> {
+    let (mut hours, store) = (every(Duration::from_secs(3600), DateTime::UNIX_EPOCH), &office.node.store);
+    while hours.next().await.is_some() {
+        outgoing::forget_ended(store, now()).await?;
+        let deletes = [
+            "DELETE FROM mail_in WHERE forget_at < ? AND mailbox NOT IN (SELECT value FROM json_each(?))",
+            "DELETE FROM mail_parts WHERE forget_at < ? AND mailbox NOT IN (SELECT value FROM json_each(?))",
+            "DELETE FROM mail_addresses WHERE seen_at < ? AND mailbox NOT IN (SELECT value FROM json_each(?))
+                AND mailbox NOT IN (SELECT mailbox FROM mail_copies WHERE stage IN ('waiting', 'posted'))",
+        ];
+        let (horizon, running) = (now() - RETIRED_MEMORY, json_rows(mailboxes.names()));
+        store.commit(deletes.map(|sql| sqlx::query(sql).bind(horizon).bind(running.clone()))).await?;
+    }
+    Ok(())
 }
 
 fn remove_days_before(bak: &Path, first_kept: NaiveDate) -> io::Result<()> {

@@ -93,41 +93,42 @@ pub(crate) struct Desk {
 
 impl Desk {
     pub(crate) fn put(&mut self, name: FileName, bytes: &[u8]) -> io::Result<Place> {
-        self.fill(name, |mut file| file.write_all(bytes))
+        let place = self.place(name);
+        self.fill(place, |mut file| file.write_all(bytes))
     }
 
     pub(crate) fn fill(
         &mut self,
-        name: FileName,
+        place: Place,
         write: impl FnOnce(&File) -> io::Result<()>,
     ) -> io::Result<Place> {
         let work = uuid::Uuid::new_v4().simple().to_string();
         let file = self.staging.plain_file(&work)?;
         write(&file).inspect_err(|_| _ = self.staging.discard(&work))?;
-        self.finish(work, name, file)
+        self.finish(work, place, file)
     }
 
     /// The mtimes of these files tell their order, which the filesystem's own clock is too coarse for.
-    pub(crate) fn finish(&mut self, work: String, name: FileName, file: File) -> io::Result<Place> {
-        let at = self.tick();
-        file.set_modified(DateTime::from_timestamp_micros(at).unwrap_or_default().into())?;
+    pub(crate) fn finish(&mut self, work: String, place: Place, file: File) -> io::Result<Place> {
+        file.set_modified(DateTime::from_timestamp_micros(place.at).unwrap_or_default().into())?;
         let mtime = Stat::of(&file)?.stamp.mtime;
         self.staging.flush_later(file)?;
-        Ok(self.add(work, Place { name, folder: None, at, mtime }))
+        Ok(self.add(work, Place { mtime, ..place }))
     }
 
     /// For a work file that stays as it is.
-    pub(crate) fn adopt(&mut self, work: String, name: FileName) -> io::Result<Place> {
-        let (mtime, at) = (self.staging.stat(&work)?.stamp.mtime, self.tick());
+    pub(crate) fn adopt(&mut self, work: String, place: Place) -> io::Result<Place> {
+        let mtime = self.staging.stat(&work)?.stamp.mtime;
         if let Ok((file, _)) = self.staging.read(&work) {
             self.staging.flush_later(file)?;
         }
-        Ok(self.add(work, Place { name, folder: None, at, mtime }))
+        Ok(self.add(work, Place { mtime, ..place }))
     }
 
-    /// A place that no file of this round has, for its names.
-    pub(crate) fn spare_place(&mut self, name: FileName) -> Place {
-        Place { name, folder: None, at: self.tick(), mtime: 0 }
+    /// One that no other file of this round has. Its mtime is known once it is staged.
+    pub(crate) fn place(&mut self, name: FileName) -> Place {
+        self.last = Utc::now().timestamp_micros().max(self.last + 1);
+        Place { name, folder: self.folder.clone(), at: self.last, mtime: 0 }
     }
 
     /// Whether a file has this name, or is about to.
@@ -137,14 +138,8 @@ impl Desk {
     }
 
     fn add(&mut self, work: String, place: Place) -> Place {
-        let place = Place { folder: self.folder.clone(), ..place };
         self.staged.push((work, place.clone()));
         place
-    }
-
-    fn tick(&mut self) -> i64 {
-        self.last = Utc::now().timestamp_micros().max(self.last + 1);
-        self.last
     }
 }
 

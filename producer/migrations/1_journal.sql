@@ -12,7 +12,9 @@ CREATE TABLE shares (
     -- Tombstones up to here may have been forgotten.
     floor     INTEGER NOT NULL DEFAULT 0,
     -- When it was first shared. NULL once the files from before then are all in the journal.
-    opened_at INTEGER
+    opened_at INTEGER,
+    -- When it was found to have left the config.
+    ended_at  INTEGER
 ) STRICT;
 
 CREATE TABLE epochs (
@@ -102,7 +104,8 @@ CREATE TABLE table_shares (
     seq       INTEGER NOT NULL DEFAULT 0,
     published INTEGER NOT NULL DEFAULT 0,
     -- JSON: what its capture must remember.
-    memory    TEXT
+    memory    TEXT,
+    ended_at  INTEGER
 ) STRICT;
 
 CREATE TABLE row_batches (

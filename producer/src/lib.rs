@@ -4,6 +4,7 @@
 
 mod announce;
 mod files;
+mod retire;
 mod subscribers;
 mod tables;
 
@@ -14,6 +15,7 @@ use std::{
 
 use anyhow::Result;
 use async_trait::async_trait;
+use tokio::sync::{Mutex, Notify};
 use towpath_config::{Config, Share};
 use towpath_node::{Fleet, Node, Role, commands::Replies};
 use towpath_wire::{
@@ -23,6 +25,7 @@ use towpath_wire::{
 };
 
 use files::FolderShare;
+pub use files::HELD_FILES;
 use tables::TableShare;
 
 /// How long removals and silent subscribers are remembered. One that stays away longer is
@@ -48,10 +51,15 @@ fn storable(number: u64) -> i64 {
     number.min(i64::MAX as u64) as i64
 }
 
+#[derive(Clone)]
 pub struct Producer {
     node: Arc<Node>,
     shares: Shares,
-    hears_subscribers: Once,
+    hears_subscribers: Arc<Once>,
+    forgets_retired: Arc<Once>,
+    /// Held while shares are stopped and started.
+    configuring: Arc<Mutex<()>>,
+    reconfigured: Arc<Notify>,
 }
 
 impl Producer {
@@ -60,7 +68,9 @@ impl Producer {
         let shares =
             Shares { folders: Arc::new(Fleet::new(&node.scope)), tables: Arc::new(Fleet::new(&node.scope)) };
         node.listener.mount(files::routes(shares.folders.clone()));
-        Ok(Self { node: node.clone(), shares, hears_subscribers: Once::new() })
+        let [hears_subscribers, forgets_retired] = [(); 2].map(|()| Arc::new(Once::new()));
+        let (configuring, reconfigured) = Default::default();
+        Ok(Self { node: node.clone(), shares, hears_subscribers, forgets_retired, configuring, reconfigured })
     }
 }
 
@@ -75,6 +85,7 @@ impl Role for Producer {
         if !config.shares.is_empty() || !config.table_shares.is_empty() {
             self.hears_subscribers.call_once(|| subscribers::listen(&self.node, &self.shares));
         }
+        let _configuring = self.configuring.lock().await;
         let desired = config.shares.iter().map(|share| (share.name.to_string(), share.clone())).collect();
         self.shares
             .folders
@@ -86,6 +97,9 @@ impl Role for Producer {
             .tables
             .reconcile(desired, |share, scope| TableShare::start(&self.node, share, scope))
             .await?;
+        self.reconfigured.notify_one();
+        self.forgets_retired
+            .call_once(|| self.node.scope.supervise("forgetting old shares", self, Self::forget_retired));
         self.node
             .store
             .commit([tables::forget_all_but(config.table_shares.iter().map(|share| &share.name))])

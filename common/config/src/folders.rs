@@ -7,7 +7,9 @@ use std::{
 
 use towpath_wire::{Name, ShareId};
 
-use crate::{Destination, Mailbox, Share, Subscription, section::Section};
+use crate::{Config, Destination, Mailbox, Share, Subscription, section::Section};
+
+const TRAYS: [&str; 4] = ["OUT", "BAK", "IN", "ERR"];
 
 pub(crate) fn check(
     node: Option<&Name>,
@@ -83,7 +85,7 @@ pub(crate) fn check_offers(shares: &[(Share, Section)], offers: &[(Subscription,
 pub(crate) fn check_mailboxes(state_dir: &Path, mailboxes: &[(Mailbox, Section)]) {
     let (state_dir, mut earlier) = (real_path(state_dir), Vec::<PathBuf>::new());
     for (mailbox, section) in mailboxes {
-        let trays = ["OUT", "BAK", "IN", "ERR"].map(|tray| real_path(&mailbox.path.join(tray)));
+        let trays = TRAYS.map(|tray| real_path(&mailbox.path.join(tray)));
         let meets =
             |other: &PathBuf| trays.iter().any(|tray| tray.starts_with(other) || other.starts_with(tray));
         if meets(&state_dir) {
@@ -110,6 +112,24 @@ pub(crate) fn find_relays(shares: &mut [(Share, Section)], subscriptions: &mut [
                 Arc::make_mut(into).relayed_by.push(share.name.clone());
             }
         }
+    }
+}
+
+impl Config {
+    /// In words, the folder around an absolute path whose files the node sends, replaces or removes.
+    pub fn folder_around(&self, path: &Path) -> Option<String> {
+        let shares =
+            self.shares.iter().map(|share| (share.path.clone(), format!("the share {}", share.name)));
+        let destinations = self.subscriptions.iter().flat_map(|subscription| {
+            let folders = subscription.to_folder().into_iter().flat_map(|into| into.existing_folders());
+            folders.map(|folder| (folder, format!("the folder that {} is saved in", subscription.from)))
+        });
+        let trays = self.mailboxes.iter().flat_map(|mailbox| {
+            TRAYS.map(|tray| (mailbox.path.join(tray), format!("{tray} of the mailbox {}", mailbox.address)))
+        });
+        let (path, state) = (real_path(path), (self.state_dir.clone(), "the state folder".to_owned()));
+        let mut folders = shares.chain(destinations).chain(trays).chain([state]);
+        folders.find(|(folder, _)| path.starts_with(real_path(folder))).map(|(_, words)| words)
     }
 }
 

@@ -8,6 +8,7 @@ mod broker_access;
 mod channel;
 mod database;
 mod environment;
+mod file;
 mod folders;
 mod health;
 mod hook;
@@ -43,6 +44,7 @@ pub use broker::Broker;
 pub use broker_access::BrokerAccess;
 pub use channel::{Address, Channel, Part, Provider, Quota, Secret, Template, WEB};
 pub use database::DatabaseUrl;
+pub use file::{read_whole, read_whole_text};
 pub use folders::real_path;
 pub use health::{Health, Watched};
 pub use hook::Hook;
@@ -199,7 +201,7 @@ impl Config {
 /// Has `read` go through a TOML file. Returns what it made, and the mistakes that it noted.
 fn read_file<T>(file: &Path, read: impl FnOnce(Section, &Source) -> T) -> Result<(T, Mistakes), Mistakes> {
     let unread = |error| Mistakes::unreadable(file, &error);
-    let text = std::fs::read_to_string(file).map_err(unread)?;
+    let text = read_whole_text(file).map_err(unread)?;
     Ok(read_text(&text, file, absolute(file).map_err(unread)?, read))
 }
 

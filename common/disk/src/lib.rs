@@ -4,6 +4,7 @@
 
 mod chunks;
 mod lock;
+mod new_folder;
 mod settle;
 mod staging;
 mod stat;
@@ -17,6 +18,7 @@ mod writers;
 
 pub use chunks::cut;
 pub use lock::StateLock;
+pub use new_folder::NewFolder;
 pub use settle::{Settler, Waited};
 pub use staging::{Staging, copy, set_attributes};
 pub use stat::{Kind, Stamp, Stat};

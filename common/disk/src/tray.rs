@@ -83,7 +83,7 @@ impl Tree {
     }
 }
 
-fn move_to_free_name(
+pub(crate) fn move_to_free_name(
     from: &File,
     name: &str,
     to: &mut Tree,

@@ -16,7 +16,7 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, UnixTime},
 };
 
-use crate::lock;
+use crate::{door, lock};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A download may take any time, but not stand still for longer than this.
@@ -49,6 +49,8 @@ impl Clients {
             .redirect(Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(READ_TIMEOUT)
+            // No request must go into a connection that a node is just closing as idle.
+            .pool_idle_timeout(door::PATIENCE / 2)
             .user_agent(concat!("towpath/", env!("CARGO_PKG_VERSION")));
         let builder = match pin.clone() {
             Some(pin) => {

@@ -7,13 +7,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Lines},
+    io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Lines},
     net::{UnixListener, UnixStream},
     sync::mpsc,
+    time::timeout,
 };
 use towpath_wire::command::{Command, Reply};
+
+use crate::door::{PATIENCE, Pass};
+
+const LONGEST_COMMAND: usize = 4 << 20;
 
 /// Where a command's replies go.
 pub struct Replies(mpsc::Sender<Reply>);
@@ -49,7 +54,8 @@ impl Call {
                 format!("cannot reach the node in {}; run this as the node's own user", state_dir.display())
             })?,
         };
-        stream.write_all(&line(command)?).await?;
+        // A node that refuses the command may stop reading it. Its reply says why.
+        let _ = stream.write_all(&line(command)?).await;
         Ok(Some(Self(BufReader::new(stream).lines())))
     }
 
@@ -74,16 +80,22 @@ pub(crate) fn bind(state_dir: &Path) -> io::Result<UnixListener> {
 }
 
 /// Serves one connection.
-pub(crate) async fn serve<F>(stream: UnixStream, execute: impl FnOnce(Command, Replies) -> F) -> Result<()>
+pub(crate) async fn serve<F>(
+    stream: UnixStream,
+    pass: Pass,
+    execute: impl FnOnce(Command, Replies) -> F,
+) -> Result<()>
 where
     F: Future<Output = Result<()>>,
 {
     let (input, mut output) = stream.into_split();
-    let mut input = BufReader::new(input.take(4 << 20)).lines();
-    let command = serde_json::from_str(&input.next_line().await?.unwrap_or_default());
+    let mut input = BufReader::new(input);
+    let command = match read(&mut input, &pass).await {
+        Ok(command) => command,
+        Err(why) => return Ok(output.write_all(&line(&last(Err(why)))?).await?),
+    };
     let (replies, mut outgoing) = Replies::channel();
-    let work =
-        async { execute(command.context("the node runs another release; restart it")?, replies).await };
+    let work = execute(command, replies);
     let forward = async {
         while let Some(reply) = outgoing.recv().await {
             output.write_all(&line(&reply)?).await?;
@@ -92,9 +104,20 @@ where
     };
     let outcome = tokio::select! {
         (outcome, _) = async { tokio::join!(work, forward) } => outcome,
-        _ = input.next_line() => return Ok(()),
+        _ = input.read_u8() => return Ok(()),
     };
     Ok(output.write_all(&line(&last(outcome))?).await?)
+}
+
+async fn read(input: impl AsyncBufRead + Unpin, pass: &Pass) -> Result<Command> {
+    if let Some(why) = &pass.refusal {
+        bail!("{why}");
+    }
+    let (mut input, mut text) = (input.take(LONGEST_COMMAND as u64 + 1), Vec::new());
+    let reading = timeout(PATIENCE, input.read_until(b'\n', &mut text)).await;
+    let length = reading.ok().with_context(|| format!("no whole command came in {PATIENCE:?}"))??;
+    ensure!(length <= LONGEST_COMMAND, "a command has at most {} MiB; split it", LONGEST_COMMAND >> 20);
+    serde_json::from_slice(&text).context("the node runs another release; restart it")
 }
 
 /// The reply with which a command ends.

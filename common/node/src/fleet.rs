@@ -53,6 +53,10 @@ impl<S: Clone + PartialEq, M> Fleet<S, M> {
         lock(&self.members).get(name).map(|(.., member)| member.clone())
     }
 
+    pub fn names(&self) -> Vec<String> {
+        lock(&self.members).keys().cloned().collect()
+    }
+
     /// In the order of their names.
     pub fn members(&self) -> Vec<Arc<M>> {
         lock(&self.members).values().map(|(.., member)| member.clone()).collect()

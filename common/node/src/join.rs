@@ -9,7 +9,7 @@ use towpath_wire::{
     trust::{Invitation, Join},
 };
 
-use crate::{AskError, Identity, Node, log::Log};
+use crate::{AskError, Identity, Node, crash, log::Log};
 
 /// Returns the node's organisation. Until the monitor has answered, any keys that the node had stay its own.
 pub async fn join(config: &Config, invitation: &Invitation) -> Result<String> {
@@ -31,6 +31,7 @@ pub async fn join(config: &Config, invitation: &Invitation) -> Result<String> {
         Err(error) => bail!(error),
     };
     node.trust.adopt(directory).await?;
+    crash::point("enrolled");
     Identity::confirm(&config.state_dir)?;
     node.scope.stop().await;
     Ok(node

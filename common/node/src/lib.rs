@@ -4,9 +4,11 @@
 
 pub mod api;
 mod arrivals;
+pub mod backup;
 mod clients;
 pub mod commands;
 pub mod crash;
+mod door;
 mod fleet;
 mod hints;
 mod join;
@@ -166,7 +168,7 @@ pub fn rabbit_options(config: &Config) -> Result<Option<RabbitOptions>> {
 
 fn authorities(config: &Config) -> Result<Option<String>> {
     let read = |file: &PathBuf| {
-        let pem = std::fs::read_to_string(file)
+        let pem = towpath_config::read_whole_text(file)
             .with_context(|| format!("cannot read ca_file {}", file.display()))?;
         let found =
             reqwest::Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|found| !found.is_empty());

@@ -10,16 +10,22 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use axum::Router;
-use axum_server::{
-    accept::NoDelayAcceptor,
-    tls_rustls::{RustlsAcceptor, RustlsConfig},
-};
+use axum::{Router, middleware::from_fn};
+use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tokio::sync::OnceCell;
 use towpath_config::Tls;
 
-use crate::{Scope, clients::pin_of, lock};
+use crate::{
+    Scope,
+    clients::pin_of,
+    door::{self, Door, PATIENCE},
+    lock,
+};
+
+/// A request's line and headers. The line has room for all the recipients of a letter.
+const LARGEST_HEAD: usize = 64 << 10;
+const MOST_HEADERS: usize = 100;
 
 pub struct Listener {
     settings: towpath_config::Listener,
@@ -70,25 +76,30 @@ impl Listener {
     }
 
     async fn start(&self, what: &str) -> Result<Endpoint> {
-        let routes = lock(&self.routes).clone();
+        let (routes, door) = (lock(&self.routes).clone().layer(from_fn(door::attend)), Door::new(what));
         let (tls, pin) = self.tls().await?;
         let socket = self.bind()?;
         let url = self.url(socket.local_addr()?);
         tracing::info!("serving {what} on {} as {url}", socket.local_addr()?);
         socket.set_nonblocking(true)?;
         self.scope.supervise(format!("serving {what}"), &routes, move |routes| {
-            let (socket, tls, routes) =
-                (socket.try_clone(), tls.clone(), routes.into_make_service_with_connect_info::<SocketAddr>());
+            let (socket, tls, door) = (socket.try_clone(), tls.clone(), door.clone());
+            let routes = routes.into_make_service_with_connect_info::<SocketAddr>();
             async move {
-                let server = axum_server::from_tcp(socket?)?;
+                let mut server = axum_server::from_tcp(socket?)?.http1_only();
+                // The wait for a head also ends a connection that is idle between requests.
+                server
+                    .http_builder()
+                    .http1()
+                    .header_read_timeout(PATIENCE)
+                    .max_buf_size(LARGEST_HEAD)
+                    .max_headers(MOST_HEADERS);
                 Ok(match tls {
                     Some(tls) => {
-                        server
-                            .acceptor(RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor))
-                            .serve(routes)
-                            .await
+                        let tls = RustlsAcceptor::new(tls).handshake_timeout(PATIENCE);
+                        server.acceptor(tls.acceptor(door)).serve(routes).await
                     }
-                    None => server.acceptor(NoDelayAcceptor).serve(routes).await,
+                    None => server.acceptor(door).serve(routes).await,
                 }?)
             }
         });

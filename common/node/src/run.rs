@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use futures_util::StreamExt;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -32,6 +32,7 @@ impl Node {
         self.scope.supervise("answering other nodes", &running, Running::answer_requests);
         self.scope.supervise("using its name", &self, Node::watch_for_namesakes);
         self.scope.supervise("trimming the log", &self, Node::trim_log);
+        self.scope.supervise("compacting the state", &self, Node::compact_state);
         tracing::info!("node {} is running", self.name);
         self.scope.spawn(supervisor::show_life(self.store.clone()));
         loop {
@@ -53,6 +54,14 @@ impl Node {
         let mut hours = every(Duration::from_secs(3600), Utc::now());
         while hours.next().await.is_some() {
             self.log.trim().context("cannot remove old log files")?;
+        }
+        Ok(())
+    }
+
+    async fn compact_state(self: Arc<Self>) -> Result<()> {
+        let mut minutes = every(Duration::from_secs(60), DateTime::UNIX_EPOCH);
+        while minutes.next().await.is_some() {
+            self.store.compact().await?;
         }
         Ok(())
     }

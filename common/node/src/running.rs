@@ -17,6 +17,7 @@ use towpath_wire::{
 use crate::{
     Incoming, Node, Role, blocking,
     commands::{self, Replies},
+    door::Door,
     lock, log, tail,
 };
 
@@ -68,11 +69,13 @@ impl Running {
     }
 
     pub(crate) async fn serve_commands(self: Arc<Self>, socket: Arc<UnixListener>) -> Result<()> {
+        let door = Door::new("commands");
         loop {
             let ((stream, _), running) = (socket.accept().await?, self.clone());
+            let Some(pass) = door.admit() else { continue };
             self.node.scope.spawn(async move {
                 let execute = |command, replies| async move { running.execute(&command, &replies).await };
-                if let Err(error) = commands::serve(stream, execute).await {
+                if let Err(error) = commands::serve(stream, pass, execute).await {
                     tracing::debug!("a command was cut short: {error:#}");
                 }
             });

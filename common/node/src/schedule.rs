@@ -1,17 +1,22 @@
 //! Periodic work, by the calendar's clock.
 
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
 
 use apalis_cron::{CronScheduler, Schedule, Tick};
 use chrono::{DateTime, Utc};
 use futures_util::{Stream, StreamExt};
+
+/// With `TOWPATH_HASTE=n`, all of it is done n times as often. That is for a soak whose clock runs as fast.
+static HASTE: LazyLock<u32> = LazyLock::new(|| {
+    std::env::var("TOWPATH_HASTE").ok().and_then(|haste| haste.parse().ok()).unwrap_or(1).max(1)
+});
 
 /// Ticks one `period` after `last`, which may lie before a restart, and from then on one `period`
 /// after each tick was handled. Ticks that were missed come as one.
 pub fn every(period: Duration, last: DateTime<Utc>) -> impl Stream<Item = ()> + Send + Unpin {
     let ticks = futures_util::stream::unfold(Some(last), move |last| async move {
         let now = Utc::now();
-        let due = last.unwrap_or(now).min(now) + period;
+        let due = last.unwrap_or(now).min(now) + period / *HASTE;
         // A time that has passed is an error to the scheduler, and means "now" to us.
         Box::pin(CronScheduler::new(Once(Some(due))).into_stream()).next().await;
         Some(((), None))

@@ -37,11 +37,21 @@ pub(crate) struct Column {
     /// What its stored bytes really are.
     #[serde(skip)]
     pub(crate) encoding: Option<&'static Encoding>,
+    /// A longer value need not be read whole, since its row will be refused.
+    #[serde(skip)]
+    pub(crate) most_bytes: Option<usize>,
 }
 
 impl Column {
     pub(crate) fn new(name: impl Into<String>, kind: Type, declared: impl Into<String>) -> Self {
-        Self { name: name.into(), kind, declared: declared.into(), generated: false, encoding: None }
+        Self {
+            name: name.into(),
+            kind,
+            declared: declared.into(),
+            generated: false,
+            encoding: None,
+            most_bytes: None,
+        }
     }
 }
 

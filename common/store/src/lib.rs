@@ -2,7 +2,9 @@
 //!
 //! This crate knows no role. Each role brings its own tables through [`Store::migrate`].
 
+mod compact;
 mod fault;
+mod format;
 mod jobs;
 mod parked;
 mod scheduler;
@@ -14,13 +16,13 @@ use anyhow::{Context, Result, bail};
 use sqlx::{
     ConnectOptions, SqlSafeStr, Sqlite, SqlitePool,
     migrate::{MigrateError, Migration, MigrationType, Migrator},
-    sqlite::{
-        SqliteArguments, SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous,
-    },
+    sqlite::{SqliteArguments, SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous},
 };
 use tokio::sync::{mpsc, oneshot};
 
+pub use compact::compact;
 pub use fault::{Fault, Verdict};
+pub use format::check_format;
 pub use jobs::{Backlog, Job, Jobs, NewJob};
 pub use scheduler::{Lane, Scheduler};
 
@@ -66,13 +68,15 @@ impl Store {
         let options = SqliteConnectOptions::new()
             .filename(&file)
             .create_if_missing(true)
-            .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Full)
             .pragma("journal_size_limit", "16777216")
             .busy_timeout(Duration::from_secs(30))
             .disable_statement_logging();
-        let connection =
-            options.connect().await.with_context(|| format!("cannot open {}", file.display()))?;
+        let connect = async {
+            let mut connection = options.connect().await?;
+            format::take_on(&mut connection).await.map(|()| connection)
+        };
+        let connection = connect.await.with_context(|| format!("cannot open {}", file.display()))?;
         let (writer, requests) = mpsc::unbounded_channel();
         tokio::spawn(writer::run(connection, requests));
         let readers =
@@ -82,7 +86,8 @@ impl Store {
         Ok(store)
     }
 
-    /// Runs those of a crate's `steps` that have not run yet. A released step never changes.
+    /// Runs those of a crate's `steps` that have not run yet. A released step never changes, and a release
+    /// that adds one raises the state's format.
     pub async fn migrate(&self, owner: &'static str, steps: &[&'static str]) -> Result<()> {
         let numbered = (1..).zip(steps).map(|(version, &step)| {
             Migration::new(version, owner.into(), MigrationType::Simple, step.into_sql_str(), false)
@@ -90,9 +95,7 @@ impl Store {
         let mut migrator = Migrator::with_migrations(numbered.collect());
         migrator.dangerous_set_table_name(format!("migrations_{owner}"));
         match migrator.run(&self.readers).await {
-            Err(MigrateError::VersionMissing(_)) => {
-                bail!("a later release of Towpath wrote this state folder; run that release or a newer one")
-            }
+            Err(MigrateError::VersionMissing(_)) => bail!(format::LATER),
             outcome => outcome.context("cannot bring the state folder up to date"),
         }
     }
@@ -114,6 +117,10 @@ impl Store {
         let changed = outcome.await?.context("cannot write to the state folder")?;
         owners.iter().for_each(|owner| self.wakers.wake(owner));
         Ok(changed)
+    }
+
+    pub async fn compact(&self) -> Result<()> {
+        compact(self.readers.connect_options().get_filename()).await
     }
 
     /// Waits for the commits of a predecessor that stopped waiting for them.

@@ -121,3 +121,17 @@ async fn a_clock_set_back_delays_no_job() {
     store.commit([sqlx::query("UPDATE jobs SET due_at = due_at + 86400000")]).await.unwrap();
     assert_eq!(drain(&store, &jobs, 1).await, ["made tomorrow"]);
 }
+
+#[tokio::test]
+async fn a_log_that_a_reader_has_held_up_is_emptied_once_it_lets_go() {
+    let (folder, store) = open().await;
+    let log = || folder.path().join("state.db-wal").metadata().unwrap().len();
+    let mut reader = store.reader().begin().await.unwrap();
+    sqlx::query("SELECT * FROM jobs").execute(&mut *reader).await.unwrap();
+    store.commit([sqlx::query("CREATE TABLE heap AS SELECT zeroblob(65 << 20)")]).await.unwrap();
+    store.compact().await.unwrap();
+    assert!(log() > 65 << 20);
+    reader.commit().await.unwrap();
+    store.compact().await.unwrap();
+    assert_eq!(log(), 0);
+}

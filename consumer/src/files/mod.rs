@@ -34,7 +34,7 @@ use towpath_config::IntoFolder;
 use towpath_node::{commands::Replies, lock};
 use towpath_store::{Fault, Jobs, Store};
 use towpath_wire::{
-    Body, Epoch, Hash, Head, Item, Notice, Position, RelPath, ShareId, command::Verification,
+    Body, Epoch, Hash, Head, Item, Name, Notice, Position, RelPath, ShareId, command::Verification,
     status::SubscriptionStatus,
 };
 
@@ -97,8 +97,7 @@ impl Feed {
         let (folder, owners) = (into.folder(&share), feed::owners(store, &subscription, &share));
         let (inbox, inputs) = mpsc::channel(64);
         let feed = Arc::new(Self {
-            label: Hash::of(format!("{} {subscription} {share}", common.node.name).as_bytes()).short()[..12]
-                .to_owned(),
+            label: work_label(&common.node.name, &subscription, &share),
             records: Records::of(store, FeedRecord::open(&common, &share).await?),
             slots: Slots::new(into.parallel),
             line: Line::new(&common, &share),
@@ -180,4 +179,9 @@ impl AnyFeed for Feed {
 /// The state could not be read.
 fn unread(error: anyhow::Error) -> Fault {
     Fault::Retry(format!("{error:#}"))
+}
+
+/// Tells a feed's work folder from those of others in the same destination.
+pub(crate) fn work_label(node: &Name, subscription: &str, share: &ShareId) -> String {
+    Hash::of(format!("{node} {subscription} {share}").as_bytes()).short()[..12].to_owned()
 }

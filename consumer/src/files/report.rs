@@ -115,7 +115,7 @@ impl Feed {
         let first_unnamed = (lacking.len() > MOST_LACKING as usize).then(|| lacking.pop()).flatten();
         Ok(Some(Collected {
             upto: first_unnamed.map_or(position.seq, |seq| position.seq.min(seq.saturating_sub(1))),
-            lacking,
+            lacking: lacking.into_iter().collect(),
         }))
     }
 

@@ -16,7 +16,6 @@ use crate::mailbox::Mailbox;
 const MOST_OUTPUT: usize = 4 * LARGEST;
 /// A receipt lists no more of what was not carried.
 const MOST_LOST: usize = 100;
-const MOST_DOCUMENTS: usize = 1000;
 
 #[derive(Clone)]
 pub(super) struct Documents {
@@ -67,9 +66,6 @@ fn to_format(original: Documents, format: Format) -> Result<Documents, String> {
         return Ok(original);
     }
     let converted = message.convert(format, Utc::now()).map_err(|problem| problem.to_string())?;
-    if converted.documents.len() > MOST_DOCUMENTS {
-        return Err(format!("it would make more than {MOST_DOCUMENTS} documents"));
-    }
     let name = name.with_extension(if format == Format::Xml { ".xml" } else { ".txt" });
     let files = converted.documents.into_iter().enumerate().map(|(earlier, text)| match earlier {
         0 => (name.clone(), text.into()),

@@ -54,7 +54,7 @@ struct Lane {
 pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
     loop {
         mailbox.is_receiving.store(false, Relaxed);
-        drop(mailbox.inbox.level().await?);
+        parts::Parts::remove_strays(&mailbox, i64::MAX).await?;
         mailbox.until_registered().await?;
         let (mut urgent, mut normal) =
             (Lane::open(&mailbox, true).await?, Lane::open(&mailbox, false).await?);

@@ -21,9 +21,6 @@ use towpath_wire::{
 use super::records::{Source, forget_at};
 use crate::{mailbox::Mailbox, ranges::Ranges, tray::KEPT};
 
-/// A packet that would leave more gaps than this is dropped, and asked for when some are filled.
-const MOST_GAPS: usize = 200;
-
 #[derive(Serialize, Deserialize)]
 struct Part {
     work: String,
@@ -73,7 +70,8 @@ impl Parts {
             });
             let (mut file, mut lacking) = (staging.plain_file(&part.work)?, part.lacking.clone());
             lacking.remove(piece.offset, piece.offset + piece.bytes.len() as u64);
-            if lacking.0.len() <= MOST_GAPS {
+            // A packet that would leave too many gaps is dropped, and asked for when some are filled.
+            if lacking.0.len() <= Ranges::MOST {
                 file.write_all_at(&piece.bytes, piece.offset)?;
                 part.lacking = lacking;
             }
@@ -139,15 +137,20 @@ impl Parts {
 
     /// Drops those whose letter's deadline has passed, and the work files that belong to none.
     pub(super) async fn forget_old(mailbox: &Mailbox, now: i64) -> Result<()> {
-        let (store, address) = (mailbox.store(), mailbox.address().to_string());
         let sql = "DELETE FROM mail_parts WHERE mailbox = ? AND forget_at < ?";
-        store.commit([sqlx::query(sql).bind(address.clone()).bind(now)]).await?;
+        mailbox.store().commit([sqlx::query(sql).bind(mailbox.address().to_string()).bind(now)]).await?;
+        // A fresh one may belong to a round that is not yet committed.
+        Self::remove_strays(mailbox, now - 3_600_000).await
+    }
+
+    /// Removes the work files that belong to none, unless they were written after a time.
+    pub(super) async fn remove_strays(mailbox: &Mailbox, upto: i64) -> Result<()> {
+        let (store, address) = (mailbox.store(), mailbox.address().to_string());
         let _level = mailbox.inbox.level().await?;
         let query =
             sqlx::query_scalar("SELECT part->>'work' FROM mail_parts WHERE mailbox = ?").bind(address);
         let wanted: Vec<String> = query.fetch_all(store.reader()).await?;
-        // A fresh one may belong to a round that is not yet committed.
-        let is_fresh = move |stat: &Stat| stat.stamp.modified().timestamp_millis() > now - 3_600_000;
+        let is_fresh = move |stat: &Stat| stat.stamp.modified().timestamp_millis() > upto;
         mailbox
             .inbox
             .open(move |staging| {

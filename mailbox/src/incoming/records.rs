@@ -88,7 +88,10 @@ impl Mailbox {
             for Arrival { sender, id, name, source, receipt, forget_at } in arrivals {
                 let place = match source {
                     Source::Bytes(bytes) => desk.put(name, &bytes)?,
-                    Source::Work(work, file) => desk.finish(work, name, file)?,
+                    Source::Work(work, file) => {
+                        let place = desk.place(name);
+                        desk.finish(work, place, file)?
+                    }
                 };
                 rows.push((sender, id, receipt, place, forget_at));
             }

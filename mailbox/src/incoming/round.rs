@@ -129,6 +129,9 @@ impl Round<'_> {
     async fn finish(self, roll: Option<(Sender, i64)>) -> Result<()> {
         let (mailbox, mut batch) = (self.mailbox, Batch::default());
         let unflushed = self.parts.record(mailbox, &mut batch);
+        if !unflushed.is_empty() {
+            crash::point("packets-written");
+        }
         mailbox.put_in(self.arrivals, batch, unflushed).await?;
         mailbox.received.fetch_add(self.taken, Relaxed);
 

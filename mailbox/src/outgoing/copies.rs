@@ -8,13 +8,10 @@ use sqlx::{Row, sqlite::SqliteRow};
 use towpath_store::{Batch, Query, Store, json_rows, now};
 use towpath_wire::{
     Address,
-    mail::{LetterId, Line, Stage},
+    mail::{LetterId, Line, MOST_PREDECESSORS, Stage},
 };
 
 use crate::ranges::Ranges;
-
-/// A letter names no more of those that must come before it. The queue's own order covers the rest.
-const MOST_PREDECESSORS: usize = 1000;
 
 /// The columns of `mail_copies` say what these are.
 #[derive(Debug, Clone, Serialize)]
@@ -177,6 +174,7 @@ impl Copies {
         let mut found = HashMap::<_, Vec<_>>::new();
         for (copy, id, _) in rows {
             let ids = found.entry(copy).or_default();
+            // The queue's own order covers the rest.
             ids.extend((ids.len() < MOST_PREDECESSORS).then_some(id.parse()?));
         }
         Ok(found)

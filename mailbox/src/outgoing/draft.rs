@@ -26,6 +26,8 @@ pub(super) struct Draft {
     pub(super) fixed: Vec<Address>,
     /// The caller's idempotency key.
     pub(super) key: Option<String>,
+    /// Its file is in BAK or ERR already.
+    pub(super) is_filed: bool,
 }
 
 impl Draft {
@@ -51,7 +53,7 @@ impl Draft {
             fault: None,
             in_err: None,
         };
-        Self { letter, content: None, to: Vec::new(), fixed: Vec::new(), key: None }
+        Self { letter, content: None, to: Vec::new(), fixed: Vec::new(), key: None, is_filed: false }
     }
 
     pub(super) fn fill(&mut self, content: Content, mailbox: &Mailbox, routes: &Routes, wishes: &Wishes) {

@@ -22,7 +22,7 @@ impl Mailbox {
         let served: HashSet<_> =
             HashSet::from_iter(out.copies.served(drafts.iter().map(|draft| &draft.letter.id)).await?);
         let (mut records, mut small, mut files) = (Vec::new(), Vec::new(), Vec::new());
-        for Draft { letter, content, mut to, key, .. } in drafts {
+        for Draft { letter, content, mut to, key, is_filed, .. } in drafts {
             let seq = spool.next_seq();
             match content.map(|content| (content.file, content.bytes)) {
                 Some((Some(file), _)) => files.push((seq, file)),
@@ -32,7 +32,7 @@ impl Mailbox {
             to.retain(|recipient| {
                 served.is_empty() || !served.contains(&(letter.id.to_string(), recipient.to_string()))
             });
-            records.push((Record { seq, letter, is_filed: false, news: to.is_empty().into() }, to, key));
+            records.push((Record { seq, letter, is_filed, news: to.is_empty().into() }, to, key));
         }
         let copies = Vec::from_iter(records.iter().flat_map(|(Record { seq, letter, .. }, to, _)| {
             let (turn, urgent) = letter.standing(&self.settings, letter.taken_at);
@@ -64,6 +64,7 @@ impl Mailbox {
                 .writing(move || office.spool.keep(files))
                 .await
                 .context("cannot write in the state folder")?;
+            crash::point("letters-spooled");
         }
         batch.push(out.letters.add(records.iter().map(|(record, _, key)| (record, key.as_deref()))));
         batch.push(Letters::add_contents(&small));

@@ -22,11 +22,12 @@ use super::{
     copies::{Copies, Copy},
     letters::{Letter, Letters, Record},
     note,
+    slips::{Line, Slip},
     spool::SMALL,
 };
 use crate::{
     mailbox::Mailbox,
-    tray::{Desk, KEPT, Place},
+    tray::{Desk, Place},
 };
 
 /// With every letter at the most that the database holds, a round is 64 MiB.
@@ -57,6 +58,14 @@ impl Case {
         }
     }
 
+    fn line(&self, place: Place) -> Line {
+        let Record { seq, letter, .. } = &self.record;
+        let open =
+            self.copies.iter().filter(|copy| copy.is_open()).map(|copy| copy.recipient.clone()).collect();
+        let failed = self.untold_failures().map(|copy| copy.recipient.clone()).collect();
+        Line { seq: *seq, letter: letter.clone(), open, failed, place }
+    }
+
     fn untold_failures(&self) -> impl Iterator<Item = &Copy> {
         self.copies.iter().filter(|copy| copy.stage == Stage::Failed && !copy.reported)
     }
@@ -75,6 +84,7 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
             after = last.seq;
             failure = file(&mailbox, records).await?.or(failure);
         }
+        mailbox.out.to_review.notify_one();
         failure.map_or(Ok(()), Err)?;
         mailbox.out.to_file.notified().await;
     }
@@ -145,11 +155,13 @@ fn shelve(
         (Tree::create(&mailbox.settings.path.join("OUT"))?, Vec::new(), None);
     let today = Utc::now().with_timezone(&*lock(&mailbox.office.zone)).date_naive();
     desk.folder = RelPath::new(today.to_string()).ok().filter(|_| shelf == Shelf::Bak);
+    let mut slip = Slip::begin(desk)?;
     for mut case in cases {
         let letter = &case.record.letter;
         let name =
             if shelf == Shelf::Err { desk.free_name_with_note(&letter.name) } else { letter.name.clone() };
-        let place = match stage(mailbox, desk, &mut out, &case, name) {
+        let line = case.line(desk.place(name));
+        let place = match slip.cover(&line, || stage(mailbox, desk, &mut out, &case, &line)) {
             Ok(place) => place,
             Err(error) => {
                 let remedy = "the node's user must be able to move it, and the disk must have room";
@@ -172,13 +184,14 @@ fn shelve(
         done.push(case);
     }
     desk.batch.push(Copies::set_reported(done.iter().flat_map(Case::untold_failures).map(|copy| copy.seq)));
+    slip.finish(desk)?;
     Ok((record(&mut desk.batch, &done), failure))
 }
 
 impl Desk {
     /// One that leaves room for its note beside it.
     pub(crate) fn free_name_with_note(&mut self, name: &FileName) -> FileName {
-        let place = self.spare_place(name.clone());
+        let place = self.place(name.clone());
         place.names().find(|name| !self.has(name) && !self.has(&note::name(name))).unwrap_or(name.clone())
     }
 }
@@ -189,18 +202,18 @@ fn stage(
     desk: &mut Desk,
     out: &mut Tree,
     case: &Case,
-    name: FileName,
+    line: &Line,
 ) -> io::Result<Option<Place>> {
+    let (work, place) = (line.work(), &line.place);
     let Record { seq, letter, is_filed, .. } = &case.record;
-    let work = format!("{KEPT}{seq}-{}", letter.id);
     if !is_filed && withdraw(desk, out, letter, &work)? {
-        return desk.adopt(work, name).map(Some);
+        return desk.adopt(work, place.clone()).map(Some);
     }
     let write = |mut file: &File| match &case.content {
         Some(bytes) => file.write_all(bytes),
         None => towpath_disk::copy(&File::open(mailbox.office.spool.path(*seq))?, file, letter.size),
     };
-    match desk.fill(name, write) {
+    match desk.fill(place.clone(), write) {
         Err(error) if is_absent(&error) => Ok(None),
         place => place.map(Some),
     }
@@ -230,7 +243,7 @@ fn withdraw(desk: &mut Desk, out: &mut Tree, letter: &Letter, work: &str) -> io:
         _ => is_untouched,
     };
     if !is_own {
-        let (folder, place) = (origin.path.folder(), desk.spare_place(FileName::new(origin.path.name())));
+        let (folder, place) = (origin.path.folder(), desk.place(FileName::new(origin.path.name())));
         desk.staging.give_back(
             work,
             out,

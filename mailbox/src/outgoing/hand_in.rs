@@ -62,7 +62,7 @@ impl Mailbox {
     }
 
     async fn enter_once(&self, draft: Draft) -> Answer<(LetterId, bool)> {
-        let (_gate, id) = (self.out.gate.write().await, draft.letter.id.clone());
+        let (_gate, id) = (self.out.close_gate().await, draft.letter.id.clone());
         if let Some(key) = &draft.key
             && let Some(earlier) = self.out.letters.with_key(key).await?
         {
@@ -107,7 +107,11 @@ impl Mailbox {
             )
         });
         let name = FileName::new(file.file_name().unwrap_or_default().as_bytes());
-        let id = match async { self.hand_in(name, read.await?, wishes.clone(), None).await }.await {
+        let handing_in = async {
+            let _turn = self.office.counter.acquire().await?;
+            self.hand_in(name, read.await?, wishes.clone(), None).await
+        };
+        let id = match handing_in.await {
             Ok((id, _)) => id,
             Err(Refusal { status: StatusCode::BAD_REQUEST, why }) => {
                 return replies.send(Reply::Mistaken(why)).await;

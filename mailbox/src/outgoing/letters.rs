@@ -1,5 +1,7 @@
 //! The record of each letter that a mailbox has taken.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -95,6 +97,21 @@ impl Letters {
         self.find(records!("WHERE id = ? AND mailbox = ? ORDER BY seq").bind(id.as_str())).await
     }
 
+    /// Whether each try at these has ended, by its id and when it was taken.
+    pub(super) async fn tries(
+        &self,
+        ids: impl Iterator<Item = &LetterId>,
+    ) -> Result<HashMap<(String, i64), bool>> {
+        let sql = "SELECT id, letter->>'taken_at', forget_at IS NOT NULL FROM mail_letters
+            WHERE id IN (SELECT value FROM json_each(?)) AND +mailbox = ?";
+        let rows: Vec<(String, i64, bool)> = sqlx::query_as(sql)
+            .bind(json_rows(ids))
+            .bind(&self.mailbox)
+            .fetch_all(self.store.reader())
+            .await?;
+        Ok(rows.into_iter().map(|(id, taken_at, has_ended)| ((id, taken_at), has_ended)).collect())
+    }
+
     pub(super) async fn with_key(&self, key: &str) -> Result<Option<Record>> {
         Ok(self.find(records!("WHERE key = ? AND mailbox = ?").bind(key)).await?.pop())
     }
@@ -130,10 +147,10 @@ impl Letters {
     /// Each has its key, if any. One with `news` is filed without waiting for a copy.
     pub(super) fn add<'a>(&self, records: impl Iterator<Item = (&'a Record, Option<&'a str>)>) -> Query {
         let rows = records.map(|(record, key)| {
-            (record.seq, &record.letter.id, key, &record.letter, inode(record), record.news)
+            (record.seq, &record.letter.id, key, &record.letter, inode(record), record.news, record.is_filed)
         });
-        let sql = "INSERT INTO mail_letters (mailbox, seq, id, key, letter, inode, news)
-            SELECT ?, value->>0, value->>1, value->>2, value->3, value->>4, value->>5 FROM json_each(?)";
+        let sql = "INSERT INTO mail_letters (mailbox, seq, id, key, letter, inode, news, filed)
+            SELECT ?, value->>0, value->>1, value->>2, value->3, value->>4, value->>5, value->>6 FROM json_each(?)";
         sqlx::query(sql).bind(self.mailbox.clone()).bind(json_rows(rows))
     }
 
@@ -166,9 +183,7 @@ impl Letters {
         batch.push(sqlx::query(sql).bind(json_rows(seqs)));
     }
 
-    pub(crate) async fn forget_ended(&self, now: i64) -> Result<()> {
-        let sql = "DELETE FROM mail_letters WHERE seq IN (SELECT seq FROM mail_letters WHERE forget_at < ? LIMIT 2000)";
-        while self.store.commit([sqlx::query(sql).bind(now)]).await? > 0 {}
+    pub(crate) async fn forget_addresses(&self, now: i64) -> Result<()> {
         let sql = "DELETE FROM mail_addresses WHERE mailbox = ?1 AND seen_at < ?2 AND address NOT IN
             (SELECT address FROM mail_copies WHERE mailbox = ?1 AND stage IN ('waiting', 'posted'))";
         self.store
@@ -176,6 +191,14 @@ impl Letters {
             .await
             .map(drop)
     }
+}
+
+/// Of every mailbox.
+pub(crate) async fn forget_ended(store: &Store, now: i64) -> Result<()> {
+    let sql =
+        "DELETE FROM mail_letters WHERE seq IN (SELECT seq FROM mail_letters WHERE forget_at < ? LIMIT 2000)";
+    while store.commit([sqlx::query(sql).bind(now)]).await? > 0 {}
+    Ok(())
 }
 
 fn inode(record: &Record) -> Option<i64> {

@@ -2,7 +2,8 @@
 //!
 //! `find` sees finished files in OUT, and `take` reads them; `hand_in` takes letters from a command or the API.
 //! `draft` routes each, and `enter` records it with one copy for each recipient. `post` gives the copies to the
-//! broker, `receipts` closes them, and `roll` finds out which were lost. `file` moves letters to BAK or ERR.
+//! broker, `receipts` closes them, and `roll` finds out which were lost. `file` moves letters to BAK or ERR,
+//! and `slips` takes those up again that a lost state has forgotten.
 
 mod copies;
 mod draft;
@@ -16,6 +17,7 @@ pub(crate) mod post;
 pub(crate) mod receipts;
 pub(crate) mod roll;
 mod routes;
+pub(crate) mod slips;
 mod spool;
 pub(crate) mod take;
 mod trails;
@@ -26,7 +28,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::sync::{Notify, RwLock, watch};
+use tokio::sync::{Notify, RwLock, RwLockWriteGuard, watch};
 use towpath_node::lock;
 use towpath_store::Store;
 use towpath_wire::{Address, mail::Line};
@@ -34,8 +36,10 @@ use towpath_wire::{Address, mail::Line};
 use copies::Copies;
 pub(crate) use draft::too_large;
 use letters::Letters;
+pub(crate) use letters::forget_ended;
 use routes::Table;
 pub use routes::read_routes;
+pub use spool::SPOOLED_LETTERS;
 pub(crate) use spool::{Content, Spool};
 
 pub(crate) struct Outgoing {
@@ -45,8 +49,11 @@ pub(crate) struct Outgoing {
     /// Held for writing while letters are taken. Posting waits for that, so an urgent letter at the end of
     /// a heap goes first; filing does, so no file leaves OUT while it is being read.
     gate: RwLock<()>,
+    /// Whether `slips` has had its try. New letters must come after those that it enters again.
+    has_recovered: watch::Sender<bool>,
     to_post: Notify,
     to_file: Notify,
+    to_review: Notify,
     /// Whether receipts are being read.
     pub(crate) listening: watch::Sender<bool>,
     /// The roll calls that have no answer.
@@ -59,20 +66,29 @@ pub(crate) struct Outgoing {
 
 impl Outgoing {
     pub(crate) fn new(store: &Store, settings: &towpath_config::Mailbox) -> Self {
-        let (gate, to_post, to_file, listening, calls, obstacles, pending, delivered) = Default::default();
+        let (gate, to_post, to_file, to_review, listening, calls, obstacles, pending, delivered) =
+            Default::default();
         Self {
             letters: Letters::new(store, &settings.address),
             copies: Copies::new(store, &settings.address),
             table: Table::new(settings.routes.clone()),
             gate,
+            has_recovered: watch::Sender::new(false),
             to_post,
             to_file,
+            to_review,
             listening,
             calls,
             obstacles,
             pending,
             delivered,
         }
+    }
+
+    /// Closes the gate, for new letters to be entered.
+    async fn close_gate(&self) -> RwLockWriteGuard<'_, ()> {
+        _ = self.has_recovered.subscribe().wait_for(|has| *has).await;
+        self.gate.write().await
     }
 
     pub(crate) fn problems(&self) -> Vec<String> {

@@ -31,7 +31,8 @@ pub(super) struct Table {
 
 /// The table, and the text that it was read from. An error names the file, and each bad row by its line.
 pub fn read_routes(file: &Path) -> Result<(Routes, String)> {
-    let bytes = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let bytes =
+        towpath_config::read_whole(file).with_context(|| format!("cannot read {}", file.display()))?;
     // Every cell that counts is ASCII, so the encoding of notes and titles does not matter.
     let text = String::from_utf8_lossy(&bytes).into_owned();
     let routes = Routes::parse(&text).with_context(|| file.display().to_string())?;

@@ -13,11 +13,23 @@ use bytes::Bytes;
 use tempfile::NamedTempFile;
 use towpath_cargo::LARGEST;
 use towpath_disk::Tree;
-use towpath_node::Node;
+use towpath_node::{Node, backup::Spooled};
 use towpath_wire::Hash;
 
 /// A letter up to this size is kept in the database, where many share one flush.
 pub(super) const SMALL: u64 = 256 << 10;
+
+/// For a backup: the open letters whose bytes were read, and are not in the database.
+pub const SPOOLED_LETTERS: Spooled = Spooled {
+    table: "mail_letters",
+    files: "SELECT CAST(seq AS TEXT) AS key, 'mail/' || seq AS path FROM mail_letters
+        WHERE forget_at IS NULL AND letter->>'hash' IS NOT NULL AND seq NOT IN (SELECT letter FROM mail_contents)",
+    forget: &[
+        "DELETE FROM mail_threads WHERE copy IN
+            (SELECT seq FROM mail_copies WHERE letter IN (SELECT CAST(value AS INTEGER) FROM json_each(?)))",
+        "DELETE FROM mail_letters WHERE seq IN (SELECT CAST(value AS INTEGER) FROM json_each(?))",
+    ],
+};
 
 pub(crate) struct Spool {
     folder: PathBuf,

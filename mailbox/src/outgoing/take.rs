@@ -50,7 +50,7 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
                 stat,
                 read: None,
             }));
-            let _gate = if found.is_empty() { None } else { Some(mailbox.out.gate.write().await) };
+            let _gate = if found.is_empty() { None } else { Some(mailbox.out.close_gate().await) };
             let weigh = |file: &Candidate| (file.stat.stamp.size as usize).clamp(ROUND / 500, LARGEST);
             for files in grouped(std::mem::take(&mut found), ROUND, weigh) {
                 let round = Round::take(&mailbox, &routes, files).await?;

@@ -2,15 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use chrono::Utc;
 use tokio::time::sleep;
 use towpath_config::{Config, Level, Metric};
-use towpath_node::Node;
+use towpath_node::{AskError, Node};
 use towpath_pager::{Event, News, Page, Pager, Route};
 use towpath_store::Batch;
 use towpath_wire::{
-    Body, Kind, Name, ShareId,
+    Body, Kind, Name, Refusal, ShareId,
     trust::{Entry, Listing, Registered, Registration, Search, Standing, Want},
 };
 
@@ -55,24 +55,30 @@ pub(crate) fn of(config: &Config) -> Registration {
     }
 }
 
-/// A node that has joined none takes the answer of any monitor.
+/// A node that has joined none takes the answer of any monitor. A refusal counts as an answer.
 async fn ask(node: &Node, request: Body) -> Result<Body> {
     match node.trust.monitor() {
-        Some(monitor) => Ok(node.post.ask(monitor, request, PATIENCE).await?),
-        None => match node.post.ask_monitor(request, PATIENCE).await {
-            Some(Body::Refusal(refusal)) => bail!("the monitor says: {:.500}", refusal.reason),
-            Some(answer) => Ok(answer),
-            None => bail!("no monitor answers; check that one is running, and on the same broker"),
+        Some(monitor) => match node.post.ask(monitor, request, PATIENCE).await {
+            Err(AskError::Refused(_, refusal)) => Ok(Body::Refusal(refusal)),
+            answer => Ok(answer?),
         },
+        None => (node.post.ask_monitor(request, PATIENCE).await)
+            .context("no monitor answers; check that one is running, and on the same broker"),
     }
+}
+
+fn quoted(refusal: &Refusal) -> String {
+    format!("the monitor says: {:.500}", refusal.reason.escape_debug().to_string())
 }
 
 /// The shares that this node may have or request.
 pub async fn catalogue(node: &Node, mut search: Search) -> Result<Vec<Entry>> {
     let mut all = Vec::new();
     loop {
-        let Body::Catalogue(page) = ask(node, Body::Search(search.clone())).await? else {
-            bail!("the monitor gave an answer that this release cannot read")
+        let page = match ask(node, Body::Search(search.clone())).await? {
+            Body::Catalogue(page) => page,
+            Body::Refusal(refusal) => bail!(quoted(&refusal)),
+            _ => bail!("the monitor gave an answer that this release cannot read"),
         };
         let last = page.entries.last().map(|entry| entry.share.clone());
         all.extend(page.entries);
@@ -113,10 +119,17 @@ impl Registrar {
                     self.take_on(answer).await?;
                 }
                 answer => {
-                    let why =
-                        answer.err().map(|error| error.to_string()).filter(|_| trust.monitor().is_some());
-                    if why != said {
-                        why.iter().for_each(|why| tracing::info!("this node is not registered anew: {why}"));
+                    let why = match &answer {
+                        Ok(Body::Refusal(refusal)) => Some(quoted(refusal)),
+                        Err(error) if trust.monitor().is_some() => Some(error.to_string()),
+                        _ => None,
+                    };
+                    match why.as_ref().filter(|_| why != said) {
+                        Some(why) if answer.is_ok() => {
+                            tracing::warn!("this node is not registered anew: {why}")
+                        }
+                        Some(why) => tracing::info!("this node is not registered anew: {why}"),
+                        None => {}
                     }
                     (said, pause) = (
                         why,

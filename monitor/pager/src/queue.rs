@@ -86,7 +86,9 @@ impl Pager {
             Some(channel) => match self.wait(&channel, &page).await.map_err(unread)? {
                 None => {
                     crash::point("page-due");
-                    self.0.providers.send(&channel, route.to.as_deref(), &letter).await
+                    let sent = self.0.providers.send(&channel, route.to.as_deref(), &letter).await;
+                    crash::point("page-sent");
+                    sent
                 }
                 Some(wait) if wait > LONGEST_WAIT && !self.fallback(&page).is_empty() => {
                     Err(Failure::new(Remedy::Wait(wait), "its rate limit is reached"))

@@ -4,7 +4,7 @@ use anyhow::Result;
 use chrono::Utc;
 use futures_util::StreamExt;
 use towpath_bus::Ack;
-use towpath_node::Incoming;
+use towpath_node::{Incoming, crash};
 use towpath_wire::{Body, Clock, Message, Queue, Refusal};
 
 use crate::Monitor;
@@ -16,14 +16,17 @@ impl Monitor {
             for message in messages {
                 board.hear(message, &setup, Utc::now());
             }
-            board.save(&self.node.store, &self.pager).await
+            board.save(&self.node.store, &self.pager).await.inspect(|()| crash::point("health-heard"))
         })
         .await
     }
 
     pub(crate) async fn keep_ledger(self) -> Result<()> {
         self.read(Queue::ledger(&self.node.name), |messages| async {
-            self.ledger.record(messages, &self.node.name, self.pager.voice(None)).await
+            self.ledger
+                .record(messages, &self.node.name, self.pager.voice(None))
+                .await
+                .inspect(|()| crash::point("ledger-written"))
         })
         .await
     }

@@ -38,7 +38,9 @@ use crate::{MEMORY, subscribers};
 use groups::Groups;
 use journal::Journal;
 pub(crate) use serve::routes;
+pub use spool::HELD_FILES;
 use spool::Spool;
+pub(crate) use spool::remove_spool;
 
 pub(crate) struct FolderShare {
     node: Arc<Node>,

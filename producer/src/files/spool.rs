@@ -15,10 +15,20 @@ use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use towpath_config::Share;
 use towpath_disk::{Staging, Stat};
-use towpath_node::{blocking, lock};
+use towpath_node::{backup::Spooled, blocking, lock};
 use towpath_wire::{Hash, Name};
 
 use super::journal::{Held, Journal};
+
+const FOLDER: &str = "spool";
+
+/// For a backup: the versions that `hold` keeps.
+pub const HELD_FILES: Spooled = Spooled {
+    table: "held_files",
+    files: "SELECT held_files.share || '.' || held_files.seq AS key, 'spool/.towpath-' || name || '/' || copy AS path
+        FROM held_files JOIN shares ON shares.id = held_files.share ORDER BY held_files.share, held_files.seq",
+    forget: &["DELETE FROM held_files WHERE share || '.' || seq IN (SELECT value FROM json_each(?))"],
+};
 
 pub(super) struct Spool {
     folder: PathBuf,
@@ -50,7 +60,7 @@ impl Spool {
             (used, seq) = (used + held.iter().map(|held| held.size).sum::<u64>(), last.seq);
         }
         let spool = Arc::new(Self {
-            folder: state_dir.join("spool"),
+            folder: state_dir.join(FOLDER),
             share: share.name.clone(),
             quota: share.hold.map(|hold| hold.quota),
             used: AtomicU64::new(used),
@@ -140,6 +150,11 @@ impl Spool {
             .as_ref()
             .map(|(why, count)| format!("{count} announced without being held: {why}"))
     }
+}
+
+/// Removes all copies of a share that no longer runs. It blocks.
+pub(crate) fn remove_spool(state_dir: &Path, share: &str) -> io::Result<()> {
+    Staging::tidy(&state_dir.join(FOLDER), share, true, |_, _| false).map(drop)
 }
 
 impl Drop for Copy {

@@ -63,8 +63,9 @@ impl Post {
     ) -> Option<Incoming> {
         let trust = self.trust();
         let (view, sender, serial) = (trust.view_for(&frame).await, frame.sender(), frame.serial());
-        let is_join = frame.exchange == Exchange::Control
-            && matches!(frame.key.split('.').collect::<Vec<_>>()[..], [_, _, "join"]);
+        let is_control =
+            |kind| frame.exchange == Exchange::Control && frame.key.split('.').skip(2).eq([kind]);
+        let (is_join, is_outrun) = (is_control("join"), is_control("outrun"));
         let member =
             sender.as_ref().and_then(|sender| view.directory.members.get(sender)).filter(|_| !is_join);
         let is_verified = match member.map_or(Verdict::Unverified, |member| judge(&frame, member)) {
@@ -76,13 +77,26 @@ impl Post {
                 return refuse(ack);
             }
         };
+        // It counts whatever its own run, since both nodes may have been restored. A replay of it changes nothing.
+        if is_outrun {
+            if is_verified && let Ok(Message { body: Body::Outrun { run }, .. }) = decode(&frame) {
+                // If this fails, the node is told again.
+                let _ = trust.pass_run(run).await;
+            }
+            return refuse(ack);
+        }
         let place = queue
             .clone()
             .filter(|queue| !queue.is_empty())
             .zip(sender.clone())
             .zip(serial)
             .filter(|_| is_verified);
-        if place.as_ref().is_some_and(|(place, serial)| trust.replays.has_seen(place, *serial)) {
+        if let Some((place, serial)) =
+            place.as_ref().filter(|(place, serial)| trust.replays.has_seen(place, *serial))
+        {
+            if let Some(run) = trust.replays.run_to_tell(place, *serial) {
+                self.tell(&place.1, Body::Outrun { run });
+            }
             return refuse(ack);
         }
         let unsealed = match (frame.key_id().zip(sender), trust.keys()) {

@@ -11,7 +11,10 @@ mod share_keys;
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, atomic::AtomicI64},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicI64, Ordering::Relaxed},
+    },
 };
 
 use anyhow::{Context, Result};
@@ -43,7 +46,7 @@ pub struct Trust {
     is_current: watch::Sender<bool>,
     /// The monitor has news, or the broker is back.
     pub nudged: Notify,
-    run: i64,
+    run: AtomicI64,
     signed: AtomicI64,
     replays: Replays,
     share_keys: Mutex<ShareKeys>,
@@ -94,8 +97,7 @@ impl Trust {
                 None => view.with(only(monitor, *monitor_keys), None),
             };
         }
-        // It rises even if the clock is set back, or else the state is restored.
-        let run = now().max(stored(store, "run").await?.unwrap_or(0) + 1);
+        let run = run_after(stored(store, "run").await?.unwrap_or(0));
         if identity.is_some() {
             store.commit([keep("run", &run)?]).await?;
         }
@@ -108,7 +110,7 @@ impl Trust {
             adopting: Default::default(),
             is_current: watch::Sender::new(is_own_word),
             nudged: Notify::new(),
-            run,
+            run: run.into(),
             signed: AtomicI64::new(0),
             replays: Replays::load(store).await?,
             share_keys: Mutex::default(),
@@ -158,6 +160,19 @@ impl Trust {
         Ok(())
     }
 
+    /// Goes on in a run after this one. A restored state has forgotten the later runs, and the clock may be behind them.
+    async fn pass_run(&self, run: i64) -> Result<()> {
+        // No member may use up the numbers.
+        const FURTHEST: i64 = 1000 * 365 * 86_400_000;
+        let _alone = self.adopting.lock().await;
+        if (self.run.load(Relaxed) + 1..now() + FURTHEST).contains(&run) {
+            let next = run_after(run);
+            self.store.commit([keep("run", &next)?]).await?;
+            self.run.store(next, Relaxed);
+        }
+        Ok(())
+    }
+
     /// What lets this node download from an approved share. It is good for that one URL.
     pub fn download_pass(&self, share: &ShareId, ticket: &str) -> Option<String> {
         let signature = self.keys()?.sign("download", &[share.to_string().as_bytes(), ticket.as_bytes()]);
@@ -201,6 +216,11 @@ impl Trust {
             forgeries: crate::lock(&self.suspicions).recent(),
         })
     }
+}
+
+/// The time, unless the clock has been set back. Then the step varies, so that a restored state does not repeat a run.
+fn run_after(last: i64) -> i64 {
+    Some(now()).filter(|now| *now > last).unwrap_or_else(|| last + 1 + now().rem_euclid(1_000_000))
 }
 
 /// What a node knows before its first directory.

@@ -35,7 +35,7 @@ impl Trust {
             }
         }
         let (number, directory) = (self.signed.fetch_add(1, Relaxed) + 1, view.directory.version);
-        frame.sign(&identity.keys, Serial { run: self.run, number, directory });
+        frame.sign(&identity.keys, Serial { run: self.run.load(Relaxed), number, directory });
         Ok(frame)
     }
 
@@ -70,6 +70,7 @@ impl Trust {
             | Body::Clock(_)
             | Body::Roll(_)
             | Body::Directory(_)
+            | Body::Outrun { .. }
             | Body::Nudge => Readers::Anyone,
             _ if self.identity.is_none() => Readers::Anyone,
             Body::Letters(letters) => {

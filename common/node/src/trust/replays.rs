@@ -5,6 +5,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     sync::{Arc, Mutex},
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -28,6 +29,8 @@ struct Window {
     floor: i64,
     seen: BTreeSet<i64>,
     is_unsaved: bool,
+    /// When its sender was last told of `run`.
+    told_at: Option<Instant>,
 }
 
 impl Window {
@@ -58,6 +61,16 @@ impl Replays {
 
     pub(super) fn has_seen(&self, place: &Place, serial: Serial) -> bool {
         lock(&self.0).get(place).is_some_and(|window| window.has(serial))
+    }
+
+    /// The run of a sender's that outdates this message, if it is time to tell it of that.
+    pub(super) fn run_to_tell(&self, place: &Place, serial: Serial) -> Option<i64> {
+        let mut windows = lock(&self.0);
+        let is_due =
+            |window: &&mut Window| window.told_at.is_none_or(|at| at.elapsed() > Duration::from_secs(1));
+        let window = windows.get_mut(place).filter(|window| window.run > serial.run).filter(is_due)?;
+        window.told_at = Some(Instant::now());
+        Some(window.run)
     }
 
     pub(super) fn note(&self, place: Place, serial: Serial) {

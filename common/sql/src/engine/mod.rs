@@ -107,6 +107,11 @@ pub(crate) trait Engine: Sync {
     /// The expression that reads a column without loss, or its stored bytes if `raw`.
     fn select(&self, column: &Column, raw: bool) -> String;
 
+    /// What [`Self::select`] reads; or, if that is over `most` bytes, something shorter that is still over.
+    fn cut(&self, selected: String, most: usize) -> String {
+        format!("substr({selected}, 1, {})", most + 1)
+    }
+
     /// Finishes a value that [`Self::select`] has read.
     fn decode(&self, value: Value, _kind: &Type) -> Value {
         value
@@ -220,7 +225,12 @@ impl Shape<'_> {
 
     /// What follows SELECT to read its columns.
     pub(crate) fn selected(&self, engine: &dyn Engine) -> String {
-        list(self.columns.iter().map(|column| engine.select(column, column.encoding.is_some())), ", ")
+        let select =
+            |column: &Column| match (engine.select(column, column.encoding.is_some()), column.most_bytes) {
+                (whole, Some(most)) => engine.cut(whole, most),
+                (whole, None) => whole,
+            };
+        list(self.columns.iter().map(select), ", ")
     }
 
     /// A row with this key, and nothing else in it.

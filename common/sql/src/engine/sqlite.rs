@@ -182,6 +182,11 @@ impl Engine for Sqlite {
         if raw { format!("CAST({name} AS BLOB)") } else { name }
     }
 
+    /// `substr` would load the value, and turn a number into text.
+    fn cut(&self, selected: String, most: usize) -> String {
+        format!("iif(octet_length({selected}) > {most}, zeroblob({most} + 1), {selected})")
+    }
+
     fn objection(&self, value: &Value) -> Option<&'static str> {
         matches!(value, Value::Float(number) if number.is_nan()).then_some("would become NULL in SQLite")
     }

@@ -74,6 +74,11 @@ impl Shared {
             columns[at] =
                 Column { kind: Type::TEXT, encoding: Some(rule::encoding(label)?), ..columns[at].clone() };
         }
+        for (_, column) in columns[..published].iter_mut().enumerate().filter(|(at, _)| !key.contains(at)) {
+            // An `encoding` may make a cut value shorter.
+            let may_be_long = matches!(column.kind, Type::Text(_) | Type::Bytes(_) | Type::Json | Type::Any);
+            column.most_bytes = (may_be_long && column.encoding.is_none()).then_some(LARGEST_ROW);
+        }
         let heading = Section {
             table: settings.name.clone(),
             columns: columns[..published]

@@ -65,6 +65,7 @@ pub(super) async fn run(feed: Arc<Feed>, inbox: Arc<Mutex<mpsc::Receiver<Input>>
             _ = inbox.recv_many(&mut inputs, 32) => runner.take_inputs(std::mem::take(&mut inputs)).await?,
             (asked_at, pages) = pages => runner.take_pages(asked_at, pages).await?,
             ended = runner.downloads.finished() => if !ended.is_empty() {
+                crash::point("fetched");
                 // The next downloads run while these are flushed.
                 runner.downloads.start_due().await?;
                 runner.commit(Round::after(&runner.feed, ended).await?).await?;

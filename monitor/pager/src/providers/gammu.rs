@@ -67,8 +67,8 @@ async fn inject(config: &Path, number: &str, text: &str) -> Result<PathBuf> {
 
 /// The outbox, and the folders for sent and for failed texts.
 fn folders(config: &Path) -> Result<[PathBuf; 3]> {
-    let text =
-        std::fs::read_to_string(config).with_context(|| format!("cannot read {}", config.display()))?;
+    let text = towpath_config::read_whole_text(config)
+        .with_context(|| format!("cannot read {}", config.display()))?;
     let settings = Vec::from_iter(text.lines().filter_map(|line| line.split_once('=')));
     let [outbox, sent, failed] = ["outboxpath", "sentsmspath", "errorsmspath"].map(|key| {
         let found = settings.iter().find(|(name, _)| name.trim().eq_ignore_ascii_case(key));

@@ -109,7 +109,9 @@ impl Providers {
             Provider::Webhook { url, secret } => webhook::send(&call, url, secret.as_ref()).await,
         };
         if let Err(Failure { remedy: Remedy::Wait(wait), .. }) = sent {
-            lock(&self.rests).insert((channel.name.to_string(), call.to.to_owned()), Instant::now() + wait);
+            let (mut rests, now) = (lock(&self.rests), Instant::now());
+            rests.retain(|_, until| *until > now);
+            rests.insert((channel.name.to_string(), call.to.to_owned()), now + wait);
         }
         sent.map_err(|failure| Failure { why: call.without_secrets(&failure.why), ..failure })
     }

@@ -3,6 +3,7 @@
 use axum::{
     Json,
     extract::{FromRequest, Request},
+    http::StatusCode,
 };
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -18,7 +19,13 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
 
     async fn from_request(request: Request, state: &S) -> Answer<Self> {
         let read = Json::from_request(request, state).await;
-        read.map(|Json(body)| Self(body)).map_err(|error| Refusal::new(error.status(), error.body_text()))
+        read.map(|Json(body)| Self(body)).map_err(|error| match error.status() {
+            status @ StatusCode::PAYLOAD_TOO_LARGE => Refusal::new(
+                status,
+                format!("a request has at most {} MiB; split it", super::LARGEST_BODY >> 20),
+            ),
+            status => Refusal::new(status, error.body_text()),
+        })
     }
 }
 

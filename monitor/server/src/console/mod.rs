@@ -17,6 +17,8 @@ use axum::{
 
 use crate::Monitor;
 
+const LARGEST_BODY: usize = 2 << 20;
+
 const ASSETS: [(&str, &str, &str); 3] = [
     ("/assets/console.css", "text/css; charset=utf-8", include_str!("../../assets/console.css")),
     ("/assets/console.js", "text/javascript; charset=utf-8", include_str!("../../assets/console.js")),
@@ -31,7 +33,7 @@ pub(crate) fn routes(monitor: &Monitor) -> Router {
     let routes = ASSETS.into_iter().fold(routes, |routes, (path, kind, text)| {
         routes.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], text)))
     });
-    routes.layer(DefaultBodyLimit::max(2 << 20)).layer(map_response(guard)).with_state(monitor.clone())
+    routes.layer(DefaultBodyLimit::max(LARGEST_BODY)).layer(map_response(guard)).with_state(monitor.clone())
 }
 
 /// Even if some text were to slip into a page as markup, it could run no script.

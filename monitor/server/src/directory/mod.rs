@@ -10,6 +10,7 @@ mod news;
 mod records;
 mod register;
 mod rights;
+mod room;
 mod settle;
 mod views;
 
@@ -25,7 +26,7 @@ use tokio::{
     sync::{Notify, watch},
     time::timeout,
 };
-use towpath_node::{Node, api::Answer, lock};
+use towpath_node::{Node, api::Answer, crash, lock};
 use towpath_store::now;
 use towpath_wire::{
     Body, Message, Name,
@@ -115,6 +116,7 @@ impl Keeper {
         let mut batch = records::changes(before, &draft.register);
         draft.events.iter().for_each(|event| batch.push(audit::record(event, &draft.register)));
         self.node.store.commit(batch).await?;
+        crash::point("register-committed");
         let register = Arc::new(draft.register);
         *lock(&self.register) = register.clone();
         if let Some(signed) = signed {

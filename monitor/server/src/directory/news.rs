@@ -15,8 +15,6 @@ use super::{
     rights::{Right, Subject},
 };
 
-/// A node that has not joined can register open shares too, so there must be an end to that.
-const MOST_SHARES: usize = 20_000;
 /// Of a node's shares, subscriptions, offers and addresses.
 const MOST_OF_EACH: usize = 2000;
 
@@ -112,9 +110,7 @@ impl Draft {
                 .map_err(|(key, why)| Refusal::mistaken(format!("the {key} of {share}: {why}")))?;
             self.list(ShareId { source: name.clone(), share: share.clone() }, listing);
         }
-        let full =
-            || Refusal::new(StatusCode::INSUFFICIENT_STORAGE, "the catalogue is full, with 20,000 shares");
-        (self.register.shares.len() <= MOST_SHARES).then_some(()).ok_or_else(full)
+        self.fit(name)
     }
 
     fn list(&mut self, id: ShareId, listing: &Listing) {

@@ -1,6 +1,6 @@
 //! What follows from a change: requests that configs make or drop, those that have lost their right, and addresses.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use chrono::TimeDelta;
 use towpath_wire::{
@@ -32,13 +32,21 @@ impl Draft {
     }
 
     fn forget_old_shares(&mut self) {
-        let (register, horizon) = (&mut self.register, self.now - WITHDRAWN_KEPT);
-        for (id, _) in
-            register.shares.extract_if(.., |_, share| share.withdrawn_at.is_some_and(|at| at < horizon))
-        {
-            register.requests.values_mut().for_each(|requests| _ = requests.remove(&id));
-            register.rights.retain(|right| right.shares != Subject::One(id.clone()));
-        }
+        let horizon = self.now - WITHDRAWN_KEPT;
+        let old = self
+            .register
+            .shares
+            .iter()
+            .filter(|(_, share)| share.withdrawn_at.is_some_and(|at| at < horizon));
+        self.forget_shares(&old.map(|(id, _)| id.clone()).collect());
+    }
+
+    /// With their requests and rights.
+    pub(super) fn forget_shares(&mut self, ids: &BTreeSet<ShareId>) {
+        let register = &mut self.register;
+        register.shares.retain(|id, _| !ids.contains(id));
+        register.requests.values_mut().for_each(|requests| requests.retain(|id, _| !ids.contains(id)));
+        register.rights.retain(|right| !matches!(&right.shares, Subject::One(id) if ids.contains(id)));
     }
 
     /// An address is its first claimant's. A removed node keeps its own until another claims them, so that no

@@ -11,7 +11,9 @@ use sqlx::{
     ValueRef,
     migrate::{MigrateError, Migration, MigrationType, Migrator},
     mysql::{MySqlConnectOptions, MySqlPoolOptions},
-    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
+    sqlite::{
+        SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous,
+    },
 };
 use towpath_config::DatabaseUrl;
 
@@ -162,7 +164,12 @@ impl Db {
         let mut migrator = Migrator::with_migrations(numbered.collect());
         migrator.dangerous_set_table_name("ledger_migrations");
         let outcome = match self {
-            Self::Sqlite(pool) => migrator.run(pool).await,
+            Self::Sqlite(pool) => {
+                // It counts only if the file is made with it, and takes the write lock, so the pool goes without.
+                let first = (*pool.connect_options()).clone().auto_vacuum(SqliteAutoVacuum::Incremental);
+                sqlx::Connection::close(first.connect().await?).await?;
+                migrator.run(pool).await
+            }
             Self::MySql(pool) => migrator.run(pool).await,
         };
         match outcome {
@@ -170,6 +177,14 @@ impl Db {
                 bail!("a later release of Towpath wrote it; run that release or a newer one")
             }
             outcome => Ok(outcome?),
+        }
+    }
+
+    /// A server looks after its own files.
+    pub(super) async fn compact(&self) -> Result<()> {
+        match self {
+            Self::Sqlite(pool) => towpath_store::compact(pool.connect_options().get_filename()).await,
+            Self::MySql(_) => Ok(()),
         }
     }
 

@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use anyhow::Result;
 use chrono::{DateTime, TimeDelta, Utc};
 use futures_util::StreamExt;
-use towpath_node::every;
+use towpath_node::{every, lock};
 
 use super::{
     Ledger, Time,
@@ -43,6 +43,9 @@ impl Monitor {
             ] {
                 ledger.trim_rows(rows, horizon).await?;
             }
+            ledger.db().await?.compact().await?;
+            // At worst, each node's latest sample is recorded once more.
+            lock(&ledger.sampled).retain(|_, at| *at > now - TimeDelta::days(1));
         }
         Ok(())
     }

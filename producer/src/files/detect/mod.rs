@@ -257,6 +257,9 @@ impl Detector {
             changes.put.iter_mut().zip(trails).for_each(|(found, trail)| found.trail = trail);
         }
         share.spool.keep(copies).await?;
+        if announced {
+            crash::point("hashed");
+        }
         share.journal.record(changes).await?;
         if announced {
             crash::point("journalled");

@@ -16,6 +16,7 @@ mod view;
 use askama::Template;
 use axum::{
     Router,
+    extract::DefaultBodyLimit,
     http::StatusCode,
     response::{Html, IntoResponse, Response},
     routing::get,
@@ -25,10 +26,13 @@ use towpath_node::api::{Answer, Refusal};
 use crate::Monitor;
 use view::View;
 
+/// It is the one body that is read before its sender is known.
+const LARGEST_LOGIN: usize = 32 << 10;
+
 pub(super) fn routes() -> Router<Monitor> {
     Router::new()
         .route("/", get(overview::overview))
-        .route("/login", get(login::form).post(login::log_in))
+        .route("/login", get(login::form).post(login::log_in).layer(DefaultBodyLimit::max(LARGEST_LOGIN)))
         .route("/nodes", get(nodes::list))
         .route("/nodes/{node}", get(nodes::one))
         .route("/parked", get(nodes::parked))

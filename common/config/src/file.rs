@@ -1,0 +1,25 @@
+//! Reads a file of settings whole, but not one that cannot be such a file for its size.
+
+use std::{
+    fs::File,
+    io::{self, ErrorKind, Read},
+    path::Path,
+};
+
+const LARGEST: usize = 16 << 20;
+
+/// For a config or mapping file, a route table, and the files that a config names for their settings.
+pub fn read_whole(file: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if File::open(file)?.take(LARGEST as u64 + 1).read_to_end(&mut bytes)? > LARGEST {
+        let why =
+            format!("it has over {} MiB, which is the limit; check that it is the right file", LARGEST >> 20);
+        return Err(io::Error::new(ErrorKind::FileTooLarge, why));
+    }
+    Ok(bytes)
+}
+
+/// The same, for one that must be UTF-8.
+pub fn read_whole_text(file: &Path) -> io::Result<String> {
+    String::from_utf8(read_whole(file)?).map_err(|error| io::Error::new(ErrorKind::InvalidData, error))
+}
