@@ -13,6 +13,7 @@ pub(crate) enum Engine {
 
 pub(crate) const ENGINES: [Engine; 3] = [Engine::Postgres, Engine::MariaDb, Engine::Sqlite];
 
+#[derive(Clone)]
 pub(crate) struct Database {
     pub(crate) engine: Engine,
     pub(crate) url: String,
@@ -21,14 +22,18 @@ pub(crate) struct Database {
 impl Database {
     pub(crate) fn new(world: &World, engine: Engine, role: &str) -> Self {
         let name = format!("{}_{engine:?}", world.name(role)).replace('-', "_").to_lowercase();
-        let (server, system) = match engine {
-            Engine::Postgres => (setting("TOWPATH_TEST_POSTGRES"), "postgres"),
-            Engine::MariaDb => (setting("TOWPATH_TEST_MYSQL"), "mysql"),
+        match engine {
+            Engine::Postgres => Self::on(engine, &setting("TOWPATH_TEST_POSTGRES"), &name),
+            Engine::MariaDb => Self::on(engine, &setting("TOWPATH_TEST_MYSQL"), &name),
             Engine::Sqlite => {
                 std::fs::write(world.path(&name), "").unwrap();
-                return Self { engine, url: format!("sqlite://{}", world.path(&name).display()) };
+                Self::at(&world.path(&name))
             }
-        };
+        }
+    }
+
+    fn on(engine: Engine, server: &str, name: &str) -> Self {
+        let system = if engine == Engine::Postgres { "postgres" } else { "mysql" };
         Self { engine, url: format!("{server}/{system}") }.run(&format!("CREATE DATABASE {name}"));
         Self { engine, url: format!("{server}/{name}") }
     }
@@ -45,26 +50,29 @@ impl Database {
     }
 
     pub(crate) fn connect(&self) -> Session {
+        self.try_connect().unwrap()
+    }
+
+    pub(crate) fn try_connect(&self) -> sqlx::Result<Session> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let (open, setup) = runtime.block_on(async {
-            match self.engine {
+            Ok::<_, sqlx::Error>(match self.engine {
                 Engine::Postgres => (
-                    Open::Postgres(PgConnection::connect(&self.url).await.unwrap()),
+                    Open::Postgres(PgConnection::connect(&self.url).await?),
                     "SET TimeZone = 'UTC'; SET DateStyle = ISO",
                 ),
                 Engine::MariaDb => (
-                    Open::MariaDb(MySqlConnection::connect(&self.url).await.unwrap()),
+                    Open::MariaDb(MySqlConnection::connect(&self.url).await?),
                     "SET sql_mode = 'ANSI_QUOTES,NO_BACKSLASH_ESCAPES', time_zone = '+00:00'",
                 ),
                 Engine::Sqlite => (
-                    Open::Sqlite(SqliteConnection::connect(&self.url).await.unwrap()),
+                    Open::Sqlite(SqliteConnection::connect(&self.url).await?),
                     "PRAGMA busy_timeout = 120000",
                 ),
-            }
-        });
+            })
+        })?;
         let mut session = Session { open, runtime };
-        session.run(setup);
-        session
+        session.try_run(setup).map(|_| session)
     }
 
     /// Waits until a query gives these rows. Its table need not be there yet.
@@ -116,5 +124,37 @@ impl Session {
             Open::MariaDb(connection) => run!(connection),
             Open::Sqlite(connection) => run!(connection),
         }
+    }
+}
+
+/// A PostgreSQL and a MariaDB of a test's own, for tests that stop them.
+pub(crate) struct Servers(tempfile::TempDir);
+
+impl Servers {
+    /// With an empty database on each.
+    pub(crate) fn start() -> (Self, [Database; 2]) {
+        let servers = Self(tempfile::tempdir().unwrap());
+        let urls = servers.start_again();
+        let (postgres, mariadb) = urls.trim().split_once(' ').unwrap();
+        (
+            servers,
+            [(Engine::Postgres, postgres), (Engine::MariaDb, mariadb)]
+                .map(|(engine, url)| Database::on(engine, url, "own")),
+        )
+    }
+
+    pub(crate) fn start_again(&self) -> String {
+        super::script("databases", "start", self.0.path(), &[]).unwrap()
+    }
+
+    /// `kill`, `dump` or `load`.
+    pub(crate) fn act(&self, action: &str, engine: Engine) -> Result<String, String> {
+        super::script("databases", action, self.0.path(), &[&format!("{engine:?}").to_lowercase(), "own"])
+    }
+}
+
+impl Drop for Servers {
+    fn drop(&mut self) {
+        let _ = super::script("databases", "stop", self.0.path(), &[]);
     }
 }

@@ -22,7 +22,7 @@ pub(crate) struct Folder {
 }
 
 /// `None` is a folder. A file is its size, mtime and permission bits.
-type Listing = BTreeMap<PathBuf, Option<(u64, i64, i64, u32)>>;
+pub(crate) type Listing = BTreeMap<PathBuf, Option<(u64, i64, i64, u32)>>;
 
 impl Folder {
     pub(crate) fn at(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -123,7 +123,7 @@ impl Folder {
         });
     }
 
-    fn list(&self, with_work: bool) -> io::Result<Listing> {
+    pub(crate) fn list(&self, with_work: bool) -> io::Result<Listing> {
         let (mut listing, mut folders) =
             (Listing::new(), Vec::from_iter(self.path.exists().then(PathBuf::new)));
         while let Some(folder) = folders.pop() {
@@ -142,7 +142,7 @@ impl Folder {
     }
 }
 
-fn is_work(path: &Path) -> bool {
+pub(crate) fn is_work(path: &Path) -> bool {
     path.iter().any(|name| name.as_encoded_bytes().starts_with(b".towpath"))
 }
 

@@ -35,7 +35,7 @@ impl World {
 
     /// One that reaches the broker only while the proxy forwards to [`Self::broker_address`].
     pub(crate) fn mailbox_behind(&self, proxy: &Proxy, role: &str, keys: &str) -> Mailbox {
-        let broker = self.broker.replace(&self.broker_address(), proxy.url().trim_start_matches("http://"));
+        let broker = self.broker.replace(&self.broker_address(), &proxy.address());
         self.mailbox_on(
             Node::new(self.name(role), self.path(role), broker, format!("-{}", self.tag)),
             role,

@@ -22,8 +22,8 @@ use std::{
 
 pub(crate) use browser::Browser;
 pub(crate) use console::{Console, Response};
-pub(crate) use database::{Database, ENGINES, Engine};
-pub(crate) use files::{Folder, noise};
+pub(crate) use database::{Database, ENGINES, Engine, Servers};
+pub(crate) use files::{Folder, is_work, noise};
 pub(crate) use mailbox::Mailbox;
 pub(crate) use modem::Modem;
 pub(crate) use node::{Finished, Node, Process, towpath};
@@ -31,7 +31,7 @@ pub(crate) use providers::Providers;
 pub(crate) use proxy::{Behaviour, Proxy};
 pub(crate) use rabbit::Rabbit;
 pub(crate) use spy::Spy;
-pub(crate) use tap::{Tap, refusal};
+pub(crate) use tap::{Heard, Tap, refusal};
 
 pub(crate) const KIB: usize = 1 << 10;
 pub(crate) const MIB: usize = 1 << 20;
@@ -76,6 +76,14 @@ pub(crate) fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
+/// Runs one of the scripts that control the servers in `folder`. Returns its output, or its complaint.
+fn script(name: &str, action: &str, folder: &Path, arguments: &[&str]) -> Result<String, String> {
+    let mut script = std::process::Command::new(repository().join("tests").join(name));
+    let output = script.arg(action).arg(folder).args(arguments).output().unwrap();
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+}
+
 /// One test's folder, and its own names on a broker.
 pub(crate) struct World {
     folder: tempfile::TempDir,
@@ -99,6 +107,11 @@ impl World {
     pub(crate) fn on(broker: &str) -> Self {
         let tag = std::iter::repeat_with(fastrand::lowercase).take(8).collect();
         Self { folder: tempfile::tempdir().unwrap(), tag, broker: broker.to_owned() }
+    }
+
+    /// With names that are the same each time. The tag has eight letters.
+    pub(crate) fn tagged(self, tag: &str) -> Self {
+        Self { tag: tag.into(), ..self }
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {

@@ -4,6 +4,7 @@ use std::{
     fs::{self, File},
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
+    sync::LazyLock,
 };
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
@@ -11,7 +12,9 @@ use serde_json::Value;
 
 use super::{Folder, eventually, until};
 
-const PROGRAM: &str = env!("CARGO_BIN_EXE_towpath");
+/// The long runs of the fault suite name a release build.
+static PROGRAM: LazyLock<String> =
+    LazyLock::new(|| std::env::var("TOWPATH_TEST_PROGRAM").unwrap_or(env!("CARGO_BIN_EXE_towpath").into()));
 
 pub(crate) struct Finished {
     pub(crate) code: i32,
@@ -40,7 +43,11 @@ impl Finished {
 
 /// Runs one command in `folder` to its end.
 pub(crate) fn towpath(folder: &Path, arguments: &[&str]) -> Finished {
-    let output = Command::new(PROGRAM).args(arguments).current_dir(folder).output().unwrap();
+    finish(Command::new(&*PROGRAM).args(arguments).current_dir(folder))
+}
+
+fn finish(command: &mut Command) -> Finished {
+    let output = command.output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Finished { code: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
 }
@@ -55,11 +62,11 @@ impl Process {
     /// `towpath` among the words stands for the program under test.
     pub(crate) fn spawn(folder: &Path, log: &str, words: &[&str]) -> Self {
         let words: Vec<_> =
-            words.iter().map(|&word| if word == "towpath" { PROGRAM } else { word }).collect();
+            words.iter().map(|&word| if word == "towpath" { PROGRAM.as_str() } else { word }).collect();
         let log = folder.join(log);
         let output = File::create(&log).unwrap();
         let mut command = Command::new(words[0]);
-        command.args(&words[1..]).current_dir(folder).env("TOWPATH", PROGRAM).stdin(Stdio::piped());
+        command.args(&words[1..]).current_dir(folder).env("TOWPATH", &*PROGRAM).stdin(Stdio::piped());
         Self { child: command.stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap(), log }
     }
 
@@ -78,6 +85,10 @@ impl Process {
 
     pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub(crate) fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
     }
 
     #[track_caller]
@@ -104,22 +115,28 @@ pub(crate) struct Node {
     pub(crate) home: PathBuf,
     broker: String,
     suffix: String,
-    process: Option<Process>,
+    pub(crate) process: Option<Process>,
+    /// What its commands are run through. That is `env`, unless it lives where this process does not.
+    pub(crate) entry: Vec<String>,
 }
 
 impl Node {
     pub(super) fn new(name: String, home: PathBuf, broker: String, suffix: String) -> Self {
         fs::create_dir_all(&home).unwrap();
-        Self { name, home, broker, suffix, process: None }
+        Self { name, home, broker, suffix, process: None, entry: vec!["env".into()] }
     }
 
     /// Writes its config file anew.
     pub(crate) fn configure(&self, config: &str) {
         let listen = if config.contains("listen =") { "" } else { "listen = '127.0.0.1:0'\n" };
+        let broker = if config.starts_with("broker =") {
+            String::new()
+        } else {
+            format!("broker = '{}'\n", self.broker)
+        };
         let text = format!(
-            "node = '{}'\nbroker = '{}'\n{listen}{}",
+            "node = '{}'\n{broker}{listen}{}",
             self.name,
-            self.broker,
             config.replace('@', &self.suffix).replace(&format!("{}127.", self.suffix), "@127.")
         );
         fs::write(self.home.join("towpath.toml"), text).unwrap();
@@ -210,7 +227,13 @@ impl Node {
     }
 
     pub(crate) fn run(&self, arguments: &[&str]) -> Finished {
-        towpath(&self.home, arguments)
+        finish(
+            Command::new(&self.entry[0])
+                .args(&self.entry[1..])
+                .arg(&*PROGRAM)
+                .args(arguments)
+                .current_dir(&self.home),
+        )
     }
 
     pub(crate) fn status(&self) -> Value {
@@ -279,8 +302,12 @@ impl Node {
 
     /// The most memory that its process has had resident.
     pub(crate) fn peak_memory(&self) -> usize {
+        self.memory("VmHWM")
+    }
+
+    pub(crate) fn memory(&self, field: &str) -> usize {
         let status = fs::read_to_string(format!("/proc/{}/status", self.process().id())).unwrap();
-        let kib = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap();
+        let kib = status.split(&format!("{field}:")).nth(1).unwrap().split_whitespace().next().unwrap();
         kib.parse::<usize>().unwrap() * super::KIB
     }
 

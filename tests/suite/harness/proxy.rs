@@ -1,13 +1,15 @@
-//! Stands between a subscriber and a file server, and misbehaves on request.
+//! Stands between a node and a server, and misbehaves on request.
 
 use std::{
+    collections::HashMap,
     io::{self, Read, Write},
     net::{Shutdown, SocketAddr, TcpListener, TcpStream},
     sync::{Arc, Condvar, Mutex},
     thread,
+    time::Duration,
 };
 
-#[derive(Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) enum Behaviour {
     #[default]
     Pass,
@@ -17,13 +19,19 @@ pub(crate) enum Behaviour {
     Serve(Vec<u8>),
     /// Holds up each connection once it has carried so many bytes of answers.
     StallAfter(usize),
+    /// Carries nothing either way, and closes nothing.
+    Stall,
+    /// Carries 100 kB a second each way.
+    Slow,
+    /// Changes one bit in each large piece of an answer.
+    Damage,
 }
 
 #[derive(Default)]
 struct State {
     server: String,
     behaviour: Behaviour,
-    open: Vec<TcpStream>,
+    open: HashMap<SocketAddr, TcpStream>,
     carried: usize,
     stalled: usize,
 }
@@ -40,12 +48,19 @@ impl Proxy {
         let proxy = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
         let serving = proxy.clone();
         thread::spawn(move || {
-            for client in listener.incoming().flatten() {
+            while let Ok((client, peer)) = listener.accept() {
                 let proxy = serving.clone();
-                thread::spawn(move || (proxy.serve(&client), client.shutdown(Shutdown::Both)));
+                thread::spawn(move || {
+                    let _ = (proxy.serve(&client, peer), client.shutdown(Shutdown::Both));
+                    proxy.state.0.lock().unwrap().open.remove(&peer);
+                });
             }
         });
         proxy
+    }
+
+    pub(crate) fn address(&self) -> String {
+        self.address.to_string()
     }
 
     pub(crate) fn url(&self) -> String {
@@ -60,7 +75,7 @@ impl Proxy {
     pub(crate) fn set(&self, behaviour: Behaviour) {
         let mut state = self.state.0.lock().unwrap();
         if matches!(behaviour, Behaviour::Away | Behaviour::Serve(_)) {
-            state.open.drain(..).for_each(|connection| drop(connection.shutdown(Shutdown::Both)));
+            state.open.values().for_each(|connection| drop(connection.shutdown(Shutdown::Both)));
         }
         state.behaviour = behaviour;
         self.state.1.notify_all();
@@ -76,10 +91,10 @@ impl Proxy {
         super::until("a download to stall", || self.state.0.lock().unwrap().stalled > 0);
     }
 
-    fn serve(&self, mut client: &TcpStream) -> io::Result<()> {
+    fn serve(&self, mut client: &TcpStream, peer: SocketAddr) -> io::Result<()> {
         let (server, behaviour) = {
             let mut state = self.state.0.lock().unwrap();
-            state.open.push(client.try_clone()?);
+            state.open.insert(peer, client.try_clone()?);
             (state.server.clone(), state.behaviour.clone())
         };
         match behaviour {
@@ -95,27 +110,39 @@ impl Proxy {
             }
             _ => {
                 let server = TcpStream::connect(server)?;
-                let (mut requests, mut upstream) = (client.try_clone()?, server.try_clone()?);
-                thread::spawn(move || {
-                    (io::copy(&mut requests, &mut upstream), upstream.shutdown(Shutdown::Both))
-                });
-                self.carry(&server, client)
+                client.set_nodelay(true).and(server.set_nodelay(true))?;
+                thread::scope(|scope| {
+                    scope.spawn(|| (self.carry(client, &server, false), server.shutdown(Shutdown::Both)));
+                    self.carry(&server, client, true).and(client.shutdown(Shutdown::Both))
+                })
             }
         }
     }
 
-    fn carry(&self, mut server: &TcpStream, mut client: &TcpStream) -> io::Result<()> {
+    fn carry(&self, mut from: &TcpStream, mut to: &TcpStream, is_answer: bool) -> io::Result<()> {
         let (mut buffer, mut carried) = (vec![0; 64 << 10], 0);
-        while let size @ 1.. = server.read(&mut buffer)? {
-            let stalls = |state: &mut State| matches!(state.behaviour, Behaviour::StallAfter(limit) if carried >= limit);
+        while let size @ 1.. = from.read(&mut buffer)? {
+            let stalls = |state: &mut State| match state.behaviour {
+                Behaviour::StallAfter(limit) => is_answer && carried >= limit,
+                _ => state.behaviour == Behaviour::Stall,
+            };
             let mut state = self.state.0.lock().unwrap();
             state.stalled += 1;
             let mut state = self.state.1.wait_while(state, stalls).unwrap();
             state.stalled -= 1;
-            state.carried += size;
+            state.carried += if is_answer { size } else { 0 };
+            match state.behaviour {
+                Behaviour::Damage if is_answer && size > 4096 => buffer[size - 100] ^= 1,
+                Behaviour::Slow => {
+                    let is_slow = |state: &mut State| state.behaviour == Behaviour::Slow;
+                    let time = Duration::from_micros(10 * size as u64);
+                    state = self.state.1.wait_timeout_while(state, time, is_slow).unwrap().0;
+                }
+                _ => {}
+            }
             drop(state);
             carried += size;
-            client.write_all(&buffer[..size])?;
+            to.write_all(&buffer[..size])?;
         }
         Ok(())
     }

@@ -15,6 +15,31 @@ impl Rabbit {
         rabbit
     }
 
+    /// Another node of this one's cluster.
+    pub(crate) fn add_node(&self) -> Self {
+        let mut rabbit = Self { folder: tempfile::tempdir().unwrap(), settings: &[], url: String::new() };
+        rabbit.url = rabbit.script("join", &[self.folder.path().to_str().unwrap()]).trim().to_owned();
+        rabbit
+    }
+
+    pub(crate) fn address(&self) -> &str {
+        self.url.split(['@', '/']).nth(3).unwrap()
+    }
+
+    /// As its cluster knows it.
+    pub(crate) fn name(&self) -> String {
+        format!("rabbit-{}@localhost", self.address().split_once(':').unwrap().1)
+    }
+
+    pub(crate) fn kill(&self) {
+        self.script("kill", &[]);
+    }
+
+    /// It must not be running.
+    pub(crate) fn lose_data(&self) {
+        std::fs::remove_dir_all(self.folder.path().join("data")).unwrap();
+    }
+
     pub(crate) fn stop(&self) {
         self.script("stop", &[]);
     }
@@ -40,11 +65,7 @@ impl Rabbit {
     }
 
     fn script(&self, action: &str, arguments: &[&str]) -> String {
-        let script = super::repository().join("tests/rabbitmq");
-        let output =
-            Command::new(script).arg(action).arg(self.folder.path()).args(arguments).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
+        super::script("rabbitmq", action, self.folder.path(), arguments).unwrap()
     }
 }
 
@@ -60,8 +81,6 @@ pub(super) fn add_virtual_host(name: &str) {
         r#"rabbit_vhost:add(<<"{name}">>, <<>>), A = <<".*">>,
         rabbit_auth_backend_internal:set_permissions(<<"guest">>, <<"{name}">>, A, A, A, <<>>)."#
     );
-    let mut script = Command::new(super::repository().join("tests/rabbitmq"));
-    let output =
-        script.args(["ctl", &super::setting("TOWPATH_TEST_RABBITMQ"), "eval", &code]).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    super::script("rabbitmq", "ctl", super::setting("TOWPATH_TEST_RABBITMQ").as_ref(), &["eval", &code])
+        .unwrap();
 }

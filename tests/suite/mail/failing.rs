@@ -137,15 +137,20 @@ fn equal_names_in_err_each_have_their_note() {
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn folders_that_cannot_be_written_are_told_of_and_lose_nothing() {
     let world = World::new();
-    let (a, b) = pair(&world, "", "");
+    let (mut a, b) = pair(&world, "", "");
+    a.stop();
     a.write_to(&b, "first", "first");
+    a.tray("OUT").chmod(&b.address, 0o555);
+    a.start();
+    a.wait_problem("cannot move first out of OUT");
+    a.tray("OUT").chmod(&b.address, 0o755);
     a.wait_receipts(1);
     a.wait_filed(1);
     b.folder("mail").chmod("IN", 0o555);
     a.folder("mail").chmod(".towpath-bak", 0o555);
     a.write_to(&b, "second", "second");
     b.wait_problem("cannot write in");
-    a.wait_problem("cannot move second out of OUT");
+    a.wait_problem("BAK: Permission denied");
     b.folder("mail").chmod("IN", 0o755);
     a.folder("mail").chmod(".towpath-bak", 0o755);
     a.wait_receipts(2);

@@ -57,7 +57,7 @@ fn any_bytes_and_any_name_arrive_whole() {
     until("the sender's copies to go", || {
         a.folder("state/mail").try_names().is_ok_and(|names| names.is_empty())
     });
-    assert_eq!(b.folder("mail").work_files() + a.folder("mail").work_files(), 0);
+    until("no work file to be left", || b.folder("mail").work_files() + a.folder("mail").work_files() == 0);
 }
 
 #[test]

@@ -117,7 +117,7 @@ fn a_crash_between_any_two_steps_neither_loses_nor_doubles() {
     assert_eq!(seen[1].0.len(), 2 * points.len());
     assert!(seen[1].0.values().chain(seen[0].1.values()).all(|times| *times == 1));
     assert!((0..points.len()).all(|number| seen[1].0.contains_key(&large(number))));
-    assert_eq!(both[0].folder("mail").work_files(), 0);
+    until("no work file to be left", || both[0].folder("mail").work_files() == 0);
 }
 
 #[test]
@@ -258,4 +258,47 @@ fn a_sender_that_loses_its_state_doubles_nothing_that_is_still_in_out() {
     a.wait_receipts(1);
     a.wait_filed(1);
     assert_eq!(b.letters(), ["note"]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_sender_that_loses_its_state_still_finishes_the_letters_that_have_left_out() {
+    let world = World::new();
+    let (mut b, mut a) = (world.mailbox("b", "").away(), world.mailbox("a", "").opened());
+    a.write_to(&b, "small", "once");
+    a.write_to(&b, "large", noise(1, MIB));
+    a.write_to(&b, "tidied", "its sender's user takes it out of BAK");
+    let filed = a.wait_filed(3);
+    a.kill();
+    fs::remove_dir_all(a.home.join("state")).unwrap();
+    a.tray("BAK").remove(filed.iter().find(|name| name.ends_with("tidied")).unwrap());
+    assert!(world.spy().purge(&b.queue()) > 0);
+
+    a.start();
+    b.start();
+    a.process().wait_for("tidied may have had no receipt");
+    a.wait_receipts(2);
+    assert!(b.wait_letters(2).contains(&"small".into()) && b.tray("IN").read("large") == noise(1, MIB));
+    a.wait_filed(2);
+    until("no slip to be left", || a.folder("mail").work_files() == 0);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn letters_that_are_taken_up_again_keep_their_order() {
+    let world = World::new();
+    let (mut b, mut a) = (world.mailbox("b", "").away(), world.mailbox("a", "").opened());
+    for number in 1..=6 {
+        a.write_to(&b, &number.to_string(), status(1, number));
+        a.wait_filed(number as usize);
+    }
+    a.kill();
+    fs::remove_dir_all(a.home.join("state")).unwrap();
+    assert!(world.spy().purge(&b.queue()) > 0);
+    a.write_to(&b, "7", status(1, 7));
+
+    a.start();
+    b.start();
+    a.wait_receipts(7);
+    assert_eq!(b.letters(), ["1", "2", "3", "4", "5", "6", "7"]);
 }

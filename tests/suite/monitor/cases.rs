@@ -242,6 +242,21 @@ fn case_08_a_restart_repeats_nothing_recovers_nothing_and_loses_no_page() {
 
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
+fn a_crash_just_after_a_page_is_sent_repeats_only_that_page() {
+    let mut post = with_robot(&disk_rule(""));
+    let nodes = post.stand_in();
+    post.monitor.stop();
+    post.monitor.start_doomed("page-sent");
+    nodes.disk("full", 0, 99);
+    post.monitor.wait_for_crash();
+    post.start_again();
+    post.providers.expect("robot", &["] full", "] full"]);
+    nodes.disk("full", 1, 10);
+    post.providers.expect("robot", &["] full", "] full", "[Recovered] full"]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
 fn case_09_a_monitor_that_was_down_reads_what_waited_before_it_calls_a_node_silent() {
     let mut post = with_robot(&(disk_rule("") + &rule("missed_probes", "critical = 3")));
     let nodes = post.stand_in();

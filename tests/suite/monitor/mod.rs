@@ -5,6 +5,7 @@ mod cases;
 mod channels;
 mod console;
 mod directory;
+mod extremes;
 mod faults;
 mod ledger;
 mod logs;

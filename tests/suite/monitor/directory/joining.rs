@@ -88,3 +88,16 @@ fn an_alias_has_one_owner_and_a_route_table_can_be_the_monitor_s() {
     a.drop_off("status.txt", message);
     b.tray("IN").wait_for("status.txt", message);
 }
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_join_that_crashes_after_the_answer_can_be_repeated_with_its_token() {
+    let post = Post::new(|_| String::new());
+    let node = post.world.node("a", "");
+    let token = post.admin(&["invite", &node.name, "--organisation", "met"]);
+    let doomed = ["env", "TOWPATH_CRASH_AT=enrolled", "towpath", "join", &token];
+    let mut first = Process::spawn(&node.home, "join.log", &doomed);
+    assert_eq!(std::os::unix::process::ExitStatusExt::signal(&first.wait()), Some(9), "{}", first.log());
+    node.run(&["join", &token]).expect(0, "of met has joined");
+    node.started().run(&["status"]).expect(0, "joined, for met");
+}

@@ -173,3 +173,19 @@ fn all_works_under_the_generated_permissions_which_keep_nodes_apart() {
     [&two.grid, &two.rain].iter().for_each(|share| drop(post.admin(&["revoke", share, &two.dst.name])));
     two.assert_stopped(3);
 }
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_node_that_is_restored_after_its_clock_was_ahead_is_not_taken_for_a_replay() {
+    let post = Post::new(|_| String::new());
+    let mut two = Parties::new(&post.world, "", APPROVED).joined(&post).approved(&post);
+    let next_year = (Utc::now() + TimeDelta::days(365)).timestamp_millis();
+    for (id, last_run) in [(2, next_year), (3, 1)] {
+        two.src.stop();
+        Database::at(&two.src.home.join("state/state.db"))
+            .run(&format!("UPDATE trust SET body = '{last_run}' WHERE name = 'run'"));
+        two.src.start();
+        two.assert_flowing(id);
+    }
+    assert_eq!(two.dst.status()["directory"]["forgeries"], Value::Null);
+}

@@ -1,0 +1,192 @@
+//! Judges a run by what the users wrote and saw, and by what is on the disks and in the databases.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    fs,
+};
+
+use blake3::Hash;
+
+use super::{
+    record::{Letter, Record},
+    scene::{MONITOR, SOURCE, SUBSCRIBER, Scene},
+    writers::TABLES,
+};
+use crate::harness::*;
+
+pub(super) type Complaints = Vec<String>;
+
+impl Scene {
+    /// Stops the users, and waits until there is nothing to complain of. No harm may be left.
+    #[track_caller]
+    pub(super) fn finish(&mut self) -> Console {
+        self.wait_beats(20);
+        self.load.stop_writing();
+        let console = Console::of(&self.sites[MONITOR]);
+        self.wait("all to be right", |scene| {
+            scene.assert_undamaged();
+            scene.retry_letters();
+            let complaints = scene.complaints(&console);
+            if complaints.is_empty() {
+                Ok(())
+            } else {
+                Err((complaints.len(), Vec::from_iter(complaints.into_iter().take(20))))
+            }
+        });
+        self.assert_undamaged();
+        console
+    }
+
+    /// What no amount of waiting can put right.
+    #[track_caller]
+    pub(super) fn assert_undamaged(&self) {
+        let damage = damage(&self.record());
+        assert!(damage.is_empty(), "{damage:#?}");
+    }
+
+    /// Those of the first check that has any.
+    pub(super) fn complaints(&self, console: &Console) -> Complaints {
+        let checks: [&dyn Fn() -> Complaints; 6] = [
+            &|| missing_letters(&self.record()),
+            &|| self.unequal_trees(),
+            &|| self.unequal_tables(),
+            &|| self.misfiled_letters(),
+            &|| self.ledger_errors(console, u64::MAX),
+            &|| self.leftovers(),
+        ];
+        checks.iter().map(|check| check()).find(|complaints| !complaints.is_empty()).unwrap_or_default()
+    }
+
+    fn unequal_trees(&self) -> Complaints {
+        let [source, mirror] =
+            [self.sites[SOURCE].out(), self.sites[SUBSCRIBER].inbox()].map(|folder| files(&folder));
+        let record = self.record();
+        let wrong = source.iter().filter(|(path, file)| mirror.get(*path) != Some(file));
+        let extra = mirror.iter().filter(|(path, (hash, _))| {
+            !source.contains_key(*path) && !record.disowned.contains(&((*path).clone(), *hash))
+        });
+        let wrong = wrong.map(|(path, _)| format!("the mirror lacks {path} as the source has it"));
+        wrong.chain(extra.map(|(path, _)| format!("the mirror still has {path}"))).collect()
+    }
+
+    fn unequal_tables(&self) -> Complaints {
+        let differences = |table| {
+            let sql = format!("SELECT id, v, md5(note) FROM {table}");
+            let [source, target] = self
+                .databases
+                .each_ref()
+                .map(|(database, _)| HashSet::<String>::from_iter(database.run(&sql)));
+            Vec::from_iter(
+                source.symmetric_difference(&target).map(|row| format!("only one {table} has the row {row}")),
+            )
+        };
+        TABLES.into_iter().flat_map(differences).collect()
+    }
+
+    fn misfiled_letters(&self) -> Complaints {
+        let mut complaints = Vec::new();
+        for site in [SOURCE, SUBSCRIBER] {
+            let [bak, err] = ["BAK", "ERR"].map(|tray| {
+                let mut counts = HashMap::<_, usize>::new();
+                files(&self.sites[site].tray(tray))
+                    .into_values()
+                    .for_each(|(hash, _)| *counts.entry(hash).or_default() += 1);
+                counts
+            });
+            let record = self.record();
+            // BAK is cleared by age.
+            for letter in
+                record.letters.iter().filter(|letter| letter.from == site && self.plan.haste.is_none())
+            {
+                let [in_bak, in_err] =
+                    [&bak, &err].map(|counts| counts.get(&letter.hash).copied().unwrap_or(0));
+                let (here, there) = if letter.is_misaddressed { (in_err, in_bak) } else { (in_bak, in_err) };
+                let may_be_twice = record.trays[site].life > 0 || record.retried.contains(&letter.name);
+                if here == 0 || there > 0 || (here > 1 && !may_be_twice) {
+                    complaints
+                        .push(format!("{} is {in_bak} times in BAK, and {in_err} times in ERR", letter.name));
+                }
+            }
+        }
+        complaints
+    }
+
+    fn leftovers(&self) -> Complaints {
+        let mut complaints = Vec::new();
+        for site in &self.sites {
+            let all = site.folder("").list(true).unwrap_or_default();
+            let is_left = |path: &&std::path::PathBuf| {
+                let is_file_in = |folder| path.starts_with(folder) && all[*path].is_some();
+                ["mail/OUT", "state/mail", "state/spool"].into_iter().any(is_file_in)
+                    || (is_work(path) && (path.starts_with("in") || is_file_in("mail")))
+            };
+            complaints
+                .extend(all.keys().filter(is_left).map(|path| format!("{} has left {path:?}", site.name)));
+            complaints.extend(
+                site.parked()
+                    .iter()
+                    .filter(|one| !one.to_string().contains("no-address"))
+                    .map(|one| format!("{} has parked {one}", site.name)),
+            );
+        }
+        let source = &self.databases[SOURCE].0;
+        for table in
+            source.run("SELECT table_name FROM information_schema.tables WHERE table_name LIKE 'towpath%'")
+        {
+            if table != "towpath_checkpoints" && source.run(&format!("SELECT count(*) FROM {table}")) != ["0"]
+            {
+                complaints.push(format!("changes are left in {table}"));
+            }
+        }
+        // Heads and pulses never stop.
+        let backlogs = complaints
+            .is_empty()
+            .then(|| self.queues(0))
+            .into_iter()
+            .flatten()
+            .filter(|(_, count)| *count > 10);
+        complaints.extend(backlogs.map(|(queue, count)| format!("{count} messages are left in {queue}")));
+        complaints
+    }
+}
+
+pub(super) fn damage(record: &Record) -> Complaints {
+    let unwritten = record.seen.difference(&record.written);
+    let mut complaints = Vec::from_iter(
+        unwritten.map(|(path, _)| format!("{path} was seen with a content that it never had")),
+    );
+    let is_doubled = |lives: &[usize]| lives.windows(2).any(|pair| pair[0] == pair[1]);
+    for (site, tray) in record.trays.iter().enumerate() {
+        let sent = record.letters.iter().filter(|letter| letter.from != site && !letter.is_misaddressed);
+        let names: HashMap<_, _> = sent.map(|letter| (letter.hash, &letter.name)).collect();
+        for (hash, lives) in &tray.letters {
+            match names.get(hash) {
+                None => complaints.push(format!("a letter came that nobody sent: {hash}")),
+                Some(name) if is_doubled(lives) => complaints.push(format!("{name} came twice")),
+                Some(_) => {}
+            }
+        }
+        let doubled = tray.receipts.iter().filter(|(_, lives)| is_doubled(lives));
+        complaints.extend(doubled.map(|(name, _)| format!("the receipt for {name} came twice")));
+    }
+    complaints
+}
+
+fn missing_letters(record: &Record) -> Complaints {
+    let complain = |Letter { name, hash, from, .. }: &Letter| match record.trays[1 - from]
+        .letters
+        .contains_key(hash)
+    {
+        false => Some(format!("{name} never came")),
+        true => (!record.trays[*from].receipts.contains_key(name)).then(|| format!("{name} has no receipt")),
+    };
+    record.letters.iter().filter(|letter| !letter.is_misaddressed).filter_map(complain).collect()
+}
+
+/// Each file's hash, with its size, mtime and permission bits.
+pub(super) fn files(folder: &Folder) -> BTreeMap<String, (Hash, (u64, i64, i64, u32))> {
+    let read = |(path, file): (std::path::PathBuf, Option<_>)| {
+        Some((path.to_str()?.into(), (blake3::hash(&fs::read(folder.at(&path)).ok()?), file?)))
+    };
+    folder.list(false).unwrap_or_default().into_iter().filter_map(read).collect()
+}

@@ -1,0 +1,360 @@
+//! The faults. One may begin while others last.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use rustix::process::Signal;
+
+use super::{
+    readers::{Onlooker, empty_in},
+    scene::{MONITOR, NO_ROOM, SOURCE, STRANGER, SUBSCRIBER, Scene},
+    site::Health,
+};
+use crate::harness::*;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fault {
+    Kill,
+    Suspend,
+    CrashPoint,
+    BrokerRestart,
+    BrokerKill,
+    BrokerDataLoss,
+    PurgedQueues,
+    DeletedQueues,
+    MemoryAlarm,
+    CutLink,
+    StalledLink,
+    /// A stall that outlasts the heartbeats.
+    DeadLink,
+    SlowLink,
+    DamagedDownloads,
+    DatabaseRestart,
+    FullDisk,
+    LostState,
+    RestoredState,
+    RestoredSource,
+    ClockJump,
+}
+
+use Fault::*;
+
+const DECK: [(Fault, usize); 20] = [
+    (Kill, 3),
+    (Suspend, 2),
+    (CrashPoint, 8),
+    (BrokerRestart, 1),
+    (BrokerKill, 1),
+    (BrokerDataLoss, 1),
+    (PurgedQueues, 1),
+    (DeletedQueues, 1),
+    (MemoryAlarm, 1),
+    (CutLink, 2),
+    (StalledLink, 1),
+    (DeadLink, 1),
+    (SlowLink, 1),
+    (DamagedDownloads, 1),
+    (DatabaseRestart, 2),
+    (FullDisk, 2),
+    (LostState, 2),
+    (RestoredState, 2),
+    (RestoredSource, 1),
+    (ClockJump, 2),
+];
+
+/// Four seeds in a row, from a multiple of four, go through the whole deck with this many faults each.
+pub(super) const QUARTER: usize = 9;
+
+/// The crash points that this load reaches, by the nodes that do.
+const POINTS: [(&[usize], &str); 4] = [
+    (&[SOURCE], "hashed journalled published rows-journalled rows-cleared rows-published"),
+    (&[SUBSCRIBER], "fetched staged placed committed rows-written rows-committed"),
+    (
+        &[SOURCE, SUBSCRIBER],
+        "letters-spooled letters-taken letters-posted packets-written letters-receipted receipts-taken IN-staged \
+        IN-committed IN-placed BAK-staged BAK-committed BAK-placed ERR-staged ERR-committed ERR-placed",
+    ),
+    (&[MONITOR], "health-heard ledger-written register-committed"),
+];
+
+pub(super) fn points() -> Vec<(&'static [usize], &'static str)> {
+    POINTS.iter().flat_map(|(sites, names)| names.split_whitespace().map(|name| (*sites, name))).collect()
+}
+
+pub(super) fn deck(seed: u64) -> impl Iterator<Item = Fault> {
+    let shuffled = move |round: u64| {
+        let mut deck = Vec::from_iter(DECK.into_iter().flat_map(|(fault, count)| [fault].repeat(count)));
+        assert_eq!(deck.len(), 4 * QUARTER);
+        Rng::with_seed(if round == 0 { seed / 4 } else { !seed ^ (round << 32) }).shuffle(&mut deck);
+        deck.rotate_left(seed as usize % 4 * QUARTER);
+        deck
+    };
+    (0..).flat_map(shuffled)
+}
+
+/// What a fault leaves until it is mended.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Harm {
+    Dead(usize),
+    Suspended(usize),
+    Full(usize),
+    Skewed(usize),
+    NoBroker,
+    Alarm,
+    Link(usize),
+    NoDatabase,
+}
+
+/// The nodes' links to the broker come first, then these.
+const DOWNLOADS: usize = 3;
+const LINKS: usize = 6;
+
+pub(super) struct Injector<'a> {
+    scene: &'a mut Scene,
+    rng: Rng,
+    /// Oldest first.
+    harms: Vec<Harm>,
+    /// No crash point comes again before these have.
+    points: Vec<(&'static [usize], &'static str)>,
+    pub(super) counts: BTreeMap<Fault, usize>,
+}
+
+impl<'a> Injector<'a> {
+    pub(super) fn new(scene: &'a mut Scene) -> Self {
+        scene.back_up();
+        let (harms, points, counts) = Default::default();
+        Self { rng: Rng::with_seed(!scene.plan.seed), scene, harms, points, counts }
+    }
+
+    /// Injects a fault and lets the users write on. Then it mends some of the harm so far, or all.
+    pub(super) fn step(&mut self, fault: Fault) {
+        let excuses_ledger =
+            matches!(fault, BrokerDataLoss | PurgedQueues | DeletedQueues | LostState | RestoredState);
+        if excuses_ledger && self.scene.record().ledger_since < u64::MAX && self.rng.bool() {
+            self.heal();
+        }
+        self.scene.evidence.tell(fault);
+        if excuses_ledger {
+            // What the ledger has yet to record is only in the monitor's queue, or in a node's state.
+            self.scene.record().ledger_since = u64::MAX;
+        }
+        self.inject(fault);
+        *self.counts.entry(fault).or_default() += 1;
+        self.scene.wait_beats(self.rng.u64(2..10));
+        self.scene.assert_undamaged();
+        let lasting =
+            Vec::from_iter(self.harms.clone().into_iter().rev().take(2).filter(|_| self.rng.bool()));
+        self.mend(|harm| !lasting.contains(&harm));
+        if self.harms.is_empty() {
+            self.scene.see_ledger_listen();
+        }
+        match self.rng.u32(..12) {
+            0 => self.heal(),
+            1 => {
+                self.heal();
+                self.scene.back_up();
+            }
+            beats => self.scene.wait_beats(beats.into()),
+        }
+    }
+
+    pub(super) fn heal(&mut self) {
+        self.mend(|_| true);
+        self.scene.see_traffic_flow();
+        (0..3).for_each(|site| self.scene.wait_until_up(site));
+        self.scene.see_ledger_listen();
+        self.scene.audit_ledger();
+    }
+
+    fn inject(&mut self, fault: Fault) {
+        let (site, link) = (self.rng.usize(..3), self.rng.usize(..LINKS));
+        match fault {
+            Kill => self.kill(site),
+            Suspend => self.suspend(site),
+            CrashPoint => self.crash(),
+            BrokerRestart => self.end_broker(Rabbit::stop),
+            BrokerKill => self.end_broker(Rabbit::kill),
+            BrokerDataLoss => {
+                self.hold_up(site);
+                self.end_broker(Rabbit::kill);
+                self.scene.brokers[0].lose_data();
+            }
+            PurgedQueues => {
+                self.hold_up(site);
+                self.on_queues(1.0, |spy, queue| _ = spy.purge(queue));
+            }
+            DeletedQueues => self.on_queues(0.6, Spy::delete),
+            MemoryAlarm => {
+                self.harm(Harm::Alarm, &[Harm::NoBroker]);
+                self.scene.brokers[0].control(&["set_vm_memory_high_watermark", "0"]);
+            }
+            CutLink => self.spoil(link, Behaviour::Away),
+            StalledLink => self.spoil(link, Behaviour::Stall),
+            DeadLink => {
+                self.spoil(link, Behaviour::Stall);
+                self.scene.wait_beats(170);
+            }
+            SlowLink => self.spoil(link, Behaviour::Slow),
+            DamagedDownloads => {
+                self.heal();
+                self.spoil(DOWNLOADS, Behaviour::Damage);
+                self.scene.wait_beats(20);
+            }
+            DatabaseRestart => {
+                self.harm(Harm::NoDatabase, &[]);
+                self.scene.servers.act("kill", self.scene.databases[site % 2].0.engine).unwrap();
+            }
+            FullDisk => {
+                self.harm(Harm::Full(site), &[]);
+                self.scene.excuse_letters(NO_ROOM);
+                self.scene.sites[site].fill_disk();
+                self.scene.wait_beats(10);
+            }
+            LostState => self.lose_state(site),
+            RestoredState => {
+                self.mend(|harm| harm == Harm::Full(site));
+                self.forget(site);
+                self.scene.sites[site].restore_state();
+            }
+            RestoredSource => self.restore_source(),
+            ClockJump => {
+                self.harm(Harm::Skewed(site), &[]);
+                let seconds =
+                    self.rng.choice([-1, 1]).unwrap() * self.rng.choice([90, 3600, 2 * 86_400]).unwrap();
+                self.scene.evidence.tell(seconds);
+                self.scene.sites[site].set_clock(seconds);
+                self.scene.wait_beats(10);
+            }
+        }
+    }
+
+    /// Notes a harm that is about to be done. The same one, and those that would be in its way, are mended first.
+    fn harm(&mut self, harm: Harm, in_the_way: &[Harm]) {
+        self.mend(|other| other == harm || in_the_way.contains(&other));
+        self.scene.evidence.tell(harm);
+        self.harms.push(harm);
+    }
+
+    fn mend(&mut self, is_due: impl Fn(Harm) -> bool) {
+        for harm in Vec::from_iter(self.harms.extract_if(.., |harm| is_due(*harm))) {
+            self.scene.evidence.tell(("mending", harm));
+            match harm {
+                Harm::Dead(site) => self.scene.launch(site),
+                Harm::Suspended(site) => self.scene.sites[site].process().signal(Signal::CONT),
+                Harm::Full(site) => self.scene.sites[site].free_disk(),
+                Harm::Skewed(site) => self.scene.sites[site].set_clock(0),
+                Harm::NoBroker => self.scene.brokers[0].start_again(),
+                Harm::Alarm => _ = self.scene.brokers[0].control(&["set_vm_memory_high_watermark", "0.4"]),
+                Harm::Link(link) => self.link(link).set(Behaviour::Pass),
+                Harm::NoDatabase => _ = self.scene.servers.start_again(),
+            }
+        }
+    }
+
+    fn kill(&mut self, site: usize) {
+        self.harms.retain(|harm| *harm != Harm::Suspended(site));
+        self.harm(Harm::Dead(site), &[]);
+        self.scene.sites[site].kill();
+    }
+
+    fn suspend(&mut self, site: usize) {
+        self.mend(|harm| [Harm::Dead(site), Harm::Suspended(site), Harm::Full(site)].contains(&harm));
+        self.scene.wait_until_up(site);
+        self.harm(Harm::Suspended(site), &[]);
+        self.scene.sites[site].process().signal(Signal::STOP);
+    }
+
+    /// Has messages pile up in the broker.
+    fn hold_up(&mut self, site: usize) {
+        self.mend(|harm| matches!(harm, Harm::NoBroker | Harm::Alarm));
+        self.kill(site);
+        self.scene.wait_beats(10);
+    }
+
+    fn crash(&mut self) {
+        if self.points.is_empty() {
+            self.points = points();
+        }
+        let (sites, point) = self.points.swap_remove(self.rng.usize(..self.points.len()));
+        let (site, time) = (*self.rng.choice(sites).unwrap(), self.rng.u32(1..4));
+        let is_rare =
+            ["ERR", "register", "letters-spooled", "packets"].iter().any(|start| point.starts_with(start));
+        let setting = format!("TOWPATH_CRASH_AT={point}:{}", if is_rare { 1 } else { time });
+        self.scene.evidence.tell((site, &setting));
+        self.harms.retain(|harm| ![Harm::Dead(site), Harm::Suspended(site)].contains(harm));
+        self.scene.sites[site].launch(&setting);
+        self.mend(|harm| !matches!(harm, Harm::Skewed(_)));
+        self.scene.wait(point, |scene| {
+            (scene.sites[site].look_after() == Health::Crashed).then_some(()).ok_or(site)
+        });
+        self.kill(site);
+    }
+
+    fn end_broker(&mut self, how: fn(&Rabbit)) {
+        self.harms.retain(|harm| *harm != Harm::Alarm);
+        self.harm(Harm::NoBroker, &[]);
+        how(&self.scene.brokers[0]);
+    }
+
+    fn on_queues(&mut self, share: f32, act: fn(&Spy, &str)) {
+        self.mend(|harm| harm == Harm::NoBroker);
+        let (spy, mut rng) = (Spy::start(&self.scene.brokers[0].url, "nobody".into()), self.rng.fork());
+        for (queue, _) in self.scene.queues(0).iter().filter(|_| rng.f32() < share) {
+            self.scene.evidence.tell(queue);
+            act(&spy, queue);
+        }
+    }
+
+    fn link(&self, link: usize) -> &Proxy {
+        let to_broker = self.scene.sites.iter().map(|site| &site.link);
+        let to_databases = self.scene.databases.iter().map(|(_, link)| link);
+        to_broker.chain([&self.scene.downloads]).chain(to_databases).nth(link).unwrap()
+    }
+
+    fn spoil(&mut self, link: usize, behaviour: Behaviour) {
+        self.harm(Harm::Link(link), &[]);
+        self.link(link).set(behaviour);
+    }
+
+    /// Kills a node that will not remember what it has done.
+    fn forget(&mut self, site: usize) {
+        self.kill(site);
+        self.scene.excuse_letters(STRANGER);
+        let users = &self.scene.load.users;
+        if let Some(desk) = users.desks.get(site) {
+            let mut record = users.record();
+            empty_in(desk, &mut record.trays[site]);
+            record.trays[site].life += 1;
+            record.disowned.extend(Onlooker::default().look(desk));
+        }
+    }
+
+    fn lose_state(&mut self, site: usize) {
+        self.mend(|harm| harm == Harm::Dead(site));
+        self.forget(site);
+        self.scene.sites[site].lose_state();
+        if self.scene.plan.is_joined {
+            // Its keys have gone too, and new ones need the monitor.
+            self.mend(|harm| site == MONITOR || harm != Harm::Dead(site));
+            self.harms.clear();
+            if site == MONITOR {
+                self.scene.enrol_all()
+            } else {
+                self.scene.enrol(site, "rekey")
+            }
+            self.heal();
+            self.scene.back_up();
+        }
+    }
+
+    fn restore_source(&mut self) {
+        // A transaction that a stalled link holds open would hold up the restore.
+        self.mend(|harm| {
+            matches!(harm, Harm::NoDatabase | Harm::Link(DOWNLOADS..) | Harm::Suspended(SOURCE))
+        });
+        let (users, engine) = (&self.scene.load.users, self.scene.databases[SOURCE].0.engine);
+        let _alone = users.writing_rows.lock();
+        // It may be chosen as the victim of a deadlock.
+        eventually("the restore", || self.scene.servers.act("load", engine));
+    }
+}

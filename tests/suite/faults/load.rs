@@ -1,0 +1,110 @@
+//! Keeps the users' programs running, whatever becomes of the nodes.
+
+use std::{
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use fastrand::Rng;
+
+use super::{
+    readers::{Onlooker, empty_in},
+    record::Record,
+    writers::{Desk, send_a_letter, transaction},
+};
+use crate::harness::*;
+
+const BEAT: Duration = Duration::from_millis(200);
+const GLANCE: Duration = Duration::from_millis(25);
+
+pub(super) struct Users {
+    pub(super) desks: [Desk; 2],
+    pub(super) source: Database,
+    /// Held for each transaction, and while the source is restored.
+    pub(super) writing_rows: Mutex<()>,
+    record: Mutex<Record>,
+    has_stopped_writing: AtomicBool,
+    has_stopped_reading: AtomicBool,
+}
+
+impl Users {
+    pub(super) fn record(&self) -> MutexGuard<'_, Record> {
+        self.record.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+
+    fn write_files_and_letters(&self, mut rng: Rng) {
+        while !self.has_stopped_writing.load(Relaxed) {
+            let (mut record, burst) = (self.record(), if rng.u32(..40) == 0 { 20 } else { 1 });
+            for _ in 0..burst {
+                self.desks[0].change_a_file(&mut record, &mut rng);
+                send_a_letter(&self.desks, &mut record, &mut rng);
+            }
+            record.beats += 1;
+            drop(record);
+            thread::sleep(BEAT);
+        }
+    }
+
+    fn write_rows(&self, mut rng: Rng) {
+        let mut session = None;
+        while !self.has_stopped_writing.load(Relaxed) {
+            let (sql, alone) = (transaction(&mut rng), self.writing_rows.lock());
+            session = session.or_else(|| self.source.try_connect().ok());
+            session.take_if(|session| session.try_run(&sql).is_err());
+            drop(alone);
+            self.record().transactions += u64::from(session.is_some());
+            thread::sleep(BEAT);
+        }
+    }
+
+    fn read(&self) {
+        let mut onlooker = Onlooker::default();
+        while !self.has_stopped_reading.load(Relaxed) {
+            let seen = onlooker.look(&self.desks[1]);
+            let mut record = self.record();
+            record.seen.extend(seen);
+            self.desks.iter().zip(&mut record.trays).for_each(|(desk, tray)| empty_in(desk, tray));
+            drop(record);
+            thread::sleep(GLANCE);
+        }
+    }
+}
+
+pub(super) struct Load {
+    pub(super) users: Arc<Users>,
+    writers: Vec<JoinHandle<()>>,
+    reader: Option<JoinHandle<()>>,
+}
+
+impl Load {
+    pub(super) fn start(desks: [Desk; 2], source: Database, rng: &mut Rng) -> Self {
+        let (writing_rows, record, has_stopped_writing, has_stopped_reading) = Default::default();
+        let users =
+            Arc::new(Users { desks, source, writing_rows, record, has_stopped_writing, has_stopped_reading });
+        let mut spawn = |work: fn(&Users, Rng)| {
+            let (users, rng) = (users.clone(), rng.fork());
+            thread::spawn(move || work(&users, rng))
+        };
+        let writers = vec![spawn(Users::write_files_and_letters), spawn(Users::write_rows)];
+        Self { reader: Some(spawn(|users, _| users.read())), writers, users }
+    }
+
+    pub(super) fn stop_writing(&mut self) {
+        self.users.has_stopped_writing.store(true, Relaxed);
+        self.writers.drain(..).for_each(|writer| writer.join().unwrap());
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        [&self.users.has_stopped_writing, &self.users.has_stopped_reading]
+            .iter()
+            .for_each(|flag| flag.store(true, Relaxed));
+        let ends = Vec::from_iter(self.writers.drain(..).chain(self.reader.take()).map(JoinHandle::join));
+        assert!(thread::panicking() || ends.iter().all(Result::is_ok), "a user's program failed");
+    }
+}

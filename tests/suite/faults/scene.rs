@@ -1,0 +1,324 @@
+//! Three nodes with their own brokers and databases, at work; and what their operator does.
+//!
+//! The source shares a folder and two tables, the subscriber mirrors both, and each has a mailbox.
+
+use std::{fs, path::PathBuf, sync::MutexGuard};
+
+use fastrand::Rng;
+
+use super::{
+    load::Load,
+    record::Record,
+    site::{Health, Site},
+    writers::{Desk, TABLES, schema},
+};
+use crate::harness::*;
+
+pub(super) const SOURCE: usize = 0;
+pub(super) const SUBSCRIBER: usize = 1;
+pub(super) const MONITOR: usize = 2;
+
+/// Why a letter may go to ERR when a disk is full, and when its sender knows nothing yet of its recipient.
+pub(super) const NO_ROOM: &[&str] = &["cannot keep a copy", "has no room for"];
+pub(super) const STRANGER: &[&str] = &["no mailbox on this broker has"];
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Plan {
+    pub(super) seed: u64,
+    /// The nodes have joined the monitor, and the shares need approval.
+    pub(super) is_joined: bool,
+    pub(super) is_from_mariadb: bool,
+    pub(super) has_quorum_queues: bool,
+    /// More than one is a cluster.
+    pub(super) brokers: usize,
+    /// Retention is short, and the nodes do their periodic work so many times as often.
+    pub(super) haste: Option<u32>,
+}
+
+impl Plan {
+    /// Any eight seeds in a row have every combination, and the first four have each pair of values.
+    pub(super) fn of(seed: u64) -> Self {
+        let [is_joined, is_from_mariadb, has_quorum_queues] =
+            [1, 2, 7].map(|bits| (seed & bits).count_ones() % 2 == 1);
+        Self { seed, is_joined, is_from_mariadb, has_quorum_queues, brokers: 1, haste: None }
+    }
+}
+
+/// Its parts end in this order.
+pub(super) struct Scene {
+    pub(super) load: Load,
+    pub(super) sites: [Site; 3],
+    pub(super) downloads: Proxy,
+    /// The source's and the subscriber's, each with its node's link to it.
+    pub(super) databases: [(Database, Proxy); 2],
+    pub(super) servers: Servers,
+    pub(super) brokers: Vec<Rabbit>,
+    pub(super) plan: Plan,
+    pub(super) evidence: Evidence,
+    marks: u64,
+    _world: World,
+}
+
+/// A folder with the story of a run, the nodes' logs and their disks. It stays if the run fails.
+pub(super) struct Evidence {
+    folder: PathBuf,
+    story: fs::File,
+    plan: Plan,
+}
+
+impl Evidence {
+    fn new(name: &str, plan: &Plan) -> Self {
+        let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{}", plan.seed));
+        let _ = fs::remove_dir_all(&folder);
+        fs::create_dir_all(&folder).unwrap();
+        Self { story: fs::File::create(folder.join("story")).unwrap(), folder, plan: plan.clone() }
+    }
+
+    pub(super) fn tell(&self, what: impl std::fmt::Debug) {
+        std::io::Write::write_all(
+            &mut &self.story,
+            format!("{:.23} {what:?}\n", chrono::Utc::now().to_rfc3339()).as_bytes(),
+        )
+        .unwrap();
+    }
+}
+
+impl Drop for Evidence {
+    fn drop(&mut self) {
+        match std::thread::panicking() {
+            true => eprintln!(
+                "seed {} failed, with {:?}; see {}",
+                self.plan.seed,
+                self.plan,
+                self.folder.display()
+            ),
+            false => fs::remove_dir_all(&self.folder).unwrap(),
+        }
+    }
+}
+
+impl Scene {
+    pub(super) fn start(name: &str, plan: Plan) -> Self {
+        let (evidence, mut brokers) = (Evidence::new(name, &plan), vec![Rabbit::start(&[])]);
+        (1..plan.brokers).for_each(|_| brokers.push(brokers[0].add_node()));
+        let (world, (servers, mut databases)) = (World::on(&brokers[0].url), Servers::start());
+        databases.rotate_left(plan.is_from_mariadb.into());
+        databases[SOURCE].run(&schema());
+        let disk_size = if plan.haste.is_some() { "4g" } else { "400m" };
+        let sites = ["src", "dst", "mon"].map(|role| Site::new(&world, role, &evidence.folder, disk_size));
+        let desks = [SOURCE, SUBSCRIBER]
+            .map(|site| Desk { home: sites[site].folder(""), address: sites[site].address.clone() });
+        fs::create_dir(sites[SOURCE].out().path).unwrap();
+        let mut scene = Self {
+            load: Load::start(desks, databases[SOURCE].clone(), &mut Rng::with_seed(plan.seed)),
+            sites,
+            downloads: Proxy::start(),
+            databases: databases.map(|database| (database, Proxy::start())),
+            servers,
+            brokers,
+            plan,
+            evidence,
+            marks: 0,
+            _world: world,
+        };
+        scene.configure();
+        scene.excuse_letters(STRANGER);
+        scene.sites[SOURCE].run(&["capture", "install"]).expect(0, "");
+        scene.launch(MONITOR);
+        if scene.plan.is_joined {
+            scene.enrol_all();
+        } else {
+            [SOURCE, SUBSCRIBER].into_iter().for_each(|site| scene.launch(site));
+        }
+        scene.see_traffic_flow();
+        scene.record().ledger_since = u64::MAX;
+        scene.see_ledger_listen();
+        scene
+    }
+
+    fn configure(&self) {
+        let Plan { is_joined, has_quorum_queues, haste, .. } = self.plan;
+        let behind = |url: &str, link: &Proxy| {
+            let address = url.split(['@', '/']).nth(3).unwrap();
+            link.forward_to(address);
+            url.replace(address, &link.address())
+        };
+        let pick = |is_so, yes, no| if is_so { yes } else { no };
+        let common = |site: &Site| {
+            let others = self.brokers[1..].iter().map(|broker| broker.url.clone());
+            let urls = Vec::from_iter([behind(&self.brokers[0].url, &site.link)].into_iter().chain(others));
+            let (queues, health) =
+                (pick(has_quorum_queues, "quorum", "classic"), pick(haste.is_some(), "1h", "2s"));
+            let log = pick(haste.is_some(), "log.keep_for = '1d'", "");
+            format!("broker = {urls:?}\nqueue_type = '{queues}'\nhealth.every = '{health}'\n{log}\n")
+        };
+        let [from, to] = self.databases.each_ref().map(|(database, link)| behind(&database.url, link));
+        let mail = pick(haste.is_some(), "deadline = '2d'\nkeep_for = '1d'", "");
+        let [source, subscriber, monitor] = &self.sites;
+
+        // Its own address on loopback keeps its port free while it is down.
+        let server = format!("127.{}.{}.{}:7460", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
+        self.downloads.forward_to(&server);
+        let (scheme, access) = (pick(is_joined, "https", "http"), pick(is_joined, "approved", "open"));
+        let shares = format!(
+            "listen = '{server}'\ntls = {is_joined}\nadvertise = '{scheme}://{}'
+            [[share]]\nname = 'grid'\npath = 'out'\naccess = '{access}'
+            [[share]]\nname = 'rain'\ndatabase = '{from}'\ntables = {TABLES:?}\naccess = '{access}'",
+            self.downloads.address()
+        );
+        source.configure(&source.config(&(common(source) + &shares), mail));
+        let subscriptions =
+            format!("{}[[subscribe]]\nfrom = 'src@.rain'\ndatabase = '{to}'", subscribing(MIRROR));
+        subscriber.configure(&subscriber.config(&(common(subscriber) + &subscriptions), mail));
+        let retention =
+            pick(haste.is_some(), "keep_for = '3d'\nkeep_samples_for = '3d'\nkeep_totals_for = '3d'", "");
+        monitor.configure(&format!("{}[monitor]\nlisten = '127.0.0.1:0'\n{retention}", common(monitor)));
+    }
+
+    pub(super) fn record(&self) -> MutexGuard<'_, Record> {
+        self.load.users.record()
+    }
+
+    pub(super) fn launch(&mut self, site: usize) {
+        self.sites[site]
+            .launch(&self.plan.haste.map(|haste| format!("TOWPATH_HASTE={haste}")).unwrap_or_default());
+    }
+
+    /// Waits as `eventually` does, and looks after the nodes meanwhile.
+    #[track_caller]
+    pub(super) fn wait<T, E: std::fmt::Debug>(
+        &mut self,
+        what: &str,
+        mut probe: impl FnMut(&mut Self) -> Result<T, E>,
+    ) -> T {
+        eventually(what, || {
+            self.sites.iter_mut().for_each(|site| _ = site.look_after());
+            probe(self)
+        })
+    }
+
+    pub(super) fn wait_beats(&mut self, beats: u64) {
+        let end = self.record().beats + beats;
+        self.wait("more writes", |scene| (scene.record().beats >= end).then_some(()).ok_or("too few"));
+    }
+
+    pub(super) fn wait_until_up(&mut self, site: usize) {
+        self.wait("a node to run", |scene| {
+            (scene.sites[site].look_after() == Health::Up).then_some(()).ok_or(site)
+        });
+    }
+
+    /// Runs a command until it succeeds, since a node may still be finding its broker.
+    fn insist(&mut self, site: usize, words: &[&str]) -> String {
+        self.wait(&words[..2].join(" "), |scene| match scene.sites[site].run(words) {
+            Finished { code: 0, out, .. } => Ok(out.trim().to_owned()),
+            Finished { err, .. } => Err(err),
+        })
+    }
+
+    /// `how` is `invite` or `rekey`.
+    pub(super) fn enrol(&mut self, site: usize, how: &str) {
+        self.sites[site].kill();
+        let name = self.sites[site].name.clone();
+        let token = self.insist(MONITOR, &["admin", how, &name]);
+        self.insist(site, &["join", &token]);
+        self.launch(site);
+    }
+
+    pub(super) fn enrol_all(&mut self) {
+        [SOURCE, SUBSCRIBER].into_iter().for_each(|site| self.enrol(site, "invite"));
+        let [source, subscriber] = [SOURCE, SUBSCRIBER].map(|site| self.sites[site].name.clone());
+        for share in ["grid", "rain"] {
+            self.insist(MONITOR, &["admin", "approve", &format!("{source}.{share}"), &subscriber]);
+        }
+    }
+
+    /// Writes a file, a row and a letter each way, and waits until all have arrived.
+    #[track_caller]
+    pub(super) fn see_traffic_flow(&mut self) {
+        self.marks += 1;
+        let (mark, users) = (self.marks.to_string(), self.load.users.clone());
+        users.source.run(&format!("UPDATE gauge SET v = {mark} WHERE id = 0"));
+        let letters = {
+            let mut record = users.record();
+            users.desks[SOURCE].write_file(&mut record, "mark", mark.as_bytes());
+            [SOURCE, SUBSCRIBER].map(|from| {
+                users.desks[from].write_letter(&mut record, from, &users.desks[1 - from].address, b"");
+                (1 - from, record.letters.last().unwrap().hash)
+            })
+        };
+        self.wait("traffic to flow", |scene| {
+            scene.retry_letters();
+            let has_file = fs::read(scene.sites[SUBSCRIBER].inbox().at("mark"))
+                .is_ok_and(|found| found == mark.as_bytes());
+            let has_letters = letters.map(|(to, hash)| users.record().trays[to].letters.contains_key(&hash));
+            let row = || scene.databases[SUBSCRIBER].0.connect().try_run("SELECT v FROM gauge WHERE id = 0");
+            match (has_file, has_letters) {
+                (true, [true, true]) if row().is_ok_and(|row| row == [mark.clone()]) => Ok(()),
+                _ => Err(format!("the file: {has_file}; the letters: {has_letters:?}; else the row")),
+            }
+        });
+        self.evidence.tell("traffic flows");
+        let mut record = self.record();
+        let now = record.beats;
+        record.excuses.values_mut().for_each(|until| *until = now.min(*until));
+    }
+
+    /// Until traffic is next seen to flow.
+    pub(super) fn excuse_letters(&self, causes: &[&'static str]) {
+        self.record().excuses.extend(causes.iter().map(|cause| (*cause, u64::MAX)));
+    }
+
+    /// Once the monitor reads its queue again, the ledger has no excuse.
+    pub(super) fn see_ledger_listen(&mut self) {
+        if self.record().ledger_since == u64::MAX {
+            self.wait("the ledger's queue", |scene| {
+                let list = scene.brokers[0].control(&["list_consumers", "queue_name"]);
+                list.contains("._ledger").then_some(()).ok_or(list)
+            });
+            let mut record = self.record();
+            record.ledger_since = record.beats + 1;
+        }
+    }
+
+    /// Does as the notes in ERR say, where a fault explains them.
+    pub(super) fn retry_letters(&self) {
+        for (site, other) in [(SOURCE, SUBSCRIBER), (SUBSCRIBER, SOURCE)]
+            .map(|(one, other)| (&self.sites[one], &self.sites[other]))
+        {
+            let err = site.tray("ERR");
+            for note in err.try_names().unwrap_or_default() {
+                let Some(name) = note.strip_suffix(".error.txt").filter(|name| err.has(name)) else {
+                    continue;
+                };
+                let text = fs::read_to_string(err.at(&note)).unwrap_or_default();
+                let (mut record, first_name) = (self.record(), name.split('.').next().unwrap());
+                let letter = record.letters.iter().find(|one| one.name == first_name && !one.is_misaddressed);
+                let is_excused =
+                    |beat| record.excuses.iter().any(|(cause, until)| text.contains(cause) && beat <= *until);
+                if letter.is_some_and(|letter| is_excused(letter.beat)) {
+                    self.evidence.tell(("moving back", name, &text));
+                    site.move_back(name, &format!("{}/{name}", other.address));
+                    record.retried.insert(first_name.into());
+                }
+            }
+        }
+    }
+
+    pub(super) fn back_up(&self) {
+        self.sites.iter().for_each(|site| site.back_up());
+        self.servers.act("dump", self.databases[SOURCE].0.engine).unwrap();
+        self.evidence.tell("backed up");
+    }
+
+    /// The names of the nodes' queues, each with how many messages it holds.
+    pub(super) fn queues(&self, broker: usize) -> Vec<(String, u64)> {
+        let list = self.brokers[broker].control(&["list_queues", "--no-table-headers", "name", "messages"]);
+        let rows =
+            list.lines().filter_map(|line| line.split_once('\t')).filter(|(name, _)| name.starts_with("Q."));
+        let mut queues =
+            Vec::from_iter(rows.map(|(name, count)| (name.to_owned(), count.parse().unwrap_or(0))));
+        queues.sort();
+        queues
+    }
+}
