@@ -124,6 +124,7 @@ fn kill_leaders(name: &str, times: usize) -> Vec<Duration> {
         pause
     }));
     scene.finish();
+    assert!(scene.sites.iter().all(|site| !site.process().log().contains("another node on this broker")));
     pauses
 }
 

@@ -55,6 +55,8 @@ pub(super) struct Link {
     /// Channels for publishing that nobody has borrowed.
     pub(super) spares: Mutex<Vec<Channel>>,
     pub(super) login: String,
+    /// Until then, the broker may count the readers of the link before this one.
+    pub(super) has_ghosts_until: Instant,
     lost: CancellationToken,
 }
 
@@ -70,6 +72,7 @@ impl Link {
                 publisher: Mutex::default(),
                 spares: Mutex::default(),
                 login,
+                has_ghosts_until: Instant::now(),
                 lost: CancellationToken::new(),
             };
             link.publisher().await?;
@@ -89,6 +92,11 @@ impl Link {
             return Ok(channel.clone());
         }
         Ok(slot.insert(self.new_publisher().await?).clone())
+    }
+
+    /// A channel that first met a quorum queue while its leader was dead refuses every message for it from then on.
+    pub(super) async fn replace_publisher(&self) {
+        self.publisher.lock().await.take();
     }
 
     /// A channel for publishing that nobody else uses, until it is put back among the spares.
@@ -160,10 +168,12 @@ async fn connect(url: &Url, options: &RabbitOptions, purpose: &str) -> Result<Co
 
 /// Keeps `state` connected to one of the brokers, for as long as it runs.
 pub(super) async fn keep(options: RabbitOptions, state: watch::Sender<State>) {
-    let mut pause = FIRST_PAUSE;
+    let (mut pause, mut haunting) = (FIRST_PAUSE, Duration::ZERO);
     loop {
         let why = match first_that_answers(&options).await {
-            Ok((address, link)) => {
+            Ok((address, mut link)) => {
+                link.has_ghosts_until += haunting;
+                haunting = 4 * Duration::from_secs(HEARTBEAT_SECONDS.into());
                 tracing::info!("connected to {address}");
                 let (link, since) = (Arc::new(link), Instant::now());
                 let _lost = link.lost.clone().drop_guard();

@@ -90,8 +90,11 @@ impl Bus for Rabbit {
         let link = self.link()?;
         link.while_up(async {
             let confirmations = confirmed(&link, &link.publisher().await?, frames, false).await?;
-            let is_taken = confirmations.iter().all(Confirmation::is_ack);
-            if is_taken { Ok(()) } else { Err(Error("the broker refused a message".into())) }
+            if confirmations.iter().all(Confirmation::is_ack) {
+                return Ok(());
+            }
+            link.replace_publisher().await;
+            Err(Error("the broker refused a message".into()))
         })
         .await
     }
@@ -103,8 +106,9 @@ impl Bus for Rabbit {
             // tells whose it is, and the channel must not be shared meanwhile.
             let channel = link.borrow_publisher().await?;
             let confirmations = confirmed(&link, &channel, frames, true).await?;
-            link.spares.lock().await.push(channel);
             let acks = Vec::from_iter(confirmations.iter().map(Confirmation::is_ack));
+            // See `replace_publisher`.
+            link.spares.lock().await.extend((!acks.contains(&false)).then_some(channel));
             let returned = confirmations.into_iter().filter_map(Confirmation::take_message);
             let unrouted: HashSet<_> = returned.map(|message| message.routing_key.to_string()).collect();
             let fate = |(frame, is_ack): (&Frame, bool)| match is_ack {
@@ -176,6 +180,9 @@ impl Bus for Rabbit {
 
     async fn readers(&self, queue: &str) -> Result<u32, Error> {
         let link = self.link()?;
+        if tokio::time::Instant::now() < link.has_ghosts_until {
+            return Err(Error("the broker may not have noticed yet that the last connection is gone".into()));
+        }
         link.while_up(async {
             let (channel, passive) =
                 (link.channel().await?, QueueDeclareOptions { passive: true, ..Default::default() });
