@@ -28,10 +28,10 @@ pub(crate) async fn the_rest(node: &Arc<Node>, running: &Subscribers) -> Result<
 
 /// Ends those that no subscription follows, and forgets those that ended long ago.
 pub(crate) async fn feeds(node: &Node, running: &Subscribers) -> Result<()> {
-    let feeds = sqlx::query_as("SELECT id, subscription, share, place, ended_at FROM feeds");
-    let feeds: Vec<(i64, String, String, Vec<u8>, Option<i64>)> =
-        feeds.fetch_all(node.store.reader()).await?;
-    for (id, subscription, share, place, ended_at) in feeds {
+    let feeds = sqlx::query_as::<_, (i64, String, String, Vec<u8>, Option<i64>)>(
+        "SELECT id, subscription, share, place, ended_at FROM feeds",
+    );
+    for (id, subscription, share, place, ended_at) in feeds.fetch_all(node.store.reader()).await? {
         let share: ShareId = share.parse()?;
         match ended_at {
             _ if running

@@ -183,8 +183,7 @@ fn missing_letters(record: &Record) -> Complaints {
     record.letters.iter().filter(|letter| !letter.is_misaddressed).filter_map(complain).collect()
 }
 
-/// Each file's hash, with its size, mtime and permission bits.
-pub(super) fn files(folder: &Folder) -> BTreeMap<String, (Hash, (u64, i64, i64, u32))> {
+pub(super) fn files(folder: &Folder) -> BTreeMap<String, (Hash, Stat)> {
     let read = |(path, file): (std::path::PathBuf, Option<_>)| {
         Some((path.to_str()?.into(), (blake3::hash(&fs::read(folder.at(&path)).ok()?), file?)))
     };

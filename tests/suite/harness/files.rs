@@ -21,8 +21,10 @@ pub(crate) struct Folder {
     pub(crate) path: PathBuf,
 }
 
-/// `None` is a folder. A file is its size, mtime and permission bits.
-pub(crate) type Listing = BTreeMap<PathBuf, Option<(u64, i64, i64, u32)>>;
+/// `None` is a folder.
+pub(crate) type Listing = BTreeMap<PathBuf, Option<Stat>>;
+/// A file's size, mtime and permission bits.
+pub(crate) type Stat = (u64, i64, i64, u32);
 
 impl Folder {
     pub(crate) fn at(&self, name: impl AsRef<Path>) -> PathBuf {

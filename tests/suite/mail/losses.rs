@@ -290,7 +290,7 @@ fn letters_that_are_taken_up_again_keep_their_order() {
     let (mut b, mut a) = (world.mailbox("b", "").away(), world.mailbox("a", "").opened());
     for number in 1..=6 {
         a.write_to(&b, &number.to_string(), status(1, number));
-        a.wait_filed(number as usize);
+        a.wait_filed(number);
     }
     a.kill();
     fs::remove_dir_all(a.home.join("state")).unwrap();
