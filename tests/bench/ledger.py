@@ -3,17 +3,16 @@
 import json
 import sqlite3
 import statistics
-import subprocess
 import time
 import urllib.request
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
-from rig import RUNS, Rig, attempt, running, wait
+from databases import mariadb
+from results import Result, under
+from rig import Rig, output, running, wait
 
 FILES = 1_000_000
 SUBSCRIBERS = 5
@@ -58,7 +57,7 @@ def monitor(rig: Rig, home: Path, keys: str) -> Iterator[Callable[[str], Any]]:
     with running([rig.program, "run"], home):
         wait("the monitor", lambda: "is running" in (home / "log").read_text(), 0.1)
         address = (home / "log").read_text().split("serving the console on ")[1].split()[0]
-        token = attempt([rig.program, "admin", "token", "bench"], home).stdout.decode().strip()
+        token = output([rig.program, "admin", "token", "bench"], home).strip()
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         opener.addheaders = [("Authorization", f"Bearer {token}")]
 
@@ -74,7 +73,7 @@ def slowest(engine: str, get: Callable[[str], Any]) -> float:
     medians = {}
     for search, expected in SEARCHES.items():
         times = []
-        for _ in range(RUNS):
+        for _ in range(5):
             start = time.monotonic()
             found = get(search)
             times.append((time.monotonic() - start) * 1000)
@@ -85,24 +84,22 @@ def slowest(engine: str, get: Callable[[str], Any]) -> float:
     return max(medians.values())
 
 
-def search(rig: Rig) -> bool:
-    print(f"{FILES * SUBSCRIBERS:,} deliveries, ms as the median of {RUNS} (target: under {MOST_MS})")
-    with monitor(rig, rig.work / "ledger/sqlite", "") as get:
+def search(rig: Rig) -> Iterator[Result]:
+    work, home = f"the slowest of {len(SEARCHES)} searches in {FILES * SUBSCRIBERS:,} deliveries", rig.home()
+    with monitor(rig, home / "sqlite", "") as get:
         series = (
             "(WITH RECURSIVE up (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up LIMIT {}) SELECT n FROM up)"
         )
-        with closing(sqlite3.connect(rig.work / "ledger/sqlite/state/ledger.db", timeout=60)) as ledger:
+        with closing(sqlite3.connect(home / "sqlite/state/ledger.db", timeout=60)) as ledger:
             ledger.execute("PRAGMA cache_size = -500000")
             ledger.executescript(
                 filling(series.format, lambda *parts: f"({') || ('.join(parts)})", "printf('%07d', n)")
             )
-        worst = slowest("SQLite", get)
+        yield under(f"{work}, SQLite", slowest("SQLite", get), MOST_MS, "ms")
 
-    name, server = f"ledger_{uuid.uuid4().hex[:8]}", urlsplit(rig.mysql)
-    client = ["mariadb", "--no-defaults", "-uroot", f"-h{server.hostname}", f"-P{server.port}", "-e"]
-    subprocess.run([*client, f"CREATE DATABASE {name}"], check=True)
-    with monitor(rig, rig.work / "ledger/mariadb", f"database = '{rig.mysql}/{name}'") as get:
+    mariadb(rig, f"CREATE DATABASE ledger_{home.name}")
+    with monitor(rig, home / "mariadb", f"database = '{rig.mysql}/ledger_{home.name}'") as get:
         series = "(SELECT seq AS n FROM seq_1_to_{}) AS series"
         sql = filling(series.format, lambda *parts: f"concat({', '.join(parts)})", "lpad(n, 7, '0')")
-        subprocess.run([*client, sql, name], check=True)
-        return max(worst, slowest("MariaDB", get)) < MOST_MS
+        mariadb(rig, f"USE ledger_{home.name}; {sql}")
+        yield under(f"{work}, MariaDB", slowest("MariaDB", get), MOST_MS, "ms")

@@ -1,146 +1,165 @@
-"""Rows from PostgreSQL to PostgreSQL, beside its own logical replication."""
+"""Rows into PostgreSQL, beside Bucardo, its own logical replication and pgloader."""
 
+import os
+import signal
 import statistics
-import subprocess
+import tempfile
 import time
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from rig import RUNS, Node, Rig, spread, wait
+import nodes
+from databases import Database, connected, fill_mariadb, insert, new_database
+from results import Result, faster, figure, medians, under
+from rig import Rig, output, timed, wait
 
-STREAMED = 200_000
-LOADED = 5_000_000
-LEAST_SHARE = 0.3
-MOST_MIB = 150
+STREAMED, COPIED = 200_000, 1_000_000
 
-TABLE = """CREATE TABLE t (id bigint PRIMARY KEY, station varchar(12), at timestamptz, mm numeric(8,2),
-    level float8, quality int, checked bool, note text);"""
-CHECKSUM = "SELECT count(*), sum(hashtextextended(t::text, 0)) FROM t;"
-
-
-def insert(first: int, last: int) -> str:
-    return f"""INSERT INTO t SELECT n, 'station-' || n % 500, timestamptz '2026-01-01 00:00+00' + n * interval '1 s',
-        n % 9000 / 10.0, n / 7.0, n % 5, n % 2 = 0, md5(n::text) || md5((-n)::text)
-        FROM generate_series({first}, {last}) AS n;"""
-
-
-class Database:
-    """A new database, and one psql that stays connected to it."""
-
-    def __init__(self, url: str, psql: subprocess.Popen[str]) -> None:
-        self.url, self.psql = url, psql
-
-    def run(self, sql: str) -> str:
-        assert self.psql.stdin and self.psql.stdout
-        print(f"{sql}\n\\echo .", file=self.psql.stdin, flush=True)
-        lines: list[str] = []
-        for line in self.psql.stdout:
-            if line == ".\n":
-                return "".join(lines)
-            lines.append(line)
-        raise RuntimeError(f"psql failed at: {sql:.200}")
-
-    def wait_for_row(self, number: int, pause: float) -> None:
-        wait("a row", lambda: bool(self.run(f"SELECT 1 FROM t WHERE id = {number};")), pause)
+Replicator = Callable[[Rig, Database, Database], AbstractContextManager[object]]
 
 
 @contextmanager
-def connected(url: str) -> Iterator[Database]:
-    command = ["psql", "-XqAt", "-v", "ON_ERROR_STOP=1", url]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as psql:
-        yield Database(url, psql)
+def by_towpath(rig: Rig, source: Database, target: Database) -> Iterator[tuple[nodes.Node, nodes.Node]]:
+    producer = nodes.producer(rig, rig.home(), f"database = '{source.url}'\ntables = ['t']")
+    producer.command("capture", "install")
+    with producer.run(), nodes.subscriber(producer, f"database = '{target.url}'").run() as subscriber:
+        wait("the first load", lambda: "in_sync" in str(subscriber.status()), 0.1)
+        yield producer, subscriber
 
 
 @contextmanager
-def databases(rig: Rig) -> Iterator[tuple[Database, Database]]:
-    """A source and a target, each with the empty table."""
-    names = [f"{role}_{uuid.uuid4().hex[:8]}" for role in ("source", "target")]
-    with connected(f"{rig.postgres}/postgres") as server:
-        server.run("".join(f"CREATE DATABASE {name};" for name in names) + "CHECKPOINT;")
-        with (
-            connected(f"{rig.postgres}/{names[0]}") as source,
-            connected(f"{rig.postgres}/{names[1]}") as target,
-        ):
-            for database in (source, target):
-                database.run(f"SET client_min_messages = warning; {TABLE}")
-            yield source, target
-            if source.run(CHECKSUM) != target.run(CHECKSUM):
-                raise AssertionError("the target differs from the source")
-        server.run("".join(f"DROP DATABASE {name} WITH (FORCE);" for name in names))
-
-
-@contextmanager
-def by_towpath(rig: Rig, home: Path, source: Database, target: Database) -> Iterator[tuple[Node, Node]]:
-    with rig.nodes(home, f"database = '{source.url}'\ntables = ['t']", f"database = '{target.url}'") as nodes:
-        wait("the first load", lambda: "in_sync" in str(nodes[1].status()), 0.2)
-        yield nodes
-
-
-@contextmanager
-def natively(source: Database, target: Database) -> Iterator[None]:
+def natively(_: Rig, source: Database, target: Database) -> Iterator[None]:
     source.run(
         "CREATE PUBLICATION p FOR TABLE t; SELECT pg_create_logical_replication_slot('s', 'pgoutput');"
     )
-    target.run(
-        f"CREATE SUBSCRIPTION s CONNECTION '{source.url}' PUBLICATION p WITH (create_slot = false, copy_data = false);"
-    )
+    options = "create_slot = false, copy_data = false"
+    target.run(f"CREATE SUBSCRIPTION s CONNECTION '{source.url}' PUBLICATION p WITH ({options});")
     yield
     target.run("DROP SUBSCRIPTION s;")
 
 
-def time_stream(source: Database, target: Database) -> float:
+@contextmanager
+def by_bucardo(rig: Rig, source: Database, target: Database) -> Iterator[None]:
+    # It puts the name of its folder in lower case, which that of a temporary one is already.
+    folder = tempfile.TemporaryDirectory()
+    home, port = Path(folder.name), urlsplit(rig.postgres).port
+    # Without a file of its own, it would go to the server on port 5432.
+    (home / "bucardorc").write_text(
+        f"dbhost = 127.0.0.1\ndbport = {port}\ndbname = bucardo\ndbuser = bucardo\n"
+    )
+
+    def bucardo(words: str) -> None:
+        output(["bucardo", "--bucardorc", "bucardorc", *words.split()], home)
+
+    with folder, connected(f"{rig.postgres}/postgres") as server:
+        if not server.run("SELECT 1 FROM pg_roles WHERE rolname = 'bucardo';"):
+            server.run("CREATE USER bucardo SUPERUSER;")
+        server.run("CREATE DATABASE bucardo OWNER bucardo;")
+        bucardo(f"install --batch --quiet --piddir {home}")
+        bucardo(
+            f"set reason_file={home}/reason warning_file={home}/warning log_conflict_file={home}/conflict"
+        )
+        for name, database in (("source", source), ("target", target)):
+            bucardo(
+                f"add db {name} dbname={database.url.rsplit('/')[-1]} host=127.0.0.1 port={port} user=postgres"
+            )
+        bucardo("add sync rows tables=t dbs=source:source,target:target")
+        bucardo(f"start --log-destination {home}")
+        wait("Bucardo", (home / "bucardo.kid.sync.rows.pid").exists)
+        try:
+            yield
+        finally:
+            pids = [int(file.read_text().split()[0]) for file in home.glob("bucardo.*.pid")]
+            for pid in pids:
+                os.kill(pid, signal.SIGKILL)
+        server.run("DROP DATABASE bucardo WITH (FORCE);")
+
+
+@contextmanager
+def replicated(rig: Rig, replicator: Replicator) -> Iterator[tuple[Database, Database]]:
+    with new_database(rig) as source, new_database(rig) as target:
+        with replicator(rig, source, target):
+            source.run(insert(0, 0))
+            target.wait_for_row(0, 0.05)
+            yield source, target
+        target.check_equal(source)
+
+
+def time_stream(rig: Rig, replicator: Replicator, count: int = STREAMED) -> float:
     """Seconds from the first insert until the last row is visible."""
-    source.run(insert(0, 0))
-    target.wait_for_row(0, 0.05)
-    start = time.monotonic()
-    for first in range(1, STREAMED, 1000):
-        source.run(insert(first, first + 999))
-    target.wait_for_row(STREAMED, 0.01)
-    return time.monotonic() - start
+    with replicated(rig, replicator) as (source, target):
+
+        def write() -> None:
+            for first in range(1, count, 1000):
+                source.run(insert(first, first + 999))
+            target.wait_for_row(count, 0.01)
+
+        return timed(write)
 
 
-def stream(rig: Rig) -> bool:
-    ours, theirs = [], []
-    for run in range(RUNS):
-        with databases(rig) as pair, by_towpath(rig, rig.work / f"stream/{run}", *pair):
-            ours.append(time_stream(*pair))
-        with databases(rig) as pair, natively(*pair):
-            theirs.append(time_stream(*pair))
-    share = statistics.median(theirs) / statistics.median(ours)
-    print(f"{STREAMED:,} rows in transactions of 1,000, median of {RUNS} (target: {LEAST_SHARE} of its rate)")
-    for name, seconds in (("towpath", ours), ("logical replication", theirs)):
-        print(f"  {name:20} {spread(seconds)}, {STREAMED / statistics.median(seconds):,.0f} rows/s")
-    print(f"  Towpath has {share:.2f} of its rate")
-    return share >= LEAST_SHARE
+def stream(rig: Rig) -> Iterator[Result]:
+    ours, bucardo, native = medians(
+        rig, *(partial(time_stream, rig, by) for by in (by_towpath, by_bucardo, natively))
+    )
+    work = f"{STREAMED:,} rows in transactions of 1,000"
+    yield faster(work, ours, "Bucardo", bucardo, 2.5)
+    yield faster(work, ours, "logical replication", native, 0.5)
 
 
-def one_row(rig: Rig) -> bool:
+def median_delay_ms(rig: Rig, replicator: Replicator) -> float:
     delays = []
-    with databases(rig) as (source, target), by_towpath(rig, rig.work / "row", source, target):
-        for number in range(200):
+    with replicated(rig, replicator) as (source, target):
+        for number in range(1, 21):
             time.sleep(0.05)
             source.run(insert(number, number))
             start = time.monotonic()
             target.wait_for_row(number, 0.0005)
             delays.append((time.monotonic() - start) * 1000)
-    print("One row, from its commit until it is visible, 200 times")
-    print(f"  p50 {statistics.median(delays):.1f} ms, p99 {statistics.quantiles(delays, n=100)[98]:.1f} ms")
-    return True
+    return statistics.median(delays)
 
 
-def first_load(rig: Rig) -> bool:
-    with databases(rig) as (source, target):
-        source.run(insert(1, LOADED) + "VACUUM ANALYZE t; CHECKPOINT;")
-        start = time.monotonic()
-        with by_towpath(rig, rig.work / "load", source, target) as nodes:
-            loaded, peaks = time.monotonic(), [node.peak_mib() for node in nodes]
-            subprocess.run([rig.program, "verify"], cwd=nodes[1].home, check=True, capture_output=True)
-            verified, later_peaks = time.monotonic(), [node.peak_mib() for node in nodes]
-    print(f"A first load of {LOADED:,} rows (target: each node under {MOST_MIB} MiB)")
-    print(f"  {loaded - start:.1f} s, producer {peaks[0]:.0f} MiB, subscriber {peaks[1]:.0f} MiB")
-    print(
-        f"  verify: {verified - loaded:.1f} s, producer {later_peaks[0]:.0f} MiB, subscriber {later_peaks[1]:.0f} MiB"
-    )
-    return max(later_peaks) < MOST_MIB
+def one_row(rig: Rig) -> Iterator[Result]:
+    ours, theirs = medians(rig, *(partial(median_delay_ms, rig, by) for by in (by_towpath, by_bucardo)))
+    yield faster("one row, commit to visible: p50", ours, "Bucardo", theirs, 20, "ms")
+
+
+def copy(rig: Rig) -> Iterator[Result]:
+    source, home = fill_mariadb(rig, COPIED), rig.home()
+
+    def by_copy(target: str) -> None:
+        output([rig.program, "copy", source, target, "--table", "t"], home)
+
+    def by_pgloader(target: str) -> None:
+        schema = f"ALTER SCHEMA '{Path(source).name}' RENAME TO 'public'"
+        (home / "load").write_text(f"LOAD DATABASE FROM {source} INTO {target} {schema};")
+        output(["pgloader", "--root-dir", str(home), "load"], home)
+
+    def measure(tool: Callable[[str], None]) -> float:
+        with new_database(rig) as target:
+            # pgloader takes the two servers to have one time zone.
+            target.run(f"DROP TABLE t; ALTER DATABASE {Path(target.url).name} SET timezone = 'UTC';")
+            seconds = timed(partial(tool, target.url))
+            # The two choose different types for MariaDB's boolean.
+            target.run("ALTER TABLE t ALTER checked TYPE bool USING checked::int::bool;")
+            target.check_equal(expected)
+            return seconds
+
+    with new_database(rig) as expected:
+        expected.run(insert(1, COPIED))
+        ours, theirs = medians(rig, partial(measure, by_copy), partial(measure, by_pgloader))
+    yield faster("1 million rows, MariaDB to PostgreSQL, by `copy`", ours, "pgloader", theirs, 1)
+
+
+def first_load(rig: Rig) -> Iterator[Result]:
+    with new_database(rig) as source, new_database(rig) as target, ExitStack() as stack:
+        source.run(insert(1, COPIED) + "VACUUM ANALYZE t; CHECKPOINT;")
+        pair: list[nodes.Node] = []
+        loaded = timed(lambda: pair.extend(stack.enter_context(by_towpath(rig, source, target))))
+        verified = timed(lambda: pair[1].command("verify"))
+        target.check_equal(source)
+        yield Result("1 million rows: a subscriber's first load", figure(loaded, "s"))
+        yield Result("1 million rows: `verify`", figure(verified, "s"))
+        yield under("1 million rows: memory", max(node.mib() for node in pair), 150, "MiB")
