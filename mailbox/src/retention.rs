@@ -42,9 +42,9 @@ pub(crate) async fn trim_all((office, mailboxes): (Arc<Office>, Mailboxes)) -> R
     while hours.next().await.is_some() {
         outgoing::forget_ended(store, now()).await?;
         let deletes = [
-            "DELETE FROM mail_in WHERE forget_at < ? AND mailbox NOT IN (SELECT value FROM json_each(?))",
-            "DELETE FROM mail_parts WHERE forget_at < ? AND mailbox NOT IN (SELECT value FROM json_each(?))",
-            "DELETE FROM mail_addresses WHERE seen_at < ? AND mailbox NOT IN (SELECT value FROM json_each(?))
+            "DELETE FROM mail_in WHERE forget_at < ? AND mailbox NOT IN (SELECT value FROM jsonb_each(?))",
+            "DELETE FROM mail_parts WHERE forget_at < ? AND mailbox NOT IN (SELECT value FROM jsonb_each(?))",
+            "DELETE FROM mail_addresses WHERE seen_at < ? AND mailbox NOT IN (SELECT value FROM jsonb_each(?))
                 AND mailbox NOT IN (SELECT mailbox FROM mail_copies WHERE stage IN ('waiting', 'posted'))",
         ];
         let (horizon, running) = (now() - RETIRED_MEMORY, json_rows(mailboxes.names()));

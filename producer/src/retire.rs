@@ -26,11 +26,11 @@ impl Producer {
         let (now, horizon) = (now(), now() - MEMORY.as_millis() as i64);
         let marks = [
             (
-                "UPDATE shares SET ended_at = iif(name IN (SELECT value FROM json_each(?)), NULL, coalesce(ended_at, ?))",
+                "UPDATE shares SET ended_at = iif(name IN (SELECT value FROM jsonb_each(?)), NULL, coalesce(ended_at, ?))",
                 self.shares.folders.names(),
             ),
             (
-                "UPDATE table_shares SET ended_at = iif(name IN (SELECT value FROM json_each(?)), NULL, coalesce(ended_at, ?))",
+                "UPDATE table_shares SET ended_at = iif(name IN (SELECT value FROM jsonb_each(?)), NULL, coalesce(ended_at, ?))",
                 self.shares.tables.names(),
             ),
         ];

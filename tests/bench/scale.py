@@ -65,7 +65,7 @@ def time_backlog(rig: Rig, count: int) -> float:
 
 def has_announced(source: nodes.Node, count: int) -> bool:
     shares = source.status().get("shares")
-    return bool(shares and (shares[0]["files"], shares[0]["unpublished"]) == (count, 0))
+    return bool(shares and (shares[0]["files"], shares[0]["backlog"]) == (count, 0))
 
 
 def growth(rig: Rig) -> Iterator[Result]:
@@ -96,7 +96,7 @@ def million(rig: Rig) -> Iterator[Result]:
         return seconds
 
     first = start()
-    find = partial(output, ["find", "out", "-size", "+1"], source.home)
+    find = partial(output, ["find", "out", "-size", "+1G"], source.home)
     ours, theirs = medians(rig, start, partial(timed, find))
     yield Result("1 million files: first start", figure(first, "s"))
     yield within("1 million unchanged files: restart", ours, "`find`", theirs, 3)

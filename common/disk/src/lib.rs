@@ -3,6 +3,7 @@
 //! All calls here block. None follows a symlink below a [`Tree`]'s root.
 
 mod chunks;
+mod hash;
 mod lock;
 mod new_folder;
 mod settle;
@@ -17,13 +18,14 @@ mod watch;
 mod writers;
 
 pub use chunks::cut;
+pub use hash::hash_file;
 pub use lock::StateLock;
 pub use new_folder::NewFolder;
 pub use settle::{Settler, Waited};
-pub use staging::{Staging, copy, set_attributes};
+pub use staging::{Staging, copy, set_attributes, write_behind};
 pub use stat::{Kind, Stamp, Stat};
 pub use temporary::is_temporary;
-pub use tree::{Tree, hash_file, is_absent};
+pub use tree::{Tree, is_absent};
 pub use versions::{Kept, Versions};
 pub use walk::{Found, Walk};
 pub use watch::{Hint, Watcher};

@@ -4,6 +4,8 @@ use std::{
     collections::BTreeSet,
     fs::{File, FileTimes, Permissions},
     io::{self, ErrorKind, Read, Seek, Write},
+    num::NonZero,
+    ops::Range,
     os::unix::fs::PermissionsExt,
     path::Path,
 };
@@ -280,6 +282,18 @@ pub fn copy(mut from: &File, mut to: &File, size: u64) -> io::Result<()> {
     from.rewind()?;
     io::copy(&mut from.take(size), &mut to)?;
     to.rewind()
+}
+
+/// Has the disk start on what has just been written, so that the flush at the end finds little to do.
+pub fn write_behind(file: &File, range: Range<u64>) {
+    // Linux starts writing the pages that are dirty, and so does not drop them.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(
+        file,
+        range.start,
+        NonZero::new(range.end - range.start),
+        rustix::fs::Advice::DontNeed,
+    );
 }
 
 /// Gives a file a version's mtime and permission bits.

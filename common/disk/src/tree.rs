@@ -6,7 +6,7 @@
 use std::{
     fs::File,
     io::{self, ErrorKind},
-    os::unix::fs::{FileExt, MetadataExt},
+    os::unix::fs::MetadataExt,
     path::Path,
     sync::Arc,
     time::UNIX_EPOCH,
@@ -16,7 +16,7 @@ use rustix::{
     fs::{AtFlags, Mode, OFlags, mkdirat, openat, statat, unlinkat},
     io::Errno,
 };
-use towpath_wire::{Hash, RelPath};
+use towpath_wire::RelPath;
 
 use crate::{Kind, Stat};
 
@@ -162,26 +162,6 @@ pub fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
 }
 
-/// `None` if the file is written to meanwhile.
-pub fn hash_file(file: &File, stat: &Stat) -> io::Result<Option<Hash>> {
-    let (mut hasher, size) = (blake3::Hasher::new(), stat.stamp.size);
-    let mut buffer = vec![0; size.min(256 << 10) as usize];
-    loop {
-        let piece = (size - hasher.count()).min(buffer.len() as u64) as usize;
-        match file.read_exact_at(&mut buffer[..piece], hasher.count()) {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(None),
-            read => read?,
-        }
-        hasher.update(&buffer[..piece]);
-        if !Stat::of(file)?.stamp.unwritten_since(&stat.stamp) {
-            return Ok(None);
-        }
-        if hasher.count() == size {
-            return Ok(Some(hasher.finalize().into()));
-        }
-    }
-}
-
 /// By the magic numbers of statfs(2).
 #[cfg(target_os = "linux")]
 fn remote_filesystem(magic: u32) -> Option<&'static str> {
@@ -220,18 +200,6 @@ mod tests {
         assert!(is_absent(&tree.open_file(&path("file")).unwrap_err()));
         assert!(tree.folder(&path("folder/new"), true).is_err());
         assert!(!outside.path().join("new").exists());
-    }
-
-    #[test]
-    fn a_file_that_changed_has_no_hash() {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("a"), vec![7; 600_000]).unwrap();
-        let (file, stat) = Tree::open(folder.path()).unwrap().open_file(&RelPath::new("a").unwrap()).unwrap();
-        assert_eq!(hash_file(&file, &stat).unwrap(), Some(Hash::of(&vec![7; 600_000])));
-        for size in [700_000, 5] {
-            std::fs::write(folder.path().join("a"), vec![7; size]).unwrap();
-            assert_eq!(hash_file(&file, &stat).unwrap(), None);
-        }
     }
 
     #[test]

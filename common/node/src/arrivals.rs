@@ -39,13 +39,13 @@ impl Arrivals {
     pub fn note<'a>(&self, files: impl Iterator<Item = (&'a RelPath, Version, Vec<ShareId>)>) -> Query {
         let rows = files.map(|(path, version, trail)| (self.key(path, &version), trail));
         let sql = "INSERT OR REPLACE INTO arrivals (place, hash, mtime, trail, at)
-            SELECT value->0->>0, value->0->>1, value->0->>2, value->1, ? FROM json_each(?)";
+            SELECT value->0->>0, value->0->>1, value->0->>2, value->1, ? FROM jsonb_each(?)";
         sqlx::query(sql).bind(now()).bind(json_rows(rows))
     }
 
     pub fn forget<'a>(&self, files: impl Iterator<Item = (&'a RelPath, Version)>) -> Query {
         let sql =
-            "DELETE FROM arrivals WHERE (place, hash) IN (SELECT value->>0, value->>1 FROM json_each(?))";
+            "DELETE FROM arrivals WHERE (place, hash) IN (SELECT value->>0, value->>1 FROM jsonb_each(?))";
         sqlx::query(sql).bind(json_rows(files.map(|(path, version)| self.key(path, &version))))
     }
 
@@ -58,7 +58,7 @@ impl Arrivals {
         // Some filesystems round an mtime to two seconds.
         let sql = "SELECT coalesce((SELECT trail FROM arrivals WHERE place = value->>0 AND hash = value->>1
                 AND mtime BETWEEN (value->>2) - 2 AND (value->>2) + 2 ORDER BY at DESC), '[]')
-            FROM json_each(?) ORDER BY key";
+            FROM jsonb_each(?) ORDER BY key";
         let keys = json_rows(files.map(|(path, version)| self.key(path, &version)));
         let trails: Vec<String> = sqlx::query_scalar(sql).bind(keys).fetch_all(store.reader()).await?;
         trails.iter().map(|trail| Ok(serde_json::from_str(trail)?)).collect()

@@ -176,7 +176,7 @@ impl Copier<'_> {
         drop(rows);
         // What the node still refers to was lost, not finished with. A restored node is to tell of that as this one would.
         let lost = format!(
-            "SELECT key, path FROM ({files}) WHERE key IN (SELECT value FROM json_each(?)) ORDER BY key"
+            "SELECT key, path FROM ({files}) WHERE key IN (SELECT value FROM jsonb_each(?)) ORDER BY key"
         );
         let lost: Vec<(String, String)> =
             sqlx::query_as(AssertSqlSafe(lost)).bind(json_rows(&gone)).fetch_all(live).await?;

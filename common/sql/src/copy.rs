@@ -234,8 +234,8 @@ async fn store(
             Err(reason) => copied.refuse(plan.name(&row), reason),
         }
     }
-    let written =
-        to.write(&[Step::storing(plan, if dry_run { &[] } else { &mapped })], Guard::Transaction).await?;
+    let step = Step { seems_new: plan.is_new, ..Step::storing(plan, if dry_run { &[] } else { &mapped }) };
+    let written = to.write(&[step], Guard::Transaction).await?;
     copied.added += written.added;
     copied.changed += written.changed;
     copied.unchanged += written.unchanged;

@@ -45,9 +45,11 @@ pub(crate) fn spelt_out<'a>(value: &'a Value, kind: &Type) -> Cow<'a, Value> {
 }
 
 fn truth(value: &Value) -> Result<Value, &'static str> {
-    match value.to_string().to_lowercase().as_str() {
-        "true" | "1" => Ok(Value::Bool(true)),
-        "false" | "0" => Ok(Value::Bool(false)),
+    match value {
+        Value::Bool(_) => Ok(value.clone()),
+        Value::Text(text) if text == "1" || text.eq_ignore_ascii_case("true") => Ok(Value::Bool(true)),
+        Value::Text(text) if text == "0" || text.eq_ignore_ascii_case("false") => Ok(Value::Bool(false)),
+        Value::Int(_) | Value::Decimal(_) => truth(&Value::Text(value.to_string())),
         _ => Err("is neither true nor false; give a `lookup`"),
     }
 }
@@ -68,6 +70,14 @@ fn number(value: &Value, kind: &Type) -> Result<Value, &'static str> {
     const ROUNDED: &str = "would be rounded; say so with `round`, or widen the column";
     const TOO_LARGE: &str = "is out of the column's range";
     let exact = match (value, kind) {
+        // A float keeps so many digits, whatever they are.
+        (Value::Text(text), Type::Float64)
+            if let Ok(float) = text.parse::<f64>()
+                && float.is_normal()
+                && text.len() <= f64::DIGITS as usize =>
+        {
+            return Ok(Value::Float(float));
+        }
         (Value::Text(text), _) => return number(&literal::number(text).ok_or("is not a number")?, kind),
         (Value::Int(number), Type::Int { min, max }) => {
             return (min..=max).contains(&number).then(|| value.clone()).ok_or(TOO_LARGE);

@@ -1,12 +1,21 @@
 //! Reads numbers and times from text. Only forms that can mean one thing are taken.
 
+use std::sync::LazyLock;
+
 use bigdecimal::BigDecimal;
-use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeDelta, Timelike};
+use chrono::{
+    TimeDelta,
+    format::{Item, Parsed, StrftimeItems, parse, parse_and_remainder},
+};
 
 use crate::value::Value;
 
 /// PostgreSQL's widest numbers have fewer digits. A short text such as `1e999999999` must not fill the memory.
 const MOST_DIGITS: usize = 150_000;
+
+/// A moment may end after any of these.
+static PARTS: LazyLock<[Vec<Item>; 4]> =
+    LazyLock::new(|| ["%Y-%m-%d", "%H:%M", ":%S%.f", "%#z"].map(|form| StrftimeItems::new(form).collect()));
 
 pub(crate) fn number(text: &str) -> Option<Value> {
     let special = [("NaN", f64::NAN), ("Infinity", f64::INFINITY), ("-Infinity", f64::NEG_INFINITY)];
@@ -31,19 +40,23 @@ pub(crate) fn moment(text: &str) -> Option<Value> {
     if text.find('-') != Some(4) || fraction > 9 {
         return None;
     }
-    let text = text.replacen('T', " ", 1);
-    let local = |form| {
-        NaiveDateTime::parse_from_str(&text, form).ok().filter(|time| time.nanosecond() < 1_000_000_000)
-    };
-    let zoned = || {
-        DateTime::parse_from_str(&text, "%Y-%m-%d %H:%M:%S%.f%#z")
-            .ok()
-            .filter(|time| time.nanosecond() < 1_000_000_000)
-    };
-    match text.len() {
-        ..=10 => NaiveDate::parse_from_str(&text, "%Y-%m-%d").ok().map(Value::Date),
-        _ => (local("%Y-%m-%d %H:%M:%S%.f").or_else(|| local("%Y-%m-%d %H:%M")).map(Value::DateTime))
-            .or_else(|| Some(Value::Instant(zoned()?.to_utc()))),
+    let ([date, minutes, seconds, offset], mut parts) = (&*PARTS, Parsed::new());
+    let rest = parse_and_remainder(&mut parts, text, date.iter()).ok()?;
+    if rest.is_empty() {
+        return parts.to_naive_date().ok().map(Value::Date);
+    }
+    let mut rest =
+        parse_and_remainder(&mut parts, rest.strip_prefix('T').unwrap_or(rest), minutes.iter()).ok()?;
+    if !rest.is_empty() {
+        rest = parse_and_remainder(&mut parts, rest, seconds.iter()).ok()?;
+    }
+    if parts.second() == Some(60) {
+        None
+    } else if rest.is_empty() {
+        parts.to_naive_datetime_with_offset(0).ok().map(Value::DateTime)
+    } else {
+        parse(&mut parts, rest, offset.iter()).ok()?;
+        Some(Value::Instant(parts.to_datetime().ok()?.to_utc()))
     }
 }
 
@@ -60,4 +73,28 @@ pub(crate) fn time(text: &str) -> Option<TimeDelta> {
     };
     let nanoseconds = digits(fraction)? * 10u32.pow(9u32.checked_sub(fraction.len() as u32)?);
     Some(TimeDelta::new(i64::from(hours) * 3600 + i64::from(minutes * 60 + seconds), nanoseconds)? * sign)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_moment_is_read_as_far_as_it_goes() {
+        for (text, read) in [
+            ("2026-01-02", Some("2026-01-02")),
+            ("2026-01-02T03:04", Some("2026-01-02 03:04:00")),
+            ("2026-01-02 03:04:05.5", Some("2026-01-02 03:04:05.500")),
+            ("2026-01-02 03:04:05+08", Some("2026-01-01 19:04:05+00:00")),
+            ("2026-01-02T03:04:05.25Z", Some("2026-01-02 03:04:05.250+00:00")),
+            ("2026-01-02 03:04:05-03:30", Some("2026-01-02 06:34:05+00:00")),
+            ("2026-02-30", None),
+            ("2026-01-02 03", None),
+            ("2026-06-30 23:59:60", None),
+            ("2026-01-02 03:04:05 BC", None),
+            ("26-01-02", None),
+        ] {
+            assert_eq!(moment(text).map(|value| value.to_string()).as_deref(), read, "{text}");
+        }
+    }
 }

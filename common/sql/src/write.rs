@@ -24,6 +24,8 @@ pub(crate) struct Step<'a> {
     pub(crate) plan: &'a Plan,
     pub(crate) rows: Vec<&'a Row>,
     pub(crate) removes: bool,
+    /// None of their keys is likely to be stored, and the table would refuse one that is.
+    pub(crate) seems_new: bool,
     pub(crate) rollups: &'a [Rollup],
     /// What Towpath's triggers on that table are to note.
     pub(crate) trail: Option<&'a str>,
@@ -49,7 +51,14 @@ pub(crate) struct Written {
 
 impl<'a> Step<'a> {
     pub(crate) fn storing(plan: &'a Plan, rows: &'a [Row]) -> Self {
-        Self { plan, rows: rows.iter().collect(), removes: false, rollups: &[], trail: None }
+        Self {
+            plan,
+            rows: rows.iter().collect(),
+            removes: false,
+            seems_new: false,
+            rollups: &[],
+            trail: None,
+        }
     }
 }
 
@@ -152,7 +161,9 @@ impl Database {
     ) -> Result<((usize, usize), Groups<'a>)> {
         let (engine, shape, mut groups) = (self.engine, step.plan.shape(), Groups::of(step.rollups));
         let (mut new, mut changed) = (rows.to_vec(), Vec::new());
-        if !shape.key.is_empty() {
+        // If the guess is wrong, they are split, and the halves are looked up.
+        let is_guessing = step.seems_new && rows.len() == step.rows.len().max(2);
+        if !shape.key.is_empty() && !is_guessing {
             let absent = self.match_up(step.plan, rows, |row, stored| {
                 let is_changed = match step.removes {
                     true => step.plan.owns(&stored),

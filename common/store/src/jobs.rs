@@ -94,7 +94,7 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
             (job.lane, &job.key, &job.label, job.head_start.num_milliseconds(), job.bytes, &job.payload)
         });
         let sql = "INSERT INTO jobs (owner, lane, key, label, head_start, bytes, payload, created_at, due_at)
-            SELECT ?1, value->>0, value->>1, value->>2, value->>3, value->>4, value->5, ?2, ?2 FROM json_each(?3)";
+            SELECT ?1, value->>0, value->>1, value->>2, value->>3, value->>4, value->5, ?2, ?2 FROM jsonb_each(?3)";
         batch.push(sqlx::query(sql).bind(self.owner.clone()).bind(now()).bind(json_rows(rows)));
         batch.owners.push(self.owner.clone());
     }
@@ -132,21 +132,21 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         });
         let sql = "INSERT INTO jobs (owner, lane, key, label, head_start, bytes, payload, reason, parked, due_at, created_at, failing_since, attempts)
             SELECT ?1, value->>0, value->>1, value->>2, value->>3, value->>4, value->5, value->>6,
-                value->>7 IS NULL, ?2 + coalesce(value->>7, 0), ?2, ?2, 1 FROM json_each(?3)";
+                value->>7 IS NULL, ?2 + coalesce(value->>7, 0), ?2, ?2, 1 FROM jsonb_each(?3)";
         batch.push(sqlx::query(sql).bind(self.owner.clone()).bind(now()).bind(json_rows(rows)));
         batch.owners.push(self.owner.clone());
     }
 
     /// Removes the jobs with these keys, parked ones too.
     pub fn finish_keys(&self, batch: &mut Batch, keys: impl IntoIterator<Item = impl Serialize>) {
-        let sql = "DELETE FROM jobs WHERE owner = ? AND key IN (SELECT value FROM json_each(?))";
+        let sql = "DELETE FROM jobs WHERE owner = ? AND key IN (SELECT value FROM jsonb_each(?))";
         batch.push(sqlx::query(sql).bind(self.owner.clone()).bind(json_rows(keys)));
     }
 
     /// Removes jobs that are done, or no longer wanted.
     pub fn finish(&self, batch: &mut Batch, ids: &[i64]) {
         if !ids.is_empty() {
-            let sql = "DELETE FROM jobs WHERE id IN (SELECT value FROM json_each(?))";
+            let sql = "DELETE FROM jobs WHERE id IN (SELECT value FROM jsonb_each(?))";
             batch.push(sqlx::query(sql).bind(json_rows(ids)));
             batch.owners.push(self.owner.clone());
         }
@@ -154,7 +154,7 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
 
     /// Removes the jobs that were made before these with the same key, such as parked ones that they overtook.
     pub fn finish_earlier(&self, batch: &mut Batch, ids: &[i64]) {
-        let sql = "DELETE FROM jobs WHERE id IN (SELECT earlier.id FROM json_each(?) CROSS JOIN jobs AS later ON later.id = value
+        let sql = "DELETE FROM jobs WHERE id IN (SELECT earlier.id FROM jsonb_each(?) CROSS JOIN jobs AS later ON later.id = value
             CROSS JOIN jobs AS earlier ON earlier.owner = later.owner AND earlier.key = later.key AND earlier.id < later.id)";
         if !ids.is_empty() {
             batch.push(sqlx::query(sql).bind(json_rows(ids)));
@@ -192,7 +192,7 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
     /// The jobs that have one of these keys, parked ones too, oldest first.
     pub async fn with_keys(&self, keys: impl IntoIterator<Item = String>) -> Result<Vec<Job<T>>> {
         let sql =
-            "SELECT * FROM jobs WHERE owner = ? AND key IN (SELECT value FROM json_each(?)) ORDER BY +id";
+            "SELECT * FROM jobs WHERE owner = ? AND key IN (SELECT value FROM jsonb_each(?)) ORDER BY +id";
         let rows =
             sqlx::query(sql).bind(&self.owner).bind(json_rows(keys)).fetch_all(self.store.reader()).await?;
         rows.iter().map(Job::from_row).collect()

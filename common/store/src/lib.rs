@@ -129,7 +129,7 @@ impl Store {
     }
 }
 
-/// Many rows as one parameter, for `json_each`. One statement for all is far quicker than one each.
+/// Many rows as one parameter, for `jsonb_each`. One statement for all is far quicker than one each.
 pub fn json_rows<T: serde::Serialize>(rows: impl IntoIterator<Item = T>) -> String {
     serde_json::to_string(&rows.into_iter().collect::<Vec<_>>()).expect("rows are made of text and numbers")
 }

@@ -100,7 +100,7 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
         }
         let due = "SELECT * FROM jobs AS job INDEXED BY jobs_due
             WHERE NOT parked AND owner = ?1 AND lane = ?2 AND due_at <= ?3
-                AND +key NOT IN (SELECT value FROM json_each(?4))
+                AND +key NOT IN (SELECT value FROM jsonb_each(?4))
                 AND NOT EXISTS (SELECT 1 FROM jobs INDEXED BY jobs_by_key
                     WHERE owner = ?1 AND key = job.key AND id < job.id AND NOT parked)
             ORDER BY due_at - head_start LIMIT ?5";

@@ -27,10 +27,11 @@ impl Chunk {
         Self { length: bytes.len() as u32, hash: std::array::from_fn(|n| hash[n]) }
     }
 
-    /// The least, average and greatest size of the chunks of a content of `size` bytes.
+    /// FastCDC's least, average and greatest size for a content of `size` bytes. It looks for no cut
+    /// within the least, so with this one it passes over two bytes in three.
     pub fn sizes(size: u64) -> [usize; 3] {
-        let average = (size / 8192).next_power_of_two().clamp(8 << 10, 1 << 20) as usize;
-        [average / 4, average, average * 4]
+        let average = (size / 16_384).next_power_of_two().clamp(8 << 10, 1 << 20) as usize;
+        [average, average, average * 4]
     }
 
     pub fn write_list(chunks: &[Self]) -> Bytes {
@@ -82,6 +83,6 @@ mod tests {
 
     #[test]
     fn chunks_grow_with_their_file() {
-        assert_eq!([0, 256 << 20, u64::MAX].map(|size| Chunk::sizes(size)[1]), [8 << 10, 32 << 10, 1 << 20]);
+        assert_eq!([0, 256 << 20, u64::MAX].map(|size| Chunk::sizes(size)[1]), [8 << 10, 16 << 10, 1 << 20]);
     }
 }

@@ -1,6 +1,9 @@
 //! Notices: what some files of a share now are.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::{
+    Engine,
+    engine::{Simd, general_purpose::PAD},
+};
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -215,7 +218,9 @@ impl From<Item> for RawItem {
             follows: put.and_then(|put| put.follows),
             trail: put.map(|put| put.trail.clone()).unwrap_or_default(),
             priority: put.map(|put| put.priority).unwrap_or_default(),
-            content: put.and_then(|put| put.content.as_ref()).map(|content| BASE64_STANDARD.encode(content)),
+            content: put
+                .and_then(|put| put.content.as_ref())
+                .map(|content| Simd::standard(PAD).encode(content)),
         }
     }
 }
@@ -243,7 +248,7 @@ impl RawItem {
             mtime: time::check(self.mtime.ok_or_else(|| lacks("mtime"))?)?,
             mode: self.mode.map_or(0o644, |mode| mode & 0o777),
         };
-        let content = self.content.as_ref().map(|text| BASE64_STANDARD.decode(text));
+        let content = self.content.as_ref().map(|text| Simd::standard(PAD).decode(text));
         let content = content.transpose().map_err(|_| Invalid("`content` is not base64".into()))?;
         if content
             .as_ref()

@@ -56,7 +56,7 @@ impl Records {
         &self,
         paths: impl IntoIterator<Item = &RelPath>,
     ) -> Result<HashMap<RelPath, Record>> {
-        let sql = "SELECT * FROM saved_files WHERE feed = ? AND path IN (SELECT value FROM json_each(?))";
+        let sql = "SELECT * FROM saved_files WHERE feed = ? AND path IN (SELECT value FROM jsonb_each(?))";
         let records =
             self.records(self.query(sql).bind(json_rows(paths.into_iter().map(RelPath::key)))).await?;
         Ok(records.into_iter().map(|record| (record.path.clone(), record)).collect())
@@ -91,12 +91,12 @@ impl Records {
             SELECT ?1, ?2, value->>0, value->>1, value->>2, value->>3, value->>4, value->>'$[5][0].hash',
                 value->>'$[5][0].size', value->>'$[5][0].mtime', value->>'$[5][0].mode',
                 value->>'$[5][1]', value->>'$[5][2]', value->>'$[5][3]'
-            FROM json_each(?3)";
+            FROM jsonb_each(?3)";
         self.query(sql).bind(now()).bind(json_rows(rows))
     }
 
     pub(super) fn delete<'a>(&self, paths: impl IntoIterator<Item = &'a RelPath>) -> Query {
-        let sql = "DELETE FROM saved_files WHERE feed = ? AND path IN (SELECT value FROM json_each(?))";
+        let sql = "DELETE FROM saved_files WHERE feed = ? AND path IN (SELECT value FROM jsonb_each(?))";
         self.query(sql).bind(json_rows(paths.into_iter().map(RelPath::key)))
     }
 
@@ -108,7 +108,7 @@ impl Records {
 
     pub(super) fn confirm<'a>(&self, paths: impl IntoIterator<Item = &'a RelPath>) -> Query {
         let sql =
-            "UPDATE saved_files SET doubted = 0 WHERE feed = ? AND path IN (SELECT value FROM json_each(?))";
+            "UPDATE saved_files SET doubted = 0 WHERE feed = ? AND path IN (SELECT value FROM jsonb_each(?))";
         self.query(sql).bind(json_rows(paths.into_iter().map(RelPath::key)))
     }
 

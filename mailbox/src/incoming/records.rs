@@ -61,7 +61,7 @@ pub(super) async fn delivered(
     ids: &[&LetterId],
 ) -> Result<HashMap<(Address, LetterId), LetterReceipt>> {
     let sql = "SELECT sender, receipt FROM mail_in INDEXED BY mail_in_by_id
-        WHERE receipt IS NOT NULL AND id IN (SELECT value FROM json_each(?)) AND mailbox = ?";
+        WHERE receipt IS NOT NULL AND id IN (SELECT value FROM jsonb_each(?)) AND mailbox = ?";
     let query = sqlx::query_as(sql).bind(json_rows(ids)).bind(mailbox.address().as_str());
     let read = |(sender, receipt): (String, String)| {
         let receipt: LetterReceipt = serde_json::from_str(&receipt)?;
@@ -96,7 +96,7 @@ impl Mailbox {
                 rows.push((sender, id, receipt, place, forget_at));
             }
             let sql = "INSERT INTO mail_in (mailbox, sender, id, receipt, file, forget_at)
-                SELECT ?, value->>0, value->>1, value->>2, value->>3, value->>4 FROM json_each(?)";
+                SELECT ?, value->>0, value->>1, value->>2, value->>3, value->>4 FROM jsonb_each(?)";
             desk.batch = batch;
             desk.batch.push(sqlx::query(sql).bind(address).bind(json_rows(rows)));
             Ok(())
@@ -129,7 +129,7 @@ impl Mailbox {
             });
             let (there, gone) = looking.await?;
             if !gone.is_empty() {
-                let sql = "UPDATE mail_in SET file = NULL WHERE seq IN (SELECT value FROM json_each(?))";
+                let sql = "UPDATE mail_in SET file = NULL WHERE seq IN (SELECT value FROM jsonb_each(?))";
                 self.store().commit([sqlx::query(sql).bind(json_rows(gone))]).await?;
             }
             unread.extend(there);

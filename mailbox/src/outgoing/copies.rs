@@ -89,13 +89,13 @@ impl Copies {
     }
 
     pub(super) async fn of_letters(&self, letters: impl Iterator<Item = i64>) -> Result<Vec<Copy>> {
-        let sql = "SELECT * FROM mail_copies WHERE letter IN (SELECT value FROM json_each(?)) ORDER BY seq";
+        let sql = "SELECT * FROM mail_copies WHERE letter IN (SELECT value FROM jsonb_each(?)) ORDER BY seq";
         self.find(sqlx::query(sql).bind(json_rows(letters))).await
     }
 
     /// The recipients that have, or may yet get, the letters with these ids.
     pub(super) async fn served(&self, ids: impl Iterator<Item = &LetterId>) -> Result<Vec<(String, String)>> {
-        let sql = "SELECT letters.id, recipient FROM json_each(?) CROSS JOIN mail_letters AS letters ON letters.id = value
+        let sql = "SELECT letters.id, recipient FROM jsonb_each(?) CROSS JOIN mail_letters AS letters ON letters.id = value
             CROSS JOIN mail_copies ON mail_copies.letter = letters.seq WHERE letters.mailbox = ? AND stage <> 'failed'";
         let query = sqlx::query_as(sql).bind(json_rows(ids)).bind(self.mailbox.as_str());
         Ok(query.fetch_all(self.store.reader()).await?)
@@ -103,7 +103,7 @@ impl Copies {
 
     /// Those that were posted under these ids, oldest first.
     pub(super) async fn with_ids(&self, ids: &[&LetterId]) -> Result<Vec<Copy>> {
-        let sql = "SELECT * FROM mail_copies WHERE +mailbox = ? AND id IN (SELECT value FROM json_each(?)) ORDER BY seq";
+        let sql = "SELECT * FROM mail_copies WHERE +mailbox = ? AND id IN (SELECT value FROM jsonb_each(?)) ORDER BY seq";
         self.find(self.query(sql).bind(json_rows(ids))).await
     }
 
@@ -167,7 +167,7 @@ impl Copies {
 
     /// By copy: the ids of the open copies that come just before it in its threads.
     pub(super) async fn predecessors(&self, copies: &[Copy]) -> Result<HashMap<i64, Vec<LetterId>>> {
-        let sql = "SELECT DISTINCT copy, copies.id, predecessor FROM json_each(?) CROSS JOIN mail_predecessors ON copy = value
+        let sql = "SELECT DISTINCT copy, copies.id, predecessor FROM jsonb_each(?) CROSS JOIN mail_predecessors ON copy = value
             CROSS JOIN mail_copies AS copies ON seq = predecessor ORDER BY predecessor DESC";
         let query = sqlx::query_as(sql).bind(json_rows(copies.iter().map(|copy| copy.seq)));
         let rows: Vec<(i64, String, i64)> = query.fetch_all(self.store.reader()).await?;
@@ -184,7 +184,7 @@ impl Copies {
     pub(super) fn add(&self, batch: &mut Batch, copies: &[(Copy, Vec<&str>)]) {
         let sql = "INSERT INTO mail_copies (mailbox, seq, letter, recipient, address, id, urgent, turn, taken_at, deadline, at)
             SELECT ?, value->>0, value->>1, value->>2, value->>2, value->>3, value->>4, value->>5, value->>6, value->>7, value->>6
-            FROM json_each(?)";
+            FROM jsonb_each(?)";
         let rows = copies.iter().map(|(copy, _)| {
             (
                 copy.seq,
@@ -204,7 +204,7 @@ impl Copies {
                 .iter()
                 .map(|subject| (format!("{} {} {subject}", self.mailbox, copy.recipient), copy.seq))
         });
-        let sql = "INSERT OR IGNORE INTO mail_threads SELECT value->>0, value->>1 FROM json_each(?)";
+        let sql = "INSERT OR IGNORE INTO mail_threads SELECT value->>0, value->>1 FROM jsonb_each(?)";
         batch.push(sqlx::query(sql).bind(json_rows(threads)));
         batch.push(Self::pull_ahead(copies.iter().map(|(copy, _)| copy)));
     }
@@ -213,7 +213,7 @@ impl Copies {
     /// One that is in the other queue already is posted again, which is harmless.
     pub(super) fn pull_ahead<'a>(copies: impl Iterator<Item = &'a Copy>) -> Query {
         let sql = "WITH RECURSIVE owed (seq, turn, urgent) AS (
-                SELECT seq, turn, urgent FROM mail_copies WHERE seq IN (SELECT value FROM json_each(?))
+                SELECT seq, turn, urgent FROM mail_copies WHERE seq IN (SELECT value FROM jsonb_each(?))
                 UNION SELECT earlier.seq, owed.turn, owed.urgent FROM owed
                     CROSS JOIN mail_predecessors ON copy = owed.seq CROSS JOIN mail_copies AS earlier ON earlier.seq = predecessor
                     WHERE earlier.turn > owed.turn OR earlier.urgent < owed.urgent)
@@ -225,7 +225,7 @@ impl Copies {
     }
 
     pub(super) fn add_addresses<'a>(&self, addresses: impl Iterator<Item = &'a Address>) -> Query {
-        let sql = "INSERT OR IGNORE INTO mail_addresses (mailbox, address) SELECT DISTINCT ?, value FROM json_each(?)";
+        let sql = "INSERT OR IGNORE INTO mail_addresses (mailbox, address) SELECT DISTINCT ?, value FROM jsonb_each(?)";
         self.query(sql).bind(json_rows(addresses))
     }
 
@@ -239,20 +239,20 @@ impl Copies {
         let sql = "UPDATE mail_copies SET stage = value->>'stage', at = value->>'at', address = value->>'address',
                 id = value->>'id', turn = min(turn, value->>'turn'), unsent = value->>'unsent', mark = value->>'mark',
                 reason = value->>'reason'
-            FROM json_each(?) WHERE seq = value->>'seq' AND +urgent = value->>'urgent' AND +stage = ?";
+            FROM jsonb_each(?) WHERE seq = value->>'seq' AND +urgent = value->>'urgent' AND +stage = ?";
         sqlx::query(sql).bind(json_rows(copies)).bind(from.as_str())
     }
 
     /// Saves copies as delivered or failed. A delivery outweighs a failure, whichever is known first.
     pub(super) fn close(copies: &[Copy]) -> Query {
         let sql = "UPDATE mail_copies SET stage = value->>1, at = value->>2, reason = value->>3
-            FROM json_each(?) WHERE seq = value->>0 AND +stage NOT IN ('delivered', value->>1)";
+            FROM jsonb_each(?) WHERE seq = value->>0 AND +stage NOT IN ('delivered', value->>1)";
         sqlx::query(sql)
             .bind(json_rows(copies.iter().map(|copy| (copy.seq, copy.stage, copy.at, &copy.reason))))
     }
 
     pub(super) fn set_reported(seqs: impl Iterator<Item = i64>) -> Query {
-        sqlx::query("UPDATE mail_copies SET reported = 1 WHERE seq IN (SELECT value FROM json_each(?))")
+        sqlx::query("UPDATE mail_copies SET reported = 1 WHERE seq IN (SELECT value FROM jsonb_each(?))")
             .bind(json_rows(seqs))
     }
 }

@@ -87,7 +87,7 @@ impl Letters {
 
     pub(super) async fn numbered(&self, seqs: impl Iterator<Item = i64>) -> Result<Vec<Record>> {
         self.find(
-            records!("WHERE seq IN (SELECT value FROM json_each(?)) AND mailbox = ?").bind(json_rows(seqs)),
+            records!("WHERE seq IN (SELECT value FROM jsonb_each(?)) AND mailbox = ?").bind(json_rows(seqs)),
         )
         .await
     }
@@ -103,7 +103,7 @@ impl Letters {
         ids: impl Iterator<Item = &LetterId>,
     ) -> Result<HashMap<(String, i64), bool>> {
         let sql = "SELECT id, letter->>'taken_at', forget_at IS NOT NULL FROM mail_letters
-            WHERE id IN (SELECT value FROM json_each(?)) AND +mailbox = ?";
+            WHERE id IN (SELECT value FROM jsonb_each(?)) AND +mailbox = ?";
         let rows: Vec<(String, i64, bool)> = sqlx::query_as(sql)
             .bind(json_rows(ids))
             .bind(&self.mailbox)
@@ -118,13 +118,13 @@ impl Letters {
 
     /// Those whose file is still in OUT.
     pub(super) async fn in_out(&self, inodes: impl Iterator<Item = u64>) -> Result<Vec<Record>> {
-        let query = records!("WHERE inode IN (SELECT value FROM json_each(?)) AND +mailbox = ?");
+        let query = records!("WHERE inode IN (SELECT value FROM jsonb_each(?)) AND +mailbox = ?");
         self.find(query.bind(json_rows(inodes.map(u64::cast_signed)))).await
     }
 
     /// Those whose file went to ERR with one of these mtimes.
     pub(super) async fn in_err(&self, mtimes: impl Iterator<Item = i64>) -> Result<Vec<Record>> {
-        let query = records!("WHERE in_err IN (SELECT value FROM json_each(?)) AND +mailbox = ?");
+        let query = records!("WHERE in_err IN (SELECT value FROM jsonb_each(?)) AND +mailbox = ?");
         self.find(query.bind(json_rows(mtimes.map(second)))).await
     }
 
@@ -138,7 +138,7 @@ impl Letters {
     /// Of those that are small.
     pub(super) async fn contents(&self, seqs: impl Iterator<Item = i64>) -> Result<Vec<(i64, Bytes)>> {
         let query = sqlx::query_as(
-            "SELECT letter, bytes FROM mail_contents WHERE letter IN (SELECT value FROM json_each(?))",
+            "SELECT letter, bytes FROM mail_contents WHERE letter IN (SELECT value FROM jsonb_each(?))",
         );
         let rows: Vec<(i64, Vec<u8>)> = query.bind(json_rows(seqs)).fetch_all(self.store.reader()).await?;
         Ok(rows.into_iter().map(|(seq, bytes)| (seq, bytes.into())).collect())
@@ -150,7 +150,7 @@ impl Letters {
             (record.seq, &record.letter.id, key, &record.letter, inode(record), record.news, record.is_filed)
         });
         let sql = "INSERT INTO mail_letters (mailbox, seq, id, key, letter, inode, news, filed)
-            SELECT ?, value->>0, value->>1, value->>2, value->3, value->>4, value->>5, value->>6 FROM json_each(?)";
+            SELECT ?, value->>0, value->>1, value->>2, value->3, value->>4, value->>5, value->>6 FROM jsonb_each(?)";
         sqlx::query(sql).bind(self.mailbox.clone()).bind(json_rows(rows))
     }
 
@@ -160,7 +160,7 @@ impl Letters {
             all.extend_from_slice(bytes);
             (seq, all.len() - bytes.len() + 1, bytes.len())
         }));
-        let sql = "INSERT INTO mail_contents SELECT value->>0, coalesce(substr(?, value->>1, value->>2), x'') FROM json_each(?)";
+        let sql = "INSERT INTO mail_contents SELECT value->>0, coalesce(substr(?, value->>1, value->>2), x'') FROM jsonb_each(?)";
         sqlx::query(sql).bind(all).bind(rows)
     }
 
@@ -171,15 +171,15 @@ impl Letters {
             (record.seq, &record.letter, inode(record), record.is_filed, record.news, in_err)
         });
         let sql = "UPDATE mail_letters SET letter = value->1, inode = value->>2, filed = value->>3,
-            news = news - (value->>4), in_err = value->>5 FROM json_each(?) WHERE seq = value->>0";
+            news = news - (value->>4), in_err = value->>5 FROM jsonb_each(?) WHERE seq = value->>0";
         sqlx::query(sql).bind(json_rows(rows))
     }
 
     /// Their bytes go now, and their records in time.
     pub(super) fn end(batch: &mut Batch, seqs: &[i64]) {
-        let sql = "UPDATE mail_letters SET forget_at = max(letter->>'deadline', ?) + ? WHERE seq IN (SELECT value FROM json_each(?))";
+        let sql = "UPDATE mail_letters SET forget_at = max(letter->>'deadline', ?) + ? WHERE seq IN (SELECT value FROM jsonb_each(?))";
         batch.push(sqlx::query(sql).bind(towpath_store::now()).bind(SENDERS_MEMORY).bind(json_rows(seqs)));
-        let sql = "DELETE FROM mail_contents WHERE letter IN (SELECT value FROM json_each(?))";
+        let sql = "DELETE FROM mail_contents WHERE letter IN (SELECT value FROM jsonb_each(?))";
         batch.push(sqlx::query(sql).bind(json_rows(seqs)));
     }
 

@@ -26,8 +26,8 @@ pub const SPOOLED_LETTERS: Spooled = Spooled {
         WHERE forget_at IS NULL AND letter->>'hash' IS NOT NULL AND seq NOT IN (SELECT letter FROM mail_contents)",
     forget: &[
         "DELETE FROM mail_threads WHERE copy IN
-            (SELECT seq FROM mail_copies WHERE letter IN (SELECT CAST(value AS INTEGER) FROM json_each(?)))",
-        "DELETE FROM mail_letters WHERE seq IN (SELECT CAST(value AS INTEGER) FROM json_each(?))",
+            (SELECT seq FROM mail_copies WHERE letter IN (SELECT CAST(value AS INTEGER) FROM jsonb_each(?)))",
+        "DELETE FROM mail_letters WHERE seq IN (SELECT CAST(value AS INTEGER) FROM jsonb_each(?))",
     ],
 };
 

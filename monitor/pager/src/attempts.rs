@@ -80,7 +80,7 @@ pub(crate) fn forget_unreached(channel: &Name) -> Query {
 impl Attempts {
     /// Those about an alert that opened at `since`, oldest first.
     pub async fn of_alert(&self, alert: i64, since: DateTime<Utc>) -> Result<Vec<Attempt>> {
-        let sql = "SELECT * FROM page_attempts WHERE at >= ? AND ? IN (SELECT value FROM json_each(alerts)) ORDER BY at, id LIMIT 500";
+        let sql = "SELECT * FROM page_attempts WHERE at >= ? AND ? IN (SELECT value FROM jsonb_each(alerts)) ORDER BY at, id LIMIT 500";
         let query = sqlx::query(sql).bind(since.timestamp_millis()).bind(alert);
         query.fetch_all(self.0.reader()).await?.iter().map(read).collect()
     }
@@ -94,7 +94,7 @@ impl Attempts {
 
     /// The ids of the news that has lately gone this way.
     pub(crate) async fn told(&self, route: &Route) -> Result<HashSet<String>> {
-        let sql = "SELECT value FROM page_attempts, json_each(news)
+        let sql = "SELECT value FROM page_attempts, jsonb_each(news)
             WHERE channel = ? AND recipient = ? AND at > ? AND outcome = 'sent'";
         let query = sqlx::query_scalar(sql).bind(route.channel.as_str()).bind(recipient(route));
         Ok(query.bind(now() - DAY_MS).fetch_all(self.0.reader()).await?.into_iter().collect())
@@ -102,7 +102,7 @@ impl Attempts {
 
     /// The alerts of which this route's fallback was the last to tell. A node's own outage counts as alert 0.
     pub(crate) async fn diverted(&self, route: &Route) -> Result<HashSet<i64>> {
-        let sql = "SELECT CAST(value AS INTEGER) FROM page_attempts AS attempt, json_each(news)
+        let sql = "SELECT CAST(value AS INTEGER) FROM page_attempts AS attempt, jsonb_each(news)
             WHERE channel = ? AND recipient = ? AND at > ? AND outcome IN ('sent', 'fell_back') AND value NOT LIKE '% Test %'
             GROUP BY 1 HAVING max(attempt.id) = max(attempt.id) FILTER (WHERE outcome = 'fell_back')";
         let query = sqlx::query_scalar(sql).bind(route.channel.as_str()).bind(recipient(route));

@@ -15,7 +15,8 @@ use towpath_wire::{Chunk, Hash, Name};
 
 use super::FolderShare;
 
-const LISTED_AT_ONCE: u64 = 128 << 20;
+/// The least and the most bytes that one list of chunks covers. The first is short, since the subscriber waits for it.
+const LISTED: (u64, u64) = (16 << 20, 128 << 20);
 
 pub(super) struct Content {
     share: Arc<FolderShare>,
@@ -96,7 +97,8 @@ impl Content {
         blocking(move || {
             cut(&file, offset..size, Chunk::sizes(size), |start, chunk| {
                 chunks.push(chunk);
-                chunks.len() < limit.min(Chunk::PER_LIST) && start - offset < LISTED_AT_ONCE
+                chunks.len() < limit.min(Chunk::PER_LIST)
+                    && start - offset < (offset * 8).clamp(LISTED.0, LISTED.1)
             })?;
             Ok(Chunk::write_list(&chunks))
         })

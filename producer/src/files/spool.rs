@@ -27,7 +27,7 @@ pub const HELD_FILES: Spooled = Spooled {
     table: "held_files",
     files: "SELECT held_files.share || '.' || held_files.seq AS key, 'spool/.towpath-' || name || '/' || copy AS path
         FROM held_files JOIN shares ON shares.id = held_files.share ORDER BY held_files.share, held_files.seq",
-    forget: &["DELETE FROM held_files WHERE share || '.' || seq IN (SELECT value FROM json_each(?))"],
+    forget: &["DELETE FROM held_files WHERE share || '.' || seq IN (SELECT value FROM jsonb_each(?))"],
 };
 
 pub(super) struct Spool {

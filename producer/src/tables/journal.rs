@@ -136,7 +136,7 @@ impl Journal {
 
 /// Should such a share come back, its subscribers compare their tables.
 pub(crate) fn forget_all_but<'a>(shares: impl Iterator<Item = &'a Name>) -> Query {
-    sqlx::query("DELETE FROM row_batches WHERE share NOT IN (SELECT value FROM json_each(?))")
+    sqlx::query("DELETE FROM row_batches WHERE share NOT IN (SELECT value FROM jsonb_each(?))")
         .bind(json_rows(shares))
 }
 

@@ -82,7 +82,7 @@ impl Replays {
             let highest = *window.seen.last().filter(|_| std::mem::take(&mut window.is_unsaved))?;
             Some((queue.clone(), sender.clone(), window.run, highest))
         }));
-        let sql = "REPLACE INTO serials SELECT value->>0, value->>1, value->>2, value->>3 FROM json_each(?)";
+        let sql = "REPLACE INTO serials SELECT value->>0, value->>1, value->>2, value->>3 FROM jsonb_each(?)";
         if rows.is_empty() {
             Ok(())
         } else {

@@ -32,6 +32,8 @@ pub(crate) struct Plan {
     pub(crate) scope: Vec<(usize, Value)>,
     /// What makes the target ready.
     pub(crate) changes: Vec<String>,
+    /// Those make the table.
+    pub(crate) is_new: bool,
     pub(crate) parents: Vec<String>,
 }
 
@@ -65,6 +67,7 @@ impl Plan {
             reads,
             conditions,
             changes,
+            is_new: existing.is_none(),
             parents,
         };
         for (name, condition) in &mapping.only {

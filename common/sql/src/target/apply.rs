@@ -121,6 +121,7 @@ impl Target {
                 plan: &table.plan,
                 rows: group.iter().map(|(_, row)| *row).collect(),
                 removes,
+                seems_new: false,
                 rollups: if is_unrolled { &[] } else { &table.rollups },
                 trail: (!table.shared_by.is_empty()).then(|| edits.trails[trail].as_str()),
             }

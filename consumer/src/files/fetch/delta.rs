@@ -1,15 +1,17 @@
 //! Difference transfer: of a file's chunks, only those that no earlier version has are fetched.
 
-use std::{collections::HashMap, fs::File, os::unix::fs::FileExt, sync::Arc};
+use std::{collections::HashMap, fs::File, ops::Range, os::unix::fs::FileExt, sync::Arc};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 use towpath_disk::{Stat, cut};
 use towpath_node::blocking;
 use towpath_store::Fault;
 use towpath_wire::{Chunk, Version};
 
-use super::source::Source;
+use super::source::{Flow, Miss, Source};
 use crate::packets::in_order;
 
 /// For a smaller file, asking for its chunks costs about as much as it could save.
@@ -17,7 +19,8 @@ const SMALLEST: u64 = 128 << 10;
 /// Of larger bases, only so many chunks are looked at. That is 200 GiB or more.
 const MOST_CHUNKS: usize = 220_000;
 /// Neighbouring chunks are read together up to this many bytes.
-const PIECE: u64 = 1 << 20;
+const PIECE: u64 = 512 << 10;
+const LISTS_AHEAD: usize = 8;
 
 /// Files here that are likely to have much in common with the one being fetched, and their sizes.
 #[derive(Clone, Default)]
@@ -25,6 +28,9 @@ pub(super) struct Bases(Vec<(Arc<File>, u64)>);
 
 /// Which base has a chunk, and where.
 type Index = HashMap<Chunk, (usize, u64)>;
+
+/// Chunks, and the offset of the first.
+type List = (u64, Vec<Chunk>);
 
 #[derive(Debug, PartialEq)]
 struct Piece {
@@ -44,33 +50,21 @@ impl Bases {
         self.0.is_empty()
     }
 
-    /// The content from `offset` on, whose first chunks are `first`. A base that changes meanwhile
-    /// spoils it, which the hash of the whole then shows.
-    pub(super) async fn fill_in(
-        self,
-        source: Arc<Source>,
-        size: u64,
-        offset: u64,
-        first: Vec<Chunk>,
-    ) -> BoxStream<'static, Result<Bytes, Fault>> {
-        let (bases, lister) = (self.clone(), source.clone());
-        let index = Arc::new(blocking(move || bases.index(size)).await);
-        let lists = stream::try_unfold((offset, Some(first)), move |(offset, first)| {
-            let (source, index) = (lister.clone(), index.clone());
-            async move {
-                let chunks = match first {
-                    Some(first) => first,
-                    None if offset < size => source.chunks(offset, size).await?,
-                    None => return Ok::<_, Fault>(None),
-                };
-                let next = offset + chunks.iter().map(|chunk| u64::from(chunk.length)).sum::<u64>();
-                Ok(Some((stream::iter(pieces(&index, offset, &chunks)).map(Ok), (next, None))))
-            }
+    /// The content from `offset` on. A base that changes meanwhile spoils it, which the hash of the whole then shows.
+    pub(super) async fn fill_in(self, source: Source, size: u64, offset: u64) -> Result<Flow, Miss> {
+        let (source, bases, (sender, lists)) = (Arc::new(source), self.clone(), mpsc::channel(LISTS_AHEAD));
+        // The two sides cut their versions at the same time. A short first list shows whether the source is there.
+        let first = source.chunks(offset, size).await?;
+        let listing = AbortOnDropHandle::new(tokio::spawn(list(source.clone(), offset..size, first, sender)));
+        let index = blocking(move || bases.index(size)).await;
+        let lists = stream::unfold((lists, listing), async |(mut lists, listing)| {
+            Some((lists.recv().await?, (lists, listing)))
         });
-        let reads = lists.try_flatten().map_ok(move |piece: Piece| {
+        let all = lists.map_ok(move |(offset, chunks)| stream::iter(pieces(&index, offset, &chunks)).map(Ok));
+        let reads = all.try_flatten().map_ok(move |piece: Piece| {
             read(piece.base.map(|base| self.0[base].0.clone()), source.clone(), piece, size)
         });
-        in_order(reads, 4).boxed()
+        Ok(Flow { anew: false, pieces: in_order(reads, 4).boxed() })
     }
 
     fn index(&self, size: u64) -> Index {
@@ -83,6 +77,25 @@ impl Bases {
             });
         }
         index
+    }
+}
+
+/// Sends each list with its offset, until one fails.
+async fn list(
+    source: Arc<Source>,
+    rest: Range<u64>,
+    first: Vec<Chunk>,
+    lists: mpsc::Sender<Result<List, Fault>>,
+) {
+    let (mut offset, mut listed) = (rest.start, Ok(first));
+    loop {
+        let length = listed.iter().flatten().map(|chunk| u64::from(chunk.length)).sum::<u64>();
+        let is_last = listed.is_err() || offset + length == rest.end;
+        if lists.send(listed.map(|chunks| (offset, chunks))).await.is_err() || is_last {
+            return;
+        }
+        offset += length;
+        listed = source.chunks(offset, rest.end).await.map_err(Fault::from);
     }
 }
 

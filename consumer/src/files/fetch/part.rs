@@ -3,19 +3,23 @@
 use std::{
     fs::File,
     io::{self, ErrorKind, Write},
+    mem::replace,
     sync::Arc,
 };
 
 use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::sync::mpsc;
-use towpath_disk::Staging;
+use towpath_disk::{Staging, write_behind};
 use towpath_node::blocking;
 use towpath_store::Fault;
 use towpath_wire::{Hash, Version};
 
 use super::source::Flow;
 use crate::files::{Feed, place};
+
+/// The disk is given a large file in pieces of this size, while the rest is still on its way.
+const WRITTEN_BEHIND: u64 = 8 << 20;
 
 pub(super) struct Part {
     feed: Arc<Feed>,
@@ -88,6 +92,7 @@ impl Part {
             if anew {
                 self.restart().map_err(|error| self.feed.cannot_write(&error))?;
             }
+            let mut unstarted = self.held();
             while let Some(piece) = receiver.blocking_recv() {
                 if self.held() + piece.len() as u64 > self.version.size {
                     return Err(
@@ -99,6 +104,9 @@ impl Part {
                     return Err(self.spoilt(self.feed.cannot_write(&error)));
                 }
                 self.hasher.update(&piece);
+                if self.held() - unstarted >= WRITTEN_BEHIND {
+                    write_behind(&self.file, replace(&mut unstarted, self.held())..self.held());
+                }
             }
             Ok(self)
         });

@@ -116,8 +116,7 @@ impl Source {
         if bases.is_empty() {
             return self.range(offset..version.size, version.size).await;
         }
-        let first = self.chunks(offset, version.size).await?;
-        Ok(Flow { anew: false, pieces: bases.fill_in(Arc::new(self), version.size, offset, first).await })
+        bases.fill_in(self, version.size, offset).await
     }
 
     async fn range(&self, range: Range<u64>, size: u64) -> Result<Flow, Miss> {

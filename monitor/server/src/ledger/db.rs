@@ -18,7 +18,8 @@ use sqlx::{
 use towpath_config::DatabaseUrl;
 
 const STEPS: [&str; 1] = [include_str!("../../migrations/1_ledger.sql")];
-const ROWS_AT_ONCE: usize = 250;
+/// The rows of one statement that writes several.
+const SIZES: [usize; 2] = [64, 8];
 
 pub(super) enum Db {
     Sqlite(SqlitePool),
@@ -36,6 +37,8 @@ pub(super) enum Param {
 pub(super) struct Sql {
     text: String,
     params: Vec<Param>,
+    /// It has a list. Those come in every length, and would push the other statements out of the cache.
+    is_rare: bool,
 }
 
 /// `sql!("… ? …", value, …)`
@@ -53,11 +56,12 @@ pub(super) use {row, sql};
 
 impl Sql {
     pub(super) fn new(text: &'static str, params: Vec<Param>) -> Self {
-        Self { text: text.into(), params }
+        Self { text: text.into(), params, is_rare: false }
     }
 
     pub(super) fn then(mut self, more: impl IntoIterator<Item = Self>) -> Self {
-        for Self { text, params } in more {
+        for Self { text, params, is_rare } in more {
+            self.is_rare |= is_rare;
             self.text.extend([" ", &text]);
             self.params.extend(params);
         }
@@ -68,21 +72,20 @@ impl Sql {
     pub(super) fn list(values: impl IntoIterator<Item = impl Into<Param>>) -> Self {
         let mut params = Vec::from_iter(values.into_iter().map(Into::into));
         params.extend(params.is_empty().then_some(Param::Number(None)));
-        Self { text: format!("({})", vec!["?"; params.len()].join(",")), params }
+        Self { text: format!("({})", vec!["?"; params.len()].join(",")), is_rare: params.len() > 1, params }
     }
 
     /// As many statements as it takes to write these rows.
     pub(super) fn values(&self, rows: impl IntoIterator<Item = Vec<Param>>) -> Vec<Self> {
-        let rows = Vec::from_iter(rows.into_iter().map(Self::list));
-        let statement = |some: &[Self]| Self {
-            text: format!(
-                "{} VALUES {}",
-                self.text,
-                Vec::from_iter(some.iter().map(|row| &*row.text)).join(",")
-            ),
-            params: some.iter().flat_map(|row| row.params.clone()).collect(),
-        };
-        rows.chunks(ROWS_AT_ONCE).map(statement).collect()
+        let (mut rows, mut statements) = (Vec::from_iter(rows).into_iter(), Vec::new());
+        while let Some(width) = rows.as_slice().first().map(Vec::len) {
+            // With few sizes, each is prepared only once.
+            let count = SIZES.into_iter().find(|count| *count <= rows.len()).unwrap_or(1);
+            let marks = vec![format!("({})", vec!["?"; width].join(",")); count].join(",");
+            let params = rows.by_ref().take(count).flatten().collect();
+            statements.push(Self { text: format!("{} VALUES {marks}", self.text), params, is_rare: false });
+        }
+        statements
     }
 }
 
@@ -104,9 +107,8 @@ macro_rules! on_either {
 
 macro_rules! query {
     ($engine:ident, $sql:expr) => {{
-        let Sql { text, params } = $sql;
-        // Lists come in every length, and would push the other statements out of the cache.
-        let query = sqlx::query::<$engine>(AssertSqlSafe(text)).persistent(params.len() < 16);
+        let Sql { text, params, is_rare } = $sql;
+        let query = sqlx::query::<$engine>(AssertSqlSafe(text)).persistent(!is_rare);
         params.into_iter().fold(query, |query, param| match param {
             Param::Number(number) => query.bind(number),
             Param::Text(text) => query.bind(text),
@@ -126,6 +128,9 @@ impl Db {
                     .journal_mode(SqliteJournalMode::Wal)
                     .synchronous(SqliteSynchronous::Full)
                     .pragma("journal_size_limit", "67108864")
+                    // Letters' keys are hashes, so each commit changes pages all over their indexes.
+                    .pragma("cache_size", "-16384")
+                    .pragma("wal_autocheckpoint", "8192")
                     .busy_timeout(3 * patience);
                 Self::Sqlite(
                     SqlitePoolOptions::new()

@@ -122,14 +122,15 @@ impl Ledger {
         let mut entries = Entries { statements: Vec::new(), totals: Totals::new(voice) };
         transfers::record(db, &messages, &mut entries).await?;
         totals::record_tallies(db, &messages, self.begun().await?, &mut entries).await?;
-        for message @ Message { source, sent_at, body, .. } in &messages {
+        entries.statements.extend(letters::of_messages(db, &messages));
+        for Message { source, sent_at, body, .. } in &messages {
             match body {
                 Body::Health(health) => entries.statements.extend(self.of_health(source, health, *sent_at)),
                 Body::Log(log) => entries.statements.extend(log::of_lines(db, source, &log.lines)),
                 Body::Report(report) => {
                     entries.statements.extend(verifications::of_report(db, source, report).await?)
                 }
-                _ => entries.statements.extend(letters::of_message(db, message)),
+                _ => {}
             }
         }
         entries.statements.extend(entries.totals.statements(db));

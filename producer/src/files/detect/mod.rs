@@ -278,6 +278,7 @@ impl Detector {
         let is_held_back = pending > 0 && self.share.unfilled().next().is_some();
         if !self.scanned && !is_held_back && self.scans.first_ended().is_some_and(settled) {
             self.share.journal.end_first_scan().await?;
+            tracing::info!("share {} is scanned", self.share.id);
             self.scanned = true;
         }
         *lock(&self.share.condition) = Condition {

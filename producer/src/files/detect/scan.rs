@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::Result;
-use towpath_disk::{Found, Hint, Kind, Settler, Walk};
+use towpath_disk::{Found, Hint, Kind, Settler, Stat, Walk};
 use towpath_node::Hints;
 use towpath_wire::RelPath;
 
@@ -41,6 +41,8 @@ pub(super) struct Scans {
 struct Walking {
     folder: RelPath,
     walk: Walk,
+    /// The files of the last step. They are compared with the journal while the next is taken.
+    found: Vec<(RelPath, Stat)>,
     began: Instant,
     /// The journal's end at the start.
     seq: u64,
@@ -114,6 +116,7 @@ impl Scans {
                 (self.share.journal.end(), self.share.journal.count_below(&folder).await? as i64);
             self.walking.push_front(Walking {
                 walk: Walk::below(folder.clone()),
+                found: Vec::new(),
                 folder,
                 began: Instant::now(),
                 seq,
@@ -135,15 +138,18 @@ impl Scans {
         skips: &mut Skips,
         hashing: &Hashing,
     ) -> Result<Vec<RelPath>> {
-        let rules = self.rules.clone();
+        let (rules, mut walk, mut files) = (self.rules.clone(), walking.walk, walking.found);
         let advanced = self.share.in_tree(move |_, tree| {
-            let found = walking
-                .walk
-                .advance(tree, STEP as usize, |folder| rules.skip(folder, Kind::Folder).is_none());
-            (walking, found)
+            let found =
+                walk.advance(tree, STEP as usize, |folder| rules.skip(folder, Kind::Folder).is_none());
+            (walk, found)
         });
-        let (mut walking, found) = advanced.await?;
-        let mut files = Vec::new();
+        let (advanced, compared) = tokio::join!(advanced, self.share.journal.compare(&files, walking.seq));
+        let ((walk, found), (differing, met)) = (advanced?, compared?);
+        files.retain(|(path, stat)| {
+            !differing.is_empty() && differing.contains(&path.key()) && !hashing.has(path, stat)
+        });
+        walking = Walking { walk, found: Vec::new(), unmet: walking.unmet - met, ..walking };
         for found in found {
             match found {
                 Found::Unreadable(path, error) => {
@@ -151,17 +157,12 @@ impl Scans {
                 }
                 Found::Entry(path, stat) => match self.rules.skip(&path, stat.kind) {
                     Some(skip) => skips.note(&path, Some(Skipped::ByRule(skip))),
-                    None => files.push((path, stat)),
+                    None => walking.found.push((path, stat)),
                 },
             }
         }
-        let known = self.share.journal.live(files.iter().map(|(path, _)| path)).await?;
-        walking.unmet -= known.values().filter(|entry| entry.seq <= walking.seq).count() as i64;
-        files.retain(|(path, stat)| {
-            known.get(path).is_none_or(|entry| entry.stat != *stat) && !hashing.has(path, stat)
-        });
 
-        if !walking.walk.is_done() {
+        if !walking.walk.is_done() || !walking.found.is_empty() {
             self.walking.push_back(walking);
         } else {
             if walking.folder.is_root() {

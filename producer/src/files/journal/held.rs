@@ -20,7 +20,7 @@ impl Journal {
     pub(super) fn hold(&self, copies: String) -> Query {
         let sql = "INSERT INTO held_files (share, seq, path, hash, mode, size, mtime, initial, trail, changed_at, copy)
             SELECT share, seq, file.path, hash, mode, size, mtime, initial, trail, changed_at, value->>1
-            FROM json_each(?2) CROSS JOIN shared_files AS file ON share = ?1 AND file.path = value->>0";
+            FROM jsonb_each(?2) CROSS JOIN shared_files AS file ON share = ?1 AND file.path = value->>0";
         self.query(sql).bind(copies)
     }
 
@@ -56,7 +56,7 @@ impl Journal {
     }
 
     pub(crate) async fn release(&self, held: &[Held]) -> Result<()> {
-        let sql = "DELETE FROM held_files WHERE share = ? AND seq IN (SELECT value FROM json_each(?))";
+        let sql = "DELETE FROM held_files WHERE share = ? AND seq IN (SELECT value FROM jsonb_each(?))";
         self.store.commit([self.query(sql).bind(json_rows(held.iter().map(|held| held.seq)))]).await.map(drop)
     }
 }

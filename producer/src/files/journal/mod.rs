@@ -4,7 +4,7 @@ mod entry;
 mod held;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap, HashSet},
     sync::{
         Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -134,15 +134,15 @@ impl Journal {
                 EXISTS (SELECT 1 FROM shared_files AS old INDEXED BY shared_files_by_content
                     WHERE share = ?1 AND hash = value->>1 AND live IN (0, 1) AND inode = value->>6
                         AND mtime = value->>4 AND old.path != value->>0)
-            FROM json_each(?4)";
+            FROM jsonb_each(?4)";
         let restamped = restamped.iter().map(|(path, stamp)| (path.key(), stamp.ctime, stamp.inode as i64));
         let restamp = "UPDATE shared_files SET ctime = value->>1, inode = value->>2
-            FROM json_each(?2) WHERE share = ?1 AND shared_files.path = value->>0
-                AND shared_files.path IN (SELECT value->>0 FROM json_each(?2))";
+            FROM jsonb_each(?2) WHERE share = ?1 AND shared_files.path = value->>0
+                AND shared_files.path IN (SELECT value->>0 FROM jsonb_each(?2))";
         let remove = "INSERT OR REPLACE INTO shared_files
                 (share, seq, changed_at, live, path, hash, mode, size, mtime, ctime, inode, initial, trail, renamed)
             SELECT ?1, ?2 + 1 + key, ?3, 0, old.path, hash, mode, size, mtime, ctime, inode, 0, '[]', 0
-            FROM json_each(?4) CROSS JOIN shared_files AS old ON share = ?1 AND old.path = value";
+            FROM jsonb_each(?4) CROSS JOIN shared_files AS old ON share = ?1 AND old.path = value";
         let batch = [
             self.query(insert).bind(start).bind(now).bind(json_rows(put)),
             self.hold(held),
@@ -160,14 +160,32 @@ impl Journal {
         &self,
         paths: impl Iterator<Item = &RelPath>,
     ) -> Result<HashMap<RelPath, Entry>> {
-        let sql = "SELECT * FROM shared_files WHERE share = ? AND path IN (SELECT value FROM json_each(?)) AND live";
+        let sql = "SELECT * FROM shared_files WHERE share = ? AND path IN (SELECT value FROM jsonb_each(?)) AND live";
         let entries = self.entries(self.query(sql).bind(json_rows(paths.map(RelPath::key)))).await?;
         Ok(entries.into_iter().map(|entry| (entry.path.clone(), entry)).collect())
     }
 
+    /// The keys of those of `files` that it lacks or has with another stamp, and how many of them all it had by `seq`.
+    pub(super) async fn compare(
+        &self,
+        files: &[(RelPath, Stat)],
+        seq: u64,
+    ) -> Result<(HashSet<String>, i64)> {
+        let sql = "SELECT json_group_array(key) FILTER (WHERE value != concat_ws(' ', size, mtime, ctime, inode, mode)),
+                count(*) FILTER (WHERE seq <= ?3)
+            FROM jsonb_each(?2) LEFT JOIN shared_files AS file ON share = ?1 AND file.path = key AND live";
+        let spelt = |Stamp { size, mtime, ctime, inode, mode }| {
+            format!("{size} {mtime} {ctime} {} {mode}", inode as i64)
+        };
+        let stamps = BTreeMap::from_iter(files.iter().map(|(path, stat)| (path.key(), spelt(stat.stamp))));
+        let query = self.query(sql).bind(serde_json::to_string(&stamps)?).bind(seq as i64);
+        let row = query.fetch_one(self.store.reader()).await?;
+        Ok((serde_json::from_str(row.try_get(0)?)?, row.try_get(1)?))
+    }
+
     /// Those of `paths` that have files below them.
     pub(super) async fn folders(&self, paths: impl Iterator<Item = &RelPath>) -> Result<Vec<RelPath>> {
-        let sql = "SELECT value FROM json_each(?2) WHERE EXISTS (SELECT 1 FROM shared_files AS file
+        let sql = "SELECT value FROM jsonb_each(?2) WHERE EXISTS (SELECT 1 FROM shared_files AS file
             WHERE share = ?1 AND file.path > value || '/' AND file.path < value || '0' AND live)";
         let rows =
             self.query(sql).bind(json_rows(paths.map(RelPath::key))).fetch_all(self.store.reader()).await?;
@@ -354,6 +372,35 @@ mod tests {
         assert_eq!(journal.count_below(&RelPath::root()).await.unwrap(), 6);
         assert_eq!(journal.below(&path("a"), Some(&path("a/1")), 9).await.unwrap()[0].path, path("a/b/2"));
         assert_eq!(journal.folders(["a0", "中", "a/1"].map(path).iter()).await.unwrap(), [path("中")]);
+    }
+
+    #[tokio::test]
+    async fn a_file_differs_by_any_part_of_its_stamp() {
+        let folder = tempfile::tempdir().unwrap();
+        let (journal, mut changes) = (open(&folder).await, put(&["a\"中", "gone"]));
+        let stamp = Stamp { size: 1, mtime: -2, ctime: 3, inode: u64::MAX, mode: 0o644 };
+        changes.put.iter_mut().for_each(|found| found.stat.stamp = stamp);
+        journal.record(changes).await.unwrap();
+        journal.record(Changes { removed: vec![path("gone")], ..Changes::default() }).await.unwrap();
+        let compare = async |name, stamp, seq| {
+            let file = (path(name), Stat { kind: towpath_disk::Kind::File, stamp });
+            let (differing, known) = journal.compare(&[file], seq).await.unwrap();
+            (differing.contains(&path(name).key()), known)
+        };
+        assert_eq!(
+            [compare("a\"中", stamp, 1).await, compare("a\"中", stamp, 0).await],
+            [(false, 1), (false, 0)]
+        );
+        assert_eq!([compare("gone", stamp, 9).await, compare("new", stamp, 9).await], [(true, 0); 2]);
+        for other in [
+            Stamp { size: 0, ..stamp },
+            Stamp { mtime: 0, ..stamp },
+            Stamp { ctime: 0, ..stamp },
+            Stamp { inode: 0, ..stamp },
+            Stamp { mode: 0, ..stamp },
+        ] {
+            assert_eq!(compare("a\"中", other, 1).await, (true, 1));
+        }
     }
 
     #[tokio::test]

@@ -2,20 +2,22 @@
 
 mod search;
 
+use std::collections::BTreeMap;
+
 use towpath_wire::{
     Address, Body, Message, Name,
     mail::{LetterId, LetterReceipts, Stage, Trails, Verdict},
 };
 
 use super::{
-    cut,
+    Time, cut,
     db::{Db, Param, Sql, row, sql},
     id,
 };
 pub(crate) use search::{FoundLetters, Letter, LetterSearch};
 
 /// Something that a letter can be found by.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Term(String);
 
 impl Term {
@@ -38,99 +40,110 @@ impl Term {
     }
 }
 
-pub(super) fn of_message(db: &Db, message: &Message) -> Vec<Sql> {
-    match (&message.body, &message.to) {
-        (Body::Trails(trails), _) => of_trails(db, &message.source, trails),
-        (Body::LetterReceipts(receipts), Some(sender)) => of_receipts(db, &message.source, sender, receipts),
-        _ => Vec::new(),
+/// The rows that a group of messages makes, by their keys. Several messages tell of each letter, and much the same.
+#[derive(Default)]
+struct News<'a> {
+    told: BTreeMap<String, Vec<Param>>,
+    /// A program that publishes letters by itself sends no summaries, so a receipt can be the first news of a letter.
+    receipted: BTreeMap<String, Vec<Param>>,
+    steps: BTreeMap<(String, &'a str, Time, &'static str), (&'a Name, Option<String>)>,
+    terms: BTreeMap<Term, BTreeMap<String, Option<Time>>>,
+}
+
+pub(super) fn of_messages(db: &Db, messages: &[Message]) -> Vec<Sql> {
+    let mut news = News::default();
+    for Message { source, to, body, .. } in messages {
+        match (body, to) {
+            (Body::Trails(trails), _) => news.hear_trails(source, trails),
+            (Body::LetterReceipts(receipts), Some(sender)) => news.hear_receipts(source, sender, receipts),
+            _ => {}
+        }
     }
+    news.statements(db)
 }
 
 fn key(from: &Address, letter: &LetterId) -> String {
     id(&[from, &letter.original()])
 }
 
-fn of_trails(db: &Db, node: &Name, Trails { from, letters }: &Trails) -> Vec<Sql> {
-    let (mut rows, mut steps, mut terms) = (Vec::new(), Vec::new(), Vec::new());
-    for trail in letters {
-        let (key, at, short) = (key(from, &trail.id), trail.taken_at, |text: &Option<String>| {
-            text.as_deref().map(|text| cut(text, 20))
-        });
-        let (name, priority) = (cut(&trail.name, 255), trail.priority.to_string());
-        let (kind, flight, awbs) = (short(&trail.kind), short(&trail.flight), trail.awbs.join(" "));
-        rows.push(row![
-            &key,
-            at,
-            node,
-            from.as_str(),
-            trail.id.original(),
-            name,
-            trail.size,
-            priority,
-            kind,
-            flight,
-            awbs
-        ]);
-        for step in &trail.steps {
-            let (to, reason) = (step.to.as_ref().map_or("", Address::as_str), reason(&step.reason));
-            steps.push(row![&key, to, step.at, step.stage.as_str(), node, reason]);
+impl<'a> News<'a> {
+    fn hear_trails(&mut self, node: &'a Name, Trails { from, letters }: &'a Trails) {
+        for trail in letters {
+            let (key, at) = (key(from, &trail.id), trail.taken_at);
+            for step in &trail.steps {
+                let to = step.to.as_ref().map_or("", Address::as_str);
+                self.steps
+                    .entry((key.clone(), to, step.at, step.stage.as_str()))
+                    .or_insert((node, step.reason.clone()));
+            }
+            let addresses = trail.steps.iter().flat_map(|step| &step.to).chain([from]).map(Term::address);
+            let facts =
+                trail.awbs.iter().map(|awb| Term::awb(awb)).chain(trail.flight.as_deref().map(Term::flight));
+            for term in addresses.chain(facts).chain((trail.stage() == Stage::Failed).then(Term::failed)) {
+                self.terms.entry(term).or_default().insert(key.clone(), Some(at));
+            }
+            let [kind, flight] =
+                [&trail.kind, &trail.flight].map(|text| text.as_deref().map(|text| cut(text, 20)));
+            let (name, priority, awbs) =
+                (cut(&trail.name, 255), trail.priority.to_string(), trail.awbs.join(" "));
+            let row = row![
+                &key,
+                at,
+                node,
+                from.as_str(),
+                trail.id.original(),
+                name,
+                trail.size,
+                priority,
+                kind,
+                flight,
+                awbs
+            ];
+            self.told.insert(key, row);
         }
-        let addresses = trail.steps.iter().flat_map(|step| &step.to).chain([from]).map(Term::address);
-        let facts =
-            trail.awbs.iter().map(|awb| Term::awb(awb)).chain(trail.flight.as_deref().map(Term::flight));
-        let failed = (trail.stage() == Stage::Failed).then(Term::failed);
-        terms.extend(addresses.chain(facts).chain(failed).map(|Term(term)| row![term, at, &key]));
     }
-    let [steps, terms] = [("letter_steps", steps), ("letter_terms", terms)]
-        .map(|(table, rows)| db.insert_new(table).values(rows));
-    [sql!("REPLACE INTO letters").values(rows), steps, terms].concat()
-}
 
-/// A program that publishes letters by itself sends no summaries, so a receipt can be the first news of a letter.
-fn of_receipts(db: &Db, node: &Name, sender: &Name, receipts: &LetterReceipts) -> Vec<Sql> {
-    let LetterReceipts { line, mailbox, items, .. } = receipts;
-    let (mut rows, mut steps, mut keys, mut refused) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    for receipt in items.iter().filter(|receipt| receipt.outcome != Verdict::Unknown) {
-        let (key, is_delivered) = (key(&line.from, &receipt.id), receipt.outcome == Verdict::Delivered);
-        let (name, priority) = (receipt.name.to_string(), if line.urgent { "urgent" } else { "normal" });
-        let (from, nothing) = (line.from.as_str(), None::<&str>);
-        rows.push(row![
-            &key,
-            receipt.at,
-            sender,
-            from,
-            receipt.id.original(),
-            name,
-            receipt.size,
-            priority,
-            nothing,
-            nothing,
-            ""
-        ]);
-        let stage = if is_delivered { Stage::Delivered } else { Stage::Failed };
-        let converted = receipt.converted.as_ref().map(|format| format!("→ {format}"));
-        steps.push(row![
-            &key,
-            line.address.as_str(),
-            receipt.at,
-            stage.as_str(),
-            node,
-            reason(&receipt.reason.clone().or(converted))
-        ]);
-        refused.extend((!is_delivered).then(|| key.clone()));
-        keys.push(key);
+    fn hear_receipts(&mut self, node: &'a Name, sender: &Name, receipts: &'a LetterReceipts) {
+        let LetterReceipts { line, mailbox, items, .. } = receipts;
+        for receipt in items.iter().filter(|receipt| receipt.outcome != Verdict::Unknown) {
+            let (key, is_delivered) = (key(&line.from, &receipt.id), receipt.outcome == Verdict::Delivered);
+            let stage = if is_delivered { Stage::Delivered } else { Stage::Failed };
+            let why =
+                receipt.reason.clone().or(receipt.converted.as_ref().map(|format| format!("→ {format}")));
+            self.steps
+                .entry((key.clone(), line.address.as_str(), receipt.at, stage.as_str()))
+                .or_insert((node, why));
+            let addresses = [&line.from, &line.address, mailbox].map(Term::address);
+            for term in addresses.into_iter().chain((!is_delivered).then(Term::failed)) {
+                self.terms.entry(term).or_default().entry(key.clone()).or_default();
+            }
+            let (name, priority) = (receipt.name.to_string(), if line.urgent { "urgent" } else { "normal" });
+            let (from, id, nothing) = (line.from.as_str(), receipt.id.original(), None::<&str>);
+            let row =
+                row![&key, receipt.at, sender, from, id, name, receipt.size, priority, nothing, nothing, ""];
+            self.receipted.entry(key).or_insert(row);
+        }
     }
-    let mut statements =
-        [db.insert_new("letters").values(rows), db.insert_new("letter_steps").values(steps)].concat();
-    let addresses = [&line.from, &line.address, mailbox].map(|address| (Term::address(address), &keys));
-    for (Term(term), keys) in addresses.into_iter().chain([(Term::failed(), &refused)]) {
-        let select =
-            |some: &[String]| [sql!("SELECT ?, at, id FROM letters WHERE id IN", &term), Sql::list(some)];
-        statements.extend(keys.chunks(500).map(|some| db.insert_new("letter_terms").then(select(some))));
-    }
-    statements
-}
 
-fn reason(text: &Option<String>) -> Param {
-    text.as_deref().map(|text| cut(text, 1000)).into()
+    fn statements(mut self, db: &Db) -> Vec<Sql> {
+        self.receipted.retain(|key, _| !self.told.contains_key(key));
+        let steps = self.steps.into_iter().map(|((key, to, at, stage), (node, why))| {
+            row![key, to, at, stage, node, why.map(|text| cut(&text, 1000))]
+        });
+        let mut statements = sql!("REPLACE INTO letters").values(self.told.into_values());
+        statements.extend(db.insert_new("letters").values(self.receipted.into_values()));
+        statements.extend(db.insert_new("letter_steps").values(steps));
+        let mut timed = Vec::new();
+        for (Term(term), letters) in &self.terms {
+            timed.extend(letters.iter().filter_map(|(key, at)| Some(row![term, (*at)?, key])));
+            // Only the ledger knows when these were taken.
+            let untimed = Vec::from_iter(letters.iter().filter(|(_, at)| at.is_none()).map(|(key, _)| key));
+            statements.extend(untimed.chunks(500).map(|some| {
+                let select = sql!("SELECT ?, at, id FROM letters WHERE id IN", term);
+                db.insert_new("letter_terms").then([select, Sql::list(some.iter().copied())])
+            }));
+        }
+        statements.extend(db.insert_new("letter_terms").values(timed));
+        statements
+    }
 }
