@@ -81,7 +81,7 @@ pub(crate) fn read(cell: Cell, kind: &Type) -> Option<Value> {
 
 /// One cell for each column.
 pub(crate) fn read_all<'a>(cells: Vec<Cell>, columns: impl Iterator<Item = &'a Column>) -> Result<Row> {
-    let (mut cells, mut row) = (cells.into_iter(), Row::new());
+    let (mut cells, mut row) = (cells.into_iter(), Row::with_capacity(columns.size_hint().0));
     for column in columns {
         let value = cells.next().and_then(|cell| read(cell, &column.kind));
         row.push(value.with_context(|| format!("a row breaks the format at column {}", column.name))?);

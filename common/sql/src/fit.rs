@@ -15,7 +15,7 @@ pub(crate) type Misfit = (Value, &'static str);
 
 pub(crate) fn fit(value: Value, kind: &Type) -> Result<Value, Misfit> {
     let fitted = match kind {
-        _ if value == Value::Null => return Ok(value),
+        _ if value == Value::Null || is_plainly_right(&value, kind) => return Ok(value),
         Type::Text(_) | Type::Json | Type::Enum(_) => return text(value, kind),
         Type::Bytes(_) | Type::Geometry => return bytes(value, kind),
         Type::Any => return Ok(stored_as_it_is(value)),
@@ -28,6 +28,12 @@ pub(crate) fn fit(value: Value, kind: &Type) -> Result<Value, Misfit> {
         Type::Uuid => uuid(&value),
     };
     fitted.map_err(|why| (value, why))
+}
+
+/// Most decimals come with their column's scale, and need no arithmetic.
+fn is_plainly_right(value: &Value, kind: &Type) -> bool {
+    matches!((value, kind), (Value::Decimal(number), &Type::Decimal(Some((digits, scale))))
+        if number.fractional_digit_count() == i64::from(scale) && number.digits() <= u64::from(digits))
 }
 
 /// A value as it was read, typed as its column says if it can be. SQLite's columns promise nothing.
@@ -78,7 +84,10 @@ fn number(value: &Value, kind: &Type) -> Result<Value, &'static str> {
         {
             return Ok(Value::Float(float));
         }
-        (Value::Text(text), _) => return number(&literal::number(text).ok_or("is not a number")?, kind),
+        (Value::Text(text), _) => {
+            let read = literal::number(text).ok_or("is not a number")?;
+            return if is_plainly_right(&read, kind) { Ok(read) } else { number(&read, kind) };
+        }
         (Value::Int(number), Type::Int { min, max }) => {
             return (min..=max).contains(&number).then(|| value.clone()).ok_or(TOO_LARGE);
         }

@@ -96,6 +96,12 @@ impl Type {
     }
 }
 
+/// As `collect`, which would grow the row step by step.
+pub(crate) fn try_row<E>(mut values: impl ExactSizeIterator<Item = Result<Value, E>>) -> Result<Row, E> {
+    let mut row = Row::with_capacity(values.len());
+    values.try_for_each(|value| value.map(|value| row.push(value))).map(|()| row)
+}
+
 pub(crate) fn weight(row: &Row) -> usize {
     row.iter().map(Value::weight).sum()
 }

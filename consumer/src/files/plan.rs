@@ -68,7 +68,7 @@ pub(super) fn plan(record: Option<&Record>, task: &Task, origin: Origin, situati
             Ordering::Less
         }
         Some(_) if is_notice && !standing.has_adopted(&task.epoch) => return Action::Defer,
-        // Answers have passed this change without naming its path, so the file has gone since.
+        // The position has passed this change without word of its path, so the file has gone since.
         None if is_notice && *mode == Mode::Mirror && standing.covers(&task.epoch, task.item.seq) => {
             Ordering::Less
         }

@@ -52,7 +52,7 @@ impl Standing {
         self.position.as_ref().is_some_and(|position| position.epoch == *epoch)
     }
 
-    /// Whether answers have told everything up to this change.
+    /// Whether the feed has been told everything up to this change.
     pub(super) fn covers(&self, epoch: &Epoch, seq: u64) -> bool {
         self.position.as_ref().is_some_and(|position| position.epoch == *epoch && position.seq >= seq)
     }

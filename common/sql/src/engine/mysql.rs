@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     table::{Column, words_and_sizes},
-    value::{Length, Row, Type, Value},
+    value::{Length, Row, Type, Value, try_row},
 };
 
 /// TIMESTAMP ends in 2038, so instants go into a DATETIME that has this comment.
@@ -82,7 +82,7 @@ fn values(row: &MySqlRow) -> sqlx::Result<Row> {
         }
         .unwrap_or(Value::Null))
     };
-    (0..row.len()).map(value).collect()
+    try_row((0..row.len()).map(value))
 }
 
 fn kind(declared: &str, comment: &str) -> Type {

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     table::{Column, words_and_sizes},
-    value::{Length, Row, Type, Value},
+    value::{Length, Row, Type, Value, try_row},
 };
 
 /// With these, a value prints the same on every server.
@@ -38,6 +38,7 @@ pub(super) async fn connect(url: &str) -> Result<(&'static dyn Engine, Box<dyn S
 fn text(value: &Value, kind: &Type) -> Option<String> {
     match value {
         Value::Null => None,
+        Value::Text(text) => Some(text.clone()),
         Value::Bytes(wkb) if *kind == Type::Geometry => Some(hex::encode(wkb)),
         value => Some(value.to_string()),
     }
@@ -83,10 +84,11 @@ fn bind(
 
 fn values(row: &PgRow) -> sqlx::Result<Row> {
     let value = |place| match row.column(place).type_info().name() {
+        "TEXT" => Ok(row.try_get_unchecked::<Option<_>, _>(place)?.map_or(Value::Null, Value::Text)),
         "BYTEA" => Ok(row.try_get::<Option<_>, _>(place)?.map_or(Value::Null, Value::Bytes)),
         _ => Ok(row.try_get::<Option<_>, _>(place)?.map_or(Value::Null, Value::Text)),
     };
-    (0..row.len()).map(value).collect()
+    try_row((0..row.len()).map(value))
 }
 
 fn kind(declared: &str) -> Type {

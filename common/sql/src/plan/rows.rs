@@ -8,7 +8,7 @@ use crate::{
     filter,
     fit::{Misfit, fit, spelt_out},
     table::Column,
-    value::{Row, Value},
+    value::{Row, Value, try_row},
 };
 
 impl Plan {
@@ -31,7 +31,7 @@ impl Plan {
 
     /// The target's row, or why there can be none.
     pub(crate) fn map(&self, read: &Row) -> Result<Row, String> {
-        (0..self.columns.len()).map(|place| self.cell(place, read)).collect()
+        try_row((0..self.columns.len()).map(|place| self.cell(place, read)))
     }
 
     /// The same with nothing but its key.

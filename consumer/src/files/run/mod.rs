@@ -1,6 +1,7 @@
 //! The one task that decides and commits for a feed.
 
 mod doubts;
+mod streak;
 
 use std::{sync::Arc, time::Duration};
 
@@ -26,6 +27,7 @@ use super::{
     report::{Reporter, Server},
     standing::{Standing, Terms},
 };
+use streak::Streak;
 
 /// After this long without a head, the producer is asked what has become of the share.
 const NO_HEADS: Duration = Duration::from_secs(15);
@@ -35,6 +37,7 @@ struct Runner {
     standing: Standing,
     downloads: Scheduler<Task, Act>,
     catch_up: Option<CatchUp>,
+    streak: Streak,
     asked_at: Instant,
     /// The latest head, until it has been acted on.
     head: Option<Head>,
@@ -96,6 +99,7 @@ impl Runner {
             feed,
             standing,
             catch_up: None,
+            streak: Streak::default(),
             asked_at: Instant::now(),
             head: None,
             last_head_epoch: None,
@@ -179,7 +183,7 @@ impl Runner {
     }
 
     async fn take_notices(&mut self, notices: Vec<(Notice, Ack)>) -> Result<()> {
-        let (mut tasks, mut acks, heard) = (Vec::new(), Vec::new(), self.standing.heard);
+        let (mut tasks, mut acks, before) = (Vec::new(), Vec::new(), self.standing.clone());
         for (Notice { epoch, pin, items, .. }, ack) in notices {
             self.feed.common.malformed.park_items(&self.feed.share, &epoch, &items.rejected).await?;
             if self.standing.has_adopted(&epoch) {
@@ -191,8 +195,16 @@ impl Runner {
             tasks.extend(self.feed.receive(&epoch, &pin, items.good));
             acks.push(ack);
         }
+        let ours = tasks.iter().filter(|task| self.standing.has_adopted(&task.epoch));
+        let seqs = Vec::from_iter(ours.map(|task| task.item.seq));
         let mut round = accept(&self.feed, &self.standing, tasks, Origin::Notice).await?;
-        if self.standing.heard > heard {
+        if let Some(position) = before.position.as_ref().filter(|_| !round.deferred) {
+            self.streak.note(&position.epoch, seqs);
+        }
+        if self.catch_up.is_none() {
+            self.streak.advance(&mut self.standing);
+        }
+        if self.standing != before {
             round.batch.push(self.feed.records.feed.set_standing(&self.standing)?);
         }
         self.commit(round).await?;
