@@ -40,13 +40,17 @@ impl Term {
     }
 }
 
+/// A letter, its recipient, and when what happened.
+type StepKey<'a> = (String, &'a str, Time, &'static str);
+
 /// The rows that a group of messages makes, by their keys. Several messages tell of each letter, and much the same.
 #[derive(Default)]
 struct News<'a> {
     told: BTreeMap<String, Vec<Param>>,
     /// A program that publishes letters by itself sends no summaries, so a receipt can be the first news of a letter.
     receipted: BTreeMap<String, Vec<Param>>,
-    steps: BTreeMap<(String, &'a str, Time, &'static str), (&'a Name, Option<String>)>,
+    /// With the node that took each, and its reason.
+    steps: BTreeMap<StepKey<'a>, (&'a Name, Option<String>)>,
     terms: BTreeMap<Term, BTreeMap<String, Option<Time>>>,
 }
 
