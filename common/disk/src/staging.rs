@@ -4,7 +4,6 @@ use std::{
     collections::BTreeSet,
     fs::{File, FileTimes, Permissions},
     io::{self, ErrorKind, Read, Seek, Write},
-    num::NonZero,
     ops::Range,
     os::unix::fs::PermissionsExt,
     path::Path,
@@ -285,16 +284,15 @@ pub fn copy(mut from: &File, mut to: &File, size: u64) -> io::Result<()> {
 }
 
 /// Has the disk start on what has just been written, so that the flush at the end finds little to do.
+#[cfg(target_os = "linux")]
 pub fn write_behind(file: &File, range: Range<u64>) {
     // Linux starts writing the pages that are dirty, and so does not drop them.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::fs::fadvise(
-        file,
-        range.start,
-        NonZero::new(range.end - range.start),
-        rustix::fs::Advice::DontNeed,
-    );
+    let length = std::num::NonZero::new(range.end - range.start);
+    let _ = rustix::fs::fadvise(file, range.start, length, rustix::fs::Advice::DontNeed);
 }
+
+#[cfg(not(target_os = "linux"))]
+pub fn write_behind(_: &File, _: Range<u64>) {}
 
 /// Gives a file a version's mtime and permission bits.
 pub fn set_attributes(file: &File, version: &Version) -> io::Result<()> {

@@ -91,7 +91,7 @@ impl Board {
         now: Time,
     ) -> Result<()> {
         silences.retain(|silence| silence.until > now);
-        let insert = sqlx::query("INSERT INTO silences SELECT value->>'id', value FROM jsonb_each(?)");
+        let insert = sqlx::query("INSERT INTO silences SELECT value->>'id', json(value) FROM jsonb_each(?)");
         store
             .commit([sqlx::query("DELETE FROM silences"), insert.bind(towpath_store::json_rows(&silences))])
             .await?;
