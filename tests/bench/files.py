@@ -22,7 +22,7 @@ def move_in(mirror: Mirror, count: int, size: int) -> float:
         os.rename(mirror.home / "tree", mirror.source / "tree")
         mirror.follow(names)
 
-    seconds = timed(move)
+    seconds = timed(move, mirror.wake)
     mirror.check()
     return seconds
 

@@ -45,6 +45,8 @@ def post(rig: Rig, home: Path, names: list[str]) -> tuple[float, float]:
         sent = sender.home.glob("BAK/*/*")
         if not all(filecmp.cmp(file, recipient.home / "IN" / file.name, shallow=False) for file in sent):
             raise AssertionError("a letter differs from what was sent")
+        if {file.name for file in (recipient.home / "IN").iterdir() if file.is_file()} != set(names):
+            raise AssertionError("IN holds more than what was sent")
         return seconds, max(sender.mib(), recipient.mib())
 
 

@@ -32,6 +32,13 @@ class Mirror:
         write_noise(self.source / "first", 100_000)
         self.follow(["first"])
 
+    def wake(self) -> None:
+        """Sarracenia's instances look for work ever more rarely while there is none."""
+        names = [f"wake-{number}" for number in range(8)]
+        for name in names:
+            write_noise(self.source / name, 1)
+        self.follow(names)
+
     def check(self) -> None:
         check_equal(self.source, self.copy)
 

@@ -54,8 +54,9 @@ def wait_for_quiet() -> None:
     os.sync()
 
 
-def timed(work: Callable[[], object]) -> float:
+def timed(work: Callable[[], object], wake: Callable[[], object] = lambda: None) -> float:
     wait_for_quiet()
+    wake()
     start = time.monotonic()
     work()
     return time.monotonic() - start

@@ -69,13 +69,15 @@ def has_announced(source: nodes.Node, count: int) -> bool:
 
 
 def growth(rig: Rig) -> Iterator[Result]:
+    races = {count: Race(rig, count, 4 * KIB) for count in (10_000, 100_000)}
     for what, count, measure in (
-        ("files", 10_000, lambda count: Race(rig, count, 4 * KIB).once(towpath)),
+        ("files", 10_000, lambda count: races[count].once(towpath)),
         ("rows", 100_000, lambda count: rows.time_stream(rig, rows.by_towpath, count)),
         ("files of backlog", 10_000, partial(time_backlog, rig)),
     ):
         many, few = medians(rig, partial(measure, 10 * count), partial(measure, count))
         yield within(f"{10 * count:,} {what}", many, f"{count:,}", few, 12)
+    yield Result("100,000 files: memory", figure(races[100_000].peak_mib, "MiB"))
 
 
 def million(rig: Rig) -> Iterator[Result]:

@@ -21,6 +21,24 @@ fn a_late_subscriber_gets_everything_in_many_pages() {
 
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
+fn later_notices_never_move_the_position_past_a_lost_one() {
+    let world = World::new();
+    let (spy, (src, mut dst)) = (world.spy(), world.pair("", MIRROR));
+    src.out().write("before", "1");
+    dst.inbox().wait_for("before", "1");
+    spy.unbind(&format!("Q.{}.grid.{}", src.name, dst.name), || {
+        src.out().write("lost", "2");
+        src.wait_announced(2);
+    });
+    src.out().write("after", "3");
+    dst.inbox().wait_for("after", "3");
+    dst.kill();
+    dst.start();
+    dst.inbox().wait_to_equal(&src.out());
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
 fn start_chooses_among_the_files_that_are_there() {
     let world = World::new();
     let src = world.producer("", "");

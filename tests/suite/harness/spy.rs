@@ -160,6 +160,18 @@ impl Spy {
         self.publish(json!({ "v": 1, "kind": "files", "source": self.source, "share": "grid", "epoch": epoch, "items": items }));
     }
 
+    /// Keeps the share's notices from a queue for as long as `meanwhile` runs. Its consumer notices nothing.
+    pub(crate) fn unbind(&self, queue: &str, meanwhile: impl FnOnce()) {
+        let (key, none) = (format!("{}.grid.#", self.source), FieldTable::default);
+        let (exchange, key) = ("towpath.data", key.as_str());
+        let unbind = self.channel.queue_unbind(queue.into(), exchange.into(), key.into(), none());
+        self.runtime.block_on(unbind).unwrap();
+        meanwhile();
+        let bind =
+            self.channel.queue_bind(queue.into(), exchange.into(), key.into(), Default::default(), none());
+        self.runtime.block_on(bind).unwrap();
+    }
+
     pub(crate) fn purge(&self, queue: &str) -> u32 {
         self.runtime.block_on(self.channel.queue_purge(queue.into(), Default::default())).unwrap()
     }
