@@ -48,7 +48,9 @@ CREATE TABLE saved_files (
     -- `keep_for` has removed it since.
     expired    INTEGER,
     changed_at INTEGER NOT NULL,
+    -- The start of `hash`. Those fall all over an index, so a small file has '' until one is looked for.
+    sought_by  TEXT,
     PRIMARY KEY (feed, path)
 ) STRICT, WITHOUT ROWID;
 
-CREATE INDEX saved_files_by_content ON saved_files (feed, hash) WHERE hash IS NOT NULL;
+CREATE INDEX saved_files_by_content ON saved_files (feed, sought_by) WHERE sought_by IS NOT NULL;

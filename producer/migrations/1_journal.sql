@@ -46,11 +46,13 @@ CREATE TABLE shared_files (
     -- JSON: the shares that it passed on its way here.
     trail      TEXT NOT NULL,
     changed_at INTEGER NOT NULL,
+    -- The start of its hash. Those fall all over an index, so a small file has '' until one is looked for.
+    sought_by  TEXT NOT NULL,
     PRIMARY KEY (share, path)
 ) STRICT, WITHOUT ROWID;
 
 CREATE UNIQUE INDEX shared_files_by_seq ON shared_files (share, seq);
-CREATE INDEX shared_files_by_content ON shared_files (share, hash, live, inode);
+CREATE INDEX shared_files_by_content ON shared_files (share, sought_by, live, inode);
 
 -- The versions that `hold` keeps. Each row began as a row of shared_files.
 CREATE TABLE held_files (

@@ -7,7 +7,7 @@ from functools import partial
 
 import nodes
 import rows
-from files import Race
+from files import MOST_MIB, Race
 from mirrors import towpath
 from results import Result, figure, medians, under, within
 from rig import KIB, Rig, check_equal, output, timed, wait, wait_for_files, write_tree
@@ -77,7 +77,7 @@ def growth(rig: Rig) -> Iterator[Result]:
     ):
         many, few = medians(rig, partial(measure, 10 * count), partial(measure, count))
         yield within(f"{10 * count:,} {what}", many, f"{count:,}", few, 12)
-    yield Result("100,000 files: memory", figure(races[100_000].peak_mib, "MiB"))
+    yield under("100,000 files: memory", races[100_000].peak_mib, MOST_MIB, "MiB")
 
 
 def million(rig: Rig) -> Iterator[Result]:

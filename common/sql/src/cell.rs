@@ -1,6 +1,9 @@
 //! Types and values as JSON spells them on the wire.
 
-use std::{fmt, str::FromStr};
+use std::{
+    fmt::{self, Write},
+    str::FromStr,
+};
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -48,7 +51,12 @@ pub(crate) fn write(value: Value, kind: &Type) -> Cell {
         (Value::Text(text), _) => json!({ "text": text }),
         (Value::Bytes(bytes), Type::Bytes(_) | Type::Geometry) => BASE64_STANDARD.encode(bytes).into(),
         (Value::Bytes(bytes), _) => json!({ "bytes": BASE64_STANDARD.encode(bytes) }),
-        (other, _) => other.to_string().into(),
+        (other, _) => {
+            // A time would outgrow an empty string three times.
+            let mut text = String::with_capacity(40);
+            let _ = write!(text, "{other}");
+            text.into()
+        }
     }
 }
 

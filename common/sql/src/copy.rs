@@ -1,11 +1,11 @@
 //! Copies tables from one database straight into another.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 use towpath_config::TableMapping;
 
 use crate::{
@@ -27,7 +27,7 @@ const MOST_RETRIED: usize = 32 << 20;
 const NAMED: usize = 20;
 
 pub struct Copier {
-    from: Database,
+    from: Arc<Mutex<Database>>,
     to: Database,
     /// The next to be copied is last.
     plans: Vec<(Plan, Vec<Rollup>)>,
@@ -85,7 +85,7 @@ impl Copier {
         }
         let mut plans = parents_first(unsorted, |(plan, _)| (&plan.target, &plan.parents));
         plans.reverse();
-        Ok(Self { from, to, plans })
+        Ok(Self { from: Arc::new(from.into()), to, plans })
     }
 
     /// `None` when all are copied.
@@ -95,9 +95,9 @@ impl Copier {
 
     /// How many rows the next table has. It reads the whole table to tell.
     pub async fn count_next(&mut self) -> Result<u64> {
-        let table =
-            self.from.engine.quote_table(&self.plans.last().context("no table is left")?.0.source.name);
-        let count = self.from.rows(format!("SELECT CAST(count(*) AS CHAR(20)) FROM {table}")).await?;
+        let mut from = self.from.lock().await;
+        let table = from.engine.quote_table(&self.plans.last().context("no table is left")?.0.source.name);
+        let count = from.rows(format!("SELECT CAST(count(*) AS CHAR(20)) FROM {table}")).await?;
         Ok(count.concat().first().context("there is no count")?.to_string().trim().parse()?)
     }
 
@@ -114,35 +114,30 @@ impl Copier {
                 .with_context(|| format!("cannot make {} ready", plan.target))?;
         }
         let (sender, mut batches) = mpsc::channel::<Vec<Row>>(1);
-        let writing = async {
-            let (mut refused, mut keys) = (Vec::new(), plan.may_merge_keys().then(HashSet::new));
-            while let Some(mut batch) = batches.recv().await {
-                let read = batch.len() as u64;
-                batch.retain(|row| plan.selects(row));
-                (copied.read, copied.left_out) =
-                    (copied.read + read, copied.left_out + read - batch.len() as u64);
-                refused.extend(store(&mut self.to, &plan, batch, keys.as_mut(), dry_run, &mut copied).await?);
-                if refused.iter().map(|(row, _)| weight(row)).sum::<usize>() > MOST_RETRIED {
-                    refused.drain(..).for_each(|(row, reason)| copied.refuse(plan.name(&row), reason));
-                }
-                progress(copied.read);
+        let (from, plan) = (self.from.clone(), Arc::new(plan));
+        // On a task of its own, it decodes the next batch while this one waits for the target.
+        let reading = tokio::spawn(read(from, plan.clone(), sender));
+        let (mut refused, mut keys) = (Vec::new(), plan.may_merge_keys().then(HashSet::new));
+        while let Some(mut batch) = batches.recv().await {
+            let read = batch.len() as u64;
+            batch.retain(|row| plan.selects(row));
+            (copied.read, copied.left_out) =
+                (copied.read + read, copied.left_out + read - batch.len() as u64);
+            refused.extend(store(&mut self.to, &plan, batch, keys.as_mut(), dry_run, &mut copied).await?);
+            if refused.iter().map(|(row, _)| weight(row)).sum::<usize>() > MOST_RETRIED {
+                refused.drain(..).for_each(|(row, reason)| copied.refuse(plan.name(&row), reason));
             }
-            // A row may point to one further down in its own table.
-            let mut before = usize::MAX;
-            while plan.is_its_own_parent() && (1..before).contains(&refused.len()) {
-                before = refused.len();
-                let rows = refused.into_iter().rev().map(|(row, _)| row).collect();
-                refused = store(&mut self.to, &plan, rows, None, dry_run, &mut copied).await?;
-            }
-            refused.into_iter().for_each(|(row, reason)| copied.refuse(plan.name(&row), reason));
-            anyhow::Ok(())
-        };
-        let reading = async {
-            read(&mut self.from, &plan, sender)
-                .await
-                .with_context(|| format!("cannot read {}", plan.source.name))
-        };
-        tokio::try_join!(reading, writing)?;
+            progress(copied.read);
+        }
+        // A row may point to one further down in its own table.
+        let mut before = usize::MAX;
+        while plan.is_its_own_parent() && (1..before).contains(&refused.len()) {
+            before = refused.len();
+            let rows = refused.into_iter().rev().map(|(row, _)| row).collect();
+            refused = store(&mut self.to, &plan, rows, None, dry_run, &mut copied).await?;
+        }
+        refused.into_iter().for_each(|(row, reason)| copied.refuse(plan.name(&row), reason));
+        reading.await?.with_context(|| format!("cannot read {}", plan.source.name))?;
         for rollup in rollups.iter().filter(|_| !dry_run) {
             rollup.rebuild(&mut self.to, &plan).await?;
         }
@@ -185,7 +180,8 @@ async fn plan(from: &mut Database, to: &mut Database, name: &str, mapping: &Tabl
 }
 
 /// One statement, so the rows are those of one moment.
-async fn read(from: &mut Database, plan: &Plan, batches: mpsc::Sender<Vec<Row>>) -> Result<()> {
+async fn read(from: Arc<Mutex<Database>>, plan: Arc<Plan>, batches: mpsc::Sender<Vec<Row>>) -> Result<()> {
+    let mut from = from.lock().await;
     let columns = Vec::from_iter(plan.reads.iter().map(|&(place, raw)| (&plan.source.columns[place], raw)));
     let selected =
         Vec::from_iter(columns.iter().map(|&(column, raw)| from.engine.select(column, raw))).join(", ");

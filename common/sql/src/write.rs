@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use futures_util::TryStreamExt;
 
 use crate::{
@@ -24,7 +24,7 @@ pub(crate) struct Step<'a> {
     pub(crate) plan: &'a Plan,
     pub(crate) rows: Vec<&'a Row>,
     pub(crate) removes: bool,
-    /// None of their keys is likely to be stored, and the table would refuse one that is.
+    /// None of their keys is likely to be stored, so they are added without being looked up.
     pub(crate) seems_new: bool,
     pub(crate) rollups: &'a [Rollup],
     /// What Towpath's triggers on that table are to note.
@@ -190,7 +190,12 @@ impl Database {
             statements.extend((!changed.is_empty()).then(|| engine.update(shape, &changed)));
             statements.extend((!new.is_empty()).then(|| engine.insert(shape, &new)));
         }
-        self.run_all(Vec::from_iter(statements.into_iter().flatten())).await?;
+        let mut matched = 0;
+        for statement in Vec::from_iter(statements.into_iter().flatten()) {
+            matched += self.run(statement).await?;
+        }
+        // A trigger or a rule may drop a row whose key is taken, and say nothing.
+        ensure!(!is_guessing || matched == rows.len() as u64, AboutARow("it was not added".into()));
         Ok(((new.len(), changed.len()), groups))
     }
 

@@ -74,6 +74,8 @@ impl Store {
             .disable_statement_logging();
         let connect = async {
             let mut connection = options.connect().await?;
+            // What undoes a statement of many rows would otherwise go to a file.
+            sqlx::query("PRAGMA temp_store = MEMORY").execute(&mut connection).await?;
             format::take_on(&mut connection).await.map(|()| connection)
         };
         let connection = connect.await.with_context(|| format!("cannot open {}", file.display()))?;
@@ -117,6 +119,13 @@ impl Store {
         let changed = outcome.await?.context("cannot write to the state folder")?;
         owners.iter().for_each(|owner| self.wakers.wake(owner));
         Ok(changed)
+    }
+
+    /// Repeats a statement that changes up to a given number of rows, until it finds fewer. Others commit in between.
+    pub async fn commit_in_steps(&self, statement: impl Fn(u32) -> Query) -> Result<()> {
+        const STEP: u32 = 5000;
+        while self.commit([statement(STEP)]).await? >= STEP.into() {}
+        Ok(())
     }
 
     pub async fn compact(&self) -> Result<()> {

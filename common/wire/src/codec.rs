@@ -119,6 +119,8 @@ fn lift_tables(json: &mut Bytes) -> Option<Bytes> {
         #[serde(borrow)]
         tables: &'a RawValue,
     }
+    // Most messages have none, and need not be parsed to tell.
+    memchr::memmem::find(json, br#""tables""#)?;
     let tables = json.slice_ref(serde_json::from_slice::<Carrier>(json).ok()?.tables.get().as_bytes());
     let start = tables.as_ptr().addr() - json.as_ptr().addr();
     *json = [&json[..start], b"null", &json[start + tables.len()..]].concat().into();

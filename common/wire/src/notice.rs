@@ -6,7 +6,8 @@ use base64::{
 };
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer, ser::Error};
+use serde_json::value::RawValue;
 
 use crate::{Epoch, Hash, Invalid, Name, Offer, Priority, RelPath, ShareId, path::Spelling, time};
 
@@ -159,7 +160,7 @@ impl From<Vec<RawItem>> for Items {
 }
 
 impl Serialize for Items {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.good.serialize(serializer)
     }
 }
@@ -182,7 +183,7 @@ struct RawItem {
     blake3: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     url: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "verbatim")]
     content: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     held: bool,
@@ -272,6 +273,12 @@ impl RawItem {
             priority: self.priority,
         })
     }
+}
+
+/// Base64 has nothing to escape, and to look for that takes longer than to encode it.
+fn verbatim<S: Serializer>(base64: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
+    let json = base64.as_deref().map(|text| RawValue::from_string(["\"", text, "\""].concat()));
+    json.transpose().map_err(Error::custom)?.serialize(serializer)
 }
 
 /// SQLite's integers are signed.

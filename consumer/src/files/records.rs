@@ -6,7 +6,7 @@ use anyhow::Result;
 use sqlx::{Row, sqlite::SqliteRow};
 use towpath_disk::Stamp;
 use towpath_store::{Query, Store, json_rows, now};
-use towpath_wire::{Epoch, Hash, RelPath, Version};
+use towpath_wire::{Epoch, Hash, INLINE_LIMIT, RelPath, Version};
 
 use super::Task;
 use crate::feed::FeedRecord;
@@ -70,9 +70,20 @@ impl Records {
     }
 
     /// A few of the files that were saved with this content.
-    pub(super) async fn holders(&self, hash: &Hash) -> Result<Vec<Record>> {
-        let sql = "SELECT * FROM saved_files INDEXED BY saved_files_by_content WHERE feed = ? AND hash = ? AND NOT expired LIMIT 4";
-        self.records(self.query(sql).bind(hash.to_string())).await
+    pub(super) async fn holders(&self, version: &Version) -> Result<Vec<Record>> {
+        if version.size <= INLINE_LIMIT {
+            self.index_contents().await?;
+        }
+        let sql = "SELECT * FROM saved_files INDEXED BY saved_files_by_content
+            WHERE feed = ?1 AND sought_by = substr(?2, 1, 16) AND hash = ?2 AND NOT expired LIMIT 4";
+        self.records(self.query(sql).bind(version.hash.to_string())).await
+    }
+
+    /// Enters the small files in the index of contents.
+    pub(super) async fn index_contents(&self) -> Result<()> {
+        let sql = "UPDATE saved_files SET sought_by = substr(hash, 1, 16) WHERE feed = ?1 AND path IN
+            (SELECT path FROM saved_files INDEXED BY saved_files_by_content WHERE feed = ?1 AND sought_by = '' LIMIT ?2)";
+        self.store.commit_in_steps(|limit| self.query(sql).bind(limit)).await
     }
 
     pub(super) async fn count(&self) -> Result<u64> {
@@ -82,15 +93,19 @@ impl Records {
 
     pub(super) fn put(&self, records: impl IntoIterator<Item = Record>) -> Query {
         let rows = records.into_iter().map(|Record { path, epoch, seq, listed, passed, saved }| {
+            let sought_by = saved.map(|Saved { version, .. }| match version.size {
+                ..=INLINE_LIMIT => String::new(),
+                _ => format!("{:.16}", version.hash.to_string()),
+            });
             let saved =
                 saved.map(|Saved { version, stamp, at, expired }| (version, stamp.to_string(), at, expired));
-            (path.key(), epoch, seq, listed, passed, saved)
+            (path.key(), epoch, seq, listed, passed, saved, sought_by)
         });
         let sql = "INSERT OR REPLACE INTO saved_files
-                (feed, changed_at, path, epoch, seq, listed, passed, hash, size, mtime, mode, stamp, saved_at, expired)
+                (feed, changed_at, path, epoch, seq, listed, passed, hash, size, mtime, mode, stamp, saved_at, expired, sought_by)
             SELECT ?1, ?2, value->>0, value->>1, value->>2, value->>3, value->>4, value->>'$[5][0].hash',
                 value->>'$[5][0].size', value->>'$[5][0].mtime', value->>'$[5][0].mode',
-                value->>'$[5][1]', value->>'$[5][2]', value->>'$[5][3]'
+                value->>'$[5][1]', value->>'$[5][2]', value->>'$[5][3]', value->>6
             FROM jsonb_each(?3)";
         self.query(sql).bind(now()).bind(json_rows(rows))
     }

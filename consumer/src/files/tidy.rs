@@ -73,6 +73,7 @@ impl Feed {
         while days.next().await.is_some() {
             let keep_saved = self.common.settings.mode == Mode::Mirror || self.into.keep_for.is_some();
             self.store().commit([self.records.trim(now() - REMOVAL_MS, keep_saved)]).await?;
+            self.records.index_contents().await?;
         }
         Ok(())
     }

@@ -147,12 +147,9 @@ pub(crate) async fn forget_old(mailbox: &Mailbox, now: i64) -> Result<()> {
         first = last.seq + 1;
     }
     let sql = "DELETE FROM mail_in WHERE seq IN (SELECT seq FROM mail_in INDEXED BY mail_in_by_age
-        WHERE forget_at < ? AND mailbox = ? AND (file IS NULL OR NOT ?) LIMIT 2000)";
-    while mailbox
-        .store()
-        .commit([sqlx::query(sql).bind(now).bind(mailbox.address().to_string()).bind(has_api)])
-        .await?
-        > 0
-    {}
+        WHERE forget_at < ? AND mailbox = ? AND (file IS NULL OR NOT ?) LIMIT ?)";
+    let forget =
+        |limit| sqlx::query(sql).bind(now).bind(mailbox.address().to_string()).bind(has_api).bind(limit);
+    mailbox.store().commit_in_steps(forget).await?;
     Parts::forget_old(mailbox, now).await
 }

@@ -121,19 +121,18 @@ async fn file(mailbox: &Arc<Mailbox>, records: Vec<Record>) -> Result<Option<any
         }
     }
     if !cases.is_empty() {
-        let mut batch = Batch::default();
-        let ended = record(&mut batch, &cases);
+        let mut batch = Batch::from([Letters::hear(cases.iter().map(|case| &case.record))]);
+        let ended = end(&mut batch, &cases);
         mailbox.store().commit(batch).await?;
         discard(mailbox, ended).await;
     }
     Ok(failure)
 }
 
-/// Returns those that have ended, and have a file in the spool.
-fn record(batch: &mut Batch, cases: &[Case]) -> Vec<i64> {
+/// Ends those to which nothing more can happen. Returns the ones among them that have a file in the spool.
+fn end(batch: &mut Batch, cases: &[Case]) -> Vec<i64> {
     let has_ended = |case: &&Case| case.record.is_filed && !case.copies.iter().any(Copy::is_open);
     let ended = || cases.iter().filter(has_ended).map(|case| &case.record);
-    batch.push(Letters::update(cases.iter().map(|case| &case.record)));
     Letters::end(batch, &Vec::from_iter(ended().map(|record| record.seq)));
     ended().filter(|record| record.letter.size > SMALL).map(|record| record.seq).collect()
 }
@@ -185,7 +184,8 @@ fn shelve(
     }
     desk.batch.push(Copies::set_reported(done.iter().flat_map(Case::untold_failures).map(|copy| copy.seq)));
     slip.finish(desk)?;
-    Ok((record(&mut desk.batch, &done), failure))
+    desk.batch.push(Letters::update(done.iter().map(|case| &case.record)));
+    Ok((end(&mut desk.batch, &done), failure))
 }
 
 impl Desk {

@@ -92,6 +92,14 @@ impl Letters {
         .await
     }
 
+    /// Those of them whose sender wants a file for each receipt.
+    pub(super) async fn wanting_receipts(&self, seqs: impl Iterator<Item = i64>) -> Result<Vec<Record>> {
+        let query = records!(
+            "WHERE seq IN (SELECT value FROM jsonb_each(?)) AND letter->>'wants_receipts' AND mailbox = ?"
+        );
+        self.find(query.bind(json_rows(seqs))).await
+    }
+
     /// Each try at it, oldest first.
     pub(super) async fn with_id(&self, id: &LetterId) -> Result<Vec<Record>> {
         self.find(records!("WHERE id = ? AND mailbox = ? ORDER BY seq").bind(id.as_str())).await
@@ -175,6 +183,13 @@ impl Letters {
         sqlx::query(sql).bind(json_rows(rows))
     }
 
+    /// Counts their `news` as heard.
+    pub(super) fn hear<'a>(records: impl Iterator<Item = &'a Record>) -> Query {
+        let sql =
+            "UPDATE mail_letters SET news = news - (value->>1) FROM jsonb_each(?) WHERE seq = value->>0";
+        sqlx::query(sql).bind(json_rows(records.map(|record| (record.seq, record.news))))
+    }
+
     /// Their bytes go now, and their records in time.
     pub(super) fn end(batch: &mut Batch, seqs: &[i64]) {
         let sql = "UPDATE mail_letters SET forget_at = max(letter->>'deadline', ?) + ? WHERE seq IN (SELECT value FROM jsonb_each(?))";
@@ -196,9 +211,8 @@ impl Letters {
 /// Of every mailbox.
 pub(crate) async fn forget_ended(store: &Store, now: i64) -> Result<()> {
     let sql =
-        "DELETE FROM mail_letters WHERE seq IN (SELECT seq FROM mail_letters WHERE forget_at < ? LIMIT 2000)";
-    while store.commit([sqlx::query(sql).bind(now)]).await? > 0 {}
-    Ok(())
+        "DELETE FROM mail_letters WHERE seq IN (SELECT seq FROM mail_letters WHERE forget_at < ? LIMIT ?)";
+    store.commit_in_steps(|limit| sqlx::query(sql).bind(now).bind(limit)).await
 }
 
 fn inode(record: &Record) -> Option<i64> {

@@ -131,11 +131,11 @@ impl Mailbox {
     }
 
     async fn close_with_receipts(&self, closed: Vec<(Copy, Address, LetterReceipt)>) -> Result<()> {
-        let records = self.out.letters.numbered(closed.iter().map(|(copy, ..)| copy.letter)).await?;
+        let records = self.out.letters.wanting_receipts(closed.iter().map(|(copy, ..)| copy.letter)).await?;
         let letters: HashMap<_, _> = records.iter().map(|record| (record.seq, &record.letter)).collect();
         let (mut files, mut copies) = (Vec::new(), Vec::new());
         for (copy, mailbox, receipt) in closed {
-            if let Some(letter) = letters.get(&copy.letter).filter(|letter| letter.wants_receipts) {
+            if let Some(letter) = letters.get(&copy.letter) {
                 let receipt = LetterReceipt {
                     id: letter.id.clone(),
                     name: letter.name.clone(),

@@ -238,7 +238,8 @@ impl Round {
         let hash = content.as_ref().map(|content| content.hash).unwrap_or_default();
         // The same file makes the same letter, even for a sender that has lost its state.
         let (address, stamp) = (self.mailbox.address().to_string(), stat.stamp.to_string());
-        let mut id = LetterId::of(&[address.as_bytes(), origin.path.as_bytes(), stamp.as_bytes(), &hash.0]);
+        let mut id = LetterId::of(&[address.as_bytes(), origin.path.as_bytes(), stamp.as_bytes(), &hash.0])
+            .dated(stat.stamp.ctime / 1_000_000);
         let mut name = FileName::new(origin.path.name());
         let mut wishes = Wishes { to: named.iter().flatten().cloned().collect(), ..Wishes::default() };
         if let Some(earlier) = content.as_ref().ok().and_then(|content| self.retried(&origin, content)) {

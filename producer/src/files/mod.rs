@@ -110,6 +110,7 @@ impl FolderShare {
         while days.next().await.is_some() {
             let horizon = towpath_store::now() - MEMORY.as_millis() as i64;
             self.journal.trim(horizon).await?;
+            self.journal.index_contents().await?;
             self.groups.forget_silent(horizon).await?;
             self.node.store.commit([subscribers::forget_silent(&self.id.share, horizon)]).await?;
         }

@@ -184,3 +184,24 @@ fn collect_keeps_rows_and_roll_ups_when_the_source_purges() {
     link.dst.run(&["verify", "--repair"]).expect(0, "1 row, no difference");
     assert_eq!(link.to.run("SELECT a, e FROM daily"), ["7|3"]);
 }
+
+#[test]
+#[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
+fn a_change_arrives_after_a_long_run_of_new_rows() {
+    let dropping = "CREATE FUNCTION once() RETURNS trigger LANGUAGE plpgsql AS
+            'BEGIN RETURN CASE WHEN NOT EXISTS (SELECT FROM t WHERE id = new.id) THEN new END; END';
+        CREATE TRIGGER once BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION once()";
+    let ignoring = "CREATE TABLE t (id int PRIMARY KEY ON CONFLICT IGNORE, v int)";
+    for (to, schema) in [
+        (Postgres, &format!("{PLAIN} {dropping}")[..]),
+        (Postgres, PLAIN),
+        (MariaDb, PLAIN),
+        (Sqlite, ignoring),
+    ] {
+        let link = Link::of(Sqlite, to, &filled(Sqlite, 10_000)).with_target(schema).in_sync();
+        link.from
+            .run("BEGIN; UPDATE t SET v = 1 WHERE id = 7; INSERT INTO t VALUES (-1, 1), (-2, 1); COMMIT");
+        link.to.wait_for("SELECT id FROM t WHERE v = 1 ORDER BY id", &["-2", "-1", "7"]);
+        link.assert_never_compared();
+    }
+}

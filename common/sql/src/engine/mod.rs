@@ -7,6 +7,8 @@ mod sqlite;
 pub(crate) mod triggers;
 mod wkb;
 
+use std::ops::Range;
+
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
@@ -28,8 +30,8 @@ pub(crate) struct Statement {
 
 pub(crate) enum Parameter {
     One(Value),
-    /// A column's values as one array of text. Only PostgreSQL has these.
-    Texts(Vec<Option<String>>),
+    /// A column's values as one array of text: all of them, and where each lies. Only PostgreSQL has these.
+    Texts(String, Vec<Option<Range<usize>>>),
 }
 
 impl From<String> for Statement {
@@ -108,7 +110,7 @@ pub(crate) trait Engine: Sync {
     fn select(&self, column: &Column, raw: bool) -> String;
 
     /// What [`Self::select`] reads; or, if that is over `most` bytes, something shorter that is still over.
-    fn cut(&self, selected: String, most: usize) -> String {
+    fn cut(&self, _column: &Column, selected: String, most: usize) -> String {
         format!("substr({selected}, 1, {})", most + 1)
     }
 
@@ -227,7 +229,7 @@ impl Shape<'_> {
     pub(crate) fn selected(&self, engine: &dyn Engine) -> String {
         let select =
             |column: &Column| match (engine.select(column, column.encoding.is_some()), column.most_bytes) {
-                (whole, Some(most)) => engine.cut(whole, most),
+                (whole, Some(most)) => engine.cut(column, whole, most),
                 (whole, None) => whole,
             };
         list(self.columns.iter().map(select), ", ")

@@ -58,7 +58,7 @@ fn bind(
     Statement { sql, parameters }: Statement,
 ) -> sqlx::query::Query<'static, sqlx::MySql, MySqlArguments> {
     parameters.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, parameter| match parameter {
-        Parameter::One(Value::Null) | Parameter::Texts(_) => query.bind(None::<String>),
+        Parameter::One(Value::Null) | Parameter::Texts(..) => query.bind(None::<String>),
         Parameter::One(Value::Bool(truth)) => query.bind(truth),
         Parameter::One(Value::Int(number)) if let Ok(number) = i64::try_from(number) => query.bind(number),
         Parameter::One(Value::Int(number)) => query.bind(number as u64),
@@ -75,7 +75,7 @@ fn values(row: &MySqlRow) -> sqlx::Result<Row> {
             // By way of its shortest decimal, so that 0.1 stays 0.1.
             "FLOAT" => row.try_get::<Option<f32>, _>(place)?.map(|number| Value::Text(format!("{number:e}"))),
             "DOUBLE" => row.try_get::<Option<_>, _>(place)?.map(Value::Float),
-            name if name.contains("BLOB") || name.contains("BINARY") => {
+            name if name.ends_with("BLOB") || name.ends_with("BINARY") => {
                 row.try_get_unchecked::<Option<_>, _>(place)?.map(Value::Bytes)
             }
             _ => row.try_get_unchecked::<Option<_>, _>(place)?.map(Value::Text),

@@ -1,5 +1,7 @@
 //! PostgreSQL. Values travel as text, and a column of them as one array.
 
+use std::{fmt::Write, ops::Range};
+
 use anyhow::Result;
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream::BoxStream};
@@ -35,13 +37,15 @@ pub(super) async fn connect(url: &str) -> Result<(&'static dyn Engine, Box<dyn S
     Ok((&Postgres, Box::new(connection)))
 }
 
-fn text(value: &Value, kind: &Type) -> Option<String> {
+/// Adds a value to `all`, and returns where it lies there. NULL lies nowhere.
+fn spell(all: &mut String, value: &Value, kind: &Type) -> Option<Range<usize>> {
+    let start = all.len();
     match value {
-        Value::Null => None,
-        Value::Text(text) => Some(text.clone()),
-        Value::Bytes(wkb) if *kind == Type::Geometry => Some(hex::encode(wkb)),
-        value => Some(value.to_string()),
+        Value::Null => return None,
+        Value::Bytes(wkb) if *kind == Type::Geometry => all.push_str(&hex::encode(wkb)),
+        value => _ = write!(all, "{value}"),
     }
+    Some(start..all.len())
 }
 
 impl Postgres {
@@ -53,7 +57,9 @@ impl Postgres {
         around: impl FnOnce(String) -> String,
     ) -> Vec<Statement> {
         let column = |&place: &usize| {
-            Parameter::Texts(rows.iter().map(|row| text(&row[place], &shape.columns[place].kind)).collect())
+            let (mut all, kind) = (String::new(), &shape.columns[place].kind);
+            let places = rows.iter().map(|row| spell(&mut all, &row[place], kind)).collect();
+            Parameter::Texts(all, places)
         };
         let casts = list(
             places.iter().map(|place| format!("c{place}::{} AS c{place}", shape.columns[*place].declared)),
@@ -78,7 +84,9 @@ fn bind(
 ) -> sqlx::query::Query<'static, sqlx::Postgres, PgArguments> {
     parameters.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, parameter| match parameter {
         Parameter::One(value) => query.bind((value != Value::Null).then(|| value.to_string())),
-        Parameter::Texts(texts) => query.bind(texts),
+        Parameter::Texts(all, places) => {
+            query.bind(Vec::from_iter(places.into_iter().map(|place| Some(&all[place?]))))
+        }
     })
 }
 
@@ -207,12 +215,25 @@ impl Engine for Postgres {
         }
     }
 
+    /// To cut text is to count its characters, whereas its bytes are known.
+    fn cut(&self, column: &Column, selected: String, most: usize) -> String {
+        let cut = format!("substr({selected}, 1, {})", most + 1);
+        match column.declared.as_str() {
+            "text" | "character varying" => {
+                format!("CASE WHEN octet_length({selected}) > {most} THEN {cut} ELSE {selected} END")
+            }
+            _ => cut,
+        }
+    }
+
     fn rewrites_json(&self, column: &Column) -> bool {
         column.declared == "jsonb"
     }
 
     fn bind(&self, statement: &mut Statement, value: &Value, column: &Column) -> String {
-        statement.parameters.push(Parameter::One(text(value, &column.kind).map_or(Value::Null, Value::Text)));
+        let mut text = String::new();
+        let spelt = spell(&mut text, value, &column.kind);
+        statement.parameters.push(Parameter::One(spelt.map_or(Value::Null, |_| Value::Text(text))));
         format!("${}::text::{}", statement.parameters.len(), column.declared)
     }
 

@@ -55,7 +55,7 @@ fn bind(
     Statement { sql, parameters }: Statement,
 ) -> sqlx::query::Query<'static, sqlx::Sqlite, SqliteArguments> {
     parameters.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, parameter| match parameter {
-        Parameter::One(Value::Null) | Parameter::Texts(_) => query.bind(None::<String>),
+        Parameter::One(Value::Null) | Parameter::Texts(..) => query.bind(None::<String>),
         Parameter::One(Value::Bool(truth)) => query.bind(truth),
         Parameter::One(Value::Int(number)) if i64::try_from(number).is_ok() => query.bind(number as i64),
         Parameter::One(Value::Float(number)) => query.bind(number),
@@ -183,7 +183,7 @@ impl Engine for Sqlite {
     }
 
     /// `substr` would load the value, and turn a number into text.
-    fn cut(&self, selected: String, most: usize) -> String {
+    fn cut(&self, _: &Column, selected: String, most: usize) -> String {
         format!("iif(octet_length({selected}) > {most}, zeroblob({most} + 1), {selected})")
     }
 

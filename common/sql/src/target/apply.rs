@@ -15,6 +15,9 @@ use crate::{
     write::{Guard, Step},
 };
 
+/// After so many rows that were all new, the next are taken to be. A wrong guess leaves an error in the server's log.
+const APPENDING: u64 = 10_000;
+
 /// What some edits bring a feed to.
 pub enum Reached<'a> {
     Batch(&'a Mark),
@@ -89,7 +92,7 @@ impl Target {
     }
 
     /// Stores parents first, and then removes children first.
-    async fn write(&self, db: &mut Database, edits: &Edits, guard: Guard) -> Result<Applied> {
+    async fn write(&mut self, db: &mut Database, edits: &Edits, guard: Guard) -> Result<Applied> {
         let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
         let mut refused = Vec::new();
         // Keys that the source tells apart may be one here, and then the row that stays counts.
@@ -121,7 +124,7 @@ impl Target {
                 plan: &table.plan,
                 rows: group.iter().map(|(_, row)| *row).collect(),
                 removes,
-                seems_new: false,
+                seems_new: !removes && self.appended >= APPENDING,
                 rollups: if is_unrolled { &[] } else { &table.rollups },
                 trail: (!table.shared_by.is_empty()).then(|| edits.trails[trail].as_str()),
             }
@@ -134,6 +137,8 @@ impl Target {
                 .map(|(step, place, reason)| self.refusal(groups[step][place].0, reason, true)),
         );
         refused.retain(|refusal| !refusal.row.key.is_empty());
+        let is_appending = written.changed + written.unchanged == 0 && refused.is_empty();
+        self.appended = if is_appending { self.appended + written.added } else { 0 };
         Ok(Applied { written: written.added + written.changed, unchanged: written.unchanged, refused })
     }
 }

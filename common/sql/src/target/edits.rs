@@ -142,6 +142,7 @@ impl Edits {
         let key = section.key.iter().map(|name| plan.source.require(name)).collect::<Result<Vec<_>>>()?;
         let shape = Shape { table: "", columns: &plan.source.columns, key: &key };
         let removal = |read: &Row| plan.map_key(read).map_or(Act::Pass, Act::Remove);
+        self.places.reserve(section.rows.len());
         for cells in section.rows {
             let read = cell::read_all(cells, shape.columns.iter())?;
             let act = match plan.selects(&read) {

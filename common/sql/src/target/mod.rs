@@ -46,6 +46,8 @@ pub struct Target {
     /// The `seq` at which its tables had the columns that were planned for.
     planned_at: u64,
     standing: Standing,
+    /// How many rows it has added since it last did anything else.
+    appended: u64,
 }
 
 impl Target {
@@ -74,7 +76,14 @@ impl Target {
         }
         standing.replace(db, &next).await?;
         let tables = parents_first(tables, |table| (&table.plan.target, &table.plan.parents));
-        Ok(Self { share: order.share.clone(), tables, offered, planned_at: mark.seq, standing: next })
+        Ok(Self {
+            share: order.share.clone(),
+            tables,
+            offered,
+            planned_at: mark.seq,
+            standing: next,
+            appended: 0,
+        })
     }
 
     pub fn tables(&self) -> &[Arc<Mapped>] {

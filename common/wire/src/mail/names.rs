@@ -17,6 +17,11 @@ impl LetterId {
         Self(Hash::of(&parts.join(&0)).short().into())
     }
 
+    /// One of the same length that starts with a time. Letters that come together then lie together in every index.
+    pub fn dated(&self, milliseconds: i64) -> Self {
+        Self(format!("{:011x}{:.21}", milliseconds.clamp(0, (1 << 44) - 1), self.0).into())
+    }
+
     /// For a copy that a gateway gets on behalf of one address.
     pub fn on_behalf_of(&self, address: &Address) -> Self {
         Self(format!("{self}~{address}").into())

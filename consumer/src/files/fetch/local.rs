@@ -24,7 +24,7 @@ pub(super) enum Start {
 
 pub(super) async fn start(feed: &Arc<Feed>, task: &Task, version: Version) -> Result<Start, Fault> {
     let (feed, path, name, remnant) = (feed.clone(), task.item.path.clone(), task.part(), task.remnant());
-    let known = tokio::try_join!(feed.records.get([&path]), feed.records.holders(&version.hash));
+    let known = tokio::try_join!(feed.records.get([&path]), feed.records.holders(&version));
     let (records, holders) = known.map_err(unread)?;
     blocking(move || {
         let look = || {

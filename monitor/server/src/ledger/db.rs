@@ -128,7 +128,7 @@ impl Db {
                     .journal_mode(SqliteJournalMode::Wal)
                     .synchronous(SqliteSynchronous::Full)
                     .pragma("journal_size_limit", "67108864")
-                    // Letters' keys are hashes, so each commit changes pages all over their indexes.
+                    // Each commit changes pages all over the indexes of names and waybills.
                     .pragma("cache_size", "-16384")
                     .pragma("wal_autocheckpoint", "8192")
                     .busy_timeout(3 * patience);

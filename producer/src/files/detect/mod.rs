@@ -36,6 +36,8 @@ use skips::Skips;
 const ROUND: usize = 500;
 /// With this many paths waiting, scans pause and hints back up until they are lost.
 const MOST_WAITING: usize = 50_000;
+/// Scans pause with this many too, while some of them are due.
+const MOST_AHEAD: usize = 2000;
 const TICK: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(share: Arc<FolderShare>) -> Result<()> {
@@ -129,7 +131,12 @@ impl Detector {
 
     fn may_scan(&mut self) -> bool {
         self.scans.plan_periodic(self.source.polling().is_some());
-        !self.scans.is_idle() && self.room() > MOST_WAITING / 2
+        let is_ahead = self.settler.count() > MOST_AHEAD && self.is_overdue();
+        !self.scans.is_idle() && self.room() > MOST_WAITING / 2 && !is_ahead
+    }
+
+    fn is_overdue(&self) -> bool {
+        self.settler.next_due().is_some_and(|due| due <= Instant::now())
     }
 
     fn take_hints(&mut self) {
@@ -272,8 +279,8 @@ impl Detector {
         // A file that is written without end must not keep the share from ever counting as scanned.
         let settled = |ended: Instant| {
             let deadline = ended + self.settler.settle() + TICK;
-            let overdue = self.settler.next_due().is_some_and(|due| due <= Instant::now());
-            pending == 0 || (deadline < Instant::now() && !overdue && !self.hashing.has_any_before(deadline))
+            pending == 0
+                || (deadline < Instant::now() && !self.is_overdue() && !self.hashing.has_any_before(deadline))
         };
         let is_held_back = pending > 0 && self.share.unfilled().next().is_some();
         if !self.scanned && !is_held_back && self.scans.first_ended().is_some_and(settled) {

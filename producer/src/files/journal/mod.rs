@@ -12,12 +12,13 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
+use futures_util::TryFutureExt;
 use sqlx::Row;
 use tokio::sync::watch;
 use towpath_disk::{Stamp, Stat};
 use towpath_node::lock;
 use towpath_store::{Query, Store, json_rows, now};
-use towpath_wire::{Epoch, Hash, Name, Position, RelPath, ShareId};
+use towpath_wire::{Epoch, Hash, INLINE_LIMIT, Name, Position, RelPath, ShareId};
 
 pub(super) use entry::{Entry, Listed};
 pub(super) use held::Held;
@@ -128,23 +129,23 @@ impl Journal {
             )
         });
         let insert = "INSERT OR REPLACE INTO shared_files
-                (share, seq, changed_at, live, path, hash, mode, size, mtime, ctime, inode, initial, trail, renamed)
+                (share, seq, changed_at, live, path, hash, mode, size, mtime, ctime, inode, initial, trail, sought_by, renamed)
             SELECT ?1, ?2 + 1 + key, ?3, 1, value->>0, value->>1, value->>2, value->>3, value->>4, value->>5,
-                value->>6, value->>7, value->8,
+                value->>6, value->>7, value->8, iif(value->>3 > ?5, substr(value->>1, 1, 16), ''),
                 EXISTS (SELECT 1 FROM shared_files AS old INDEXED BY shared_files_by_content
-                    WHERE share = ?1 AND hash = value->>1 AND live IN (0, 1) AND inode = value->>6
-                        AND mtime = value->>4 AND old.path != value->>0)
+                    WHERE share = ?1 AND sought_by IN ('', substr(value->>1, 1, 16)) AND live IN (0, 1)
+                        AND inode = value->>6 AND hash = value->>1 AND mtime = value->>4 AND old.path != value->>0)
             FROM jsonb_each(?4)";
         let restamped = restamped.iter().map(|(path, stamp)| (path.key(), stamp.ctime, stamp.inode as i64));
         let restamp = "UPDATE shared_files SET ctime = value->>1, inode = value->>2
             FROM jsonb_each(?2) WHERE share = ?1 AND shared_files.path = value->>0
                 AND shared_files.path IN (SELECT value->>0 FROM jsonb_each(?2))";
         let remove = "INSERT OR REPLACE INTO shared_files
-                (share, seq, changed_at, live, path, hash, mode, size, mtime, ctime, inode, initial, trail, renamed)
-            SELECT ?1, ?2 + 1 + key, ?3, 0, old.path, hash, mode, size, mtime, ctime, inode, 0, '[]', 0
+                (share, seq, changed_at, live, path, hash, mode, size, mtime, ctime, inode, initial, trail, sought_by, renamed)
+            SELECT ?1, ?2 + 1 + key, ?3, 0, old.path, hash, mode, size, mtime, ctime, inode, 0, '[]', '', 0
             FROM jsonb_each(?4) CROSS JOIN shared_files AS old ON share = ?1 AND old.path = value";
         let batch = [
-            self.query(insert).bind(start).bind(now).bind(json_rows(put)),
+            self.query(insert).bind(start).bind(now).bind(json_rows(put)).bind(INLINE_LIMIT as i64),
             self.hold(held),
             self.query(restamp).bind(json_rows(restamped)),
             self.query(remove).bind(middle).bind(now).bind(json_rows(removed.iter().map(RelPath::key))),
@@ -259,8 +260,20 @@ impl Journal {
     /// A few of the files that have this content.
     pub(super) async fn holders(&self, hash: &Hash) -> Result<Vec<Entry>> {
         let sql = "SELECT * FROM shared_files INDEXED BY shared_files_by_content
-            WHERE share = ? AND hash = ? AND live = 1 LIMIT 8";
-        self.entries(self.query(sql).bind(hash.to_string())).await
+            WHERE share = ?1 AND sought_by = substr(?2, 1, 16) AND live = 1 AND hash = ?2 LIMIT 8";
+        let find = || self.entries(self.query(sql).bind(hash.to_string()));
+        match find().await? {
+            found if found.is_empty() => self.index_contents().and_then(|()| find()).await,
+            found => Ok(found),
+        }
+    }
+
+    /// Enters the small files in the index of contents.
+    pub(super) async fn index_contents(&self) -> Result<()> {
+        let sql = "UPDATE shared_files SET sought_by = substr(hash, 1, 16) WHERE share = ?1 AND path IN
+            (SELECT path FROM shared_files INDEXED BY shared_files_by_content
+                WHERE share = ?1 AND sought_by = '' AND live = 1 LIMIT ?2)";
+        self.store.commit_in_steps(|limit| self.query(sql).bind(limit)).await
     }
 
     /// Whether the changes after a subscriber's position are all that it lacks.

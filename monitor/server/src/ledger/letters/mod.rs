@@ -66,8 +66,9 @@ pub(super) fn of_messages(db: &Db, messages: &[Message]) -> Vec<Sql> {
     news.statements(db)
 }
 
+/// It starts as the letter's id does, which is often with a time.
 fn key(from: &Address, letter: &LetterId) -> String {
-    id(&[from, &letter.original()])
+    format!("{:.11}{:.21}", letter.original(), id(&[from, &letter.original()]))
 }
 
 impl<'a> News<'a> {
