@@ -27,7 +27,7 @@ use super::{
 use crate::{grouped, mailbox::Mailbox};
 
 /// A round has up to 500 files, or this many bytes.
-const ROUND: usize = 16 << 20;
+const ROUND: usize = 8 << 20;
 const LARGE_AT_ONCE: usize = 2;
 
 struct Candidate {
@@ -52,11 +52,16 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
             }));
             let _gate = if found.is_empty() { None } else { Some(mailbox.out.close_gate().await) };
             let weigh = |file: &Candidate| (file.stat.stamp.size as usize).clamp(ROUND / 500, LARGEST);
+            let mut taken = Taken::default();
             for files in grouped(std::mem::take(&mut found), ROUND, weigh) {
-                let round = Round::take(&mailbox, &routes, files).await?;
+                // Each round is read while the one before is committed.
+                let (round, ()) =
+                    tokio::try_join!(Round::read(&mailbox, &routes, files), taken.enter(&mailbox))?;
                 round.changed.into_iter().for_each(|path| finder.doubt(path));
                 aside.add(round.large);
+                taken = round.taken;
             }
+            taken.enter(&mailbox).await?;
         } else {
             tokio::time::sleep(std::time::Duration::from_secs(1)).await;
         }
@@ -117,53 +122,51 @@ fn read(mailbox: &Mailbox, out: &mut Tree, path: &RelPath, stat: &Stat) -> Read 
     Ok((is_same && content.size == stat.stamp.size).then_some(content))
 }
 
+/// New letters, and known ones whose files have changed.
+#[derive(Default)]
+struct Taken {
+    drafts: Vec<Draft>,
+    updated: Vec<Record>,
+}
+
+impl Taken {
+    async fn enter(mut self, mailbox: &Mailbox) -> Result<()> {
+        if self.drafts.is_empty() && self.updated.is_empty() {
+            return Ok(());
+        }
+        // Their news is for `file` to hear.
+        self.updated.iter_mut().for_each(|record| record.news = 0);
+        mailbox.enter(self.drafts, Batch::from([Letters::update(self.updated.iter())])).await
+    }
+}
+
 struct Round {
     mailbox: Arc<Mailbox>,
     routes: Arc<Routes>,
     /// The letters that these files may be already, and those of which they may be retries.
     in_out: Vec<Record>,
     in_err: Vec<Record>,
-    drafts: Vec<Draft>,
-    updated: Vec<Record>,
+    taken: Taken,
     large: Vec<Candidate>,
     changed: Vec<RelPath>,
 }
 
 impl Round {
-    async fn take(mailbox: &Arc<Mailbox>, routes: &Arc<Routes>, files: Vec<Candidate>) -> Result<Self> {
+    async fn read(mailbox: &Arc<Mailbox>, routes: &Arc<Routes>, files: Vec<Candidate>) -> Result<Self> {
         let (letters, stamps) = (&mailbox.out.letters, || files.iter().map(|file| file.stat.stamp));
         let (in_out, in_err) = tokio::try_join!(
             letters.in_out(stamps().map(|stamp| stamp.inode)),
             letters.in_err(stamps().map(|stamp| stamp.mtime))
         )?;
-        let (drafts, updated, large, changed) = Default::default();
-        let mut round = Self {
-            mailbox: mailbox.clone(),
-            routes: routes.clone(),
-            in_out,
-            in_err,
-            drafts,
-            updated,
-            large,
-            changed,
-        };
+        let (taken, large, changed) = Default::default();
+        let mut round =
+            Self { mailbox: mailbox.clone(), routes: routes.clone(), in_out, in_err, taken, large, changed };
         let reading = mailbox.scope.writing(move || {
             let mut out = Tree::open(&round.mailbox.settings.path.join("OUT"))?;
             files.into_iter().for_each(|file| round.consider(&mut out, file));
             io::Result::Ok(round)
         });
-        let mut round = reading.await?;
-        if !round.drafts.is_empty() || !round.updated.is_empty() {
-            // Their news is for `file` to hear.
-            round.updated.iter_mut().for_each(|record| record.news = 0);
-            mailbox
-                .enter(
-                    std::mem::take(&mut round.drafts),
-                    Batch::from([Letters::update(round.updated.iter())]),
-                )
-                .await?;
-        }
-        Ok(round)
+        Ok(reading.await?)
     }
 
     fn consider(&mut self, out: &mut Tree, mut file: Candidate) {
@@ -196,10 +199,10 @@ impl Round {
         if let Some(mut known) = self.same_file(out, &origin, content.as_ref().ok()) {
             known.letter.name = FileName::new(origin.path.name());
             known.letter.origin = Some(origin);
-            return self.updated.push(known);
+            return self.taken.updated.push(known);
         }
         let draft = self.draft(origin, &file.stat, content);
-        self.drafts.push(draft);
+        self.taken.drafts.push(draft);
     }
 
     /// The letter whose file this is, though that has since been touched or renamed.
@@ -248,7 +251,7 @@ impl Round {
             wishes.to = if folder.is_some() { wishes.to } else { letter.named.clone() };
             wishes.priority = Some(letter.priority).filter(|priority| !priority.is_normal());
             wishes.receipts = Some(letter.wants_receipts).filter(|_| letter.origin.is_none());
-            self.updated.push(earlier);
+            self.taken.updated.push(earlier);
         }
 
         let settings = &self.mailbox.settings;

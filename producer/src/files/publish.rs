@@ -14,9 +14,7 @@ use crate::announce::Announced;
 /// Changes that are published, and confirmed, together.
 const ROUND: u32 = 500;
 /// Items are packed into one message up to about this many bytes. A subscriber may hold 64 of them.
-const MESSAGE: usize = 128 << 10;
-/// The same for a summary.
-const SUMMARY: usize = 256 << 10;
+const MESSAGE: usize = 192 << 10;
 
 #[async_trait]
 impl Announced for FolderShare {
@@ -61,7 +59,7 @@ fn summarise(share: &Name, items: &[Item]) -> Vec<Body> {
     // JSON may take eight bytes to spell one of a path.
     let heaviest = items.iter().map(|item| 200 + 8 * item.path.as_bytes().len()).max().unwrap_or(1);
     items
-        .chunks(SUMMARY.div_ceil(heaviest))
+        .chunks(MESSAGE.div_ceil(heaviest))
         .map(|some| Body::Summary(Summary::of_files(share.clone(), some)))
         .collect()
 }
