@@ -12,7 +12,7 @@ use towpath_bus::Ack;
 use towpath_node::crash;
 use towpath_store::Batch;
 use towpath_wire::{
-    Address, Body, Message,
+    Address, Body,
     mail::{Heading, LetterId, LetterReceipt, LetterReceipts, Piece, Verdict},
 };
 
@@ -135,37 +135,17 @@ impl Round<'_> {
         mailbox.put_in(self.arrivals, batch, unflushed).await?;
         mailbox.received.fetch_add(self.taken, Relaxed);
 
+        // A sender that hears nothing calls the roll, so a receipt may be lost, and the next round need not wait for it.
         let answer = |sender: &Sender, items, mark, lacking| {
-            let receipts = LetterReceipts {
-                line: sender.1.clone(),
-                mailbox: mailbox.address().clone(),
-                items,
-                mark,
-                lacking,
-            };
-            mailbox.node().post.frame(&Message::new(
-                mailbox.node().name.clone(),
-                Some(sender.0.clone()),
-                Body::LetterReceipts(receipts),
-            ))
+            let (line, address) = (sender.1.clone(), mailbox.address().clone());
+            let receipts = LetterReceipts { line, mailbox: address, items, mark, lacking };
+            mailbox.node().post.tell(&sender.0, Body::LetterReceipts(receipts));
         };
-        let mut frames = Vec::new();
         for (sender, receipts) in self.answers {
-            for items in in_messages(receipts) {
-                frames.push(answer(&sender, items, None, Vec::new())?);
-            }
+            in_messages(receipts).into_iter().for_each(|items| answer(&sender, items, None, Vec::new()));
         }
         if let Some((sender, mark)) = roll {
-            frames.push(answer(
-                &sender,
-                Vec::new(),
-                Some(mark),
-                Parts::lacking(mailbox, &sender.1.from).await?,
-            )?);
-        }
-        // A sender that hears nothing calls the roll, so a receipt may be lost.
-        if let Err(error) = mailbox.node().post.bus().publish(&frames).await {
-            tracing::debug!("receipts were lost: {error}");
+            answer(&sender, Vec::new(), Some(mark), Parts::lacking(mailbox, &sender.1.from).await?);
         }
         crash::point("letters-receipted");
         Ok(())
