@@ -52,14 +52,8 @@ async fn secret(file: &Path, command: Command, out: Output) -> Result<bool> {
 }
 
 async fn ask(file: &Path, task: Task) -> Result<Vec<Value>> {
-    let mut rows = Vec::new();
-    let keep = |reply| {
-        if let Reply::Row(row) = reply {
-            rows.push(row);
-        }
-        Ok(())
-    };
-    client::call(file, Command::Directory { task: json!(task) }, keep).await.map(|()| rows)
+    let pick = |reply| if let Reply::Row(row) = reply { Some(row) } else { None };
+    client::collect(file, Command::Directory { task: json!(task) }, pick).await
 }
 
 fn table(list: List, rows: &[Value]) -> Vec<String> {

@@ -4,7 +4,6 @@ use std::path::Path;
 
 use anyhow::Result;
 use towpath_config::Config;
-use towpath_node::commands::Call;
 use towpath_wire::command::{Command, Reply, Tested};
 
 use crate::{
@@ -19,18 +18,12 @@ pub(crate) async fn alert(
     AlertTask::Test { channel, to }: AlertTask,
     out: Output,
 ) -> Result<bool> {
-    let mut results = Vec::new();
-    if Call::open(&client::locate(file)?.0, &Command::Status).await?.is_some() {
-        let keep = |reply| {
-            if let Reply::Tested(tested) = reply {
-                results.push(tested);
-            }
-            Ok(())
-        };
-        client::call(file, Command::TestChannel { channel: channel.clone(), to }, keep).await?;
+    let results = if client::is_running(&client::locate(file)?.0).await? {
+        let pick = |reply| if let Reply::Tested(tested) = reply { Some(tested) } else { None };
+        client::collect(file, Command::TestChannel { channel: channel.clone(), to }, pick).await?
     } else {
-        results = towpath_pager::test_alone(&Config::load(file)?, &channel, &to).await?.map_err(Mistaken)?;
-    }
+        towpath_pager::test_alone(&Config::load(file)?, &channel, &to).await?.map_err(Mistaken)?
+    };
     let describe = |Tested { to, error }: &Tested| {
         let whom = to.as_ref().map_or(channel.to_string(), |to| format!("{channel} to {to}"));
         error.as_ref().map_or(format!("ok      {whom}: the provider took it"), |error| {

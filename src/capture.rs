@@ -10,7 +10,7 @@ use towpath_wire::ShareId;
 
 use crate::{
     cli::{CaptureTask, Shares},
-    output::{Closed, Mistaken, Output},
+    output::{Mistaken, Output},
 };
 
 pub(crate) async fn capture(file: &Path, task: CaptureTask, out: Output) -> Result<bool> {
@@ -53,8 +53,7 @@ pub(crate) async fn capture(file: &Path, task: CaptureTask, out: Output) -> Resu
             installer.run().await.with_context(context)?;
         }
         if !out.json {
-            std::io::Write::write_all(&mut std::io::stdout(), (said + "\n").as_bytes())
-                .map_err(Closed::or_other)?;
+            crate::output::verbatim(said + "\n")?;
         }
         results.push(json!({ "share": id, "changed": changed && !prints, "sql": changed.then_some(sql) }));
     }

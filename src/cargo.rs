@@ -1,10 +1,6 @@
 //! `towpath inspect`, `convert` and `route`. They need no config and no node.
 
-use std::{
-    fs::File,
-    io::{self, Read, Write},
-    path::Path,
-};
+use std::{fs::File, io::Read, path::Path};
 
 use anyhow::{Context, Result, anyhow};
 use chrono::Utc;
@@ -12,7 +8,7 @@ use serde_json::json;
 use towpath_cargo::{By, Converted, Format, LARGEST, Message};
 use towpath_wire::Address;
 
-use crate::output::{self, Closed, Mistaken, Output, words};
+use crate::output::{self, Mistaken, Output, words};
 
 /// Of a file that is too large to be a message, only enough to tell so.
 fn start_of(file: &Path) -> Result<Vec<u8>> {
@@ -58,7 +54,7 @@ pub(crate) fn convert(file: &Path, to: Format, out: Output) -> Result<bool> {
         return out.report(&converted, || []).map(|()| true);
     }
     converted.lost.iter().for_each(|loss| output::complain(&anyhow!("not carried: {loss}")));
-    io::stdout().write_all(converted.documents.concat().as_bytes()).map_err(Closed::or_other).map(|()| true)
+    output::verbatim(converted.documents.concat()).map(|()| true)
 }
 
 pub(crate) fn route(

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use chrono::Utc;
 use towpath_config::Config;
-use towpath_node::{Node, commands::Call, log::Log};
+use towpath_node::{Node, log::Log};
 use towpath_wire::{
     Kind,
     command::{Command, Reply},
@@ -29,20 +29,13 @@ pub(crate) async fn catalog(
     let [since, until] = [since, until]
         .map(|time| time.map(|time| voice.moment(&time, Utc::now()).map_err(Mistaken)).transpose());
     let search = Search { text: text.join(" "), category, node, since: since?, until: until?, after: None };
-    let mut entries = Vec::new();
-    if Call::open(&config.state_dir, &Command::Status).await?.is_some() {
-        let keep = |reply| {
-            if let Reply::Entry(entry) = reply {
-                entries.push(*entry);
-            }
-            Ok(())
-        };
-        client::call(file, Command::Catalogue(search), keep).await?;
+    let entries = if client::is_running(&config.state_dir).await? {
+        let pick = |reply| if let Reply::Entry(entry) = reply { Some(*entry) } else { None };
+        client::collect(file, Command::Catalogue(search), pick).await?
     } else {
         let config = Config::load(file)?;
-        entries =
-            towpath_agent::catalogue(&*Node::open(&config, Log::new(&config, None)).await?, search).await?;
-    }
+        towpath_agent::catalogue(&*Node::open(&config, Log::new(&config, None)).await?, search).await?
+    };
     let none = entries.is_empty().then(|| "no share that this node may request matches".to_owned());
     out.report(&entries, || entries.iter().flat_map(describe).chain(none)).map(|()| true)
 }

@@ -6,14 +6,14 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::json;
 use towpath_bus::Rabbit;
-use towpath_config::{Broker, Config, Converter, Destination, Mailbox, TableShare};
+use towpath_config::{Broker, Config, Converter, Destination, Mailbox, Sr3Exchange, TableShare, Tls};
 use towpath_disk::Tree;
-use towpath_node::{Listener, commands::Call};
+use towpath_node::{Listener, check_guest};
 use towpath_sql::{
     Database,
     source::{self, Source},
 };
-use towpath_wire::{RelPath, ShareId, command::Command};
+use towpath_wire::{RelPath, ShareId};
 
 use crate::output::Output;
 
@@ -51,10 +51,8 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
     checks.extend(brokers(&config).await);
     checks
         .push(Check::of(format!("state folder {}", config.state_dir.display()), writable(&config.state_dir)));
-    let stopped = matches!(Call::open(&config.state_dir, &Command::Status).await, Ok(None));
-    if config.shares.iter().any(|share| !share.via_broker)
-        || config.mailboxes.iter().any(|one| one.token.is_some())
-    {
+    let stopped = matches!(crate::client::is_running(&config.state_dir).await, Ok(false));
+    if config.serves_shares() || config.mailboxes.iter().any(|one| one.token.is_some()) {
         checks.push(Check::of(
             format!("listener on {}", config.listener.address),
             Listener::check(&config.listener, stopped).await,
@@ -78,12 +76,14 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
             .map(|share| &share.name)
             .chain(config.table_shares.iter().map(|share| &share.name));
         let reachable = config.broker != Broker::Embedded
+            || subscription.sr3.is_some()
             || own.any(|share| {
                 subscription.from.matches(&ShareId { source: config.node.clone(), share: share.clone() })
             });
         let reachable = reachable
             .then_some(())
             .context("the embedded bus has only this node's shares; check `from`, or set `broker`");
+        let mut caveat = None;
         let (place, usable) = match &subscription.into {
             Destination::Folder(into) => (into.base().display().to_string(), writable(&into.base())),
             Destination::Tables(into) => (
@@ -94,14 +94,13 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
                         .filter(|folder| folder.is_dir())
                         .context("its folder does not exist")
                         .and_then(writable),
-                    _ => Database::probe(into.database.with_password()).await,
+                    _ => Database::probe(into.database.with_password()).await.map(|said| caveat = said),
                 },
             ),
         };
-        checks.push(Check::of(
-            format!("subscription {} into {place}", subscription.id()),
-            reachable.and(usable),
-        ));
+        let check =
+            Check::of(format!("subscription {} into {place}", subscription.id()), reachable.and(usable));
+        checks.push(Check { warnings: caveat.into_iter().map(String::from).collect(), ..check });
     }
     for hook in
         config.subscriptions.iter().filter_map(|subscription| subscription.to_folder()?.on_saved.as_ref())
@@ -109,6 +108,7 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
         checks
             .push(Check::of(format!("on_saved program {}", hook.program.display()), runnable(&hook.program)));
     }
+    checks.extend(sarracenia(&config).await);
     checks.extend(config.mailboxes.iter().flat_map(mailbox));
     checks.push(Check::of(format!("log in {}", config.log.folder.display()), writable(&config.log.folder)));
     for channel in &config.channels {
@@ -142,8 +142,28 @@ async fn tables(config: &Config, share: &TableShare) -> Check {
     Check { warnings: source::warnings(share).await.unwrap_or_default(), ..check }
 }
 
+async fn sarracenia(config: &Config) -> Vec<Check> {
+    let mut checks = Vec::new();
+    for (subscription, feed) in
+        config.subscriptions.iter().filter_map(|one| Some((one.id(), one.sr3.as_ref()?)))
+    {
+        let Sr3Exchange { broker, name } = &feed.exchange;
+        checks.push(Check::of(
+            format!("Sarracenia feed {subscription} on {name}"),
+            check_guest(config, broker, Some(name)).await,
+        ));
+    }
+    for (share, exchange) in config.shares.iter().filter_map(|one| Some((&one.name, one.sr3.as_ref()?))) {
+        let what = format!("share {share} for Sarracenia on {}", exchange.name);
+        let unpinned = "Sarracenia knows no pins; set `tls_cert`, or give its subscribers `tlsRigour lax`";
+        let warnings = Vec::from_iter((config.listener.tls == Tls::OwnCertificate).then(|| unpinned.into()));
+        checks.push(Check { warnings, ..Check::of(what, check_guest(config, &exchange.broker, None).await) });
+    }
+    checks
+}
+
 fn mailbox(mailbox: &Mailbox) -> Vec<Check> {
-    let usable = ["OUT", "BAK", "IN", "ERR"].iter().try_for_each(|tray| writable(&mailbox.path.join(tray)));
+    let usable = Mailbox::TRAYS.iter().try_for_each(|tray| writable(&mailbox.path.join(tray)));
     let mut checks =
         vec![Check::of(format!("mailbox {} in {}", mailbox.address, mailbox.path.display()), usable)];
     if let Some(table) = &mailbox.routes {

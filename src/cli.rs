@@ -158,6 +158,8 @@ pub(crate) enum Task {
     },
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    Man { dir: PathBuf },
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -352,7 +354,7 @@ pub(crate) struct Dropped {
 
 #[derive(Args)]
 pub(crate) struct Copy {
-    /// postgres://user@host/name, mysql://user@host/name or sqlite://path
+    /// postgres://user@host/name, mysql://user@host/name, sqlite://path or odbc:DSN=name
     #[arg(value_name = "FROM_URL")]
     pub(crate) from: String,
     #[arg(value_name = "TO_URL")]

@@ -6,10 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use towpath_config::{Config, Mistakes};
 use towpath_node::commands::Call;
-use towpath_wire::{
-    Name, ShareId,
-    command::{Command, Reply},
-};
+use towpath_wire::command::{Command, Reply};
 
 use crate::output::{Mistaken, Output};
 
@@ -23,6 +20,10 @@ pub(crate) fn locate(file: &Path) -> Result<(PathBuf, Option<Mistakes>)> {
             None => Err(mistakes.into()),
         },
     }
+}
+
+pub(crate) async fn is_running(state_dir: &Path) -> Result<bool> {
+    Ok(Call::open(state_dir, &Command::Status).await?.is_some())
 }
 
 pub(crate) fn not_running(state_dir: &Path) -> String {
@@ -53,6 +54,20 @@ pub(crate) async fn call(
     Ok(())
 }
 
+/// What `pick` finds in a command's replies.
+pub(crate) async fn collect<T>(
+    file: &Path,
+    command: Command,
+    pick: fn(Reply) -> Option<T>,
+) -> Result<Vec<T>> {
+    let mut all = Vec::new();
+    let keep = |reply| {
+        all.extend(pick(reply));
+        Ok(())
+    };
+    call(file, command, keep).await.map(|()| all)
+}
+
 /// For a command that answers with how many things it changed.
 pub(crate) async fn change(
     file: &Path,
@@ -65,22 +80,4 @@ pub(crate) async fn change(
         _ => Ok(()),
     };
     call(file, command, report).await.map(|()| true)
-}
-
-pub(crate) async fn accept(file: &Path, share: Name, out: Output) -> Result<bool> {
-    let describe = |changed| match changed {
-        0 => format!("{share} has its own folder already"),
-        _ => format!("{share} goes on with the folder as it is now"),
-    };
-    change(file, Command::Accept { share: share.clone() }, out, describe).await
-}
-
-pub(crate) async fn forget(file: &Path, share: ShareId, group: Option<Name>, out: Output) -> Result<bool> {
-    let said = match &group {
-        Some(group) => format!("group {group} is forgotten; a member that comes founds it anew"),
-        None => format!(
-            "{share} is no longer expected; its files stay, and it is followed again if it comes back"
-        ),
-    };
-    change(file, Command::Forget { share, group }, out, |_| said.clone()).await
 }

@@ -20,6 +20,10 @@ pub(crate) async fn copy(task: cli::Copy, out: Output) -> Result<bool> {
     }
     let from = Database::open(&task.from, Access::Read).await.context("cannot open the source database")?;
     let to = Database::open(&task.to, access).await.context("cannot open the target database")?;
+    [&from, &to]
+        .into_iter()
+        .filter_map(Database::caveat)
+        .for_each(|caveat| crate::output::remark(format!("warning: {caveat}")));
     let (mut copier, mut all) = (Copier::prepare(from, to, &tables).await?, Vec::new());
     while let Some(table) = copier.next_table() {
         let bar = progress::bar().with_prefix(table);

@@ -8,8 +8,7 @@ use std::{
 use anyhow::{Result, ensure};
 use serde_json::json;
 use towpath_config::{Broker, Config};
-use towpath_node::commands::Call;
-use towpath_wire::{Invalid, command::Command, trust::Invitation};
+use towpath_wire::{Invalid, trust::Invitation};
 
 use crate::output::{Mistaken, Output};
 
@@ -24,7 +23,7 @@ pub(crate) async fn join(file: &Path, token: String, out: Output) -> Result<bool
         Mistaken("the embedded bus reaches no monitor; set `broker`".into())
     );
     ensure!(
-        Call::open(&config.state_dir, &Command::Status).await?.is_none(),
+        !crate::client::is_running(&config.state_dir).await?,
         "the node is running; stop it, join, and start it again"
     );
     let (organisation, Invitation { node, monitor, .. }) =

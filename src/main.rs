@@ -18,15 +18,16 @@ mod parked;
 mod progress;
 mod run;
 mod send;
+mod share;
 mod starter;
 mod status;
 mod tail;
 mod verify;
 mod versions;
 
-use std::{io, process::ExitCode, time::Duration};
+use std::{fs, process::ExitCode, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 use towpath_config::{Config, Mistakes};
 
@@ -68,8 +69,8 @@ async fn perform(Cli { config: file, json, task }: Cli) -> Result<bool> {
         Task::Verify { subscription, repair } => verify::verify(&file, subscription, repair, out).await,
         Task::Parked(task) => parked::parked(&file, task, out).await,
         Task::Tail { pattern } => tail::tail(&file, &pattern, out).await,
-        Task::Accept { share } => client::accept(&file, share, out).await,
-        Task::Forget { share, group } => client::forget(&file, share, group, out).await,
+        Task::Accept { share } => share::accept(&file, share, out).await,
+        Task::Forget { share, group } => share::forget(&file, share, group, out).await,
         Task::Versions { path, restore, number } => {
             versions::versions(&file, path.as_deref(), restore.as_deref(), number, out)
         }
@@ -89,8 +90,12 @@ async fn perform(Cli { config: file, json, task }: Cli) -> Result<bool> {
         Task::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "towpath", &mut script);
-            io::Write::write_all(&mut io::stdout(), &script).map_err(output::Closed::or_other)?;
-            Ok(true)
+            output::verbatim(script).map(|()| true)
+        }
+        Task::Man { dir } => {
+            let written =
+                fs::create_dir_all(&dir).and_then(|()| clap_mangen::generate_to(Cli::command(), &dir));
+            written.map(|()| true).with_context(|| format!("cannot write into {}", dir.display()))
         }
     }
 }

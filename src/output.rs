@@ -37,14 +37,22 @@ pub(crate) fn say(line: impl fmt::Display) -> Result<()> {
     writeln!(io::stdout(), "{}", inert(&line.to_string())).map_err(Closed::or_other)
 }
 
+/// For what another program will read.
+pub(crate) fn verbatim(bytes: impl AsRef<[u8]>) -> Result<()> {
+    io::stdout().write_all(bytes.as_ref()).map_err(Closed::or_other)
+}
+
 pub(crate) fn complain(error: &anyhow::Error) {
     let lines = match error.downcast_ref::<Mistakes>() {
         Some(mistakes) => mistakes.lines().collect(),
         None => vec![format!("towpath: {error:#}")],
     };
-    for line in lines {
-        let _ = writeln!(io::stderr(), "{}", inert(&line));
-    }
+    lines.into_iter().for_each(remark);
+}
+
+/// Says it on standard error.
+pub(crate) fn remark(line: String) {
+    let _ = writeln!(io::stderr(), "{}", inert(&line));
 }
 
 /// Text from other nodes and from file names must not drive the terminal.
@@ -81,7 +89,7 @@ pub(crate) fn span(seconds: u64) -> String {
     exact.split(' ').take(2).collect::<Vec<_>>().join(" ")
 }
 
-/// The command named something that does not exist.
+/// Bad usage. The exit status is 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct Mistaken(pub(crate) String);

@@ -29,14 +29,8 @@ pub(crate) async fn parked(file: &Path, task: ParkedTask, out: Output) -> Result
 }
 
 async fn list(file: &Path, out: Output) -> Result<bool> {
-    let mut all = Vec::new();
-    let keep = |reply| {
-        if let Reply::Parked(parked) = reply {
-            all.push(parked);
-        }
-        Ok(())
-    };
-    client::call(file, Command::ParkedList, keep).await?;
+    let pick = |reply| if let Reply::Parked(parked) = reply { Some(parked) } else { None };
+    let all = client::collect(file, Command::ParkedList, pick).await?;
     let none = all.is_empty().then(|| "nothing is parked".to_owned());
     out.report(&all, || all.iter().flat_map(describe).chain(none))?;
     Ok(true)

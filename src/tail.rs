@@ -7,10 +7,7 @@ use bytesize::ByteSize;
 use futures_util::StreamExt;
 use towpath_bus::{Rabbit, RabbitOptions, SharedBus};
 use towpath_config::Config;
-use towpath_node::{
-    Identity,
-    commands::{Call, Replies},
-};
+use towpath_node::{Identity, commands::Replies};
 use towpath_wire::{
     Body, Message, Name, Queue, Touched,
     command::{Command, Reply},
@@ -33,7 +30,7 @@ pub(crate) async fn tail(file: &Path, pattern: &str, out: Output) -> Result<bool
     };
     // RabbitMQ can be listened to without a node; the embedded bus lives inside one, and so do the keys to what is sealed.
     let state_dir = client::locate(file)?.0;
-    let can_unseal = Identity::is_in(&state_dir) && Call::open(&state_dir, &Command::Status).await?.is_some();
+    let can_unseal = Identity::is_in(&state_dir) && client::is_running(&state_dir).await?;
     let direct = Config::load(file)
         .ok()
         .filter(|_| !can_unseal)

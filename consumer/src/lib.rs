@@ -146,7 +146,15 @@ impl Role for Consumer {
     async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
         match command {
             Command::Verify { subscription, repair } => {
-                for subscriber in self.named(subscription.as_deref(), replies).await?.unwrap_or_default() {
+                let Some(mut named) = self.named(subscription.as_deref(), replies).await? else {
+                    return Ok(());
+                };
+                named.retain(|subscriber| subscriber.settings.sr3.is_none());
+                if named.is_empty() {
+                    let why = "a Sarracenia feed has no list to compare with; `towpath status` shows what has failed";
+                    return replies.send(Reply::Mistaken(why.into())).await;
+                }
+                for subscriber in named {
                     subscriber.verify(*repair, replies).await?;
                 }
             }

@@ -72,8 +72,7 @@ impl Subscriber {
         );
         store.commit([register.bind(queue.name.clone()).bind(bindings(&queue)).bind(now())]).await?;
         let created = sqlx::query_scalar("SELECT created_at FROM queues WHERE name = ?").bind(&queue.name);
-        let created =
-            DateTime::from_timestamp_millis(created.fetch_one(store.reader()).await?).unwrap_or_default();
+        let created = towpath_store::time(created.fetch_one(store.reader()).await?);
         let common = Common {
             node: node.clone(),
             since: match settings.to_folder().map_or(Start::All, |into| into.start) {
@@ -104,11 +103,14 @@ impl Subscriber {
         {
             subscriber.feed(share).await?;
         }
-        scope.supervise(
-            format!("reading the queue of {}", subscriber.settings.id()),
-            &subscriber,
-            Self::read,
-        );
+        // A Sarracenia feed reads a queue of its own.
+        if subscriber.settings.sr3.is_none() {
+            scope.supervise(
+                format!("reading the queue of {}", subscriber.settings.id()),
+                &subscriber,
+                Self::read,
+            );
+        }
         Ok(subscriber)
     }
 

@@ -3,7 +3,7 @@
     pip install pika blake3
     python follow.py BROKER_URL SOURCE.SHARE FOLDER
 
-It shows the wire format of ../wire.md. Unlike a node, it neither retries nor catches up.
+It shows the wire format of ../wire.md. It neither retries nor catches up; service.py does.
 """
 
 import base64
@@ -19,6 +19,10 @@ from urllib.parse import urlsplit
 
 import pika
 from blake3 import blake3
+
+
+class Gone(OSError):
+    """The share no longer has this content, so a later notice follows."""
 
 
 def download(url: str, pin: str | None) -> bytes:
@@ -37,8 +41,22 @@ def download(url: str, pin: str | None) -> bytes:
     connection.request("GET", parts.path)
     response = connection.getresponse()
     if response.status != 200:
-        raise OSError(f"the server answers {response.status}")
+        raise (Gone if response.status == 410 else OSError)(f"the server answers {response.status}")
     return response.read()
+
+
+def replace(file: Path, content: bytes) -> None:
+    """Whole or not at all, and flushed."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_name(".towpath-draft")
+    with draft.open("wb") as writer:
+        writer.write(content)
+        writer.flush()
+        os.fsync(writer.fileno())
+    draft.replace(file)
+    folder = os.open(file.parent, os.O_RDONLY)
+    os.fsync(folder)
+    os.close(folder)
 
 
 def save(item: dict[str, Any], pin: str | None, folder: Path) -> None:
@@ -52,10 +70,7 @@ def save(item: dict[str, Any], pin: str | None, folder: Path) -> None:
     content = base64.b64decode(item["content"]) if "content" in item else download(item["url"], pin)
     if blake3(content).hexdigest() != item["blake3"]:
         raise OSError("the content is not what was announced")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(".towpath-draft")
-    draft.write_bytes(content)
-    draft.replace(target)
+    replace(target, content)
 
 
 def follow(broker: str, share: str, folder: Path) -> None:

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{
-    Json, Router,
+    Json,
     body::Body,
     extract::{FromRequestParts, Path},
     http::{HeaderMap, StatusCode, header, request::Parts},
@@ -17,11 +17,11 @@ use tokio::io::AsyncWriteExt;
 use tokio_util::io::ReaderStream;
 use towpath_disk::Tree;
 use towpath_node::{
-    api::{Answer, Query, Refusal, bearer, documented, optional, parsed},
+    Node,
+    api::{Answer, Query, Refusal, bears, optional, parsed},
     blocking,
 };
 use towpath_wire::{
-    Hash,
     command::Wishes,
     mail::{FileName, LetterId, Trail},
 };
@@ -30,13 +30,21 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{Mailboxes, incoming::Unread, mailbox::Mailbox, outgoing::Content};
 
-pub(crate) fn routes(mailboxes: Mailboxes) -> Router {
+pub(crate) fn mount(node: &Node, mailboxes: &Mailboxes) {
     let handlers = OpenApiRouter::new()
         .routes(routes!(post))
         .routes(routes!(status))
         .routes(routes!(list))
         .routes(routes!(fetch, confirm));
-    documented::<_, Owner>("Towpath mailbox", handlers).with_state(mailboxes)
+    let known = mailboxes.clone();
+    node.listener
+        .mount_api(handlers.with_state(mailboxes.clone()), move |headers| owned(&known, headers).is_some());
+}
+
+fn owned(mailboxes: &Mailboxes, headers: &HeaderMap) -> Option<Arc<Mailbox>> {
+    let is_its =
+        |mailbox: &Arc<Mailbox>| mailbox.settings.token.as_ref().is_some_and(|token| bears(headers, token));
+    mailboxes.members().into_iter().find(is_its)
 }
 
 /// The mailbox whose token the caller has.
@@ -46,18 +54,9 @@ impl FromRequestParts<Mailboxes> for Owner {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, mailboxes: &Mailboxes) -> Answer<Self> {
-        // How long it takes to compare hashes says nothing about a token.
-        let given = bearer(&parts.headers).map(|token| Hash::of(token.as_bytes()));
-        let is_its = |mailbox: &Arc<Mailbox>| {
-            mailbox
-                .settings
-                .token
-                .as_ref()
-                .is_some_and(|token| given == Some(Hash::of(token.reveal().as_bytes())))
-        };
         let unknown =
             || Refusal::new(StatusCode::UNAUTHORIZED, "send a mailbox's token as Authorization: Bearer");
-        mailboxes.members().into_iter().find(is_its).map(Self).ok_or_else(unknown)
+        owned(mailboxes, &parts.headers).map(Self).ok_or_else(unknown)
     }
 }
 

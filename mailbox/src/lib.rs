@@ -15,12 +15,12 @@ use std::sync::{Arc, Mutex, Once};
 
 use anyhow::Result;
 use async_trait::async_trait;
-use chrono::{DateTime, Utc};
 use chrono_tz::Tz;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 use towpath_config::Config;
 use towpath_node::{Fleet, Node, Role, commands::Replies, lock};
+use towpath_store::time;
 use towpath_wire::{
     Address,
     command::{Command, Reply},
@@ -63,7 +63,7 @@ impl Mail {
             addresses: Mutex::default(),
             zone: Mutex::new(Tz::UTC),
         };
-        node.listener.mount(api::routes(mailboxes.clone()));
+        api::mount(node, &mailboxes);
         Ok(Self { office: Arc::new(office), mailboxes, trims: Once::new() })
     }
 
@@ -111,11 +111,6 @@ impl Role for Mail {
             Err(why) => replies.send(Reply::Mistaken(why)).await,
         }
     }
-}
-
-/// A time of the state.
-fn time(milliseconds: i64) -> DateTime<Utc> {
-    DateTime::from_timestamp_millis(milliseconds).unwrap_or_default()
 }
 
 /// Parts items into groups that each fit a message.

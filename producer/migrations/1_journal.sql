@@ -9,6 +9,8 @@ CREATE TABLE shares (
     seq       INTEGER NOT NULL DEFAULT 0,
     -- The broker has confirmed at least the changes up to here.
     published INTEGER NOT NULL DEFAULT 0,
+    -- The same for Sarracenia's notices.
+    told_sr3  INTEGER NOT NULL DEFAULT 0,
     -- Tombstones up to here may have been forgotten.
     floor     INTEGER NOT NULL DEFAULT 0,
     -- When it was first shared. NULL once the files from before then are all in the journal.

@@ -3,6 +3,7 @@
 //! It never waits for a subscriber. Whatever one misses, it asks the journal for.
 
 mod announce;
+mod api;
 mod files;
 mod retire;
 mod subscribers;
@@ -36,6 +37,7 @@ type Folders = Arc<Fleet<Share, FolderShare>>;
 
 #[derive(Clone)]
 struct Shares {
+    node: Arc<Node>,
     folders: Folders,
     tables: Arc<Fleet<towpath_config::TableShare, TableShare>>,
 }
@@ -65,9 +67,13 @@ pub struct Producer {
 impl Producer {
     pub async fn open(node: &Arc<Node>) -> Result<Self> {
         node.store.migrate("producer", &[include_str!("../migrations/1_journal.sql")]).await?;
-        let shares =
-            Shares { folders: Arc::new(Fleet::new(&node.scope)), tables: Arc::new(Fleet::new(&node.scope)) };
+        let shares = Shares {
+            node: node.clone(),
+            folders: Arc::new(Fleet::new(&node.scope)),
+            tables: Arc::new(Fleet::new(&node.scope)),
+        };
         node.listener.mount(files::routes(shares.folders.clone()));
+        api::mount(node, &shares);
         let [hears_subscribers, forgets_retired] = [(); 2].map(|()| Arc::new(Once::new()));
         let (configuring, reconfigured) = Default::default();
         Ok(Self { node: node.clone(), shares, hears_subscribers, forgets_retired, configuring, reconfigured })
@@ -78,9 +84,9 @@ impl Producer {
 impl Role for Producer {
     async fn configure(&self, config: &Config) -> Result<()> {
         // The port is opened first, since that is the step that a reload can fail at.
-        let endpoint = match config.shares.iter().all(|share| share.via_broker) {
-            true => None,
-            false => Some(self.node.listener.serve("files").await?),
+        let endpoint = match config.serves_shares() {
+            true => Some(self.node.listener.serve("files").await?),
+            false => None,
         };
         if !config.shares.is_empty() || !config.table_shares.is_empty() {
             self.hears_subscribers.call_once(|| subscribers::listen(&self.node, &self.shares));

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use chrono::DateTime;
 use futures_util::StreamExt;
 use sqlx::Row;
 use towpath_node::Node;
@@ -133,7 +132,7 @@ pub(crate) async fn of(
         Ok(SubscriberStatus {
             node: row.try_get::<&str, _>("node")?.parse()?,
             subscription: row.try_get("subscription")?,
-            seen_at: DateTime::from_timestamp_millis(row.try_get("seen_at")?).unwrap_or_default(),
+            seen_at: towpath_store::time(row.try_get("seen_at")?),
             in_sync: row.try_get("in_sync")?,
             backlog: row.try_get("backlog")?,
             parked: row.try_get("parked")?,

@@ -48,7 +48,7 @@ def fan_out(rig: Rig) -> Iterator[Result]:
     yield within("1,000 files to 50 subscribers: each delivery", many, "to 5", few, 1, "ms")
 
 
-def time_backlog(rig: Rig, count: int) -> float:
+def time_backlog(rig: Rig, peaks: list[float], count: int) -> float:
     """Seconds from the start of a subscriber until it has the files that came while it was stopped."""
     home = rig.home()
     (home / "src/out").mkdir(parents=True)
@@ -59,6 +59,7 @@ def time_backlog(rig: Rig, count: int) -> float:
         os.rename(home / "tree", home / "src/out/tree")
         wait("the notices", lambda: has_announced(source, count), 0.2)
         seconds = timed(lambda: wait_for_copies([stack.enter_context(node.run())], names))
+        peaks += [source.mib(), node.mib()]
     check_equal(home / "src/out", node.home / "in")
     return seconds
 
@@ -70,14 +71,16 @@ def has_announced(source: nodes.Node, count: int) -> bool:
 
 def growth(rig: Rig) -> Iterator[Result]:
     races = {count: Race(rig, count, 4 * KIB) for count in (10_000, 100_000)}
+    peaks: list[float] = []
     for what, count, measure in (
         ("files", 10_000, lambda count: races[count].once(towpath)),
         ("rows", 100_000, lambda count: rows.time_stream(rig, rows.by_towpath, count)),
-        ("files of backlog", 10_000, partial(time_backlog, rig)),
+        ("files of backlog", 10_000, partial(time_backlog, rig, peaks)),
     ):
         many, few = medians(rig, partial(measure, 10 * count), partial(measure, count))
         yield within(f"{10 * count:,} {what}", many, f"{count:,}", few, 12)
     yield under("100,000 files: memory", races[100_000].peak_mib, MOST_MIB, "MiB")
+    yield under("100,000 files of backlog: memory", max(peaks), MOST_MIB, "MiB")
 
 
 def million(rig: Rig) -> Iterator[Result]:

@@ -14,7 +14,7 @@ fn a_message_is_inspected_converted_and_routed_alike_in_both_formats() {
     folder.write("xml", &run(&["convert", "imp", "--to", "cargo-xml"]).expect(0, "<rsm:FlightManifest").out);
     assert_eq!(run(&["convert", "xml", "--to", "cargo-imp"]).out, manifest);
 
-    let (sender, table) = ("p-pekxh-ilink0000000", repository().join("config/routes.csv"));
+    let (sender, table) = ("p-pekxh-ilink0000000", repository().join("config/air-cargo/routes.csv"));
     let route = |file| run(&["route", file, "--routes", table.to_str().unwrap(), "--from", sender, "--json"]);
     for (file, kind, version) in [("imp", "FFM", "8"), ("xml", "XFFM", "2.00")] {
         let facts = json!({

@@ -70,6 +70,8 @@ fn init_writes_a_config_that_checks_and_never_overwrites_one() {
     for shell in ["bash", "zsh", "fish"] {
         run(&["completions", shell]).expect(0, "quickstart");
     }
+    run(&["man", "pages"]).expect(0, "");
+    assert!(std::fs::read_to_string(home.path().join("pages/towpath-verify.1")).unwrap().contains("repair"));
 }
 
 #[test]
@@ -80,14 +82,15 @@ fn every_example_config_loads() {
         examples.names().into_iter().filter(|name| name.ends_with(".toml") && !name.starts_with("mappings/"))
     {
         let (world, text) = (World::on("embedded"), String::from_utf8(examples.read(&name)).unwrap());
-        std::fs::write(
-            world.path(&name),
-            text.replace("${", "")
+        let copy = Folder { path: world.path("") };
+        copy.write(
+            &name,
+            text.replace("${BROKER_URL}", "embedded")
+                .replace("${", "")
                 .replace("_PASSWORD}", "")
                 .replace("_KEY}", "")
                 .replace("_TOKEN}", "-0123456789abcdef"),
-        )
-        .unwrap();
+        );
         towpath_config::Config::load(&world.path(&name)).unwrap_or_else(|mistakes| panic!("{mistakes}"));
     }
 }

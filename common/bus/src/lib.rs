@@ -13,7 +13,7 @@ use futures_util::stream::BoxStream;
 use towpath_wire::{Binding, Frame, Queue, status::BrokerStatus};
 
 pub use embedded::Embedded;
-pub use rabbit::{Rabbit, RabbitOptions};
+pub use rabbit::{Guest, Rabbit, RabbitOptions};
 
 #[async_trait]
 pub trait Bus: Send + Sync {

@@ -21,8 +21,13 @@ impl Bench {
 
     async fn rabbit(quorum: bool) -> Self {
         let url = std::env::var("TOWPATH_TEST_AMQP").expect("tests/run sets TOWPATH_TEST_AMQP");
-        let options =
-            RabbitOptions { brokers: vec![url.parse().unwrap()], quorum, trust: None, node: "test".into() };
+        let options = RabbitOptions {
+            brokers: vec![url.parse().unwrap()],
+            quorum,
+            trust: None,
+            node: "test".into(),
+            is_guest: false,
+        };
         let bench = Self::on(Arc::new(Rabbit::start(options)));
         tokio::time::timeout(DEADLINE, bench.bus.connected()).await.expect("a connection");
         bench

@@ -4,6 +4,7 @@ use bytesize::ByteSize;
 use toml::de::DeValue;
 
 use crate::{
+    schema::Shape,
     section::Source,
     setting::{Fault, Setting, text},
 };
@@ -18,6 +19,10 @@ impl<const MIN: u64, const MAX: u64> Setting for Size<MIN, MAX> {
             u64::MAX => "write a size, such as '500MB' or '10GiB'".into(),
             _ => format!("write a size from {} to {}", ByteSize(MIN), ByteSize(MAX)).into(),
         })
+    }
+
+    fn shape() -> Shape {
+        Shape::Amount
     }
 }
 
@@ -42,6 +47,10 @@ impl Setting for Rate {
         })?;
         let rate = rate.filter(|&rate| rate >= 1000);
         Ok(Self(rate.ok_or("write a rate of at least '1kB/s', such as '2MB/s' or '16Mbit/s'")?))
+    }
+
+    fn shape() -> Shape {
+        Shape::Amount
     }
 }
 

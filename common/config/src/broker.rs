@@ -8,7 +8,7 @@ use url::Url;
 
 use crate::{
     section::{Section, Source},
-    setting::{Fault, Setting, choice, text},
+    setting::{Fault, Setting, choices, text},
 };
 
 #[derive(Clone, PartialEq)]
@@ -25,9 +25,19 @@ impl Broker {
         Some(percent_encoding::percent_decode_str(password).decode_utf8_lossy().into())
     }
 
+    pub(crate) fn login(&self) -> String {
+        let Self::Rabbit { urls, .. } = self else { return String::new() };
+        let login = urls.first().map(Url::username).filter(|login| !login.is_empty()).unwrap_or("guest");
+        percent_encoding::percent_decode_str(login).decode_utf8_lossy().into()
+    }
+
     pub(crate) fn read(top: &mut Section) -> Self {
-        let addresses: Option<Vec<Address>> = top.get("broker");
         let quorum = top.get("queue_type").is_some_and(|Quorum(quorum)| quorum);
+        Self::read_addresses(top, quorum)
+    }
+
+    pub(crate) fn read_addresses(top: &mut Section, quorum: bool) -> Self {
+        let addresses: Option<Vec<Address>> = top.get("broker");
         match addresses.as_deref() {
             None | Some([Address(None)]) => Self::Embedded,
             Some(addresses) => {
@@ -71,10 +81,7 @@ impl Setting for Address {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Quorum(bool);
 
-impl Setting for Quorum {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        choice(value, &[("classic", false), ("quorum", true)]).map(Self)
-    }
-}
+choices!(Quorum: "classic" => Self(false), "quorum" => Self(true));

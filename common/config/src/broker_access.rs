@@ -1,6 +1,6 @@
 //! The least that a node must be allowed on its broker, as RabbitMQ's regular expressions.
 
-use towpath_wire::{Exchange, Name, SharePattern};
+use towpath_wire::{Exchange, SharePattern};
 
 use crate::Config;
 
@@ -25,15 +25,13 @@ fn any_of(patterns: impl IntoIterator<Item = String>) -> String {
 impl Config {
     pub fn broker_access(&self) -> BrokerAccess {
         let (node, is_monitor) = (&self.node, self.monitor.is_some());
-        let words = |from: &SharePattern, any: &str| {
-            [&from.source, &from.share].map(|word| word.as_ref().map_or(any, Name::as_str).to_owned())
-        };
+        let words = |from: &SharePattern, any| from.words(any).map(str::to_owned);
         let mut queues = Vec::from(["status", "control", "reply"].map(|kind| format!("Q.{kind}.{node}~")));
         let mut data = Vec::from_iter(self.publications.keys().map(|share| format!("{node}.{share}~")));
         let mut status =
             Vec::from(["receipt", "progress", "letter-receipt"].map(|kind| format!("*.{kind}.{node}.%")));
         let mut control = vec![format!("%.{node}.%"), "%._.directory".into()];
-        for subscription in &self.subscriptions {
+        for subscription in self.subscriptions.iter().filter(|subscription| subscription.sr3.is_none()) {
             let ([source, share], place) =
                 (words(&subscription.from, "*"), words(&subscription.from, "_").join("."));
             status.push(format!("{source}.head.{share}"));

@@ -1,15 +1,17 @@
 //! `[[channel]]`: a way to reach people.
 
-use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use toml::de::DeValue;
 use towpath_wire::Name;
 use url::Url;
 
 use crate::{
-    Language,
+    Language, Secret,
+    schema::Shape,
+    secret::Link,
     section::{Section, Source},
-    setting::{Fault, Interval, Number, Setting, choice, duration, text},
+    setting::{Fault, Interval, Number, Setting, choice, choices, duration, text},
 };
 
 /// The channel that every monitor has: its open consoles.
@@ -72,22 +74,6 @@ pub enum Address {
 pub struct Quota {
     pub pages: u32,
     pub per: Duration,
-}
-
-/// It never prints.
-#[derive(Clone, PartialEq)]
-pub struct Secret(String);
-
-impl Secret {
-    pub fn reveal(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("***")
-    }
 }
 
 impl Address {
@@ -271,35 +257,13 @@ impl Setting for Kind {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         choice(value, &Vec::from_iter(Provider::KINDS.into_iter().zip(Provider::READERS))).map(Self)
     }
-}
 
-/// A URL that may hold a key.
-pub(crate) struct Link(pub(crate) Secret);
-
-impl Setting for Link {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        text(value, |text| {
-            let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-            url.map(|url| Self(Secret(url.into()))).ok_or("write a URL that starts with https:// or http://")
-        })
+    fn shape() -> Shape {
+        Shape::Word(Provider::KINDS.into())
     }
 }
 
-impl Setting for Secret {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        text(
-            value,
-            |text| if text.trim().is_empty() { Err("it is empty") } else { Ok(Self(text.trim().into())) },
-        )
-    }
-}
-
-impl Setting for Part {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        use Part::*;
-        choice(value, &[("level", Level), ("node", Node), ("text", Text), ("count", Count), ("time", Time)])
-    }
-}
+choices!(Part: "level" => Self::Level, "node" => Self::Node, "text" => Self::Text, "count" => Self::Count, "time" => Self::Time);
 
 impl Setting for Quota {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {

@@ -1,9 +1,9 @@
-//! Reads a file of settings whole, but not one that cannot be such a file for its size.
+//! The files that a config names: where they really are, and what they hold.
 
 use std::{
     fs::File,
     io::{self, ErrorKind, Read},
-    path::Path,
+    path::{Component, Path, PathBuf},
 };
 
 const LARGEST: usize = 16 << 20;
@@ -22,4 +22,17 @@ pub fn read_whole(file: &Path) -> io::Result<Vec<u8>> {
 /// The same, for one that must be UTF-8.
 pub fn read_whole_text(file: &Path) -> io::Result<String> {
     String::from_utf8(read_whole(file)?).map_err(|error| io::Error::new(ErrorKind::InvalidData, error))
+}
+
+/// The path with symlinks resolved as far as it exists.
+pub fn real_path(path: &Path) -> PathBuf {
+    let mut real = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::ParentDir => drop(real.pop()),
+            _ => real.push(component),
+        }
+        real = real.canonicalize().unwrap_or(real);
+    }
+    real
 }

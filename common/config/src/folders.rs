@@ -1,15 +1,13 @@
-//! Refuses folders that lie inside each other where files would then go round for ever.
+//! How a config's folders lie to each other: which make a relay, and in which files would go round for ever.
 
 use std::{
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
 use towpath_wire::{Name, ShareId};
 
-use crate::{Config, Destination, Mailbox, Share, Subscription, section::Section};
-
-const TRAYS: [&str; 4] = ["OUT", "BAK", "IN", "ERR"];
+use crate::{Config, Destination, Mailbox, Share, Subscription, real_path, section::Section};
 
 pub(crate) fn check(
     node: Option<&Name>,
@@ -85,7 +83,7 @@ pub(crate) fn check_offers(shares: &[(Share, Section)], offers: &[(Subscription,
 pub(crate) fn check_mailboxes(state_dir: &Path, mailboxes: &[(Mailbox, Section)]) {
     let (state_dir, mut earlier) = (real_path(state_dir), Vec::<PathBuf>::new());
     for (mailbox, section) in mailboxes {
-        let trays = TRAYS.map(|tray| real_path(&mailbox.path.join(tray)));
+        let trays = Mailbox::TRAYS.map(|tray| real_path(&mailbox.path.join(tray)));
         let meets =
             |other: &PathBuf| trays.iter().any(|tray| tray.starts_with(other) || other.starts_with(tray));
         if meets(&state_dir) {
@@ -125,7 +123,8 @@ impl Config {
             folders.map(|folder| (folder, format!("the folder that {} is saved in", subscription.from)))
         });
         let trays = self.mailboxes.iter().flat_map(|mailbox| {
-            TRAYS.map(|tray| (mailbox.path.join(tray), format!("{tray} of the mailbox {}", mailbox.address)))
+            Mailbox::TRAYS
+                .map(|tray| (mailbox.path.join(tray), format!("{tray} of the mailbox {}", mailbox.address)))
         });
         let (path, state) = (real_path(path), (self.state_dir.clone(), "the state folder".to_owned()));
         let mut folders = shares.chain(destinations).chain(trays).chain([state]);
@@ -135,17 +134,4 @@ impl Config {
 
 fn inside(path: &Path, folder: &Path) -> bool {
     path.starts_with(folder) && path != folder
-}
-
-/// The path with symlinks resolved as far as it exists.
-pub fn real_path(path: &Path) -> PathBuf {
-    let mut real = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::ParentDir => drop(real.pop()),
-            _ => real.push(component),
-        }
-        real = real.canonicalize().unwrap_or(real);
-    }
-    real
 }

@@ -7,6 +7,7 @@ use towpath_wire::Name;
 
 use crate::{
     Channel,
+    schema::Shape,
     section::{Section, Source},
     setting::{Fault, Interval, Setting},
 };
@@ -90,5 +91,9 @@ impl Setting for Watched {
             }
             Some(_) => Err(FORM.into()),
         }
+    }
+
+    fn shape() -> Shape {
+        Shape::TextOrTable(&["name", "command"])
     }
 }

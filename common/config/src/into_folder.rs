@@ -8,7 +8,7 @@ use towpath_wire::{Name, Selector, ShareId, SharePattern};
 use crate::{
     Hook, Mode,
     section::{Section, Source},
-    setting::{Every, Fault, Number, Setting, choice, duration, selector, text},
+    setting::{Every, Fault, Number, Setting, choice, choices, duration, selector, text},
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -88,7 +88,12 @@ impl IntoFolder {
         })
     }
 
-    pub(crate) fn read(section: &mut Section, from: Option<&SharePattern>, mode: Mode) -> Option<Self> {
+    pub(crate) fn read(
+        section: &mut Section,
+        from: Option<&SharePattern>,
+        mode: Mode,
+        topics: Vec<String>,
+    ) -> Option<Self> {
         let path: Option<PathBuf> =
             section.require("path", "give the folder to save in, as in path = \"incoming\", or a `database`");
         if let Some((from, path)) = from.zip(path.as_ref()) {
@@ -101,7 +106,6 @@ impl IntoFolder {
                 }
             }
         }
-        let topics = section.get("topics").unwrap_or_default();
         let selector = selector(section, topics);
         let start = section.get("start").unwrap_or(Start::All);
         let parallel = section.get("parallel").map_or(8, |Number::<1, 64>(parallel)| parallel as usize);
@@ -155,8 +159,4 @@ impl Setting for Start {
     }
 }
 
-impl Setting for Via {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        choice(value, &[("auto", Self::Auto), ("http", Self::Http), ("broker", Self::Broker)])
-    }
-}
+choices!(Via: "auto" => Self::Auto, "http" => Self::Http, "broker" => Self::Broker);

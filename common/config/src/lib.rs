@@ -25,9 +25,12 @@ mod offer;
 mod priority;
 mod publication;
 mod rollup;
+mod schema;
+mod secret;
 mod section;
 mod setting;
 mod share;
+mod sr3;
 mod subscription;
 mod table_share;
 
@@ -42,16 +45,15 @@ use towpath_wire::{MAX_PACKET, Name};
 
 pub use broker::Broker;
 pub use broker_access::BrokerAccess;
-pub use channel::{Address, Channel, Part, Provider, Quota, Secret, Template, WEB};
+pub use channel::{Address, Channel, Part, Provider, Quota, Template, WEB};
 pub use database::DatabaseUrl;
-pub use file::{read_whole, read_whole_text};
-pub use folders::real_path;
+pub use file::{read_whole, read_whole_text, real_path};
 pub use health::{Health, Watched};
 pub use hook::Hook;
 pub use into_folder::{Group, IntoFolder, Start, Via};
 pub use into_tables::IntoTables;
 pub use listener::{Listener, Tls};
-pub use locale::Language;
+pub use locale::{Language, zone_named};
 pub use log::{Log, Rotation};
 pub use mailbox::{Converter, Mailbox};
 pub use mapping::{ColumnMapping, Condition, TableMapping};
@@ -63,7 +65,11 @@ pub use offer::Offer;
 pub use priority::{Claim, FilePriority, Weights};
 pub use publication::Publication;
 pub use rollup::{Aggregate, Function, Period, Rollup};
+#[doc(hidden)]
+pub use schema::schema;
+pub use secret::{Secret, Tokens};
 pub use share::{Hold, Share, Watch};
+pub use sr3::{Sr3Exchange, Sr3Feed};
 pub use subscription::{Destination, Mode, Subscription};
 pub use table_share::{Capture, ChangeTable, Cursor, SharedTable, TableShare};
 
@@ -103,11 +109,7 @@ pub struct Config {
 impl Config {
     /// Reports every mistake that it can find, not only the first.
     pub fn load(file: &Path) -> Result<Self, Mistakes> {
-        read_file(file, |mut top, source| {
-            let state_dir = top.get("state_dir").unwrap_or_else(|| source.resolve("state"));
-            (Self::read(top, source, &state_dir), state_dir)
-        })
-        .and_then(|((config, state_dir), mistakes)| match config {
+        read_file(file, Self::read).and_then(|((config, state_dir), mistakes)| match config {
             Some(config) if mistakes.is_empty() => Ok(config),
             config => {
                 Err(Mistakes { readable: config.map(Box::new), state_dir: Some(state_dir), ..mistakes })
@@ -115,10 +117,16 @@ impl Config {
         })
     }
 
-    fn read(mut top: Section, source: &Source, state_dir: &Path) -> Option<Self> {
+    /// The state's folder is known even if the rest is wrong.
+    fn read(mut top: Section, source: &Source) -> (Option<Self>, PathBuf) {
+        let state_dir = top.get("state_dir").unwrap_or_else(|| source.resolve("state"));
+        (Self::read_rest(top, source, &state_dir), state_dir)
+    }
+
+    fn read_rest(mut top: Section, source: &Source, state_dir: &Path) -> Option<Self> {
         let node: Option<Name> = top.require("node", "name this node, as in node = \"centre\"");
-        if node.as_ref().is_some_and(|node| ["mail", "status", "control", "reply"].contains(&node.as_str())) {
-            top.refuse("node", "mail, status, control and reply are kept for queues; choose another name");
+        if let Some(Err(why)) = node.as_ref().map(Name::check_for_node) {
+            top.refuse("node", why);
         }
         let broker = Broker::read(&mut top);
         let ca_file = top.get("ca_file");
@@ -147,6 +155,12 @@ impl Config {
         commanders.extend(node.clone().filter(|_| monitor.is_some()));
         top.finish();
 
+        for (share, section) in &mut shares {
+            share.sr3.iter_mut().for_each(|exchange| exchange.default_to(&broker, section, "announce"));
+        }
+        for (subscription, section) in &mut subscriptions {
+            subscription.sr3.iter_mut().for_each(|feed| feed.exchange.default_to(&broker, section, "format"));
+        }
         subscription::check_names(&subscriptions);
         folders::check(node.as_ref(), state_dir, &shares, &subscriptions);
         folders::check(None, state_dir, &[], &offers);
@@ -178,6 +192,12 @@ impl Config {
             channels,
             monitor,
         })
+    }
+
+    /// Whether its listener has files to serve, or programs to answer.
+    pub fn serves_shares(&self) -> bool {
+        self.shares.iter().any(|share| !share.via_broker || share.tokens.all().next().is_some())
+            || self.table_shares.iter().any(|share| share.tokens.read.is_some())
     }
 
     /// The keys that differ in `other` and that a running node cannot take on.

@@ -5,14 +5,9 @@ use std::{
     time::Duration,
 };
 
-use toml::de::DeValue;
 use towpath_wire::log::Severity;
 
-use crate::{
-    amount::Size,
-    section::{Section, Source},
-    setting::{Fault, Setting, choice},
-};
+use crate::{amount::Size, section::Section, setting::choices};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Log {
@@ -53,9 +48,4 @@ impl Log {
     }
 }
 
-impl Setting for Rotation {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        use Rotation::*;
-        choice(value, &[("hour", Hour), ("day", Day), ("month", Month), ("year", Year), ("never", Never)])
-    }
-}
+choices!(Rotation: "hour" => Self::Hour, "day" => Self::Day, "month" => Self::Month, "year" => Self::Year, "never" => Self::Never);

@@ -2,16 +2,16 @@
 
 use std::{collections::HashSet, path::PathBuf, sync::Arc, time::Duration};
 
-use toml::de::DeValue;
 use towpath_cargo::Format;
 use towpath_wire::{Address, Name};
 
 use crate::{
     Hook, Secret, Watch, Weights,
     amount::Size,
-    channel::Link,
-    section::{Section, Source},
-    setting::{Every, Fault, Interval, Setting, choice},
+    secret::Link,
+    secret::token,
+    section::Section,
+    setting::{Every, Interval, choices},
 };
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -50,6 +50,8 @@ pub enum Converter {
 }
 
 impl Mailbox {
+    pub const TRAYS: [&str; 4] = ["OUT", "BAK", "IN", "ERR"];
+
     /// No recipient remembers a letter for much longer.
     pub const LONGEST_DEADLINE: Duration = Duration::from_secs(366 * 86_400);
 
@@ -77,13 +79,7 @@ impl Mailbox {
         if deadline > Self::LONGEST_DEADLINE {
             section.refuse("deadline", "the most is '366d'");
         }
-        let token: Option<Secret> = section.get("token");
-        if token.as_ref().is_some_and(|token| token.reveal().len() < 16 || !token.reveal().is_ascii()) {
-            section.refuse(
-                "token",
-                "write 16 or more random letters and digits, as from `openssl rand -hex 16`",
-            );
-        }
+        let token = token(section, "token");
         let (routes, gateway) = (section.get("routes"), section.get("gateway"));
         let central_routes = section.get("central_routes");
         if section.has("routes") && section.has("central_routes") {
@@ -145,11 +141,4 @@ pub(crate) fn check_apart(mailboxes: &[(Mailbox, Section)]) {
     }
 }
 
-impl Setting for Option<Format> {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        choice(
-            value,
-            &[("original", None), ("cargo-imp", Some(Format::Imp)), ("cargo-xml", Some(Format::Xml))],
-        )
-    }
-}
+choices!(Option<Format>: "original" => None, "cargo-imp" => Some(Format::Imp), "cargo-xml" => Some(Format::Xml));

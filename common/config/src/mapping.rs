@@ -7,8 +7,9 @@ use toml::de::DeValue;
 
 use crate::{
     Mistakes, Rollup,
+    schema::Shape,
     section::{Section, Source},
-    setting::{Fault, Number, Setting, choice},
+    setting::{Fault, Number, Setting, choices},
 };
 
 /// It travels to the producer for a verification, so its fields are part of the wire.
@@ -165,12 +166,13 @@ impl Setting for Literal {
             other => String::read(other, source)?,
         }))
     }
-}
 
-struct Add(bool);
-
-impl Setting for Add {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        choice(value, &[("add", true), ("ignore", false)]).map(Self)
+    fn shape() -> Shape {
+        Shape::Single
     }
 }
+
+#[derive(Clone, Copy)]
+struct Add(bool);
+
+choices!(Add: "add" => Self(true), "ignore" => Self(false));

@@ -39,6 +39,6 @@ impl Offer {
         }
         // It stands for one share that is not yet known. No node has this name.
         let from = SharePattern { source: "control".parse().ok(), share: name.clone() };
-        Subscription::read_keys(section, Some(from).filter(|_| name.is_some()))
+        Subscription::read_keys(section, Some(from).filter(|_| name.is_some()), None)
     }
 }

@@ -10,6 +10,7 @@ use toml::de::DeValue;
 use towpath_wire::{Filter, Priority, RelPath, Selector};
 
 use crate::{
+    schema::Shape,
     section::{Section, Source},
     setting::{Fault, Number, Setting},
 };
@@ -121,6 +122,10 @@ impl Setting for Points {
         let points = value.as_integer().and_then(|number| number.as_str().parse().ok());
         let points = points.filter(|points| (-100_000..=100_000).contains(points));
         Ok(Self(points.ok_or("write a whole number from -100000 to 100000, without quotes")?))
+    }
+
+    fn shape() -> Shape {
+        Shape::Whole(-100_000, 100_000)
     }
 }
 

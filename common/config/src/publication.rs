@@ -1,12 +1,8 @@
 //! The keys that say who may have a share, and how the catalogue shows it.
 
-use toml::de::DeValue;
 use towpath_wire::trust::{Access, Description};
 
-use crate::{
-    section::{Section, Source},
-    setting::{Fault, Setting, choice},
-};
+use crate::{section::Section, setting::choices};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Publication {
@@ -25,12 +21,15 @@ impl Publication {
         if let Err((key, why)) = about.check() {
             section.refuse(key, why);
         }
-        Self { access: section.get("access").unwrap_or_default(), about }
+        let access = section.get("access").unwrap_or_default();
+        for key in ["read_token", "announce"]
+            .into_iter()
+            .filter(|key| access == Access::Approved && section.has(key))
+        {
+            section.refuse(key, "an approved share goes only to nodes; remove this or `access`");
+        }
+        Self { access, about }
     }
 }
 
-impl Setting for Access {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        choice(value, &[("open", Self::Open), ("approved", Self::Approved)])
-    }
-}
+choices!(Access: "open" => Self::Open, "approved" => Self::Approved);

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use chrono::{NaiveTime, Timelike};
 use serde::Serialize;
 use toml::de::DeValue;
 
 use crate::{
     section::{Section, Source},
-    setting::{Fault, Setting, choice, text},
+    setting::{Fault, Setting, choices, text},
 };
 
 /// Its columns are named as the target table has them.
@@ -53,7 +54,11 @@ impl Rollup {
         let time = section.require("time", "name the column that has each row's time");
         let every = section.require("every", "choose one of hour, day, month");
         let (zone, by) = (section.get("zone"), section.get("by").unwrap_or_default());
-        let day_starts = section.get("day_starts").map_or(0, |Clock(minutes)| minutes);
+        let day_starts = section.get::<NaiveTime>("day_starts").unwrap_or_default();
+        if day_starts.second() > 0 {
+            section.refuse("day_starts", "write a time of day without seconds, such as '08:00'");
+        }
+        let day_starts = day_starts.num_seconds_from_midnight() / 60;
         let columns = section.named("columns", Section::get);
         if !section.has("columns") {
             section.refuse("columns", "missing; write them as in columns = { mm = \"sum(drp)\" }");
@@ -62,11 +67,7 @@ impl Rollup {
     }
 }
 
-impl Setting for Period {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        choice(value, &[("hour", Self::Hour), ("day", Self::Day), ("month", Self::Month)])
-    }
-}
+choices!(Period: "hour" => Self::Hour, "day" => Self::Day, "month" => Self::Month);
 
 impl Setting for Aggregate {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
@@ -95,24 +96,5 @@ impl Setting for Aggregate {
         text(value, |text| {
             parse(text).ok_or("write sum, avg, min, max, count, first or last with a column, as in 'sum(mm)' or, rounded, 'avg(mm, 2)'")
         })
-    }
-}
-
-/// A time of day, in minutes.
-struct Clock(u32);
-
-impl Setting for Clock {
-    fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
-        let written = value
-            .as_datetime()
-            .map_or_else(|| String::read(value, source).ok(), |time| Some(time.to_string()));
-        let parts: Option<Vec<u32>> =
-            written.and_then(|text| text.trim().split(':').map(|part| part.parse().ok()).collect());
-        match parts.as_deref() {
-            Some(&[hours @ ..24, minutes @ ..60] | &[hours @ ..24, minutes @ ..60, 0]) => {
-                Ok(Self(hours * 60 + minutes))
-            }
-            _ => Err("write a time of day, such as '08:00'".into()),
-        }
     }
 }

@@ -14,6 +14,7 @@ use toml::de::{DeTable, DeValue};
 use crate::{
     Mistakes,
     mistakes::Mistake,
+    schema::{self, Shape, Survey},
     setting::{Fault, Setting},
 };
 
@@ -24,12 +25,15 @@ pub(crate) struct Source {
     mistakes: RefCell<Vec<Mistake>>,
     /// Lines that are not TOML. What the parser guessed of them is not worth a second message.
     garbled: RefCell<Vec<usize>>,
+    /// Only while the schema is made.
+    pub(crate) survey: RefCell<Option<Survey>>,
 }
 
 impl Source {
     pub(crate) fn new(file: PathBuf, text: &str) -> Self {
         let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
-        Self { file, line_ends, mistakes: RefCell::default(), garbled: RefCell::default() }
+        let (mistakes, garbled, survey) = Default::default();
+        Self { file, line_ends, mistakes, garbled, survey }
     }
 
     pub(crate) fn file(&self) -> &Path {
@@ -94,14 +98,27 @@ impl<'a> Section<'a> {
         self.table.contains_key(key)
     }
 
+    fn survey(&self, note: impl FnOnce(&mut schema::Keys)) {
+        if let Some(survey) = &mut *self.source.survey.borrow_mut() {
+            note(survey.entry(self.prefix.clone()).or_default());
+        }
+    }
+
+    /// Notes that this table may have the key. `shape` gets the prefix of the keys below it.
+    fn know(&mut self, key: &'a str, shape: fn(&str) -> Shape) {
+        self.known.push(key);
+        self.survey(|keys| keys.allow(key, shape(&format!("{}{key}.", self.prefix))));
+    }
+
     /// `None` if the key is absent, or wrong and noted.
     pub(crate) fn get<T: Setting>(&mut self, key: &'a str) -> Option<T> {
-        self.known.push(key);
+        self.know(key, |_| T::shape());
         let read = T::read(self.table.get(key)?.get_ref(), self.source);
         read.map_err(|Fault { why, unset }| self.note(key, why, unset)).ok()
     }
 
     pub(crate) fn require<T: Setting>(&mut self, key: &'a str, advice: &str) -> Option<T> {
+        self.survey(|keys| keys.require(key));
         if !self.has(key) {
             self.refuse(key, format!("missing; {advice}"));
         }
@@ -131,7 +148,7 @@ impl<'a> Section<'a> {
 
     /// Reads every `[[key]]`. Each comes with its section, for checks that compare them.
     pub(crate) fn each<T>(&mut self, key: &'a str, read: fn(&mut Self) -> Option<T>) -> Vec<(T, Self)> {
-        self.known.push(key);
+        self.know(key, |below| Shape::List(Shape::Table(below.into()).into()));
         let Some(value) = self.table.get(key) else { return Vec::new() };
         let values = value.get_ref().as_array().map_or(std::slice::from_ref(value), |array| &array[..]);
         let sections = values.iter().filter_map(|value| {
@@ -178,7 +195,7 @@ impl<'a> Section<'a> {
 
     /// Reads the table under `key`.
     pub(crate) fn within<T>(&mut self, key: &'a str, read: impl FnOnce(&mut Self) -> T) -> Option<T> {
-        self.known.push(key);
+        self.know(key, |below| Shape::Table(below.into()));
         let value = self.table.get(key)?;
         let DeValue::Table(table) = value.get_ref() else {
             self.refuse(key, "write a table, as in { name = \"value\" }");
@@ -203,6 +220,7 @@ impl<'a> Section<'a> {
 
     /// Refuses the keys that nobody asked for.
     pub(crate) fn finish(&self) {
+        self.survey(schema::Keys::count_table);
         for key in
             self.table.keys().map(|key| key.get_ref()).filter(|key| !self.known.contains(&key.as_ref()))
         {

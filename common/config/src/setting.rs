@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use chrono::NaiveTime;
 use toml::de::DeValue;
 use towpath_wire::{
     Address, Filter, Name, Priority, Selector, ShareId, SharePattern, log::Severity, trust::Category,
@@ -9,11 +10,16 @@ use towpath_wire::{
 
 use crate::{
     Language, Metric, environment,
+    schema::Shape,
     section::{Section, Source},
 };
 
 pub(crate) trait Setting: Sized {
     fn read(value: &DeValue, source: &Source) -> Result<Self, Fault>;
+
+    fn shape() -> Shape {
+        Shape::Text
+    }
 }
 
 pub(crate) struct Fault {
@@ -51,6 +57,22 @@ pub(crate) fn choice<T: Copy>(value: &DeValue, choices: &[(&str, T)]) -> Result<
         })
     })
 }
+
+/// Makes a setting of a type whose values are each one word.
+macro_rules! choices {
+    ($type:ty: $($word:literal => $value:expr),* $(,)?) => {
+        impl $crate::setting::Setting for $type {
+            fn read(value: &toml::de::DeValue, _: &$crate::section::Source) -> Result<Self, $crate::setting::Fault> {
+                $crate::setting::choice(value, &[$(($word, $value)),*])
+            }
+
+            fn shape() -> $crate::schema::Shape {
+                $crate::schema::Shape::Word(vec![$($word),*])
+            }
+        }
+    };
+}
+pub(crate) use choices;
 
 /// `include`, `exclude` and `case_sensitive`, which shares and subscriptions both have.
 pub(crate) fn selector(section: &mut Section, topics: Vec<String>) -> Option<Selector> {
@@ -117,9 +139,25 @@ impl Setting for Every {
     }
 }
 
+impl Setting for NaiveTime {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        let parse = |text: &str| {
+            text.trim().replace('：', ":").parse().map_err(|_| "write a time of day, such as '08:30'")
+        };
+        match value.as_datetime() {
+            Some(bare) => Ok(parse(&bare.to_string())?),
+            None => text(value, parse),
+        }
+    }
+}
+
 impl Setting for bool {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         Ok(value.as_bool().ok_or("write true or false, without quotes")?)
+    }
+
+    fn shape() -> Shape {
+        Shape::Flag
     }
 }
 
@@ -132,6 +170,10 @@ impl<const MIN: u32, const MAX: u32> Setting for Number<MIN, MAX> {
             value.as_integer().and_then(|number| u32::from_str_radix(number.as_str(), number.radix()).ok());
         let number = number.filter(|number| (MIN..=MAX).contains(number));
         Ok(Self(number.ok_or(format!("write a whole number from {MIN} to {MAX}, without quotes"))?))
+    }
+
+    fn shape() -> Shape {
+        Shape::Whole(MIN.into(), MAX.into())
     }
 }
 
@@ -153,6 +195,10 @@ impl<T: Setting> Setting for Vec<T> {
             Some(values) => values.iter().map(|value| T::read(value.get_ref(), source)).collect(),
             None => Ok(vec![T::read(value, source)?]),
         }
+    }
+
+    fn shape() -> Shape {
+        Shape::List(T::shape().into())
     }
 }
 

@@ -2,14 +2,14 @@
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use toml::de::DeValue;
 use towpath_wire::{Name, Selector};
 
 use crate::{
-    FilePriority, Publication, TableShare,
+    FilePriority, Publication, Sr3Exchange, TableShare, Tokens,
     amount::Size,
-    section::{Section, Source},
-    setting::{Every, Fault, Setting, choice, selector},
+    secret::token,
+    section::Section,
+    setting::{Every, choices, selector},
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -27,6 +27,10 @@ pub struct Share {
     pub via_broker: bool,
     pub hold: Option<Hold>,
     pub priority: FilePriority,
+    pub tokens: Tokens,
+    pub max_upload: u64,
+    /// Where it is announced to Sarracenia too.
+    pub sr3: Option<Sr3Exchange>,
     /// A subscription of this node saves into it.
     pub is_relay: bool,
     /// Those of them that follow one share: each one's id, and the part of the folder that it fills.
@@ -69,6 +73,13 @@ impl Share {
         let hold = section.get("hold").and_then(|Every(hold)| hold).map(|at_most| Hold { at_most, quota });
         section.needs("hold_quota", "hold");
         let priority = FilePriority::read(section);
+        let tokens = Tokens { read: token(section, "read_token"), write: token(section, "write_token") };
+        let max_upload = section.get("max_upload").map_or(10 << 30, |Size::<1, { u64::MAX }>(size)| size);
+        section.needs("max_upload", "write_token");
+        let sr3 = Sr3Exchange::read_announced(section);
+        if sr3.is_some() && via_broker {
+            section.refuse("announce", "Sarracenia downloads over HTTP; remove `via`");
+        }
         Some(Self {
             name: name?,
             path: path?,
@@ -81,6 +92,9 @@ impl Share {
             via_broker,
             hold,
             priority,
+            tokens,
+            max_upload,
+            sr3,
             is_relay: false,
             filled_by: Vec::new(),
         })
@@ -116,16 +130,9 @@ pub(crate) fn read_all<'a>(top: &mut Section<'a>) -> Shares<'a> {
     shares
 }
 
-impl Setting for Watch {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        choice(value, &[("auto", Self::Auto), ("events", Self::Events), ("poll", Self::Poll)])
-    }
-}
+choices!(Watch: "auto" => Self::Auto, "events" => Self::Events, "poll" => Self::Poll);
 
+#[derive(Clone, Copy)]
 struct ViaBroker(bool);
 
-impl Setting for ViaBroker {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        choice(value, &[("http", false), ("broker", true)]).map(Self)
-    }
-}
+choices!(ViaBroker: "http" => Self(false), "broker" => Self(true));

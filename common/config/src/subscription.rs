@@ -2,20 +2,22 @@
 
 use std::{collections::HashSet, ffi::OsString, sync::Arc, time::Duration};
 
-use toml::de::DeValue;
 use towpath_wire::{Kind, Name, ShareId, SharePattern};
 
 use crate::{
-    IntoFolder, IntoTables, TableShare, Weights,
+    IntoFolder, IntoTables, Sr3Feed, TableShare, Weights,
     amount::Rate,
-    section::{Section, Source},
-    setting::{Every, Fault, Setting, choice},
+    section::Section,
+    setting::{Every, choices},
+    sr3::Format,
 };
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Subscription {
     pub name: Option<Name>,
     pub from: SharePattern,
+    /// The feed that it follows in place of a share.
+    pub sr3: Option<Sr3Feed>,
     /// What the owner of a share that needs approval is told.
     pub purpose: String,
     pub into: Destination,
@@ -69,21 +71,36 @@ impl Subscription {
     }
 
     pub(crate) fn read(section: &mut Section) -> Option<Self> {
+        if section.get("format") == Some(Format::Sr3) {
+            let name = section.require("name", "name the feed, as in name = \"radar\"");
+            let feed = Sr3Feed::read(section);
+            return Some(Self {
+                verify_every: None,
+                ..Self::read_keys(section, name.map(Sr3Feed::share), Some(feed))?
+            });
+        }
         let from = section.require("from", "name the share, as in from = \"centre.grid\"");
         let purpose: String = section.get("purpose").unwrap_or_default();
         if purpose.chars().count() > 1000 {
             section.refuse("purpose", "the limit is 1,000 characters");
         }
-        Some(Self { purpose, ..Self::read_keys(section, from)? })
+        Some(Self { purpose, ..Self::read_keys(section, from, None)? })
     }
 
-    pub(crate) fn read_keys(section: &mut Section, from: Option<SharePattern>) -> Option<Self> {
+    pub(crate) fn read_keys(
+        section: &mut Section,
+        from: Option<SharePattern>,
+        sr3: Option<Sr3Feed>,
+    ) -> Option<Self> {
         let (name, has_tables) = (section.get("name"), section.has("database"));
         let mode = section.get("mode").unwrap_or(if has_tables { Mode::Mirror } else { Mode::Collect });
         let into = match has_tables {
             true => IntoTables::read(section, from.as_ref()).map(|into| Destination::Tables(into.into())),
             false => {
-                IntoFolder::read(section, from.as_ref(), mode).map(|into| Destination::Folder(into.into()))
+                // Sarracenia's are the feed's business.
+                let topics = if sr3.is_some() { None } else { section.get("topics") }.unwrap_or_default();
+                IntoFolder::read(section, from.as_ref(), mode, topics)
+                    .map(|into| Destination::Folder(into.into()))
             }
         };
         let verify_every =
@@ -96,6 +113,7 @@ impl Subscription {
         Some(Self {
             name,
             from: from?,
+            sr3,
             purpose: String::new(),
             into: into?,
             mode,
@@ -137,8 +155,4 @@ pub(crate) fn check_names(subscriptions: &[(Subscription, Section)]) {
     }
 }
 
-impl Setting for Mode {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        choice(value, &[("collect", Self::Collect), ("mirror", Self::Mirror)])
-    }
-}
+choices!(Mode: "collect" => Self::Collect, "mirror" => Self::Mirror);

@@ -3,14 +3,10 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::Serialize;
-use toml::de::DeValue;
 use towpath_wire::Name;
 
 use crate::{
-    Condition, DatabaseUrl,
-    amount::Size,
-    section::{Section, Source},
-    setting::{Fault, Setting, choice},
+    Condition, DatabaseUrl, Tokens, amount::Size, secret::token, section::Section, setting::choices,
 };
 
 /// One statement looks into all their change tables, and SQLite joins at most 500 queries.
@@ -25,6 +21,7 @@ pub struct TableShare {
     /// How long, and up to how many bytes, the journal waits for a subscriber.
     pub keep_journal: Duration,
     pub journal_quota: u64,
+    pub tokens: Tokens,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -113,11 +110,20 @@ impl TableShare {
         let keep_journal = section.get("keep_journal").unwrap_or(Duration::from_secs(7 * 86_400));
         let journal_quota =
             section.get("journal_quota").map_or(1 << 30, |Size::<1, { u64::MAX }>(quota)| quota);
+        let tokens = Tokens { read: token(section, "read_token"), write: None };
         let table = |name: String| {
             own.get(&name).cloned().unwrap_or_else(|| SharedTable::whole(name, usual.capture(section)))
         };
         let tables = names?.into_iter().map(table).collect();
-        Some(Self { name: name?, database: database?, tables, poll_every, keep_journal, journal_quota })
+        Some(Self {
+            name: name?,
+            database: database?,
+            tables,
+            poll_every,
+            keep_journal,
+            journal_quota,
+            tokens,
+        })
     }
 }
 
@@ -212,16 +218,4 @@ impl Keys {
     }
 }
 
-impl Setting for Way {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        choice(
-            value,
-            &[
-                ("triggers", Self::Triggers),
-                ("change-table", Self::ChangeTable),
-                ("cursor", Self::Cursor),
-                ("none", Self::None),
-            ],
-        )
-    }
-}
+choices!(Way: "triggers" => Self::Triggers, "change-table" => Self::ChangeTable, "cursor" => Self::Cursor, "none" => Self::None);

@@ -1,4 +1,4 @@
-//! Everything that touches a user's folder, and every call that is particular to one OS.
+//! Everything that touches a user's folder.
 //!
 //! All calls here block. None follows a symlink below a [`Tree`]'s root.
 

@@ -195,9 +195,19 @@ impl Staging {
 
     /// Removes the folders above a path that is gone, as far as they are empty.
     pub fn prune(&mut self, path: &RelPath) {
-        let stays = self.tree.prune(path.folder());
+        self.prune_from(path.folder());
+    }
+
+    /// The same from this folder on.
+    pub fn prune_from(&mut self, folder: RelPath) {
+        let stays = self.tree.prune(folder);
         self.tree.forget_folders();
         self.changed(stays);
+    }
+
+    /// It is on disk after [`Self::flush_folders`].
+    pub fn make_folder(&mut self, path: &RelPath) -> io::Result<()> {
+        self.tree.folder(path, true).map(|_| self.changed(path.clone()))
     }
 
     /// Has [`Self::flush_folders`] flush a folder, and those above it, which may be new too.
@@ -218,7 +228,7 @@ impl Staging {
         })
     }
 
-    pub fn retain(&self, keep: impl Fn(&str, &Stat) -> bool) -> io::Result<()> {
+    pub fn retain(&self, mut keep: impl FnMut(&str, &Stat) -> bool) -> io::Result<()> {
         for entry in Dir::read_from(&self.folder)? {
             let name = entry?.file_name().to_string_lossy().into_owned();
             if self.stat(&name).is_ok_and(|stat| stat.kind != Kind::Folder && !keep(&name, &stat)) {
@@ -274,7 +284,6 @@ fn create(folder: &File, name: &str, also: OFlags) -> io::Result<File> {
 
 /// Fills an empty file: by sharing blocks where the filesystem can, else by copying up to `size` bytes.
 pub fn copy(mut from: &File, mut to: &File, size: u64) -> io::Result<()> {
-    #[cfg(target_os = "linux")]
     if rustix::fs::ioctl_ficlone(to, from).is_ok() {
         return Ok(());
     }
@@ -284,15 +293,11 @@ pub fn copy(mut from: &File, mut to: &File, size: u64) -> io::Result<()> {
 }
 
 /// Has the disk start on what has just been written, so that the flush at the end finds little to do.
-#[cfg(target_os = "linux")]
 pub fn write_behind(file: &File, range: Range<u64>) {
     // Linux starts writing the pages that are dirty, and so does not drop them.
     let length = std::num::NonZero::new(range.end - range.start);
     let _ = rustix::fs::fadvise(file, range.start, length, rustix::fs::Advice::DontNeed);
 }
-
-#[cfg(not(target_os = "linux"))]
-pub fn write_behind(_: &File, _: Range<u64>) {}
 
 /// Gives a file a version's mtime and permission bits.
 pub fn set_attributes(file: &File, version: &Version) -> io::Result<()> {
@@ -304,15 +309,8 @@ pub fn set_attributes(file: &File, version: &Version) -> io::Result<()> {
     }
 }
 
-#[cfg(target_os = "linux")]
 fn flush_filesystem(folder: &File) -> io::Result<()> {
     Ok(rustix::fs::syncfs(folder)?)
-}
-
-/// Not reached: elsewhere no filesystem counts as local.
-#[cfg(not(target_os = "linux"))]
-fn flush_filesystem(_: &File) -> io::Result<()> {
-    Err(ErrorKind::Unsupported.into())
 }
 
 #[cfg(test)]

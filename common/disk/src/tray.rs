@@ -72,17 +72,6 @@ impl Staging {
     }
 }
 
-impl Tree {
-    /// That it is gone already is no error.
-    pub fn remove(&mut self, path: &RelPath) -> io::Result<()> {
-        let folder = self.folder(&path.folder(), false);
-        match folder.and_then(|folder| Ok(unlinkat(&folder, path.name(), AtFlags::empty())?)) {
-            Err(error) if is_absent(&error) => Ok(()),
-            removed => removed,
-        }
-    }
-}
-
 pub(crate) fn move_to_free_name(
     from: &File,
     name: &str,

@@ -61,14 +61,8 @@ impl Tree {
     }
 
     /// The kind of filesystem, if it is one that other machines or programs change unseen.
-    #[cfg(target_os = "linux")]
     pub fn remote_filesystem(&self) -> Option<&'static str> {
         remote_filesystem(rustix::fs::fstatfs(&self.root).ok()?.f_type as u32)
-    }
-
-    #[cfg(not(target_os = "linux"))]
-    pub fn remote_filesystem(&self) -> Option<&'static str> {
-        Some("a system other than Linux")
     }
 
     pub fn is_writable(&self) -> io::Result<()> {
@@ -120,6 +114,23 @@ impl Tree {
         folder
     }
 
+    /// That it is gone already is no error.
+    pub fn remove(&mut self, path: &RelPath) -> io::Result<()> {
+        let folder = self.folder(&path.folder(), false);
+        match folder.and_then(|folder| Ok(unlinkat(&folder, path.name(), AtFlags::empty())?)) {
+            Err(error) if is_absent(&error) => Ok(()),
+            removed => removed,
+        }
+    }
+
+    /// Makes a removal last.
+    pub fn flush_folder_of(&mut self, path: &RelPath) -> io::Result<()> {
+        match self.folder(&path.folder(), false) {
+            Err(error) if is_absent(&error) => Ok(()),
+            folder => folder?.sync_all(),
+        }
+    }
+
     pub(crate) fn forget_folders(&mut self) {
         self.last = None;
     }
@@ -163,7 +174,6 @@ pub fn is_absent(error: &io::Error) -> bool {
 }
 
 /// By the magic numbers of statfs(2).
-#[cfg(target_os = "linux")]
 fn remote_filesystem(magic: u32) -> Option<&'static str> {
     Some(match magic {
         0x6969 => "NFS",
@@ -203,7 +213,6 @@ mod tests {
     }
 
     #[test]
-    #[cfg(target_os = "linux")]
     fn network_filesystems_are_told_from_local_ones() {
         assert_eq!([0x6969, 0xfe53_4d42, 0xef53].map(remote_filesystem), [Some("NFS"), Some("SMB"), None]);
     }

@@ -1,6 +1,6 @@
 //! What the HTTP APIs have in common.
 
-use std::{fmt::Display, str::FromStr};
+use std::{fmt::Display, str::FromStr, sync::Arc};
 
 use axum::{
     Json, Router,
@@ -11,7 +11,8 @@ use axum::{
 };
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use towpath_wire::command::Reply;
+use towpath_config::Secret;
+use towpath_wire::{Hash, command::Reply};
 use utoipa::openapi::{
     Info, OpenApi, Paths,
     security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
@@ -69,8 +70,9 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
         let pairs = parts.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.ends_with('='));
-        let read = serde_urlencoded::from_str(&Vec::from_iter(pairs).join("&"));
-        read.map(Self).map_err(|error| Refusal::mistaken(error.to_string()))
+        let read =
+            axum::extract::Query::try_from_uri(&parsed(&format!("/?{}", Vec::from_iter(pairs).join("&")))?);
+        read.map(|query| Self(query.0)).map_err(|error| Refusal::mistaken(error.body_text()))
     }
 }
 
@@ -86,6 +88,51 @@ pub fn optional<T: FromStr<Err: Display>>(text: &str) -> Answer<Option<T>> {
 pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+}
+
+/// Whether the caller has sent this token.
+pub fn bears(headers: &HeaderMap, token: &Secret) -> bool {
+    // How long it takes to compare hashes says nothing about a token.
+    bearer(headers).is_some_and(|given| Hash::of(given.as_bytes()) == Hash::of(token.reveal().as_bytes()))
+}
+
+type Keeper = Arc<dyn Fn(&HeaderMap) -> bool + Send + Sync>;
+
+/// What the roles serve as one API, and how each tells its callers.
+#[derive(Clone, Default)]
+pub(crate) struct Api {
+    handlers: OpenApiRouter<Keepers>,
+    keepers: Keepers,
+}
+
+#[derive(Clone, Default)]
+pub struct Keepers(Vec<Keeper>);
+
+/// A caller that has the token of any share or mailbox.
+struct Known;
+
+impl FromRequestParts<Keepers> for Known {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, Keepers(keepers): &Keepers) -> Answer<Self> {
+        let why = "send the token of a share or a mailbox as Authorization: Bearer";
+        let known = keepers.iter().any(|knows| knows(&parts.headers)).then_some(Self);
+        known.ok_or_else(|| Refusal::new(StatusCode::UNAUTHORIZED, why))
+    }
+}
+
+impl Api {
+    pub(crate) fn add(&mut self, handlers: OpenApiRouter<Keepers>, keeper: Keeper) {
+        self.handlers = std::mem::take(&mut self.handlers).merge(handlers);
+        self.keepers.0.push(keeper);
+    }
+
+    pub(crate) fn routes(self) -> Router {
+        match self.keepers.0.is_empty() {
+            true => Router::new(),
+            false => documented::<_, Known>("Towpath node", self.handlers).with_state(self.keepers),
+        }
+    }
 }
 
 /// Puts the handlers under `/api/v1`, with an OpenAPI document for those who are admitted as a `Caller`.

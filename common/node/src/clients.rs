@@ -23,7 +23,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Clients {
-    authorities: Option<String>,
+    pub(crate) authorities: Option<String>,
     by_pin: Mutex<HashMap<Option<String>, Client>>,
 }
 

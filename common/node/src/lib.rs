@@ -5,6 +5,7 @@
 pub mod api;
 mod arrivals;
 pub mod backup;
+mod broker;
 mod clients;
 pub mod commands;
 pub mod crash;
@@ -34,13 +35,15 @@ use std::{
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use tokio::sync::watch;
-use towpath_bus::{Embedded, Rabbit, RabbitOptions, SharedBus};
+use towpath_bus::{Embedded, Guest, Rabbit, SharedBus};
 use towpath_config::{Broker, Config};
 use towpath_disk::StateLock;
 use towpath_store::Store;
 use towpath_wire::{Body, Message, Name, command::Command, status::Status, trust::Invitation};
 
 pub use arrivals::Arrivals;
+use broker::{authorities, guest_options};
+pub use broker::{check_guest, rabbit_options};
 pub use clients::Clients;
 pub use fleet::Fleet;
 pub use hints::Hints;
@@ -149,32 +152,15 @@ impl Node {
         self.running.get().and_then(Weak::upgrade).context("the node is stopping")?.status().await
     }
 
+    /// Connects to a broker for the sake of another system.
+    pub fn guest(&self, broker: &Broker) -> Guest {
+        Guest::start(guest_options(broker, &self.name, self.clients.authorities.clone()))
+    }
+
     /// Waits until another node's request would reach this one.
     pub async fn until_answering(&self) {
         let _ = self.answering.subscribe().wait_for(|answering| *answering).await;
     }
-}
-
-/// `None` for the embedded bus.
-pub fn rabbit_options(config: &Config) -> Result<Option<RabbitOptions>> {
-    let Broker::Rabbit { urls, quorum } = config.broker.clone() else { return Ok(None) };
-    Ok(Some(RabbitOptions {
-        brokers: urls,
-        quorum,
-        trust: authorities(config)?,
-        node: config.node.to_string(),
-    }))
-}
-
-fn authorities(config: &Config) -> Result<Option<String>> {
-    let read = |file: &PathBuf| {
-        let pem = towpath_config::read_whole_text(file)
-            .with_context(|| format!("cannot read ca_file {}", file.display()))?;
-        let found =
-            reqwest::Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|found| !found.is_empty());
-        found.then_some(pem).with_context(|| format!("ca_file {} holds no PEM certificate", file.display()))
-    };
-    config.ca_file.as_ref().map(read).transpose()
 }
 
 /// Locks a mutex whose value stays sound even if a holder panicked.

@@ -6,18 +6,20 @@ use std::{
     net::{SocketAddr, TcpListener},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
-    sync::Mutex,
+    sync::{Arc, Mutex},
 };
 
 use anyhow::{Context, Result};
-use axum::{Router, middleware::from_fn};
+use axum::{Router, http::HeaderMap, middleware::from_fn};
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tokio::sync::OnceCell;
 use towpath_config::Tls;
+use utoipa_axum::router::OpenApiRouter;
 
 use crate::{
     Scope,
+    api::{Api, Keepers},
     clients::pin_of,
     door::{self, Door, PATIENCE},
     lock,
@@ -32,6 +34,7 @@ pub struct Listener {
     own_certificate: PathBuf,
     scope: Scope,
     routes: Mutex<Router>,
+    api: Mutex<Api>,
     endpoint: OnceCell<Endpoint>,
 }
 
@@ -51,6 +54,7 @@ impl Listener {
             own_certificate,
             scope: scope.clone(),
             routes: Mutex::default(),
+            api: Mutex::default(),
             endpoint: OnceCell::new(),
         }
     }
@@ -70,13 +74,23 @@ impl Listener {
         *routes = std::mem::take(&mut *routes).merge(more);
     }
 
+    /// The same for handlers under `/api/v1`. Whom `knows` admits may also read the API's description.
+    pub fn mount_api(
+        &self,
+        handlers: OpenApiRouter<Keepers>,
+        knows: impl Fn(&HeaderMap) -> bool + Send + Sync + 'static,
+    ) {
+        lock(&self.api).add(handlers, Arc::new(knows));
+    }
+
     /// The first call opens the port. A node that serves nothing has none open.
     pub async fn serve(&self, what: &str) -> Result<&Endpoint> {
         self.endpoint.get_or_try_init(|| self.start(what)).await
     }
 
     async fn start(&self, what: &str) -> Result<Endpoint> {
-        let (routes, door) = (lock(&self.routes).clone().layer(from_fn(door::attend)), Door::new(what));
+        let routes = lock(&self.routes).clone().merge(lock(&self.api).clone().routes());
+        let (routes, door) = (routes.layer(from_fn(door::attend)), Door::new(what));
         let (tls, pin) = self.tls().await?;
         let socket = self.bind()?;
         let url = self.url(socket.local_addr()?);

@@ -90,7 +90,7 @@ impl Scope {
         blocking(move || (work(), token).0).await
     }
 
-    pub async fn stop(&self) {
+    pub(crate) async fn stop(&self) {
         self.stopped.cancel();
         self.tasks.close();
         self.tasks.wait().await;

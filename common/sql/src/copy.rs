@@ -10,7 +10,6 @@ use towpath_config::TableMapping;
 
 use crate::{
     Database,
-    database::plainly,
     fit::interpret,
     plan::Plan,
     rollup::Rollup,
@@ -155,7 +154,7 @@ async fn plan(from: &mut Database, to: &mut Database, name: &str, mapping: &Tabl
     let (origins, table) = (plan.key_origins(), from.engine.quote_table(&plan.source.name));
     let is_among_origins = |name: &String| origins.iter().any(|origin| origin.name == *name);
     if plan.shape().key.is_empty() {
-        let any_row = format!("SELECT 'x' FROM {} LIMIT 1", plan.shape().table);
+        let any_row = to.engine.at_most(1, format!("SELECT 'x' FROM {}", plan.shape().table));
         if is_there && !to.rows(any_row).await?.is_empty() {
             bail!(
                 "{} has rows, and no key to tell which of them these are; empty it, or give it a key that the mapping fills",
@@ -164,7 +163,8 @@ async fn plan(from: &mut Database, to: &mut Database, name: &str, mapping: &Tabl
         }
     } else if !plan.source.uniques.iter().any(|unique| unique.iter().all(is_among_origins)) {
         let names = Vec::from_iter(origins.iter().map(|origin| from.engine.quote(&origin.name))).join(", ");
-        let twice = format!("SELECT 'x' FROM {table} GROUP BY {names} HAVING count(*) > 1 LIMIT 1");
+        let twice =
+            from.engine.at_most(1, format!("SELECT 'x' FROM {table} GROUP BY {names} HAVING count(*) > 1"));
         ensure!(
             !origins.is_empty(),
             "the key of {} is made of constants alone, so it could hold only one row",
@@ -185,9 +185,9 @@ async fn read(from: Arc<Mutex<Database>>, plan: Arc<Plan>, batches: mpsc::Sender
     let columns = Vec::from_iter(plan.reads.iter().map(|&(place, raw)| (&plan.source.columns[place], raw)));
     let selected =
         Vec::from_iter(columns.iter().map(|&(column, raw)| from.engine.select(column, raw))).join(", ");
-    let sql = format!("SELECT {selected} FROM {} AS stored", from.engine.quote_table(&plan.source.name));
+    let sql = format!("SELECT {selected} FROM {} kept", from.engine.quote_table(&plan.source.name));
     let engine = from.engine;
-    let mut rows = from.session.query(sql.into()).map_err(plainly).fuse();
+    let mut rows = from.session.query(sql.into()).fuse();
     loop {
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while batch.len() < BATCH.0

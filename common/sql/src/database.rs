@@ -43,9 +43,15 @@ impl Database {
         Ok(Self { engine, session })
     }
 
-    /// Whether it lets this login in, and is a database. It changes nothing.
-    pub async fn probe(url: &str) -> Result<()> {
-        Self::open(url, Access::Read).await?.describe(&TableName::parse("towpath_positions")).await.map(drop)
+    /// Whether it lets this login in, and is a database. It changes nothing, and returns its [`Self::caveat`].
+    pub async fn probe(url: &str) -> Result<Option<&'static str>> {
+        let mut db = Self::open(url, Access::Read).await?;
+        db.describe(&TableName::parse("towpath_positions")).await.map(|_| db.caveat())
+    }
+
+    /// What users must know before they rely on its engine.
+    pub fn caveat(&self) -> Option<&'static str> {
+        self.engine.caveat()
     }
 
     /// Runs statements that were written for this engine, and that hold nothing from outside.
@@ -60,7 +66,12 @@ impl Database {
 
     /// Returns how many rows the statement matched.
     pub(crate) async fn run(&mut self, statement: impl Into<Statement>) -> Result<u64> {
-        self.session.execute(statement.into()).await.map_err(plainly)
+        self.session.execute(statement.into()).await
+    }
+
+    /// For statements without parameters.
+    pub(crate) async fn run_script(&mut self, statements: &[impl ToString]) -> Result<()> {
+        self.session.execute_all(statements.iter().map(ToString::to_string).collect()).await
     }
 
     pub(crate) async fn run_all(&mut self, statements: Vec<impl Into<Statement>>) -> Result<()> {
@@ -72,7 +83,7 @@ impl Database {
 
     /// Values come as the engine stores or prints them.
     pub(crate) async fn rows(&mut self, statement: impl Into<Statement>) -> Result<Vec<Row>> {
-        self.session.query(statement.into()).try_collect().await.map_err(plainly)
+        self.session.query(statement.into()).try_collect().await
     }
 
     /// The first value of each row.
@@ -93,7 +104,7 @@ impl Database {
                 .map(|(place, (value, column))| typed(engine, value, column, shape.key.contains(&place)))
                 .collect()
         };
-        self.session.query(statement).map_ok(finish).map_err(plainly).boxed()
+        self.session.query(statement).map_ok(finish).boxed()
     }
 
     /// `None` if there is no such table or view.
@@ -153,7 +164,7 @@ pub(crate) fn plainly(error: sqlx::Error) -> anyhow::Error {
     }
 }
 
-fn is_about_a_row(code: &str) -> bool {
+pub(crate) fn is_about_a_row(code: &str) -> bool {
     match code.parse::<u32>() {
         // SQLite's TOOBIG, CONSTRAINT and MISMATCH.
         Ok(number) if code.len() < 5 => matches!(number & 0xff, 18..=20),

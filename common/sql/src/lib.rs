@@ -1,4 +1,4 @@
-//! Rows between PostgreSQL, MySQL or MariaDB, and SQLite, exactly or not at all.
+//! Rows between PostgreSQL, MySQL or MariaDB, SQLite and what ODBC reaches, exactly or not at all.
 //!
 //! An `engine` turns its rows into `value`s. A `source` finds those that changed, and packs them as
 //! `section`s for a `target`. There a `plan` maps each to the target's columns, `fit` makes it a value
@@ -17,6 +17,7 @@ mod page;
 mod plan;
 mod rollup;
 mod rule;
+mod schema;
 mod section;
 pub mod source;
 mod spool;
@@ -29,3 +30,5 @@ mod write;
 pub use cell::Cell;
 pub use copy::{Copied, Copier, Refused};
 pub use database::{Access, Database};
+#[doc(hidden)]
+pub use schema::message_schema;

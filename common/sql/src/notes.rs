@@ -1,4 +1,4 @@
-//! A small table of Towpath's in a user's database. Its columns are text, and the first is its key.
+//! A small table of Towpath's in a user's database. Its columns are text, the first is its key, and the second is short.
 
 use anyhow::Result;
 
@@ -21,25 +21,36 @@ impl Notes {
 
     pub(crate) fn create(&self, engine: &dyn Engine) -> String {
         let column = |(place, name): (usize, &&str)| {
-            format!("{name} {} NOT NULL", engine.declare(name, &Type::TEXT, usize::from(place == 0)).1)
+            // Not every engine compares text of any length.
+            let declared = engine.declare(name, &Type::TEXT, usize::from(place < 2)).1;
+            format!("{} {declared} NOT NULL", engine.quote(name))
         };
         let columns = list(self.columns.iter().enumerate().map(column), ", ");
-        format!("CREATE TABLE IF NOT EXISTS {} ({columns}, PRIMARY KEY ({}))", self.table, self.columns[0])
+        engine.if_absent(format!(
+            "CREATE TABLE {} ({columns}, PRIMARY KEY ({}))",
+            self.table,
+            self.key(engine)
+        ))
+    }
+
+    /// The first column's name, quoted.
+    pub(crate) fn key(&self, engine: &dyn Engine) -> String {
+        engine.quote(self.columns[0])
     }
 
     /// The other columns of the row with this key.
     pub(crate) async fn get(&self, db: &mut Database, key: &str) -> Result<Option<Vec<String>>> {
         let sql = format!(
-            "SELECT {} FROM {} AS stored WHERE {} = ?",
+            "SELECT {} FROM {} kept WHERE {} = ?",
             self.selected(db.engine, 1),
             self.table,
-            self.columns[0]
+            self.key(db.engine)
         );
         Ok(self.query(db, with_texts(db.engine, &sql, &[key])).await?.pop())
     }
 
     pub(crate) async fn all(&self, db: &mut Database) -> Result<Vec<Vec<String>>> {
-        self.query(db, format!("SELECT {} FROM {} AS stored", self.selected(db.engine, 0), self.table).into())
+        self.query(db, format!("SELECT {} FROM {} kept", self.selected(db.engine, 0), self.table).into())
             .await
     }
 

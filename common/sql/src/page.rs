@@ -39,11 +39,7 @@ impl Database {
         );
         for (place, value) in scope {
             let column = &shape.columns[*place];
-            conditions.push(format!(
-                "{} = {}",
-                engine.stored(column),
-                engine.bind(&mut statement, value, column)
-            ));
+            conditions.push(engine.compare(column, "=", &engine.bind(&mut statement, value, column)));
         }
         // Rows beyond the budget are sent even though they are not used, so the limit starts low.
         let mut limit = budget.bytes >> 16;
@@ -56,10 +52,8 @@ impl Database {
         let limit = limit.clamp(1, budget.rows);
         let order = list(shape.key_columns().map(|column| engine.stored(column)), ", ");
         let (selected, conditions) = (shape.selected(engine), conditions.join(" AND "));
-        statement.sql = format!(
-            "SELECT {selected} FROM {} AS stored WHERE {conditions} ORDER BY {order} LIMIT {limit}",
-            shape.table
-        );
+        let all = format!("SELECT {selected} FROM {} kept WHERE {conditions} ORDER BY {order}", shape.table);
+        statement.sql = engine.at_most(limit, all);
 
         let (mut rows, mut count, mut bytes) = (self.read(shape, statement), 0, 0);
         while let Some(row) = rows.try_next().await? {

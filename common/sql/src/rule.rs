@@ -114,8 +114,7 @@ pub(crate) fn encoding(label: &str) -> Result<&'static Encoding> {
 }
 
 pub(crate) fn time_zone(name: &str) -> Result<Tz> {
-    name.parse()
-        .ok()
+    towpath_config::zone_named(name)
         .with_context(|| format!("{name:?} is no time zone; write it as \"Asia/Shanghai\" or \"UTC\""))
 }
 

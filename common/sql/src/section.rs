@@ -1,6 +1,7 @@
 //! What `tables` holds in a message: a list of sections, each with some rows of one table.
 
 use anyhow::{Context, Result, ensure};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use towpath_wire::{LONGEST_TRAIL, ShareId, Touched};
 
@@ -10,7 +11,7 @@ use crate::{
     value::Type,
 };
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Section {
     pub(crate) table: String,
     pub(crate) columns: Vec<Named>,
@@ -28,10 +29,11 @@ pub(crate) struct Section {
     pub(crate) gone: Vec<Vec<Cell>>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Named {
     pub(crate) name: String,
     #[serde(rename = "type")]
+    #[schemars(with = "String")]
     pub(crate) kind: Type,
 }
 

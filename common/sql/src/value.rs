@@ -133,7 +133,7 @@ impl Value {
     }
 }
 
-/// The form that all three engines read, and that loses nothing.
+/// The form that loses nothing.
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -24,7 +24,7 @@ pub(crate) struct Step<'a> {
     pub(crate) plan: &'a Plan,
     pub(crate) rows: Vec<&'a Row>,
     pub(crate) removes: bool,
-    /// None of their keys is likely to be stored, so they are added without being looked up.
+    /// None of their keys is likely to be stored, so the first try adds them without looking them up.
     pub(crate) seems_new: bool,
     pub(crate) rollups: &'a [Rollup],
     /// What Towpath's triggers on that table are to note.
@@ -76,7 +76,12 @@ impl Database {
                 let mut parts =
                     Vec::from_iter(Some(std::mem::take(&mut left[number])).filter(|part| !part.is_empty()));
                 while let Some(mut part) = parts.pop() {
-                    let Some(reason) = self.attempt(step, &part, guard, &mut written).await? else {
+                    // A wrong guess must not put the step off, or a later one's removals would come first.
+                    let may_guess = step.seems_new && pass == 0 && part.len() == step.rows.len();
+                    if may_guess && self.attempt(step, &part, true, guard, &mut written).await?.is_none() {
+                        continue;
+                    }
+                    let Some(reason) = self.attempt(step, &part, false, guard, &mut written).await? else {
                         continue;
                     };
                     if may_split && part.len() > 1 {
@@ -103,6 +108,7 @@ impl Database {
         &mut self,
         step: &Step<'_>,
         places: &[usize],
+        is_guessing: bool,
         guard: Guard,
         written: &mut Written,
     ) -> Result<Option<String>> {
@@ -110,26 +116,22 @@ impl Database {
         if rows.iter().copied().map(weight).sum::<usize>() > self.session.most_bytes() {
             return Ok(Some("it is larger than the server's max_allowed_packet; raise that".into()));
         }
-        let [begin, commit, undo] = match guard {
-            Guard::Transaction => [self.engine.begin(), "COMMIT", "ROLLBACK"],
-            Guard::Savepoint => [
-                "SAVEPOINT part",
-                "RELEASE SAVEPOINT part",
-                "ROLLBACK TO SAVEPOINT part; RELEASE SAVEPOINT part",
-            ],
+        let [begin, commit, undo]: [&[&str]; 3] = match guard {
+            Guard::Transaction => [&[self.engine.begin()], &["COMMIT"], &["ROLLBACK"]],
+            Guard::Savepoint => self.engine.savepoint(),
         };
-        self.run(begin).await?;
+        self.run_script(begin).await?;
         let triggers = self.engine.triggers();
         let writing = async {
             if let Some(trail) = step.trail {
                 self.run(with_text(triggers.set_trail(), trail)).await?;
             }
-            let (counts, groups) = self.write_all(step, &rows).await?;
+            let (counts, groups) = self.write_all(step, &rows, is_guessing).await?;
             if step.trail.is_some() {
                 self.run(triggers.clear_trail()).await?;
             }
             groups.recompute(self).await?;
-            self.run(commit).await.map(|_| counts)
+            self.run_script(commit).await.map(|_| counts)
         };
         match writing.await {
             Ok((added, changed)) => {
@@ -140,7 +142,7 @@ impl Database {
             }
             Err(error) if error.is::<AboutARow>() => {
                 // After a failed COMMIT there may be nothing to roll back.
-                if self.run(undo).await.is_err() && guard == Guard::Savepoint {
+                if self.run_script(undo).await.is_err() && guard == Guard::Savepoint {
                     return Err(error);
                 }
                 if step.trail.is_some() {
@@ -158,11 +160,10 @@ impl Database {
         &mut self,
         step: &Step<'a>,
         rows: &[&Row],
+        is_guessing: bool,
     ) -> Result<((usize, usize), Groups<'a>)> {
         let (engine, shape, mut groups) = (self.engine, step.plan.shape(), Groups::of(step.rollups));
         let (mut new, mut changed) = (rows.to_vec(), Vec::new());
-        // If the guess is wrong, they are split, and the halves are looked up.
-        let is_guessing = step.seems_new && rows.len() == step.rows.len().max(2);
         if !shape.key.is_empty() && !is_guessing {
             let absent = self.match_up(step.plan, rows, |row, stored| {
                 let is_changed = match step.removes {

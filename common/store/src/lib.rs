@@ -74,8 +74,6 @@ impl Store {
             .disable_statement_logging();
         let connect = async {
             let mut connection = options.connect().await?;
-            // What undoes a statement of many rows would otherwise go to a file.
-            sqlx::query("PRAGMA temp_store = MEMORY").execute(&mut connection).await?;
             format::take_on(&mut connection).await.map(|()| connection)
         };
         let connection = connect.await.with_context(|| format!("cannot open {}", file.display()))?;
@@ -146,4 +144,9 @@ pub fn json_rows<T: serde::Serialize>(rows: impl IntoIterator<Item = T>) -> Stri
 /// The time as the state keeps it: milliseconds since 1970.
 pub fn now() -> i64 {
     chrono::Utc::now().timestamp_millis()
+}
+
+/// The reverse of [`now`].
+pub fn time(milliseconds: i64) -> chrono::DateTime<chrono::Utc> {
+    chrono::DateTime::from_timestamp_millis(milliseconds).unwrap_or_default()
 }

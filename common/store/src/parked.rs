@@ -1,7 +1,6 @@
 //! What an operator can do with parked jobs, whoever owns them.
 
 use anyhow::Result;
-use chrono::DateTime;
 use towpath_wire::command::Parked;
 
 use crate::{Store, json_rows, now};
@@ -13,7 +12,7 @@ impl Store {
             ORDER BY id LIMIT 1000";
         let rows = sqlx::query_as(sql).bind(after).fetch_all(self.reader()).await?;
         let parked = rows.into_iter().map(|(id, owner, item, reason, attempts, since)| {
-            let since = DateTime::from_timestamp_millis(since).unwrap_or_default();
+            let since = crate::time(since);
             Parked { id, owner, item, reason, attempts, since }
         });
         Ok(parked.collect())

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Attendance, Epoch, Filter, Hash, Items, Kind, Name, RelPath};
 
 /// The point in a share's journal up to which a subscription has been told everything.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Position {
     pub epoch: Epoch,
     pub seq: u64,
@@ -18,7 +19,7 @@ pub struct Position {
 }
 
 /// Says that everything up to `seq` has been announced.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Head {
     pub share: Name,
     #[serde(default)]
@@ -31,7 +32,7 @@ pub struct Head {
 }
 
 /// Asks for one [`Page`] of the journal.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct List {
     pub share: Name,
     #[serde(default)]
@@ -70,7 +71,7 @@ impl List {
 }
 
 /// Everything that matches the filter between the position asked for and `next`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Page {
     pub share: Name,
     /// The position asked for means nothing to this journal, so the page starts at the beginning.
@@ -96,14 +97,14 @@ pub struct Page {
 }
 
 /// Asks for the [`Digests`] of the files that match.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Digest {
     pub share: Name,
     #[serde(default)]
     pub filter: Filter,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Digests {
     pub share: Name,
     pub files: u64,
@@ -111,7 +112,7 @@ pub struct Digests {
 }
 
 /// A set of files summed into 256 buckets by path, in whatever order they are added.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Buckets(Vec<Hash>);
 
 impl Default for Buckets {

@@ -49,20 +49,26 @@ impl Frame {
 
 pub fn encode(message: &Message) -> Result<Frame, Invalid> {
     let (exchange, key, expires) = route(message);
-    let mut body = serde_json::to_vec(message).map_err(|error| Invalid(error.to_string()))?;
+    let mut body = to_json(message)?;
     let mut headers = BTreeMap::new();
     if let Body::Packet(packet) | Body::Letters(Letters { packet: Some(packet), .. }) = &message.body {
         headers.insert(PAYLOAD_AT.to_owned(), body.len().to_string());
         body.extend_from_slice(&packet.payload);
     }
-    if let Body::Rows(Rows { tables: Some(tables), .. })
-    | Body::Extract(Extract { tables: Some(tables), .. }) = &message.body
-    {
-        body.pop();
-        body = [&body[..], br#","tables":"#, tables, b"}"].concat();
-    }
     within_limit(&body)?;
     Ok(Frame { exchange, key, headers, body: body.into(), expires })
+}
+
+/// Of any size, and without a packet's payload.
+pub fn to_json(message: &Message) -> Result<Vec<u8>, Invalid> {
+    let json = serde_json::to_vec(message).map_err(|error| Invalid(error.to_string()))?;
+    Ok(match &message.body {
+        Body::Rows(Rows { tables: Some(tables), .. })
+        | Body::Extract(Extract { tables: Some(tables), .. }) => {
+            [&json[..json.len() - 1], br#","tables":"#, tables, b"}"].concat()
+        }
+        _ => json,
+    })
 }
 
 pub fn decode(frame: &Frame) -> Result<Message, Invalid> {

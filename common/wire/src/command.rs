@@ -3,6 +3,7 @@
 use std::{fmt, path::PathBuf, time::Duration};
 
 use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
 use crate::{
@@ -13,7 +14,7 @@ use crate::{
     trust::{Entry, Search},
 };
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "command", rename_all = "kebab-case")]
 pub enum Command {
     Status,
@@ -99,7 +100,7 @@ impl Command {
 }
 
 /// What a sender may say about a letter, apart from what its envelope does.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Wishes {
     pub to: Vec<Address>,
     pub priority: Option<Priority>,
@@ -109,7 +110,7 @@ pub struct Wishes {
 }
 
 /// A command for another node. It is answered by a [`Report`].
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Order {
     #[serde(flatten)]
     pub command: Command,
@@ -118,7 +119,7 @@ pub struct Order {
     pub ticket: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ticket: Option<String>,
@@ -126,7 +127,7 @@ pub struct Report {
 }
 
 /// A command is answered by any number of these.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reply {
     Status(Status),
@@ -163,14 +164,14 @@ fn no_report<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Box<Message>,
 }
 
 /// How a test page fared.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tested {
     pub to: Option<String>,
     pub error: Option<String>,
 }
 
 /// How far a long command has come.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Step {
     pub doing: String,
     pub done: u64,
@@ -178,7 +179,7 @@ pub struct Step {
 }
 
 /// The result of comparing a subscription's folder or tables with one share.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Verification {
     pub subscription: String,
     pub share: ShareId,
@@ -203,14 +204,14 @@ impl Verification {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Difference {
     #[serde(flatten)]
     pub subject: Subject,
     pub kind: DifferenceKind,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Subject {
     /// In the target's names and values.
@@ -230,7 +231,7 @@ impl fmt::Display for Subject {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum DifferenceKind {
     Missing,
@@ -240,7 +241,7 @@ pub enum DifferenceKind {
 }
 
 /// A job that is no longer tried.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Parked {
     pub id: i64,
     /// Whose job it is.

@@ -1,12 +1,13 @@
 //! Nodes that divide a share's files among themselves.
 
 use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
 
 /// What a member says in each of its requests. It renews the member's lease on its files.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Attendance {
     pub group: Name,
     pub lease_ms: u32,
@@ -19,7 +20,7 @@ pub struct Attendance {
 }
 
 /// Marks a notice that is meant for any one member of a group.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Offer {
     pub group: Name,
     /// It expires after this. Soon after, those of its files that no member has named are offered again.

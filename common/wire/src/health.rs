@@ -1,6 +1,7 @@
 //! What every node tells the monitor about itself.
 
 use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -10,7 +11,7 @@ use crate::{
 };
 
 /// The message with which a node probes the broker. It also shows that the node is alive.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pulse {
     /// How soon the next one is due. A monitor leaves it out of those that it sends to itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -18,7 +19,7 @@ pub struct Pulse {
 }
 
 /// The whole state of a node. Each one replaces the one before.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Health {
     pub version: String,
@@ -37,7 +38,7 @@ pub struct Health {
 }
 
 /// Sizes are in bytes, and rates in bytes a second since the sample before.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Host {
     #[serde(deserialize_with = "crate::time::required")]
@@ -58,7 +59,7 @@ pub struct Host {
     pub processes: Vec<Process>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Disk {
     pub mount: String,
@@ -69,7 +70,7 @@ pub struct Disk {
 }
 
 /// All the processes that go by one name in the node's config.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Process {
     pub name: String,
@@ -80,7 +81,7 @@ pub struct Process {
     pub memory: u64,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ShareHealth {
     pub share: Name,
     pub of: Kind,
@@ -95,7 +96,7 @@ pub struct ShareHealth {
 }
 
 /// One subscription's work on one share.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SubscriptionHealth {
     pub name: String,
@@ -118,7 +119,7 @@ pub struct SubscriptionHealth {
 }
 
 /// A time in which the node could not use the broker.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Outage {
     #[serde(deserialize_with = "crate::time::required")]
     pub from: DateTime<Utc>,

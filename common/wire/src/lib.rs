@@ -23,6 +23,7 @@ mod priority;
 mod receipt;
 mod route;
 mod rows;
+pub mod sr3;
 pub mod status;
 mod summary;
 mod time;
@@ -32,7 +33,7 @@ pub mod trust;
 pub use address::Address;
 pub use catch_up::{Buckets, Digest, Digests, Head, List, Page, Position};
 pub use chunk::{CHUNKS_TYPE, Chunk, ZSTD_TYPE};
-pub use codec::{Frame, MAX_MESSAGE, decode, encode, envelope, sent_at};
+pub use codec::{Frame, MAX_MESSAGE, decode, encode, envelope, sent_at, to_json};
 pub use filter::{Filter, Selector};
 pub use group::{Attendance, Offer};
 pub use hash::Hash;
@@ -64,6 +65,16 @@ macro_rules! serde_as_text {
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                String::json_schema(generator)
             }
         }
     };

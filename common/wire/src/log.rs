@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Invalid, Name, serde_as_text};
@@ -42,7 +43,7 @@ impl fmt::Display for Severity {
 
 serde_as_text!(Severity);
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LogLine {
     #[serde(deserialize_with = "crate::time::required")]
     pub at: DateTime<Utc>,
@@ -54,13 +55,13 @@ pub struct LogLine {
 }
 
 /// A node's warnings and errors, on their way to the monitor.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Log {
     pub lines: Vec<LogLine>,
 }
 
 /// Asks for the newest lines that match all that is given.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct LogSearch {
     /// This level and those above.

@@ -1,6 +1,7 @@
 //! The envelope that all messages share.
 
 use chrono::{DateTime, SubsecRound, Utc};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -16,14 +17,16 @@ use crate::{
 /// Rises only for a change that an older reader would misread. New fields and kinds keep it.
 pub(crate) const VERSION: u32 = 1;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Message {
+    #[schemars(extend("const" = VERSION))]
     pub(crate) v: u32,
     #[serde(default)]
     pub id: String,
     pub source: Name,
-    /// `None` is everyone, written `"*"`.
+    /// Everyone is written `"*"`.
     #[serde(default, with = "recipient")]
+    #[schemars(with = "String")]
     pub to: Option<Name>,
     #[serde(default, deserialize_with = "crate::time::required")]
     pub sent_at: DateTime<Utc>,
@@ -37,7 +40,7 @@ pub struct Message {
     pub body: Body,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Body {
     Files(Notice),
@@ -84,18 +87,19 @@ pub enum Body {
     Refusal(Refusal),
     /// A kind of a later release.
     #[serde(other)]
+    #[schemars(skip)]
     Unknown,
 }
 
 /// Asks any monitor for the time, and is answered with it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Clock {
     #[serde(deserialize_with = "crate::time::required")]
     pub now: DateTime<Utc>,
 }
 
 /// The answer to a request that cannot be met.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Refusal {
     pub reason: String,
     /// What was asked for no longer exists.

@@ -9,6 +9,16 @@ use crate::{Invalid, serde_as_text};
 pub struct Name(Arc<str>);
 
 impl Name {
+    /// Some words stand where a node's name would: in the names of queues, and for Sarracenia's feeds.
+    pub fn check_for_node(&self) -> Result<(), &'static str> {
+        let is_kept = ["mail", "status", "control", "reply", "sr3"].contains(&self.as_str());
+        if is_kept {
+            Err("mail, status, control, reply and sr3 are kept for queues; choose another name")
+        } else {
+            Ok(())
+        }
+    }
+
     /// Four names fit into one queue name of 255 bytes.
     const MAX: usize = 60;
 
@@ -83,7 +93,7 @@ impl SharePattern {
         Some(ShareId { source: self.source.clone()?, share: self.share.clone()? })
     }
 
-    pub(crate) fn words<'a>(&'a self, any: &'a str) -> [&'a str; 2] {
+    pub fn words<'a>(&'a self, any: &'a str) -> [&'a str; 2] {
         [&self.source, &self.share].map(|word| word.as_ref().map_or(any, Name::as_str))
     }
 }

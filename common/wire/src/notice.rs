@@ -6,6 +6,7 @@ use base64::{
 };
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer, ser::Error};
 use serde_json::value::RawValue;
 
@@ -16,7 +17,7 @@ pub const INLINE_LIMIT: u64 = 16 * 1024;
 /// How many relays a file is known to have passed, at most.
 pub const LONGEST_TRAIL: usize = 64;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Notice {
     pub share: Name,
     pub epoch: Epoch,
@@ -32,7 +33,7 @@ pub struct Notice {
 }
 
 /// The state of one path, as of `seq`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "RawItem", into = "RawItem")]
 pub struct Item {
     pub seq: u64,
@@ -82,7 +83,7 @@ impl From<Version> for Put {
 }
 
 /// All that is synced of a file, besides its path and its bytes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Version {
     pub hash: Hash,
     pub size: u64,
@@ -117,8 +118,9 @@ impl Item {
 }
 
 /// The items of one message. One that breaks the rules is set aside, and does not spoil the rest.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(from = "Vec<RawItem>")]
+#[schemars(with = "Vec<RawItem>")]
 pub struct Items {
     pub good: Vec<Item>,
     pub rejected: Vec<Rejected>,
@@ -166,9 +168,10 @@ impl Serialize for Items {
 }
 
 /// An item as JSON spells it.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 struct RawItem {
     seq: u64,
+    #[schemars(extend("enum" = ["put", "remove"]))]
     op: String,
     path: String,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,6 +1,7 @@
 //! A file's bytes over the broker. They are pulled, so no more are on their way than were asked for.
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Hash, Invalid, MAX_MESSAGE, Name};
@@ -11,7 +12,7 @@ pub const MAX_PACKET: u32 = MAX_MESSAGE as u32 - 4096;
 const ZSTD_LEVEL: i32 = 1;
 
 /// Asks for one [`Packet`] of a content, or of the list of its chunks.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Read {
     pub share: Name,
     pub blake3: Hash,
@@ -26,7 +27,7 @@ pub struct Read {
     pub zstd: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Packet {
     zstd: bool,
     /// Of the payload as it travels.

@@ -9,6 +9,7 @@ use std::{
 };
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Invalid;
@@ -19,7 +20,7 @@ pub const WORK_PREFIX: &str = ".towpath";
 /// Names joined by `/`, none of them empty, `.`, `..` or a work file. The bytes need not be UTF-8.
 ///
 /// Flattened into a JSON object it is `path`, and `path_b64` too when it is not UTF-8.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Spelling", into = "Spelling")]
 pub struct RelPath(Arc<[u8]>);
 
@@ -140,7 +141,7 @@ impl fmt::Debug for RelPath {
 }
 
 /// A path as JSON spells it, not yet checked.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Spelling {
     pub(crate) path: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]

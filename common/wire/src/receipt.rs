@@ -3,11 +3,12 @@
 use std::{collections::BTreeSet, fmt};
 
 use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Epoch, Item, Name, Position, RelPath};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipts {
     pub share: Name,
     pub subscription: String,
@@ -21,7 +22,7 @@ pub struct Receipts {
 }
 
 /// What a subscription has saved of a share since it started. Each one makes up for those that were lost.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tally {
     #[serde(deserialize_with = "crate::time::required")]
     pub since: DateTime<Utc>,
@@ -40,7 +41,7 @@ impl Tally {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipt {
     pub seq: u64,
     pub outcome: Outcome,
@@ -70,7 +71,7 @@ impl Receipt {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
     /// The folder or table now shows the change, and it is flushed.
@@ -93,7 +94,7 @@ impl fmt::Display for Outcome {
 }
 
 /// Sent again and again, so that a lost receipt misleads nobody for long.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
     pub share: Name,
     pub subscription: String,
@@ -112,7 +113,7 @@ pub struct Progress {
 }
 
 /// The changes that a collector no longer needs, in its position's epoch.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Collected {
     pub upto: u64,
     /// The exceptions, so that a few failing files do not keep all later ones held.

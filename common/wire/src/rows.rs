@@ -5,6 +5,7 @@
 use std::fmt;
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -14,7 +15,7 @@ use crate::{Epoch, Hash, Name};
 pub const MAX_PARCEL: u64 = 512 << 20;
 
 /// What a share is made of.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     #[default]
@@ -23,7 +24,7 @@ pub enum Kind {
 }
 
 /// A point in a stream of rows. After a restore a `seq` can come twice, but not in one epoch.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Mark {
     pub epoch: Epoch,
     pub seq: u64,
@@ -35,8 +36,13 @@ impl fmt::Display for Mark {
     }
 }
 
+/// Holds the place of `tables` in the schema, for the crate that reads them.
+#[derive(JsonSchema)]
+#[schemars(rename = "Tables")]
+struct Carried;
+
 /// The notice of one batch.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Rows {
     pub share: Name,
     #[serde(flatten)]
@@ -47,6 +53,7 @@ pub struct Rows {
     pub summary: Vec<Touched>,
     /// A batch that is too large for a notice is asked for.
     #[serde(skip)]
+    #[schemars(!skip, with = "Option<Carried>")]
     pub tables: Option<Bytes>,
 }
 
@@ -60,7 +67,7 @@ impl Rows {
 }
 
 /// How many of a table's rows a batch has, and how many it says are gone.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Touched {
     pub table: String,
     pub rows: u64,
@@ -68,7 +75,7 @@ pub struct Touched {
 }
 
 /// Asks for an [`Extract`].
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Select {
     pub share: Name,
     /// The journal is kept for a subscription that names itself.
@@ -78,7 +85,7 @@ pub struct Select {
     pub want: Want,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "want", rename_all = "lowercase")]
 pub enum Want {
     /// Each table's columns and key.
@@ -93,7 +100,7 @@ pub enum Want {
     Sums { table: String, from: Option<String>, lens: Value, buckets: Option<Vec<u16>> },
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Extract {
     pub share: Name,
     /// Where the changes end. Anything else was read when the stream stood there.
@@ -110,10 +117,11 @@ pub struct Extract {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parcel: Option<Parcel>,
     #[serde(skip)]
+    #[schemars(!skip, with = "Option<Carried>")]
     pub tables: Option<Bytes>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Parcel {
     pub blake3: Hash,
     pub size: u64,

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Address, Kind, Name, ShareId, command::Verification};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     pub node: Name,
     pub version: String,
@@ -38,7 +39,7 @@ impl Status {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct BrokerStatus {
     /// Never with its password.
     pub address: String,
@@ -46,7 +47,7 @@ pub struct BrokerStatus {
     pub problem: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DirectoryStatus {
     pub monitor: Name,
     pub version: i64,
@@ -55,14 +56,14 @@ pub struct DirectoryStatus {
 }
 
 /// Messages that were refused, with less than ten minutes between them and since the last.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Forgeries {
     pub count: u64,
     /// What was wrong with the last.
     pub last: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ShareStatus {
     pub share: ShareId,
     /// Its folder, or its database without the password.
@@ -77,14 +78,14 @@ pub struct ShareStatus {
     pub of: Shared,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "of", rename_all = "lowercase")]
 pub enum Shared {
     Files(SharedFiles),
     Rows(SharedRows),
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SharedFiles {
     /// Why the folder is polled, if it is.
     pub polling: Option<String>,
@@ -104,7 +105,7 @@ pub struct SharedFiles {
     pub groups: Vec<GroupStatus>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SharedRows {
     /// Each with its `capture`.
     pub tables: BTreeMap<String, String>,
@@ -113,7 +114,7 @@ pub struct SharedRows {
     pub journal_bytes: u64,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GroupStatus {
     pub name: Name,
     /// Those whose lease is running.
@@ -122,7 +123,7 @@ pub struct GroupStatus {
     pub backlog: u64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ShareState {
     Scanning,
@@ -131,7 +132,7 @@ pub enum ShareState {
     Halted,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Skip {
     Excluded,
@@ -143,7 +144,7 @@ pub enum Skip {
 }
 
 /// A subscription as its producer sees it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SubscriberStatus {
     pub node: Name,
     pub subscription: String,
@@ -158,7 +159,7 @@ pub struct SubscriberStatus {
 }
 
 /// One subscription's work on one share. A subscription with `*` has one for each share it found.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SubscriptionStatus {
     pub name: String,
     pub from: String,
@@ -189,7 +190,7 @@ pub struct SubscriptionStatus {
     pub last_verify: Option<Verification>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SubscriptionState {
     /// For the broker or the producer.
@@ -211,7 +212,7 @@ pub enum SubscriptionState {
 }
 
 /// A letter counts once for each of its recipients.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct MailboxStatus {
     pub address: Address,
     pub aliases: Vec<Address>,
@@ -234,7 +235,7 @@ pub struct MailboxStatus {
     pub received: u64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum MailboxState {
     /// For the broker.

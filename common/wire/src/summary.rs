@@ -1,11 +1,12 @@
 //! What a producer tells the monitor of its notices: names and sizes, never contents.
 
 use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Hash, Item, Name, RelPath, Rows};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     pub share: Name,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -14,7 +15,7 @@ pub struct Summary {
     pub batches: Vec<BatchSummary>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FileSummary {
     pub seq: u64,
     #[serde(flatten)]
@@ -29,7 +30,7 @@ pub struct FileSummary {
 }
 
 /// One table's part in a batch of rows.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct BatchSummary {
     pub seq: u64,
     pub table: String,

@@ -37,8 +37,12 @@ pub(crate) fn words(file: &RelPath) -> Vec<String> {
 
 /// `start`, then as many of the file's folders as fit.
 pub fn key(start: &str, file: &RelPath) -> String {
+    joined(start, words(file))
+}
+
+pub(crate) fn joined(start: &str, words: impl IntoIterator<Item = String>) -> String {
     let mut key = start.to_owned();
-    for word in words(file) {
+    for word in words {
         if key.len() + 1 + word.len() > MAX_KEY {
             break;
         }

@@ -1,4 +1,4 @@
-//! What is read at each limit, and refused past it. `messages` has an example of each kind that has fields.
+//! What is read at each limit, and refused past it. It starts from the manual's example of each kind.
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ use towpath_wire::{
 const TIME: &str = "2026-01-01T06:00:00Z";
 
 fn examples() -> impl Iterator<Item = String> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/messages");
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/messages");
     folder.read_dir().unwrap().map(|entry| std::fs::read_to_string(entry.unwrap().path()).unwrap())
 }
 
@@ -35,13 +35,13 @@ fn read(frame: &Frame) -> Result<Message, Invalid> {
 }
 
 fn notice(pointer: &str, value: Value) -> Frame {
-    let mut notice: Value = serde_json::from_str(include_str!("messages/files.json")).unwrap();
+    let mut notice: Value = serde_json::from_str(include_str!("../../../docs/messages/files.json")).unwrap();
     *notice.pointer_mut(pointer).unwrap() = value;
     frame(notice.to_string())
 }
 
 fn padded(size: usize) -> Frame {
-    let example = include_str!("messages/head.json");
+    let example = include_str!("../../../docs/messages/head.json");
     frame(example.to_owned() + &" ".repeat(size - example.len()))
 }
 

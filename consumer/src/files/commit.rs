@@ -9,7 +9,7 @@ use anyhow::Result;
 use towpath_disk::Tree;
 use towpath_node::{Arrivals, blocking, crash};
 use towpath_store::{Batch, Fault, Job, Jobs, Verdict, now};
-use towpath_wire::{Change, Epoch, LONGEST_TRAIL, Outcome, Receipt, RelPath};
+use towpath_wire::{Change, Epoch, LONGEST_TRAIL, Outcome, Receipt, RelPath, Version};
 
 use super::{
     Feed, Task,
@@ -50,7 +50,11 @@ impl Round {
         for (job, result) in ended {
             match result {
                 Ok(act) => {
-                    round.steps.push((Step { task: job.payload.clone(), job: Some(job), saved: None }, act))
+                    let task = match act {
+                        Act::Learnt(version, _) => job.payload.clone().with_version(version),
+                        _ => job.payload.clone(),
+                    };
+                    round.steps.push((Step { task, job: Some(job), saved: None }, act))
                 }
                 Err(fault) => round.failed.push((job, fault)),
             }
@@ -217,6 +221,13 @@ impl Feed {
 }
 
 impl Task {
+    pub(super) fn with_version(mut self, version: Version) -> Self {
+        if let Change::Put(put) = &mut self.item.change {
+            put.version = version;
+        }
+        Self { foreign: None, ..self }
+    }
+
     /// Without the means to get its content.
     fn bare(&self) -> Self {
         let mut task = Self { pin: None, ..self.clone() };

@@ -1,7 +1,7 @@
 //! The feed of a shared folder.
 //!
 //! Items come by notice or by `catch_up`. `plan` decides about each, `fetch` gets the bytes that did
-//! not come along, and `commit` puts them in place and records that. One task, in `run`, does all
+//! not come along, and `commit` puts them in place and records that. One task, in `run` or `sr3`, does all
 //! deciding and committing, so no two steps can cross.
 
 mod accept;
@@ -15,6 +15,7 @@ mod plan;
 mod records;
 mod report;
 mod run;
+mod sr3;
 mod standing;
 mod tidy;
 mod verify;
@@ -86,6 +87,9 @@ struct Task {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pin: Option<String>,
     item: Item,
+    /// With this, the hash in the item is not that of the content.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    foreign: Option<Box<sr3::Foreign>>,
 }
 
 /// Where a task has its `seq`, as JSON.
@@ -113,7 +117,15 @@ impl Feed {
             saved: AtomicU64::new(0),
         });
         let (scope, inputs) = (&feed.common.scope, Arc::new(tokio::sync::Mutex::new(inputs)));
-        scope.supervise(format!("saving {}", feed.name()), &feed, move |feed| run::run(feed, inputs.clone()));
+        scope.supervise(format!("saving {}", feed.name()), &feed, move |feed| {
+            let inputs = inputs.clone();
+            async move {
+                match feed.common.settings.sr3.clone() {
+                    Some(settings) => sr3::run(feed, settings, inputs).await,
+                    None => run::run(feed, inputs).await,
+                }
+            }
+        });
         scope.supervise(format!("running on_saved for {}", feed.name()), &feed, hooks::run);
         scope.supervise(format!("applying keep_for to {}", feed.name()), &feed, expire::run);
         scope.supervise(format!("verifying {}", feed.name()), &feed, Self::verify_on_schedule);

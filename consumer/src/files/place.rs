@@ -21,6 +21,8 @@ pub(super) enum Act {
     Write,
     /// The content is in the task's part, and checked.
     Place(File),
+    /// The same for a foreign task, whose content has turned out to be this version.
+    Learnt(Version, File),
     /// This file, which is in the folder, has the content.
     Adopt(File),
     /// It was put in place before a crash, and not recorded.
@@ -107,7 +109,7 @@ impl Step {
                     return staging.write(&self.task.part(), content, version).map(|()| Next::Rename);
                 }
             },
-            Act::Place(file) => {
+            Act::Place(file) | Act::Learnt(_, file) => {
                 set_attributes(&file, version)?;
                 return staging.flush_later(file).map(|()| Next::Rename);
             }

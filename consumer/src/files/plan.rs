@@ -155,6 +155,7 @@ mod tests {
         Task {
             epoch: epoch.parse().unwrap(),
             pin: None,
+            foreign: None,
             item: Item { seq, path: RelPath::new("a").unwrap(), change },
         }
     }

@@ -149,9 +149,11 @@ impl Records {
     }
 
     /// Forgets what the producer has not had since `time`, except saved files if `keep_saved`.
-    pub(super) fn trim(&self, time: i64, keep_saved: bool) -> Query {
-        let sql = "DELETE FROM saved_files WHERE feed = ? AND listed IS NULL AND changed_at < ? AND (hash IS NULL OR expired OR NOT ?)";
-        self.query(sql).bind(time).bind(keep_saved)
+    /// A foreign producer may never tell of a removal, so what it has delivered counts as gone.
+    pub(super) fn trim(&self, time: i64, keep_saved: bool, is_foreign: bool) -> Query {
+        let sql = "DELETE FROM saved_files WHERE feed = ? AND (listed IS NULL OR (? AND hash IS NOT NULL))
+            AND changed_at < ? AND (hash IS NULL OR expired OR NOT ?)";
+        self.query(sql).bind(is_foreign).bind(time).bind(keep_saved)
     }
 
     pub(super) async fn intent(&self) -> Result<Vec<Task>> {

@@ -137,7 +137,11 @@ impl Feed {
         let (last_verify, via_broker) = (self.records.feed.verification().await?, self.via_broker(&view));
         let position = view.standing.position.as_ref().map_or(0, |position| position.seq);
         let head = view.head.max(view.standing.heard).max(position);
-        let cut_off = self.line.cut_off(view.unanswered.as_deref(), view.server.is_some());
+        let cut_off = match self.common.settings.sr3 {
+            // Such a feed may be quiet for any time.
+            Some(_) => view.unanswered.clone(),
+            None => self.line.cut_off(view.unanswered.as_deref(), view.server.is_some()),
+        };
         let state = match &backlog {
             _ if cut_off.is_some() => SubscriptionState::Waiting,
             Backlog { failing: 1.., .. } => SubscriptionState::Retrying,

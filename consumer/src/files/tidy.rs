@@ -69,11 +69,20 @@ impl Feed {
     }
 
     pub(super) async fn trim_daily(self: Arc<Self>) -> Result<()> {
-        let mut days = every(Duration::from_secs(86_400), DateTime::UNIX_EPOCH);
-        while days.next().await.is_some() {
+        let mut days = every(Duration::from_secs(86_400), DateTime::UNIX_EPOCH).enumerate();
+        while let Some((day, ())) = days.next().await {
             let keep_saved = self.common.settings.mode == Mode::Mirror || self.into.keep_for.is_some();
-            self.store().commit([self.records.trim(now() - REMOVAL_MS, keep_saved)]).await?;
-            self.records.index_contents().await?;
+            self.store()
+                .commit([self.records.trim(
+                    now() - REMOVAL_MS,
+                    keep_saved,
+                    self.common.settings.sr3.is_some(),
+                )])
+                .await?;
+            // It would slow the catch-up of a start.
+            if day > 0 {
+                self.records.index_contents().await?;
+            }
         }
         Ok(())
     }

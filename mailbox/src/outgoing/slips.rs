@@ -4,7 +4,6 @@
 //! of them have ended. A letter on a slip that the state does not know is entered again, under its old id.
 
 use std::{
-    cell::RefCell,
     collections::HashSet,
     fs::File,
     io::{self, BufRead, BufReader, Seek, Write},
@@ -78,12 +77,12 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
 async fn list(tray: &Tray) -> Result<Vec<String>> {
     let _level = tray.level().await?;
     tray.open(|staging| {
-        let slips = RefCell::new(Vec::new());
+        let mut slips = Vec::new();
         staging.retain(|name, _| {
-            slips.borrow_mut().extend(name.starts_with(SLIP).then(|| name.to_owned()));
+            slips.extend(name.starts_with(SLIP).then(|| name.to_owned()));
             true
         })?;
-        Ok(slips.into_inner())
+        Ok(slips)
     })
     .await
 }

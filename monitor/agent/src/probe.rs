@@ -3,11 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use chrono::{DateTime, Utc};
+use chrono::Utc;
 use tokio::time::{Instant, sleep_until, timeout};
 use towpath_config::{Health, Level, Metric};
 use towpath_node::Node;
 use towpath_pager::{Event, News, Page, Pager, Route};
+use towpath_store::time;
 use towpath_store::{Batch, Store, now};
 use towpath_wire::{
     Body,
@@ -115,10 +116,6 @@ impl Prober {
         });
         self.pager.add(batch, pages);
     }
-}
-
-fn time(milliseconds: i64) -> DateTime<Utc> {
-    DateTime::from_timestamp_millis(milliseconds).unwrap_or_default()
 }
 
 /// The latest that have ended.

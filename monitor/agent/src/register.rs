@@ -47,6 +47,7 @@ pub(crate) fn of(config: &Config) -> Registration {
         wants: config
             .subscriptions
             .iter()
+            .filter(|one| one.sr3.is_none())
             .map(|one| Want { from: one.from.clone(), purpose: one.purpose.clone() })
             .collect(),
         offers: config.offers.iter().map(|offer| (offer.name().clone(), offer.template().kind())).collect(),

@@ -140,7 +140,7 @@ impl Attempts {
 fn read(row: &SqliteRow) -> Result<Attempt> {
     Ok(Attempt {
         id: row.try_get("id")?,
-        at: DateTime::from_timestamp_millis(row.try_get("at")?).unwrap_or_default(),
+        at: towpath_store::time(row.try_get("at")?),
         channel: row.try_get("channel")?,
         recipient: row.try_get("recipient")?,
         contact: row.try_get("contact")?,

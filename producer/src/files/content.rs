@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io,
+    io::{self, Read},
     ops::Range,
     os::unix::fs::FileExt,
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -11,7 +11,7 @@ use std::{
 use bytes::Bytes;
 use towpath_disk::cut;
 use towpath_node::blocking;
-use towpath_wire::{Chunk, Hash, Name};
+use towpath_wire::{Chunk, Hash, Name, sr3::Identity};
 
 use super::FolderShare;
 
@@ -103,6 +103,12 @@ impl Content {
             Ok(Chunk::write_list(&chunks))
         })
         .await
+    }
+
+    /// `None` if it cannot be read. One of a file that is changing is wrong, and its next version is on the way.
+    pub(super) async fn identity(&self) -> Option<Identity> {
+        let (file, size) = (self.file.clone(), self.size);
+        blocking(move || Identity::of((&*file).take(size)).ok()).await
     }
 
     pub(super) fn is_for(&self, node: Option<&Name>) -> bool {

@@ -4,6 +4,7 @@
 mod content;
 mod detect;
 mod groups;
+mod hand_in;
 mod hold;
 mod items;
 mod journal;
@@ -13,6 +14,7 @@ mod publish;
 mod root;
 mod serve;
 mod spool;
+mod sr3;
 
 use std::{
     collections::BTreeMap,
@@ -27,15 +29,19 @@ use std::{
 use anyhow::Result;
 use chrono::DateTime;
 use futures_util::StreamExt;
-use towpath_config::Share;
-use towpath_node::{Endpoint, Node, Scope, every, lock};
+use tokio::sync::mpsc;
+use towpath_config::{Share, Tokens};
+use towpath_disk::Hint;
+use towpath_node::{Endpoint, Node, Scope, blocking, every, lock};
 use towpath_wire::{
-    ShareId,
+    RelPath, ShareId,
     status::{ShareState, ShareStatus, Shared, SharedFiles, Skip},
 };
 
 use crate::{MEMORY, subscribers};
 use groups::Groups;
+pub(crate) use hand_in::Handed;
+use hand_in::Turns;
 use journal::Journal;
 pub(crate) use serve::routes;
 pub use spool::HELD_FILES;
@@ -50,6 +56,11 @@ pub(crate) struct FolderShare {
     spool: Arc<Spool>,
     pub(crate) groups: Groups,
     endpoint: Option<Endpoint>,
+    /// For the detector, from `hand_in`.
+    hints: mpsc::Sender<(RelPath, Hint)>,
+    hinted: tokio::sync::Mutex<mpsc::Receiver<(RelPath, Hint)>>,
+    turns: Turns,
+    sr3_problem: Mutex<Option<String>>,
     condition: Mutex<Condition>,
     hashed: AtomicU64,
     sent_bytes: AtomicU64,
@@ -85,7 +96,12 @@ impl FolderShare {
         let journal = Journal::open(&node.store, &settings.name).await?;
         let server =
             |at: &Endpoint| Endpoint { url: format!("{}/files/{}/", at.url, settings.name), ..at.clone() };
+        let (hints, hinted) = mpsc::channel(64);
         let share = Arc::new(Self {
+            hints,
+            hinted: hinted.into(),
+            turns: Turns::default(),
+            sr3_problem: Mutex::default(),
             node: node.clone(),
             id: ShareId { source: node.name.clone(), share: settings.name.clone() },
             spool: Spool::open(&node.state_dir, &settings, &journal).await?,
@@ -97,8 +113,16 @@ impl FolderShare {
             hashed: AtomicU64::new(0),
             sent_bytes: AtomicU64::new(0),
         });
+        if share.settings.tokens.write.is_some() {
+            let share = share.clone();
+            blocking(move || share.clear_uploads()).await;
+        }
         scope.supervise(format!("watching {}", share.id), &share, detect::run);
         scope.supervise(format!("announcing {}", share.id), &share, crate::announce::run);
+        if let Some(exchange) = share.settings.sr3.clone() {
+            let name = format!("announcing {} to Sarracenia", share.id);
+            scope.supervise(name, &share, move |share| sr3::run(share, exchange.clone()));
+        }
         scope.supervise(format!("offering {} to groups", share.id), &share, groups::offer);
         scope.supervise(format!("releasing what {} holds", share.id), &share, hold::release);
         scope.supervise(format!("trimming the journal of {}", share.id), &share, Self::trim_daily);
@@ -106,11 +130,14 @@ impl FolderShare {
     }
 
     async fn trim_daily(self: Arc<Self>) -> Result<()> {
-        let mut days = every(Duration::from_secs(86_400), DateTime::UNIX_EPOCH);
-        while days.next().await.is_some() {
+        let mut days = every(Duration::from_secs(86_400), DateTime::UNIX_EPOCH).enumerate();
+        while let Some((day, ())) = days.next().await {
             let horizon = towpath_store::now() - MEMORY.as_millis() as i64;
             self.journal.trim(horizon).await?;
-            self.journal.index_contents().await?;
+            // It would slow the scan of a start.
+            if day > 0 {
+                self.journal.index_contents().await?;
+            }
             self.groups.forget_silent(horizon).await?;
             self.node.store.commit([subscribers::forget_silent(&self.id.share, horizon)]).await?;
         }
@@ -132,6 +159,10 @@ impl FolderShare {
         self.endpoint
             .as_ref()
             .filter(|at| at.url.starts_with("https:") || !self.node.trust.protects(&self.id.share))
+    }
+
+    pub(crate) fn tokens(&self) -> &Tokens {
+        &self.settings.tokens
     }
 
     fn condition(&self) -> Condition {
@@ -159,7 +190,13 @@ impl FolderShare {
         let waiting = self.unfilled().next().filter(|_| condition.pending > 0).map(|(subscription, _)| {
             format!("the files that the folder began with are passed on when subscription {subscription} has caught up")
         });
-        let problems = [condition.halted, condition.unreadable, self.spool.problem(), waiting];
+        let problems = [
+            condition.halted,
+            condition.unreadable,
+            self.spool.problem(),
+            waiting,
+            lock(&self.sr3_problem).clone(),
+        ];
         Ok(ShareStatus {
             share: self.id.clone(),
             path: self.settings.path.display().to_string(),

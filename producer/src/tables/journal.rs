@@ -119,12 +119,14 @@ impl Journal {
             .try_get(0)?)
     }
 
-    /// Forgets the batches that every subscriber has, those from before `time`, and the oldest beyond `quota`.
-    pub(super) async fn trim(&self, time: i64, quota: u64) -> Result<()> {
+    /// Forgets the batches from before `time`, and the oldest beyond `quota`. If it `knows_all` its readers, also
+    /// those that each of them has.
+    pub(super) async fn trim(&self, time: i64, quota: u64, knows_all: bool) -> Result<()> {
         let sql = "SELECT max(seq) FROM
                 (SELECT seq, made_at, sum(size) OVER (ORDER BY seq DESC) - size AS later FROM row_batches WHERE share = ?1)
             WHERE made_at < ?3 OR later >= ?4 OR seq <= min(?2, coalesce((SELECT min(seq) FROM subscribers WHERE share = ?1), ?2))";
-        let last = self.query(sql).bind(self.published.load(Relaxed) as i64).bind(time).bind(storable(quota));
+        let published = if knows_all { self.published.load(Relaxed) } else { 0 };
+        let last = self.query(sql).bind(published as i64).bind(time).bind(storable(quota));
         if let Some(last) = last.fetch_one(self.store.reader()).await?.try_get::<Option<i64>, _>(0)? {
             self.store
                 .commit([self.query("DELETE FROM row_batches WHERE share = ? AND seq <= ?").bind(last)])

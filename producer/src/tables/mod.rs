@@ -17,6 +17,7 @@ use tokio::{
     sync::{Notify, mpsc, watch},
     time::{Instant, sleep},
 };
+use towpath_config::Tokens;
 use towpath_node::{Node, Scope, crash, lock};
 use towpath_store::now;
 use towpath_wire::{
@@ -101,11 +102,19 @@ impl TableShare {
                 forget_at = began + Duration::from_secs(86_400);
             }
             self.parcels.drop_idle();
-            self.journal
-                .trim(now() - self.settings.keep_journal.as_millis() as i64, self.settings.journal_quota)
-                .await?;
+            let oldest = now() - self.settings.keep_journal.as_millis() as i64;
+            // Those who read over HTTP do not say how far they are.
+            self.journal.trim(oldest, self.settings.journal_quota, self.tokens().read.is_none()).await?;
             sleep(Duration::from_secs(2).max(began.elapsed() * 20)).await;
         }
+    }
+
+    pub(crate) fn tokens(&self) -> &Tokens {
+        &self.settings.tokens
+    }
+
+    pub(crate) fn has_table(&self, name: &str) -> bool {
+        self.settings.tables.iter().any(|table| table.name == name)
     }
 
     pub(crate) async fn status(&self) -> Result<ShareStatus> {

@@ -1,7 +1,6 @@
 //! Answers a subscriber that asks for rows.
 
 use anyhow::{Context, Result};
-use bytes::Bytes;
 use tokio::sync::oneshot;
 use towpath_sql::source::{self, Answer};
 use towpath_wire::{Body, Extract, Mark, Name, Read, Select, Want};
@@ -30,6 +29,16 @@ impl TableShare {
             )
             .await?;
         }
+        let mut extract = self.extract(want).await?;
+        let most = INLINE.min(self.node.packet_size as usize);
+        if let Some(tables) = extract.tables.take_if(|tables| tables.len() > most) {
+            extract.parcel = Some(self.parcels.keep(&self.node.state_dir, tables).await?);
+        }
+        Ok(Body::Extract(extract))
+    }
+
+    /// With its rows, however many they are.
+    pub(crate) async fn extract(&self, want: &Want) -> Result<Extract> {
         let (mark, answer) = match want {
             Want::Changes { after, upto } => self.changes(after, upto.unwrap_or(u64::MAX)).await?,
             Want::Sums { table, from, lens, buckets } => (
@@ -44,12 +53,8 @@ impl TableShare {
         };
         let (reset, Answer { tables, next }) =
             (answer.is_none(), answer.unwrap_or(Answer { tables: b"[]".into(), next: None }));
-        let (tables, parcel) = match Bytes::from(tables) {
-            tables if tables.len() <= INLINE.min(self.node.packet_size as usize) => (Some(tables), None),
-            tables => (None, Some(self.parcels.keep(&self.node.state_dir, tables).await?)),
-        };
         let (share, head) = (self.id.share.clone(), self.journal.end().seq);
-        Ok(Body::Extract(Extract { share, mark, head, reset, next, parcel, tables }))
+        Ok(Extract { share, mark, head, reset, next, parcel: None, tables: Some(tables.into()) })
     }
 
     /// The batches that follow a mark, as one. If the journal does not go on from there, only its end.

@@ -73,6 +73,7 @@ fn fixtures_can_be_made_that_are_small_and_tell_nothing_of_the_machine() {
             Vec::from_iter(messages::wanted().into_iter().filter(|name| !chosen.contains_key(name)));
         if lacking.is_empty() { Ok(chosen) } else { Err(lacking) }
     });
+    messages::assert_all_fit_the_schema(&tap.all(), &world);
     for (name, specimen) in chosen {
         made.write(format!("messages/{name}.json"), serde_json::to_string_pretty(&specimen).unwrap() + "\n");
     }

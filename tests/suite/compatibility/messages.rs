@@ -14,7 +14,7 @@ use towpath_wire::{
 };
 
 use super::{ROLES, TAG, dumps, read_json, versions};
-use crate::harness::{Folder, Heard, KIB, World, repository};
+use crate::harness::{Folder, Heard, KIB, World, schema_faults};
 
 /// Binary values are in base64.
 #[derive(Serialize, Deserialize)]
@@ -82,14 +82,10 @@ impl Keyring {
     }
 }
 
-/// The names that a fixture's messages must have. Serde cannot list the kinds, so they are read from the source.
+/// The names that a fixture's messages must have.
 pub(super) fn wanted() -> BTreeSet<String> {
-    let source = std::fs::read_to_string(repository().join("common/wire/src/message.rs")).unwrap();
-    let body = source.split("pub enum Body {").nth(1).unwrap().split("\n}").next().unwrap();
-    let kinds =
-        body.lines().filter_map(|line| line.strip_prefix("    ")).map(kind).filter(|kind| !kind.is_empty());
     let forms = ["signed", "sealed-for-nodes", "sealed-under-share-key"].map(str::to_owned);
-    kinds.filter(|kind| kind != "unknown").chain(forms).collect()
+    crate::schemas::kinds().into_iter().chain(forms).collect()
 }
 
 /// The name of the variant that this text starts with, as on the wire.
@@ -99,10 +95,10 @@ fn kind(text: &str) -> String {
     String::from_iter(dashed.skip(1)).to_lowercase()
 }
 
-/// By the name of its fixture: of what the nodes sent, the message that has the most in it and is still small.
-pub(super) fn choose(heard: &[Heard], world: &World) -> BTreeMap<String, Specimen> {
-    let (keyring, mut share_keys, mut chosen) =
-        (Keyring::of(&world.path("")), Vec::<ShareKey>::new(), BTreeMap::<String, Specimen>::new());
+/// What the nodes sent: each as it travelled and as it is opened, with the share key that took.
+fn open_all(heard: &[Heard], world: &World) -> Vec<(Frame, Frame, Option<ShareKey>)> {
+    let (keyring, mut share_keys, mut all) =
+        (Keyring::of(&world.path("")), Vec::<ShareKey>::new(), Vec::new());
     let frames = heard.iter().map(|one| {
         let headers = one.properties.headers().iter().flat_map(|table| table.inner());
         let headers =
@@ -116,6 +112,27 @@ pub(super) fn choose(heard: &[Heard], world: &World) -> BTreeMap<String, Specime
     for frame in frames {
         let share_key = share_keys.iter().find(|key| Some(&key.key_id) == frame.key_id().as_ref()).cloned();
         let Some(opened) = keyring.open(&frame, share_key.as_ref()) else { continue };
+        if let Body::ShareKey(key) = decode(&opened).unwrap().body {
+            share_keys.push(key);
+        }
+        all.push((frame, opened, share_key));
+    }
+    all
+}
+
+pub(super) fn assert_all_fit_the_schema(heard: &[Heard], world: &World) {
+    let files = open_all(heard, world).into_iter().enumerate().map(|(number, (frame, opened, _))| {
+        let file = world.path(&format!("heard-{number}.json"));
+        std::fs::write(&file, Specimen::of(&frame, &opened).json).unwrap();
+        file
+    });
+    assert_eq!(schema_faults("message", files), "");
+}
+
+/// By the name of its fixture: of what the nodes sent, the message that has the most in it and is still small.
+pub(super) fn choose(heard: &[Heard], world: &World) -> BTreeMap<String, Specimen> {
+    let mut chosen = BTreeMap::<String, Specimen>::new();
+    for (frame, opened, share_key) in open_all(heard, world) {
         let body = decode(&opened).unwrap().body;
         let mut bare = opened.clone();
         bare.headers.retain(|name, _| name == "payload-at");
@@ -139,9 +156,6 @@ pub(super) fn choose(heard: &[Heard], world: &World) -> BTreeMap<String, Specime
             if chosen.get(&name).is_none_or(|best| worth(&one) > worth(best)) {
                 chosen.insert(name, one);
             }
-        }
-        if let Body::ShareKey(key) = body {
-            share_keys.push(key);
         }
     }
     chosen

@@ -72,9 +72,7 @@ fn a_view_needs_a_key_to_be_copied_twice_and_new_columns_are_added_or_ignored() 
         .expect(0, "5 added");
     mapped(&world, &from, &to, "[tables.rainfall]\ninto = 'keyed'\nnew_columns = 'ignore'")
         .expect(0, "5 unchanged");
-    copy(&world, &from, &to, &["--table", "rainfall=keyed"])
-        .expect(0, "ADD COLUMN \"note\"")
-        .expect(0, "5 changed");
+    copy(&world, &from, &to, &["--table", "rainfall=keyed"]).expect(0, "ADD \"note\"").expect(0, "5 changed");
 }
 
 #[test]

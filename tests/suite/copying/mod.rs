@@ -7,7 +7,7 @@ mod types;
 use crate::harness::{Engine::*, *};
 
 fn copy(world: &World, from: &Database, to: &Database, arguments: &[&str]) -> Finished {
-    towpath(&world.path(""), &[&["copy", &from.url, &to.url], arguments].concat())
+    towpath(&world.path(""), &[&["copy", &from.address(), &to.address()], arguments].concat())
 }
 
 fn mapped(world: &World, from: &Database, to: &Database, mapping: &str) -> Finished {

@@ -68,6 +68,11 @@ impl Console {
         Self { url: format!("http://{}", node.listener("letters")), token: token.into() }
     }
 
+    /// The API of the share that has this token.
+    pub(crate) fn of_share(node: &Node, token: &str) -> Self {
+        Self { url: format!("http://{}", node.server()), token: token.into() }
+    }
+
     pub(crate) fn with_role(monitor: &Node, role: &str) -> Self {
         let address = monitor.listener("the console");
         let token = monitor

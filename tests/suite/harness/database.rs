@@ -43,6 +43,23 @@ impl Database {
         Self { engine: Engine::Sqlite, url: format!("sqlite://{}", file.display()) }
     }
 
+    /// What Towpath is told. With `TOWPATH_TEST_ODBC`, it reaches the servers through their ODBC drivers.
+    pub(crate) fn address(&self) -> String {
+        self.by_odbc().filter(|_| std::env::var_os("TOWPATH_TEST_ODBC").is_some()).unwrap_or(self.url.clone())
+    }
+
+    pub(crate) fn by_odbc(&self) -> Option<String> {
+        let driver = match self.engine {
+            Engine::Postgres => "Driver={PostgreSQL Unicode};UseDeclareFetch=1",
+            Engine::MariaDb => "Driver={MariaDB Unicode}",
+            Engine::Sqlite => return None,
+        };
+        let url = url::Url::parse(&self.url).unwrap();
+        let (port, name, user) = (url.port().unwrap(), &url.path()[1..], url.username());
+        let password = url.password().map_or(String::new(), |password| format!(";PWD={{{password}}}"));
+        Some(format!("odbc:{driver};Server=127.0.0.1;Port={port};Database={name};UID={user}{password}"))
+    }
+
     /// Runs statements on a connection of their own.
     #[track_caller]
     pub(crate) fn run(&self, sql: &str) -> Vec<String> {

@@ -26,7 +26,7 @@ pub(crate) use database::{Database, ENGINES, Engine, Servers};
 pub(crate) use files::{Folder, Stat, is_work, noise};
 pub(crate) use mailbox::Mailbox;
 pub(crate) use modem::Modem;
-pub(crate) use node::{Finished, Node, Process, towpath};
+pub(crate) use node::{Finished, Node, Process, program, towpath};
 pub(crate) use providers::Providers;
 pub(crate) use proxy::{Behaviour, Proxy};
 pub(crate) use rabbit::Rabbit;
@@ -74,6 +74,15 @@ pub(crate) fn setting(name: &str) -> String {
 
 pub(crate) fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// What a JSON Schema of docs/schema finds wrong with files of JSON or TOML, one line for each.
+pub(crate) fn schema_faults(schema: &str, files: impl IntoIterator<Item = PathBuf>) -> String {
+    let mut python = std::process::Command::new(setting("TOWPATH_TEST_PYTHON"));
+    python.current_dir(repository()).args(["tests/validate.py", &format!("docs/schema/{schema}.json")]);
+    let output = python.args(files).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
 }
 
 /// Runs one of the scripts that control the servers in `folder`. Returns its output, or its complaint.

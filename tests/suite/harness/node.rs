@@ -16,6 +16,10 @@ use super::{Folder, eventually, until};
 static PROGRAM: LazyLock<String> =
     LazyLock::new(|| std::env::var("TOWPATH_TEST_PROGRAM").unwrap_or(env!("CARGO_BIN_EXE_towpath").into()));
 
+pub(crate) fn program() -> &'static str {
+    &PROGRAM
+}
+
 pub(crate) struct Finished {
     pub(crate) code: i32,
     pub(crate) out: String,

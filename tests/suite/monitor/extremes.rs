@@ -74,11 +74,10 @@ fn no_number_or_time_in_a_message_stops_a_node_or_breaks_the_console() {
         ("\"5be35a189f41c2d0\"", epoch("rows")),
         ("\"2026-01-01T06:00:00Z\"", json!(Utc::now()).to_string()),
     ];
-    let examples =
-        Vec::from_iter(repository().join("common/wire/tests/messages").read_dir().unwrap().map(|entry| {
-            let text = std::fs::read_to_string(entry.unwrap().path()).unwrap();
-            own.iter().fold(text, |text, (example, own)| text.replace(example, own)).parse::<Value>().unwrap()
-        }));
+    let examples = Vec::from_iter(repository().join("docs/messages").read_dir().unwrap().map(|entry| {
+        let text = std::fs::read_to_string(entry.unwrap().path()).unwrap();
+        own.iter().fold(text, |text, (example, own)| text.replace(example, own)).parse::<Value>().unwrap()
+    }));
     let numbers = [json!(0), json!(i64::MIN), json!(u32::MAX), json!(i64::MAX), json!(u64::MAX)];
     let times = [json!("0000-01-01T00:00:00Z"), json!("+10000-12-31T23:59:59Z")];
     for (round, extreme) in numbers.iter().chain(&times).enumerate() {

@@ -205,3 +205,20 @@ fn a_change_arrives_after_a_long_run_of_new_rows() {
         link.assert_never_compared();
     }
 }
+
+#[test]
+#[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
+fn children_move_before_their_parent_goes_even_after_a_long_run_of_new_rows() {
+    let tables = "CREATE TABLE parent (id int PRIMARY KEY);
+        CREATE TABLE child (id int PRIMARY KEY, parent int REFERENCES parent ON DELETE CASCADE);
+        CREATE TABLE t (id int PRIMARY KEY, child int REFERENCES child ON DELETE CASCADE);";
+    let rows = format!(
+        "INSERT INTO parent VALUES (1), (2); INSERT INTO child VALUES (1, 1), (2, 1); INSERT INTO t SELECT n, 1 FROM {}",
+        series(Postgres, 10_000)
+    );
+    let link = Link::new(Postgres, Postgres, &format!("{tables} {rows}"), "['parent', 'child', 't']", "");
+    let link = link.with_target(tables).in_sync();
+    link.from.run("BEGIN; UPDATE child SET parent = 2; DELETE FROM parent WHERE id = 1; COMMIT");
+    link.wait_equal("SELECT * FROM parent");
+    assert_eq!(link.to.run("SELECT count(*) FROM t"), ["10000"]);
+}

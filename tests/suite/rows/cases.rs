@@ -239,7 +239,7 @@ fn case_12_awkward_names_work_in_load_stream_and_verify() {
         let (name, home) = (r#""雨量 'a' ""b"" `c` ?""#, if from == Postgres { "my-schema." } else { "" });
         let table = if from == Postgres { format!(r#""my-schema".{name}"#) } else { name.to_owned() };
         let schema = format!(
-            r#"{} CREATE TABLE {table} ("order" int, "it's ""站"" $1" int, "se`lect" int, PRIMARY KEY ("order", "it's ""站"" $1"));
+            r#"{} CREATE TABLE {table} ("order" int, "it's ""点"" $1" int, "se`lect" int, PRIMARY KEY ("order", "it's ""点"" $1"));
             INSERT INTO {table} VALUES (1, 1, 1), (2, 2, 2)"#,
             if from == Postgres { r#"CREATE SCHEMA "my-schema";"# } else { "" }
         );

@@ -3,6 +3,8 @@
 mod applying;
 mod capturing;
 mod cases;
+#[cfg(feature = "odbc")]
+mod dialects;
 mod merging;
 mod recovering;
 mod types;
@@ -23,11 +25,14 @@ struct Link {
 
 /// Shares `database` as `rain`. `keys` start with its tables.
 fn share(database: &Database, keys: &str) -> String {
-    format!("[[share]]\nname = 'rain'\ndatabase = '{}'\npoll_every = '50ms'\ntables = {keys}\n", database.url)
+    format!(
+        "[[share]]\nname = 'rain'\ndatabase = '{}'\npoll_every = '50ms'\ntables = {keys}\n",
+        database.address()
+    )
 }
 
 fn subscription(from: &str, database: &Database, keys: &str) -> String {
-    format!("[[subscribe]]\nfrom = '{from}.rain'\ndatabase = '{}'\n{keys}\n", database.url)
+    format!("[[subscribe]]\nfrom = '{from}.rain'\ndatabase = '{}'\n{keys}\n", database.address())
 }
 
 /// The numbers from 1 to `count` as a table with the column `n`.

@@ -42,6 +42,10 @@ fn changes_on_their_way_are_no_differences() {
         let verifying = scope.spawn(|| (0..5).for_each(|_| link.assert_verified()));
         for step in (1..).take_while(|_| !verifying.is_finished()) {
             session.run(&format!("UPDATE t SET v = v + 1 WHERE id = {step} * 7 % 3000; INSERT INTO t VALUES (-{step}, 0); DELETE FROM t WHERE id = 20 - {step}"));
+            // A verification waits for the stream, so that must not fall ever further behind.
+            if step % 200 == 0 {
+                link.to.wait_for(&format!("SELECT count(*) FROM t WHERE id = 10 - {step}"), &["1"]);
+            }
         }
     });
 }

@@ -10,7 +10,7 @@ use towpath_wire::{Exchange, Frame, Queue};
 
 use crate::Error;
 
-const PERSISTENT: u8 = 2;
+pub(super) const PERSISTENT: u8 = 2;
 
 pub(super) fn short(text: &str) -> Result<ShortString, Error> {
     ShortString::try_new(text).map_err(|_| Error(format!("{text:?} is longer than AMQP's 255 bytes")))

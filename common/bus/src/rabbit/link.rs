@@ -49,8 +49,8 @@ pub(super) fn address(url: &Url) -> String {
 /// Two connections to one broker. An overloaded broker stops reading from one that publishes,
 /// and acknowledgements, which relieve it, must not be stuck in there.
 pub(super) struct Link {
-    sending: Connection,
-    receiving: Connection,
+    sending: Arc<Connection>,
+    receiving: Arc<Connection>,
     publisher: Mutex<Option<Channel>>,
     /// Channels for publishing that nobody has borrowed.
     pub(super) spares: Mutex<Vec<Channel>>,
@@ -63,8 +63,14 @@ pub(super) struct Link {
 impl Link {
     pub(super) async fn open(url: &Url, options: &RabbitOptions) -> Result<Self, Error> {
         let opening = async {
-            let sending = connect(url, options, "sending").await?;
-            let receiving = connect(url, options, "receiving").await?;
+            let sending =
+                Arc::new(connect(url, options, if options.is_guest { "guest" } else { "sending" }).await?);
+            // A guest does only one of the two.
+            let receiving = if options.is_guest {
+                sending.clone()
+            } else {
+                connect(url, options, "receiving").await?.into()
+            };
             let login = sending.status().username();
             let link = Self {
                 sending,
@@ -75,7 +81,9 @@ impl Link {
                 has_ghosts_until: Instant::now(),
                 lost: CancellationToken::new(),
             };
-            link.publisher().await?;
+            if !options.is_guest {
+                link.publisher().await?;
+            }
             Ok(link)
         };
         timeout(CONNECT_TIMEOUT, opening).await.unwrap_or_else(|_| {
@@ -99,10 +107,13 @@ impl Link {
         self.publisher.lock().await.take();
     }
 
+    pub(super) async fn spare(&self) -> Option<Channel> {
+        self.spares.lock().await.pop().filter(|channel| channel.status().connected())
+    }
+
     /// A channel for publishing that nobody else uses, until it is put back among the spares.
     pub(super) async fn borrow_publisher(&self) -> Result<Channel, Error> {
-        let spare = self.spares.lock().await.pop().filter(|channel| channel.status().connected());
-        match spare {
+        match self.spare().await {
             Some(channel) => Ok(channel),
             None => self.new_publisher().await,
         }
@@ -194,7 +205,7 @@ pub(super) async fn keep(options: RabbitOptions, state: watch::Sender<State>) {
     }
 }
 
-async fn first_that_answers(options: &RabbitOptions) -> Result<(String, Link), Error> {
+pub(super) async fn first_that_answers(options: &RabbitOptions) -> Result<(String, Link), Error> {
     let mut failures = Vec::new();
     for url in &options.brokers {
         match Link::open(url, options).await {

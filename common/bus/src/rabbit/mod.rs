@@ -1,6 +1,7 @@
 //! The bus on RabbitMQ.
 
 mod amqp;
+mod guest;
 mod link;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
@@ -12,6 +13,7 @@ use lapin::{
     options::{
         BasicAckOptions, BasicConsumeOptions, BasicQosOptions, BasicRejectOptions, QueueDeclareOptions,
     },
+    types::ShortString,
 };
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
@@ -19,6 +21,7 @@ use towpath_wire::{Binding, Exchange, Frame, Queue, status::BrokerStatus};
 use url::Url;
 
 use crate::{Ack, Bus, Deliveries, Delivery, Error, Fate};
+pub use guest::Guest;
 use link::{Link, State};
 
 #[derive(Clone)]
@@ -30,6 +33,8 @@ pub struct RabbitOptions {
     pub trust: Option<String>,
     /// Whose connections they are.
     pub node: String,
+    /// Whether it is a [`Guest`].
+    pub is_guest: bool,
 }
 
 /// Connects in the background, and again whenever the connection is lost.
@@ -84,6 +89,32 @@ async fn confirmed(
     Ok(future::try_join_all(confirms).await?)
 }
 
+async fn read(link: &Link, channel: Channel, queue: ShortString, prefetch: u16) -> Result<Deliveries, Error> {
+    channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
+    let consumer =
+        channel.basic_consume(queue, "".into(), BasicConsumeOptions::default(), Default::default()).await?;
+    // The channel stays open until the stream is dropped and its last delivery is settled.
+    let (settle, mut settled) = mpsc::unbounded_channel::<(lapin::Acker, bool)>();
+    tokio::spawn(async move {
+        while let Some((acker, handled)) = settled.recv().await {
+            // These fail only when the channel is gone, and then the broker requeues by itself.
+            let _ = match handled {
+                true => acker.ack(BasicAckOptions::default()).await,
+                false => acker.reject(BasicRejectOptions { requeue: true }).await,
+            };
+        }
+        let _ = channel.close(200, "done".into()).await;
+    });
+    let deliveries = consumer.scan((), move |(), delivery| {
+        future::ready(delivery.ok().map(|delivery| {
+            let (acker, settle) = (delivery.acker.clone(), settle.clone());
+            let ack = Ack::new(move |handled| drop(settle.send((acker, handled))));
+            Delivery { frame: amqp::frame(delivery), ack }
+        }))
+    });
+    Ok(deliveries.take_until(link.lost()).boxed())
+}
+
 #[async_trait]
 impl Bus for Rabbit {
     async fn publish(&self, frames: &[Frame]) -> Result<(), Error> {
@@ -134,38 +165,12 @@ impl Bus for Rabbit {
 
     async fn consume(&self, queue: &Queue) -> Result<Deliveries, Error> {
         let link = self.link()?;
-        let (channel, consumer) = link
-            .while_up(async {
-                let channel = link.channel().await?;
-                let name = amqp::declare(&channel, queue, self.quorum).await?;
-                channel.basic_qos(queue.prefetch, BasicQosOptions::default()).await?;
-                let consumer = channel
-                    .basic_consume(name, "".into(), BasicConsumeOptions::default(), Default::default())
-                    .await?;
-                Ok((channel, consumer))
-            })
-            .await?;
-
-        // The channel stays open until the stream is dropped and its last delivery is settled.
-        let (settle, mut settled) = mpsc::unbounded_channel::<(lapin::Acker, bool)>();
-        tokio::spawn(async move {
-            while let Some((acker, handled)) = settled.recv().await {
-                // These fail only when the channel is gone, and then the broker requeues by itself.
-                let _ = match handled {
-                    true => acker.ack(BasicAckOptions::default()).await,
-                    false => acker.reject(BasicRejectOptions { requeue: true }).await,
-                };
-            }
-            let _ = channel.close(200, "done".into()).await;
-        });
-        let deliveries = consumer.scan((), move |(), delivery| {
-            future::ready(delivery.ok().map(|delivery| {
-                let (acker, settle) = (delivery.acker.clone(), settle.clone());
-                let ack = Ack::new(move |handled| drop(settle.send((acker, handled))));
-                Delivery { frame: amqp::frame(delivery), ack }
-            }))
-        });
-        Ok(deliveries.take_until(link.lost()).boxed())
+        link.while_up(async {
+            let channel = link.channel().await?;
+            let name = amqp::declare(&channel, queue, self.quorum).await?;
+            read(&link, channel, name, queue.prefetch).await
+        })
+        .await
     }
 
     async fn delete(&self, queue: &str) -> Result<(), Error> {

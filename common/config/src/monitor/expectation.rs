@@ -72,18 +72,6 @@ impl Setting for DatedPattern {
     }
 }
 
-impl Setting for NaiveTime {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        let parse = |text: &str| {
-            text.trim().replace('：', ":").parse().map_err(|_| "write a time of day, such as '08:30'")
-        };
-        match value.as_datetime() {
-            Some(bare) => Ok(parse(&bare.to_string())?),
-            None => text(value, parse),
-        }
-    }
-}
-
 impl Expectation {
     pub(super) fn read(section: &mut Section) -> Option<Self> {
         let name = super::label(section, "say what is expected, as in name = \"morning grids\"");

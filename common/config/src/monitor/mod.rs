@@ -16,7 +16,7 @@ pub use rule::{Level, Rule};
 
 use crate::{
     Channel, DatabaseUrl, Listener, Secret, WEB,
-    channel::Link,
+    secret::Link,
     section::{Section, distinct},
     setting::{Every, Interval},
 };
@@ -55,7 +55,7 @@ impl Monitor {
         let listener = Listener::read(section, 7470);
         let database =
             section.get("database").unwrap_or_else(|| DatabaseUrl::of_file(&state_dir.join("ledger.db")));
-        if database.place().starts_with("postgres") {
+        if database.file().is_none() && !database.place().starts_with("mysql") {
             section
                 .refuse("database", "the ledger lives in SQLite or MySQL; write mysql://, or remove the key");
         }

@@ -9,6 +9,7 @@ use towpath_wire::Name;
 
 use super::{Metric, Unit};
 use crate::{
+    schema::Shape,
     section::{Section, Source},
     setting::{Fault, Setting, choice, duration, text},
 };
@@ -38,6 +39,10 @@ impl fmt::Display for Level {
 impl Setting for Level {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         choice(value, &Self::ALL.map(|level| (level.name(), level)))
+    }
+
+    fn shape() -> Shape {
+        Shape::Word(Self::ALL.map(Self::name).into())
     }
 }
 
@@ -117,6 +122,10 @@ impl Setting for Written {
                 Ok::<_, &str>(text.trim().parse().map_or(Written::Text(text.trim().into()), Written::Number))
             })?,
         })
+    }
+
+    fn shape() -> Shape {
+        Shape::Amount
     }
 }
 

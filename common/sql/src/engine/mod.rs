@@ -1,8 +1,13 @@
 //! All that differs between databases.
 
+mod merging;
 mod mysql;
+#[cfg(feature = "odbc")]
+mod odbc;
+mod oracle;
 mod placeholders;
 mod postgres;
+mod sql_server;
 mod sqlite;
 pub(crate) mod triggers;
 mod wkb;
@@ -40,7 +45,7 @@ impl From<String> for Statement {
     }
 }
 
-/// Some columns of a table, which rows are read from or written to. A statement calls the table `stored`.
+/// Some columns of a table, which rows are read from or written to. A statement calls the table `kept`.
 #[derive(Clone, Copy)]
 pub(crate) struct Shape<'a> {
     /// Quoted.
@@ -66,10 +71,15 @@ pub(crate) struct Catalogue {
 #[async_trait]
 pub(crate) trait Session: Send + Sync {
     /// Values come as the engine stores or prints them.
-    fn query(&mut self, statement: Statement) -> BoxStream<'_, sqlx::Result<Row>>;
+    fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>>;
 
-    /// Returns how many rows it matched. Without parameters, it may be several statements.
-    async fn execute(&mut self, statement: Statement) -> sqlx::Result<u64>;
+    /// Returns how many rows it matched.
+    async fn execute(&mut self, statement: Statement) -> Result<u64>;
+
+    /// In one trip to the server, where that can be done.
+    async fn execute_all(&mut self, statements: Vec<String>) -> Result<()> {
+        self.execute(statements.join("; ").into()).await.map(drop)
+    }
 
     /// The most bytes of values that one statement may have.
     fn most_bytes(&self) -> usize {
@@ -86,6 +96,22 @@ pub(crate) trait Session: Send + Sync {
 pub(crate) trait Engine: Sync {
     /// What [`by_name`] finds it by.
     fn name(&self) -> &'static str;
+
+    /// What its users must know before they rely on it.
+    fn caveat(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// The statements that a session begins with.
+    fn setup(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// What must follow a statement to learn how many rows that matched, unless the driver tells.
+    #[cfg_attr(not(feature = "odbc"), expect(dead_code))]
+    fn count_query(&self) -> Option<&'static str> {
+        None
+    }
 
     fn catalogue(&self) -> Catalogue;
 
@@ -114,6 +140,17 @@ pub(crate) trait Engine: Sync {
         format!("substr({selected}, 1, {})", most + 1)
     }
 
+    /// A query for the first rows of another.
+    fn at_most(&self, rows: usize, query: String) -> String {
+        format!("{query} LIMIT {rows}")
+    }
+
+    /// A `CREATE TABLE` or `CREATE INDEX` that does nothing if its name is taken.
+    fn if_absent(&self, create: String) -> String {
+        let end = create.match_indices(' ').nth(1).map_or(0, |(at, _)| at);
+        format!("{} IF NOT EXISTS{}", &create[..end], &create[end..])
+    }
+
     /// Finishes a value that [`Self::select`] has read.
     fn decode(&self, value: Value, _kind: &Type) -> Value {
         value
@@ -132,6 +169,11 @@ pub(crate) trait Engine: Sync {
     /// Adds a parameter, and returns what stands for it.
     fn bind(&self, statement: &mut Statement, value: &Value, column: &Column) -> String;
 
+    /// The condition that a stored column is equal to a bound value, or greater, as `sign` says.
+    fn compare(&self, column: &Column, sign: &str, value: &str) -> String {
+        format!("{} {sign} {value}", self.stored(column))
+    }
+
     /// The condition that a row comes after this one in the order of the key.
     fn follows(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
         let names = list(shape.key_columns().map(|column| self.stored(column)), ", ");
@@ -143,12 +185,17 @@ pub(crate) trait Engine: Sync {
     }
 
     fn stored(&self, column: &Column) -> String {
-        format!("stored.{}", self.quote(&column.name))
+        format!("kept.{}", self.quote(&column.name))
     }
 
     /// How an index names a column.
     fn index_part(&self, column: &Column) -> String {
         self.quote(&column.name)
+    }
+
+    /// What it makes of a value that fits its column's type.
+    fn stores(&self, value: Value) -> Value {
+        value
     }
 
     /// Why it cannot store this, though it fits the column's type.
@@ -168,8 +215,17 @@ pub(crate) trait Engine: Sync {
         "BEGIN"
     }
 
+    /// The statements that set a savepoint, that keep what followed it, and that undo that.
+    fn savepoint(&self) -> [&'static [&'static str]; 3] {
+        [
+            &["SAVEPOINT part"],
+            &["RELEASE SAVEPOINT part"],
+            &["ROLLBACK TO SAVEPOINT part", "RELEASE SAVEPOINT part"],
+        ]
+    }
+
     /// Begins a transaction that sees these tables, and all others, as of one moment.
-    fn snapshot(&self, tables: &[&str]) -> String;
+    fn snapshot(&self, tables: &[&str]) -> Vec<String>;
 
     /// Reads at least the stored rows that have the keys of `rows`.
     fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement>;
@@ -186,13 +242,25 @@ pub(crate) async fn connect(url: &str, access: Access) -> Result<(&'static dyn E
         "postgres" | "postgresql" => postgres::connect(url).await,
         "mysql" | "mariadb" => mysql::connect(url).await,
         "sqlite" => sqlite::connect(url, access).await,
-        _ => bail!("its URL must start with postgres://, mysql:// or sqlite://"),
+        #[cfg(feature = "odbc")]
+        "odbc" => odbc::connect(&url["odbc:".len()..]).await,
+        #[cfg(not(feature = "odbc"))]
+        "odbc" => {
+            bail!("this build has no ODBC; install the Debian package, or build with `--features odbc`")
+        }
+        _ => bail!("its URL must start with postgres://, mysql://, sqlite:// or odbc:"),
     }
 }
 
 pub(crate) fn by_name(name: &str) -> Option<&'static dyn Engine> {
-    let all: [&dyn Engine; 4] =
-        [&postgres::Postgres, &mysql::MySql::Maria, &mysql::MySql::Oracle, &sqlite::Sqlite];
+    let all: [&dyn Engine; 6] = [
+        &postgres::Postgres,
+        &mysql::MySql::Maria,
+        &mysql::MySql::Oracle,
+        &sqlite::Sqlite,
+        &oracle::Oracle,
+        &sql_server::SqlServer,
+    ];
     all.into_iter().find(|engine| engine.name() == name)
 }
 
@@ -208,6 +276,18 @@ pub(crate) fn typed(engine: &dyn Engine, value: Value, column: &Column, is_key: 
             .unwrap_or(value),
         (value, _) => interpret(engine.decode(value, &column.kind), &column.kind),
     }
+}
+
+/// [`Engine::follows`] without a comparison of rows.
+fn follows_by_parts(engine: &dyn Engine, statement: &mut Statement, shape: Shape, row: &Row) -> String {
+    let mut compare = |place: usize, sign| {
+        let column = &shape.columns[place];
+        engine.compare(column, sign, &engine.bind(statement, &row[place], column))
+    };
+    let ways = (0..shape.key.len()).map(|last| {
+        list((0..=last).map(|part| compare(shape.key[part], if part == last { ">" } else { "=" })), " AND ")
+    });
+    format!("({})", list(ways, " OR "))
 }
 
 pub(crate) fn list(items: impl IntoIterator<Item = String>, between: &str) -> String {
@@ -240,6 +320,32 @@ impl Shape<'_> {
         let mut row = vec![Value::Null; self.columns.len()];
         self.key.iter().zip(key).for_each(|(&place, value)| row[place] = value);
         row
+    }
+
+    fn all(&self) -> Vec<usize> {
+        (0..self.columns.len()).collect()
+    }
+
+    fn names(&self, engine: &dyn Engine) -> String {
+        list(self.columns.iter().map(|column| engine.quote(&column.name)), ", ")
+    }
+
+    /// The condition that a row has the key of one in `given`, whose columns are `c0`, `c1` and so on.
+    fn same_key(&self, engine: &dyn Engine) -> String {
+        list(
+            self.key
+                .iter()
+                .map(|&place| engine.compare(&self.columns[place], "=", &format!("given.c{place}"))),
+            " AND ",
+        )
+    }
+
+    /// What follows SET to give a row the other values of that one.
+    fn changes(&self, engine: &dyn Engine) -> String {
+        list(
+            self.rest().map(|place| format!("{} = given.c{place}", engine.quote(&self.columns[place].name))),
+            ", ",
+        )
     }
 
     /// The places of the columns outside the key.

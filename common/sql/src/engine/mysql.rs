@@ -2,19 +2,20 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use sqlx::{
     AssertSqlSafe, Column as _, ConnectOptions, MySqlConnection, Row as _, TypeInfo,
     mysql::{MySqlArguments, MySqlConnectOptions, MySqlRow},
 };
 
 use super::{
-    Catalogue, Engine, Parameter, Session, Shape, Statement, list,
+    Catalogue, Engine, Parameter, Session, Shape, Statement, follows_by_parts,
     placeholders::{self, Placeholders},
     triggers::{self, Triggers},
     wkb,
 };
 use crate::{
+    database::plainly,
     table::{Column, words_and_sizes},
     value::{Length, Row, Type, Value, try_row},
 };
@@ -39,19 +40,12 @@ pub(super) async fn connect(url: &str) -> Result<(&'static dyn Engine, Box<dyn S
     // A server keeps few prepared statements for all its clients, and each size of batch is one.
     let options = url.parse::<MySqlConnectOptions>()?.statement_cache_capacity(16);
     let mut open = options.disable_statement_logging().connect().await?;
-    // A stricter level would lock the gaps between rows, and so hold up the application.
-    let session = "SET time_zone = '+00:00', net_write_timeout = 3600,
-        sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ZERO_DATE,NO_ZERO_IN_DATE';
-        SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
-    sqlx::raw_sql(session).execute(&mut open).await?;
     let about = sqlx::query_as("SELECT version(), CAST(@@max_allowed_packet AS UNSIGNED)");
     let (version, max_allowed_packet): (String, u64) = about.fetch_one(&mut open).await?;
     let engine = if version.contains("MariaDB") { &MySql::Maria } else { &MySql::Oracle };
-    if *engine == MySql::Maria {
-        // It would turn a long list of keys into a table without an index, and may then read that for each row.
-        sqlx::raw_sql("SET in_predicate_conversion_threshold = 0").execute(&mut open).await?;
-    }
-    Ok((engine, Box::new(Connection { open, max_allowed_packet })))
+    let mut connection = Connection { open, max_allowed_packet };
+    connection.execute_all(engine.setup()).await?;
+    Ok((engine, Box::new(connection)))
 }
 
 fn bind(
@@ -64,7 +58,6 @@ fn bind(
         Parameter::One(Value::Int(number)) => query.bind(number as u64),
         Parameter::One(Value::Float(number)) => query.bind(number),
         Parameter::One(Value::Bytes(bytes)) => query.bind(bytes),
-        Parameter::One(Value::Instant(time)) => query.bind(time.naive_utc().to_string()),
         Parameter::One(other) => query.bind(other.to_string()),
     })
 }
@@ -147,6 +140,7 @@ impl Placeholders for MySql {
                 .iter()
                 .position(|label| label == text)
                 .map_or(value.clone(), |at| Value::Int(at as i128 + 1)),
+            (Value::Instant(time), _) => Value::DateTime(time.naive_utc()),
             _ => value.clone(),
         }
     }
@@ -154,17 +148,19 @@ impl Placeholders for MySql {
 
 #[async_trait]
 impl Session for Connection {
-    fn query(&mut self, statement: Statement) -> BoxStream<'_, sqlx::Result<Row>> {
-        bind(statement).fetch(&mut self.open).map(|row| values(&row?)).boxed()
+    fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>> {
+        bind(statement).fetch(&mut self.open).map(|row| values(&row?)).map_err(plainly).boxed()
     }
 
-    async fn execute(&mut self, statement: Statement) -> sqlx::Result<u64> {
+    async fn execute(&mut self, statement: Statement) -> Result<u64> {
         Ok(match statement.parameters.is_empty() {
             // Not every statement can be prepared.
-            true => {
-                sqlx::raw_sql(AssertSqlSafe(statement.sql)).execute(&mut self.open).await?.rows_affected()
-            }
-            false => bind(statement).execute(&mut self.open).await?.rows_affected(),
+            true => sqlx::raw_sql(AssertSqlSafe(statement.sql))
+                .execute(&mut self.open)
+                .await
+                .map_err(plainly)?
+                .rows_affected(),
+            false => bind(statement).execute(&mut self.open).await.map_err(plainly)?.rows_affected(),
         })
     }
 
@@ -176,6 +172,18 @@ impl Session for Connection {
 impl Engine for MySql {
     fn name(&self) -> &'static str {
         if *self == Self::Maria { "mariadb" } else { "mysql" }
+    }
+
+    fn setup(&self) -> Vec<String> {
+        let all = [
+            "SET time_zone = '+00:00', net_write_timeout = 3600,
+                sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ZERO_DATE,NO_ZERO_IN_DATE'",
+            // A stricter level would lock the gaps between rows, and so hold up the application.
+            "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
+        ];
+        // It would turn a long list of keys into a table without an index, and may then read that for each row.
+        let maria = (*self == Self::Maria).then_some("SET in_predicate_conversion_threshold = 0");
+        all.into_iter().chain(maria).map(String::from).collect()
     }
 
     fn triggers(&self) -> &'static dyn Triggers {
@@ -278,17 +286,7 @@ impl Engine for MySql {
 
     /// Its index is not used for a comparison of rows.
     fn follows(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
-        let mut compare = |place: usize, sign| {
-            let column = &shape.columns[place];
-            format!("{} {sign} {}", self.stored(column), self.bind(statement, &row[place], column))
-        };
-        let ways = (0..shape.key.len()).map(|last| {
-            list(
-                (0..=last).map(|part| compare(shape.key[part], if part == last { ">" } else { "=" })),
-                " AND ",
-            )
-        });
-        format!("({})", list(ways, " OR "))
+        follows_by_parts(self, statement, shape, row)
     }
 
     fn index_part(&self, column: &Column) -> String {
@@ -296,8 +294,13 @@ impl Engine for MySql {
         self.quote(&column.name) + if is_long { "(100)" } else { "" }
     }
 
-    fn snapshot(&self, _: &[&str]) -> String {
-        "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY".into()
+    fn snapshot(&self, _: &[&str]) -> Vec<String> {
+        [
+            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+            "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
+        ]
+        .map(String::from)
+        .into()
     }
 
     fn objection(&self, value: &Value) -> Option<&'static str> {
@@ -322,7 +325,6 @@ impl Engine for MySql {
     }
 
     fn bind(&self, statement: &mut Statement, value: &Value, column: &Column) -> String {
-        statement.parameters.push(Parameter::One(self.encode(value, column)));
-        self.placeholder(column)
+        placeholders::bind(self, statement, value, column)
     }
 }

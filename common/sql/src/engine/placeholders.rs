@@ -24,6 +24,16 @@ pub(super) trait Placeholders: Engine {
     }
 }
 
+pub(super) fn bind(
+    engine: &impl Placeholders,
+    statement: &mut Statement,
+    value: &Value,
+    column: &Column,
+) -> String {
+    statement.parameters.push(Parameter::One(engine.encode(value, column)));
+    engine.placeholder(column)
+}
+
 fn bound<'a>(
     engine: &'a impl Placeholders,
     shape: Shape<'a>,
@@ -54,7 +64,7 @@ pub(super) fn lookup<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -
     let selected = shape.selected(engine);
     let (key, [before, after]) =
         (list(shape.key_columns().map(|column| engine.stored(column)), ", "), E::ROWS);
-    let start = format!("SELECT {selected} FROM {} AS stored WHERE ({key}) IN {before}", shape.table);
+    let start = format!("SELECT {selected} FROM {} kept WHERE ({key}) IN {before}", shape.table);
     tuples(engine, shape, rows, shape.key, [&start, after])
 }
 
@@ -71,12 +81,12 @@ pub(super) fn delete<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -
 }
 
 pub(super) fn insert<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
-    let names = list(shape.columns.iter().map(|column| engine.quote(&column.name)), ", ");
+    let names = shape.names(engine);
     tuples(
         engine,
         shape,
         rows,
-        &Vec::from_iter(0..shape.columns.len()),
+        &shape.all(),
         [&format!("INSERT{} INTO {} ({names}) VALUES ", E::STRICTLY, shape.table), ""],
     )
 }

@@ -4,7 +4,7 @@ use std::{fmt::Write, ops::Range};
 
 use anyhow::Result;
 use async_trait::async_trait;
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use sqlx::{
     AssertSqlSafe, Column as _, ConnectOptions, PgConnection, Row as _, TypeInfo,
     postgres::{PgArguments, PgConnectOptions, PgRow},
@@ -15,6 +15,7 @@ use super::{
     triggers::{self, Triggers},
 };
 use crate::{
+    database::plainly,
     table::{Column, words_and_sizes},
     value::{Length, Row, Type, Value, try_row},
 };
@@ -31,9 +32,7 @@ pub(super) struct Postgres;
 
 pub(super) async fn connect(url: &str) -> Result<(&'static dyn Engine, Box<dyn Session>)> {
     let mut connection = url.parse::<PgConnectOptions>()?.disable_statement_logging().connect().await?;
-    // Rows are looked up by key, in tables that may grow a thousandfold while the connection lasts.
-    let planning = "SET jit = off; SET plan_cache_mode = force_custom_plan; SET random_page_cost = 1.1";
-    connection.execute(format!("{}; {planning}", SPELLING.join("; ")).into()).await?;
+    connection.execute_all(Postgres.setup()).await?;
     Ok((&Postgres, Box::new(connection)))
 }
 
@@ -69,13 +68,6 @@ impl Postgres {
         let names = list(places.iter().map(|place| format!("c{place}")), ", ");
         let sql = around(format!("(SELECT {casts} FROM unnest({arrays}) AS texts ({names})) AS given"));
         vec![Statement { sql, parameters: places.iter().map(column).collect() }]
-    }
-
-    fn same_key(&self, shape: Shape) -> String {
-        list(
-            shape.key.iter().map(|&place| format!("{} = given.c{place}", self.stored(&shape.columns[place]))),
-            " AND ",
-        )
     }
 }
 
@@ -128,14 +120,18 @@ fn kind(declared: &str) -> Type {
 
 #[async_trait]
 impl Session for PgConnection {
-    fn query(&mut self, statement: Statement) -> BoxStream<'_, sqlx::Result<Row>> {
-        bind(statement).fetch(self).map(|row| values(&row?)).boxed()
+    fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>> {
+        bind(statement).fetch(self).map(|row| values(&row?)).map_err(plainly).boxed()
     }
 
-    async fn execute(&mut self, statement: Statement) -> sqlx::Result<u64> {
+    async fn execute(&mut self, statement: Statement) -> Result<u64> {
         Ok(match statement.parameters.is_empty() {
-            true => sqlx::raw_sql(AssertSqlSafe(statement.sql)).execute(self).await?.rows_affected(),
-            false => bind(statement).execute(self).await?.rows_affected(),
+            true => sqlx::raw_sql(AssertSqlSafe(statement.sql))
+                .execute(self)
+                .await
+                .map_err(plainly)?
+                .rows_affected(),
+            false => bind(statement).execute(self).await.map_err(plainly)?.rows_affected(),
         })
     }
 }
@@ -143,6 +139,13 @@ impl Session for PgConnection {
 impl Engine for Postgres {
     fn name(&self) -> &'static str {
         "postgres"
+    }
+
+    fn setup(&self) -> Vec<String> {
+        // Rows are looked up by key, in tables that may grow a thousandfold while the connection lasts.
+        let planning =
+            ["SET jit = off", "SET plan_cache_mode = force_custom_plan", "SET random_page_cost = 1.1"];
+        SPELLING.into_iter().chain(planning).map(String::from).collect()
     }
 
     fn triggers(&self) -> &'static dyn Triggers {
@@ -239,14 +242,15 @@ impl Engine for Postgres {
 
     /// A table that is truncated or rewritten after a snapshot began would look empty to it, so the
     /// locks come first. They are given up before a deadlock could make the application the victim.
-    fn snapshot(&self, tables: &[&str]) -> String {
-        let locks = match tables {
-            [] => String::new(),
-            _ => {
-                format!("; SET LOCAL lock_timeout = '500ms'; LOCK {} IN ACCESS SHARE MODE", tables.join(", "))
-            }
-        };
-        format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY{locks}")
+    fn snapshot(&self, tables: &[&str]) -> Vec<String> {
+        let mut statements = Vec::from(
+            ["BEGIN", "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY"].map(String::from),
+        );
+        if !tables.is_empty() {
+            statements.push("SET LOCAL lock_timeout = '500ms'".into());
+            statements.push(format!("LOCK {} IN ACCESS SHARE MODE", tables.join(", ")));
+        }
+        statements
     }
 
     fn objection(&self, value: &Value) -> Option<&'static str> {
@@ -276,38 +280,27 @@ impl Engine for Postgres {
     fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
         let selected = shape.selected(self);
         Self::given(shape, rows, shape.key, |given| {
-            format!(
-                "SELECT {selected} FROM {given} JOIN {} AS stored ON {}",
-                shape.table,
-                self.same_key(shape)
-            )
+            format!("SELECT {selected} FROM {given} JOIN {} kept ON {}", shape.table, shape.same_key(self))
         })
     }
 
     fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
-        let names = list(shape.columns.iter().map(|column| self.quote(&column.name)), ", ");
-        Self::given(shape, rows, &Vec::from_iter(0..shape.columns.len()), |given| {
+        let names = shape.names(self);
+        Self::given(shape, rows, &shape.all(), |given| {
             format!("INSERT INTO {} ({names}) OVERRIDING SYSTEM VALUE SELECT * FROM {given}", shape.table)
         })
     }
 
     fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
-        let changes = list(
-            shape.rest().map(|place| format!("{} = given.c{place}", self.quote(&shape.columns[place].name))),
-            ", ",
-        );
-        Self::given(shape, rows, &Vec::from_iter(0..shape.columns.len()), |given| {
-            format!(
-                "UPDATE {} AS stored SET {changes} FROM {given} WHERE {}",
-                shape.table,
-                self.same_key(shape)
-            )
+        let changes = shape.changes(self);
+        Self::given(shape, rows, &shape.all(), |given| {
+            format!("UPDATE {} kept SET {changes} FROM {given} WHERE {}", shape.table, shape.same_key(self))
         })
     }
 
     fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
         Self::given(shape, rows, shape.key, |given| {
-            format!("DELETE FROM {} AS stored USING {given} WHERE {}", shape.table, self.same_key(shape))
+            format!("DELETE FROM {} kept USING {given} WHERE {}", shape.table, shape.same_key(self))
         })
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 use async_trait::async_trait;
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use sqlx::{
     AssertSqlSafe, ConnectOptions, Row as _, SqliteConnection, TypeInfo, ValueRef,
     sqlite::{SqliteArguments, SqliteConnectOptions, SqliteRow},
@@ -21,6 +21,7 @@ use super::{
 };
 use crate::{
     Access,
+    database::plainly,
     table::{Column, words_and_sizes},
     value::{Row, Type, Value},
 };
@@ -112,12 +113,12 @@ impl Placeholders for Sqlite {
 
 #[async_trait]
 impl Session for Connection {
-    fn query(&mut self, statement: Statement) -> BoxStream<'_, sqlx::Result<Row>> {
-        bind(statement).fetch(&mut self.open).map(|row| values(&row?)).boxed()
+    fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>> {
+        bind(statement).fetch(&mut self.open).map(|row| values(&row?)).map_err(plainly).boxed()
     }
 
-    async fn execute(&mut self, statement: Statement) -> sqlx::Result<u64> {
-        Ok(bind(statement).execute(&mut self.open).await?.rows_affected())
+    async fn execute(&mut self, statement: Statement) -> Result<u64> {
+        Ok(bind(statement).execute(&mut self.open).await.map_err(plainly)?.rows_affected())
     }
 
     fn is_stale(&self) -> bool {
@@ -195,8 +196,8 @@ impl Engine for Sqlite {
         true
     }
 
-    fn snapshot(&self, _: &[&str]) -> String {
-        "BEGIN".into()
+    fn snapshot(&self, _: &[&str]) -> Vec<String> {
+        vec!["BEGIN".into()]
     }
 
     fn begin(&self) -> &'static str {
@@ -220,7 +221,6 @@ impl Engine for Sqlite {
     }
 
     fn bind(&self, statement: &mut Statement, value: &Value, column: &Column) -> String {
-        statement.parameters.push(Parameter::One(self.encode(value, column)));
-        self.placeholder(column)
+        placeholders::bind(self, statement, value, column)
     }
 }

@@ -215,7 +215,7 @@ impl Plan {
                 None => {
                     let (column, declared) = engine.declare(&name, &input.1.kind, 0);
                     self.changes.push(format!(
-                        "ALTER TABLE {} ADD COLUMN {} {declared}",
+                        "ALTER TABLE {} ADD {} {declared}",
                         self.quoted,
                         engine.quote(&name)
                     ));

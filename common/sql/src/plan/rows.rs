@@ -87,7 +87,7 @@ impl Plan {
 fn storable(value: Value, column: &Column, is_key: bool, engine: &dyn Engine) -> Result<Value, Misfit> {
     let value = match fit(value, &column.kind) {
         Err((Value::Text(text), _)) if engine.takes_as_written(&text, &column.kind) => Value::Text(text),
-        fitted => fitted?,
+        fitted => engine.stores(fitted?),
     };
     match engine.objection(&value).or((is_key && value == Value::Null).then_some("cannot be part of a key")) {
         Some(why) => Err((value, why)),

@@ -106,7 +106,7 @@ impl Rollup {
             order: list(
                 [&shape.columns[time]]
                     .into_iter()
-                    .chain(shape.key_columns())
+                    .chain(shape.key_columns().filter(|column| column.name != shape.columns[time].name))
                     .map(|column| engine.stored(column)),
                 ", ",
             ),
@@ -147,7 +147,7 @@ impl Rollup {
             Step { removes: true, ..Step::storing(&self.plan, &emptied) },
             Step::storing(&self.plan, &filled),
         ] {
-            db.write_all(&step, &step.rows).await?;
+            db.write_all(&step, &step.rows, false).await?;
         }
         Ok(())
     }
@@ -158,12 +158,12 @@ impl Rollup {
         let signs = std::iter::repeat_n("=", time).chain([">=", "<"]);
         let conditions = group.iter().zip(signs).enumerate().map(|(place, (value, sign))| {
             let column = &self.columns[place.min(time)];
-            format!("{} {sign} {}", engine.stored(column), engine.bind(&mut statement, value, column))
+            engine.compare(column, sign, &engine.bind(&mut statement, value, column))
         });
         let (conditions, shape) =
             (list(conditions, " AND "), Shape { table: &self.of, columns: &self.columns, key: &[] });
         statement.sql = format!(
-            "SELECT {} FROM {} AS stored WHERE {conditions} ORDER BY {}",
+            "SELECT {} FROM {} kept WHERE {conditions} ORDER BY {}",
             shape.selected(engine),
             self.of,
             self.order
@@ -215,7 +215,7 @@ impl Rollup {
                 from = db.page(plan.shape(), scope, from.as_deref(), PAGE, note).await?;
                 db.run(db.engine.begin()).await?;
                 let step = Step { removes: true, ..Step::storing(&self.plan, &strays) };
-                db.write_all(&step, &step.rows).await?;
+                db.write_all(&step, &step.rows, false).await?;
                 self.recompute(db, groups).await?;
                 db.run("COMMIT").await?;
                 if from.is_none() {
@@ -247,11 +247,11 @@ impl Rollup {
         }
         let parts = list(columns.iter().map(|column| db.engine.index_part(column)), ", ");
         let sql = format!(
-            "CREATE INDEX IF NOT EXISTS towpath_{:.12} ON {} ({parts})",
+            "CREATE INDEX towpath_{:.12} ON {} ({parts})",
             digest::fingerprint(&(&self.of, &names)),
             self.of
         );
-        if let Err(error) = db.run(sql).await {
+        if let Err(error) = db.run(db.engine.if_absent(sql)).await {
             tracing::warn!(
                 "roll-ups are slow unless {} has an index on {parts}, and none could be made: {error:#}",
                 rows.target

@@ -40,5 +40,5 @@ pub async fn warnings(settings: &TableShare) -> Result<Vec<String>> {
     if db.engine.name() == "sqlite" && db.texts("PRAGMA journal_mode").await? != ["wal"] {
         all.push("writers must wait while Towpath reads; give them a busy timeout, or run PRAGMA journal_mode = WAL".into());
     }
-    Ok(all)
+    Ok(all.into_iter().chain(db.caveat().map(String::from)).collect())
 }

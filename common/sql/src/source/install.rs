@@ -82,7 +82,8 @@ impl Installer {
         let mut rest = Vec::from_iter(unwanted.map(|row| row[1].to_string()));
 
         // Changes may have gone unnoted. A mark that no journal has makes the subscribers compare.
-        let forget = format!("DELETE FROM {} WHERE share = '{id}'", CHECKPOINTS.table);
+        let forget =
+            format!("DELETE FROM {} WHERE {} = '{id}'", CHECKPOINTS.table, CHECKPOINTS.key(db.engine));
         let is_marked = has_checkpoints && CHECKPOINTS.get(&mut db, &id.to_string()).await?.is_some();
         if !kept.is_empty() && (!statements.is_empty() || !is_marked) {
             let mark = format!("INSERT INTO {} VALUES ('{id}', 'installed')", CHECKPOINTS.table);

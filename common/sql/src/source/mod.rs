@@ -176,11 +176,12 @@ impl Source {
             Some((place, watch.as_ref().filter(|watch| watch.log.is_some())?))
         });
         let probes = logs.map(|(place, watch)| {
-            format!("SELECT '{place}' FROM (SELECT id FROM {} ORDER BY id LIMIT 1) AS one", watch.table())
+            let first = self.db.engine.at_most(1, format!("SELECT id FROM {} ORDER BY id", watch.table()));
+            format!("SELECT '{place}' FROM ({first}) one")
         });
         match list(probes, " UNION ALL ") {
             none if none.is_empty() => Ok(Vec::new()),
-            sql => self.db.texts(sql).await?.iter().map(|place| Ok(place.parse()?)).collect(),
+            sql => self.db.texts(sql).await?.iter().map(|place| Ok(place.trim().parse()?)).collect(),
         }
     }
 

@@ -36,7 +36,7 @@ impl Source {
                 .map(|(shared, _)| shared.shape().table),
         );
         let has_triggers = !locked.is_empty();
-        self.db.run(self.db.engine.snapshot(&locked)).await?;
+        self.db.run_script(&self.db.engine.snapshot(&locked)).await?;
         let found = self.find(began).await?;
         let broken = self.find_break(journal, has_triggers, &found).await?;
         if let Some(why) = broken {
@@ -59,7 +59,11 @@ impl Source {
             self.db.run_all(clearing).await.context("cannot empty a change table")?;
             let mark = journal.end().to_string();
             if has_triggers {
-                let sql = format!("UPDATE {} SET mark = ? WHERE share = ?", CHECKPOINTS.table);
+                let sql = format!(
+                    "UPDATE {} SET mark = ? WHERE {} = ?",
+                    CHECKPOINTS.table,
+                    CHECKPOINTS.key(self.db.engine)
+                );
                 self.db.run(with_texts(self.db.engine, &sql, &[&mark, &self.id.to_string()])).await?;
             }
             self.db.run("COMMIT").await?;

@@ -139,7 +139,8 @@ impl Shared {
     /// Looks for rows that its key does not tell apart.
     pub(super) async fn key_faults(&self, db: &mut Database) -> Result<Vec<String>> {
         let names = Vec::from_iter(self.shape().key_columns().map(|column| db.engine.stored(column)));
-        let rows = |which: String| format!("SELECT 'x' FROM {} AS stored {which} LIMIT 1", self.quoted);
+        let engine = db.engine;
+        let rows = |which: String| engine.at_most(1, format!("SELECT 'x' FROM {} kept {which}", self.quoted));
         let lacking = rows(format!("WHERE {} IS NULL", names.join(" IS NULL OR ")));
         let mut faults = Vec::from_iter((!db.rows(lacking).await?.is_empty()).then(|| self.keyless()));
         let twice = rows(format!(

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// A number has no window of its own, so the first poll goes back so many rows.
-const FIRST_POLL: u32 = 10_000;
+const FIRST_POLL: usize = 10_000;
 
 pub(super) struct Watch {
     /// The table that is read, quoted, and what is read of it.
@@ -172,18 +172,18 @@ impl Watch {
         let (shape, name) =
             (Shape { table: &self.table, columns: &self.columns[..1], key: &[] }, engine.stored(column));
         let sql = format!(
-            "SELECT {} FROM {} AS stored WHERE {name} IS NOT NULL ORDER BY {name} DESC LIMIT {FIRST_POLL}",
+            "SELECT {} FROM {} kept WHERE {name} IS NOT NULL ORDER BY {name} DESC",
             shape.selected(engine),
             self.table
         );
-        let highest: Vec<Row> = db.read(shape, sql.into()).try_collect().await?;
+        let highest: Vec<Row> = db.read(shape, engine.at_most(FIRST_POLL, sql).into()).try_collect().await?;
         let (mut window, mut credible) = (
             Window::new(cursor.window, None),
             highest.iter().flatten().filter(|value| Window::is_credible(value, Utc::now())),
         );
         window.low = match is_a_time {
             true => credible.next().and_then(|high| window.before(high)),
-            false => credible.next_back().filter(|_| highest.len() == FIRST_POLL as usize).cloned(),
+            false => credible.next_back().filter(|_| highest.len() == FIRST_POLL).cloned(),
         };
         Ok(window)
     }
@@ -220,7 +220,7 @@ impl Watch {
         let (selected, conditions) = (shape.selected(engine), conditions.join(" AND "));
         Statement {
             sql: format!(
-                "SELECT {selected} FROM {} AS stored WHERE {conditions} ORDER BY {}",
+                "SELECT {selected} FROM {} kept WHERE {conditions} ORDER BY {}",
                 self.table,
                 engine.stored(first)
             ),

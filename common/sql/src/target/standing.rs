@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use towpath_wire::{Mark, Name, ShareId};
 
@@ -100,8 +100,12 @@ impl Standing {
             if json.is_some() { "standing = ?, " } else { "" }
         );
         let values = Vec::from_iter(json.iter().chain([&new, &self.feed, &old]).map(String::as_str));
-        ensure!(db.run(with_texts(db.engine, &sql, &values)).await? == 1, MOVED);
-        Ok(())
+        match db.run(with_texts(db.engine, &sql, &values)).await? {
+            1 => Ok(()),
+            // Some ODBC drivers do not count a row that stays as it was.
+            0 if json.is_none() && old == new => self.check(db).await,
+            _ => bail!(MOVED),
+        }
     }
 
     pub(super) async fn check(&self, db: &mut Database) -> Result<()> {

@@ -3,6 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{FileName, LetterId, Line};
@@ -11,7 +12,7 @@ use crate::{Hash, Invalid, MAX_PACKET, Packet};
 /// How many letters one may have to come after.
 pub const MOST_PREDECESSORS: usize = 1000;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Letters {
     #[serde(flatten)]
     pub line: Line,
@@ -22,7 +23,7 @@ pub struct Letters {
 }
 
 /// Asks the recipient to say when it has read this far. Whatever has no receipt by then was lost.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Roll {
     #[serde(flatten)]
     pub line: Line,
@@ -61,7 +62,7 @@ impl Piece {
 }
 
 /// A piece as JSON spells it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 struct Item {
     id: LetterId,
     #[serde(flatten)]

@@ -5,6 +5,7 @@ mod names;
 mod receipt;
 mod trail;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use letter::{Heading, Letters, MOST_PREDECESSORS, Piece, Roll};
@@ -15,7 +16,7 @@ pub use trail::{Stage, Step, Trail, Trails};
 use crate::Address;
 
 /// The way from one mailbox into one queue. Its messages stay in order.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Line {
     pub from: Address,
     /// The recipient, as the routing key spells it.

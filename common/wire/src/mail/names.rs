@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Address, Hash, Invalid, RelPath, serde_as_text};
@@ -58,7 +59,7 @@ impl fmt::Display for LetterId {
 serde_as_text!(LetterId);
 
 /// The name of one visible file. Flattened into a JSON object it is `name`, and `name_b64` too when it is not UTF-8.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(from = "Spelling", into = "Spelling")]
 pub struct FileName(RelPath);
 
@@ -124,7 +125,7 @@ impl fmt::Display for FileName {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 struct Spelling {
     name: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]

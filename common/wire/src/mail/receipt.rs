@@ -1,12 +1,13 @@
 //! What a mailbox tells a sender.
 
 use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{FileName, LetterId, Line};
 use crate::Address;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LetterReceipts {
     /// The one by which the letters came.
     #[serde(flatten)]
@@ -22,14 +23,14 @@ pub struct LetterReceipts {
     pub lacking: Vec<Lacking>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Lacking {
     pub id: LetterId,
     /// Each from its first byte to the one after its last.
     pub ranges: Vec<(u64, u64)>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LetterReceipt {
     pub id: LetterId,
     #[serde(flatten)]
@@ -52,7 +53,7 @@ pub struct LetterReceipt {
     pub deadline: Option<DateTime<Utc>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Delivered,

@@ -1,19 +1,20 @@
 //! What a sender tells the monitor of its letters: never their contents.
 
 use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::LetterId;
 use crate::{Address, Priority};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Trails {
     pub from: Address,
     pub letters: Vec<Trail>,
 }
 
 /// A letter, and the latest steps on its way. It is whole each time, since an earlier one may be lost.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Trail {
     pub id: LetterId,
     pub name: String,
@@ -39,7 +40,7 @@ impl Trail {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Step {
     /// Absent if it concerns the letter as a whole.
     pub to: Option<Address>,
@@ -51,7 +52,7 @@ pub struct Step {
 }
 
 /// How far a letter has come for one recipient.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Stage {
     /// With its sender.

@@ -3,12 +3,13 @@
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Request;
 use crate::{Invalid, Kind, Name, ShareId, serde_as_text};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Access {
     #[default]
@@ -75,7 +76,7 @@ impl fmt::Display for Category {
 serde_as_text!(Category);
 
 /// What people write about a share.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Description {
     pub title: String,
@@ -103,7 +104,7 @@ impl Description {
 }
 
 /// A share as its node registers it.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Listing {
     pub of: Kind,
@@ -117,7 +118,7 @@ pub struct Listing {
 }
 
 /// Asks for a [`Catalogue`]. What is left out matches anything.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Search {
     /// Words that must all be there, in any letter case.
@@ -134,14 +135,14 @@ pub struct Search {
     pub after: Option<ShareId>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Catalogue {
     /// In the order of their names.
     pub entries: Vec<Entry>,
     pub more: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Entry {
     pub share: ShareId,
     pub organisation: String,
@@ -158,7 +159,7 @@ pub struct Entry {
 }
 
 /// A line of the audit log.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
     pub id: i64,
     #[serde(deserialize_with = "crate::time::required")]

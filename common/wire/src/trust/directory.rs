@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Keys, PublicKeys};
@@ -12,7 +13,7 @@ use crate::{Address, Invalid, Name, ShareId};
 /// Compressed, it must leave room in a message. Uncompressed, it must not fill a node's memory.
 const LARGEST: [usize; 2] = [640 << 10, 32 << 20];
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Directory {
     pub version: i64,
     /// Every node that has ever joined.
@@ -23,7 +24,7 @@ pub struct Directory {
     pub routes: BTreeMap<Name, String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Member {
     pub keys: PublicKeys,
     /// What was signed with these is stale, but no forgery.
@@ -38,7 +39,7 @@ pub struct Member {
     pub addresses: BTreeSet<Address>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Membership {
     Active,
@@ -48,7 +49,7 @@ pub enum Membership {
     Disabled,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SignedDirectory {
     /// Its JSON, compressed with zstd, in base64.
     directory: String,

@@ -8,12 +8,13 @@ use rustls::crypto::{
     aws_lc_rs::hpke::DH_KEM_X25519_HKDF_SHA256_AES_256 as HPKE,
     hpke::{EncapsulatedSecret, Hpke, HpkePrivateKey, HpkePublicKey},
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Hash, Invalid, serde_as_text};
 
 /// Random bytes. They are shown only by being serialised.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct Secret(pub(super) [u8; 32]);
 

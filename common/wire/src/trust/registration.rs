@@ -5,6 +5,7 @@ use std::{
     str::FromStr,
 };
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Listing, PublicKeys, Secret, SignedDirectory};
@@ -49,14 +50,14 @@ impl FromStr for Invitation {
 }
 
 /// It is sealed for the monitor, and answered with the directory.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Join {
     pub keys: PublicKeys,
     pub secret: Secret,
 }
 
 /// All that a node's config has for the directory. Each one replaces the one before.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Registration {
     pub shares: BTreeMap<Name, Listing>,
@@ -71,14 +72,14 @@ pub struct Registration {
     pub newer: Option<SignedDirectory>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Want {
     pub from: SharePattern,
     #[serde(default)]
     pub purpose: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Registered {
     /// It is left out until the monitor is sure to have the newest directory.
@@ -90,7 +91,7 @@ pub struct Registered {
 }
 
 /// What the monitor has to say to one node alone.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Standing {
     pub requests: BTreeMap<ShareId, Request>,
@@ -99,7 +100,7 @@ pub struct Standing {
 }
 
 /// A node's request for a share.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Request {
     pub state: RequestState,
@@ -110,7 +111,7 @@ pub struct Request {
     pub place: Option<Name>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum RequestState {
     Approved,

@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Keys, PublicKeys, Secret};
@@ -25,7 +26,7 @@ pub struct KeyId {
     number: u64,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ShareKey {
     pub key_id: KeyId,
     key: Secret,

@@ -62,11 +62,20 @@ impl Http {
         Ok(Flow { anew: flow.anew && range.start > 0, ..flow })
     }
 
+    /// For a notice that does not state it.
+    pub(super) async fn size(&self) -> Result<u64, Miss> {
+        let response = self.answer(self.client.head(self.url.clone())).await?;
+        let size =
+            response.headers().get(header::CONTENT_LENGTH).and_then(|size| size.to_str().ok()?.parse().ok());
+        Ok(size
+            .ok_or_else(|| Fault::Park(format!("neither the notice nor {} tells its size", self.origin)))?)
+    }
+
     pub(super) async fn chunks(&self, offset: u64) -> Result<Flow, Miss> {
         self.send(self.client.get(format!("{}/chunks/{offset}", self.url))).await
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Flow, Miss> {
+    async fn answer(&self, request: RequestBuilder) -> Result<Response, Miss> {
         let response = self
             .pass
             .iter()
@@ -77,6 +86,11 @@ impl Http {
         if !matches!(response.status(), StatusCode::OK | StatusCode::PARTIAL_CONTENT) {
             return Err(self.refusal(response).await);
         }
+        Ok(response)
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Flow, Miss> {
+        let response = self.answer(request).await?;
         let anew = response.status() == StatusCode::OK;
         let is_zstd = response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == ZSTD_TYPE);
         let pieces = stream::try_unfold(

@@ -7,7 +7,11 @@ use towpath_node::blocking;
 use towpath_store::Fault;
 use towpath_wire::Version;
 
-use super::{LARGE, delta::Bases, part::Part};
+use super::{
+    LARGE,
+    delta::Bases,
+    part::{Part, Proof},
+};
 use crate::files::{
     Feed, Task,
     place::{growing, identical, spare},
@@ -40,7 +44,10 @@ pub(super) async fn start(feed: &Arc<Feed>, task: &Task, version: Version) -> Re
                 [staging.tree.open_file(&path), staging.read(&remnant)].into_iter().flatten(),
                 &version,
             );
-            Ok(Start::Part(Part::open(&feed, staging, growing(&version.hash), version, whole)?.into(), bases))
+            Ok(Start::Part(
+                Part::open(&feed, staging, growing(&version.hash), (version, Proof::Hash), whole)?.into(),
+                bases,
+            ))
         };
         look().map_err(|error: io::Error| feed.cannot_write(&error))
     })

@@ -4,6 +4,7 @@
 //! `delta` where an earlier version is here.
 
 mod delta;
+mod foreign;
 mod http;
 mod local;
 mod part;
@@ -74,6 +75,9 @@ async fn fetch(feed: Arc<Feed>, task: Task) -> Result<Act, Fault> {
     let is_large = task.size() > LARGE;
     let _slot = if is_large { None } else { Some(feed.slots.small.acquire().await) };
     let _of_all = feed.common.link.downloads.acquire().await;
+    if let Some(foreign) = &task.foreign {
+        return foreign::fetch(&feed, &task, put, foreign).await;
+    }
     let (mut part, bases) = match local::start(&feed, &task, put.version).await? {
         Start::InPlace(file) => return Ok(Act::Adopt(file)),
         Start::Part(part, bases) => (*part, bases),

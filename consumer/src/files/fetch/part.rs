@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, ErrorKind, Write},
+    io::{self, ErrorKind, Seek, Write},
     mem::replace,
     sync::Arc,
 };
@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use towpath_disk::{Staging, write_behind};
 use towpath_node::blocking;
 use towpath_store::Fault;
-use towpath_wire::{Hash, Version};
+use towpath_wire::{Hash, Version, sr3::Identity};
 
 use super::source::Flow;
 use crate::files::{Feed, place};
@@ -21,11 +21,20 @@ use crate::files::{Feed, place};
 /// The disk is given a large file in pieces of this size, while the rest is still on its way.
 const WRITTEN_BEHIND: u64 = 8 << 20;
 
+/// What shows that a content of the right size is the announced one.
+pub(super) enum Proof {
+    Hash,
+    Identity(Identity),
+    /// Nothing more was announced.
+    Size,
+}
+
 pub(super) struct Part {
     feed: Arc<Feed>,
     staging: Staging,
     name: String,
     version: Version,
+    proof: Proof,
     file: File,
     hasher: Box<blake3::Hasher>,
 }
@@ -36,7 +45,7 @@ impl Part {
         feed: &Arc<Feed>,
         staging: Staging,
         name: String,
-        version: Version,
+        (version, proof): (Version, Proof),
         source: Option<File>,
     ) -> io::Result<Self> {
         let mut part = Self {
@@ -45,6 +54,7 @@ impl Part {
             staging,
             name,
             version,
+            proof,
             hasher: Box::default(),
         };
         let (held, free) = (part.file.metadata()?.len(), part.staging.free_bytes()?);
@@ -74,7 +84,18 @@ impl Part {
     }
 
     fn is_right(&self) -> bool {
-        self.held() == self.version.size && Hash::from(self.hasher.finalize()) == self.version.hash
+        let is_proven = || match &self.proof {
+            Proof::Hash => self.hash() == self.version.hash,
+            Proof::Identity(identity) => {
+                (&self.file).rewind().and_then(|()| identity.is_of(&self.file)).unwrap_or(false)
+            }
+            Proof::Size => true,
+        };
+        self.held() == self.version.size && is_proven()
+    }
+
+    pub(super) fn hash(&self) -> Hash {
+        self.hasher.finalize().into()
     }
 
     /// A part may have been a user's file, with links to it elsewhere, so it is never cut short.

@@ -310,8 +310,10 @@ impl Runner {
 
     async fn repair(&mut self, epoch: &Epoch, items: Vec<Item>) -> Result<()> {
         let pin = lock(&self.feed.view).server.as_ref().and_then(|server| server.pin.clone());
-        let tasks =
-            items.into_iter().map(|item| Task { epoch: epoch.clone(), pin: pin.clone(), item }).collect();
+        let tasks = items
+            .into_iter()
+            .map(|item| Task { epoch: epoch.clone(), pin: pin.clone(), item, foreign: None })
+            .collect();
         self.commit(accept(&self.feed, &self.standing, tasks, Origin::Repair).await?).await
     }
 }
@@ -326,6 +328,11 @@ impl Feed {
     ) -> impl Iterator<Item = Task> + use<> {
         self.line.hear();
         let (epoch, pin) = (epoch.clone(), pin.clone());
-        items.into_iter().map(move |item| Task { epoch: epoch.clone(), pin: pin.clone(), item })
+        items.into_iter().map(move |item| Task {
+            epoch: epoch.clone(),
+            pin: pin.clone(),
+            item,
+            foreign: None,
+        })
     }
 }

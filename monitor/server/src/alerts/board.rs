@@ -66,8 +66,7 @@ pub(crate) struct Known {
     pub(crate) heard_at: Time,
     pub(crate) probe_ms: Option<u64>,
     pub(crate) health: Health,
-    /// By the node's clock: when it sent that health, and its latest message of any kind.
-    pub(crate) sent_at: Time,
+    /// By the node's clock: when it sent its latest message.
     #[serde(default)]
     pub(super) spoke_at: Time,
 }
@@ -121,7 +120,7 @@ impl Board {
         (known.heard_at, known.spoke_at) = (now, sent_at);
         match body {
             Body::Pulse(Pulse { every_ms }) if every_ms != known.probe_ms => known.probe_ms = every_ms,
-            Body::Health(health) => (known.health, known.sent_at) = (*health, sent_at),
+            Body::Health(health) => known.health = *health,
             // A node reports whenever its state changes, so each pulse says that it has lasted.
             Body::Pulse(_) if self.passed.keys().any(|key| key.node == source) => {
                 return self.judge_node(&source, setup, now);

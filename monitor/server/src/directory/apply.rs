@@ -133,10 +133,8 @@ impl Draft {
             .map_or(Duration::from_secs(86_400), Into::into);
         if lasts > LONGEST_TOKEN {
             return Err(Refusal::mistaken("a token lasts up to 30d"));
-        } else if ["mail", "status", "control", "reply"].contains(&name.as_str()) {
-            return Err(Refusal::mistaken(
-                "no node is named mail, status, control or reply; choose another name",
-            ));
+        } else if let Err(why) = name.check_for_node() {
+            return Err(Refusal::mistaken(why));
         }
         let state =
             self.register.nodes.entry(name.clone()).or_default().member.as_ref().map(|member| member.state);

@@ -65,15 +65,7 @@ impl Keeper {
             |(id, at, by, action, share, node, detail): (_, _, _, _, Option<String>, Option<String>, _)| {
                 let (share, node) =
                     (share.and_then(|share| share.parse().ok()), node.and_then(|node| node.parse().ok()));
-                Event {
-                    id,
-                    at: DateTime::from_timestamp_millis(at).unwrap_or_default(),
-                    by,
-                    action,
-                    share,
-                    node,
-                    detail,
-                }
+                Event { id, at: towpath_store::time(at), by, action, share, node, detail }
             };
         Ok(query.fetch_all(self.node.store.reader()).await?.into_iter().map(read).collect())
     }

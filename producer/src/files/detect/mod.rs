@@ -28,7 +28,7 @@ use super::{
 };
 use hashing::Hashing;
 use look::{Looker, Seen};
-use rules::Rules;
+pub(super) use rules::Rules;
 use scan::Scans;
 use skips::Skips;
 
@@ -157,8 +157,10 @@ impl Detector {
         ];
         let until = if self.may_scan() { None } else { times.into_iter().flatten().min() };
         let (has_room, busy) = (self.room() > 0, until.is_none_or(|until| until <= Instant::now()));
+        let handed = async { self.share.hinted.lock().await.recv().await };
         tokio::select! {
             biased;
+            Some((path, hint)) = handed => self.settler.hint(path, hint, Instant::now()),
             read = self.hashing.next() => {
                 let (path, seen) = read?;
                 let known = self.share.journal.live([&path].into_iter()).await?.remove(&path);

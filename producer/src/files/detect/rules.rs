@@ -4,14 +4,14 @@ use towpath_config::Share;
 use towpath_disk::{Kind, is_temporary};
 use towpath_wire::{RelPath, Selector, status::Skip};
 
-pub(super) struct Rules {
+pub(in crate::files) struct Rules {
     selector: Selector,
     recursive: bool,
     skip_temporary: bool,
 }
 
 impl Rules {
-    pub(super) fn new(share: &Share) -> Self {
+    pub(in crate::files) fn new(share: &Share) -> Self {
         Self {
             selector: share.selector.clone(),
             recursive: share.recursive,
@@ -20,7 +20,7 @@ impl Rules {
     }
 
     /// Why this is left out. `None` for a file that is shared, and a folder that is entered.
-    pub(super) fn skip(&self, path: &RelPath, kind: Kind) -> Option<Skip> {
+    pub(in crate::files) fn skip(&self, path: &RelPath, kind: Kind) -> Option<Skip> {
         let wanted = match kind {
             Kind::Folder => self.recursive && !self.selector.excludes(path),
             _ => (self.recursive || path.folder().is_root()) && self.selector.selects(path),

@@ -301,6 +301,20 @@ impl Journal {
         self.store.commit([save]).await.map(drop)
     }
 
+    /// The broker has confirmed Sarracenia's notices of the changes up to here.
+    pub(super) async fn told_sr3(&self) -> Result<u64> {
+        Ok(self
+            .query("SELECT told_sr3 FROM shares WHERE id = ?")
+            .fetch_one(self.store.reader())
+            .await?
+            .try_get(0)?)
+    }
+
+    pub(super) async fn set_told_sr3(&self, seq: u64) -> Result<()> {
+        let save = self.query("UPDATE shares SET told_sr3 = ?2 WHERE id = ?1").bind(seq as i64);
+        self.store.commit([save]).await.map(drop)
+    }
+
     pub(super) fn root(&self) -> String {
         lock(&self.root).clone()
     }

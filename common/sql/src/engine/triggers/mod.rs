@@ -1,13 +1,15 @@
 //! The triggers that note which keys of a table change.
 //!
-//! Whatever becomes of the table's columns, they let the application's write through. If they
-//! cannot note its keys, they leave an entry whose trail is [`LOST`].
+//! On PostgreSQL and MySQL they let the application's write through, whatever becomes of the table's
+//! columns. If they cannot note its keys, they leave an entry whose trail is [`LOST`].
 
 mod mysql;
+mod oracle;
 mod postgres;
+mod sql_server;
 mod sqlite;
 
-pub(super) use {mysql::MySql, postgres::Postgres, sqlite::Sqlite};
+pub(super) use {mysql::MySql, oracle::Oracle, postgres::Postgres, sql_server::SqlServer, sqlite::Sqlite};
 
 use super::list;
 use crate::table::{Column, TableName};

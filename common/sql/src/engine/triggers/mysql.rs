@@ -60,7 +60,7 @@ impl Triggers for MySql {
         ];
         let mut statements = vec![
             // A trigger keeps the mode that it was made in, and a strict one would refuse a zero date.
-            "SET NAMES utf8mb4, sql_mode = ''".to_owned(),
+            "SET sql_mode = '', NAMES utf8mb4".to_owned(),
             format!(
                 "CREATE TABLE IF NOT EXISTS {name} (id bigint AUTO_INCREMENT PRIMARY KEY, trail text, {columns}) ENGINE = InnoDB"
             ),

@@ -40,13 +40,13 @@ SET search_path = pg_catalog, pg_temp {spelling} AS ${tag}$
 DECLARE passed text := nullif(current_setting('towpath.trail', true), '');
 BEGIN
   IF TG_OP = 'INSERT' THEN
-    {into} SELECT passed, {keys} FROM towpath_new AS stored;
+    {into} SELECT passed, {keys} FROM towpath_new kept;
   ELSIF TG_OP = 'UPDATE' THEN
-    {into} SELECT passed, {keys} FROM towpath_old AS stored UNION SELECT passed, {keys} FROM towpath_new AS stored;
+    {into} SELECT passed, {keys} FROM towpath_old kept UNION SELECT passed, {keys} FROM towpath_new kept;
   ELSIF TG_OP = 'DELETE' THEN
-    {into} SELECT passed, {keys} FROM towpath_old AS stored;
+    {into} SELECT passed, {keys} FROM towpath_old kept;
   ELSE
-    EXECUTE '{everything}' || TG_RELID::regclass || ' AS stored' USING passed;
+    EXECUTE '{everything}' || TG_RELID::regclass || ' kept' USING passed;
   END IF;
   IF current_setting('max_prepared_transactions') = '0' THEN
     NOTIFY towpath;

@@ -32,8 +32,8 @@ use crate::{
     orders::FoundLines,
 };
 
-const COMPONENTS: [&str; 9] =
-    ["agent", "bus", "consumer", "disk", "monitor", "node", "pager", "producer", "sql"];
+const COMPONENTS: [&str; 10] =
+    ["agent", "bus", "consumer", "disk", "mailbox", "monitor", "node", "pager", "producer", "sql"];
 /// Of each node.
 const MOST_PARKED: usize = 200;
 

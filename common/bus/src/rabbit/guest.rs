@@ -1,0 +1,114 @@
+//! A broker on which the exchanges and the messages are another system's.
+
+use std::time::Duration;
+
+use lapin::{
+    BasicProperties, Channel, Confirmation, ExchangeKind,
+    options::{ConfirmSelectOptions, ExchangeDeclareOptions, QueueDeclareOptions},
+    types::{AMQPValue, FieldTable},
+};
+
+use super::{
+    Rabbit, RabbitOptions,
+    amqp::{self, short},
+    link::Link,
+};
+use crate::{Bus, Deliveries, Error};
+
+const PREFETCH: u16 = 500;
+
+/// Its options must say so. It keeps its connection as [`Rabbit`] does, and declares none of Towpath's exchanges.
+pub struct Guest(Rabbit);
+
+impl Guest {
+    pub fn start(options: RabbitOptions) -> Self {
+        Self(Rabbit::start(options))
+    }
+
+    /// Logs in, and looks for the exchange.
+    pub async fn probe(options: RabbitOptions, exchange: Option<&str>) -> Result<(), Error> {
+        let (_, link) = super::link::first_that_answers(&options).await?;
+        match exchange {
+            Some(exchange) => declare(&link.channel().await?, exchange, true).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Fails with the reason while there is no connection.
+    pub async fn connected(&self) -> Result<(), Error> {
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.0.connected()).await;
+        self.0.link().map(drop)
+    }
+
+    /// As [`Bus::consume`]. A queue that is there is taken as it is. A new one goes when it has been `unread` so long.
+    pub async fn consume(
+        &self,
+        exchange: &str,
+        topics: &[String],
+        queue: &str,
+        unread: Duration,
+    ) -> Result<Deliveries, Error> {
+        let (link, name) = (self.0.link()?, short(queue)?);
+        link.while_up(async {
+            let mut channel = link.channel().await?;
+            let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+            if channel.queue_declare(name.clone(), passive, FieldTable::default()).await.is_err() {
+                let mut arguments = FieldTable::default();
+                arguments.insert("x-expires".into(), AMQPValue::LongLongInt(unread.as_millis() as i64));
+                channel = link.channel().await?;
+                channel.queue_declare(name.clone(), QueueDeclareOptions::durable(), arguments).await?;
+            }
+            for topic in topics {
+                let (options, arguments) = Default::default();
+                channel.queue_bind(name.clone(), short(exchange)?, short(topic)?, options, arguments).await?;
+            }
+            super::read(&link, channel, name, PREFETCH).await
+        })
+        .await
+    }
+
+    /// As [`Bus::publish`], for bodies of JSON with their routing keys. It makes the exchange if that is missing.
+    pub async fn publish(&self, exchange: &str, messages: &[(String, Vec<u8>)]) -> Result<(), Error> {
+        let link = self.0.link()?;
+        link.while_up(async {
+            let (channel, mut confirms) = (publisher(&link, exchange).await?, Vec::new());
+            let properties = BasicProperties::default()
+                .with_delivery_mode(amqp::PERSISTENT)
+                .with_content_type("application/json".into());
+            for (key, body) in messages {
+                let (exchange, key) = (short(exchange)?, short(key)?);
+                confirms.push(
+                    channel
+                        .basic_publish(exchange, key, Default::default(), body, properties.clone())
+                        .await?,
+                );
+            }
+            if !futures_util::future::try_join_all(confirms).await?.iter().all(Confirmation::is_ack) {
+                return Err(Error("the broker refused a message".into()));
+            }
+            link.spares.lock().await.push(channel);
+            Ok(())
+        })
+        .await
+    }
+}
+
+async fn publisher(link: &Link, exchange: &str) -> Result<Channel, Error> {
+    if let Some(channel) = link.spare().await {
+        return Ok(channel);
+    }
+    let mut channel = link.channel().await?;
+    if declare(&channel, exchange, true).await.is_err() {
+        channel = link.channel().await?;
+        declare(&channel, exchange, false).await?;
+    }
+    channel.confirm_select(ConfirmSelectOptions::default()).await?;
+    Ok(channel)
+}
+
+async fn declare(channel: &Channel, exchange: &str, passive: bool) -> Result<(), Error> {
+    let options = ExchangeDeclareOptions { durable: true, passive, ..Default::default() };
+    Ok(channel
+        .exchange_declare(short(exchange)?, ExchangeKind::Topic, options, FieldTable::default())
+        .await?)
+}

@@ -1,0 +1,70 @@
+//! Passwords, keys and tokens.
+
+use std::fmt;
+
+use toml::de::DeValue;
+use url::Url;
+
+use crate::{
+    section::{Section, Source},
+    setting::{Fault, Setting, text},
+};
+
+/// It never prints.
+#[derive(Clone, PartialEq)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("***")
+    }
+}
+
+/// A URL that may hold a key.
+pub(crate) struct Link(pub(crate) Secret);
+
+impl Setting for Link {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        text(value, |text| {
+            let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+            url.map(|url| Self(Secret(url.into()))).ok_or("write a URL that starts with https:// or http://")
+        })
+    }
+}
+
+impl Setting for Secret {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        text(
+            value,
+            |text| if text.trim().is_empty() { Err("it is empty") } else { Ok(Self(text.trim().into())) },
+        )
+    }
+}
+
+/// Those with which programs use a share's HTTP API.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Tokens {
+    pub read: Option<Secret>,
+    /// Only a folder has one.
+    pub write: Option<Secret>,
+}
+
+impl Tokens {
+    pub fn all(&self) -> impl Iterator<Item = &Secret> {
+        self.read.iter().chain(&self.write)
+    }
+}
+
+pub(crate) fn token(section: &mut Section, key: &'static str) -> Option<Secret> {
+    let token: Secret = section.get(key)?;
+    if token.reveal().len() < 16 || !token.reveal().is_ascii() {
+        section.refuse(key, "write 16 or more random letters and digits, as from `openssl rand -hex 16`");
+    }
+    Some(token)
+}

@@ -1,0 +1,101 @@
+//! The keys with which a subscription follows a Sarracenia feed, and a share makes one.
+
+use std::time::Duration;
+
+use towpath_wire::{Name, SharePattern};
+
+use crate::{
+    Broker,
+    section::Section,
+    setting::{Interval, choices},
+};
+
+/// It stands for the producer's node wherever a feed is named as a share.
+const SOURCE: &str = "sr3";
+const USUAL_EXCHANGE: &str = "xpublic";
+
+/// Where notices are.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Sr3Exchange {
+    pub broker: Broker,
+    pub name: String,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Sr3Feed {
+    pub exchange: Sr3Exchange,
+    /// Patterns for whole routing keys.
+    pub topics: Vec<String>,
+    queue: Option<String>,
+    /// How long the broker keeps the queue without a reader.
+    pub queue_expires: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Format {
+    Towpath,
+    Sr3,
+}
+
+choices!(Format: "towpath" => Format::Towpath, "sr3" => Format::Sr3);
+
+impl Sr3Exchange {
+    fn read(section: &mut Section) -> Self {
+        let name: String = section.get("exchange").unwrap_or(USUAL_EXCHANGE.into());
+        if !(1..=255).contains(&name.len()) || name.starts_with("towpath.") {
+            section.refuse("exchange", "name one of Sarracenia's, such as 'xpublic' or 'xs_<login>'");
+        }
+        Self { broker: Broker::read_addresses(section, false), name }
+    }
+
+    /// A share's. Its own notices go out in any case.
+    pub(crate) fn read_announced(section: &mut Section) -> Option<Self> {
+        let formats: Vec<Format> = section.get("announce").unwrap_or_default();
+        let exchange = section.within("sr3", Self::read);
+        section.needs("sr3", "announce");
+        let usual = || Self { broker: Broker::Embedded, name: USUAL_EXCHANGE.into() };
+        formats.contains(&Format::Sr3).then(|| exchange.unwrap_or_else(usual))
+    }
+
+    /// Without a broker of its own, it has the node's.
+    pub(crate) fn default_to(&mut self, broker: &Broker, section: &Section, key: &str) {
+        if self.broker == Broker::Embedded {
+            self.broker = broker.clone();
+        }
+        if self.broker == Broker::Embedded {
+            section.refuse(key, "Sarracenia needs RabbitMQ; give the node or this a `broker`");
+        }
+    }
+}
+
+impl Sr3Feed {
+    pub(crate) fn read(section: &mut Section) -> Self {
+        let topics: Vec<String> = section.get("topics").unwrap_or(vec!["v03.#".into()]);
+        if topics.is_empty() || topics.iter().any(|topic| topic.len() > 255 || topic.contains('/')) {
+            section
+                .refuse("topics", "list routing keys with dots between their words, such as 'v03.*.radar.#'");
+        }
+        let queue: Option<String> = section.get("queue");
+        if queue.as_ref().is_some_and(|queue| !(1..=255).contains(&queue.len())) {
+            section.refuse("queue", "a queue's name has 1 to 255 bytes");
+        }
+        let queue_expires =
+            section.get("queue_expires").map_or(Duration::from_secs(86_400), |Interval(time)| time);
+        for key in ["from", "database", "start", "group", "via", "verify_every", "repair", "purpose"] {
+            if section.has(key) {
+                section.refuse(key, "a Sarracenia feed has no use for this; remove it");
+            }
+        }
+        Self { exchange: Sr3Exchange::read(section), topics, queue, queue_expires }
+    }
+
+    pub(crate) fn share(name: Name) -> SharePattern {
+        SharePattern { source: SOURCE.parse().ok(), share: Some(name) }
+    }
+
+    /// Sarracenia's brokers let a login have the queues that start with `q_` and its name.
+    pub fn queue(&self, node: &Name, subscription: &str) -> String {
+        let usual = || format!("q_{}.towpath.{node}.{subscription}", self.exchange.broker.login());
+        self.queue.clone().unwrap_or_else(usual)
+    }
+}

@@ -1,0 +1,41 @@
+//! What a config says about reaching brokers, as the bus wants it.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use towpath_bus::{Guest, RabbitOptions};
+use towpath_config::{Broker, Config};
+use towpath_wire::Name;
+
+/// `None` for the embedded bus.
+pub fn rabbit_options(config: &Config) -> Result<Option<RabbitOptions>> {
+    let Broker::Rabbit { urls, quorum } = config.broker.clone() else { return Ok(None) };
+    Ok(Some(RabbitOptions {
+        brokers: urls,
+        quorum,
+        trust: authorities(config)?,
+        node: config.node.to_string(),
+        is_guest: false,
+    }))
+}
+
+pub(crate) fn guest_options(broker: &Broker, node: &Name, trust: Option<String>) -> RabbitOptions {
+    let brokers = if let Broker::Rabbit { urls, .. } = broker { urls.clone() } else { Vec::new() };
+    RabbitOptions { brokers, quorum: false, trust, node: node.to_string(), is_guest: true }
+}
+
+/// Tries the login to another system's broker, and whether that has an exchange.
+pub async fn check_guest(config: &Config, broker: &Broker, exchange: Option<&str>) -> Result<()> {
+    Ok(Guest::probe(guest_options(broker, &config.node, authorities(config)?), exchange).await?)
+}
+
+pub(crate) fn authorities(config: &Config) -> Result<Option<String>> {
+    let read = |file: &PathBuf| {
+        let pem = towpath_config::read_whole_text(file)
+            .with_context(|| format!("cannot read ca_file {}", file.display()))?;
+        let found =
+            reqwest::Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|found| !found.is_empty());
+        found.then_some(pem).with_context(|| format!("ca_file {} holds no PEM certificate", file.display()))
+    };
+    config.ca_file.as_ref().map(read).transpose()
+}

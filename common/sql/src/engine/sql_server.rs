@@ -1,0 +1,259 @@
+//! SQL Server 2016 SP1 and later.
+//!
+//! A column's declared type is followed by `collate` and its collation, or by `identity`, where it has one.
+
+use super::{
+    Catalogue, Engine, Parameter, Shape, Statement, follows_by_parts, list,
+    merging::{self, Merging},
+    triggers::{self, Triggers},
+};
+use crate::{
+    table::{Column, words_and_sizes},
+    value::{Length, Row, Type, Value},
+};
+
+/// The bytes that a primary key may have.
+const KEY_BYTES: u32 = 900;
+
+pub(super) struct SqlServer;
+
+/// A query in which `id` is that of the table that it is about.
+macro_rules! about_a_table {
+    ($query:literal) => {
+        concat!(
+            "WITH asked AS (SELECT OBJECT_ID(ISNULL(QUOTENAME(?) + '.', '') + QUOTENAME(?)) AS id) ",
+            $query
+        )
+    };
+}
+
+/// The type alone.
+fn plain(declared: &str) -> &str {
+    declared.split(' ').next().unwrap_or_default()
+}
+
+fn kind(declared: &str) -> Type {
+    let (words, sizes) = words_and_sizes(plain(declared));
+    let digits = sizes.first().copied().unwrap_or(7);
+    match (words.as_str(), &sizes[..]) {
+        ("bit", _) => Type::Bool,
+        ("tinyint", _) => Type::unsigned(8),
+        ("smallint", _) => Type::signed(16),
+        ("int", _) => Type::signed(32),
+        ("bigint", _) => Type::signed(64),
+        ("decimal" | "numeric", &[digits, scale]) => Type::Decimal(Some((digits, scale))),
+        ("money", _) => Type::Decimal(Some((19, 4))),
+        ("smallmoney", _) => Type::Decimal(Some((10, 4))),
+        ("real", _) => Type::Float32,
+        ("float", _) => Type::Float64,
+        ("varchar" | "nvarchar", &[most]) => Type::Text(Length::AtMost(most)),
+        ("char" | "nchar", &[size]) => Type::Text(Length::Fixed(size)),
+        ("varbinary", &[most]) => Type::Bytes(Length::AtMost(most)),
+        ("binary", &[size]) => Type::Bytes(Length::Fixed(size)),
+        ("varbinary" | "image" | "timestamp", _) => Type::BYTES,
+        ("date", _) => Type::Date,
+        ("time", _) => Type::Time(digits),
+        ("smalldatetime", _) => Type::DateTime(0),
+        ("datetime", _) => Type::DateTime(3),
+        ("datetime2", _) => Type::DateTime(digits),
+        ("datetimeoffset", _) => Type::Instant(digits),
+        ("uniqueidentifier", _) => Type::Uuid,
+        _ => Type::TEXT,
+    }
+}
+
+impl Merging for SqlServer {
+    fn given(&self, names: &[String], rows: &[Vec<String>]) -> String {
+        format!(
+            "(VALUES {}) given ({})",
+            list(rows.iter().map(|row| format!("({})", row.join(", "))), ", "),
+            names.join(", ")
+        )
+    }
+}
+
+impl Engine for SqlServer {
+    fn name(&self) -> &'static str {
+        "sqlserver"
+    }
+
+    fn caveat(&self) -> Option<&'static str> {
+        Some(
+            "Towpath's dialect for SQL Server has not met a real server; try it on a copy first, and run `towpath verify`",
+        )
+    }
+
+    /// With counts, an error could hide behind those of a table's triggers.
+    fn setup(&self) -> Vec<String> {
+        vec![
+            "SET NOCOUNT ON; SET DATEFORMAT ymd; SET ANSI_WARNINGS ON; SET XACT_ABORT OFF; SET TEXTSIZE -1"
+                .into(),
+        ]
+    }
+
+    fn count_query(&self) -> Option<&'static str> {
+        Some("SELECT @@ROWCOUNT")
+    }
+
+    fn triggers(&self) -> &'static dyn Triggers {
+        &triggers::SqlServer
+    }
+
+    fn catalogue(&self) -> Catalogue {
+        Catalogue {
+            columns: about_a_table!("SELECT name, CONCAT(word, CASE
+                    WHEN word IN ('decimal', 'numeric') THEN CONCAT('(', precision, ',', scale, ')')
+                    WHEN word IN ('time', 'datetime2', 'datetimeoffset') THEN CONCAT('(', scale, ')')
+                    WHEN word NOT LIKE '%char' AND word NOT LIKE '%binary' THEN ''
+                    WHEN max_length < 0 THEN '(max)'
+                    ELSE CONCAT('(', max_length / IIF(word LIKE 'n%', 2, 1), ')') END,
+                    IIF(collation_name IS NULL, '', CONCAT(' collate ', collation_name COLLATE DATABASE_DEFAULT)),
+                    IIF(is_identity = 1, ' identity', '')),
+                    IIF(is_computed = 1 OR generated_always_type > 0 OR word = 'timestamp', '1', '0')
+                FROM sys.columns JOIN asked ON object_id = id
+                CROSS APPLY (SELECT COALESCE(TYPE_NAME(system_type_id), TYPE_NAME(user_type_id)) AS word) base
+                ORDER BY column_id"),
+            uniques: about_a_table!("SELECT whole.name, COL_NAME(id, column_id)
+                FROM sys.indexes whole JOIN asked ON whole.object_id = id
+                JOIN sys.index_columns part ON part.object_id = id AND part.index_id = whole.index_id
+                WHERE is_unique = 1 AND has_filter = 0 AND is_disabled = 0 AND key_ordinal > 0
+                ORDER BY is_primary_key DESC, whole.name, key_ordinal"),
+            parents: about_a_table!("SELECT OBJECT_NAME(referenced_object_id) FROM sys.foreign_keys JOIN asked ON parent_object_id = id"),
+            triggers: about_a_table!("SELECT name FROM sys.triggers JOIN asked ON parent_id = id WHERE is_disabled = 0"),
+        }
+    }
+
+    fn column(&self, name: String, declared: &str, _: &[Value]) -> Column {
+        Column::new(name, kind(declared), declared)
+    }
+
+    /// Some characters take two units of an `nvarchar`.
+    fn declare(&self, name: &str, wanted: &Type, keys: usize) -> (Column, String) {
+        let room = if keys > 0 { KEY_BYTES / keys as u32 } else { 8000 };
+        let declared = match wanted {
+            Type::Bool => "bit".into(),
+            _ if wanted.fits_signed(16) => "smallint".into(),
+            _ if wanted.fits_signed(32) => "int".into(),
+            _ if wanted.fits_signed(64) => "bigint".into(),
+            Type::Int { .. } => "decimal(20,0)".into(),
+            Type::Decimal(Some((digits @ ..=38, scale))) if scale <= digits => {
+                format!("decimal({digits},{scale})")
+            }
+            Type::Decimal(_) | Type::Numeric => "decimal(38,15)".into(),
+            Type::Float32 => "real".into(),
+            Type::Float64 => "float".into(),
+            Type::Text(Length::AtMost(most @ 1..) | Length::Fixed(most @ 1..)) if *most <= room / 4 => {
+                format!("nvarchar({})", most * 2)
+            }
+            Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json if keys > 0 => {
+                format!("nvarchar({})", room / 2)
+            }
+            Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json => "nvarchar(max)".into(),
+            Type::Bytes(_) | Type::Geometry if keys > 0 => format!("varbinary({room})"),
+            Type::Bytes(_) | Type::Geometry => "varbinary(max)".into(),
+            Type::Date => "date".into(),
+            Type::Time(_) => "time(7)".into(),
+            Type::DateTime(_) => "datetime2(7)".into(),
+            Type::Instant(_) => "datetimeoffset(7)".into(),
+            Type::Uuid => "uniqueidentifier".into(),
+        };
+        // It tells `a` from `A`.
+        let collation =
+            if declared.starts_with("nvarchar") { " collate Latin1_General_100_BIN2" } else { "" };
+        let declared = declared + collation;
+        (self.column(name.to_owned(), &declared, &[]), declared)
+    }
+
+    fn quote(&self, name: &str) -> String {
+        format!("[{}]", name.replace(']', "]]"))
+    }
+
+    fn select(&self, column: &Column, raw: bool) -> String {
+        let name = self.stored(column);
+        match column.kind {
+            _ if raw => format!("CONVERT(varbinary(max), {name})"),
+            Type::Bytes(_) => format!("CONVERT(varbinary(max), {name})"),
+            Type::Float32 | Type::Float64 => name,
+            Type::Decimal(Some((digits, scale))) => {
+                format!("CONVERT(varchar(50), CONVERT(decimal({digits},{scale}), {name}))")
+            }
+            Type::Date | Type::Time(_) | Type::DateTime(_) => format!("CONVERT(varchar(40), {name}, 121)"),
+            Type::Instant(_) => {
+                format!("CONVERT(varchar(40), CONVERT(datetime2(7), SWITCHOFFSET({name}, 0)), 121) + 'Z'")
+            }
+            Type::Text(Length::Fixed(_)) => format!("RTRIM(CONVERT(nvarchar(max), {name}))"),
+            Type::Text(_) => format!("CONVERT(nvarchar(max), {name})"),
+            _ => format!("CONVERT(varchar(40), {name})"),
+        }
+    }
+
+    fn cut(&self, _: &Column, selected: String, most: usize) -> String {
+        format!("SUBSTRING({selected}, 1, {})", most + 1)
+    }
+
+    fn at_most(&self, rows: usize, query: String) -> String {
+        query.replacen("SELECT ", &format!("SELECT TOP ({rows}) "), 1)
+    }
+
+    fn if_absent(&self, create: String) -> String {
+        // The name of a table, or of an index, is taken.
+        let create = create.replace('\'', "''");
+        format!(
+            "BEGIN TRY EXEC (N'{create}') END TRY BEGIN CATCH IF ERROR_NUMBER() NOT IN (2714, 1913) THROW END CATCH"
+        )
+    }
+
+    fn follows(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
+        follows_by_parts(self, statement, shape, row)
+    }
+
+    fn objection(&self, value: &Value) -> Option<&'static str> {
+        matches!(value, Value::Float(number) if !number.is_finite())
+            .then_some("is a value that SQL Server's numbers do not have")
+    }
+
+    fn savepoint(&self) -> [&'static [&'static str]; 3] {
+        [&["SAVE TRANSACTION part"], &[], &["ROLLBACK TRANSACTION part"]]
+    }
+
+    fn snapshot(&self, _: &[&str]) -> Vec<String> {
+        ["SET TRANSACTION ISOLATION LEVEL SNAPSHOT", "BEGIN"].map(String::from).into()
+    }
+
+    /// A cast to a length would cut what an assignment refuses.
+    fn bind(&self, statement: &mut Statement, value: &Value, column: &Column) -> String {
+        statement.parameters.push(Parameter::One(value.clone()));
+        let collation = column.declared.find(" collate ").map_or("", |at| &column.declared[at..]);
+        match (&column.kind, plain(&column.declared)) {
+            (Type::Text(Length::Any), _) => format!("CAST(? AS nvarchar(max)){collation}"),
+            (Type::Text(_), word) if word.starts_with('n') => format!("CAST(? AS nvarchar(4000)){collation}"),
+            (Type::Text(_), _) => format!("CAST(CAST(? AS nvarchar(max)){collation} AS varchar(8000))"),
+            (Type::Bytes(Length::Any), _) => "CAST(? AS varbinary(max))".into(),
+            (Type::Bytes(_), _) => "CAST(? AS varbinary(8000))".into(),
+            (_, word) => format!("CAST(? AS {word})"),
+        }
+    }
+
+    fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        merging::lookup(self, shape, rows)
+    }
+
+    fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        let mut statements = merging::insert(self, shape, rows);
+        if shape.columns.iter().any(|column| column.declared.ends_with(" identity")) {
+            // In a statement with parameters, the setting ends with that.
+            statements
+                .iter_mut()
+                .for_each(|one| one.sql.insert_str(0, &format!("SET IDENTITY_INSERT {} ON; ", shape.table)));
+        }
+        statements
+    }
+
+    fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        merging::merge(self, shape, rows, &shape.all(), &format!("UPDATE SET {};", shape.changes(self)))
+    }
+
+    fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        merging::merge(self, shape, rows, shape.key, "DELETE;")
+    }
+}

@@ -1,0 +1,69 @@
+//! Triggers for each statement, which note their keys as text.
+
+use super::{Log, Triggers};
+use crate::{
+    engine::{Engine, sql_server},
+    table::{Column, TableName},
+    value::Type,
+};
+
+pub(in crate::engine) struct SqlServer;
+
+fn declared(column: &Column) -> &'static str {
+    match column.kind {
+        Type::Float32 => "real",
+        Type::Float64 => "float",
+        Type::Bytes(_) => "varbinary(max)",
+        _ => "nvarchar(max)",
+    }
+}
+
+impl Triggers for SqlServer {
+    fn home(&self) -> &'static str {
+        "SELECT SCHEMA_NAME()"
+    }
+
+    fn install(&self, log: &Log) -> Vec<String> {
+        let engine = sql_server::SqlServer;
+        let (name, table) = (engine.quote_table(&log.name), engine.quote_table(&log.of));
+        let columns = log.each(|name, column| format!("{name} {}", declared(column)), ", ");
+        let keys = log.each(|_, column| engine.select(column, false), ", ");
+        let note = |rows: &&str| {
+            let trail = "CONVERT(nvarchar(4000), SESSION_CONTEXT(N'towpath_trail'))";
+            format!("  INSERT INTO {name} {} SELECT {trail}, {keys} FROM {rows} kept;\n", log.filled())
+        };
+        let create =
+            format!("CREATE TABLE {name} (id bigint IDENTITY PRIMARY KEY, trail nvarchar(4000), {columns})");
+        let mut statements = vec![engine.if_absent(create)];
+        for (event, rows) in
+            self.suffixes().iter().zip([&["inserted"][..], &["deleted", "inserted"], &["deleted"]])
+        {
+            let (trigger, event) =
+                (TableName { name: log.trigger(event), ..log.of.clone() }, event.to_uppercase());
+            let (trigger, body) = (engine.quote_table(&trigger), String::from_iter(rows.iter().map(note)));
+            statements.push(format!("CREATE OR ALTER TRIGGER {trigger} ON {table} WITH EXECUTE AS SELF AFTER {event} AS BEGIN\n  SET NOCOUNT ON;\n{body}END"));
+        }
+        statements
+    }
+
+    fn removals(&self) -> &'static str {
+        "SELECT name, CONCAT('DROP ', IIF(type = 'U', 'TABLE', 'TRIGGER'), ' ', QUOTENAME(SCHEMA_NAME(schema_id)), '.', QUOTENAME(name))
+        FROM sys.objects WHERE type IN ('TR', 'U') AND name LIKE ? ORDER BY type"
+    }
+
+    fn blind_spots(&self) -> &'static str {
+        "SELECT 'TRUNCATE, and BULK INSERT without FIRE_TRIGGERS, fire no trigger on SQL Server' WHERE CONCAT(?, ?) <> ''"
+    }
+
+    fn set_trail(&self) -> &'static str {
+        "EXEC sp_set_session_context N'towpath_trail', ?"
+    }
+
+    fn clear_trail(&self) -> &'static str {
+        "EXEC sp_set_session_context N'towpath_trail', NULL"
+    }
+
+    fn script(&self, statements: &[String]) -> String {
+        statements.iter().map(|statement| format!("{statement}\nGO\n\n")).collect()
+    }
+}

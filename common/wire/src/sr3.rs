@@ -1,0 +1,315 @@
+//! Sarracenia's notices, in their version v03.
+
+use std::io::{self, Read};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use chrono::{DateTime, NaiveDateTime, Utc};
+use md5::Md5;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use sha2::{Sha512, digest::DynDigest};
+
+use crate::{Hash, Invalid, RelPath, Version, codec::within_limit, time, topic};
+
+const TIME: &str = "%Y%m%dT%H%M%S%.f";
+const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Event {
+    File(File),
+    Remove,
+    MakeFolder,
+    RemoveFolder,
+    Symlink,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct File {
+    /// Unless there is `content`, its hash only tells this announcement from others, and its size is 0 if unstated.
+    pub version: Version,
+    pub is_sized: bool,
+    pub identity: Option<Identity>,
+    pub url: String,
+    /// It has been checked.
+    pub content: Option<Bytes>,
+    /// The paths that it may have had before a rename, longest first.
+    pub formers: Vec<RelPath>,
+}
+
+/// A checksum in base64.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "method", content = "value", rename_all = "lowercase")]
+pub enum Identity {
+    Sha512(String),
+    Md5(String),
+}
+
+impl Identity {
+    pub fn of(content: impl Read) -> io::Result<Self> {
+        digest(&mut Sha512::default(), content).map(Self::Sha512)
+    }
+
+    pub fn is_of(&self, content: impl Read) -> io::Result<bool> {
+        Ok(match self {
+            Self::Sha512(value) => digest(&mut Sha512::default(), content)? == *value,
+            Self::Md5(value) => digest(&mut Md5::default(), content)? == *value,
+        })
+    }
+}
+
+fn digest(hasher: &mut dyn DynDigest, mut content: impl Read) -> io::Result<String> {
+    let mut piece = vec![0; 64 << 10];
+    while let length @ 1.. = content.read(&mut piece)? {
+        hasher.update(&piece[..length]);
+    }
+    Ok(BASE64_STANDARD.encode(hasher.finalize_reset()))
+}
+
+/// The aliases are those of Sarracenia 2. Producers write numbers as text too.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Raw {
+    pub_time: String,
+    base_url: String,
+    rel_path: String,
+    #[serde(alias = "retPath")]
+    retrieve_path: Option<String>,
+    size: Option<Value>,
+    mode: Option<Value>,
+    mtime: Option<String>,
+    #[serde(alias = "integrity")]
+    identity: Option<Value>,
+    content: Option<Content>,
+    #[serde(default)]
+    file_op: Map<String, Value>,
+    blocks: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Content {
+    encoding: String,
+    value: String,
+}
+
+pub fn decode(body: &[u8]) -> Result<(RelPath, Event), Invalid> {
+    within_limit(body)?;
+    let raw: Raw = serde_json::from_slice(body).map_err(|error| {
+        Invalid(format!("it is not a v03 notice: {:.200}; bind only v03 topics", error.to_string()))
+    })?;
+    let method = raw.identity.as_ref().and_then(|identity| identity["method"].as_str());
+    let does = |what| raw.file_op.contains_key(what) || method == Some(what);
+    let event = match (does("remove"), does("directory")) {
+        (true, true) => Event::RemoveFolder,
+        (true, false) => Event::Remove,
+        (false, true) => Event::MakeFolder,
+        _ if does("link") => Event::Symlink,
+        _ if raw.blocks.is_some() => {
+            return Err(Invalid("it is one block of a file; have its producer post whole files".into()));
+        }
+        _ => Event::File(raw.file(method)?),
+    };
+    Ok((path(&names(&raw.rel_path))?, event))
+}
+
+fn names(path: &str) -> Vec<&str> {
+    path.split('/').filter(|name| !matches!(*name, "" | ".")).collect()
+}
+
+fn path(names: &[&str]) -> Result<RelPath, Invalid> {
+    RelPath::new(names.join("/"))
+}
+
+fn moment(text: &str) -> Result<DateTime<Utc>, Invalid> {
+    let read = NaiveDateTime::parse_from_str(text, TIME);
+    time::check(
+        read.map_err(|_| Invalid(format!("{:.40} is not a time such as 20260101T060000.5", text)))?.and_utc(),
+    )
+}
+
+fn number(value: &Value, radix: u32, field: &str) -> Result<u64, Invalid> {
+    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let read = i64::from_str_radix(&text, radix).ok().and_then(|number| number.try_into().ok());
+    read.ok_or_else(|| Invalid(format!("its `{field}` is not a number")))
+}
+
+impl Raw {
+    fn file(&self, method: Option<&str>) -> Result<File, Invalid> {
+        // The other methods give nothing to check.
+        let identity = self.identity.as_ref().filter(|_| matches!(method, Some("sha512" | "md5")));
+        let identity = identity.map(Identity::deserialize).transpose();
+        let identity = identity.map_err(|_| Invalid("its `identity` has no `value`".into()))?;
+        let size = self.size.as_ref().map(|size| number(size, 10, "size")).transpose()?;
+        let mode = self.mode.as_ref().map(|mode| number(mode, 8, "mode")).transpose()?;
+        let mtime = moment(self.mtime.as_ref().unwrap_or(&self.pub_time))?;
+        // Content that is wrong, as text may be after a change of its line ends, is downloaded instead.
+        let content = self.content.as_ref().and_then(Content::bytes).filter(|bytes| {
+            size.is_none_or(|size| size == bytes.len() as u64)
+                && identity.as_ref().is_none_or(|identity| identity.is_of(&bytes[..]).unwrap_or(false))
+        });
+        let (hash, size) = match &content {
+            Some(bytes) => (Hash::of(bytes), Some(bytes.len() as u64)),
+            None => (Hash::of(json!([identity, size, mtime]).to_string().as_bytes()), size),
+        };
+        // That is a path on the producer's machine. Nothing says where its feed's folder ends.
+        let former = names(self.file_op.get("rename").and_then(Value::as_str).unwrap_or_default());
+        let formers =
+            (former.len().saturating_sub(64)..former.len()).filter_map(|start| path(&former[start..]).ok());
+        Ok(File {
+            version: Version {
+                hash,
+                size: size.unwrap_or(0),
+                mtime,
+                mode: mode.unwrap_or(0o644) as u32 & 0o777,
+            },
+            is_sized: size.is_some(),
+            identity,
+            url: self.url(),
+            content,
+            formers: formers.collect(),
+        })
+    }
+
+    fn url(&self) -> String {
+        let rest = match self.retrieve_path.as_ref().filter(|path| !path.is_empty()) {
+            // It may have a query.
+            Some(path) => path.clone(),
+            None => utf8_percent_encode(&self.rel_path, IN_PATH).to_string(),
+        };
+        format!("{}/{}", self.base_url.trim_end_matches('/'), rest.trim_start_matches('/'))
+    }
+}
+
+impl Content {
+    fn bytes(&self) -> Option<Bytes> {
+        match self.encoding.as_str() {
+            "base64" => BASE64_STANDARD.decode(&self.value).ok().map(Bytes::from),
+            "utf-8" => Some(self.value.clone().into()),
+            _ => None,
+        }
+    }
+}
+
+/// A file as a Towpath producer offers it.
+pub struct Offered {
+    pub version: Version,
+    /// What follows the base in its URL.
+    pub ticket: String,
+    /// `None` leaves it to the subscriber.
+    pub identity: Option<Identity>,
+    pub content: Option<Bytes>,
+}
+
+/// The routing key and body that announce a file, or else its removal. `None` if the path is not UTF-8.
+pub fn encode(base_url: &str, path: &RelPath, file: Option<Offered>) -> Option<(String, Vec<u8>)> {
+    let (text, spelt) = (str::from_utf8(path.as_bytes()).ok()?, |time: DateTime<Utc>| {
+        time.format("%Y%m%dT%H%M%S%.9f").to_string()
+    });
+    let mut notice = match file {
+        None => json!({ "fileOp": { "remove": "" } }),
+        Some(Offered { version, ticket, identity, content }) => {
+            let mut notice = json!({
+                "retrievePath": ticket,
+                "size": version.size,
+                "mtime": spelt(version.mtime),
+                "atime": spelt(version.mtime),
+                "mode": format!("{:o}", version.mode),
+                "identity": identity.map_or(json!({ "method": "cod", "value": "sha512" }), |known| json!(known)),
+            });
+            if let Some(content) = content {
+                notice["content"] = json!({ "encoding": "base64", "value": BASE64_STANDARD.encode(content) });
+            }
+            notice
+        }
+    };
+    (notice["pubTime"], notice["baseUrl"], notice["relPath"]) =
+        (spelt(Utc::now()).into(), base_url.into(), text.into());
+    let folders = text.split('/').take(path.names().count() - 1);
+    let key = topic::joined("v03", folders.map(|name| name.replace('#', "%23").replace('*', "%2a")));
+    Some((key, notice.to_string().into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MD5_OF_HI: &str = "SfaKXIST7CwL9ImCHCH8Ow==";
+
+    fn read(more: Value) -> Result<(String, Event), String> {
+        let mut notice =
+            json!({"pubTime": "20260101T060000.1234567891", "baseUrl": "http://h/d/", "relPath": "/a//b c#"});
+        notice.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        let (path, event) = decode(notice.to_string().as_bytes()).map_err(|why| why.to_string())?;
+        Ok((path.to_string(), event))
+    }
+
+    fn file(more: Value) -> File {
+        match read(more).unwrap() {
+            (_, Event::File(file)) => file,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn each_operation_is_told_apart() {
+        for (more, event) in [
+            (json!({"fileOp": {"remove": ""}}), Event::Remove),
+            (json!({"integrity": {"method": "remove", "value": "x"}}), Event::Remove),
+            (json!({"fileOp": {"directory": ""}}), Event::MakeFolder),
+            (json!({"fileOp": {"remove": "", "directory": ""}}), Event::RemoveFolder),
+            (json!({"fileOp": {"link": "/etc"}}), Event::Symlink),
+        ] {
+            assert_eq!(read(more), Ok(("a/b c#".into(), event)));
+        }
+    }
+
+    #[test]
+    fn a_file_is_read_however_its_producer_spells_it() {
+        let plain =
+            file(json!({"size": "2", "mode": "4755", "identity": {"method": "cod", "value": "sha512"}}));
+        assert_eq!((plain.version.size, plain.version.mode, plain.identity), (2, 0o755, None));
+        assert_eq!(plain.version.mtime.to_rfc3339(), "2026-01-01T06:00:00.123456789+00:00");
+        assert_eq!(plain.url, "http://h/d/a//b%20c%23");
+        assert_eq!(file(json!({"retPath": "get?id=1"})).url, "http://h/d/get?id=1");
+        let formers = file(json!({"fileOp": {"rename": "/srv/../feed/x"}})).formers;
+        assert_eq!(Vec::from_iter(formers.iter().map(RelPath::to_string)), ["feed/x", "x"]);
+    }
+
+    #[test]
+    fn content_counts_only_if_it_is_what_was_announced() {
+        let identity = json!({"method": "md5", "value": MD5_OF_HI});
+        let inline =
+            |value| file(json!({"identity": identity, "content": {"encoding": "utf-8", "value": value}}));
+        assert_eq!((inline("hi").content, inline("hi").version.hash), (Some("hi".into()), Hash::of(b"hi")));
+        assert_eq!(inline("ho").content, None);
+    }
+
+    #[test]
+    fn a_bad_notice_is_refused_with_its_cause() {
+        for (more, cause) in [
+            (json!({"relPath": "../x"}), "\"..\""),
+            (json!({"relPath": 5}), "not a v03 notice"),
+            (json!({"size": -1}), "`size`"),
+            (json!({"mtime": "yesterday"}), "not a time"),
+            (json!({"identity": {"method": "sha512"}}), "no `value`"),
+            (json!({"blocks": {"number": 1}}), "one block"),
+        ] {
+            assert!(read(more.clone()).unwrap_err().contains(cause), "{more}");
+        }
+    }
+
+    #[test]
+    fn what_is_announced_is_read_back() {
+        let (path, mtime) = (RelPath::new("v1.2/#/f").unwrap(), moment("20260101T060000.5").unwrap());
+        let version = Version { hash: Hash::of(b"hi"), size: 2, mtime, mode: 0o640 };
+        let (identity, content) = (Identity::of(&b"hi"[..]).ok(), Some("hi".into()));
+        let (key, body) =
+            encode("http://h/", &path, Some(Offered { version, ticket: "t".into(), identity, content }))
+                .unwrap();
+        assert_eq!(key, "v03.v1.2.%23");
+        assert!(
+            matches!(decode(&body).unwrap(), (read, Event::File(file)) if read == path && file.version == version)
+        );
+    }
+}

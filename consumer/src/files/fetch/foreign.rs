@@ -1,0 +1,60 @@
+//! Gets a file that Sarracenia has announced, and learns its hash on the way.
+
+use std::{io, sync::Arc};
+
+use towpath_node::blocking;
+use towpath_store::Fault;
+use towpath_wire::{Put, Version};
+
+use super::{
+    LARGE,
+    http::Http,
+    part::{Part, Proof},
+};
+use crate::files::{
+    Feed, Task,
+    place::{Act, growing, spare},
+    sr3::Foreign,
+};
+
+pub(super) async fn fetch(feed: &Arc<Feed>, task: &Task, put: &Put, foreign: &Foreign) -> Result<Act, Fault> {
+    let http = Http::new(feed, task, put.url.as_deref().unwrap_or_default())?;
+    let size = if foreign.is_sized { put.version.size } else { http.size().await? };
+    let mut part = open(feed, task, Version { size, ..put.version }, foreign.clone()).await?;
+    if !part.is_full() {
+        let flow = http.range(part.held()..size, size).await?;
+        part = part.fill(flow).await?;
+    }
+    let version = Version { hash: part.hash(), size, ..put.version };
+    let file = part.finish(task.clone().with_version(version).part(), size > LARGE, false).await?;
+    Ok(Act::Learnt(version, file))
+}
+
+async fn open(feed: &Arc<Feed>, task: &Task, version: Version, foreign: Foreign) -> Result<Part, Fault> {
+    let (feed, path, name) = (feed.clone(), task.item.path.clone(), growing(&version.hash));
+    blocking(move || {
+        let look = || {
+            let mut staging = feed.staging()?;
+            let Some(identity) = foreign.identity else {
+                // Nothing would show that an earlier try had the start of another version.
+                staging.discard(&name)?;
+                return Part::open(&feed, staging, name, (version, Proof::Size), None);
+            };
+            let mut near = Vec::new();
+            if let Some((former, hash)) = foreign.former {
+                near.extend([staging.tree.open_file(&former), staging.read(&spare(&hash))]);
+            }
+            near.push(staging.tree.open_file(&path));
+            let source = near.into_iter().flatten().find(|(_, stat)| stat.stamp.size == version.size);
+            Part::open(
+                &feed,
+                staging,
+                name,
+                (version, Proof::Identity(identity)),
+                source.map(|(file, _)| file),
+            )
+        };
+        look().map_err(|error: io::Error| feed.cannot_write(&error))
+    })
+    .await
+}

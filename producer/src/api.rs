@@ -1,0 +1,213 @@
+//! Shares over HTTP. Each handler's comment is its text in the OpenAPI document.
+
+use axum::{
+    Json,
+    body::Body as Upload,
+    extract::{Path, State},
+    http::{HeaderMap, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use serde::{Deserialize, Serialize};
+use towpath_config::{Secret, Tokens};
+use towpath_node::{
+    Node,
+    api::{Answer, Query, Refusal, bears, optional, parsed},
+};
+use towpath_wire::{Body, Filter, List, Mark, Message, Position, RelPath, Selector, Want};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use crate::{Shares, files::Handed};
+
+pub(crate) fn mount(node: &Node, shares: &Shares) {
+    let (schemas, paths, writing) = routes!(put, delete);
+    let mut handlers = OpenApiRouter::new()
+        .routes(routes!(files))
+        .routes(routes!(tables))
+        .routes(routes!(rows))
+        .routes(routes!(changes))
+        .route("/shares/{share}/files/{*path}", writing);
+    // OpenAPI has no way to say that a parameter may hold slashes.
+    let document = handlers.get_openapi_mut();
+    document.paths.merge(paths);
+    document.components.get_or_insert_default().schemas.extend(schemas);
+    let known = shares.clone();
+    node.listener.mount_api(handlers.with_state(shares.clone()), move |headers| known.know(headers));
+}
+
+impl Shares {
+    fn know(&self, headers: &HeaderMap) -> bool {
+        let (folders, tables) = (self.folders.members(), self.tables.members());
+        let all = folders.iter().map(|one| one.tokens()).chain(tables.iter().map(|one| one.tokens()));
+        all.flat_map(Tokens::all).any(|token| bears(headers, token))
+    }
+}
+
+/// A caller without the token does not learn whether there is such a share.
+fn admit<T>(share: Option<T>, headers: &HeaderMap, key: &str, token: fn(&T) -> &Option<Secret>) -> Answer<T> {
+    share.filter(|share| token(share).as_ref().is_some_and(|token| bears(headers, token))).ok_or_else(|| {
+        Refusal::new(StatusCode::UNAUTHORIZED, format!("send the {key} as Authorization: Bearer"))
+    })
+}
+
+#[derive(Serialize, ToSchema)]
+struct Written {
+    /// `announced` once the change is in the journal. `settling` if it is on disk, and the journal has yet to take it.
+    stage: &'static str,
+    /// Of the notice and its receipts.
+    seq: Option<u64>,
+    /// Of the file, in hex.
+    blake3: Option<String>,
+}
+
+fn written(Handed { is_change, seq, hash }: Handed, changed: StatusCode) -> Response {
+    let (status, stage) = match seq {
+        None if is_change => (StatusCode::ACCEPTED, "settling"),
+        _ => (if is_change { changed } else { StatusCode::OK }, "announced"),
+    };
+    (status, Json(Written { stage, seq, blake3: hash.map(|hash| hash.to_string()) })).into_response()
+}
+
+fn path_of(text: &str) -> Answer<RelPath> {
+    RelPath::new(text).map_err(|why| Refusal::mistaken(why.to_string()))
+}
+
+/// Puts the body into the share's folder, whole or not at all. It needs the `write_token`.
+#[utoipa::path(put, path = "/shares/{share}/files/{path}",
+    request_body(content = String, content_type = "application/octet-stream"),
+    responses(
+        (status = CREATED, body = Written),
+        (status = OK, body = Written, description = "The path has these bytes already."),
+        (status = ACCEPTED, body = Written, description = "It is on disk, and is announced when it has settled."),
+        (status = CONFLICT, description = "A folder or file is in the way."),
+        (status = PAYLOAD_TOO_LARGE, description = "It is larger than the share's `max_upload`."),
+        (status = UNPROCESSABLE_ENTITY, description = "The share leaves this path out."),
+        (status = SERVICE_UNAVAILABLE, description = "The share is halted."),
+    ))]
+async fn put(
+    State(shares): State<Shares>,
+    Path((share, path)): Path<(String, String)>,
+    headers: HeaderMap,
+    body: Upload,
+) -> Answer<Response> {
+    let share =
+        admit(shares.folders.get(&share), &headers, "folder's write_token", |one| &one.tokens().write)?;
+    let stated = headers.get(header::CONTENT_LENGTH).and_then(|size| size.to_str().ok()?.parse().ok());
+    Ok(written(share.put(path_of(&path)?, stated, body.into_data_stream()).await?, StatusCode::CREATED))
+}
+
+/// Removes a file from the share's folder. Doing so again changes nothing. It needs the `write_token`.
+#[utoipa::path(delete, path = "/shares/{share}/files/{path}",
+    responses((status = OK, body = Written), (status = ACCEPTED, body = Written)))]
+async fn delete(
+    State(shares): State<Shares>,
+    Path((share, path)): Path<(String, String)>,
+    headers: HeaderMap,
+) -> Answer<Response> {
+    let share =
+        admit(shares.folders.get(&share), &headers, "folder's write_token", |one| &one.tokens().write)?;
+    Ok(written(share.delete(path_of(&path)?).await?, StatusCode::OK))
+}
+
+fn message(node: &Node, body: Body) -> Answer<Response> {
+    let json = towpath_wire::to_json(&Message::new(node.name.clone(), None, body))?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], json).into_response())
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Listing {
+    /// With `seq` and `began`, the `next` of the page before. Without it, the list starts at the beginning.
+    epoch: String,
+    seq: u64,
+    began: u64,
+    /// The highest `seq` that a notice of that epoch has brought.
+    heard: u64,
+    /// Whether small files should ride in the page.
+    content: bool,
+    /// Topics, with commas between.
+    topics: String,
+}
+
+/// A `page` message: what has changed in a folder after a position. It needs the `read_token`.
+#[utoipa::path(get, path = "/shares/{share}/files", params(Listing), responses((status = OK, body = Object)))]
+async fn files(
+    State(shares): State<Shares>,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+    asked: Answer<Query<Listing>>,
+) -> Answer<Response> {
+    let share = admit(shares.folders.get(&name), &headers, "folder's read_token", |one| &one.tokens().read)?;
+    let Query(Listing { epoch, seq, began, heard, content, topics }) = asked?;
+    let topics = topics.split_terminator(',').map(str::to_owned).collect();
+    let filter = Filter { topics, ..Filter::default() };
+    Selector::new(filter.clone()).map_err(|why| Refusal::mistaken(why.to_string()))?;
+    let after = optional(&epoch)?.map(|epoch| Position { epoch, seq, began });
+    let list = List { after, heard, content, ..List::new(parsed(&name)?, filter) };
+    message(&shares.node, Body::Page(share.page(&shares.node.name, &list).await?))
+}
+
+async fn extract(shares: &Shares, name: &str, headers: &HeaderMap, want: Answer<Want>) -> Answer<Response> {
+    let share = admit(shares.tables.get(name), headers, "tables' read_token", |one| &one.tokens().read)?;
+    let want = want?;
+    if let Want::Page { table, .. } = &want
+        && !share.has_table(table)
+    {
+        return Err(Refusal::unknown(format!("table {table:.200} in the share")));
+    }
+    let unread = |error| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"));
+    message(&shares.node, Body::Extract(share.extract(&want).await.map_err(unread)?))
+}
+
+/// An `extract` message with each table's columns and key. It needs the `read_token`.
+#[utoipa::path(get, path = "/shares/{share}/tables", responses((status = OK, body = Object)))]
+async fn tables(
+    State(shares): State<Shares>,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+) -> Answer<Response> {
+    extract(&shares, &name, &headers, Ok(Want::Tables)).await
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Paging {
+    /// The `next` of the page before.
+    from: Option<String>,
+}
+
+/// An `extract` message with a table's next rows, as they were at its `mark`. It needs the `read_token`.
+#[utoipa::path(get, path = "/shares/{share}/tables/{table}", params(Paging), responses((status = OK, body = Object)))]
+async fn rows(
+    State(shares): State<Shares>,
+    Path((name, table)): Path<(String, String)>,
+    headers: HeaderMap,
+    asked: Answer<Query<Paging>>,
+) -> Answer<Response> {
+    extract(&shares, &name, &headers, asked.map(|Query(Paging { from })| Want::Page { table, from })).await
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct After {
+    /// With `seq`, the mark at which the caller stands.
+    epoch: String,
+    seq: u64,
+}
+
+/// An `extract` message with the batches of rows that follow a mark. It needs the `read_token`.
+#[utoipa::path(get, path = "/shares/{share}/changes", params(After), responses((status = OK, body = Object)))]
+async fn changes(
+    State(shares): State<Shares>,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+    asked: Answer<Query<After>>,
+) -> Answer<Response> {
+    let want = asked.and_then(|Query(After { epoch, seq })| {
+        Ok(Want::Changes { after: Mark { epoch: parsed(&epoch)?, seq }, upto: None })
+    });
+    extract(&shares, &name, &headers, want).await
+}
