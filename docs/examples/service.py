@@ -7,6 +7,7 @@
     python service.py files SOURCE.SHARE FOLDER    keeps FOLDER like the share
     python service.py rows SOURCE.SHARE FOLDER     keeps the share's tables in FOLDER/.state.json
 
+Keep follow.py beside it. TOWPATH_TOKEN is the write_token for put and delete, and else the read_token.
 It ends at any failure. Started again, it goes on where it was. See ../services.md.
 """
 

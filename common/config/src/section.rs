@@ -244,7 +244,7 @@ impl<'a> Section<'a> {
                     format!("the keys here are {}", self.known.join(", "))
                 }
                 None => format!(
-                    "the keys here are {}; keys of the node itself go above the first [[section]]",
+                    "keys of the node itself go above the first [[section]]; the keys here are {}",
                     self.known.join(", ")
                 ),
             };

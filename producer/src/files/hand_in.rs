@@ -188,15 +188,15 @@ fn occupant(tree: &mut Tree, path: &RelPath) -> io::Result<Option<Stat>> {
 fn cannot_write(error: io::Error) -> Refusal {
     let (status, advice) = match error.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
-            (StatusCode::INSUFFICIENT_STORAGE, "make room on its disk")
+            (StatusCode::INSUFFICIENT_STORAGE, "; make room on its disk")
         }
-        ErrorKind::InvalidFilename => (StatusCode::BAD_REQUEST, "its filesystem does not take that name"),
+        ErrorKind::InvalidFilename => (StatusCode::BAD_REQUEST, "; its filesystem does not take that name"),
         ErrorKind::IsADirectory | ErrorKind::NotADirectory | ErrorKind::Other => {
-            (StatusCode::CONFLICT, "or use another path")
+            (StatusCode::CONFLICT, ", or use another path")
         }
-        _ => (StatusCode::INTERNAL_SERVER_ERROR, "the node's user must be able to write there"),
+        _ => (StatusCode::INTERNAL_SERVER_ERROR, "; the node's user must be able to write there"),
     };
-    Refusal::new(status, format!("cannot change the share's folder: {error}; {advice}"))
+    Refusal::new(status, format!("cannot change the share's folder: {error}{advice}"))
 }
 
 impl Default for Turns {
