@@ -179,6 +179,24 @@ fn heads_and_bodies_are_taken_up_to_their_limits() {
 }
 
 #[test]
+fn a_client_that_sends_all_before_it_reads_learns_why_it_is_refused() {
+    let (site, size) = (Site::start(false), 16 * MIB);
+    let stated = format!("content-length: {size}");
+    let stranger = head("PUT /api/v1/shares/grid/files/a", &format!("{stated}\r\n"));
+    for (port, head, status) in [
+        (&site.own, letter_head(&stated), "413"),
+        (&site.own, stranger, "401"),
+        (&site.console, login_head(size), "413"),
+    ] {
+        let mut connection = port.connect();
+        connection.write_all((head + &"x".repeat(size)).as_bytes()).unwrap();
+        holds(&rest(connection), &[&format!("HTTP/1.1 {status}")]);
+    }
+    let asked = site.own.ask(&letter_head(&format!("{stated}\r\nexpect: 100-continue")));
+    assert!(asked.starts_with("HTTP/1.1 413"), "{asked}");
+}
+
+#[test]
 fn connections_past_the_limit_are_told_so_and_the_other_listeners_go_on() {
     for site in [false, true].map(Site::start) {
         for (port, other) in [(&site.own, &site.console), (&site.console, &site.own)] {

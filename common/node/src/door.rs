@@ -9,14 +9,14 @@ use std::{
 
 use axum::{
     Extension,
-    body::{Body, HttpBody},
+    body::{Body, Bytes, HttpBody},
     extract::Request,
     http::{StatusCode, header},
     middleware::{AddExtension, Next},
     response::{IntoResponse, Response},
 };
 use axum_server::accept::Accept;
-use futures_util::{StreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
 use rustix::process::{Resource, getrlimit};
 use socket2::SockRef;
 use tokio::{
@@ -34,6 +34,8 @@ const MOST_REFUSED: usize = 32;
 /// For a TLS handshake, for a request's head or a command, and for each [`STRIDE`] of a body.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
 const STRIDE: usize = 1 << 10;
+/// For the rest of a body that has had its answer.
+const LINGER: Duration = Duration::from_secs(5);
 /// For the peer to take any more of an answer. A subscriber with a low `bandwidth` pauses for long.
 const LONGEST_STALL: Duration = Duration::from_secs(600);
 const WARN_EVERY: Duration = Duration::from_secs(60);
@@ -80,6 +82,14 @@ impl Door {
     }
 }
 
+impl Pass {
+    async fn answer(self, request: Request, next: Next) -> Response {
+        let Some(why) = self.refusal else { return next.run(request).await };
+        let headers = [(header::CONNECTION, "close"), (header::RETRY_AFTER, "5")];
+        (headers, Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why)).into_response()
+    }
+}
+
 /// The service lives as long as its connection, so it carries the pass.
 impl<S> Accept<TcpStream, S> for Door {
     type Stream = TcpStream;
@@ -97,17 +107,28 @@ impl<S> Accept<TcpStream, S> for Door {
 
 /// Comes before every route.
 pub(crate) async fn attend(Extension(pass): Extension<Pass>, request: Request, next: Next) -> Response {
-    if let Some(why) = pass.refusal {
-        let headers = [(header::CONNECTION, "close"), (header::RETRY_AFTER, "5")];
-        return (headers, Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why)).into_response();
+    if request.body().is_end_stream() {
+        return pass.answer(request, next).await;
     }
-    next.run(request.map(|body| if body.is_end_stream() { body } else { paced(body) })).await
+    let (head, body) = request.into_parts();
+    let (pieces, is_listening) =
+        (Arc::new(Mutex::new(paced(body).boxed().fuse())), head.headers.contains_key(header::EXPECT));
+    let read = || {
+        let pieces = pieces.clone();
+        stream::poll_fn(move |context| lock(&pieces).poll_next_unpin(context))
+    };
+    let response = pass.answer(Request::from_parts(head, Body::from_stream(read())), next).await;
+    // Many clients read no answer until they have sent all, so hanging up would hide from them why they are refused.
+    if !is_listening {
+        tokio::spawn(timeout(LINGER, read().count()));
+    }
+    response
 }
 
 /// Fails a body that dawdles. Only the time in which the node waits for it counts.
-fn paced(body: Body) -> Body {
+fn paced(body: Body) -> impl Stream<Item = io::Result<Bytes>> {
     let start = (body.into_data_stream(), PATIENCE, 0);
-    Body::from_stream(stream::try_unfold(start, async |(mut pieces, left, come)| {
+    stream::try_unfold(start, async |(mut pieces, left, come)| {
         let slow = |_| io::Error::other(format!("less than {STRIDE} bytes came in {PATIENCE:?}"));
         let since = Instant::now();
         let Some(piece) = timeout(left, pieces.next()).await.map_err(slow)? else { return Ok(None) };
@@ -117,5 +138,5 @@ fn paced(body: Body) -> Body {
             come => (left.saturating_sub(since.elapsed()), come),
         };
         io::Result::Ok(Some((piece, (pieces, left, come))))
-    }))
+    })
 }

@@ -99,7 +99,7 @@ fn the_api_posts_once_for_each_key_and_keeps_what_is_not_confirmed() {
             .map(move |method| (method.to_uppercase(), path.replace(['{', '}'], "")))
     });
     let routes = Vec::from_iter(routes.chain([("GET".into(), "/api/v1/openapi.json".into())]));
-    assert_eq!(routes.len(), 6);
+    assert_eq!(routes.len(), 12);
     for (method, path) in routes {
         api.send(&method, &path, &[], "").expect(401, "token");
         api.send(&method, &path, &[("authorization", &format!("Bearer {TOKEN}b"))], "").expect(401, "token");
