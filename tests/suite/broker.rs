@@ -174,3 +174,15 @@ fn the_manuals_permissions_let_a_node_work_under_its_own_name_alone() {
     harbour.run(&["check"]).expect(0, "ok      broker");
     world.node("impostor", "").run(&["check"]).expect(1, "ACCESS_REFUSED");
 }
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_receipt_that_one_of_its_queues_refuses_is_sent_again() {
+    let world = World::new();
+    let (spy, (src, _dst)) = (world.spy(), world.pair("", ""));
+    let queue = spy.refuse_receipts();
+    src.out().write("refused", "x");
+    spy.receipt("refused", "saved");
+    spy.purge(&queue);
+    until("the receipt in that queue too", || spy.peek(&queue).contains("refused"));
+}

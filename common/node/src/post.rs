@@ -17,6 +17,10 @@ use towpath_wire::{Body, Frame, Message, Name, Notice, Queue, Refusal, Rows};
 
 use crate::{Incoming, Scope, Trust, lock};
 
+/// Between the tries of what is in the outbox.
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+
 pub type Messages = BoxStream<'static, Incoming>;
 
 #[derive(Clone)]
@@ -99,7 +103,7 @@ impl Post {
         Ok(self.0.bus.publish(&frames).await?)
     }
 
-    /// Sends a message that may be lost, without waiting. While the broker is away a few are kept.
+    /// Sends a message that may be lost, without waiting. While the broker is away, or refuses them for a time, a few are kept.
     pub fn tell<'a>(&self, to: impl Into<Option<&'a Name>>, body: Body) {
         match self.frame(&Message::new(self.0.node.clone(), to.into().cloned(), body)) {
             Ok(frame) => drop(self.0.outbox.try_send(Note::Frame(frame))),
@@ -213,7 +217,7 @@ impl Post {
     }
 
     async fn empty_outbox(self, mut outbox: mpsc::Receiver<Note>) {
-        let mut notes = Vec::new();
+        let (mut notes, mut pause) = (Vec::new(), FIRST_PAUSE);
         while outbox.recv_many(&mut notes, 64).await > 0 {
             let (mut frames, mut marks) = (Vec::new(), Vec::new());
             for note in notes.drain(..) {
@@ -222,9 +226,18 @@ impl Post {
                     Note::Mark(mark) => marks.push(mark),
                 }
             }
-            self.0.bus.connected().await;
-            if let Err(error) = self.0.bus.publish(&frames).await {
-                tracing::debug!("receipts were lost: {error}");
+            // While a queue changes its leader, the broker refuses a message that the other queues have taken.
+            // Nobody would ask for that one again. Only a success renews the tries, so a lasting refusal holds up little.
+            loop {
+                self.0.bus.connected().await;
+                match self.0.bus.publish(&frames).await {
+                    Ok(()) => break pause = FIRST_PAUSE,
+                    Err(error) if pause > LONGEST_PAUSE => {
+                        break tracing::debug!("receipts were lost: {error}");
+                    }
+                    Err(_) => sleep(pause).await,
+                }
+                pause *= 2;
             }
         }
     }

@@ -6,7 +6,7 @@ use futures_util::StreamExt;
 use lapin::{
     BasicProperties, Channel, Connection, ExchangeKind,
     options::{BasicConsumeOptions, BasicGetOptions, ExchangeDeclareOptions, QueueDeclareOptions},
-    types::FieldTable,
+    types::{AMQPValue, FieldTable},
 };
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
@@ -170,6 +170,21 @@ impl Spy {
         let bind =
             self.channel.queue_bind(queue.into(), exchange.into(), key.into(), Default::default(), none());
         self.runtime.block_on(bind).unwrap();
+    }
+
+    /// Makes a queue for the receipts that refuses them until it is purged, and returns its name.
+    pub(crate) fn refuse_receipts(&self) -> String {
+        let (queue, mut limits) = (format!("full.{}", self.source), FieldTable::default());
+        limits.insert("x-max-length".into(), 1.into());
+        limits.insert("x-overflow".into(), AMQPValue::LongString("reject-publish".into()));
+        let declare = self.channel.queue_declare((*queue).into(), QueueDeclareOptions::exclusive(), limits);
+        self.runtime.block_on(declare).unwrap();
+        self.send("", &queue, 1, "filling");
+        let (exchange, key) = ("towpath.status".into(), format!("*.receipt.{}.*", self.source).into());
+        let bind =
+            self.channel.queue_bind((*queue).into(), exchange, key, Default::default(), Default::default());
+        self.runtime.block_on(bind).unwrap();
+        queue
     }
 
     pub(crate) fn purge(&self, queue: &str) -> u32 {
