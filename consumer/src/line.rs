@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use towpath_node::lock;
 use towpath_wire::{Epoch, Receipt, ShareId, Tally};
 
-use crate::{packets::Window, receipts, subscription::Common};
+use crate::{feed, packets::Window, receipts, subscription::Common};
 
 /// A producer sends a head every five seconds.
 const SILENCE: Duration = Duration::from_secs(30);
@@ -25,6 +25,8 @@ pub(crate) struct Line {
     pub(crate) received_bytes: AtomicU64,
     tally: Mutex<Tally>,
     heard_at: Mutex<Option<Instant>>,
+    /// Why the last request got no answer.
+    unanswered: Mutex<Option<String>>,
 }
 
 impl Line {
@@ -36,6 +38,7 @@ impl Line {
             received_bytes: AtomicU64::new(0),
             tally: Mutex::new(Tally { since: Utc::now().trunc_subsecs(3), ..Tally::default() }),
             heard_at: Mutex::default(),
+            unanswered: Mutex::default(),
         })
     }
 
@@ -56,30 +59,48 @@ impl Line {
         *lock(&self.heard_at)
     }
 
+    pub(crate) fn unanswered(&self) -> Option<String> {
+        lock(&self.unanswered).clone().map(|why| self.advise(why))
+    }
+
+    pub(crate) fn set_unanswered(&self, why: Option<String>) {
+        *lock(&self.unanswered) = why;
+    }
+
+    /// Also warns, unless the reason is the same as before.
+    pub(crate) fn note_unanswered(&self, why: String) {
+        if lock(&self.unanswered).replace(why.clone()).as_ref() != Some(&why) {
+            tracing::warn!("{}: {why}", feed::name(&self.common.settings.id(), &self.share));
+        }
+    }
+
     /// Counts content that has just come, and waits as long as `bandwidth` asks for it.
     pub(crate) async fn pay_for(&self, bytes: usize) {
         self.received_bytes.fetch_add(bytes as u64, Relaxed);
         self.common.link.pay_for(bytes).await;
     }
 
-    /// Why the feed cannot know whether it has everything. `unanswered` is why its last request failed.
-    pub(crate) fn cut_off(&self, unanswered: Option<&str>, has_answered: bool) -> Option<String> {
+    /// Why the feed cannot know whether it has everything.
+    pub(crate) fn cut_off(&self, has_answered: bool) -> Option<String> {
+        if !self.common.node.post.bus().status().connected {
+            return Some("the broker is not connected".into());
+        }
         let source = &self.share.source;
-        let why = match (unanswered, self.heard_at().map(|at| at.elapsed())) {
-            _ if !self.common.node.post.bus().status().connected => {
-                return Some("the broker is not connected".into());
-            }
-            (Some(why), _) => why.to_owned(),
-            (_, Some(silent)) if silent > SILENCE => {
-                format!("{source} has said nothing for {} s; check that it is running", silent.as_secs())
-            }
-            _ if has_answered => return None,
-            _ => format!("{source} has not answered yet"),
+        let silence = match self.heard_at().map(|at| at.elapsed()) {
+            Some(silent) if silent > SILENCE => Some(format!(
+                "{source} has said nothing for {} s; check that it is running",
+                silent.as_secs()
+            )),
+            _ => (!has_answered).then(|| format!("{source} has not answered yet")),
         };
-        Some(match self.common.settings.from.exact() {
+        self.unanswered().or(silence.map(|why| self.advise(why)))
+    }
+
+    fn advise(&self, why: String) -> String {
+        match self.common.settings.from.exact() {
             Some(_) => why,
             None => format!("{why}; if it is gone for good, run `towpath forget {}`", self.share),
-        })
+        }
     }
 
     /// For a head that says why its share is halted.

@@ -247,6 +247,7 @@ fn a_wildcard_lets_go_of_shares_that_are_gone() {
     dst.stop();
     dst.start();
     dst.wait_problem("run `towpath forget");
+    dst.run(&["verify"]).expect(1, "run `towpath forget");
     dst.run(&["forget", "other.grid"]).expect(2, "no subscription with * has found");
     dst.run(&["forget", &format!("{}.grid", src.name)]).expect(0, "no longer expected");
     dst.wait_problem("no share that matches");

@@ -15,7 +15,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 use towpath_config::Mode;
-use towpath_node::{AskError, lock};
+use towpath_node::AskError;
 use towpath_wire::{Attendance, Body, List, Page, Refusal};
 
 use super::{Feed, Input, SEQ, standing::Standing};
@@ -83,7 +83,7 @@ async fn ask_on(
         let asked_at = Instant::now();
         match feed.list(&list, patience).await {
             Ok(page) => {
-                lock(&feed.view).unanswered = None;
+                feed.line.set_unanswered(None);
                 feed.line.pay_for(page.items.content_bytes()).await;
                 let more = page.more;
                 (list.after, list.heard) = (Some(page.next.clone()), 0);
@@ -92,10 +92,7 @@ async fn ask_on(
                 }
             }
             Err(error) => {
-                let why = error.to_string();
-                if lock(&feed.view).unanswered.replace(why.clone()).as_ref() != Some(&why) {
-                    tracing::warn!("{}: {why}", feed.name());
-                }
+                feed.line.note_unanswered(error.to_string());
                 match error.downcast() {
                     Ok(AskError::Refused(_, Refusal { gone: true, .. }))
                         if feed.common.settings.from.exact().is_none() =>

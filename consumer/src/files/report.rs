@@ -30,8 +30,6 @@ pub(super) struct View {
     pub(super) asking: bool,
     /// The backlog has not been empty since the first listing.
     pub(super) first_sync: bool,
-    /// Why the last request got no answer.
-    pub(super) unanswered: Option<String>,
     /// Why the producer has halted the share.
     pub(super) halted: Option<String>,
     pub(super) detour: Option<Detour>,
@@ -139,8 +137,8 @@ impl Feed {
         let head = view.head.max(view.standing.heard).max(position);
         let cut_off = match self.common.settings.sr3 {
             // Such a feed may be quiet for any time.
-            Some(_) => view.unanswered.clone(),
-            None => self.line.cut_off(view.unanswered.as_deref(), view.server.is_some()),
+            Some(_) => self.line.unanswered(),
+            None => self.line.cut_off(view.server.is_some()),
         };
         let state = match &backlog {
             _ if cut_off.is_some() => SubscriptionState::Waiting,

@@ -141,13 +141,13 @@ impl Check<'_> {
         if let Some(problem) = feed.common.node.post.bus().status().problem {
             bail!(problem);
         }
-        lock(&feed.view).unanswered = None;
+        feed.line.set_unanswered(None);
         feed.send(Input::CatchUp(Some(waiter))).await;
         loop {
             if let Ok(position) = tokio::time::timeout(Duration::from_millis(250), &mut caught_up).await {
                 return position.context("the subscription was restarted; try again");
             }
-            if let Some(why) = lock(&feed.view).unanswered.clone() {
+            if let Some(why) = feed.line.unanswered() {
                 bail!(why);
             }
         }

@@ -74,8 +74,8 @@ impl Feed {
             };
             let error = match answer {
                 Ok(answer) => {
-                    let mut view = lock(&self.view);
-                    (view.unanswered, view.head) = (None, answer.0.head);
+                    lock(&self.view).head = answer.0.head;
+                    self.line.set_unanswered(None);
                     return Ok(answer);
                 }
                 Err(error) => error,
@@ -85,14 +85,7 @@ impl Feed {
                 Some(AskError::Unsent(_)) => sleep(Duration::from_secs(1)).await,
                 _ => return Err(error),
             }
-            self.note_unanswered(&error);
-        }
-    }
-
-    pub(super) fn note_unanswered(&self, error: &anyhow::Error) {
-        let why = error.to_string();
-        if lock(&self.view).unanswered.replace(why.clone()).as_ref() != Some(&why) {
-            tracing::warn!("{}: {why}", self.name());
+            self.line.note_unanswered(error.to_string());
         }
     }
 }

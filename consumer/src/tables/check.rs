@@ -152,9 +152,9 @@ impl<'a> Check<'a> {
     /// Waits for the first load. Returns the tables, and those that are doubted.
     async fn begin(self) -> Result<(Vec<Arc<Mapped>>, Vec<(String, u32)>)> {
         loop {
-            let view = lock(&self.feed.view).clone();
+            let (view, line) = (lock(&self.feed.view).clone(), &self.feed.line);
             if let Some(why) =
-                self.feed.line.common.node.post.bus().status().problem.or(view.halted).or(view.unanswered)
+                line.common.node.post.bus().status().problem.or(view.halted).or(line.unanswered())
             {
                 bail!(why);
             }

@@ -37,10 +37,9 @@ pub(super) struct View {
     pub(super) is_doubted: bool,
     pub(super) has_uncaptured: bool,
     pub(super) is_retired: bool,
-    /// Why it cannot write, why the producer cannot read, and why the last request got no answer.
+    /// Why it cannot write, and why the producer cannot read.
     pub(super) halted: Option<String>,
     pub(super) source_halted: Option<String>,
-    pub(super) unanswered: Option<String>,
     /// A comparison of some of its tables that has left differences.
     pub(super) unmended: Option<Verification>,
 }
@@ -141,7 +140,7 @@ impl Feed {
         let view = lock(&self.view).clone();
         let (backlog, last_verify) = (self.jobs.backlog().await?, self.record.verification().await?);
         let last_verify = view.unmended.clone().or(last_verify);
-        let cut_off = self.line.cut_off(view.unanswered.as_deref(), self.line.heard_at().is_some());
+        let cut_off = self.line.cut_off(self.line.heard_at().is_some());
         let state = match &backlog {
             _ if view.halted.is_some() => SubscriptionState::Halted,
             _ if cut_off.is_some() => SubscriptionState::Waiting,
@@ -162,7 +161,7 @@ impl Feed {
         let source = view
             .source_halted
             .as_deref()
-            .filter(|_| view.unanswered.is_none())
+            .filter(|_| self.line.unanswered().is_none())
             .map(|why| self.line.halted(why));
         let mut problems = Vec::from_iter([view.halted.clone(), cut_off, source].into_iter().flatten());
         problems.extend(feed::problems(&[&self.jobs], &backlog, last_verify.as_ref()).await?);

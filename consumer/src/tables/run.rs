@@ -92,7 +92,7 @@ impl Feed {
             {
                 lock(&self.view).is_retired = true;
             }
-            Some(_) => self.note_unanswered(error),
+            Some(_) => self.line.note_unanswered(error.to_string()),
             None if failures == 0 || (failures < 3 && error.is::<Altered>()) => {
                 self.pool.clear();
                 tracing::info!("{}: {why}", self.name());

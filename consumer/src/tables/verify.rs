@@ -62,8 +62,7 @@ impl Feed {
             self.doubting.notified().await;
             while lock(&self.view).is_doubted {
                 if let Some(why) = self.verify(Occasion::Doubt, true, None).await?.error {
-                    let view = lock(&self.view).clone();
-                    anyhow::ensure!(!view.is_open || view.unanswered.is_some(), why);
+                    anyhow::ensure!(!lock(&self.view).is_open || self.line.unanswered().is_some(), why);
                     sleep(Duration::from_secs(1)).await;
                 }
             }

@@ -84,7 +84,7 @@ async fn listen(feed: Arc<Feed>, settings: Sr3Feed, runner: mpsc::Sender<Vec<Del
         };
         let why = match consuming.await {
             Ok(deliveries) => {
-                lock(&feed.view).unanswered = None;
+                feed.line.set_unanswered(None);
                 let mut groups = deliveries.ready_chunks(ROUND);
                 while let Some(group) = groups.next().await {
                     runner.send(group).await.ok();
@@ -93,17 +93,14 @@ async fn listen(feed: Arc<Feed>, settings: Sr3Feed, runner: mpsc::Sender<Vec<Del
             }
             Err(error) => error.to_string(),
         };
-        let why = format!("cannot follow the exchange {}: {why}", exchange.name);
-        if lock(&feed.view).unanswered.replace(why.clone()).as_ref() != Some(&why) {
-            tracing::warn!("{}: {why}", feed.name());
-        }
+        feed.line.note_unanswered(format!("cannot follow the exchange {}: {why}", exchange.name));
         sleep(PAUSE).await;
     }
 }
 
 impl Runner {
     async fn resume(feed: Arc<Feed>, settings: Sr3Feed) -> Result<Self> {
-        lock(&feed.view).unanswered = Some("it is connecting to its broker".into());
+        feed.line.set_unanswered(Some("it is connecting to its broker".into()));
         feed.store().settled().await?;
         Round::recovering(&feed).await?.commit(&feed).await?;
         let known = feed.records.feed.standing::<Standing>().await?.and_then(|standing| standing.position);
