@@ -49,6 +49,21 @@ fn passes_through(url: &str) {
         killed.start();
         last.wait_for(&all, &first.run(&all));
     }
+
+    // A stranger changes one row there and adds another.
+    let [stranger, copied] = ["stranger", "copied"].map(|role| Database::new(&world, Sqlite, role));
+    let copy = |from, to| towpath(&world.path(""), &["copy", from, to, "--table", &table]);
+    stranger.run(&format!(
+        "CREATE TABLE {table} (\"Key\" varchar(20), part int, big bigint, PRIMARY KEY (\"Key\", part));
+         INSERT INTO {table} VALUES ('a', 0, 1), ('extra', 0, 2)"
+    ));
+    copy(&stranger.url, url).expect(0, "");
+    last.wait_for(&format!("SELECT big FROM {table} WHERE \"Key\" = 'extra'"), &["2"]);
+    writer.run(&["verify", "--repair"]).expect(0, "2 differences, repaired");
+    last.wait_for(&all, &first.run(&all));
+    copy(url, &copied.url).expect(0, "");
+    assert_eq!(copied.run(&all), first.run(&all));
+
     for node in [&writer, &dst] {
         node.run(&["verify"]).expect(0, "no difference");
     }
