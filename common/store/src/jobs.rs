@@ -177,6 +177,12 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         verdict
     }
 
+    /// Gives the jobs that are not parked all their tries again, but for the first.
+    pub fn renew_tries(&self, batch: &mut Batch) {
+        let sql = "UPDATE jobs SET attempts = 1 WHERE owner = ? AND NOT parked AND attempts > 1";
+        batch.push(sqlx::query(sql).bind(self.owner.clone()));
+    }
+
     pub fn hand_over(&self, batch: &mut Batch, heir: &Self) {
         batch.push(
             sqlx::query("UPDATE jobs SET owner = ? WHERE owner = ?")

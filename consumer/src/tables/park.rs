@@ -75,6 +75,7 @@ impl Writer {
                 None => feed.jobs.finish(&mut batch, &[job.id]),
             }
         }
+        let mut has_landed = false;
         for jobs in by_table.into_values() {
             let faults = match self.try_again(&jobs).await {
                 Err(error) if error.is::<AskError>() => {
@@ -82,6 +83,7 @@ impl Writer {
                 }
                 faults => faults?,
             };
+            has_landed |= faults.len() < jobs.len();
             let mut parked = Vec::new();
             for job in &jobs {
                 match faults.get(&job.key) {
@@ -93,6 +95,10 @@ impl Writer {
                 }
             }
             feed.send_parked(self.target.position(), &jobs[0].payload.table, &parked);
+        }
+        // The others may have been waiting for that row, in a chain of any length.
+        if has_landed {
+            feed.jobs.renew_tries(&mut batch);
         }
         feed.line.common.node.store.commit(batch).await?;
         feed.show(&self.target);

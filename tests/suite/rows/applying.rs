@@ -106,16 +106,15 @@ fn a_constraint_that_fails_only_at_the_commit_parks_only_its_row() {
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
 fn rows_that_point_to_each_other_land_in_any_order() {
     let schema = "CREATE TABLE t (id int PRIMARY KEY, v int, FOREIGN KEY (v) REFERENCES t (id));";
-    let link = Link::of(
-        Postgres,
-        MariaDb,
-        &format!("{schema} INSERT INTO t SELECT n, nullif(n + 1, 201) FROM {}", series(Postgres, 200)),
-    );
-    let link = link.with_target(schema).in_sync();
-    link.wait_equal(ALL);
-    link.from.run("DELETE FROM t");
-    link.wait_equal(ALL);
-    link.dst.wait_in_sync();
+    // Each is one chain. The second jumps back and forth, so that a try lands only a few of its rows.
+    for (count, parent) in [(200, "nullif(n + 1, 201)"), (66, "nullif(2 * n % 67, 1)")] {
+        let rows = format!("{schema} INSERT INTO t SELECT n, {parent} FROM {}", series(Postgres, count));
+        let link = Link::of(Postgres, MariaDb, &rows).with_target(schema).in_sync();
+        link.wait_equal(ALL);
+        link.from.run("DELETE FROM t");
+        link.wait_equal(ALL);
+        link.dst.wait_in_sync();
+    }
 }
 
 const DAILY: &str = "[subscribe.tables.t.rollups.daily]\ntime = 'at'\nevery = 'day'\nzone = 'Asia/Shanghai'\nday_starts = '08:00'\nby = 'station'
