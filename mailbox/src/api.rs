@@ -10,7 +10,6 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use chrono::{DateTime, Utc};
-use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 use tokio::io::AsyncWriteExt;
@@ -18,7 +17,7 @@ use tokio_util::io::ReaderStream;
 use towpath_disk::Tree;
 use towpath_node::{
     Node,
-    api::{Answer, Query, Refusal, bears, optional, parsed},
+    api::{Answer, Query, Refusal, Upload, bears, optional, parsed},
     blocking,
 };
 use towpath_wire::{
@@ -129,7 +128,7 @@ async fn post(
     Owner(mailbox): Owner,
     Query(asked): Query<Posting>,
     headers: HeaderMap,
-    body: Body,
+    body: Upload,
 ) -> Answer<Response> {
     let wishes = Wishes {
         to: asked.to.split([',', ' ']).filter(|word| !word.is_empty()).map(parsed).collect::<Answer<_>>()?,
@@ -142,8 +141,7 @@ async fn post(
         key.map(str::to_owned)
             .ok_or_else(|| Refusal::mistaken("an Idempotency-Key has 1 to 255 characters of ASCII"))
     });
-    let stated = headers.get(header::CONTENT_LENGTH).and_then(|size| size.to_str().ok()?.parse().ok());
-    mailbox.within_limit(stated.unwrap_or(0))?;
+    mailbox.within_limit(body.stated)?;
     let (key, name) = (key.transpose()?, if asked.name.is_empty() { "letter" } else { &asked.name });
     let file = upload(&mailbox, body).await?;
     let _turn = mailbox.office.counter.acquire().await?;
@@ -153,13 +151,11 @@ async fn post(
         .into_response())
 }
 
-async fn upload(mailbox: &Arc<Mailbox>, body: Body) -> Answer<NamedTempFile> {
+async fn upload(mailbox: &Arc<Mailbox>, mut body: Upload) -> Answer<NamedTempFile> {
     let office = mailbox.office.clone();
     let blank = blocking(move || office.spool.blank()).await?;
-    let (mut file, mut chunks, mut size) =
-        (tokio::fs::File::from_std(blank.reopen()?), body.into_data_stream(), 0);
-    while let Some(chunk) = chunks.next().await {
-        let chunk = chunk.map_err(|error| Refusal::mistaken(format!("the body was cut short: {error}")))?;
+    let (mut file, mut size) = (tokio::fs::File::from_std(blank.reopen()?), 0);
+    while let Some(chunk) = body.next().await? {
         size += chunk.len() as u64;
         mailbox.within_limit(size)?;
         file.write_all(&chunk).await?;

@@ -2,7 +2,6 @@
 
 use axum::{
     Json,
-    body::Body as Upload,
     extract::{Path, State},
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
@@ -11,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use towpath_config::{Secret, Tokens};
 use towpath_node::{
     Node,
-    api::{Answer, Query, Refusal, bears, optional, parsed},
+    api::{Answer, Query, Refusal, Upload, bears, optional, parsed, unconditional},
 };
 use towpath_wire::{Body, Filter, List, Mark, Message, Position, RelPath, Selector, Want};
 use utoipa::{IntoParams, ToSchema};
@@ -92,8 +91,7 @@ async fn put(
 ) -> Answer<Response> {
     let share =
         admit(shares.folders.get(&share), &headers, "folder's write_token", |one| &one.tokens().write)?;
-    let stated = headers.get(header::CONTENT_LENGTH).and_then(|size| size.to_str().ok()?.parse().ok());
-    Ok(written(share.put(path_of(&path)?, stated, body.into_data_stream()).await?, StatusCode::CREATED))
+    Ok(written(share.put(path_of(&path)?, body).await?, StatusCode::CREATED))
 }
 
 /// Removes a file from the share's folder. Doing so again changes nothing. It needs the `write_token`.
@@ -106,6 +104,7 @@ async fn delete(
 ) -> Answer<Response> {
     let share =
         admit(shares.folders.get(&share), &headers, "folder's write_token", |one| &one.tokens().write)?;
+    unconditional(&headers)?;
     Ok(written(share.delete(path_of(&path)?).await?, StatusCode::OK))
 }
 

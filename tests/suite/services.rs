@@ -1,5 +1,7 @@
 //! Programs that publish into shares over HTTP and follow them, and the manual's two example services.
 
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -69,6 +71,16 @@ fn a_request_that_cannot_be_met_is_refused_with_its_cause_and_leaves_nothing() {
         change(&writer, "PUT", path, "x").expect(status, cause);
     }
     change(&writer, "PUT", "large", &"x".repeat(KIB + 1)).expect(413, "max_upload");
+    change(&writer, "DELETE", "folder", "").expect(409, "one by one");
+    for (method, header, status, cause) in [
+        ("PUT", ("content-range", "bytes 1023-1023/1024"), 400, "cannot be resumed"),
+        ("PUT", ("content-encoding", "gzip"), 415, "without Content-Encoding"),
+        ("PUT", ("if-none-match", "*"), 400, "leave out if-none-match"),
+        ("DELETE", ("if-match", "\"1\""), 400, "leave out if-match"),
+    ] {
+        let headers = [("authorization", &*format!("Bearer {WRITE}")), header];
+        writer.send(method, "/api/v1/shares/grid/files/folder/file", &headers, "x").expect(status, cause);
+    }
     change(&reader, "PUT", "a", "x").expect(401, "write_token");
     change(&reader, "DELETE", "folder/file", "").expect(401, "write_token");
     writer.call("GET", "/shares/grid/files", Value::Null).expect(401, "read_token");
@@ -87,6 +99,18 @@ fn a_request_that_cannot_be_met_is_refused_with_its_cause_and_leaves_nothing() {
     assert_eq!((src.shared("seq"), src.out().work_files()), (1, 0));
     assert!(world.path("outside").read_dir().unwrap().next().is_none());
     assert!(!src.process().log().contains("0123456789abcdef"));
+}
+
+#[test]
+fn a_file_that_is_replaced_keeps_its_permission_bits() {
+    let world = World::on("embedded");
+    let mut src = world.producer("", &tokens());
+    src.out().write("private", "old");
+    std::fs::set_permissions(src.out().at("private"), PermissionsExt::from_mode(0o600)).unwrap();
+    src.start();
+    src.wait_announced(1);
+    change(&Console::of_share(&src, WRITE), "PUT", "private", "new").expect(201, "");
+    assert_eq!(src.out().at("private").metadata().unwrap().permissions().mode() & 0o777, 0o600);
 }
 
 /// One of the examples, with the producer's address.

@@ -19,6 +19,8 @@ use utoipa::openapi::{
 };
 use utoipa_axum::router::OpenApiRouter;
 
+pub use crate::upload::{Upload, unconditional};
+
 /// Why a node does not do what it was asked.
 #[derive(Debug)]
 pub struct Refusal {

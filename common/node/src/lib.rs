@@ -25,6 +25,7 @@ mod scope;
 mod supervisor;
 mod tail;
 mod trust;
+mod upload;
 
 use std::{
     collections::{BTreeMap, HashSet},

@@ -1,14 +1,15 @@
 //! Changes the folder for a program that cannot reach it. The detector then journals that like any change.
 
 use std::{
+    fs::Permissions,
     io::{self, ErrorKind},
+    os::unix::fs::PermissionsExt,
     sync::Arc,
     time::Duration,
 };
 
-use axum::{body::BodyDataStream, http::StatusCode};
+use axum::http::StatusCode;
 use bytesize::ByteSize;
-use futures_util::StreamExt;
 use tokio::{
     io::AsyncWriteExt,
     sync::{Mutex, MutexGuard},
@@ -16,7 +17,7 @@ use tokio::{
 };
 use towpath_disk::{Hint, Kind, Staging, Stat, Tree};
 use towpath_node::{
-    api::{Answer, Refusal},
+    api::{Answer, Refusal, Upload},
     lock,
 };
 use towpath_wire::{Hash, RelPath};
@@ -47,6 +48,15 @@ struct Draft {
     name: String,
 }
 
+impl Draft {
+    fn take_mode(&self, mode: u32) -> io::Result<()> {
+        match self.staging.read(&self.name)? {
+            (_, stat) if stat.stamp.mode == mode => Ok(()),
+            (file, _) => file.set_permissions(Permissions::from_mode(mode)).and_then(|()| file.sync_all()),
+        }
+    }
+}
+
 impl Drop for Draft {
     fn drop(&mut self) {
         let _ = self.staging.discard(&self.name);
@@ -54,21 +64,18 @@ impl Drop for Draft {
 }
 
 impl FolderShare {
-    pub(crate) async fn put(
-        self: &Arc<Self>,
-        path: RelPath,
-        stated: Option<u64>,
-        body: BodyDataStream,
-    ) -> Answer<Handed> {
+    pub(crate) async fn put(self: &Arc<Self>, path: RelPath, body: Upload) -> Answer<Handed> {
         self.check_shared(&path)?;
-        self.check_size(stated.unwrap_or(0))?;
+        self.check_size(body.stated)?;
         let (mut draft, hash) = self.receive(body).await?;
         let _turn = self.turns.take(&path).await;
         let (known, place) = (self.entry(&path).await?.filter(|known| known.hash == hash), path.clone());
         let (seq, same) = known.map(|known| (known.seq, known.stat)).unzip();
         let placed = self.change(move |share, tree| {
-            if occupant(tree, &place)?.is_some_and(|stat| Some(stat) == same) {
-                return Ok(None);
+            match occupant(tree, &place)? {
+                Some(stat) if Some(stat) == same => return Ok(None),
+                Some(Stat { kind: Kind::File, stamp }) => draft.take_mode(stamp.mode)?,
+                _ => {}
             }
             let turn = lock(&share.turns.placing);
             let stamp = draft.staging.place(&draft.name, &place)?;
@@ -87,7 +94,9 @@ impl FolderShare {
         self.check_shared(&path)?;
         let (_turn, place) = (self.turns.take(&path).await, path.clone());
         self.change(move |_, tree| {
-            occupant(tree, &place)?;
+            if occupant(tree, &place)?.is_some_and(|stat| stat.kind == Kind::Folder) {
+                return Err(io::Error::other("it is a folder; delete its files one by one"));
+            }
             tree.remove(&place).and_then(|()| tree.flush_folder_of(&place))
         })
         .await?;
@@ -122,16 +131,14 @@ impl FolderShare {
         (size <= most).then_some(()).ok_or_else(|| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why()))
     }
 
-    async fn receive(self: &Arc<Self>, mut body: BodyDataStream) -> Answer<(Draft, Hash)> {
+    async fn receive(self: &Arc<Self>, mut body: Upload) -> Answer<(Draft, Hash)> {
         let begin = self.change(|share, _| {
             let name = uuid::Uuid::new_v4().simple().to_string();
             let draft = Draft { staging: Staging::open(&share.settings.path, WORK)?, name };
             Ok((tokio::fs::File::from_std(draft.staging.plain_file(&draft.name)?), draft))
         });
         let ((mut file, draft), mut hasher) = (begin.await?, blake3::Hasher::new());
-        while let Some(piece) = body.next().await {
-            let piece =
-                piece.map_err(|error| Refusal::mistaken(format!("the body was cut short: {error}")))?;
+        while let Some(piece) = body.next().await? {
             self.check_size(hasher.update(&piece).count())?;
             file.write_all(&piece).await.map_err(cannot_write)?;
         }
