@@ -156,7 +156,14 @@ async fn sarracenia(config: &Config) -> Vec<Check> {
     for (share, exchange) in config.shares.iter().filter_map(|one| Some((&one.name, one.sr3.as_ref()?))) {
         let what = format!("share {share} for Sarracenia on {}", exchange.name);
         let unpinned = "Sarracenia knows no pins; set `tls_cert`, or give its subscribers `tlsRigour lax`";
-        let warnings = Vec::from_iter((config.listener.tls == Tls::OwnCertificate).then(|| unpinned.into()));
+        let local = "only Sarracenia on this machine can download its files; set `listen` to an address that others reach";
+        let towpath_config::Listener { address, advertise, tls, .. } = &config.listener;
+        let warnings = [
+            (*tls == Tls::OwnCertificate, unpinned),
+            (address.ip().is_loopback() && advertise.is_none(), local),
+        ];
+        let warnings =
+            warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()).collect();
         checks.push(Check { warnings, ..Check::of(what, check_guest(config, &exchange.broker, None).await) });
     }
     checks

@@ -180,7 +180,7 @@ fn the_manuals_permissions_let_a_node_work_under_its_own_name_alone() {
 fn a_receipt_that_one_of_its_queues_refuses_is_sent_again() {
     let world = World::new();
     let (spy, (src, _dst)) = (world.spy(), world.pair("", ""));
-    let queue = spy.refuse_receipts();
+    let queue = spy.full_queue("towpath.status", &format!("*.receipt.{}.*", src.name));
     src.out().write("refused", "x");
     spy.receipt("refused", "saved");
     spy.purge(&queue);

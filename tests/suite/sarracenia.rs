@@ -77,7 +77,8 @@ fn follows_a_real_feed(options: &str) {
     let (site, spy) = (Site::new(&world), Spy::start(&world.broker, "sr3".into()));
     let ((_server, url), Site { exchange, broker, .. }, data) = (site.serve(), &site, site.data());
     let feed = format!(
-        "[[subscribe]]\nformat = 'sr3'\nname = 'radar'\nexchange = '{exchange}'\npath = 'in'\n{MIRROR}"
+        "[[subscribe]]\nformat = 'sr3'\nname = 'radar'\nexchange = '{exchange}'\npath = 'in'\nbase_dir = '{}'\n{MIRROR}",
+        data.path.display()
     );
     // The exchange is not there until Sarracenia starts.
     let dst = world.node("dst", &format!("{feed}\nbroker = '{}'", world.broker)).started();
@@ -101,9 +102,11 @@ fn follows_a_real_feed(options: &str) {
             json!({ "source": dst.name, "path": name, "outcome": "saved", "size": content.len() }),
         );
     }
-    data.rename("radar/large.grb2", "radar/renamed.grb2");
-    dst.inbox().wait_for("radar/renamed.grb2", noise(2, 3 * MIB));
-    dst.inbox().wait_gone("radar/large.grb2");
+    for (name, content) in &files()[2..] {
+        data.rename(name, &format!("{name}.renamed"));
+        dst.inbox().wait_for(&format!("{name}.renamed"), content);
+        dst.inbox().wait_gone(name);
+    }
     data.remove("small.txt");
     dst.inbox().wait_gone("small.txt");
     dst.wait_in_sync();
@@ -155,6 +158,46 @@ fn a_feeds_files_are_checked_and_retried_and_its_bad_notices_are_parked() {
         dst.inbox().wait_for(path, "right");
     }
     assert_eq!((spy.depth(&queue), dst.folder("").has("escaped")), (Some(0), false));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_rename_from_an_unknown_place_removes_no_namesake() {
+    let world = World::new();
+    let (spy, topic) = (world.spy(), world.name("v03.post"));
+    let keys = format!("name = 'radar'\nexchange = 'amq.topic'\ntopics = ['{topic}.#']\n{MIRROR}");
+    let dst = world.node("dst", &format!("[[subscribe]]\nformat = 'sr3'\npath = 'in'\n{keys}")).started();
+    dst.wait_in_sync();
+    for (path, operation) in
+        [("x", json!({})), ("archive/x", json!({ "rename": "/srv/tmp/x" })), ("last", json!({}))]
+    {
+        let notice = json!({
+            "pubTime": "20260101T060000.5", "baseUrl": "http://127.0.0.1/", "relPath": path, "fileOp": operation,
+            "content": { "encoding": "utf-8", "value": "same" },
+        });
+        spy.send("amq.topic", &topic, 1, &notice.to_string());
+        dst.inbox().wait_for(path, "same");
+    }
+    assert!(dst.inbox().has("x") && dst.process().log().contains("set `base_dir`"));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_subscriber_whose_queue_refuses_holds_up_the_others_only_for_a_time() {
+    let world = World::new();
+    let (spy, topic) = (world.spy(), world.name("folder"));
+    let (key, keys) = (format!("v03.{topic}"), "name = 'grid'\nexchange = 'amq.topic'\npath = 'in'");
+    spy.full_queue("amq.topic", &key);
+    let dst =
+        world.node("dst", &format!("[[subscribe]]\nformat = 'sr3'\ntopics = ['{key}']\n{keys}")).started();
+    dst.wait_in_sync();
+    let src = world.producer("", "announce = ['sr3']\nsr3.exchange = 'amq.topic'");
+    // They are more than one round.
+    (0..250).for_each(|n| src.out().write(format!("{topic}/{n}"), "x"));
+    let src = src.started();
+    dst.inbox().wait_to_equal(&src.out());
+    src.wait_problem("refuses notices");
+    src.run(&["check"]).expect(0, "only Sarracenia on this machine");
 }
 
 #[test]

@@ -29,6 +29,8 @@ pub struct Sr3Feed {
     queue: Option<String>,
     /// How long the broker keeps the queue without a reader.
     pub queue_expires: Duration,
+    /// The feed's folder on its producer's machine. A rename tells the old name as a path there.
+    pub base_dir: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -86,7 +88,13 @@ impl Sr3Feed {
                 section.refuse(key, "a Sarracenia feed has no use for this; remove it");
             }
         }
-        Self { exchange: Sr3Exchange::read(section), topics, queue, queue_expires }
+        Self {
+            exchange: Sr3Exchange::read(section),
+            topics,
+            queue,
+            queue_expires,
+            base_dir: section.get("base_dir"),
+        }
     }
 
     pub(crate) fn share(name: Name) -> SharePattern {

@@ -3,7 +3,7 @@
 use std::{
     collections::{HashMap, hash_map::Entry},
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -15,11 +15,7 @@ use tokio::{
 use towpath_bus::{Deliveries, SharedBus};
 use towpath_wire::{Body, Frame, Message, Name, Notice, Queue, Refusal, Rows};
 
-use crate::{Incoming, Scope, Trust, lock};
-
-/// Between the tries of what is in the outbox.
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+use crate::{Incoming, Refusals, Scope, Trust, lock};
 
 pub type Messages = BoxStream<'static, Incoming>;
 
@@ -217,7 +213,7 @@ impl Post {
     }
 
     async fn empty_outbox(self, mut outbox: mpsc::Receiver<Note>) {
-        let (mut notes, mut pause) = (Vec::new(), FIRST_PAUSE);
+        let (mut notes, mut refusals) = (Vec::new(), Refusals::default());
         while outbox.recv_many(&mut notes, 64).await > 0 {
             let (mut frames, mut marks) = (Vec::new(), Vec::new());
             for note in notes.drain(..) {
@@ -226,18 +222,14 @@ impl Post {
                     Note::Mark(mark) => marks.push(mark),
                 }
             }
-            // While a queue changes its leader, the broker refuses a message that the other queues have taken.
-            // Nobody would ask for that one again. Only a success renews the tries, so a lasting refusal holds up little.
+            // If its addressee has a receipt and the monitor has not, nobody would ask for it again.
             loop {
                 self.0.bus.connected().await;
-                match self.0.bus.publish(&frames).await {
-                    Ok(()) => break pause = FIRST_PAUSE,
-                    Err(error) if pause > LONGEST_PAUSE => {
-                        break tracing::debug!("receipts were lost: {error}");
-                    }
-                    Err(_) => sleep(pause).await,
+                let Err(error) = self.0.bus.publish(&frames).await else { break };
+                match refusals.pause(Instant::now()) {
+                    Some(pause) => sleep(pause).await,
+                    None => break tracing::debug!("receipts were lost: {error}"),
                 }
-                pause *= 2;
             }
         }
     }

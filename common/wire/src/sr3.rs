@@ -25,6 +25,12 @@ pub enum Event {
     Symlink,
 }
 
+impl Event {
+    pub fn file(&self) -> Option<&File> {
+        if let Self::File(file) = self { Some(file) } else { None }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct File {
     /// Unless there is `content`, its hash only tells this announcement from others, and its size is 0 if unstated.
@@ -34,8 +40,17 @@ pub struct File {
     pub url: String,
     /// It has been checked.
     pub content: Option<Bytes>,
-    /// The paths that it may have had before a rename, longest first.
-    pub formers: Vec<RelPath>,
+    /// Its path on the producer's machine before a rename.
+    pub renamed_from: Option<String>,
+}
+
+impl File {
+    /// Its name before a rename, if that was in the feed. `base_dir` is the feed's folder on the producer's machine.
+    pub fn former(&self, base_dir: &str) -> Option<RelPath> {
+        let former = self.renamed_from.as_ref()?;
+        let base = if former.starts_with('/') { names(base_dir) } else { Vec::new() };
+        path(names(former).strip_prefix(&base[..])?).ok()
+    }
 }
 
 /// A checksum in base64.
@@ -74,6 +89,8 @@ struct Raw {
     pub_time: String,
     base_url: String,
     rel_path: String,
+    /// What subscribers are to save it as, in place of its `relPath`.
+    rename: Option<String>,
     #[serde(alias = "retPath")]
     retrieve_path: Option<String>,
     size: Option<Value>,
@@ -98,19 +115,7 @@ pub fn decode(body: &[u8]) -> Result<(RelPath, Event), Invalid> {
     let raw: Raw = serde_json::from_slice(body).map_err(|error| {
         Invalid(format!("it is not a v03 notice: {:.200}; bind only v03 topics", error.to_string()))
     })?;
-    let method = raw.identity.as_ref().and_then(|identity| identity["method"].as_str());
-    let does = |what| raw.file_op.contains_key(what) || method == Some(what);
-    let event = match (does("remove"), does("directory")) {
-        (true, true) => Event::RemoveFolder,
-        (true, false) => Event::Remove,
-        (false, true) => Event::MakeFolder,
-        _ if does("link") => Event::Symlink,
-        _ if raw.blocks.is_some() => {
-            return Err(Invalid("it is one block of a file; have its producer post whole files".into()));
-        }
-        _ => Event::File(raw.file(method)?),
-    };
-    Ok((path(&names(&raw.rel_path))?, event))
+    raw.event().map_err(|why| Invalid(format!("{:.200}: {why}", raw.rel_path.escape_debug().to_string())))
 }
 
 fn names(path: &str) -> Vec<&str> {
@@ -135,6 +140,22 @@ fn number(value: &Value, radix: u32, field: &str) -> Result<u64, Invalid> {
 }
 
 impl Raw {
+    fn event(&self) -> Result<(RelPath, Event), Invalid> {
+        let method = self.identity.as_ref().and_then(|identity| identity["method"].as_str());
+        let does = |what| self.file_op.contains_key(what) || method == Some(what);
+        let event = match (does("remove"), does("directory")) {
+            (true, true) => Event::RemoveFolder,
+            (true, false) => Event::Remove,
+            (false, true) => Event::MakeFolder,
+            _ if does("link") => Event::Symlink,
+            _ if self.blocks.is_some() => {
+                return Err(Invalid("it is one block of a file; have its producer post whole files".into()));
+            }
+            _ => Event::File(self.file(method)?),
+        };
+        Ok((path(&names(self.rename.as_ref().unwrap_or(&self.rel_path)))?, event))
+    }
+
     fn file(&self, method: Option<&str>) -> Result<File, Invalid> {
         // The other methods give nothing to check.
         let identity = self.identity.as_ref().filter(|_| matches!(method, Some("sha512" | "md5")));
@@ -152,10 +173,6 @@ impl Raw {
             Some(bytes) => (Hash::of(bytes), Some(bytes.len() as u64)),
             None => (Hash::of(json!([identity, size, mtime]).to_string().as_bytes()), size),
         };
-        // That is a path on the producer's machine. Nothing says where its feed's folder ends.
-        let former = names(self.file_op.get("rename").and_then(Value::as_str).unwrap_or_default());
-        let formers =
-            (former.len().saturating_sub(64)..former.len()).filter_map(|start| path(&former[start..]).ok());
         Ok(File {
             version: Version {
                 hash,
@@ -167,7 +184,7 @@ impl Raw {
             identity,
             url: self.url(),
             content,
-            formers: formers.collect(),
+            renamed_from: self.file_op.get("rename").and_then(Value::as_str).map(Into::into),
         })
     }
 
@@ -272,8 +289,22 @@ mod tests {
         assert_eq!(plain.version.mtime.to_rfc3339(), "2026-01-01T06:00:00.123456789+00:00");
         assert_eq!(plain.url, "http://h/d/a//b%20c%23");
         assert_eq!(file(json!({"retPath": "get?id=1"})).url, "http://h/d/get?id=1");
-        let formers = file(json!({"fileOp": {"rename": "/srv/../feed/x"}})).formers;
-        assert_eq!(Vec::from_iter(formers.iter().map(RelPath::to_string)), ["feed/x", "x"]);
+        assert_eq!(read(json!({"rename": "/as/this"})).unwrap().0, "as/this");
+        assert_eq!(file(json!({"rename": "/as/this"})).url, plain.url);
+    }
+
+    #[test]
+    fn a_former_name_is_never_guessed() {
+        for (told, base_dir, former) in [
+            ("/srv/feed/tmp/x", "/srv/feed/", Some("tmp/x")),
+            ("/srv/feed/x", "/", Some("srv/feed/x")),
+            ("tmp/x", "/srv/feed", Some("tmp/x")),
+            ("/srv/feeder/x", "/srv/feed", None),
+            ("/srv/feed/../x", "/srv/feed", None),
+        ] {
+            let found = file(json!({"fileOp": {"rename": told}})).former(base_dir);
+            assert_eq!(found.map(|path| path.to_string()).as_deref(), former, "{told}");
+        }
     }
 
     #[test]
@@ -290,7 +321,7 @@ mod tests {
         for (more, cause) in [
             (json!({"relPath": "../x"}), "\"..\""),
             (json!({"relPath": 5}), "not a v03 notice"),
-            (json!({"size": -1}), "`size`"),
+            (json!({"size": -1}), "b c#: its `size`"),
             (json!({"mtime": "yesterday"}), "not a time"),
             (json!({"identity": {"method": "sha512"}}), "no `value`"),
             (json!({"blocks": {"number": 1}}), "one block"),

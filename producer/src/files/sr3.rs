@@ -1,12 +1,15 @@
 //! Announces the journal's changes a second time, to Sarracenia's subscribers. It holds up nothing else.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
 use tokio::time::sleep;
-use towpath_bus::Guest;
+use towpath_bus::{Fate, Guest};
 use towpath_config::Sr3Exchange;
-use towpath_node::lock;
+use towpath_node::{Refusals, lock};
 use towpath_wire::{
     Item,
     sr3::{self, Offered},
@@ -21,16 +24,28 @@ const PAUSE: Duration = Duration::from_secs(2);
 pub(super) async fn run(share: Arc<FolderShare>, exchange: Sr3Exchange) -> Result<()> {
     let (broker, journal) = (share.node.guest(&exchange.broker), &share.journal);
     let (mut told, mut ends) = (journal.told_sr3().await?, journal.watch_end());
+    let (mut refusals, name) = (Refusals::default(), &exchange.name);
     loop {
-        let outcome = share.announce_to_sr3(&broker, &exchange.name, told).await;
-        let problem =
-            outcome.as_ref().err().map(|why| format!("cannot announce on {}: {why:#}", exchange.name));
+        let outcome = share.announce_to_sr3(&broker, name, told).await;
+        let problem = match &outcome {
+            Ok((_, Fate::Refused)) => Some(format!(
+                "a queue on {name} refuses notices, and may miss some; see if it is full or down"
+            )),
+            Ok(_) => None,
+            Err(why) => Some(format!("cannot announce on {name}: {why:#}")),
+        };
         if std::mem::replace(&mut *lock(&share.sr3_problem), problem.clone()) != problem {
             problem.inspect(|why| tracing::warn!("share {}: {why}", share.id));
         }
         match outcome {
-            Ok(reached) if reached > told => journal.set_told_sr3(reached).await.map(|()| told = reached)?,
-            Ok(_) => ends.wait_for(|end| *end > told).await.map(drop)?,
+            Ok((_, Fate::Refused)) if let Some(pause) = refusals.pause(Instant::now()) => sleep(pause).await,
+            Ok((reached, _)) => {
+                if reached > told {
+                    journal.set_told_sr3(reached).await?;
+                    told = reached;
+                }
+                ends.wait_for(|end| *end > told).await?;
+            }
             Err(_) => sleep(PAUSE).await,
         }
     }
@@ -38,7 +53,12 @@ pub(super) async fn run(share: Arc<FolderShare>, exchange: Sr3Exchange) -> Resul
 
 impl FolderShare {
     /// Announces some of what follows `seq`, and returns how far that goes.
-    async fn announce_to_sr3(self: &Arc<Self>, broker: &Guest, exchange: &str, seq: u64) -> Result<u64> {
+    async fn announce_to_sr3(
+        self: &Arc<Self>,
+        broker: &Guest,
+        exchange: &str,
+        seq: u64,
+    ) -> Result<(u64, Fate)> {
         broker.connected().await?;
         let (base, end) = (&self.server().context("the share has no file server")?.url, self.journal.end());
         let (mut changes, mut bytes) = (self.journal.after(seq, ROUND.0).await?, 0);
@@ -63,8 +83,7 @@ impl FolderShare {
                 ),
             }
         }
-        broker.publish(exchange, &notices).await?;
-        Ok(reached)
+        Ok((reached, broker.publish(exchange, &notices).await?))
     }
 
     async fn offered(self: &Arc<Self>, item: &Item) -> Result<Option<Offered>, Unavailable> {

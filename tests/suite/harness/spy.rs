@@ -172,15 +172,15 @@ impl Spy {
         self.runtime.block_on(bind).unwrap();
     }
 
-    /// Makes a queue for the receipts that refuses them until it is purged, and returns its name.
-    pub(crate) fn refuse_receipts(&self) -> String {
+    /// Makes a queue that refuses these messages until it is purged, and returns its name.
+    pub(crate) fn full_queue(&self, exchange: &str, key: &str) -> String {
         let (queue, mut limits) = (format!("full.{}", self.source), FieldTable::default());
         limits.insert("x-max-length".into(), 1.into());
         limits.insert("x-overflow".into(), AMQPValue::LongString("reject-publish".into()));
         let declare = self.channel.queue_declare((*queue).into(), QueueDeclareOptions::exclusive(), limits);
         self.runtime.block_on(declare).unwrap();
         self.send("", &queue, 1, "filling");
-        let (exchange, key) = ("towpath.status".into(), format!("*.receipt.{}.*", self.source).into());
+        let (exchange, key) = (exchange.into(), key.into());
         let bind =
             self.channel.queue_bind((*queue).into(), exchange, key, Default::default(), Default::default());
         self.runtime.block_on(bind).unwrap();

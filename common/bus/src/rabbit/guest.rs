@@ -13,9 +13,9 @@ use super::{
     amqp::{self, short},
     link::Link,
 };
-use crate::{Bus, Deliveries, Error};
+use crate::{Bus, Deliveries, Error, Fate};
 
-const PREFETCH: u16 = 500;
+const PREFETCH: u16 = 64;
 
 /// Its options must say so. It keeps its connection as [`Rabbit`] does, and declares none of Towpath's exchanges.
 pub struct Guest(Rabbit);
@@ -68,7 +68,8 @@ impl Guest {
     }
 
     /// As [`Bus::publish`], for bodies of JSON with their routing keys. It makes the exchange if that is missing.
-    pub async fn publish(&self, exchange: &str, messages: &[(String, Vec<u8>)]) -> Result<(), Error> {
+    /// They count as refused if any queue has refused any.
+    pub async fn publish(&self, exchange: &str, messages: &[(String, Vec<u8>)]) -> Result<Fate, Error> {
         let link = self.0.link()?;
         link.while_up(async {
             let (channel, mut confirms) = (publisher(&link, exchange).await?, Vec::new());
@@ -84,10 +85,10 @@ impl Guest {
                 );
             }
             if !futures_util::future::try_join_all(confirms).await?.iter().all(Confirmation::is_ack) {
-                return Err(Error("the broker refused a message".into()));
+                return Ok(Fate::Refused);
             }
             link.spares.lock().await.push(channel);
-            Ok(())
+            Ok(Fate::Taken)
         })
         .await
     }

@@ -29,7 +29,7 @@ use super::{
 pub(super) use translate::Foreign;
 use translate::Translator;
 
-const ROUND: usize = 250;
+const ROUND: usize = 64;
 const PAUSE: Duration = Duration::from_secs(2);
 
 struct Runner {
@@ -37,6 +37,8 @@ struct Runner {
     settings: Sr3Feed,
     position: Position,
     downloads: Scheduler<Task, Act>,
+    /// It is yet to tell of `base_dir`, at the first rename.
+    owes_advice: bool,
 }
 
 pub(super) async fn run(
@@ -105,7 +107,8 @@ impl Runner {
         Round::recovering(&feed).await?.commit(&feed).await?;
         let known = feed.records.feed.standing::<Standing>().await?.and_then(|standing| standing.position);
         let position = known.unwrap_or_else(|| Position { epoch: Epoch::random(), seq: 0, began: 0 });
-        Ok(Self { downloads: fetch::scheduler(&feed), feed, settings, position })
+        let owes_advice = settings.base_dir.is_none() && feed.common.settings.mode == Mode::Mirror;
+        Ok(Self { downloads: fetch::scheduler(&feed), feed, settings, position, owes_advice })
     }
 
     fn standing(&self) -> Standing {
@@ -135,8 +138,19 @@ impl Runner {
         let folders = Vec::from_iter(
             events.extract_if(.., |(_, event)| matches!(event, Event::MakeFolder | Event::RemoveFolder)),
         );
-        let before = self.standing();
-        let tasks = Translator::new(&feed, &mut self.position, &events).await?.tasks(events);
+        if let Some(former) = events.iter().find_map(|(_, event)| event.file()?.renamed_from.as_ref())
+            && std::mem::take(&mut self.owes_advice)
+        {
+            let advice =
+                "for old names to be removed, set `base_dir` to the part before the feed's own paths";
+            tracing::warn!(
+                "{}: {:.300} was renamed; {advice}",
+                feed.name(),
+                former.escape_debug().to_string()
+            );
+        }
+        let (before, base_dir) = (self.standing(), self.settings.base_dir.as_deref().unwrap_or("/"));
+        let tasks = Translator::new(&feed, &mut self.position, base_dir, &events).await?.tasks(events);
         let mut round = accept(&feed, &before, tasks, Origin::Notice).await?;
         round.batch.push(feed.records.feed.set_standing(&self.standing())?);
         self.commit(round).await?;

@@ -22,6 +22,7 @@ pub(in crate::files) struct Foreign {
 
 pub(super) struct Translator<'a> {
     position: &'a mut Position,
+    base_dir: &'a str,
     /// As they will be when the tasks so far are taken on.
     records: HashMap<RelPath, Record>,
     tasks: Vec<Task>,
@@ -31,13 +32,12 @@ impl<'a> Translator<'a> {
     pub(super) async fn new(
         feed: &Feed,
         position: &'a mut Position,
+        base_dir: &'a str,
         events: &[(RelPath, Event)],
     ) -> Result<Self> {
-        let paths = events.iter().flat_map(|(path, event)| {
-            let formers = if let Event::File(file) = event { &file.formers[..] } else { &[] };
-            formers.iter().chain([path])
-        });
-        Ok(Self { position, records: feed.records.get(Vec::from_iter(paths)).await?, tasks: Vec::new() })
+        let formers = Vec::from_iter(events.iter().filter_map(|(_, event)| event.file()?.former(base_dir)));
+        let paths = Vec::from_iter(events.iter().map(|(path, _)| path).chain(&formers));
+        Ok(Self { position, base_dir, records: feed.records.get(paths).await?, tasks: Vec::new() })
     }
 
     pub(super) fn tasks(mut self, events: Vec<(RelPath, Event)>) -> Vec<Task> {
@@ -51,13 +51,17 @@ impl<'a> Translator<'a> {
         self.tasks
     }
 
-    fn file(&mut self, path: RelPath, File { version, is_sized, identity, url, content, formers }: File) {
-        // A former name is believed only of a file that was announced with this very content.
-        let mut known =
-            formers.iter().filter(|former| **former != path).filter_map(|former| self.records.get(former));
-        let renamed = known.next().filter(|record| record.listed == Some(version.hash)).cloned();
-        let former =
-            renamed.as_ref().and_then(|record| Some((record.path.clone(), record.saved?.version.hash)));
+    fn file(&mut self, path: RelPath, file: File) {
+        let former = file.former(self.base_dir).filter(|former| *former != path);
+        // Notices may overtake each other, and a newer file may have the old name by now.
+        let is_meant = |record: &&Record| {
+            record.listed == Some(file.version.hash)
+                || record.saved.is_some_and(|saved| saved.version.mtime <= file.version.mtime)
+        };
+        let renamed = former.and_then(|former| self.records.get(&former)).filter(is_meant).cloned();
+        let File { version, is_sized, identity, url, content, .. } = file;
+        let unchanged = renamed.as_ref().filter(|record| record.listed == Some(version.hash));
+        let former = unchanged.and_then(|record| Some((record.path.clone(), record.saved?.version.hash)));
         let foreign = content.is_none().then_some(Foreign { identity, is_sized, former });
         self.add(path, Change::Put(Put { url: Some(url), content, ..version.into() }), foreign);
         if let Some(record) = renamed {

@@ -1,0 +1,39 @@
+//! How long to insist on messages that the broker refuses.
+
+use std::time::{Duration, Instant};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// After so long without a refusal, the next one is a new matter.
+const CALM: Duration = Duration::from_secs(60);
+
+/// The broker refuses a message if one of its queues does, though the others have taken it. That passes when a queue
+/// changes its leader, and lasts when one is full or down. One that lasts must not hold up or flood the others.
+#[derive(Default)]
+pub struct Refusals {
+    last: Option<(Instant, Duration)>,
+}
+
+impl Refusals {
+    /// Counts one, and returns how long to wait for the next try. `None` is to go on without.
+    pub fn pause(&mut self, now: Instant) -> Option<Duration> {
+        let recent = self.last.filter(|(at, _)| now < *at + CALM);
+        let pause = recent.map_or(FIRST_PAUSE, |(_, pause)| pause.saturating_mul(2));
+        self.last = Some((now, pause));
+        (pause <= LONGEST_PAUSE).then_some(pause)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lasting_refusal_is_waited_for_only_once() {
+        let (mut refusals, start) = (Refusals::default(), Instant::now());
+        let times = (0..1000).map(|tens| start + Duration::from_secs(10 * tens));
+        let waited: Duration = times.filter_map(|now| refusals.pause(now)).sum();
+        assert_eq!(waited, Duration::from_millis(25_500));
+        assert_eq!(refusals.pause(start + Duration::from_secs(9990) + CALM), Some(FIRST_PAUSE));
+    }
+}
