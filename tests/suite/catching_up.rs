@@ -21,6 +21,21 @@ fn a_late_subscriber_gets_everything_in_many_pages() {
 
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
+fn many_small_files_that_were_missed_ride_in_pages() {
+    let world = World::new();
+    let (spy, (src, mut dst, downloads)) = (world.spy(), world.proxied_pair("", MIRROR));
+    dst.wait_in_sync();
+    dst.stop();
+    (0..300).for_each(|n| src.out().write(n.to_string(), noise(n, KIB)));
+    src.wait_announced(300);
+    spy.purge(&format!("Q.{}.grid.{}", src.name, dst.name));
+    dst.start();
+    dst.inbox().wait_to_equal(&src.out());
+    assert_eq!(downloads.carried(), 0);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
 fn later_notices_never_move_the_position_past_a_lost_one() {
     let world = World::new();
     let (spy, (src, mut dst)) = (world.spy(), world.pair("", MIRROR));

@@ -21,19 +21,35 @@ use towpath_wire::{Attendance, Body, List, Page, Refusal};
 use super::{Feed, Input, SEQ, standing::Standing};
 
 const AHEAD: usize = 4;
+/// No further page joins those that are taken on together, once they have so many items.
+const TOGETHER: usize = 1000;
 const PATIENCE: Duration = Duration::from_secs(15);
 /// On a thin link a page can take this long.
 const MOST_PATIENCE: Duration = Duration::from_secs(240);
 
+pub(super) struct Pages {
+    /// When the first was asked for.
+    pub(super) asked_at: Instant,
+    /// The first was asked for without the content of its small files.
+    pub(super) is_bare: bool,
+    pub(super) pages: Vec<Page>,
+}
+
 /// Dropping it forgets the pages that were not taken.
 pub(super) struct CatchUp {
-    pages: mpsc::Receiver<(Instant, Page)>,
+    pub(super) upto: Option<u64>,
+    pages: mpsc::Receiver<Pages>,
     wants_content: Arc<AtomicBool>,
     _asking: AbortOnDropHandle<()>,
 }
 
 impl CatchUp {
-    pub(super) fn start(feed: &Arc<Feed>, standing: &Standing, upto: Option<u64>) -> Self {
+    pub(super) fn start(
+        feed: &Arc<Feed>,
+        standing: &Standing,
+        upto: Option<u64>,
+        with_content: bool,
+    ) -> Self {
         let settings = &feed.common.settings;
         let list = List {
             after: standing.position.clone(),
@@ -49,17 +65,22 @@ impl CatchUp {
             ..List::new(feed.share.share.clone(), standing.terms.filter.clone())
         };
         let (sender, pages) = mpsc::channel(AHEAD);
-        let wants_content =
-            Arc::new(AtomicBool::new(!standing.started && !standing.doubts && feed.common.since.is_none()));
+        let lacks_all = !standing.started && !standing.doubts && feed.common.since.is_none();
+        let wants_content = Arc::new(AtomicBool::new(with_content || lacks_all));
         let asking = tokio::spawn(ask_on(feed.clone(), list, wants_content.clone(), sender));
-        Self { pages, wants_content, _asking: AbortOnDropHandle::new(asking) }
+        Self { upto, pages, wants_content, _asking: AbortOnDropHandle::new(asking) }
     }
 
-    /// The pages that have come, and when the first was asked for.
-    pub(super) async fn next(&mut self) -> (Instant, Vec<Page>) {
-        let Some((asked_at, first)) = self.pages.recv().await else { return std::future::pending().await };
-        let rest = std::iter::from_fn(|| self.pages.try_recv().ok()).take(AHEAD).map(|(_, page)| page);
-        (asked_at, [first].into_iter().chain(rest).collect())
+    /// Some of the pages that have come.
+    pub(super) async fn next(&mut self) -> Pages {
+        let Some(mut some) = self.pages.recv().await else { return std::future::pending().await };
+        while some.pages.len() <= AHEAD
+            && some.pages.iter().map(|page| page.items.good.len()).sum::<usize>() < TOGETHER
+            && let Ok(more) = self.pages.try_recv()
+        {
+            some.pages.extend(more.pages);
+        }
+        some
     }
 
     /// Small files ride in pages while most of those listed turn out to be missing here.
@@ -68,12 +89,7 @@ impl CatchUp {
     }
 }
 
-async fn ask_on(
-    feed: Arc<Feed>,
-    mut list: List,
-    wants_content: Arc<AtomicBool>,
-    pages: mpsc::Sender<(Instant, Page)>,
-) {
+async fn ask_on(feed: Arc<Feed>, mut list: List, wants_content: Arc<AtomicBool>, pages: mpsc::Sender<Pages>) {
     let mut patience = PATIENCE;
     loop {
         list.content = wants_content.load(Relaxed);
@@ -87,7 +103,9 @@ async fn ask_on(
                 feed.line.pay_for(page.items.content_bytes()).await;
                 let more = page.more;
                 (list.after, list.heard) = (Some(page.next.clone()), 0);
-                if pages.send((asked_at, page)).await.is_err() || !more {
+                if pages.send(Pages { asked_at, is_bare: !list.content, pages: vec![page] }).await.is_err()
+                    || !more
+                {
                     return;
                 }
             }

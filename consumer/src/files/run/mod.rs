@@ -13,12 +13,12 @@ use tokio::{
 use towpath_bus::Ack;
 use towpath_node::{crash, lock};
 use towpath_store::{Batch, Scheduler};
-use towpath_wire::{Epoch, Head, Item, Notice, Page, Position};
+use towpath_wire::{Epoch, Head, INLINE_LIMIT, Item, Notice, Page, Position};
 
 use super::{
     Feed, Input, Task,
     accept::accept,
-    catch_up::CatchUp,
+    catch_up::{CatchUp, Pages},
     commit::Round,
     expire::expire,
     fetch,
@@ -31,6 +31,8 @@ use streak::Streak;
 
 /// After this long without a head, the producer is asked what has become of the share.
 const NO_HEADS: Duration = Duration::from_secs(15);
+/// For more small files than this, it is quicker to have their page sent again with their content.
+const FEW_DOWNLOADS: usize = 100;
 
 struct Runner {
     feed: Arc<Feed>,
@@ -66,7 +68,7 @@ pub(super) async fn run(feed: Arc<Feed>, inbox: Arc<Mutex<mpsc::Receiver<Input>>
         };
         tokio::select! {
             _ = inbox.recv_many(&mut inputs, 32) => runner.take_inputs(std::mem::take(&mut inputs)).await?,
-            (asked_at, pages) = pages => runner.take_pages(asked_at, pages).await?,
+            pages = pages => runner.take_pages(pages).await?,
             ended = runner.downloads.finished() => if !ended.is_empty() {
                 crash::point("fetched");
                 // The next downloads run while these are flushed.
@@ -137,7 +139,7 @@ impl Runner {
 
     fn ask(&mut self, upto: Option<u64>) {
         self.asked_at = Instant::now();
-        self.catch_up = Some(CatchUp::start(&self.feed, &self.standing, upto));
+        self.catch_up = Some(CatchUp::start(&self.feed, &self.standing, upto, false));
     }
 
     fn show(&self) {
@@ -239,7 +241,7 @@ impl Runner {
         }
     }
 
-    async fn take_pages(&mut self, asked_at: Instant, pages: Vec<Page>) -> Result<()> {
+    async fn take_pages(&mut self, Pages { asked_at, is_bare, pages }: Pages) -> Result<()> {
         // A page counts as newer than any other epoch's word, which it is not if the producer has
         // restarted, and announced something, since it was asked for.
         let overtaken = |page: &Page| {
@@ -276,6 +278,13 @@ impl Runner {
         let listed = tasks.len();
         let mut round = Round { batch, ..accept(&self.feed, &self.standing, tasks, Origin::Answer).await? };
         if let Some(catch_up) = &self.catch_up {
+            let is_small =
+                |task: &&Task| task.item.version().is_some_and(|version| version.size <= INLINE_LIMIT);
+            if is_bare && round.downloads.iter().filter(is_small).count() > FEW_DOWNLOADS.max(listed / 2) {
+                self.catch_up = Some(CatchUp::start(&self.feed, &before, catch_up.upto, true));
+                self.standing = before;
+                return Ok(());
+            }
             catch_up.want_content((round.steps.len() + round.downloads.len()) * 2 > listed);
         }
         self.standing.started |= !last.more;
