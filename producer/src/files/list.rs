@@ -8,8 +8,9 @@ use towpath_wire::{Buckets, Digest, Digests, Items, List, Name, Page, Position, 
 use super::{FolderShare, journal::Listed};
 use crate::subscribers;
 
-/// A page ends at about this many bytes, or when it has passed over this many entries.
+/// A page ends at about this many bytes, at this many items, or when it has passed over this many entries.
 const PAGE_BYTES: usize = 768 << 10;
+const PAGE_ITEMS: usize = 1000;
 const PAGE_ENTRIES: usize = 100_000;
 const STEP: u32 = 250;
 
@@ -76,7 +77,8 @@ impl FolderShare {
             let changes = self.journal.after(seq, STEP).await?;
             let is_last = changes.len() < STEP as usize;
             for change in changes {
-                if change.entry.seq > upto || weight >= PAGE_BYTES || passed >= PAGE_ENTRIES {
+                let is_full = weight >= PAGE_BYTES || gathered.len() >= PAGE_ITEMS || passed >= PAGE_ENTRIES;
+                if change.entry.seq > upto || is_full {
                     return Ok((gathered, seq, change.entry.seq <= upto));
                 }
                 (seq, passed) = (change.entry.seq, passed + 1);
