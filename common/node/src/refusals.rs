@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use towpath_wire::jitter;
+
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 /// After so long without a refusal, the next one is a new matter.
@@ -20,7 +22,7 @@ impl Refusals {
         let recent = self.last.filter(|(at, _)| now < *at + CALM);
         let pause = recent.map_or(FIRST_PAUSE, |(_, pause)| pause.saturating_mul(2));
         self.last = Some((now, pause));
-        (pause <= LONGEST_PAUSE).then_some(pause)
+        (pause <= LONGEST_PAUSE).then(|| jitter(pause))
     }
 }
 
@@ -33,7 +35,7 @@ mod tests {
         let (mut refusals, start) = (Refusals::default(), Instant::now());
         let times = (0..1000).map(|tens| start + Duration::from_secs(10 * tens));
         let waited: Duration = times.filter_map(|now| refusals.pause(now)).sum();
-        assert_eq!(waited, Duration::from_millis(25_500));
-        assert_eq!(refusals.pause(start + Duration::from_secs(9990) + CALM), Some(FIRST_PAUSE));
+        assert!((17_000..=25_500).contains(&waited.as_millis()), "{waited:?}");
+        assert!(refusals.pause(start + Duration::from_secs(9990) + CALM).unwrap() <= FIRST_PAUSE);
     }
 }

@@ -11,10 +11,11 @@ use anyhow::{Result, anyhow};
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use towpath_wire::Backoff;
 
 use crate::lock;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const FIRST_PAUSE: Duration = Duration::from_millis(400);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// A task counts as well again when it has run twice as long as it took to fail, but within these limits.
 const RECOVERY: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(25)];
@@ -52,7 +53,8 @@ impl Scope {
         let state = state.clone();
         let record = Record { name: name.into(), failures: self.failures.clone() };
         self.spawn(async move {
-            let (mut pause, mut recovery) = (FIRST_PAUSE, RECOVERY[0]);
+            let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
+            let mut recovery = RECOVERY[0];
             loop {
                 let since = Instant::now();
                 let mut task = Box::pin(AssertUnwindSafe(start(state.clone())).catch_unwind());
@@ -73,12 +75,10 @@ impl Scope {
                     .filter(|twice| *twice <= RECOVERY[1])
                     .unwrap_or_default()
                     .max(RECOVERY[0]);
-                pause = if since.elapsed() > LONGEST_PAUSE {
-                    FIRST_PAUSE
-                } else {
-                    (pause * 2).min(LONGEST_PAUSE)
-                };
-                sleep(pause).await;
+                if since.elapsed() > LONGEST_PAUSE {
+                    backoff.reset();
+                }
+                sleep(backoff.pause()).await;
             }
         });
     }

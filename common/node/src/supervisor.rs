@@ -16,8 +16,9 @@ use tokio::{
     time::{Instant, interval, sleep, sleep_until},
 };
 use towpath_store::Store;
+use towpath_wire::Backoff;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// For a start, which may have to bring a large state up to date, and for a stop.
 const TO_START: Duration = Duration::from_secs(600);
@@ -97,7 +98,7 @@ pub async fn supervise(mut node: Command, hang_after: Duration) -> Result<bool> 
         has_run: false,
         is_stopping: false,
     };
-    let mut pause = FIRST_PAUSE;
+    let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
     loop {
         let (pid, since) = (Pid::from_child(&node.spawn().context("cannot start the node")?), Instant::now());
         let ended = supervisor.attend(Some(pid), since + TO_START).await;
@@ -105,12 +106,15 @@ pub async fn supervise(mut node: Command, hang_after: Duration) -> Result<bool> 
         if supervisor.is_stopping || (!supervisor.has_run && code.is_some()) {
             return Ok(supervisor.is_stopping);
         }
-        pause = if since.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { (pause * 2).min(LONGEST_PAUSE) };
+        if since.elapsed() > LONGEST_PAUSE {
+            backoff.reset();
+        }
+        let pause = backoff.pause();
         let how = match (code, ended.and_then(WaitStatus::terminating_signal)) {
             (_, Some(signal)) => format!("by signal {signal}"),
             (code, _) => format!("with status {}", code.unwrap_or_default()),
         };
-        tracing::warn!("the node ended {how}; it starts again in {} s", pause.as_secs_f32());
+        tracing::warn!("the node ended {how}; it starts again in {:.1} s", pause.as_secs_f32());
         node.env(RESTARTED, how);
         supervisor.attend(None, Instant::now() + pause).await;
         if supervisor.is_stopping {

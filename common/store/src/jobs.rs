@@ -166,7 +166,11 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         let now = now();
         let since = job.failing_since.map_or(now, |since| since.min(now));
         let verdict = fault.verdict(job.attempts, Duration::from_millis(now.abs_diff(since)), deadline);
-        let pause = if let Verdict::RetryIn(pause) = verdict { pause.as_millis() as i64 } else { 0 };
+        let pause = if let Verdict::RetryIn(pause) = verdict {
+            towpath_wire::jitter(pause).as_millis() as i64
+        } else {
+            0
+        };
         let sql =
             "UPDATE jobs SET attempts = attempts + 1, failing_since = ?, reason = ?, due_at = ?, parked = ?
             WHERE id = ?";

@@ -159,7 +159,8 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
         let lane = &mut self.lanes[running.lane];
         lane.failures = if result.is_ok() { 0 } else { lane.failures + 1 };
         if lane.failures == PATIENCE {
-            (lane.failures, lane.rests_until) = (0, Instant::now() + REST);
+            lane.failures = 0;
+            lane.rests_until = Instant::now() + towpath_wire::jitter(REST);
         }
         self.given.push(running.job.key.clone());
         Some((running.job, result))

@@ -4,6 +4,7 @@
 //! code that holds a [`Name`] or a [`RelPath`] need not doubt it.
 
 mod address;
+mod backoff;
 mod catch_up;
 mod chunk;
 mod codec;
@@ -31,6 +32,7 @@ pub mod topic;
 pub mod trust;
 
 pub use address::Address;
+pub use backoff::{Backoff, jitter};
 pub use catch_up::{Buckets, Digest, Digests, Head, List, Page, Position};
 pub use chunk::{CHUNKS_TYPE, Chunk, ZSTD_TYPE};
 pub use codec::{Frame, MAX_MESSAGE, decode, encode, envelope, sent_at, to_json};

@@ -16,7 +16,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use towpath_config::Mode;
 use towpath_node::AskError;
-use towpath_wire::{Attendance, Body, List, Page, Refusal};
+use towpath_wire::{Attendance, Body, List, Page, Refusal, jitter};
 
 use super::{Feed, Input, SEQ, standing::Standing};
 
@@ -97,7 +97,7 @@ async fn ask_on(feed: Arc<Feed>, mut list: List, wants_content: Arc<AtomicBool>,
             attendance.working = feed.working().await.unwrap_or_default();
         }
         let asked_at = Instant::now();
-        match feed.list(&list, patience).await {
+        match feed.list(&list, jitter(patience)).await {
             Ok(page) => {
                 feed.line.set_unanswered(None);
                 feed.line.pay_for(page.items.content_bytes()).await;
@@ -118,8 +118,8 @@ async fn ask_on(feed: Arc<Feed>, mut list: List, wants_content: Arc<AtomicBool>,
                         return feed.send(Input::Retire).await;
                     }
                     Ok(AskError::Silence(_)) => patience = MOST_PATIENCE.min(patience * 2),
-                    Ok(AskError::Unsent(_)) => sleep(Duration::from_secs(1)).await,
-                    _ => sleep(PATIENCE).await,
+                    Ok(AskError::Unsent(_)) => sleep(jitter(Duration::from_secs(1))).await,
+                    _ => sleep(jitter(PATIENCE)).await,
                 }
             }
         }

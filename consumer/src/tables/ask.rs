@@ -8,7 +8,7 @@ use futures_util::TryStreamExt;
 use tokio::time::sleep;
 use towpath_node::{AskError, lock};
 use towpath_store::Fault;
-use towpath_wire::{Body, Extract, Hash, MAX_PARCEL, Parcel, Select, Want};
+use towpath_wire::{Body, Extract, Hash, MAX_PARCEL, Parcel, Select, Want, jitter};
 
 use super::Feed;
 use crate::packets::Packets;
@@ -69,7 +69,7 @@ impl Feed {
                 }
             });
             let answer = tokio::select! {
-                answer = self.ask(want.clone(), patience) => answer,
+                answer = self.ask(want.clone(), jitter(patience)) => answer,
                 () = first_word, if may_be_lost => continue,
             };
             let error = match answer {
@@ -82,7 +82,7 @@ impl Feed {
             };
             match error.downcast_ref() {
                 Some(AskError::Silence(_)) => patience = MOST_PATIENCE.min(patience * 2),
-                Some(AskError::Unsent(_)) => sleep(Duration::from_secs(1)).await,
+                Some(AskError::Unsent(_)) => sleep(jitter(Duration::from_secs(1))).await,
                 _ => return Err(error),
             }
             self.line.note_unanswered(error.to_string());

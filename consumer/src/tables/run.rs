@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use tokio::time::{Instant, sleep, sleep_until};
 use towpath_node::{AskError, lock};
 use towpath_sql::target::Altered;
-use towpath_wire::Refusal;
+use towpath_wire::{Refusal, jitter};
 
 use super::{Feed, park, writer::Writer};
 
@@ -37,7 +37,7 @@ pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
         lock(&feed.view).is_open = false;
         if let Some(error) = ended {
             feed.fail(&error, failures);
-            sleep(LONGEST_PAUSE.min(Duration::from_millis(200) * failures)).await;
+            sleep(jitter(LONGEST_PAUSE.min(Duration::from_millis(200) * failures))).await;
             failures += 1;
         }
     }

@@ -103,15 +103,18 @@ impl Outgoing {
 struct Backoff {
     since: Instant,
     last: Instant,
+    /// The part of the full pause that follows the last try. It is drawn once, as the time is asked for often.
+    jitter: f64,
 }
 
 impl Backoff {
     /// Notes a try. `earlier` is from those before it.
     fn after(earlier: Option<&Self>, now: Instant) -> Self {
-        Self { since: earlier.map_or(now, |earlier| earlier.since), last: now }
+        let jitter = towpath_wire::jitter(Duration::from_secs(1)).as_secs_f64();
+        Self { since: earlier.map_or(now, |earlier| earlier.since), last: now, jitter }
     }
 
     fn next_try(&self, [least, most]: [Duration; 2]) -> Instant {
-        self.last + ((self.last - self.since) / 4).clamp(least, most)
+        self.last + ((self.last - self.since) / 4).clamp(least, most).mul_f64(self.jitter)
     }
 }

@@ -10,7 +10,7 @@ use towpath_node::{AskError, Node};
 use towpath_pager::{Event, News, Page, Pager, Route};
 use towpath_store::Batch;
 use towpath_wire::{
-    Body, Kind, Name, Refusal, ShareId,
+    Body, Kind, Name, Refusal, ShareId, jitter,
     trust::{Entry, Listing, Registered, Registration, Search, Standing, Want},
 };
 
@@ -143,7 +143,7 @@ impl Registrar {
                 }
             }
             tokio::select! {
-                () = sleep(pause) => {}
+                () = sleep(jitter(pause)) => {}
                 () = trust.nudged.notified() => {}
                 _ = columns.changed() => {}
             }

@@ -11,7 +11,7 @@ use towpath_bus::{Fate, Guest};
 use towpath_config::Sr3Exchange;
 use towpath_node::{Refusals, lock};
 use towpath_wire::{
-    Item,
+    Item, jitter,
     sr3::{self, Offered},
 };
 
@@ -46,7 +46,7 @@ pub(super) async fn run(share: Arc<FolderShare>, exchange: Sr3Exchange) -> Resul
                 }
                 ends.wait_for(|end| *end > told).await?;
             }
-            Err(_) => sleep(PAUSE).await,
+            Err(_) => sleep(jitter(PAUSE)).await,
         }
     }
 }

@@ -9,7 +9,7 @@ use tokio::{
 };
 use towpath_node::{crash, lock};
 use towpath_sql::source::{self, Answer, Source};
-use towpath_wire::{Mark, Want};
+use towpath_wire::{Mark, Want, jitter};
 
 use super::TableShare;
 
@@ -32,7 +32,7 @@ pub(super) async fn run(
             outcome = share.round(&mut source, want).await;
         }
         let halted = outcome.as_ref().err().map(|error| format!("{error:#}"));
-        let pause = if halted.is_some() { PAUSE_WHILE_HALTED } else { share.settings.poll_every };
+        let pause = if halted.is_some() { jitter(PAUSE_WHILE_HALTED) } else { share.settings.poll_every };
         match question.take() {
             Some((_, asker)) => drop(asker.send(outcome.map(|answer| (share.journal.end(), answer)))),
             None => share.note(halted, source.as_ref()),

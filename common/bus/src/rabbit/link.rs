@@ -12,6 +12,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
+use towpath_wire::Backoff;
 use url::Url;
 
 use super::{RabbitOptions, amqp};
@@ -179,7 +180,8 @@ async fn connect(url: &Url, options: &RabbitOptions, purpose: &str) -> Result<Co
 
 /// Keeps `state` connected to one of the brokers, for as long as it runs.
 pub(super) async fn keep(options: RabbitOptions, state: watch::Sender<State>) {
-    let (mut pause, mut haunting) = (FIRST_PAUSE, Duration::ZERO);
+    let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
+    let mut haunting = Duration::ZERO;
     loop {
         let why = match first_that_answers(&options).await {
             Ok((address, mut link)) => {
@@ -191,7 +193,7 @@ pub(super) async fn keep(options: RabbitOptions, state: watch::Sender<State>) {
                 state.send_replace(State { address, link: Ok(link.clone()) });
                 let why = link.until_broken().await;
                 if since.elapsed() > LONGEST_PAUSE {
-                    pause = FIRST_PAUSE;
+                    backoff.reset();
                 }
                 why
             }
@@ -200,8 +202,7 @@ pub(super) async fn keep(options: RabbitOptions, state: watch::Sender<State>) {
         if state.send_replace(State::down(&options, why.clone())).link.err().as_ref() != Some(&why) {
             tracing::warn!("no broker: {why}");
         }
-        sleep(pause).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
+        sleep(backoff.pause()).await;
     }
 }
 

@@ -96,7 +96,7 @@ async fn listen(feed: Arc<Feed>, settings: Sr3Feed, runner: mpsc::Sender<Vec<Del
             Err(error) => error.to_string(),
         };
         feed.line.note_unanswered(format!("cannot follow the exchange {}: {why}", exchange.name));
-        sleep(PAUSE).await;
+        sleep(towpath_wire::jitter(PAUSE)).await;
     }
 }
 
