@@ -80,10 +80,16 @@ pub(crate) enum Task {
         #[arg(default_value = "#")]
         pattern: String,
     },
-    /// Let a halted share go on with the folder that is now at its path
+    /// Let a halted share, or whatever waits for a disk, go on with the folder that is there now
     ///
-    /// The files that it lacks are announced as removed, and mirrors delete them.
-    Accept { share: Name },
+    /// The files that a share's folder lacks are announced as removed, and mirrors delete them.
+    Accept {
+        #[arg(required_unless_present = "folder")]
+        share: Option<Name>,
+        /// A mount point, or the folder of a subscription or mailbox, as `status` names it
+        #[arg(long, conflicts_with = "share")]
+        folder: Option<PathBuf>,
+    },
     /// Stop expecting a share that a subscription with * has found, until it is heard of again
     Forget {
         /// <source>.<share>

@@ -69,7 +69,8 @@ async fn perform(Cli { config: file, json, task }: Cli) -> Result<bool> {
         Task::Verify { subscription, repair } => verify::verify(&file, subscription, repair, out).await,
         Task::Parked(task) => parked::parked(&file, task, out).await,
         Task::Tail { pattern } => tail::tail(&file, &pattern, out).await,
-        Task::Accept { share } => share::accept(&file, share, out).await,
+        Task::Accept { share: Some(share), .. } => share::accept(&file, share, out).await,
+        Task::Accept { folder, .. } => share::accept_folder(&file, &folder.unwrap_or_default(), out),
         Task::Forget { share, group } => share::forget(&file, share, group, out).await,
         Task::Versions { path, restore, number } => {
             versions::versions(&file, path.as_deref(), restore.as_deref(), number, out)

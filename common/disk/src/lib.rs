@@ -3,6 +3,7 @@
 //! All calls here block. None follows a symlink below a [`Tree`]'s root.
 
 mod chunks;
+mod guard;
 mod hash;
 mod lock;
 mod new_folder;
@@ -18,6 +19,7 @@ mod watch;
 mod writers;
 
 pub use chunks::cut;
+pub use guard::{Guard, check_state_disk, is_disk_away};
 pub use hash::hash_file;
 pub use lock::StateLock;
 pub use new_folder::NewFolder;

@@ -13,6 +13,7 @@ pub struct StateLock(#[expect(dead_code, reason = "closing the file releases the
 impl StateLock {
     /// Makes the folder if need be, for its owner alone: it holds keys and the command socket.
     pub fn take(state_dir: &Path) -> io::Result<Self> {
+        crate::check_state_disk(state_dir)?;
         if let Some(parent) = state_dir.parent() {
             std::fs::create_dir_all(parent)?;
         }

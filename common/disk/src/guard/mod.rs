@@ -1,0 +1,312 @@
+//! Keeps a node from writing into a folder whose disk is not there.
+//!
+//! An unmounted disk leaves its bare mount point behind. What is written there seems delivered, and is
+//! hidden once the disk is back. So a [`Guard`] remembers which disks its folder is on. A folder that is
+//! missing from the right disk has only been removed, and is made again.
+
+mod memory;
+mod mounts;
+
+use std::{
+    error::Error,
+    fmt, io,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use towpath_wire::RelPath;
+
+use crate::{Tree, is_absent};
+use memory::{Disk, FolderId, Location, Memory, MountPoint};
+use mounts::Mounts;
+
+type HasFiles = Box<dyn Fn(&RelPath) -> bool + Send + Sync>;
+
+/// The way into one folder that the node writes in. All its calls block.
+pub struct Guard {
+    folder: PathBuf,
+    state_dir: PathBuf,
+    memory: Memory,
+    has_files: HasFiles,
+    /// While the mounts and the folder are still these, nothing else need be looked at.
+    approved: Mutex<Option<(Arc<Mounts>, Option<FolderId>)>>,
+}
+
+/// Why a folder must not be written in for now. It is the payload of an [`io::Error`].
+#[derive(Debug)]
+struct DiskAway {
+    point: PathBuf,
+    cause: Cause,
+}
+
+#[derive(Debug)]
+enum Cause {
+    Unmounted,
+    Swapped,
+    Covered,
+}
+
+/// Whether the error is a [`Guard`]'s refusal. Its text says why, and what to do.
+pub fn is_disk_away(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|cause| cause.is::<DiskAway>())
+}
+
+impl Guard {
+    /// Both paths are absolute. It touches no disk yet.
+    pub fn new(state_dir: &Path, folder: &Path) -> Self {
+        Self {
+            folder: folder.to_owned(),
+            state_dir: state_dir.to_owned(),
+            memory: Memory::within(state_dir),
+            has_files: Box::new(RelPath::is_root),
+            approved: Mutex::default(),
+        }
+    }
+
+    /// `has_files` tells whether the node has put files at or below a path of the folder. A disk that is
+    /// mounted over such files is refused, and any other is taken on. By default that is so of the root alone.
+    pub fn knowing(self, has_files: impl Fn(&RelPath) -> bool + Send + Sync + 'static) -> Self {
+        Self { has_files: Box::new(has_files), ..self }
+    }
+
+    /// Opens the folder if its disks are there, and makes it first if need be.
+    pub fn open(&self) -> io::Result<Tree> {
+        loop {
+            if let Some(tree) = self.existing()? {
+                return Ok(tree);
+            }
+            Tree::create(&self.folder)?;
+        }
+    }
+
+    /// Opens the folder if its disks are there. `None` if they are, and the folder is not.
+    pub fn existing(&self) -> io::Result<Option<Tree>> {
+        loop {
+            let mounts = Mounts::now()?;
+            let tree = match Tree::open(&self.folder) {
+                Err(error) if is_absent(&error) => None,
+                tree => Some(tree?),
+            };
+            let id = tree.as_ref().map(FolderId::of).transpose()?;
+            let mut approved = self.approved.lock().unwrap_or_else(PoisonError::into_inner);
+            let is_as_approved = |(then, was): &(Arc<Mounts>, Option<FolderId>)| {
+                Arc::ptr_eq(then, &mounts) && id.is_some() && *was == id
+            };
+            if approved.as_ref().is_some_and(is_as_approved) {
+                return Ok(tree);
+            }
+            let judged = match approved.is_some() && !self.state_dir.exists() {
+                // The memory has gone with the state folder's disk.
+                true => Err(away(&self.state_dir, Cause::Unmounted)),
+                false => self.judge(&mounts, id.clone()),
+            };
+            // A verdict holds only if nothing was mounted or unmounted while it was reached.
+            if Arc::ptr_eq(&mounts, &Mounts::now()?) {
+                self.remember(&judged?)?;
+                *approved = Some((mounts, id));
+                return Ok(tree);
+            }
+        }
+    }
+
+    /// Fails as [`Self::open`] would for a disk, and changes nothing.
+    pub fn predict(&self) -> io::Result<()> {
+        let id = FolderId::at(&self.folder)?;
+        self.judge(&*Mounts::now()?, id).map(drop)
+    }
+
+    /// Where the folder is now, if it may be written in there.
+    fn judge(&self, mounts: &Mounts, id: Option<FolderId>) -> io::Result<Location> {
+        let real = resolve(&self.folder);
+        let point = mounts.point_of(&real);
+        let mut now = Location {
+            path: self.folder.clone().into(),
+            id,
+            disk: Disk { point: point.into(), top: FolderId::of(&Tree::open(point)?)? },
+            with_state: mounts.point_of(&resolve(&self.state_dir)) == point,
+            below: Vec::new(),
+        };
+        let known = self.memory.location(&self.folder)?;
+        if let Some(known) = &known {
+            self.compare_disk(mounts, known, &now)?;
+        }
+        if let Some(point) = self.missing_mounts(mounts, &real)?.first() {
+            return Err(away(point, Cause::Unmounted));
+        }
+        for disk in known.iter().flat_map(|known| &known.below) {
+            now.below.push(find(mounts, disk)?);
+        }
+        for entry in mounts.below(&real).filter(|entry| !entry.has_option("ro")) {
+            let is_new = now.below.iter().all(|disk| disk.point != entry.point);
+            if is_new && let Ok(Some(top)) = FolderId::at(&entry.point) {
+                let part = entry.point.strip_prefix(&real).map_err(io::Error::other)?;
+                let part = RelPath::new(part.as_os_str().as_bytes());
+                if known.is_some() && part.is_ok_and(|part| (self.has_files)(&part)) {
+                    return Err(away(&entry.point, Cause::Covered));
+                }
+                now.below.push(Disk { point: entry.point.clone().into(), top });
+            }
+        }
+        Ok(now)
+    }
+
+    fn compare_disk(&self, mounts: &Mounts, known: &Location, now: &Location) -> io::Result<()> {
+        let is_same_folder = now.id.is_some() && now.id == known.id;
+        // The node has been moved as a whole, or a container has been made anew around it.
+        let has_moved_along = known.with_state && now.with_state;
+        if is_same_folder || has_moved_along {
+            return Ok(());
+        }
+        if known.disk.point != "/" {
+            find(mounts, &known.disk)?;
+        }
+        match now.disk.point != known.disk.point && (self.has_files)(&RelPath::root()) {
+            true if now.disk.point == "/" => Err(away(&self.folder, Cause::Swapped)),
+            true => Err(away(now.disk.point.as_ref(), Cause::Covered)),
+            false => Ok(()),
+        }
+    }
+
+    /// The mount points above and below `folder` that have had a disk, or are meant to, and have none.
+    fn missing_mounts(&self, mounts: &Mounts, folder: &Path) -> io::Result<Vec<PathBuf>> {
+        let mut missing = planned_and_missing(mounts, folder);
+        for point in folder.ancestors().filter(|point| !mounts.has(point)) {
+            // A sandbox makes mount points of plain folders, which are still right outside it.
+            if let Some(MountPoint::Had(top)) = self.memory.mount_point(point)?
+                && FolderId::at(point)? != Some(top)
+            {
+                missing.push(point.to_owned());
+            }
+        }
+        let state_dir = resolve(&self.state_dir);
+        missing.retain(|point| {
+            let holds_state = self.state_dir.exists() && state_dir.starts_with(point);
+            !holds_state && !matches!(self.memory.mount_point(point), Ok(Some(MountPoint::Waived)))
+        });
+        Ok(missing)
+    }
+
+    fn remember(&self, location: &Location) -> io::Result<()> {
+        for disk in location.below.iter().chain([&location.disk]).filter(|disk| disk.point != "/") {
+            self.memory.set_mount_point(disk.point.as_ref(), &MountPoint::Had(disk.top.clone()))?;
+        }
+        self.memory.set_location(location)
+    }
+
+    /// Has the guards of the folders at, above and below this one's take them on as they are now, in this
+    /// process or any other. Returns whether any of them was waiting.
+    pub fn accept(&self) -> io::Result<bool> {
+        let real = resolve(&self.folder);
+        let mut was_waiting = false;
+        for known in self.memory.locations()? {
+            let path = Path::new(&known.path);
+            let is_concerned = resolve(path).starts_with(&real)
+                || real.starts_with(resolve(path))
+                || known.disk.point == real;
+            let guard = Self::new(&self.state_dir, path).knowing(|_| true);
+            if is_concerned && guard.predict().is_err_and(|error| is_disk_away(&error)) {
+                self.memory.forget_location(path)?;
+                was_waiting = true;
+            }
+        }
+        for point in self.missing_mounts(&*Mounts::now()?, &real)? {
+            self.memory.set_mount_point(&point, &MountPoint::Waived)?;
+            was_waiting = true;
+        }
+        Ok(was_waiting)
+    }
+
+    /// Whether the folder is the one that was last seen at `former`, and has been renamed since.
+    pub fn was_at(&self, former: &Path) -> bool {
+        let known = self.memory.location(former).ok().flatten().and_then(|known| known.id);
+        known.is_some() && known == FolderId::at(&self.folder).ok().flatten()
+    }
+
+    /// Clears the memory of a folder that the node no longer writes in.
+    pub fn forget(&self) -> io::Result<()> {
+        self.memory.forget_location(&self.folder)
+    }
+}
+
+/// Fails if a state folder has yet to be made, and would be made under a bare mount point.
+pub fn check_state_disk(state_dir: &Path) -> io::Result<()> {
+    if state_dir.exists() {
+        return Ok(());
+    }
+    let real = resolve(state_dir);
+    match planned_and_missing(&*Mounts::now()?, &real).iter().find(|point| real.starts_with(point)) {
+        Some(point) => Err(io::Error::other(format!(
+            "no disk is mounted at {}; mount it, or make the state folder by hand if it belongs there without one",
+            point.display()
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// A disk below the folder counts only if it is meant to be mounted at all times, and to be written on.
+fn planned_and_missing(mounts: &Mounts, folder: &Path) -> Vec<PathBuf> {
+    let mut missing = Vec::new();
+    for mut entry in mounts::planned() {
+        // Only the last name is left alone, so that no disk is touched that may be of no concern.
+        if let Some((above, name)) = entry.point.parent().zip(entry.point.file_name()) {
+            let point = resolve(above).join(name);
+            entry.point = if point.is_symlink() { resolve(&point) } else { point };
+        }
+        let is_below =
+            entry.point.starts_with(folder) && !entry.has_option("noauto") && !entry.has_option("ro");
+        let is_of_concern = entry.point != Path::new("/") && (folder.starts_with(&entry.point) || is_below);
+        // Opening it has an automounter mount it.
+        if is_of_concern && (Tree::open(&entry.point).is_err() || !mounts.fulfil(&entry)) {
+            missing.push(entry.point);
+        }
+    }
+    missing
+}
+
+/// The disk as it is now, if it is still at its mount point.
+fn find(mounts: &Mounts, disk: &Disk) -> io::Result<Disk> {
+    let point = Path::new(&disk.point);
+    match FolderId::at(point)? {
+        Some(top) if top.succeeds(&disk.top) => Ok(Disk { point: disk.point.clone(), top }),
+        _ if mounts.has(point) => Err(away(point, Cause::Swapped)),
+        _ => Err(away(point, Cause::Unmounted)),
+    }
+}
+
+/// The path with symlinks resolved as far as it exists.
+fn resolve(path: &Path) -> PathBuf {
+    let resolved = |above: &Path| {
+        let mut real = above.canonicalize().ok()?;
+        real.extend(path.strip_prefix(above).ok()?);
+        Some(real)
+    };
+    path.ancestors().find_map(resolved).unwrap_or_else(|| path.to_owned())
+}
+
+fn away(point: &Path, cause: Cause) -> io::Error {
+    io::Error::other(DiskAway { point: point.to_owned(), cause })
+}
+
+impl fmt::Display for DiskAway {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let point = self.point.display();
+        match self.cause {
+            Cause::Unmounted => write!(f, "no disk is mounted at {point}, so nothing is written; mount it"),
+            Cause::Swapped => {
+                write!(
+                    f,
+                    "{point} is another disk than before, so nothing is written; put the right one back"
+                )
+            }
+            Cause::Covered => write!(
+                f,
+                "the disk at {point} hides the files that were written before it was there, so nothing is \
+                written; take it away again"
+            ),
+        }?;
+        write!(f, ", or run `towpath accept --folder {point}` to go on with what is there now")
+    }
+}
+
+impl Error for DiskAway {}

@@ -1,0 +1,142 @@
+//! Where this machine has disks mounted, and where it is meant to have them.
+
+use std::{
+    ffi::OsString,
+    fs::{self, File},
+    io::{self, Read, Seek},
+    os::unix::{ffi::OsStringExt, fs::MetadataExt},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+const TABLE: &str = "/proc/self/mounts";
+
+/// One line of the kernel's table or of fstab(5), which have the same format.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Entry {
+    pub(super) point: PathBuf,
+    filesystem: String,
+    options: String,
+}
+
+/// What is mounted at one moment.
+pub(super) struct Mounts(Vec<Entry>);
+
+impl Mounts {
+    /// Returns the same `Arc` for as long as nothing is mounted or unmounted. That costs one system call.
+    pub(super) fn now() -> io::Result<Arc<Self>> {
+        static LAST: Mutex<Option<(File, Arc<Mounts>)>> = Mutex::new(None);
+        let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((table, mounts)) = &*last
+            && !has_changed(table)
+        {
+            return Ok(mounts.clone());
+        }
+        let unreadable = |error| io::Error::other(format!("cannot read {TABLE}: {error}"));
+        let mut table =
+            last.take().map_or_else(|| File::open(TABLE), |(table, _)| Ok(table)).map_err(unreadable)?;
+        let mut text = Vec::new();
+        table.rewind().and_then(|()| table.read_to_end(&mut text)).map_err(unreadable)?;
+        let mut entries = parse(&text);
+        // The automounter's entry is there whether or not its disk is.
+        entries.retain(|entry| entry.filesystem != "autofs");
+        let mounts = Arc::new(Self(entries));
+        *last = Some((table, mounts.clone()));
+        Ok(mounts)
+    }
+
+    /// The mount point of the disk that holds `path`, which has no symlink in it.
+    pub(super) fn point_of<'a>(&self, path: &'a Path) -> &'a Path {
+        path.ancestors().find(|folder| self.has(folder)).unwrap_or(Path::new("/"))
+    }
+
+    pub(super) fn has(&self, point: &Path) -> bool {
+        self.0.iter().any(|entry| entry.point == point)
+    }
+
+    pub(super) fn below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = &'a Entry> {
+        self.0.iter().filter(move |entry| entry.point != folder && entry.point.starts_with(folder))
+    }
+
+    /// Whether the disk that `planned` describes is there. A sandbox may bind a bare mount point onto
+    /// itself, so a disk must also differ from the one around it.
+    pub(super) fn fulfil(&self, planned: &Entry) -> bool {
+        let device = |path: &Path| fs::metadata(path).map(|folder| folder.dev()).ok();
+        let is_bind = planned.has_option("bind") || planned.has_option("rbind");
+        self.has(&planned.point) && (is_bind || device(&planned.point) != device(&planned.point.join("..")))
+    }
+}
+
+impl Entry {
+    pub(super) fn has_option(&self, option: &str) -> bool {
+        self.options.split(',').any(|given| given == option)
+    }
+}
+
+/// The mounts that /etc/fstab and the administrator's systemd units describe.
+pub(super) fn planned() -> Vec<Entry> {
+    let mut entries = parse(&fs::read("/etc/fstab").unwrap_or_default());
+    let units = fs::read_dir("/etc/systemd/system").into_iter().flatten().flatten().map(|unit| unit.path());
+    for unit in units.filter(|unit| unit.extension().is_some_and(|kind| kind == "mount")) {
+        entries.extend(parse_unit(&fs::read_to_string(unit).unwrap_or_default()));
+    }
+    entries
+}
+
+/// The kernel marks the open table with a priority event once for each change.
+fn has_changed(table: &File) -> bool {
+    poll(&mut [PollFd::new(table, PollFlags::PRI)], Some(&Timespec::default())) != Ok(0)
+}
+
+fn parse(table: &[u8]) -> Vec<Entry> {
+    let entry = |line: &[u8]| {
+        let mut fields = line.split(u8::is_ascii_whitespace).filter(|field| !field.is_empty());
+        fields.next().filter(|device| !device.starts_with(b"#"))?;
+        let point = fields.next().filter(|point| point.starts_with(b"/"))?;
+        let mut text = || String::from_utf8_lossy(fields.next().unwrap_or_default()).into_owned();
+        Some(Entry { point: unescape(point), filesystem: text(), options: text() })
+    };
+    table.split(|&byte| byte == b'\n').filter_map(entry).collect()
+}
+
+fn parse_unit(unit: &str) -> Option<Entry> {
+    let value = |key: &str| {
+        let mut settings = unit.lines().filter_map(|line| line.split_once('='));
+        settings.rfind(|(name, _)| name.trim() == key).map(|(_, value)| value.trim())
+    };
+    Some(Entry {
+        point: value("Where")?.into(),
+        filesystem: value("Type").unwrap_or_default().into(),
+        options: value("Options").unwrap_or_default().into(),
+    })
+}
+
+/// A space, tab, line feed or backslash is written as a backslash and three octal digits.
+fn unescape(mut field: &[u8]) -> PathBuf {
+    let mut bytes = Vec::new();
+    while let [first, rest @ ..] = field {
+        let digits = rest.get(..3).filter(|_| *first == b'\\').and_then(|digits| str::from_utf8(digits).ok());
+        let escaped = digits.and_then(|digits| u8::from_str_radix(digits, 8).ok());
+        bytes.push(escaped.unwrap_or(*first));
+        field = if escaped.is_some() { &rest[3..] } else { rest };
+    }
+    OsString::from_vec(bytes).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tables_and_units_are_read_as_people_write_them() {
+        let table = b"# /dev/sda /old ext4\r\n\n/swap none swap sw\n  UUID=1\t/mnt/my\\040disk/  xfs noauto,ro 0 0\r\nx /y";
+        let entries = parse(table);
+        assert!(entries.iter().map(|entry| &entry.point).eq([Path::new("/mnt/my disk"), Path::new("/y")]));
+        assert!(entries[0].has_option("ro") && !entries[0].has_option("auto"));
+
+        let unit = parse_unit("[Mount]\nWhat=/srv\n#Where=/old\nWhere = /mnt/data\nOptions=bind\n").unwrap();
+        assert!(unit.point == Path::new("/mnt/data") && unit.has_option("bind"));
+    }
+}
