@@ -11,7 +11,7 @@ use bytesize::ByteSize;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 use towpath_config::{Config, Mistakes, real_path};
-use towpath_disk::{Kept, Tree, Versions};
+use towpath_disk::{Kept, Reason, Tree, Versions, is_absent};
 use towpath_wire::RelPath;
 
 use crate::output::{Mistaken, Output, complain};
@@ -23,6 +23,8 @@ struct Line {
     replaced_at: DateTime<Utc>,
     mtime: DateTime<Utc>,
     size: u64,
+    /// For a file that made way for another writer's: `local`, or `<source>.<share>@<node>`.
+    written_by: Option<String>,
     restored_to: Option<String>,
 }
 
@@ -38,34 +40,62 @@ pub(crate) fn versions(
     let path = path.map(|path| std::path::absolute(path).map(|path| real_path(&path))).transpose()?;
     let (mut lines, mut all_well) = (Vec::new(), true);
     for (destination, below) in destinations(&config, path.as_deref())? {
-        let Some(mut versions) = Versions::of(&destination)? else { continue };
+        let (mut all, kept) = list(&destination, &below)?;
         // What was asked for keeps its own name, as with `cp -r`.
         let start = path.as_deref().unwrap_or(&destination);
-        versions.each(&below, |versions, kept| {
-            if number.is_none_or(|number| number == kept.number) {
-                let file = destination.join(kept.path.as_path());
-                let copied = restore.map(|into| {
-                    copy(versions, &kept, file.strip_prefix(start.parent().unwrap_or(start))?, into)
-                });
-                let restored_to = copied.and_then(|copied| copied.inspect_err(complain).ok());
-                all_well &= restore.is_none() || restored_to.is_some();
-                let (Kept { number, replaced_at, stat, .. }, file) = (kept, file.display().to_string());
-                lines.push(Line {
-                    file,
-                    number,
-                    replaced_at,
-                    mtime: stat.stamp.modified(),
-                    size: stat.stamp.size,
-                    restored_to,
-                });
-            }
-            anyhow::Ok(())
-        })?;
+        let numbered =
+            kept.chunk_by(|(_, a), (_, b)| a.path == b.path).flat_map(|of_file| (1..).zip(of_file));
+        for (number, (index, kept)) in
+            numbered.filter(|(this, _)| number.is_none_or(|number| number == *this))
+        {
+            let (reason, versions) = &mut all[*index];
+            let file = destination.join(kept.path.as_path());
+            let copied = restore
+                .map(|into| copy(versions, kept, file.strip_prefix(start.parent().unwrap_or(start))?, into));
+            let restored_to = copied.and_then(|copied| copied.inspect_err(complain).ok());
+            all_well &= restore.is_none() || restored_to.is_some();
+            lines.push(Line {
+                file: file.display().to_string(),
+                number,
+                replaced_at: kept.replaced_at,
+                mtime: kept.stat.stamp.modified(),
+                size: kept.stat.stamp.size,
+                written_by: match reason {
+                    Reason::Former => None,
+                    Reason::Local => Some("local".into()),
+                    Reason::Clash(writer) => Some(writer.clone()),
+                },
+                restored_to,
+            });
+        }
     }
     lines.sort_by(|a, b| (&a.file, a.number).cmp(&(&b.file, b.number)));
     let none = lines.is_empty().then(|| "no such version is kept".to_owned());
     out.report(&lines, || lines.iter().map(Line::describe).chain(none))?;
     Ok(all_well && (restore.is_none() || !lines.is_empty()))
+}
+
+/// A destination's folders of versions, and versions that each have the index of their folder.
+type Listing = (Vec<(Reason, Versions)>, Vec<(usize, Kept)>);
+
+/// All that is kept at and below a path, file by file and newest first.
+fn list(destination: &Path, below: &RelPath) -> Result<Listing> {
+    let tree = match Tree::open(destination) {
+        Err(error) if is_absent(&error) => return Ok(Listing::default()),
+        tree => tree?,
+    };
+    let mut all = Vec::new();
+    let mut found = Vec::new();
+    for reason in Reason::all_in(&tree)? {
+        let Some(mut versions) = Versions::of(&tree, reason.clone())? else { continue };
+        versions.each(below, |_, kept| {
+            found.push((all.len(), kept));
+            Ok(true)
+        })?;
+        all.push((reason, versions));
+    }
+    found.sort_by(|(_, a), (_, b)| a.path.cmp(&b.path).then(b.replaced_at.cmp(&a.replaced_at)));
+    Ok((all, found))
 }
 
 /// The folders that subscriptions save in and that `path` concerns, each with the part of it that is meant.
@@ -108,6 +138,11 @@ impl Line {
     fn describe(&self) -> String {
         let (time, size) = (self.replaced_at.format("%Y-%m-%d %H:%M:%SZ"), ByteSize(self.size).to_string());
         let restored = self.restored_to.as_ref().map(|target| format!(" -> {target}")).unwrap_or_default();
-        format!("{:>3}  until {time}  {size:>10}  {}{restored}", self.number, self.file)
+        let writer = match self.written_by.as_deref() {
+            None => String::new(),
+            Some("local") => " (written or changed here)".into(),
+            Some(writer) => format!(" (of {writer})"),
+        };
+        format!("{:>3}  until {time}  {size:>10}  {}{writer}{restored}", self.number, self.file)
     }
 }

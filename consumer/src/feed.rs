@@ -1,6 +1,11 @@
 //! A feed is one subscription's work on one share. This is what feeds of files and of rows have in common.
 
-use std::{os::unix::ffi::OsStrExt, sync::Arc, time::Duration};
+use std::{
+    ffi::OsString,
+    os::unix::ffi::{OsStrExt, OsStringExt},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -9,11 +14,11 @@ use futures_util::Stream;
 use serde::{Serialize, de::DeserializeOwned};
 use sqlx::Row;
 use towpath_bus::Ack;
-use towpath_node::{commands::Replies, every};
+use towpath_node::{blocking, commands::Replies, every};
 use towpath_store::{Backlog, Batch, Jobs, Query, Store, now};
 use towpath_wire::{Body, ShareId, command::Verification, status::SubscriptionStatus};
 
-use crate::subscription::Common;
+use crate::{moves::Place, subscription::Common};
 
 #[async_trait]
 pub(crate) trait AnyFeed: Send + Sync {
@@ -48,30 +53,33 @@ pub(crate) struct FeedRecord {
 impl FeedRecord {
     /// What is recorded concerns one folder or database, so a feed that has another starts afresh.
     pub(crate) async fn open(common: &Common, share: &ShareId) -> Result<Self> {
-        let (store, subscription, place) =
-            (&common.node.store, common.settings.id(), common.settings.place(Some(share)));
+        let store = &common.node.store;
+        let subscription = common.settings.id();
+        let place = Place::of(&common.node.state_dir, &common.settings, share);
+        let name = place.name.as_bytes().to_vec();
+        let from_state = place.from_state.as_ref().map(|way| way.as_os_str().as_bytes().to_vec());
         let find = || {
-            let sql = "SELECT id, created_at, place = ? FROM feeds WHERE subscription = ? AND share = ?";
-            sqlx::query_as::<_, (i64, i64, bool)>(sql)
-                .bind(place.as_bytes())
+            let sql = "SELECT id, created_at, place, place_from_state FROM feeds WHERE subscription = ? AND share = ?";
+            sqlx::query_as::<_, (i64, i64, Vec<u8>, Option<Vec<u8>>)>(sql)
                 .bind(&subscription)
                 .bind(share.to_string())
         };
-        if let Some((id, _, false)) = find().fetch_optional(store.reader()).await? {
-            forget(store, id, &subscription, share).await?;
+        if let Some((id, _, name, from_state)) = find().fetch_optional(store.reader()).await? {
+            let from_state = from_state.map(|way| OsString::from_vec(way).into());
+            let former = Place { name: OsString::from_vec(name), from_state };
+            let state_dir = common.node.state_dir.clone();
+            let settings = common.settings.clone();
+            if !blocking(move || place.continues(&former, &state_dir, &settings)).await {
+                forget(store, id, &subscription, share).await?;
+            }
         }
         let create = sqlx::query(
-            "INSERT INTO feeds (subscription, share, place, created_at) VALUES (?, ?, ?, ?)
-            ON CONFLICT DO UPDATE SET ended_at = NULL",
+            "INSERT INTO feeds (subscription, share, place, place_from_state, created_at) VALUES (?1, ?2, ?3, ?4, ?5)
+            ON CONFLICT DO UPDATE SET ended_at = NULL, place = ?3, place_from_state = ?4",
         );
-        store
-            .commit([create
-                .bind(subscription.clone())
-                .bind(share.to_string())
-                .bind(place.as_bytes().to_vec())
-                .bind(now())])
-            .await?;
-        let (id, created_at, _) = find().fetch_one(store.reader()).await?;
+        let create = create.bind(subscription.clone()).bind(share.to_string()).bind(name).bind(from_state);
+        store.commit([create.bind(now())]).await?;
+        let (id, created_at, ..) = find().fetch_one(store.reader()).await?;
         Ok(Self { store: store.clone(), id, created_at })
     }
 
@@ -144,7 +152,11 @@ pub(crate) async fn rename(store: &Store, id: i64, from: &str, to: &str, share: 
 
 /// Removes all state of a feed that no longer runs. What it has saved stays as it is.
 pub(crate) async fn forget(store: &Store, id: i64, subscription: &str, share: &ShareId) -> Result<()> {
-    let tables = ["DELETE FROM feeds WHERE id = ?", "DELETE FROM saved_files WHERE feed = ?"];
+    let tables = [
+        "DELETE FROM feeds WHERE id = ?",
+        "DELETE FROM saved_files WHERE feed = ?",
+        "DELETE FROM linked_files WHERE feed = ?",
+    ];
     let mut batch = Batch::from(tables.map(|sql| sqlx::query(sql).bind(id)));
     owners::<()>(store, subscription, share).iter().for_each(|jobs| jobs.clear(&mut batch));
     store.commit(batch).await.map(drop)

@@ -9,6 +9,7 @@ mod files;
 mod line;
 mod link;
 mod malformed;
+mod moves;
 mod packets;
 mod receipts;
 mod retire;
@@ -41,6 +42,7 @@ type Subscribers = Arc<Fleet<Desired, Subscriber>>;
 pub struct Consumer {
     node: Arc<Node>,
     subscribers: Subscribers,
+    neighbours: Arc<files::Neighbours>,
     /// Held while what runs is changed.
     wishes: Arc<tokio::sync::Mutex<Wishes>>,
     /// By id, those that may not run included.
@@ -57,9 +59,16 @@ struct Wishes {
 
 impl Consumer {
     pub async fn open(node: &Arc<Node>) -> Result<Self> {
-        node.store.migrate("consumer", &[include_str!("../migrations/1_feeds.sql")]).await?;
-        let (wishes, desired) = Default::default();
-        Ok(Self { node: node.clone(), subscribers: Arc::new(Fleet::new(&node.scope)), wishes, desired })
+        let migrations =
+            [include_str!("../migrations/1_feeds.sql"), include_str!("../migrations/2_destinations.sql")];
+        node.store.migrate("consumer", &migrations).await?;
+        Ok(Self {
+            node: node.clone(),
+            subscribers: Arc::new(Fleet::new(&node.scope)),
+            neighbours: Arc::default(),
+            wishes: Arc::default(),
+            desired: Arc::default(),
+        })
     }
 
     async fn reconcile(&self, wishes: &mut Wishes) -> Result<()> {
@@ -71,7 +80,9 @@ impl Consumer {
         let ids = Vec::from_iter(all.keys().cloned());
         let running = all.clone().into_iter().filter(|(_, one)| one.may_run()).collect();
         self.subscribers
-            .reconcile(running, |one, scope| Subscriber::start(&self.node, one, &ids, scope))
+            .reconcile(running, |one, scope| {
+                Subscriber::start(&self.node, one, &ids, &self.neighbours, scope)
+            })
             .await?;
         for (id, now) in &all {
             let approved = before.get(id).into_iter().flat_map(|then| then.barred.difference(&now.barred));

@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::Result;
 use towpath_config::Subscription;
-use towpath_disk::Staging;
+use towpath_disk::{Guard, Staging};
 use towpath_node::{Node, blocking};
 use towpath_store::now;
 use towpath_wire::{Body, Progress, ShareId};
@@ -46,8 +46,18 @@ pub(crate) async fn feeds(node: &Node, running: &Subscribers) -> Result<()> {
             Some(ended_at) if ended_at < now() - KEPT_FOR_MS => {
                 let label = files::work_label(&node.name, &subscription, &share);
                 let place = PathBuf::from(OsString::from_vec(place));
-                // The place may be a database, or no longer the node's to change.
-                let _ = blocking(move || Staging::tidy(&place, &label, true, |_, _| false)).await;
+                let guard = Guard::new(&node.state_dir, &place);
+                let users = sqlx::query_scalar("SELECT count(*) FROM feeds WHERE place = ?");
+                let users: i64 =
+                    users.bind(place.as_os_str().as_bytes()).fetch_one(node.store.reader()).await?;
+                blocking(move || {
+                    // The place may be a database, or no longer the node's to change.
+                    let _ = Staging::tidy(&place, &label, true, |_, _| false);
+                    if users == 1 {
+                        let _ = guard.forget();
+                    }
+                })
+                .await;
                 feed::forget(&node.store, id, &subscription, &share).await?
             }
             Some(_) => {}

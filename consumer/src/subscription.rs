@@ -21,7 +21,7 @@ use towpath_wire::{
 
 use crate::{
     desired::Desired,
-    feed::AnyFeed,
+    feed::{self, AnyFeed},
     files,
     link::Link,
     malformed::Malformed,
@@ -29,7 +29,7 @@ use crate::{
     tables::{self, Pool},
 };
 
-/// How many shares one subscription with `*` follows.
+/// How many shares one subscription with `*` follows at a time. Those that are gone do not count.
 const MOST_FEEDS: usize = 1024;
 
 pub(crate) struct Subscriber {
@@ -43,6 +43,8 @@ pub(crate) struct Subscriber {
     feeds: Mutex<BTreeMap<ShareId, Arc<dyn AnyFeed>>>,
     /// Held while a feed is looked for and started.
     starting: tokio::sync::Mutex<()>,
+    /// The last share that was not followed for lack of room.
+    turned_away: Mutex<Option<ShareId>>,
 }
 
 /// What the feeds of one subscription have in common.
@@ -55,6 +57,7 @@ pub(crate) struct Common {
     pub(crate) since: Option<DateTime<Utc>>,
     pub(crate) link: Arc<Link>,
     pub(crate) malformed: Arc<Malformed>,
+    pub(crate) neighbours: Arc<files::Neighbours>,
 }
 
 impl Subscriber {
@@ -63,6 +66,7 @@ impl Subscriber {
         node: &Arc<Node>,
         Desired { settings, barred }: Desired,
         in_use: &[String],
+        neighbours: &Arc<files::Neighbours>,
         scope: Scope,
     ) -> Result<Arc<Self>> {
         retire::hand_down(node, &settings, in_use).await?;
@@ -84,6 +88,7 @@ impl Subscriber {
             malformed: Malformed::start(node, settings.clone(), &scope),
             settings: settings.clone(),
             scope: scope.clone(),
+            neighbours: neighbours.clone(),
         };
         let subscriber = Arc::new(Self {
             settings,
@@ -93,16 +98,10 @@ impl Subscriber {
             pool: Arc::default(),
             feeds: Mutex::default(),
             starting: Default::default(),
+            turned_away: Mutex::default(),
         });
 
-        let known = sqlx::query_scalar("SELECT share FROM feeds WHERE subscription = ?")
-            .bind(subscriber.settings.id());
-        let known: Vec<String> = known.fetch_all(store.reader()).await?;
-        for share in
-            known.iter().filter_map(|share| share.parse().ok()).chain(subscriber.settings.from.exact())
-        {
-            subscriber.feed(share).await?;
-        }
+        subscriber.resume_feeds().await?;
         // A Sarracenia feed reads a queue of its own.
         if subscriber.settings.sr3.is_none() {
             scope.supervise(
@@ -122,20 +121,54 @@ impl Subscriber {
         lock(&self.feeds).values().cloned().collect()
     }
 
+    /// Starts the feeds of an earlier run. That of a share that is gone waits until the share is heard of
+    /// again, unless it has work left.
+    async fn resume_feeds(&self) -> Result<()> {
+        let store = &self.common.node.store;
+        let id = self.settings.id();
+        let sql = "SELECT share, coalesce(standing->>'retired', 0) FROM feeds WHERE subscription = ?";
+        let known: Vec<(String, bool)> = sqlx::query_as(sql).bind(&id).fetch_all(store.reader()).await?;
+        let removes_files = self.settings.to_folder().is_some_and(|into| into.keep_for.is_some());
+        for (share, is_retired) in known {
+            let Ok(share) = share.parse() else { continue };
+            let [items, calls] = feed::owners::<()>(store, &id, &share);
+            if self.wants(&share)
+                && (!is_retired || removes_files || items.any().await? || calls.any().await?)
+            {
+                self.start_feed(share).await?;
+            }
+        }
+        if let Some(share) = self.settings.from.exact() {
+            self.feed(share).await?;
+        }
+        Ok(())
+    }
+
+    fn wants(&self, share: &ShareId) -> bool {
+        self.settings.from.matches(share) && !self.barred.contains(share)
+    }
+
     /// Starts it if need be. `None` for a share that is not to be followed.
     async fn feed(&self, share: ShareId) -> Result<Option<Arc<dyn AnyFeed>>> {
         let _alone = self.starting.lock().await;
-        let (running, count) = {
-            let feeds = lock(&self.feeds);
-            (feeds.get(&share).cloned(), feeds.len())
-        };
-        if running.is_some()
-            || count >= MOST_FEEDS
-            || !self.settings.from.matches(&share)
-            || self.barred.contains(&share)
-        {
+        let running = lock(&self.feeds).get(&share).cloned();
+        if running.is_some() || !self.wants(&share) {
             return Ok(running);
         }
+        if self.expected_feeds().len() >= MOST_FEEDS {
+            if lock(&self.turned_away).replace(share.clone()).is_none() {
+                tracing::warn!(
+                    "{} follows {MOST_FEEDS} shares, and has no room for {share}",
+                    self.settings.id()
+                );
+            }
+            return Ok(None);
+        }
+        *lock(&self.turned_away) = None;
+        self.start_feed(share).await.map(Some)
+    }
+
+    async fn start_feed(&self, share: ShareId) -> Result<Arc<dyn AnyFeed>> {
         let feed: Arc<dyn AnyFeed> = match self.settings.into.clone() {
             Destination::Folder(into) => files::Feed::start(self.common.clone(), into, share.clone()).await?,
             Destination::Tables(into) => {
@@ -143,7 +176,7 @@ impl Subscriber {
             }
         };
         lock(&self.feeds).insert(share, feed.clone());
-        Ok(Some(feed))
+        Ok(feed)
     }
 
     async fn read(self: Arc<Self>) -> Result<()> {
@@ -273,10 +306,14 @@ impl Subscriber {
                 ..SubscriptionStatus::default()
             });
         }
-        let (full, first) = (statuses.len() >= MOST_FEEDS, &mut statuses[0]);
-        first
-            .problems
-            .extend(full.then(|| format!("it follows {MOST_FEEDS} shares, which is the limit; split it")));
+        let is_full = statuses.len() >= MOST_FEEDS;
+        let first = &mut statuses[0];
+        if let Some(share) = lock(&self.turned_away).as_ref().filter(|_| is_full) {
+            first.problems.push(format!(
+                "it follows {MOST_FEEDS} shares, which is the limit, and leaves out others such as {share}; \
+                split it, or run `towpath forget` for the shares that are gone"
+            ));
+        }
         if let Some((count, problem)) = self.common.malformed.problem().await? {
             first.parked += count;
             first.problems.push(problem);

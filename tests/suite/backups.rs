@@ -71,7 +71,7 @@ fn a_kept_version_survives_a_crash_a_rename_and_an_edit_of_its_twin() {
     node.out().rename("a", "b");
     node.inbox().wait_to_equal(&node.out());
     node.inbox().write("b", "edited in place");
-    assert_eq!(kept(&node, "in/a"), [(1, 9 * MIB as u64), (2, 5)]);
+    assert_eq!(kept(&node, "in/a"), [(1, 5)]);
 
     // What a repair overwrites is kept too.
     node.run(&["verify", "--repair"]).expect(0, "repaired");

@@ -1,5 +1,9 @@
 //! Destinations that are full, locked, or hold things of their own.
 
+mod disks;
+mod routine;
+mod writers;
+
 use serde_json::json;
 
 use crate::harness::*;

@@ -2,11 +2,12 @@
 
 use std::{
     collections::BTreeSet,
-    fs::{File, FileTimes, Permissions},
-    io::{self, ErrorKind, Read, Seek, Write},
+    fs::{File, FileTimes, Permissions, TryLockError},
+    io::{self, ErrorKind},
     ops::Range,
     os::unix::fs::PermissionsExt,
     path::Path,
+    time::Duration,
 };
 
 use rustix::{
@@ -16,13 +17,14 @@ use rustix::{
 use towpath_wire::{RelPath, Version, WORK_PREFIX};
 
 use crate::{
-    Kind, Stamp, Stat, Tree, Versions, is_absent,
+    Kind, Stamp, Stat, Tree, copy, is_absent,
     tree::{open_file, open_folder},
 };
 
 /// Up to this many files or folders are flushed one by one. For more, flushing their whole
 /// filesystem is quicker, though it also waits for what other programs have written.
 const FEW: usize = 16;
+const LOCK_TRIES: usize = 250;
 
 /// A tree together with a work folder inside it, which is on the same filesystem.
 pub struct Staging {
@@ -33,13 +35,19 @@ pub struct Staging {
     /// Whether more was written than `unflushed` holds.
     overflowed: bool,
     changed_folders: BTreeSet<RelPath>,
+    /// Whether one flush of the work folder's filesystem reaches all that was changed.
     local: bool,
 }
 
 impl Staging {
     /// Makes the root and the work folder if need be. `label` tells work folders in one root apart.
     pub fn open(root: &Path, label: &str) -> io::Result<Self> {
-        Self::within(Tree::create(root)?, label, true)
+        Self::inside(Tree::create(root)?, label)
+    }
+
+    /// The same for a root that is open already.
+    pub fn inside(tree: Tree, label: &str) -> io::Result<Self> {
+        Self::within(tree, label, true)
     }
 
     fn within(tree: Tree, label: &str, create: bool) -> io::Result<Self> {
@@ -78,9 +86,7 @@ impl Staging {
     }
 
     pub fn free_bytes(&self) -> io::Result<u64> {
-        let disk = rustix::fs::fstatvfs(&self.folder)?;
-        // A filesystem that reports no size at all may have any amount of room.
-        Ok(if disk.f_blocks == 0 { u64::MAX } else { disk.f_bavail.saturating_mul(disk.f_frsize) })
+        free_bytes(&self.folder)
     }
 
     pub fn read(&self, name: &str) -> io::Result<(File, Stat)> {
@@ -114,17 +120,28 @@ impl Staging {
         }
     }
 
-    /// Makes a finished work file. It is on disk after [`Self::flush_files`].
-    pub fn write(&mut self, name: &str, content: &[u8], version: &Version) -> io::Result<()> {
-        let mut file = create(&self.folder, name, OFlags::EXCL).or_else(|error| match error.kind() {
+    /// Makes a new work file, in the place of any that has the name.
+    pub fn empty_file(&self, name: &str) -> io::Result<File> {
+        create(&self.folder, name, OFlags::EXCL).or_else(|error| match error.kind() {
             ErrorKind::AlreadyExists => {
                 self.discard(name).and_then(|()| create(&self.folder, name, OFlags::EXCL))
             }
             _ => Err(error),
-        })?;
-        file.write_all(content)?;
-        set_attributes(&file, version)?;
-        self.flush_later(file)
+        })
+    }
+
+    /// Keeps other subscriptions, of any node, from renaming files in this root until the result is
+    /// dropped. Some filesystems have no locks, and a user's program may hold this one, so it gives up soon.
+    pub fn lock_names(&self) -> Option<File> {
+        let root = open_folder(&self.tree.root, b".", false).ok()?;
+        for _ in 0..LOCK_TRIES {
+            match root.try_lock() {
+                Ok(()) => return Some(root),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(2)),
+                Err(TryLockError::Error(_)) => break,
+            }
+        }
+        None
     }
 
     pub fn flush_later(&mut self, file: File) -> io::Result<()> {
@@ -167,11 +184,13 @@ impl Staging {
         Ok(placed.map_or_else(|_| Stamp::default(), |stat| Stat::from(stat).stamp))
     }
 
-    fn place_on_another_disk(&self, name: &str, folder: &File, path: &RelPath) -> io::Result<()> {
+    /// Once the file has its name, nothing can fail before the folders are flushed.
+    fn place_on_another_disk(&mut self, name: &str, folder: &File, path: &RelPath) -> io::Result<()> {
         let (staged, stat) = self.read(name)?;
         copy_whole(&staged, &stat, folder, &self.name, path.name())?;
-        folder.sync_all()?;
-        self.discard(name)
+        self.local = false;
+        let _ = self.discard(name);
+        Ok(())
     }
 
     /// Takes a file out of the tree and keeps it as a work file. Folders that are left empty go too.
@@ -180,17 +199,14 @@ impl Staging {
         // Between two names of one file, a rename does nothing at all.
         self.discard(name)?;
         match renameat(&folder, path.name(), &self.folder, name) {
-            Err(Errno::XDEV | Errno::NOSPC) => unlinkat(&folder, path.name(), AtFlags::empty())?,
+            Err(Errno::XDEV | Errno::NOSPC) => {
+                self.local = false;
+                unlinkat(&folder, path.name(), AtFlags::empty())?
+            }
             renamed => renamed?,
         }
         self.prune(path);
         Ok(())
-    }
-
-    /// Keeps the file at `path` as the newest of `count` versions. That is on disk after [`Self::flush_files`].
-    pub fn keep_version(&mut self, path: &RelPath, count: usize) -> io::Result<()> {
-        let changed = Versions::within(&self.tree, true)?.keep(&mut self.tree, path, count)?;
-        changed.into_iter().try_for_each(|folder| self.flush_later(folder))
     }
 
     /// Removes the folders above a path that is gone, as far as they are empty.
@@ -282,14 +298,11 @@ fn create(folder: &File, name: &str, also: OFlags) -> io::Result<File> {
     Ok(openat(folder, name, flags, Mode::from_raw_mode(0o600))?.into())
 }
 
-/// Fills an empty file: by sharing blocks where the filesystem can, else by copying up to `size` bytes.
-pub fn copy(mut from: &File, mut to: &File, size: u64) -> io::Result<()> {
-    if rustix::fs::ioctl_ficlone(to, from).is_ok() {
-        return Ok(());
-    }
-    from.rewind()?;
-    io::copy(&mut from.take(size), &mut to)?;
-    to.rewind()
+/// The room that is left on the disk of a file or folder.
+pub fn free_bytes(file: &File) -> io::Result<u64> {
+    let disk = rustix::fs::fstatvfs(file)?;
+    // A filesystem that reports no size at all may have any amount of room.
+    Ok(if disk.f_blocks == 0 { u64::MAX } else { disk.f_bavail.saturating_mul(disk.f_frsize) })
 }
 
 /// Has the disk start on what has just been written, so that the flush at the end finds little to do.

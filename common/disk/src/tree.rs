@@ -131,7 +131,8 @@ impl Tree {
         }
     }
 
-    pub(crate) fn forget_folders(&mut self) {
+    /// Has the next call open its folder anew, since the last one may have been removed.
+    pub fn forget_folders(&mut self) {
         self.last = None;
     }
 }

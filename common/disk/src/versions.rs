@@ -1,107 +1,195 @@
-//! Former versions of a destination's files.
+//! Files that have lost their name in a destination, and are kept.
 //!
-//! Those of `a/b.txt` lie in `.towpath-versions/a/b.txt/`, each named by the time when it was
-//! replaced. They need no database, so they outlive the node's state.
+//! Each [`Reason`] has a folder. In it, the versions of `a/b.txt` lie in `a/b.txt/`, each named by the time
+//! when it was replaced. They need no database, so they outlive the node's state.
 
-use std::{fs::File, io, path::Path};
+use std::{
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+};
 
 use chrono::{DateTime, NaiveDateTime, TimeDelta, Utc};
-use rustix::fs::{AtFlags, Dir, linkat, statat, unlinkat};
-use towpath_wire::{RelPath, WORK_PREFIX};
+use rustix::fs::{AtFlags, Dir, linkat, readlinkat, statat, symlinkat, unlinkat};
+use towpath_wire::{Hash, RelPath, WORK_PREFIX};
 
-use crate::{Found, Kind, Stat, Tree, Walk, is_absent, staging::copy_whole, tree::open_folder};
+use crate::{
+    Found, Kind, Staging, Stat, Tree, Walk, hash_file, is_absent,
+    staging::copy_whole,
+    tree::{open_file, open_folder},
+};
 
 const NAME: &str = "@%Y-%m-%dT%H-%M-%S%.9fZ";
+const FORMER: &str = ".towpath-versions";
+const DISPLACED: &str = ".towpath-displaced";
+const LOCAL: &str = "local";
 
-pub struct Versions(Tree);
+/// Why a version is kept.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Reason {
+    /// `keep_versions` asks for it.
+    Former,
+    /// It was written or changed in the destination. Towpath never removes it.
+    Local,
+    /// This writer saved it, and another writer's newer file has the name.
+    Clash(String),
+}
+
+/// The versions that one destination keeps for one reason.
+pub struct Versions {
+    tree: Tree,
+    reason: Reason,
+    /// The folders between the destination and `tree`, with the destination itself.
+    above: Vec<File>,
+}
 
 #[derive(Debug, Clone)]
 pub struct Kept {
     /// Where the file was.
     pub path: RelPath,
-    /// 1 is the newest.
-    pub number: usize,
     pub replaced_at: DateTime<Utc>,
     pub stat: Stat,
 }
 
+impl Reason {
+    /// All for which the destination may have kept something.
+    pub fn all_in(destination: &Tree) -> io::Result<Vec<Self>> {
+        let displaced = match open_folder(&destination.root, DISPLACED.as_bytes(), false) {
+            Err(error) if is_absent(&error) => return Ok(vec![Self::Former]),
+            displaced => displaced?,
+        };
+        let mut all = vec![Self::Former];
+        for entry in Dir::read_from(&displaced)? {
+            match &*entry?.file_name().to_string_lossy() {
+                "." | ".." => {}
+                LOCAL => all.push(Self::Local),
+                writer => all.push(Self::Clash(writer.to_owned())),
+            }
+        }
+        Ok(all)
+    }
+
+    /// From the destination to the folder of these versions.
+    pub fn folder(&self) -> PathBuf {
+        match self {
+            Self::Former => FORMER.into(),
+            Self::Local => Path::new(DISPLACED).join(LOCAL),
+            Self::Clash(writer) => Path::new(DISPLACED).join(writer),
+        }
+    }
+}
+
 impl Versions {
-    /// `None` if the destination has kept none.
-    pub fn of(destination: &Path) -> io::Result<Option<Self>> {
-        match Tree::open(destination).and_then(|tree| Self::within(&tree, false)) {
+    /// `None` if the destination has kept none for that reason.
+    pub fn of(destination: &Tree, reason: Reason) -> io::Result<Option<Self>> {
+        match Self::open(destination, reason, false) {
             Err(error) if is_absent(&error) => Ok(None),
             versions => versions.map(Some),
         }
     }
 
-    pub(crate) fn within(destination: &Tree, create: bool) -> io::Result<Self> {
-        let folder = open_folder(&destination.root, format!("{WORK_PREFIX}-versions").as_bytes(), create)?;
-        Ok(Self(Tree::at(folder)))
+    pub fn create(destination: &Tree, reason: Reason) -> io::Result<Self> {
+        Self::open(destination, reason, true)
     }
 
-    /// Keeps the file at `path` without moving it, and forgets all but the newest `count`.
-    /// Returns the folders that must be flushed.
-    pub(crate) fn keep(
-        &mut self,
-        destination: &mut Tree,
-        path: &RelPath,
-        count: usize,
-    ) -> io::Result<Vec<File>> {
-        let Some(stat) = destination.stat(path)?.filter(|stat| stat.kind == Kind::File) else {
-            return Ok(Vec::new());
-        };
-        let (folder, kept) = (self.0.folder(path, true)?, self.of_file(path)?);
-        // An earlier try has come this far.
-        if kept.first().is_some_and(|newest| newest.stat.stamp.inode == stat.stamp.inode) {
-            return Ok(Vec::new());
+    fn open(destination: &Tree, reason: Reason, create: bool) -> io::Result<Self> {
+        let mut above = Vec::new();
+        let mut folder = destination.root.try_clone()?;
+        for name in &reason.folder() {
+            let inner = open_folder(&folder, name.as_encoded_bytes(), create)?;
+            above.push(std::mem::replace(&mut folder, inner));
         }
-        // A clock that was set back must not make this look older than the others.
-        let after_newest = kept.first().map(|newest| newest.replaced_at + TimeDelta::nanoseconds(1));
-        let name = Utc::now().max(after_newest.unwrap_or_default()).format(NAME).to_string();
-        if linkat(&destination.folder(&path.folder(), false)?, path.name(), &folder, &name, AtFlags::empty())
-            .is_err()
-        {
-            copy_whole(&destination.open_file(path)?.0, &stat, &folder, WORK_PREFIX, name.as_bytes())?;
-        }
-        kept.iter().skip(count - 1).try_for_each(|oldest| self.forget(oldest))?;
+        Ok(Self { tree: Tree::at(folder), reason, above })
+    }
 
-        let above =
+    /// Keeps the file or symlink at `path` without moving it. That is on disk after [`Staging::flush_files`].
+    pub fn keep(&mut self, staging: &mut Staging, path: &RelPath) -> io::Result<()> {
+        if staging.tree.stat(path)?.is_none_or(|stat| stat.kind == Kind::Folder) {
+            return Ok(());
+        }
+        let folder = staging.tree.folder(&path.folder(), false)?;
+        self.add(staging, &folder, path.name(), path)
+    }
+
+    /// The same for a work file that was meant for `path`.
+    pub fn keep_work_file(&mut self, staging: &mut Staging, name: &str, path: &RelPath) -> io::Result<()> {
+        let folder = staging.folder.try_clone()?;
+        self.add(staging, &folder, name.as_bytes(), path)
+    }
+
+    /// The same for one of `other`'s versions.
+    pub fn keep_from(&mut self, staging: &mut Staging, other: &mut Self, kept: &Kept) -> io::Result<()> {
+        let folder = other.tree.folder(&kept.path, false)?;
+        self.add(staging, &folder, kept.name().as_bytes(), &kept.path)
+    }
+
+    fn add(&mut self, staging: &mut Staging, from: &File, name: &[u8], path: &RelPath) -> io::Result<()> {
+        let stat = Stat::from(statat(from, name, AtFlags::SYMLINK_NOFOLLOW)?);
+        let folder = self.tree.folder(path, true)?;
+        let newest = self.of_file(path)?.into_iter().next();
+        // Else an earlier try has come this far, and may have failed to flush.
+        if newest.as_ref().is_none_or(|newest| newest.stat.stamp != stat.stamp) {
+            // A clock that was set back must not make this look older than the others.
+            let after_newest = newest.as_ref().map(|newest| newest.replaced_at + TimeDelta::nanoseconds(1));
+            let time = Utc::now().max(after_newest.unwrap_or_default()).format(NAME).to_string();
+            if linkat(from, name, &folder, &time, AtFlags::empty()).is_err() {
+                duplicate(from, name, &stat, &folder, time.as_bytes())?;
+            }
+            if newest.is_some() {
+                return staging.flush_later(folder.try_clone()?);
+            }
+        }
+        let folders =
             std::iter::successors(Some(path.clone()), |path| (!path.is_root()).then(|| path.folder()));
-        let changed = above.take(if kept.is_empty() { usize::MAX } else { 1 });
-        let changed: Vec<_> =
-            changed.map(|folder| self.0.folder(&folder, false)).collect::<Result<_, _>>()?;
-        changed.iter().chain([&destination.root]).map(|folder| folder.try_clone()).collect()
+        for folder in folders {
+            staging.flush_later(self.tree.folder(&folder, false)?.try_clone()?)?;
+        }
+        self.above.iter().try_for_each(|folder| staging.flush_later(folder.try_clone()?))
+    }
+
+    /// Forgets all but the newest `count` versions of a file.
+    pub fn trim(&mut self, path: &RelPath, count: usize) -> io::Result<()> {
+        self.of_file(path)?.iter().skip(count).try_for_each(|oldest| self.forget(oldest))
     }
 
     /// Newest first.
-    fn of_file(&mut self, path: &RelPath) -> io::Result<Vec<Kept>> {
-        let (folder, mut found) = (self.0.folder(path, false)?, Vec::new());
+    pub fn of_file(&mut self, path: &RelPath) -> io::Result<Vec<Kept>> {
+        let folder = match self.tree.folder(path, false) {
+            Err(error) if is_absent(&error) => return Ok(Vec::new()),
+            folder => folder?,
+        };
+        let mut found = Vec::new();
         for entry in Dir::read_from(&folder)? {
             let entry = entry?;
-            if let Ok(time) = NaiveDateTime::parse_from_str(&entry.file_name().to_string_lossy(), NAME) {
-                found.push((
-                    time.and_utc(),
-                    Stat::from(statat(&folder, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW)?),
-                ));
+            if let Ok(time) = NaiveDateTime::parse_from_str(&entry.file_name().to_string_lossy(), NAME)
+                && let Ok(stat) = statat(&folder, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW)
+            {
+                found.push(Kept { path: path.clone(), replaced_at: time.and_utc(), stat: stat.into() });
             }
         }
-        found.retain(|(_, stat)| stat.kind == Kind::File);
-        found.sort_by_key(|&(time, _)| std::cmp::Reverse(time));
-        let numbered = (1..).zip(found).map(|(number, (replaced_at, stat))| Kept {
-            path: path.clone(),
-            number,
-            replaced_at,
-            stat,
-        });
-        Ok(numbered.collect())
+        found.retain(|kept| matches!(kept.stat.kind, Kind::File | Kind::Symlink));
+        found.sort_by_key(|kept| std::cmp::Reverse(kept.replaced_at));
+        Ok(found)
     }
 
-    /// Gives `each` all versions of the file at `path`, and of the files below it.
-    pub fn each<E: From<io::Error>>(
+    /// One of the latest few versions of a file that has this content.
+    pub fn with_content(&mut self, path: &RelPath, size: u64, hash: &Hash) -> io::Result<Option<File>> {
+        for kept in self.of_file(path)?.iter().filter(|kept| kept.stat.stamp.size == size).take(4) {
+            if let Ok((file, stat)) = open_file(&*self.tree.folder(path, false)?, kept.name().as_bytes())
+                && hash_file(&file, &stat)?.as_ref() == Some(hash)
+            {
+                return Ok(Some(file));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Gives `each` all versions of the file at `path`, and of the files below it, until it returns false.
+    pub fn each(
         &mut self,
         path: &RelPath,
-        mut each: impl FnMut(&mut Self, Kept) -> Result<(), E>,
-    ) -> Result<(), E> {
+        mut each: impl FnMut(&mut Self, Kept) -> io::Result<bool>,
+    ) -> io::Result<()> {
         let mut walk = Walk::below(path.clone());
         let entered = std::cell::RefCell::new(vec![path.clone()]);
         while !walk.is_done() {
@@ -109,25 +197,31 @@ impl Versions {
                 entered.borrow_mut().push(folder.clone());
                 true
             };
-            for found in walk.advance(&mut self.0, 1000, enter) {
+            for found in walk.advance(&mut self.tree, 1000, enter) {
                 if let Found::Unreadable(_, error) = found {
-                    return Err(error.into());
+                    return Err(error);
                 }
             }
             for file in entered.take() {
-                match self.of_file(&file) {
-                    Err(error) if is_absent(&error) => {}
-                    versions => versions?.into_iter().try_for_each(|kept| each(self, kept))?,
+                for kept in self.of_file(&file)? {
+                    if !each(self, kept)? {
+                        return Ok(());
+                    }
                 }
             }
         }
         Ok(())
     }
 
+    /// From the destination to the version.
+    pub fn path_of(&self, kept: &Kept) -> PathBuf {
+        self.reason.folder().join(kept.path.as_path()).join(kept.name())
+    }
+
     pub fn forget(&mut self, kept: &Kept) -> io::Result<()> {
-        unlinkat(&self.0.folder(&kept.path, false)?, kept.name(), AtFlags::empty())?;
-        self.0.prune(kept.path.clone());
-        self.0.forget_folders();
+        unlinkat(&self.tree.folder(&kept.path, false)?, kept.name(), AtFlags::empty())?;
+        self.tree.prune(kept.path.clone());
+        self.tree.forget_folders();
         Ok(())
     }
 
@@ -139,12 +233,20 @@ impl Versions {
                 "something is there already, and is not overwritten",
             ));
         }
-        let (file, stat) =
-            crate::tree::open_file(&*self.0.folder(&kept.path, false)?, kept.name().as_bytes())?;
+        let from = self.tree.folder(&kept.path, false)?;
         let folder = target.folder(&path.folder(), true)?;
-        copy_whole(&file, &stat, &folder, WORK_PREFIX, path.name())?;
+        duplicate(&from, kept.name().as_bytes(), &kept.stat, &folder, path.name())?;
         folder.sync_all()
     }
+}
+
+/// Gives the folder `to` a flushed copy of a file or symlink.
+fn duplicate(from: &File, name: &[u8], stat: &Stat, to: &File, copy: &[u8]) -> io::Result<()> {
+    if stat.kind == Kind::Symlink {
+        return Ok(symlinkat(readlinkat(from, name, Vec::new())?, to, copy)?);
+    }
+    let (file, stat) = open_file(from, name)?;
+    copy_whole(&file, &stat, to, WORK_PREFIX, copy)
 }
 
 impl Kept {

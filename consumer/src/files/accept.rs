@@ -13,6 +13,7 @@ use super::{
     place::{Act, Step},
     plan::{Action, Origin, Situation, plan},
     records::Record,
+    renames::link_twins,
     standing::Standing,
 };
 
@@ -97,6 +98,10 @@ pub(super) async fn accept(
             if in_turn { round.downloads.push(task) } else { carry_out(task, action, origin, &mut round) }
         }
     }
+    // A repair trusts no file here, and Sarracenia tells no hash to find one by.
+    if settings.mode == Mode::Mirror && origin != Origin::Repair && settings.sr3.is_none() {
+        link_twins(feed, &mut round).await?;
+    }
     Ok(round)
 }
 
@@ -147,7 +152,7 @@ fn carry_out(task: Task, action: Action, origin: Origin, round: &mut Round) {
         _ => return round.receipt(&task, Outcome::Unchanged, None),
     };
     let saved = round.records.get(&task.item.path).and_then(|record| record.saved);
-    round.steps.push((Step { task, job: None, saved }, act));
+    round.steps.push((Step::new(task, None, saved), act));
 }
 
 impl Task {

@@ -5,16 +5,17 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use anyhow::Result;
-use towpath_disk::Tree;
-use towpath_node::{Arrivals, blocking, crash};
+use anyhow::{Context, Result, bail};
+use towpath_disk::Stamp;
+use towpath_node::{Arrivals, crash};
 use towpath_store::{Batch, Fault, Job, Jobs, Verdict, now};
 use towpath_wire::{Change, Epoch, LONGEST_TRAIL, Outcome, Receipt, RelPath, Version};
 
 use super::{
     Feed, Task,
-    place::{Act, Done, Staged, Step, identical},
+    place::{Act, Done, Results, Staged, Step, has_mtime_of, identical},
     records::{Record, Saved},
+    renames::Renames,
 };
 
 #[derive(Default)]
@@ -54,7 +55,7 @@ impl Round {
                         Act::Learnt(version, _) => job.payload.clone().with_version(version),
                         _ => job.payload.clone(),
                     };
-                    round.steps.push((Step { task, job: Some(job), saved: None }, act))
+                    round.steps.push((Step::new(task, Some(job), None), act))
                 }
                 Err(fault) => round.failed.push((job, fault)),
             }
@@ -62,21 +63,25 @@ impl Round {
         round.load_records(feed).await
     }
 
-    /// The round that records the files that a crash left in place and unrecorded.
+    /// The round that records the files that a crash, or a failed flush, left in place and unrecorded.
     pub(super) async fn recovering(feed: &Arc<Feed>) -> Result<Self> {
-        let (intent, folder) = (feed.records.intent().await?, feed.folder.clone());
-        let steps = blocking(move || {
-            let mut tree = Tree::open(&folder).ok();
+        let intent = feed.records.intent().await?;
+        if intent.is_empty() {
+            return Ok(Self::default());
+        }
+        let looker = feed.clone();
+        let steps = feed.common.scope.writing(move || {
+            let mut tree = looker.guard.existing()?;
             let placed = intent.into_iter().filter_map(|task| {
                 let version = task.item.version()?;
                 let (_, stat) = identical(tree.as_mut()?, &task.item.path, &version, None)?;
-                // With another mtime, it is the file that was there before. Some filesystems round to two seconds.
-                let is_new = (stat.stamp.modified() - version.mtime).num_seconds().abs() <= 2;
-                is_new.then_some((Step { task, job: None, saved: None }, Act::Recover(stat.stamp)))
+                // With another mtime, it is the file that was there before.
+                has_mtime_of(&stat, &version)
+                    .then_some((Step::new(task, None, None), Act::Recover(stat.stamp)))
             });
-            placed.collect()
+            anyhow::Ok(placed.collect())
         });
-        Self { steps: steps.await, ..Self::default() }.load_records(feed).await
+        Self { steps: steps.await?, ..Self::default() }.load_records(feed).await
     }
 
     async fn load_records(mut self, feed: &Feed) -> Result<Self> {
@@ -91,8 +96,10 @@ impl Round {
     }
 
     pub(super) async fn commit(mut self, feed: &Arc<Feed>) -> Result<()> {
+        let renames = Renames::among(feed, &mut self.steps).await?;
         if !self.steps.is_empty() {
-            let results = change_folder(feed, std::mem::take(&mut self.steps)).await?;
+            let results = change_folder(feed, std::mem::take(&mut self.steps), &renames).await?;
+            renames.record(feed, &mut self.batch);
             // A parked version must not come back over a later one.
             let held =
                 results.iter().filter(|(step, result)| result.is_ok() && step.task.item.put().is_some());
@@ -117,12 +124,13 @@ impl Round {
             self.batch.push(feed.records.put(self.records.into_values()));
         }
         feed.store().commit(self.batch).await?;
+        renames.announce(feed);
         feed.line.send_receipts(self.receipts);
         feed.abandon(self.abandoned).await;
         Ok(())
     }
 
-    fn note(&mut self, feed: &Feed, Step { task, job, saved }: Step, result: Result<Done, Fault>) {
+    fn note(&mut self, feed: &Feed, Step { task, job, saved, .. }: Step, result: Result<Done, Fault>) {
         let done = match (result, job) {
             (Err(fault), Some(job)) => return self.failed.push((job, fault)),
             // As a job it is tried again at once, and that failure is the one to be reported.
@@ -136,6 +144,11 @@ impl Round {
         let fresh = |stamp| version.map(|version| Saved { version, stamp, at: now(), expired: false });
         let (outcome, saved, reason) = match done {
             Done::Saved(stamp) => (Outcome::Saved, fresh(stamp), None),
+            Done::SetAside => {
+                let why = "another subscription has a newer file of that name, so it is kept as a version";
+                tracing::warn!("{}: {path}: {why}", feed.name());
+                (Outcome::Saved, fresh(Stamp::default()), Some(why.to_owned()))
+            }
             Done::Found(stamp) => (Outcome::Unchanged, fresh(stamp), None),
             Done::Retouched(stamp) => {
                 let retouched = |(saved, version): (Saved, _)| Saved {
@@ -147,14 +160,14 @@ impl Round {
             }
             Done::Removed => (Outcome::Saved, None, None),
             Done::Absent => (Outcome::Unchanged, None, None),
-            Done::Left => {
-                tracing::warn!("{}: {path} was changed here, so it is not removed", feed.name());
-                (Outcome::Unchanged, None, Some("it was changed here, so it is not removed".to_owned()))
+            Done::Left(why) => {
+                tracing::warn!("{}: {path}: {why}", feed.name());
+                (Outcome::Unchanged, None, Some(why.to_owned()))
             }
         };
         tracing::debug!("{}: {path} is {outcome}", feed.name());
         self.records.entry(path.clone()).and_modify(|record| record.saved = saved);
-        let is_new = matches!(done, Done::Saved(_));
+        let is_new = matches!(done, Done::Saved(_) | Done::SetAside);
         feed.saved.fetch_add(is_new.into(), Relaxed);
         let has_hook = is_new && feed.into.on_saved.is_some();
         self.saved.extend(has_hook.then(|| task.bare()));
@@ -165,17 +178,21 @@ impl Round {
     }
 }
 
-async fn change_folder(
-    feed: &Arc<Feed>,
-    steps: Vec<(Step, Act)>,
-) -> Result<Vec<(Step, Result<Done, Fault>)>> {
+async fn change_folder(feed: &Arc<Feed>, steps: Vec<(Step, Act)>, renames: &Renames) -> Result<Results> {
     let (scope, stager, finisher) = (&feed.common.scope, feed.clone(), feed.clone());
-    let intent = intent(feed, &steps).await?;
+    let is_recovery = steps.iter().any(|(_, act)| matches!(act, Act::Recover(_)));
+    let mut intent = intent(feed, &steps).await?;
+    renames.intend(feed, &mut intent);
     let (staged, intended) =
         tokio::join!(scope.writing(move || Staged::new(&stager, steps)), feed.store().commit(intent));
     intended?;
     crash::point("staged");
     let results = scope.writing(move || staged.finish(&finisher)).await;
+    let results = results.with_context(|| format!("cannot flush {}", feed.folder.display()))?;
+    // The intent must stay, or these files would later count as having been there before.
+    if let Some(fault) = results.iter().find_map(|(_, done)| done.as_ref().err()).filter(|_| is_recovery) {
+        bail!("{}", fault.reason());
+    }
     crash::point("placed");
     Ok(results)
 }

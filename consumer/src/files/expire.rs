@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use chrono::{DateTime, Utc};
 use futures_util::StreamExt;
 use tokio::sync::oneshot;
-use towpath_disk::{Staging, Versions};
+use towpath_disk::{Reason, Staging, Versions};
 use towpath_node::every;
 use towpath_store::now;
 use towpath_wire::RelPath;
@@ -31,18 +31,25 @@ pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
             failure = failure.and(outcome.await?);
             after = Some(last.path.clone());
         }
-        let (folder, horizon) = (feed.folder.clone(), Utc::now() - age);
-        let versions = feed.common.scope.writing(move || match Versions::of(&folder)? {
-            Some(mut versions) => versions.each(&RelPath::root(), |versions, kept| {
-                if kept.replaced_at < horizon { versions.forget(&kept) } else { Ok(()) }
-            }),
-            None => Ok(()),
-        });
+        let remover = feed.clone();
+        let versions = feed.common.scope.writing(move || forget_former(&remover, Utc::now() - age));
         failure
             .and(versions.await)
             .with_context(|| format!("cannot remove old files from {}", feed.folder.display()))?;
     }
     Ok(())
+}
+
+/// What was written or changed in the destination has no age limit.
+fn forget_former(feed: &Feed, horizon: DateTime<Utc>) -> io::Result<()> {
+    let former = feed.guard.existing()?.map(|tree| Versions::of(&tree, Reason::Former));
+    let Some(mut former) = former.transpose()?.flatten() else { return Ok(()) };
+    former.each(&RelPath::root(), |former, kept| {
+        if kept.replaced_at < horizon {
+            former.forget(&kept)?;
+        }
+        Ok(true)
+    })
 }
 
 /// The inner result is that of the folder. One file that cannot be removed keeps no other.
@@ -66,9 +73,11 @@ fn remove_all(
 ) -> (Vec<Record>, io::Result<()>) {
     let (mut expired, mut outcome) = (Vec::new(), Ok(()));
     let flushed = feed.staging().and_then(|mut staging| {
+        let mut aside = feed.set_aside(&staging.tree)?;
         for record in records {
             let Some(saved) = record.saved.filter(|saved| saved.at < horizon) else { continue };
-            match remove(&mut staging, &record.path, &saved) {
+            let trimmed = aside.as_mut().map_or(Ok(()), |aside| aside.trim(&record.path, 0));
+            match trimmed.and_then(|()| remove(&mut staging, &record.path, &saved)) {
                 Ok(()) => expired.push(Record { saved: Some(Saved { expired: true, ..saved }), ..record }),
                 Err(error) => outcome = Err(error),
             }

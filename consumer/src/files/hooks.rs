@@ -1,16 +1,21 @@
 //! Runs `on_saved` for each file. Its job is made in the commit that records the file, so it runs
 //! at least once.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Result;
 use tokio::time::sleep;
 use towpath_config::Hook;
+use towpath_disk::is_disk_away;
 use towpath_node::{Program, crash};
 use towpath_store::{Batch, Fault, Job, Lane, NewJob, Scheduler};
-use towpath_wire::{Outcome, Receipt};
+use towpath_wire::{Outcome, Receipt, RelPath};
 
-use super::{Feed, Task, unread};
+use super::{Feed, Task, orphans, unread};
 
 const LANE: &str = "on_saved";
 
@@ -29,6 +34,7 @@ impl Task {
 }
 
 pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
+    orphans::end(&feed).await?;
     let Some(hook) = feed.into.on_saved.clone().map(Arc::new) else {
         let mut batch = Batch::default();
         feed.hooks.clear(&mut batch);
@@ -84,6 +90,7 @@ async fn call(
     Job { id, key, attempts, payload: task, .. }: Job<Task>,
 ) -> Result<(), Fault> {
     let path = &task.item.path;
+    let file = locate(&feed, path).await?;
     let (calls, records) =
         tokio::try_join!(feed.hooks.with_keys([key]), feed.records.get([path])).map_err(unread)?;
     // The file has been replaced since, and has a call of its own.
@@ -91,18 +98,21 @@ async fn call(
         return Ok(());
     }
     let version = records.get(path).and_then(|record| Some(record.saved?.version)).or(task.item.version());
-    let file = feed.folder.join(path.as_path());
     let mut program = Program::new(&hook, "on_saved_timeout");
     program
         .command
         .args(hook.arguments(&file))
         .env("TOWPATH_FILE", &file)
-        .env("TOWPATH_PATH", path.as_path())
+        .env(orphans::PATH, path.as_path())
+        .env(orphans::CALL, orphans::call_name(&feed, id))
         .env("TOWPATH_SHARE", feed.share.to_string())
         .envs(version.map(|version| ("TOWPATH_BLAKE3", version.hash.to_string())));
     let was_gone = is_gone(&file).await;
     let Err(why) = program.run().await else { return Ok(()) };
     let reason = format!("on_saved: {} {why}", hook.program.display());
+    if feed.require_disk().await.is_err_and(|error| is_disk_away(&error)) {
+        return Err(Fault::Blocked(reason));
+    }
     if was_gone && attempts == 0 {
         // A mirror has removed it, or a call that a crash cut short has moved it.
         tracing::warn!("{}: {path} had gone before {reason}", feed.name());
@@ -111,6 +121,18 @@ async fn call(
         Err(Fault::Unlikely(format!("{reason}; the file is no longer there")))
     } else {
         Err(Fault::Retry(reason))
+    }
+}
+
+/// Waits while the file's disk is away, where the file would seem to be gone.
+async fn locate(feed: &Arc<Feed>, path: &RelPath) -> Result<PathBuf, Fault> {
+    loop {
+        let looker = feed.clone();
+        let path = path.clone();
+        match feed.common.scope.writing(move || looker.locate(&path)).await {
+            Err(error) if is_disk_away(&error) => sleep(Duration::from_secs(1)).await,
+            file => return file.map_err(|error| feed.cannot_write(&error)),
+        }
     }
 }
 

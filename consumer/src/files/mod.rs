@@ -10,13 +10,17 @@ mod commit;
 mod expire;
 mod fetch;
 mod hooks;
+mod occupant;
+mod orphans;
 mod place;
 mod plan;
 mod records;
+mod renames;
 mod report;
 mod run;
 mod sr3;
 mod standing;
+mod survey;
 mod tidy;
 mod verify;
 
@@ -29,10 +33,11 @@ use std::{
 use anyhow::Result;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 use towpath_bus::Ack;
-use towpath_config::IntoFolder;
-use towpath_node::{commands::Replies, lock};
+use towpath_config::{IntoFolder, real_path};
+use towpath_disk::Guard;
+use towpath_node::{blocking, commands::Replies, lock};
 use towpath_store::{Fault, Jobs, Store};
 use towpath_wire::{
     Body, Epoch, Hash, Head, Item, Name, Notice, Position, RelPath, ShareId, command::Verification,
@@ -45,6 +50,7 @@ use crate::{
     subscription::Common,
 };
 use fetch::Slots;
+pub(crate) use occupant::Neighbours;
 use records::Records;
 use report::View;
 
@@ -54,6 +60,12 @@ pub(crate) struct Feed {
     share: ShareId,
     line: Arc<Line>,
     folder: PathBuf,
+    /// The same with symlinks resolved, for comparing it with other feeds' folders.
+    real_folder: PathBuf,
+    /// The only way into the folder for what writes.
+    guard: Guard,
+    /// What its files are noted as written by: `<source>.<share>@<node>`.
+    writer: String,
     /// Tells its work folder from those of other feeds and nodes in the same place.
     label: String,
     records: Records,
@@ -65,6 +77,10 @@ pub(crate) struct Feed {
     view: Mutex<View>,
     verifying: tokio::sync::Mutex<()>,
     saved: AtomicU64,
+    /// Wakes the task that separates links.
+    has_linked: Notify,
+    /// Wakes the task that verifies a mirror out of turn.
+    in_doubt: Notify,
 }
 
 enum Input {
@@ -100,9 +116,14 @@ impl Feed {
         let (store, subscription) = (&common.node.store, common.settings.id());
         let (folder, owners) = (into.folder(&share), feed::owners(store, &subscription, &share));
         let (inbox, inputs) = mpsc::channel(64);
+        let records = Records::of(store, FeedRecord::open(&common, &share).await?);
+        let spelt = folder.clone();
         let feed = Arc::new(Self {
+            real_folder: blocking(move || real_path(&spelt)).await,
+            guard: Guard::new(&common.node.state_dir, &folder).knowing(records.has_files()),
+            writer: format!("{share}@{}", common.node.name),
             label: work_label(&common.node.name, &subscription, &share),
-            records: Records::of(store, FeedRecord::open(&common, &share).await?),
+            records,
             slots: Slots::new(into.parallel),
             line: Line::new(&common, &share),
             into,
@@ -115,7 +136,10 @@ impl Feed {
             view: Mutex::default(),
             verifying: Default::default(),
             saved: AtomicU64::new(0),
+            has_linked: Notify::new(),
+            in_doubt: Notify::new(),
         });
+        feed.common.neighbours.add(&feed);
         let (scope, inputs) = (&feed.common.scope, Arc::new(tokio::sync::Mutex::new(inputs)));
         scope.supervise(format!("saving {}", feed.name()), &feed, move |feed| {
             let inputs = inputs.clone();
@@ -129,6 +153,8 @@ impl Feed {
         scope.supervise(format!("running on_saved for {}", feed.name()), &feed, hooks::run);
         scope.supervise(format!("applying keep_for to {}", feed.name()), &feed, expire::run);
         scope.supervise(format!("verifying {}", feed.name()), &feed, Self::verify_on_schedule);
+        scope.supervise(format!("checking the folder of {}", feed.name()), &feed, Self::verify_when_in_doubt);
+        scope.supervise(format!("separating links of {}", feed.name()), &feed, renames::separate_links);
         scope.supervise(format!("trimming the records of {}", feed.name()), &feed, Self::trim_daily);
         Ok(feed)
     }

@@ -1,12 +1,23 @@
 //! The part of a commit that changes the folder. All of it blocks.
 
-use std::{fs::File, io};
+use std::{
+    fs::File,
+    io::{self, Write},
+};
 
-use towpath_disk::{Kind, Staging, Stamp, Stat, Tree, hash_file, is_absent, set_attributes};
+use towpath_disk::{
+    Kind, Reason, Staging, Stamp, Stat, Tree, Versions, hash_file, is_absent, is_disk_away, note_writer,
+    set_attributes,
+};
 use towpath_store::{Fault, Job};
 use towpath_wire::{Hash, INLINE_LIMIT, RelPath, Version};
 
-use super::{Feed, Task, records::Saved};
+use super::{
+    Feed, Task,
+    occupant::{Occupant, Owner},
+    records::Saved,
+    renames::Twin,
+};
 
 pub(super) struct Step {
     pub(super) task: Task,
@@ -14,6 +25,8 @@ pub(super) struct Step {
     pub(super) job: Option<Job<Task>>,
     /// What the feed last saved at the path.
     pub(super) saved: Option<Saved>,
+    /// For a removal: a path that was saved as a link to this one.
+    pub(super) renamed_to: Option<RelPath>,
 }
 
 pub(super) enum Act {
@@ -25,6 +38,8 @@ pub(super) enum Act {
     Learnt(Version, File),
     /// This file, which is in the folder, has the content.
     Adopt(File),
+    /// Another path was saved with this very version.
+    Link(Twin),
     /// It was put in place before a crash, and not recorded.
     Recover(Stamp),
     Retouch,
@@ -33,22 +48,31 @@ pub(super) enum Act {
 
 pub(super) enum Done {
     Saved(Stamp),
+    /// It is saved among the kept versions, since another subscription's newer file has the name.
+    SetAside,
     /// The folder was right already.
     Found(Stamp),
     /// With the file's new stamp, if it is still here.
     Retouched(Option<Stamp>),
     Removed,
     Absent,
-    /// It is no longer what was saved, so it is not ours to remove.
-    Left,
+    /// It is not the feed's to remove, for this reason.
+    Left(&'static str),
 }
 
 /// What is left of a step once all that it needs is on disk.
 enum Next {
-    Rename,
-    Withdraw,
+    /// Over this file, which is kept by now if it must be.
+    Rename(Option<Stat>),
+    Withdraw(Stat),
+    /// The file is expected to live on under this name.
+    Unlink(RelPath),
+    /// The work file is kept, and gets no name.
+    StayAside,
     Nothing(Done),
 }
+
+pub(super) type Results = Vec<(Step, Result<Done, Fault>)>;
 
 /// Steps that lack only their renames.
 pub(super) struct Staged {
@@ -60,108 +84,215 @@ impl Staged {
     pub(super) fn new(feed: &Feed, steps: Vec<(Step, Act)>) -> Self {
         let (steps, acts): (Vec<_>, Vec<_>) = steps.into_iter().unzip();
         let work = feed.staging().and_then(|mut staging| {
-            let keep = feed.into.keep_versions;
             let next =
-                steps.iter().zip(acts).map(|(step, act)| step.stage(&mut staging, act, keep)).collect();
+                steps.iter().zip(acts).map(|(step, act)| step.stage(feed, &mut staging, act)).collect();
             staging.flush_files().map(|()| (staging, next))
         });
         Self { steps, work }
     }
 
-    pub(super) fn finish(self, feed: &Feed) -> Vec<(Step, Result<Done, Fault>)> {
-        let finished = self.work.and_then(|(mut staging, next)| {
-            let done: Vec<_> =
-                self.steps.iter().zip(next).map(|(step, next)| step.finish(&mut staging, next?)).collect();
-            staging.flush_folders().map(|()| done)
-        });
-        let results: Vec<_> = match finished {
-            Ok(done) => {
-                done.into_iter().map(|done| done.map_err(|error| feed.cannot_write(&error))).collect()
+    /// It fails as a whole if files have their names, and those may not be on disk. That is a crash in
+    /// all but name, and is recovered from in the same way.
+    pub(super) fn finish(self, feed: &Feed) -> io::Result<Results> {
+        let (mut staging, next) = match self.work {
+            Ok(work) => work,
+            Err(error) => {
+                return Ok(self
+                    .steps
+                    .into_iter()
+                    .map(|step| (step, Err(feed.cannot_write(&error))))
+                    .collect());
             }
-            Err(error) => self.steps.iter().map(|_| Err(feed.cannot_write(&error))).collect(),
         };
-        self.steps.into_iter().zip(results).collect()
+        let alone = staging.lock_names();
+        staging.tree.forget_folders();
+        let mut aside = feed.set_aside(&staging.tree)?;
+        let mut results = Vec::new();
+        for (step, next) in self.steps.into_iter().zip(next) {
+            let done = next.and_then(|next| step.finish(feed, &mut staging, next));
+            if let (Ok(done), Some(aside)) = (&done, &mut aside) {
+                step.release_set_aside(feed, &mut staging, aside, done);
+            }
+            results.push((step, done.map_err(|error| feed.cannot_write(&error))));
+        }
+        drop(alone);
+        staging.flush_folders().map(|()| results)
     }
 }
 
 impl Step {
-    fn stage(&self, staging: &mut Staging, act: Act, keep_versions: usize) -> io::Result<Next> {
-        let next = match self.task.item.version() {
-            Some(version) => self.stage_put(staging, act, &version)?,
-            None => self.stage_removal(staging)?,
-        };
-        if keep_versions > 0 && !matches!(next, Next::Nothing(_)) && !self.keeps_content(&mut staging.tree) {
-            staging.keep_version(&self.task.item.path, keep_versions)?;
-        }
-        Ok(next)
+    pub(super) fn new(task: Task, job: Option<Job<Task>>, saved: Option<Saved>) -> Self {
+        Self { task, job, saved, renamed_to: None }
     }
 
-    fn stage_put(&self, staging: &mut Staging, act: Act, version: &Version) -> io::Result<Next> {
-        let path = &self.task.item.path;
-        let done = match act {
-            Act::Write => match identical(&mut staging.tree, path, version, self.saved) {
-                Some((file, stat)) if stat.version(version.hash) == *version => {
-                    adopt(staging, path, file, version)?
-                }
-                _ => {
-                    let content =
-                        self.task.item.put().and_then(|put| put.content.as_deref()).unwrap_or_default();
-                    return staging.write(&self.task.part(), content, version).map(|()| Next::Rename);
-                }
-            },
-            Act::Place(file) | Act::Learnt(_, file) => {
-                set_attributes(&file, version)?;
-                return staging.flush_later(file).map(|()| Next::Rename);
+    fn path(&self) -> &RelPath {
+        &self.task.item.path
+    }
+
+    fn stage(&self, feed: &Feed, staging: &mut Staging, act: Act) -> io::Result<Next> {
+        match (self.task.item.version(), &self.renamed_to) {
+            (Some(version), _) => self.stage_put(feed, staging, act, &version),
+            (None, Some(new_name)) => Ok(Next::Unlink(new_name.clone())),
+            (None, None) => self.stage_removal(feed, staging),
+        }
+    }
+
+    fn stage_put(&self, feed: &Feed, staging: &mut Staging, act: Act, version: &Version) -> io::Result<Next> {
+        let path = self.path();
+        if matches!(act, Act::Write | Act::Link(_))
+            && let Some((file, stat)) = identical(&mut staging.tree, path, version, self.saved)
+            && stat.version(version.hash) == *version
+        {
+            return self.adopt(feed, staging, file, version).map(Next::Nothing);
+        }
+        let file = match act {
+            Act::Write => {
+                let content = self.task.item.put().and_then(|put| put.content.as_deref());
+                let mut file = staging.empty_file(&self.task.part())?;
+                file.write_all(content.unwrap_or_default())?;
+                file
             }
-            Act::Adopt(file) => adopt(staging, path, file, version)?,
+            Act::Place(file) | Act::Learnt(_, file) => file,
+            Act::Link(twin) => {
+                note_writer(&self.link(staging, &twin)?, path, &version.hash, &feed.writer);
+                return self.make_way(feed, staging, version);
+            }
+            Act::Adopt(file) => return self.adopt(feed, staging, file, version).map(Next::Nothing),
             Act::Recover(stamp) => {
                 staging.changed(path.folder());
-                Done::Saved(stamp)
+                return Ok(Next::Nothing(Done::Saved(stamp)));
             }
-            Act::Retouch | Act::Remove => match staging.tree.open_file(path) {
-                Ok((file, stat))
-                    if self.saved.is_some_and(|saved| stat.stamp.unwritten_since(&saved.stamp)) =>
-                {
-                    set_attributes(&file, version)?;
-                    Done::Retouched(Some(Stat::of(&file)?.stamp))
-                }
-                _ => Done::Retouched(None),
-            },
+            Act::Retouch | Act::Remove => return self.retouch(staging, version).map(Next::Nothing),
         };
-        Ok(Next::Nothing(done))
+        note_writer(&file, path, &version.hash, &feed.writer);
+        set_attributes(&file, version)?;
+        staging.flush_later(file)?;
+        self.make_way(feed, staging, version)
     }
 
-    fn stage_removal(&self, staging: &mut Staging) -> io::Result<Next> {
-        let path = &self.task.item.path;
-        if staging.tree.stat(path)?.is_none() {
-            return Ok(Next::Nothing(Done::Absent));
+    /// Makes the task's part a second name of the twin, if that is still as it was saved.
+    fn link(&self, staging: &mut Staging, Twin { path, saved }: &Twin) -> io::Result<File> {
+        let is_intact = is_as_saved(&mut staging.tree, path, saved);
+        let part = self.task.part();
+        staging.discard(&part)?;
+        if is_intact {
+            staging.link_from_tree(path, &part)?;
+            let (file, stat) = staging.read(&part)?;
+            if has_mtime_of(&stat, &saved.version) && stat.stamp.mode == saved.stamp.mode {
+                return Ok(file);
+            }
+            staging.discard(&part)?;
         }
-        let ours = self.saved.is_some_and(|saved| is_as_saved(&mut staging.tree, path, &saved));
-        Ok(if ours { Next::Withdraw } else { Next::Nothing(Done::Left) })
+        Err(io::Error::other("its twin was changed here"))
     }
 
-    /// Whether only the file's mtime or permission bits are about to change.
-    fn keeps_content(&self, tree: &mut Tree) -> bool {
-        let same =
-            |saved: &Saved| Some(saved.version.hash) == self.task.item.version().map(|version| version.hash);
-        self.saved
-            .filter(same)
-            .is_some_and(|saved| identical(tree, &self.task.item.path, &saved.version, None).is_some())
+    /// Keeps the file that has the name, or else the new one if that must stand back.
+    fn make_way(&self, feed: &Feed, staging: &mut Staging, version: &Version) -> io::Result<Next> {
+        let path = self.path();
+        let Some(occupant) = Occupant::at(feed, &mut staging.tree, path, self.saved)? else {
+            return Ok(Next::Rename(None));
+        };
+        if occupant.hash == Some(version.hash) {
+            return Ok(match occupant.owner {
+                Owner::Rival(_) => {
+                    staging.discard(&self.task.part())?;
+                    Next::Nothing(self.found_or_saved(occupant.stat.stamp, version))
+                }
+                _ => Next::Rename(Some(occupant.stat)),
+            });
+        }
+        if occupant.outranks(version) {
+            let mut aside = Versions::create(&staging.tree, Reason::Clash(feed.writer.clone()))?;
+            if !self.is_repeat(version) || aside.with_content(path, version.size, &version.hash)?.is_none() {
+                aside.keep_work_file(staging, &self.task.part(), path)?;
+            }
+            return Ok(Next::StayAside);
+        }
+        occupant.keep(feed, staging, path)?;
+        Ok(Next::Rename(Some(occupant.stat)))
     }
 
-    fn finish(&self, staging: &mut Staging, next: Next) -> io::Result<Done> {
-        let path = &self.task.item.path;
+    /// Two subscriptions that have one content would each give it their own mtime, for ever. So the
+    /// file of another is left as it is.
+    fn adopt(&self, feed: &Feed, staging: &mut Staging, file: File, version: &Version) -> io::Result<Done> {
+        let stat = Stat::of(&file)?;
+        let done = if stat.version(version.hash) == *version {
+            Done::Found(stat.stamp)
+        } else if let Owner::Rival(_) = feed.owner_of(&staging.tree, &file, self.path(), &version.hash)? {
+            self.found_or_saved(stat.stamp, version)
+        } else {
+            set_attributes(&file, version)?;
+            Done::Saved(Stat::of(&file)?.stamp)
+        };
+        staging.changed(self.path().folder());
+        staging.flush_later(file).map(|()| done)
+    }
+
+    /// Whether the feed has saved this version here before, as it has when a verification repairs it.
+    fn is_repeat(&self, version: &Version) -> bool {
+        self.saved.is_some_and(|saved| saved.version == *version)
+    }
+
+    fn found_or_saved(&self, stamp: Stamp, version: &Version) -> Done {
+        if self.is_repeat(version) { Done::Found(stamp) } else { Done::Saved(stamp) }
+    }
+
+    fn retouch(&self, staging: &mut Staging, version: &Version) -> io::Result<Done> {
+        if !self.saved.is_some_and(|saved| is_as_saved(&mut staging.tree, self.path(), &saved)) {
+            return Ok(Done::Retouched(None));
+        }
+        let Ok((file, _)) = staging.tree.open_file(self.path()) else { return Ok(Done::Retouched(None)) };
+        set_attributes(&file, version)?;
+        Ok(Done::Retouched(Some(Stat::of(&file)?.stamp)))
+    }
+
+    fn stage_removal(&self, feed: &Feed, staging: &mut Staging) -> io::Result<Next> {
+        let path = self.path();
+        let Some(stat) = staging.tree.stat(path)? else { return Ok(Next::Nothing(Done::Absent)) };
+        let Some(saved) = self.saved.filter(|saved| is_as_saved(&mut staging.tree, path, saved)) else {
+            return Ok(Next::Nothing(Done::Left("it was changed here, so it is not removed")));
+        };
+        if feed.neighbour_with(path, &saved.version.hash, true)?.is_some() {
+            return Ok(Next::Nothing(Done::Left("another subscription has it too, so it is not removed")));
+        }
+        feed.keep_former(staging, path)?;
+        Ok(Next::Withdraw(stat))
+    }
+
+    fn finish(&self, feed: &Feed, staging: &mut Staging, next: Next) -> io::Result<Done> {
+        let path = self.path();
         match next {
-            Next::Rename => {
+            Next::Rename(judged) => {
+                self.expect(staging, judged)?;
                 // In a rotation, what is replaced here is about to be wanted under another name.
                 if let Some(saved) = self.saved.filter(|saved| saved.version.size > INLINE_LIMIT) {
                     let _ = staging.link_from_tree(path, &spare(&saved.version.hash));
                 }
                 staging.place(&self.task.part(), path).map(Done::Saved)
             }
-            Next::Withdraw => {
+            Next::Withdraw(judged) => {
+                self.expect(staging, Some(judged))?;
                 let hash = self.saved.map(|saved| saved.version.hash).unwrap_or_default();
                 staging.withdraw(path, &spare(&hash)).map(|()| Done::Removed)
+            }
+            Next::Unlink(new_name) => {
+                let both = staging.tree.stat(&new_name)?.zip(staging.tree.stat(path)?);
+                let is_shared = |saved: Saved| feed.neighbour_with(path, &saved.version.hash, true);
+                if both.is_some_and(|(new, old)| new == old)
+                    && self.saved.map(is_shared).transpose()?.flatten().is_none()
+                {
+                    staging.tree.remove(path)?;
+                    staging.prune(path);
+                    return Ok(Done::Removed);
+                }
+                let next = self.stage_removal(feed, staging)?;
+                staging.flush_files()?;
+                self.finish(feed, staging, next)
+            }
+            Next::StayAside => {
+                staging.discard(&self.task.part())?;
+                let is_repeat = self.task.item.version().is_some_and(|version| self.is_repeat(&version));
+                Ok(if is_repeat { Done::Retouched(None) } else { Done::SetAside })
             }
             Next::Nothing(Done::Absent) => {
                 staging.prune(path);
@@ -170,24 +301,42 @@ impl Step {
             Next::Nothing(done) => Ok(done),
         }
     }
-}
 
-fn adopt(staging: &mut Staging, path: &RelPath, file: File, version: &Version) -> io::Result<Done> {
-    let differs = Stat::of(&file)?.version(version.hash) != *version;
-    if differs {
-        set_attributes(&file, version)?;
+    /// Fails if the path has a file other than the one that was judged while the step was staged.
+    fn expect(&self, staging: &mut Staging, judged: Option<Stat>) -> io::Result<()> {
+        match staging.tree.stat(self.path())?.filter(|now| now.kind != Kind::Folder) {
+            Some(now) if judged.is_none_or(|judged| !is_same_file(&now, &judged)) => {
+                Err(io::Error::other("someone else has just written to that name"))
+            }
+            _ => Ok(()),
+        }
     }
-    let stamp = Stat::of(&file)?.stamp;
-    staging.changed(path.folder());
-    staging.flush_later(file)?;
-    Ok(if differs { Done::Saved(stamp) } else { Done::Found(stamp) })
+
+    /// A file stays aside only for as long as it is the feed's latest word on its path.
+    fn release_set_aside(&self, feed: &Feed, staging: &mut Staging, aside: &mut Versions, done: &Done) {
+        let count = usize::from(matches!(done, Done::SetAside | Done::Retouched(_)));
+        if let Err(error) = feed.release_set_aside(staging, aside, self.path(), count) {
+            tracing::warn!("{}: cannot clear away a kept version of {}: {error}", feed.name(), self.path());
+        }
+    }
 }
 
-/// Whether the path still has what the feed saved there. A file whose mtime has changed is read.
+/// Whether both are one file, and nothing has been written to it in between.
+pub(super) fn is_same_file(now: &Stat, before: &Stat) -> bool {
+    now.stamp.inode == before.stamp.inode && now.stamp.unwritten_since(&before.stamp)
+}
+
+/// Some filesystems round an mtime to two seconds.
+pub(super) fn has_mtime_of(stat: &Stat, version: &Version) -> bool {
+    (stat.stamp.modified() - version.mtime).num_seconds().abs() <= 2
+}
+
+/// Whether the path still has what the feed saved there. A file that anyone has touched is read, since
+/// a program can put an mtime back.
 pub(super) fn is_as_saved(tree: &mut Tree, path: &RelPath, saved: &Saved) -> bool {
-    let unwritten = |stat: Stat| stat.kind == Kind::File && stat.stamp.unwritten_since(&saved.stamp);
+    let untouched = |stat: Stat| stat.kind == Kind::File && stat.stamp == saved.stamp;
     !saved.expired
-        && (tree.stat(path).ok().flatten().is_some_and(unwritten)
+        && (tree.stat(path).ok().flatten().is_some_and(untouched)
             || identical(tree, path, &saved.version, None).is_some())
 }
 
@@ -232,11 +381,14 @@ impl Task {
 
 impl Feed {
     pub(super) fn staging(&self) -> io::Result<Staging> {
-        Staging::open(&self.folder, &self.label)
+        Staging::inside(self.guard.open()?, &self.label)
     }
 
     /// Classes an error of the destination.
     pub(super) fn cannot_write(&self, error: &io::Error) -> Fault {
+        if is_disk_away(error) {
+            return Fault::Blocked(error.to_string());
+        }
         let reason = format!("cannot write in {}: {error}", self.folder.display());
         match error.kind() {
             io::ErrorKind::InvalidFilename => {

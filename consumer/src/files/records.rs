@@ -86,6 +86,19 @@ impl Records {
         self.store.commit_in_steps(|limit| self.query(sql).bind(limit)).await
     }
 
+    /// Tells whether a file was saved at or below a path, or else cannot rule that out. The result blocks.
+    pub(super) fn has_files(&self) -> impl Fn(&RelPath) -> bool + Send + Sync + use<> {
+        let store = self.store.clone();
+        let feed = self.feed.id;
+        move |folder| {
+            // "0" follows "/".
+            let sql = "SELECT EXISTS (SELECT 1 FROM saved_files WHERE feed = ?1 AND NOT expired
+                AND (?2 = '' OR path BETWEEN ?2 || '/' AND ?2 || '0'))";
+            let any = sqlx::query_scalar(sql).bind(feed).bind(folder.key()).fetch_one(store.reader());
+            tokio::runtime::Handle::current().block_on(any).unwrap_or(true)
+        }
+    }
+
     pub(super) async fn count(&self) -> Result<u64> {
         let count = self.query("SELECT count(*) FROM saved_files WHERE feed = ?");
         Ok(count.fetch_one(self.store.reader()).await?.try_get(0)?)

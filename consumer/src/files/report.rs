@@ -15,7 +15,7 @@ use towpath_wire::{
     status::{SubscriptionState, SubscriptionStatus},
 };
 
-use super::{Feed, SEQ, fetch::Detour, standing::Standing};
+use super::{Feed, SEQ, fetch::Detour, standing::Standing, survey::Survey};
 use crate::feed;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(10);
@@ -35,6 +35,9 @@ pub(super) struct View {
     pub(super) detour: Option<Detour>,
     /// The backlog of the feed's group at the producer.
     pub(super) outstanding: Option<u64>,
+    pub(super) survey: Survey,
+    /// While any file may be a link to another: when the last sign of a rename came.
+    pub(super) linked_at: Option<Instant>,
     /// Something has happened since the last report.
     stirred: bool,
     /// From the last answer. `None` until there is one.
@@ -89,7 +92,9 @@ impl Reporter {
             post.tell(&feed.share.source, Body::Progress(progress.clone()));
             self.sent = Some((began, progress));
         }
-        if feed.tidy(downloads, idle).await {
+        feed.survey().await;
+        let is_away = lock(&feed.view).survey.disk_away.is_some();
+        if is_away || feed.tidy(downloads, idle).await {
             feed.stir();
         }
         self.last = Some((began, began.elapsed()));
@@ -141,7 +146,7 @@ impl Feed {
             None => self.line.cut_off(view.server.is_some()),
         };
         let state = match &backlog {
-            _ if cut_off.is_some() => SubscriptionState::Waiting,
+            _ if cut_off.is_some() || view.survey.disk_away.is_some() => SubscriptionState::Waiting,
             Backlog { failing: 1.., .. } => SubscriptionState::Retrying,
             _ if !view.standing.started || (view.first_sync && backlog.jobs > 0) => {
                 SubscriptionState::FirstSync
@@ -149,12 +154,15 @@ impl Feed {
             _ if backlog.jobs > 0 || position < head || view.asking || view.standing.doubts => {
                 SubscriptionState::Syncing
             }
+            _ if view.linked_at.is_some() => SubscriptionState::Syncing,
             Backlog { parked: 1.., .. } => SubscriptionState::Parked,
             _ => SubscriptionState::InSync,
         };
 
         let mut problems =
             Vec::from_iter(cut_off.into_iter().chain(view.halted.map(|why| self.line.halted(&why))));
+        problems.extend(view.survey.disk_away);
+        problems.extend(view.survey.problems);
         if view.standing.spared {
             problems.push(format!(
                 "{} has lost track of this subscription, and most files are missing from its new list. They are kept \

@@ -7,7 +7,7 @@ use chrono::DateTime;
 use futures_util::StreamExt;
 use towpath_config::Mode;
 use towpath_disk::{Staging, Stat};
-use towpath_node::every;
+use towpath_node::{every, lock};
 use towpath_store::{Backlog, now};
 
 use super::{
@@ -25,7 +25,8 @@ const REMOVAL_MS: i64 = 7 * 86_400_000;
 impl Feed {
     /// Returns whether work files remain. `idle` says that no download is running.
     pub(super) async fn tidy(self: &Arc<Self>, backlog: Backlog, idle: bool) -> bool {
-        let (feed, done) = (self.clone(), idle && backlog.jobs == 0);
+        let feed = self.clone();
+        let done = idle && backlog.jobs == 0 && lock(&self.view).linked_at.is_none();
         // A spare is of use to the jobs that were made before it, or just after.
         let spares_since = backlog.oldest_untried.unwrap_or_else(now) - SPARE_MS;
         let remnants_since = now() - REMNANT_MS;

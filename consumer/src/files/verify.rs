@@ -43,11 +43,17 @@ impl Feed {
         let Some(period) = self.common.settings.verify_every else { return Ok(()) };
         let mut ticks = self.records.feed.verifications(period).await?;
         while ticks.next().await.is_some() {
-            let check =
-                Check { feed: &self, reads_all: false, repair: self.common.settings.repair, replies: None };
-            while self.verify(check).await?.error.is_some() {
-                sleep(period.min(Duration::from_secs(300))).await;
-            }
+            self.verify_unasked(period.min(Duration::from_secs(300))).await?;
+        }
+        Ok(())
+    }
+
+    /// Tries again after each `pause`, until it could be done.
+    pub(super) async fn verify_unasked(self: &Arc<Self>, pause: Duration) -> Result<()> {
+        let check =
+            Check { feed: self, reads_all: false, repair: self.common.settings.repair, replies: None };
+        while self.verify(check).await?.error.is_some() {
+            sleep(pause).await;
         }
         Ok(())
     }
@@ -114,6 +120,7 @@ impl Check<'_> {
 
     async fn compare(self) -> Result<Tally> {
         let feed = self.feed;
+        feed.require_disk().await?;
         let position = self.catch_up().await?;
         self.await_downloads().await?;
         let outstanding = lock(&feed.view).outstanding;

@@ -34,12 +34,19 @@ pub(super) async fn start(feed: &Arc<Feed>, task: &Task, version: Version) -> Re
         let look = || {
             let mut staging = feed.staging()?;
             let saved = records.get(&path).and_then(|record| record.saved);
-            if let Some((file, _)) = identical(&mut staging.tree, &path, &version, saved) {
-                return Ok(Start::InPlace(file));
+            let mut whole = None;
+            if let Some((file, stat)) = identical(&mut staging.tree, &path, &version, saved) {
+                // A new mtime or mode would reach the file's other names too.
+                if stat.version(version.hash) == version || file.metadata()?.nlink() == 1 {
+                    return Ok(Start::InPlace(file));
+                }
+                whole = Some(file);
+            } else if let Some(mut aside) = feed.set_aside(&staging.tree)? {
+                whole = aside.with_content(&path, version.size, &version.hash)?;
             }
             // A part is a download that had ended when the node did.
             let _ = staging.rename(&name, &growing(&version.hash));
-            let whole = whole_copy(&mut staging, &holders, &version);
+            let whole = whole.or_else(|| whole_copy(&mut staging, &holders, &version));
             let bases = Bases::new(
                 [staging.tree.open_file(&path), staging.read(&remnant)].into_iter().flatten(),
                 &version,

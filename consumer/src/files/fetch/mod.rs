@@ -11,11 +11,16 @@ mod part;
 mod source;
 mod turns;
 
-use std::{ffi::OsStr, sync::Arc};
+use std::{
+    collections::HashMap,
+    ffi::OsStr,
+    sync::{Arc, Mutex},
+};
 
 use tokio::sync::Semaphore;
 use towpath_config::{Claim, Mode};
 use towpath_store::{Fault, Lane, NewJob, Scheduler};
+use towpath_wire::Hash;
 
 use super::{Feed, Task, hooks, place::Act};
 use local::Start;
@@ -29,11 +34,13 @@ const LARGE: u64 = 8 << 20;
 pub(super) struct Slots {
     small: Semaphore,
     pub(super) turns: Turns,
+    /// Contents that have turned out to need more than this many bytes on disk.
+    too_large: Mutex<HashMap<Hash, u64>>,
 }
 
 impl Slots {
     pub(super) fn new(parallel: usize) -> Self {
-        Self { small: Semaphore::new(parallel), turns: Turns::default() }
+        Self { small: Semaphore::new(parallel), turns: Turns::default(), too_large: Mutex::default() }
     }
 }
 

@@ -2,16 +2,17 @@
 
 use std::{
     fs::File,
-    io::{self, ErrorKind, Seek, Write},
+    io::{self, ErrorKind, Seek},
     mem::replace,
+    os::unix::fs::MetadataExt,
     sync::Arc,
 };
 
 use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::sync::mpsc;
-use towpath_disk::{Staging, write_behind};
-use towpath_node::blocking;
+use towpath_disk::{Staging, append_sparse, write_behind};
+use towpath_node::{blocking, lock};
 use towpath_store::Fault;
 use towpath_wire::{Hash, Version, sr3::Identity};
 
@@ -20,6 +21,8 @@ use crate::files::{Feed, place};
 
 /// The disk is given a large file in pieces of this size, while the rest is still on its way.
 const WRITTEN_BEHIND: u64 = 8 << 20;
+/// How many contents are remembered as too large for the disk.
+const MAX_TOO_LARGE: usize = 10_000;
 
 /// What shows that a content of the right size is the announced one.
 pub(super) enum Proof {
@@ -37,6 +40,8 @@ pub(super) struct Part {
     proof: Proof,
     file: File,
     hasher: Box<blake3::Hasher>,
+    /// For a file that fits on the disk only if it is sparse: how many bytes it may take.
+    room: Option<u64>,
 }
 
 impl Part {
@@ -56,11 +61,23 @@ impl Part {
             version,
             proof,
             hasher: Box::default(),
+            room: None,
         };
-        let (held, free) = (part.file.metadata()?.len(), part.staging.free_bytes()?);
+        let held = part.file.metadata()?.len();
+        let free = part.staging.free_bytes()?;
         if version.size.saturating_sub(held) > free {
-            let why = format!("the disk has too little space left for {} bytes", version.size);
-            return Err(io::Error::new(ErrorKind::StorageFull, why));
+            // It may be sparse. A download finds that out at the cost of up to half the room, and is not
+            // tried again until there is much more.
+            let needed = match &source {
+                Some(source) => source.metadata()?.blocks().saturating_mul(512),
+                None => {
+                    lock(&feed.slots.too_large).get(&version.hash).map_or(0, |room| room.saturating_mul(4))
+                }
+            };
+            if needed >= free {
+                return Err(part.too_large());
+            }
+            part.room = Some(free / 2);
         }
         if let Some(source) = source
             .filter(|source| source.metadata().is_ok_and(|source| held < source.len().min(version.size)))
@@ -114,13 +131,15 @@ impl Part {
                 self.restart().map_err(|error| self.feed.cannot_write(&error))?;
             }
             let mut unstarted = self.held();
+            let mut taken = 0;
             while let Some(piece) = receiver.blocking_recv() {
                 if self.held() + piece.len() as u64 > self.version.size {
                     return Err(
                         self.spoilt(Fault::Retry("what came is longer than the announced file".into()))
                     );
                 }
-                if let Err(error) = self.file.write_all(&piece) {
+                let written = append_sparse(&self.file, self.held(), &piece);
+                if let Err(error) = written.and_then(|written| self.take_room(&mut taken, written)) {
                     // It must not keep a full disk full.
                     return Err(self.spoilt(self.feed.cannot_write(&error)));
                 }
@@ -142,6 +161,22 @@ impl Part {
         };
         let (written, read) = tokio::join!(write, read);
         written.and_then(|part| read.map(|()| part))
+    }
+
+    fn take_room(&self, taken: &mut u64, bytes: u64) -> io::Result<()> {
+        *taken += bytes;
+        let Some(room) = self.room.filter(|room| *taken > *room) else { return Ok(()) };
+        let mut known = lock(&self.feed.slots.too_large);
+        if known.len() >= MAX_TOO_LARGE {
+            known.clear();
+        }
+        known.insert(self.version.hash, room);
+        Err(self.too_large())
+    }
+
+    fn too_large(&self) -> io::Error {
+        let why = format!("the disk has too little space left for {} bytes", self.version.size);
+        io::Error::new(ErrorKind::StorageFull, why)
     }
 
     /// Checks the content, and calls it `name`. A large file is flushed here, where that holds up

@@ -75,7 +75,7 @@ pub(super) async fn run(feed: Arc<Feed>, inbox: Arc<Mutex<mpsc::Receiver<Input>>
                 runner.downloads.start_due().await?;
                 runner.commit(Round::after(&runner.feed, ended).await?).await?;
             },
-            _ = ticks.tick() => runner.tick().await?,
+            _ = ticks.tick(), if !runner.standing.retired => runner.tick().await?,
         }
     }
 }
@@ -121,9 +121,6 @@ impl Runner {
     }
 
     async fn tick(&mut self) -> Result<()> {
-        if self.standing.retired {
-            return Ok(());
-        }
         let is_due = match &self.feed.into.group {
             // Asking is how a group's member renews its lease.
             Some(group) => self.asked_at.elapsed() > group.lease / 8,
@@ -285,7 +282,8 @@ impl Runner {
                 self.standing = before;
                 return Ok(());
             }
-            catch_up.want_content((round.steps.len() + round.downloads.len()) * 2 > listed);
+            let unlinked = round.steps.iter().filter(|(_, act)| !matches!(act, Act::Link(_))).count();
+            catch_up.want_content((unlinked + round.downloads.len()) * 2 > listed);
         }
         self.standing.started |= !last.more;
         if self.standing != before {

@@ -1,0 +1,109 @@
+//! Looks at a feed's destination for `status`: whether its disks are there, and what it keeps out of sight.
+
+use std::{io, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use towpath_config::Mode;
+use towpath_disk::{Kept, Reason, Tree, Versions, is_disk_away};
+use towpath_node::lock;
+use towpath_wire::RelPath;
+
+use super::Feed;
+
+/// Kept files are counted up to this number.
+const MAX_COUNTED: usize = 1000;
+
+#[derive(Clone, Default)]
+pub(super) struct Survey {
+    /// Why nothing can be written.
+    pub(super) disk_away: Option<String>,
+    pub(super) problems: Vec<String>,
+    pub(super) notes: Vec<String>,
+    /// The files that were set aside, and whose names are free again.
+    vacant: Vec<RelPath>,
+}
+
+impl Feed {
+    pub(super) async fn survey(self: &Arc<Self>) {
+        let feed = self.clone();
+        let survey = match self.common.scope.writing(move || look(&feed)).await {
+            Ok(survey) => survey,
+            Err(error) if is_disk_away(&error) => {
+                Survey { disk_away: Some(error.to_string()), ..Survey::default() }
+            }
+            Err(error) => {
+                let problems = vec![format!("cannot look into {}: {error}", self.folder.display())];
+                Survey { problems, ..Survey::default() }
+            }
+        };
+        let before = std::mem::replace(&mut lock(&self.view).survey, survey.clone());
+        if let Some(why) = survey.disk_away.as_ref().filter(|_| before.disk_away != survey.disk_away) {
+            tracing::warn!("{}: {why}", self.name());
+        }
+        // The disk that is there now may lack files.
+        let is_back = before.disk_away.is_some() && survey.disk_away.is_none();
+        if is_back || (!survey.vacant.is_empty() && survey.vacant != before.vacant) {
+            self.in_doubt.notify_one();
+        }
+    }
+
+    /// Verifies a mirror whenever a survey suggests that it lacks files.
+    pub(super) async fn verify_when_in_doubt(self: Arc<Self>) -> Result<()> {
+        while self.common.settings.mode == Mode::Mirror && self.common.settings.sr3.is_none() {
+            self.in_doubt.notified().await;
+            self.verify_unasked(Duration::from_secs(10)).await?;
+        }
+        Ok(())
+    }
+
+    /// Fails while the destination's disks are not there.
+    pub(super) async fn require_disk(self: &Arc<Self>) -> io::Result<()> {
+        let feed = self.clone();
+        self.common.scope.writing(move || feed.guard.existing().map(drop)).await
+    }
+}
+
+fn look(feed: &Feed) -> io::Result<Survey> {
+    let mut survey = Survey::default();
+    let Some(mut tree) = feed.guard.existing()? else { return Ok(survey) };
+    let reasons =
+        Vec::from_iter(Reason::all_in(&tree)?.into_iter().filter(|reason| *reason != Reason::Former));
+    for reason in reasons {
+        let kept = some_of(&tree, reason.clone())?;
+        let Some(latest) = kept.iter().max_by_key(|kept| kept.replaced_at) else { continue };
+        let more = if kept.len() == MAX_COUNTED { " or more" } else { "" };
+        let some = format!("{}{more}, such as {}", kept.len(), latest.path);
+        match &reason {
+            Reason::Clash(writer) if *writer == feed.writer => {
+                survey.problems.push(format!(
+                    "files that clash with a newer file of another subscription in this folder: {some}. They are \
+                    kept, and `towpath versions` brings them back; give each subscription its own folder, or \
+                    exclude those names from one"
+                ));
+                let paths = kept.into_iter().map(|kept| kept.path);
+                survey.vacant = paths.filter(|path| matches!(tree.stat(path), Ok(None))).collect();
+            }
+            Reason::Clash(writer) => survey.notes.push(format!(
+                "files of {} that clash with a newer file in this folder, and are kept: {some}",
+                writer.replacen('@', " on the node ", 1)
+            )),
+            _ => survey.notes.push(format!(
+                "files that were written or changed here, and were kept when they were replaced: {some}. \
+                `towpath versions` brings them back; they stay until you remove them from {}",
+                feed.folder.join(reason.folder()).display()
+            )),
+        }
+    }
+    Ok(survey)
+}
+
+fn some_of(tree: &Tree, reason: Reason) -> io::Result<Vec<Kept>> {
+    let mut found = Vec::new();
+    if let Some(mut versions) = Versions::of(tree, reason)? {
+        versions.each(&RelPath::root(), |_, kept| {
+            found.push(kept);
+            Ok(found.len() < MAX_COUNTED)
+        })?;
+    }
+    Ok(found)
+}
