@@ -35,6 +35,15 @@ groups:
         for: 2m
         labels: { severity: major }
         annotations: { summary: "{{ $labels.subject }} at {{ $labels.node }} is waiting or halted" }
+      - alert: TowpathSubscriptionProblems
+        expr: >-
+          towpath_subscription_problems > 0
+          unless towpath_subscription_stalled > 0
+          unless towpath_failed_transfers > 0
+          unless towpath_verify_differences > 0
+        for: 6m
+        labels: { severity: minor }
+        annotations: { summary: "{{ $labels.subject }} at {{ $labels.node }} has a problem" }
       - alert: TowpathTransfersFailing
         expr: towpath_failed_transfers > 0
         for: 1m

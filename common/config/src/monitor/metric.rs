@@ -64,6 +64,7 @@ metrics! {
     MailboxProblems "mailbox_problems" Count,
     LettersInErr "letters_in_err" Count,
     SubscriptionEnded "subscription_ended" Count,
+    SubscriptionProblems "subscription_problems" Count,
     ForgedMessages "forged_messages" Count,
     MissedProbes "missed_probes" Count,
     BrokerOutageSeconds "broker_outage_seconds" Seconds,

@@ -35,7 +35,13 @@ impl Alert {
 pub(super) fn is_of_flow(metric: Metric) -> bool {
     matches!(
         metric,
-        ShareBacklog | SubscriptionStalled | FailedTransfers | ParkedTransfers | Backlog | LagSeconds
+        ShareBacklog
+            | SubscriptionStalled
+            | FailedTransfers
+            | ParkedTransfers
+            | Backlog
+            | LagSeconds
+            | SubscriptionProblems
     ) || metric.is_expected()
 }
 
@@ -47,10 +53,20 @@ fn causes(alert: &Alert) -> Vec<Key> {
     let mut causes = Vec::from_iter((key.metric != MissedProbes).then(|| silent(&key.node)));
     if let Some(share) = alert.share.as_ref().filter(|_| is_of_flow(key.metric)) {
         causes.push(silent(&share.source));
-        causes.push(Key { node: share.source.clone(), metric: ShareHalted, subject: share.to_string() });
+        let of_share = |metric| Key { node: share.source.clone(), metric, subject: share.to_string() };
+        causes.push(of_share(ShareHalted));
+        causes.extend((key.metric == LagSeconds).then(|| of_share(ShareProblems)));
     }
     let nearer: &[Metric] = match key.metric {
-        Backlog | LagSeconds => &[SubscriptionStalled, FailedTransfers],
+        Backlog | LagSeconds => &[SubscriptionStalled, FailedTransfers, MailboxProblems],
+        SubscriptionProblems => &[
+            SubscriptionStalled,
+            SubscriptionEnded,
+            FailedTransfers,
+            ParkedTransfers,
+            VerifyDifferences,
+            LagSeconds,
+        ],
         FailedTransfers => &[SubscriptionStalled, ParkedTransfers],
         VerifyDifferences => &[ParkedTransfers],
         ProcessZombies | ProcessCount => &[ProcessMissing],
@@ -63,10 +79,27 @@ fn causes(alert: &Alert) -> Vec<Key> {
 /// One file that was parked last week must not hide that everything fails today.
 fn is_enough(cause: &Alert, effect: &Alert) -> bool {
     match cause.key.metric {
+        // Its causes count together, in `explained_problems`.
+        _ if effect.key.metric == SubscriptionProblems => true,
         ParkedTransfers => cause.value >= effect.value,
-        SubscriptionStalled | FailedTransfers => cause.level >= effect.level,
+        SubscriptionStalled | FailedTransfers | ShareProblems | MailboxProblems => {
+            cause.level >= effect.level
+        }
         _ => true,
     }
+}
+
+/// How many of the problems in a subscription's `status` these open alerts stand for.
+fn explained_problems(causes: &[&Alert]) -> f64 {
+    let parked = causes.iter().find(|cause| cause.key.metric == ParkedTransfers);
+    let explained = |cause: &&Alert| match cause.key.metric {
+        // Failed transfers include the parked ones. Only those that are still retried are a further problem.
+        FailedTransfers if parked.is_some_and(|parked| parked.value >= cause.value) => 0.0,
+        FailedTransfers | ParkedTransfers | VerifyDifferences | LagSeconds => 1.0,
+        // Nothing flows at all.
+        _ => f64::INFINITY,
+    };
+    causes.iter().map(explained).sum()
 }
 
 impl Board {
@@ -82,6 +115,9 @@ impl Board {
                     .filter_map(|key| self.open.get(key))
                     .filter(|cause| is_enough(cause, alert)),
             );
+            if metric == SubscriptionProblems && explained_problems(&causes) < alert.value {
+                return None;
+            }
             let routes = causes.iter().flat_map(|cause| {
                 audience::of(cause, setup, now).into_values().map(|(route, _)| route.key())
             });

@@ -96,10 +96,10 @@ pub(crate) fn of_health(node: &Name, health: &Health, at: Time) -> Vec<Reading> 
             (FailedTransfers, one.retrying.saturating_add(one.parked)),
             (ParkedTransfers, one.parked),
             (Backlog, one.backlog),
-            // A first sync is expected to take long.
-            (LagSeconds, if one.state == "first_sync" { 0 } else { one.lag_seconds }),
+            (LagSeconds, one.lag_seconds),
             (VerifyDifferences, one.different),
             (SubscriptionEnded, matches!(one.state.as_str(), "unapproved" | "withdrawn").into()),
+            (SubscriptionProblems, one.problems.len() as u64),
         ];
         all.extend(
             values

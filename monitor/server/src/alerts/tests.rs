@@ -2,7 +2,10 @@
 
 use chrono::TimeDelta;
 use serde_json::{Value, json};
-use towpath_config::Config;
+use towpath_config::{
+    Config,
+    Metric::{self, *},
+};
 use towpath_wire::Message;
 
 use super::*;
@@ -218,4 +221,59 @@ fn setting_the_clock_neither_makes_nor_hides_a_silent_node() {
         rig.hear("a", json!({ "kind": "pulse", "every_ms": 15_000 }));
         assert!(rig.pass(10)[0].ends_with("Recovered a"));
     }
+}
+
+impl Rig {
+    /// Has node `a` report one subscription with these fields every ten seconds. Returns the metrics of all pages.
+    fn endure(&mut self, mut fields: Value, seconds: i64, source: Option<Value>) -> Vec<Metric> {
+        fields["name"] = json!("s");
+        fields["from"] = json!("jx.grid");
+        let mut paged = Vec::new();
+        for _ in 0..seconds / 10 {
+            self.hear("a", json!({ "kind": "health", "version": "1", "subscriptions": [fields] }));
+            if let Some(share) = &source {
+                self.hear("jx", json!({ "kind": "health", "version": "1", "shares": [share] }));
+            }
+            self.pass(10);
+            for alert in self.board.open.values().filter(|alert| !alert.told.is_empty()) {
+                if !paged.contains(&alert.key.metric) {
+                    paged.push(alert.key.metric);
+                }
+            }
+        }
+        paged
+    }
+}
+
+#[test]
+fn whatever_fails_a_subscriptions_status_is_paged_and_only_once() {
+    let cases: [(Value, &[Metric]); 10] = [
+        (json!({ "state": "in_sync", "problems": ["a clash"] }), &[SubscriptionProblems]),
+        (json!({ "state": "awaiting_approval", "problems": ["not yet"] }), &[SubscriptionProblems]),
+        (json!({ "lag_seconds": 120, "problems": ["late"] }), &[SubscriptionProblems]),
+        (json!({ "lag_seconds": 400, "problems": ["late"] }), &[LagSeconds]),
+        (json!({ "state": "first_sync", "lag_seconds": 400, "problems": ["late"] }), &[LagSeconds]),
+        (json!({ "state": "halted", "problems": ["no table", "no answer"] }), &[SubscriptionStalled]),
+        (json!({ "state": "withdrawn", "problems": ["gone"] }), &[SubscriptionEnded]),
+        (json!({ "retrying": 2, "problems": ["retried"] }), &[FailedTransfers]),
+        (json!({ "parked": 1, "different": 1, "problems": ["parked", "different"] }), &[ParkedTransfers]),
+        (json!({ "parked": 1, "problems": ["parked", "a clash"] }), &[ParkedTransfers, SubscriptionProblems]),
+    ];
+    for (fields, paged) in cases {
+        assert_eq!(Rig::new("").endure(fields.clone(), 900, None), paged, "{fields}");
+    }
+}
+
+#[test]
+fn a_shares_problem_is_paged_instead_of_the_lag_that_it_causes_until_that_is_worse() {
+    let mut rig = Rig::new("");
+    let share = json!({
+        "share": "grid", "of": "files", "path": "", "state": "watching", "problems": ["unreadable"],
+        "backlog": 0, "files": 1, "bytes": 1,
+    });
+    let lagging = |seconds: u64| json!({ "lag_seconds": seconds, "problems": ["late"] });
+    // Both sides name a file once it has been waited for a minute.
+    assert_eq!(rig.endure(lagging(60), 240, Some(share.clone())), [ShareProblems]);
+    assert_eq!(rig.endure(lagging(300), 900, Some(share.clone())), [ShareProblems]);
+    assert_eq!(rig.endure(lagging(1800), 100, Some(share)), [ShareProblems, LagSeconds]);
 }

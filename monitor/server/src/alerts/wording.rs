@@ -37,6 +37,7 @@ fn phrases(metric: Metric, voice: Voice) -> [&'static str; 2] {
         MailboxProblems => say("Mailbox problem", "mailbox {subject} has a problem"),
         LettersInErr => say("Letters in ERR", "{value} undelivered in ERR of {subject}"),
         SubscriptionEnded => say("Ended subscription", "{subject} is withdrawn or not approved"),
+        SubscriptionProblems => say("Subscription problem", "subscription {subject} has a problem"),
         ForgedMessages => say("Forged messages", "forged messages refused: {value}"),
         MissedProbes => say("Silent node", "the node is silent"),
         BrokerOutageSeconds => say("Broker outage", "no broker for {value}"),
