@@ -22,7 +22,7 @@ use std::{
 
 pub(crate) use browser::Browser;
 pub(crate) use console::{Console, Response};
-pub(crate) use database::{Database, ENGINES, Engine, Servers};
+pub(crate) use database::{Database, ENGINES, Engine, Servers, Session};
 pub(crate) use files::{Folder, Stat, is_work, noise};
 pub(crate) use mailbox::Mailbox;
 pub(crate) use modem::Modem;

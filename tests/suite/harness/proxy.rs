@@ -1,7 +1,7 @@
 //! Stands between a node and a server, and misbehaves on request.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     io::{self, Read, Write},
     net::{Shutdown, SocketAddr, TcpListener, TcpStream},
     sync::{Arc, Condvar, Mutex},
@@ -32,6 +32,10 @@ struct State {
     server: String,
     behaviour: Behaviour,
     open: HashMap<SocketAddr, TcpStream>,
+    /// The server's end of each connection, by the client's address.
+    upstream: HashMap<SocketAddr, TcpStream>,
+    /// The clients that never hear anything again.
+    abandoned: HashSet<SocketAddr>,
     carried: usize,
     stalled: usize,
 }
@@ -52,7 +56,10 @@ impl Proxy {
                 let proxy = serving.clone();
                 thread::spawn(move || {
                     let _ = (proxy.serve(&client, peer), client.shutdown(Shutdown::Both));
-                    proxy.state.0.lock().unwrap().open.remove(&peer);
+                    let mut state = proxy.state.0.lock().unwrap();
+                    state.open.remove(&peer);
+                    state.upstream.remove(&peer);
+                    state.abandoned.remove(&peer);
                 });
             }
         });
@@ -79,6 +86,16 @@ impl Proxy {
         }
         state.behaviour = behaviour;
         self.state.1.notify_all();
+    }
+
+    /// Forgets the open connections, as a firewall may. Their server sees them end. Their clients are told
+    /// nothing, and all that they send is swallowed. New connections are not affected.
+    pub(crate) fn abandon_connections(&self) {
+        let mut state = self.state.0.lock().unwrap();
+        for (peer, server) in std::mem::take(&mut state.upstream) {
+            state.abandoned.insert(peer);
+            let _ = server.shutdown(Shutdown::Both);
+        }
     }
 
     /// Bytes from the server so far, headers and all.
@@ -111,15 +128,28 @@ impl Proxy {
             _ => {
                 let server = TcpStream::connect(server)?;
                 client.set_nodelay(true).and(server.set_nodelay(true))?;
+                self.state.0.lock().unwrap().upstream.insert(peer, server.try_clone()?);
                 thread::scope(|scope| {
-                    scope.spawn(|| (self.carry(client, &server, false), server.shutdown(Shutdown::Both)));
-                    self.carry(&server, client, true).and(client.shutdown(Shutdown::Both))
+                    scope.spawn(|| {
+                        (self.carry(peer, client, &server, false), server.shutdown(Shutdown::Both))
+                    });
+                    let carried = self.carry(peer, &server, client, true);
+                    if self.state.0.lock().unwrap().abandoned.contains(&peer) {
+                        return carried;
+                    }
+                    carried.and(client.shutdown(Shutdown::Both))
                 })
             }
         }
     }
 
-    fn carry(&self, mut from: &TcpStream, mut to: &TcpStream, is_answer: bool) -> io::Result<()> {
+    fn carry(
+        &self,
+        peer: SocketAddr,
+        mut from: &TcpStream,
+        mut to: &TcpStream,
+        is_answer: bool,
+    ) -> io::Result<()> {
         let (mut buffer, mut carried) = (vec![0; 64 << 10], 0);
         while let size @ 1.. = from.read(&mut buffer)? {
             let stalls = |state: &mut State| match state.behaviour {
@@ -130,6 +160,9 @@ impl Proxy {
             state.stalled += 1;
             let mut state = self.state.1.wait_while(state, stalls).unwrap();
             state.stalled -= 1;
+            if state.abandoned.contains(&peer) {
+                continue;
+            }
             state.carried += if is_answer { size } else { 0 };
             match state.behaviour {
                 Behaviour::Damage if is_answer && size > 4096 => buffer[size - 100] ^= 1,
