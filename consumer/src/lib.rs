@@ -145,10 +145,17 @@ impl Role for Consumer {
     async fn report(&self, status: &mut Status) -> Result<()> {
         let (desired, view) = (lock(&self.desired).clone(), self.node.trust.view());
         for (id, desired) in desired {
-            status.subscriptions.extend(match self.subscribers.get(&id) {
+            let mut feeds = match self.subscribers.get(&id) {
                 Some(subscriber) => subscriber.status(desired.statuses(&view)).await?,
                 None => desired.statuses(&view),
-            });
+            };
+            if let Some(stall) = self.subscribers.scope(&id).and_then(|scope| scope.stall()) {
+                for feed in &mut feeds {
+                    feed.state = towpath_wire::status::SubscriptionState::Halted;
+                    feed.problems.push(stall.clone());
+                }
+            }
+            status.subscriptions.extend(feeds);
         }
         status.subscriptions.iter_mut().for_each(|one| desired::note_withdrawal(one, &view));
         Ok(())

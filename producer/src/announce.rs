@@ -7,9 +7,9 @@ use async_trait::async_trait;
 use futures_util::TryFutureExt;
 use tokio::{
     sync::watch,
-    time::{Instant, timeout_at},
+    time::{Instant, timeout, timeout_at},
 };
-use towpath_node::Node;
+use towpath_node::{Node, stall_in_scope};
 use towpath_wire::{Body, Head};
 
 const HEAD_EVERY: Duration = Duration::from_secs(5);
@@ -48,11 +48,18 @@ async fn announce(share: &Arc<impl Announced>) -> Result<Infallible> {
     loop {
         let told = share.published();
         let mut head = share.head(told);
+        head.halted = head.halted.or_else(stall_in_scope);
         // Anybody can read a head.
         if share.node().trust.protects(&head.share) {
             head.halted = head.halted.map(|_| "its own `status` says why".into());
         }
+        let withheld = share.node().trust.withholds(&head.share);
+        head.halted = withheld.map(String::from).or(head.halted);
         share.node().post.announce([Body::Head(head)]).await?;
+        if withheld.is_some() {
+            let _ = timeout(HEAD_EVERY, share.node().trust.until_current()).await;
+            continue;
+        }
 
         let latest = Instant::now() + HEAD_EVERY;
         let mut next_head = latest;

@@ -18,11 +18,11 @@ use anyhow::Result;
 use async_trait::async_trait;
 use tokio::sync::{Mutex, Notify};
 use towpath_config::{Config, Share};
-use towpath_node::{Fleet, Node, Role, commands::Replies};
+use towpath_node::{Fleet, Node, Role, Scope, commands::Replies};
 use towpath_wire::{
     Body, Digest, List, Message, Name, Read, Refusal, Select,
     command::{Command, Reply},
-    status::Status,
+    status::{ShareState, Status},
 };
 
 use files::FolderShare;
@@ -45,6 +45,49 @@ struct Shares {
 impl Shares {
     fn has(&self, name: &Name) -> bool {
         self.folders.get(name.as_str()).is_some() || self.tables.get(name.as_str()).is_some()
+    }
+
+    fn scope(&self, name: &Name) -> Option<Scope> {
+        self.folders.scope(name.as_str()).or_else(|| self.tables.scope(name.as_str()))
+    }
+
+    /// Answers a request about a share that its sender may have.
+    async fn answer(&self, name: &Name, request: &Message) -> Result<Body> {
+        let folder = self.folders.get(name.as_str());
+        let tables = self.tables.get(name.as_str());
+        let reason = match (&request.body, folder, tables) {
+            (Body::List(list), Some(share), _) => {
+                return share.page(&request.source, list).await.map(Body::Page);
+            }
+            (Body::Digest(digest), Some(share), _) => return share.digests(digest).await.map(Body::Digests),
+            (Body::Read(read), Some(share), _) => return share.packet(read).await,
+            (Body::Select(select), _, Some(share)) => return share.select(&request.source, select).await,
+            (Body::Read(read), _, Some(share)) => return share.packet(read).await,
+            (_, Some(_), _) => format!(
+                "its share {name} is a folder; give the subscription a `path` instead of a `database`"
+            ),
+            (_, _, Some(_)) => {
+                format!("its share {name} has tables; give the subscription a `database` instead of a `path`")
+            }
+            _ => format!("it has no share named {name}; check `from`"),
+        };
+        Ok(Body::Refusal(Refusal { reason, gone: matches!(request.body, Body::List(_) | Body::Select(_)) }))
+    }
+
+    /// The refusal for a sender that may not have the share now.
+    fn refusal(&self, name: &Name, request: &Message) -> Option<Body> {
+        let trust = &self.node.trust;
+        let reason = if trust.admits_sender(name, request) {
+            trust.withholds(name)?.to_owned()
+        } else {
+            let how = if request.is_verified {
+                "`towpath catalog` shows how its request stands"
+            } else {
+                "first run `towpath join`"
+            };
+            format!("its share {name} needs an approval that {} lacks; {how}", request.source)
+        };
+        Some(Body::Refusal(Refusal { reason, gone: false }))
     }
 }
 
@@ -121,6 +164,16 @@ impl Role for Producer {
             status.shares.push(share.status().await?);
         }
         let trust = &self.node.trust;
+        for share in &mut status.shares {
+            let name = &share.share.share;
+            let stall = self.shares.scope(name).and_then(|scope| scope.stall());
+            // A broker that is away is the node's problem, and no fault of the share.
+            let withheld = trust.withholds(name).filter(|_| status.broker.connected);
+            for why in stall.into_iter().chain(withheld.map(String::from)) {
+                share.state = ShareState::Halted;
+                share.problems.push(why);
+            }
+        }
         for share in status
             .shares
             .iter_mut()
@@ -158,40 +211,15 @@ impl Role for Producer {
         else {
             return None;
         };
-        if !self.node.trust.admits_sender(name, request) {
-            let how = if request.is_verified {
-                "`towpath catalog` shows how its request stands"
-            } else {
-                "first run `towpath join`"
-            };
-            let reason = format!("its share {name} needs an approval that {} lacks; {how}", request.source);
-            return Some(Ok(Body::Refusal(Refusal { reason, gone: false })));
+        if let Some(refusal) = self.shares.refusal(name, request) {
+            return Some(Ok(refusal));
         }
-        let (folder, tables) =
-            (self.shares.folders.get(name.as_str()), self.shares.tables.get(name.as_str()));
-        let reason = match (&request.body, folder, tables) {
-            (Body::List(list), Some(share), _) => {
-                return Some(share.page(&request.source, list).await.map(Body::Page));
-            }
-            (Body::Digest(digest), Some(share), _) => {
-                return Some(share.digests(digest).await.map(Body::Digests));
-            }
-            (Body::Read(read), Some(share), _) => return Some(share.packet(read).await),
-            (Body::Select(select), _, Some(share)) => {
-                return Some(share.select(&request.source, select).await);
-            }
-            (Body::Read(read), _, Some(share)) => return Some(share.packet(read).await),
-            (_, Some(_), _) => format!(
-                "its share {name} is a folder; give the subscription a `path` instead of a `database`"
-            ),
-            (_, _, Some(_)) => {
-                format!("its share {name} has tables; give the subscription a `database` instead of a `path`")
-            }
-            _ => format!("it has no share named {name}; check `from`"),
+        let answering = self.shares.answer(name, request);
+        let answer = match self.shares.scope(name) {
+            Some(scope) => scope.attribute(format!("serving {}.{name}", self.node.name), answering).await,
+            None => answering.await,
         };
-        Some(Ok(Body::Refusal(Refusal {
-            reason,
-            gone: matches!(request.body, Body::List(_) | Body::Select(_)),
-        })))
+        // An answer may take minutes, and the approval may have ended meanwhile.
+        Some(self.shares.refusal(name, request).map_or(answer, Ok))
     }
 }

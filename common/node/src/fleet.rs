@@ -41,7 +41,7 @@ impl<S: Clone + PartialEq, M> Fleet<S, M> {
         }
         for (name, setting) in desired {
             if self.get(&name).is_none() {
-                let scope = self.scope.child();
+                let scope = self.scope.child(&name);
                 let member = start(setting.clone(), scope.clone()).await?;
                 lock(&self.members).insert(name, (setting, scope, member));
             }
@@ -51,6 +51,11 @@ impl<S: Clone + PartialEq, M> Fleet<S, M> {
 
     pub fn get(&self, name: &str) -> Option<Arc<M>> {
         lock(&self.members).get(name).map(|(.., member)| member.clone())
+    }
+
+    /// The scope in which a member's tasks run.
+    pub fn scope(&self, name: &str) -> Option<Scope> {
+        lock(&self.members).get(name).map(|(_, scope, _)| scope.clone())
     }
 
     pub fn names(&self) -> Vec<String> {

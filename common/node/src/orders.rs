@@ -8,7 +8,7 @@ use towpath_wire::{
     command::{Command, Order, Reply, Report},
 };
 
-use crate::{commands::Replies, lock, running::Running};
+use crate::{commands::Replies, running::Running};
 
 /// The replies stop at about this size, to fit into one message.
 const MOST_BYTES: usize = 768 << 10;
@@ -21,12 +21,10 @@ impl Running {
             Command::ParkedRetry { .. } | Command::ParkedDrop { .. } => true,
             _ => bail!("that command can be given only on the node's own machine"),
         };
-        // The monitor is in the directory, so a message in its name has been checked.
-        let is_trusted = self.node.trust.monitor() == Some(from) || lock(&self.commanders).contains(from);
-        // A log, and what is parked, may tell of an approved share.
+        // Even a status may quote rows. The answer goes into the queue of the node that is named, whoever has asked.
         ensure!(
-            is_trusted || (!changes && self.node.trust.monitor().is_none()),
-            "it takes no such command from {from}; list that name under accept_commands_from in its config"
+            self.node.trust.obeys(from),
+            "it takes no question or command from {from}; list that name under accept_commands_from in its config"
         );
         if changes {
             tracing::info!("{from} orders {}", serde_json::to_string(&order.command)?);
@@ -35,10 +33,12 @@ impl Running {
             return Ok(self.carry_out(order).await);
         }
         let (running, order) = (self.clone(), order.clone());
+        // What is for a node's own monitor is sealed, and needs no addressee.
+        let to = Some(from.clone()).filter(|from| self.node.trust.monitor() != Some(from));
         self.node.scope.spawn(async move {
             let (report, post) = (running.carry_out(&order).await, &running.node.post);
             post.bus().connected().await;
-            if let Err(error) = post.announce([report]).await {
+            if let Err(error) = post.send(to, report).await {
                 tracing::warn!("the monitor was not told how its command went: {error:#}");
             }
         });

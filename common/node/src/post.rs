@@ -17,6 +17,9 @@ use towpath_wire::{Body, Frame, Message, Name, Notice, Queue, Refusal, Rows};
 
 use crate::{Incoming, Refusals, Scope, Trust, lock};
 
+/// How long a queue is left unread while the node cannot tell whether a newer directory waits for it.
+const DIRECTORY_WAIT: Duration = Duration::from_secs(5);
+
 pub type Messages = BoxStream<'static, Incoming>;
 
 #[derive(Clone)]
@@ -99,6 +102,11 @@ impl Post {
         Ok(self.0.bus.publish(&frames).await?)
     }
 
+    /// Sends to one node, or to everyone. It succeeds when the broker has confirmed it.
+    pub async fn send(&self, to: Option<Name>, body: Body) -> Result<()> {
+        Ok(self.0.bus.publish(&[self.frame(&Message::new(self.0.node.clone(), to, body))?]).await?)
+    }
+
     /// Sends a message that may be lost, without waiting. While the broker is away, or refuses them for a time, a few are kept.
     pub fn tell<'a>(&self, to: impl Into<Option<&'a Name>>, body: Body) {
         match self.frame(&Message::new(self.0.node.clone(), to.into().cloned(), body)) {
@@ -155,7 +163,8 @@ impl Post {
     /// What is forged, replayed or sealed for others is left out.
     pub async fn listen(&self, queue: &Queue) -> Result<Messages> {
         let deliveries = self.consume(queue).await?;
-        self.0.trust.until_current().await;
+        // Open shares and letters go on in any case. Approved shares are withheld until the directory is confirmed.
+        let _ = timeout(DIRECTORY_WAIT, self.0.trust.until_queue_is_read()).await;
         // Only a queue that lasts is worth a record of what it has brought.
         let name = if queue.temporary { "" } else { &queue.name };
         Ok(self.admitted(deliveries, Some(name.into())))

@@ -12,7 +12,9 @@ use tokio::{
 use towpath_config::Config;
 use towpath_wire::Queue;
 
-use crate::{Node, Post, Role, Trust, commands, every, running::Running, supervisor};
+use crate::{Node, Post, Role, Trust, commands, every, running::Running, stalls, supervisor};
+
+const STATE_DEADLINE: Duration = Duration::from_secs(60);
 
 impl Node {
     /// Runs until SIGTERM or SIGINT. SIGHUP reloads the config file.
@@ -24,6 +26,7 @@ impl Node {
         self.running.get_or_init(|| Arc::downgrade(&running));
         self.scope.supervise("following the directory", &self.post, Post::follow_directory);
         self.scope.supervise("noting which messages it has had", &self.trust, Trust::keep_saving_serials);
+        self.scope.spawn(stalls::keep_inspecting());
         running.configure(&config).await?;
 
         let socket = Arc::new(commands::bind(&self.state_dir).context("cannot make the command socket")?);
@@ -33,14 +36,19 @@ impl Node {
         self.scope.supervise("using its name", &self, Node::watch_for_namesakes);
         self.scope.supervise("trimming the log", &self, Node::trim_log);
         self.scope.supervise("compacting the state", &self, Node::compact_state);
+        self.scope.supervise("writing to the state folder", &self, Node::watch_state);
         tracing::info!("node {} is running", self.name);
         self.scope.spawn(supervisor::show_life(self.store.clone()));
-        loop {
-            tokio::select! {
-                _ = hangup.recv() => running.reload(&config).await,
-                _ = terminate.recv() => break,
-                _ = interrupt.recv() => break,
+        // A reload may wait for a disk that hangs, and must not keep the node from stopping.
+        let reloading = async {
+            while hangup.recv().await.is_some() {
+                running.reload(&config).await;
             }
+        };
+        tokio::select! {
+            () = reloading => {}
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
         }
         tracing::info!("stopping");
         supervisor::tell(supervisor::STOPPING);
@@ -56,6 +64,17 @@ impl Node {
             self.log.trim().context("cannot remove old log files")?;
         }
         Ok(())
+    }
+
+    /// Every task waits for the state's one writer, and none of them can give up on a commit.
+    async fn watch_state(self: Arc<Self>) -> Result<()> {
+        loop {
+            let settled = timeout(STATE_DEADLINE, self.store.settled()).await.ok();
+            settled.with_context(|| {
+                format!("it has taken nothing for {} s; check its disk", STATE_DEADLINE.as_secs())
+            })??;
+            sleep(Duration::from_secs(15)).await;
+        }
     }
 
     async fn compact_state(self: Arc<Self>) -> Result<()> {

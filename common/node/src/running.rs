@@ -1,31 +1,38 @@
-//! A node with its roles: what it does with a config, a command and another node's request.
+//! A node with its roles: what it does with a config and a command.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use chrono::{DateTime, SubsecRound, Utc};
 use futures_util::StreamExt;
-use tokio::net::UnixListener;
+use tokio::{net::UnixListener, time::timeout};
 use towpath_config::Config;
 use towpath_wire::{
-    Body, Frame, Invalid, Message, Name, Queue, Refusal,
+    Queue,
     command::{Command, Reply},
-    envelope,
     status::Status,
 };
 
 use crate::{
-    Incoming, Node, Role, blocking,
+    Node, Role, blocking,
     commands::{self, Replies},
     door::Door,
-    lock, log, tail,
+    lock, log,
+    requests::Lanes,
+    stalls, tail,
 };
+
+/// For one role's part of the status.
+const REPORT_DEADLINE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Running {
     pub(crate) node: Arc<Node>,
-    roles: Vec<Box<dyn Role>>,
+    pub(crate) roles: Vec<Box<dyn Role>>,
     has_monitor: bool,
-    pub(crate) commanders: Mutex<Vec<Name>>,
+    pub(crate) lanes: Lanes,
     started_at: DateTime<Utc>,
     failed_reload: Mutex<Option<String>>,
 }
@@ -36,7 +43,7 @@ impl Running {
             node: node.clone(),
             roles,
             has_monitor: config.monitor.is_some(),
-            commanders: Mutex::default(),
+            lanes: Lanes::new(&node.name),
             started_at: Utc::now().trunc_subsecs(0),
             failed_reload: Mutex::default(),
         })
@@ -48,7 +55,7 @@ impl Running {
             role.configure(config).await?;
         }
         self.node.log.configure(config);
-        lock(&self.commanders).clone_from(&config.commanders);
+        self.node.trust.set_commanders(&config.commanders);
         Ok(())
     }
 
@@ -153,6 +160,7 @@ impl Running {
                 .into_iter()
                 .chain(self.node.log.problem())
                 .chain(self.node.scope.failures())
+                .chain(stalls::all())
                 .collect(),
             broker: self.node.post.bus().status(),
             directory: None,
@@ -162,54 +170,14 @@ impl Running {
         };
         status.directory = self.node.trust.status(&mut status.problems);
         for role in &self.roles {
-            role.report(&mut status).await?;
+            match timeout(REPORT_DEADLINE, role.report(&mut status)).await {
+                Ok(outcome) => outcome?,
+                Err(_) => status.problems.push(format!(
+                    "part of this status is missing, as it was not read within {} s; check the node's disks",
+                    REPORT_DEADLINE.as_secs()
+                )),
+            }
         }
         Ok(status.judged())
-    }
-
-    pub(crate) async fn answer_requests(self: Arc<Self>) -> Result<()> {
-        loop {
-            let requests = self.node.post.listen(&Queue::requests(&self.node.name)).await?;
-            self.node.answering.send_replace(true);
-            // Acknowledged last, a request that a crash cuts short is answered after the restart.
-            let handle = async |Incoming { frame, message, ack }| {
-                self.answer(&frame, message).await;
-                ack.done();
-            };
-            requests.for_each_concurrent(8, handle).await;
-            self.node.answering.send_replace(false);
-        }
-    }
-
-    async fn ask_roles(self: &Arc<Self>, request: &Message) -> Result<Body> {
-        match &request.body {
-            Body::Order(order) => return self.obey(&request.source, order).await,
-            Body::Key { key_id } => return self.node.trust.give_key(request, key_id),
-            _ => {}
-        }
-        for role in &self.roles {
-            if let Some(answer) = role.answer(request).await {
-                return answer;
-            }
-        }
-        Err(anyhow!("this release does not know that kind of request"))
-    }
-
-    async fn answer(self: &Arc<Self>, frame: &Frame, message: Result<Message, Invalid>) {
-        let (request, answer) = match message {
-            Ok(request) => {
-                let answer = self.ask_roles(&request).await;
-                (request, answer)
-            }
-            Err(why) => match envelope(frame) {
-                Some(request) => (request, Err(why.into())),
-                None => return tracing::warn!("a request was ignored: {why}"),
-            },
-        };
-        let answer = answer
-            .unwrap_or_else(|error| Body::Refusal(Refusal { reason: format!("{error:#}"), gone: false }));
-        if let Err(error) = self.node.post.reply(&request, answer).await {
-            tracing::debug!("an answer to {} was lost: {error:#}", request.source);
-        }
     }
 }

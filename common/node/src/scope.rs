@@ -13,12 +13,17 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use towpath_wire::Backoff;
 
-use crate::lock;
+use crate::{
+    lock,
+    stalls::{Caller, Stalls, blocking_for},
+};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(400);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// A task counts as well again when it has run twice as long as it took to fail, but within these limits.
 const RECOVERY: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(25)];
+/// A task that fails in the same way again within this time is missing a deadline, and has not been well in between.
+const LONGEST_TRY: Duration = Duration::from_secs(150);
 
 /// A task is stopped by dropping it wherever it waits. It must survive that as it would a crash.
 #[derive(Clone, Default)]
@@ -27,16 +32,35 @@ pub struct Scope {
     tasks: TaskTracker,
     /// By task, for the whole node.
     failures: Arc<Mutex<BTreeMap<String, String>>>,
+    /// That of the share, subscription or mailbox whose tasks these are.
+    name: Arc<str>,
+    stalls: Arc<Stalls>,
 }
 
 impl Scope {
     /// A scope that stops with this one, or earlier.
-    pub(crate) fn child(&self) -> Self {
+    pub(crate) fn child(&self, name: &str) -> Self {
         Self {
             stopped: self.stopped.child_token(),
             tasks: TaskTracker::new(),
             failures: self.failures.clone(),
+            name: name.into(),
+            stalls: Arc::default(),
         }
+    }
+
+    /// Describes a call to a disk that hangs in this scope, if there is one.
+    pub fn stall(&self) -> Option<String> {
+        self.stalls.first()
+    }
+
+    /// Counts the blocking calls of `work` as this scope's, under `name`. Those of a supervised task count by themselves.
+    pub fn attribute<F: Future, N: Into<Arc<str>>>(
+        &self,
+        name: N,
+        work: F,
+    ) -> impl Future<Output = F::Output> + use<F, N> {
+        Caller { name: name.into(), stalls: self.stalls.clone() }.run(work)
     }
 
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
@@ -52,7 +76,8 @@ impl Scope {
     {
         let state = state.clone();
         let record = Record { name: name.into(), failures: self.failures.clone() };
-        self.spawn(async move {
+        self.spawn(self.attribute(record.name.clone(), async move {
+            let mut last_failure = None;
             let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
             let mut recovery = RECOVERY[0];
             loop {
@@ -69,25 +94,34 @@ impl Scope {
                 else {
                     return;
                 };
-                record.set(format!("{error:#}"));
+                let why = format!("{error:#}");
+                let is_repeated = last_failure.replace(why.clone()).as_ref() == Some(&why);
+                record.set(why);
                 // One that had been well for long says nothing about how soon it would fail again.
                 recovery = Some(since.elapsed() * 2)
                     .filter(|twice| *twice <= RECOVERY[1])
                     .unwrap_or_default()
                     .max(RECOVERY[0]);
+                if is_repeated && since.elapsed() < LONGEST_TRY {
+                    recovery = recovery.max(since.elapsed() + RECOVERY[0]);
+                }
                 if since.elapsed() > LONGEST_PAUSE {
                     backoff.reset();
                 }
                 sleep(backoff.pause()).await;
             }
-        });
+        }));
     }
 
-    /// Like [`blocking`], for work that changes files: [`Self::stop`] waits for it, so that it
+    /// Like [`crate::blocking`], for work that changes files: [`Self::stop`] waits for it, so that it
     /// cannot overlap with a successor.
     pub async fn writing<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let token = self.tasks.token();
-        blocking(move || (work(), token).0).await
+        let caller =
+            Caller::current().filter(|caller| Arc::ptr_eq(&caller.stalls, &self.stalls)).unwrap_or_else(
+                || Caller { name: format!("writing for {}", self.name).into(), stalls: self.stalls.clone() },
+            );
+        blocking_for(Some(caller), move || (work(), token).0).await
     }
 
     pub(crate) async fn stop(&self) {
@@ -98,16 +132,6 @@ impl Scope {
 
     pub(crate) fn failures(&self) -> Vec<String> {
         lock(&self.failures).iter().map(|(task, why)| format!("{task}: {why}")).collect()
-    }
-}
-
-/// Runs work that blocks on a thread meant for that.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(result) => result,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The process is ending.
-        Err(_) => std::future::pending().await,
     }
 }
 

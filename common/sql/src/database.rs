@@ -6,9 +6,10 @@ use anyhow::{Context, Result, anyhow};
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 
 use crate::{
-    engine::{self, Engine, Parameter, Session, Shape, Statement, typed},
+    engine::{self, Engine, Parameter, Shape, Statement, typed},
     table::{Column, Table, TableName},
     value::{Row, Value},
+    watchdog::{Watchdog, WatchedSession},
 };
 
 /// What is done with an SQLite file. A server needs no such word.
@@ -25,7 +26,7 @@ pub enum Access {
 
 pub struct Database {
     pub(crate) engine: &'static dyn Engine,
-    pub(crate) session: Box<dyn Session>,
+    pub(crate) session: WatchedSession,
 }
 
 /// The data is at fault, and not the connection, the rights or the disk.
@@ -40,7 +41,12 @@ impl Database {
         let connected = connected.ok().context("it did not answer within 30 s")?;
         let (engine, session) =
             connected.map_err(|error| error.downcast().map_or_else(|other| other, plainly))?;
-        Ok(Self { engine, session })
+        Ok(Self { engine, session: WatchedSession::new(session) })
+    }
+
+    /// Has its calls watched by one who shows their stalls, and tries again when one has missed its deadline.
+    pub fn watch_with(&mut self, watchdog: &Watchdog) {
+        self.session.watchdog = watchdog.clone();
     }
 
     /// Whether it lets this login in, and is a database. It changes nothing, and returns its [`Self::caveat`].
@@ -59,7 +65,7 @@ impl Database {
         self.run(sql).await.map(drop)
     }
 
-    /// Whether another SQLite file has taken the place of the one that is open.
+    /// Whether it has been given up, or another SQLite file has taken the place of the one that is open.
     pub fn is_stale(&self) -> bool {
         self.session.is_stale()
     }

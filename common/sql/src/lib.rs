@@ -25,6 +25,7 @@ mod sums;
 mod table;
 pub mod target;
 mod value;
+mod watchdog;
 mod write;
 
 pub use cell::Cell;
@@ -32,3 +33,4 @@ pub use copy::{Copied, Copier, Refused};
 pub use database::{Access, Database};
 #[doc(hidden)]
 pub use schema::message_schema;
+pub use watchdog::{Stalled, Watchdog};

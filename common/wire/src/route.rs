@@ -64,6 +64,9 @@ pub(crate) fn route(message: &Message) -> (Exchange, String, Option<Duration>) {
         Body::Summary(summary) => (Exchange::Status, format!("{from}.summary.{}", summary.share), None),
         Body::Pulse(_) => (Exchange::Status, format!("{from}.pulse"), BRIEFLY),
         Body::Health(_) => (Exchange::Status, format!("{from}.health"), None),
+        // These may quote rows, so one that is for a certain monitor goes into no other's queue.
+        Body::Log(_) if message.to.is_some() => (Exchange::Status, format!("{from}.log.{to}"), None),
+        Body::Report(_) if message.to.is_some() => (Exchange::Status, format!("{from}.report.{to}"), None),
         Body::Log(_) => (Exchange::Status, format!("{from}.log"), None),
         Body::Report(_) => (Exchange::Status, format!("{from}.report"), None),
         Body::Join(_) => (Exchange::Control, format!("{from}.{to}.join"), BRIEFLY),
@@ -196,7 +199,11 @@ impl Queue {
             "log",
             "report",
         ];
-        let keys = kinds.map(|kind| format!("*.{kind}")).into_iter().chain([format!("{monitor}.pulse")]);
+        let keys = kinds.map(|kind| format!("*.{kind}")).into_iter().chain([
+            format!("{monitor}.pulse"),
+            format!("*.log.{monitor}"),
+            format!("*.report.{monitor}"),
+        ]);
         Self::lasting(format!("Q.status.{monitor}._ledger"), keys.map(|key| (Exchange::Status, key)))
     }
 

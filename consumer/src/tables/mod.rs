@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 use towpath_bus::Ack;
 use towpath_config::IntoTables;
 use towpath_node::{commands::Replies, lock};
-use towpath_sql::target::RowId;
+use towpath_sql::{Watchdog, target::RowId};
 use towpath_store::Jobs;
 use towpath_wire::{Body, ShareId, command::Verification, status::SubscriptionStatus};
 
@@ -58,6 +58,7 @@ pub(crate) struct Feed {
     stopped: CancellationToken,
     commits: AtomicU64,
     saved: AtomicU64,
+    watchdog: Watchdog,
 }
 
 /// The rest of its standing is in its database.
@@ -97,6 +98,7 @@ impl Feed {
             stopped,
             commits,
             saved,
+            watchdog: Watchdog::default(),
         });
         lock(&feed.view).is_retired = retired && common.settings.from.exact().is_none();
 
@@ -118,7 +120,9 @@ impl Feed {
     }
 
     async fn lease(&self) -> Result<Lease<'_>> {
-        self.pool.lease(&self.into.database).await
+        let mut lease = self.pool.lease(&self.into.database).await?;
+        lease.db.watch_with(&self.watchdog);
+        Ok(lease)
     }
 }
 

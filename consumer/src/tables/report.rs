@@ -104,7 +104,15 @@ impl Feed {
     }
 
     fn send(&self, at: &Mark, all: impl IntoIterator<Item = Receipt>) {
-        self.line.send_receipts(all.into_iter().map(|receipt| (Some(at.epoch.clone()), receipt)).collect());
+        let node = &self.line.common.node;
+        let receipts = all.into_iter().map(|mut receipt| {
+            if receipt.reason.is_some() && !node.trust.may_quote_rows() {
+                receipt.reason =
+                    Some(format!("rows were refused; `towpath status` on {} says why", node.name));
+            }
+            (Some(at.epoch.clone()), receipt)
+        });
+        self.line.send_receipts(receipts.collect());
     }
 
     /// Soon after something has happened, and now and then otherwise.
@@ -137,7 +145,8 @@ impl Feed {
     }
 
     pub(super) async fn report(&self) -> Result<SubscriptionStatus> {
-        let view = lock(&self.view).clone();
+        let mut view = lock(&self.view).clone();
+        view.halted = view.halted.or_else(|| self.watchdog.stall());
         let (backlog, last_verify) = (self.jobs.backlog().await?, self.record.verification().await?);
         let last_verify = view.unmended.clone().or(last_verify);
         let cut_off = self.line.cut_off(self.line.heard_at().is_some());

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use tokio::time::{Instant, sleep, sleep_until};
 use towpath_node::{AskError, lock};
-use towpath_sql::target::Altered;
+use towpath_sql::{Stalled, target::Altered};
 use towpath_wire::{Refusal, jitter};
 
 use super::{Feed, park, writer::Writer};
@@ -93,7 +93,7 @@ impl Feed {
                 lock(&self.view).is_retired = true;
             }
             Some(_) => self.line.note_unanswered(error.to_string()),
-            None if failures == 0 || (failures < 3 && error.is::<Altered>()) => {
+            None if (failures == 0 && !error.is::<Stalled>()) || (failures < 3 && error.is::<Altered>()) => {
                 self.pool.clear();
                 tracing::info!("{}: {why}", self.name());
             }

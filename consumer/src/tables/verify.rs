@@ -7,7 +7,7 @@ use chrono::{SubsecRound, Utc};
 use futures_util::StreamExt;
 use tokio::time::{Instant, sleep};
 use towpath_node::{commands::Replies, lock};
-use towpath_wire::{Kind, command::Verification};
+use towpath_wire::{Kind, command::Verification, jitter};
 
 use super::{
     Feed,
@@ -36,7 +36,7 @@ impl Feed {
         let mut ticks = self.record.verifications(period).await?;
         while ticks.next().await.is_some() {
             while self.verify(Occasion::Schedule, settings.repair, None).await?.error.is_some() {
-                sleep(period.min(Duration::from_secs(300))).await;
+                sleep(jitter(period.min(Duration::from_secs(300)))).await;
             }
         }
         Ok(())
@@ -63,7 +63,7 @@ impl Feed {
             while lock(&self.view).is_doubted {
                 if let Some(why) = self.verify(Occasion::Doubt, true, None).await?.error {
                     anyhow::ensure!(!lock(&self.view).is_open || self.line.unanswered().is_some(), why);
-                    sleep(Duration::from_secs(1)).await;
+                    sleep(jitter(Duration::from_secs(1))).await;
                 }
             }
         }

@@ -6,7 +6,7 @@ mod probe;
 mod register;
 mod report;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -16,6 +16,7 @@ use towpath_pager::Pager;
 use towpath_wire::{
     Body, Name,
     command::{Command, Reply},
+    jitter,
     log::Log,
     status::Status,
     trust::Registration,
@@ -31,7 +32,7 @@ pub struct Agent {
     pager: Pager,
     /// It has one member, whose tasks start afresh when their settings change.
     tasks: Fleet<(Health, Vec<Subscription>), ()>,
-    registrar: Fleet<(Registration, Vec<Name>), ()>,
+    registrar: Fleet<(Registration, Vec<Name>), Registrar>,
 }
 
 impl Agent {
@@ -47,12 +48,19 @@ impl Agent {
     }
 }
 
+/// A line may quote rows. So it is sealed for the node's monitor, or else goes only to the monitors that the config names.
 async fn send_complaints(node: Arc<Node>) -> Result<()> {
     loop {
         let log = Body::Log(Log { lines: node.log.complaints().await });
-        while node.post.announce([log.clone()]).await.is_err() {
-            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-            node.post.bus().connected().await;
+        let addressees = match node.trust.monitor() {
+            Some(_) => vec![None],
+            None => node.trust.commanders().into_iter().map(Some).collect(),
+        };
+        for to in addressees {
+            while node.post.send(to.clone(), log.clone()).await.is_err() {
+                tokio::time::sleep(jitter(Duration::from_secs(1))).await;
+                node.post.bus().connected().await;
+            }
         }
     }
 }
@@ -74,15 +82,21 @@ impl Role for Agent {
 
         let desired = [(String::new(), (register::of(config), config.health.notify.clone()))];
         let start = |(registration, notify), scope: towpath_node::Scope| {
-            let registrar =
-                Registrar { node: self.node.clone(), pager: self.pager.clone(), registration, notify };
+            let registrar = Registrar {
+                node: self.node.clone(),
+                pager: self.pager.clone(),
+                registration,
+                notify,
+                in_use: Arc::default(),
+            };
             scope.supervise("registering with the monitor", &registrar, Registrar::run);
-            std::future::ready(Ok(Arc::new(())))
+            std::future::ready(Ok(Arc::new(registrar)))
         };
         self.registrar.reconcile(desired.into(), start).await
     }
 
-    async fn report(&self, _: &mut Status) -> Result<()> {
+    async fn report(&self, status: &mut Status) -> Result<()> {
+        status.problems.extend(self.registrar.members().iter().flat_map(|registrar| registrar.problems()));
         Ok(())
     }
 

@@ -1,22 +1,28 @@
 //! Tells the monitor what the node's config has for the directory, and takes on what it answers.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail};
 use chrono::Utc;
 use tokio::time::sleep;
 use towpath_config::{Config, Level, Metric};
-use towpath_node::{AskError, Node};
+use towpath_node::{AskError, Node, lock};
 use towpath_pager::{Event, News, Page, Pager, Route};
 use towpath_store::Batch;
 use towpath_wire::{
-    Body, Kind, Name, Refusal, ShareId, jitter,
+    Address, Body, Kind, Name, Queue, Refusal, ShareId, jitter,
     trust::{Entry, Listing, Registered, Registration, Search, Standing, Want},
 };
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Between registrations that nothing has prompted: the least, after one that had no answer, and the most.
 const PAUSES: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(300)];
+/// How soon it looks again whether an address has become free.
+const IN_USE_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub(crate) struct Registrar {
@@ -26,6 +32,8 @@ pub(crate) struct Registrar {
     pub(crate) registration: Registration,
     /// The channels through which the node itself pages.
     pub(crate) notify: Vec<Name>,
+    /// The addresses that it does not claim, since another node is reading their letters.
+    pub(crate) in_use: Arc<Mutex<BTreeSet<Address>>>,
 }
 
 pub(crate) fn of(config: &Config) -> Registration {
@@ -99,6 +107,10 @@ impl Registrar {
             let (view, mut registration) = (trust.view(), self.registration.clone());
             (registration.directory, registration.newer) =
                 (view.directory.version, view.signed.clone().filter(|_| wants_directory));
+            registration.directory_run = Some(view.directory.revision().run);
+            let in_use = self.addresses_in_use().await;
+            registration.addresses.retain(|address| !in_use.contains(address));
+            lock(&self.in_use).clone_from(&in_use);
             let known = columns.borrow_and_update().clone();
             // Names and types are left out before they would make the message too large.
             if !wants_directory && serde_json::to_vec(&known)?.len() < 512 << 10 {
@@ -143,11 +155,38 @@ impl Registrar {
                 }
             }
             tokio::select! {
-                () = sleep(jitter(pause)) => {}
+                () = sleep(jitter(if in_use.is_empty() { pause } else { pause.min(IN_USE_PAUSE) })) => {}
                 () = trust.nudged.notified() => {}
                 _ = columns.changed() => {}
             }
         }
+    }
+
+    /// The monitor may not have heard yet of a running mailbox whose node has not joined, so the broker is asked too.
+    /// This node reads no queue before the address is its own, so any reader is another node.
+    async fn addresses_in_use(&self) -> BTreeSet<Address> {
+        let view = self.node.trust.view();
+        let mut in_use = BTreeSet::new();
+        if self.node.trust.monitor().is_none() {
+            return in_use;
+        }
+        for address in self.registration.addresses.iter().filter(|address| view.owner(address).is_none()) {
+            // Asking fails if there is no such queue.
+            let readers = self.node.post.bus().readers(&Queue::mail(address, &[], false).name).await;
+            if readers.is_ok_and(|readers| readers > 0) {
+                in_use.insert(address.clone());
+            }
+        }
+        in_use
+    }
+
+    pub(crate) fn problems(&self) -> Vec<String> {
+        let describe = |address| {
+            format!(
+                "{address} is a running mailbox of another node; stop that one, or give this node's mailbox another address"
+            )
+        };
+        lock(&self.in_use).iter().take(8).map(describe).collect()
     }
 
     /// Nudges that come thick and fast must not keep every answer from being waited for.

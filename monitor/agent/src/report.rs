@@ -13,7 +13,7 @@ use tokio::{
 use towpath_config::Subscription;
 use towpath_node::{Node, blocking, every};
 use towpath_wire::{
-    Body, Clock,
+    Body, Clock, Kind,
     command::Verification,
     health::{Health, Host, ShareHealth, SubscriptionHealth},
     status::{ShareStatus, Shared, SubscriptionStatus},
@@ -104,12 +104,22 @@ impl Reporter {
     fn subscription(&self, status: SubscriptionStatus) -> SubscriptionHealth {
         let folder =
             self.subscriptions.iter().find(|one| one.id() == status.name).and_then(Subscription::to_folder);
+        // The problems of rows that were refused name their keys, and quote the database.
+        let has_refused_rows = status.of == Kind::Rows && status.retrying + status.parked > 0;
+        let problems = if has_refused_rows && !self.node.trust.may_quote_rows() {
+            vec![format!(
+                "rows were refused; `towpath status` on {} says why, as does this once its accept_commands_from names the monitor",
+                self.node.name
+            )]
+        } else {
+            brief(status.problems)
+        };
         SubscriptionHealth {
             state: word(status.state),
             name: status.name,
             from: status.from,
             of: status.of,
-            problems: brief(status.problems),
+            problems,
             position: status.position,
             backlog: status.backlog,
             lag_seconds: status.lag_seconds,
@@ -125,8 +135,8 @@ impl Reporter {
 
 fn share(status: ShareStatus) -> ShareHealth {
     let (of, files, bytes) = match status.of {
-        Shared::Files(folder) => (towpath_wire::Kind::Files, folder.files, folder.bytes),
-        Shared::Rows(_) => (towpath_wire::Kind::Rows, 0, 0),
+        Shared::Files(folder) => (Kind::Files, folder.files, folder.bytes),
+        Shared::Rows(_) => (Kind::Rows, 0, 0),
     };
     let (state, problems) = (word(status.state), brief(status.problems));
     ShareHealth {

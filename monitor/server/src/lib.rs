@@ -100,6 +100,7 @@ impl Monitor {
         scope.supervise("keeping the ledger", &monitor, Self::keep_ledger);
         scope.supervise("answering enquiries", &monitor, Self::answer_enquiries);
         scope.supervise("publishing the directory", &monitor.directory, Keeper::publish);
+        scope.supervise("recovering a forgotten directory", &monitor.directory, Keeper::recover);
         scope.supervise("judging alerts", &monitor, Self::judge);
         scope.supervise("finding its place in the queue", &monitor, Self::send_marks);
         scope.supervise("expecting data", &monitor, Self::expect);

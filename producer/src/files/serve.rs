@@ -47,14 +47,13 @@ async fn content(
                 StatusCode::FORBIDDEN,
                 "the share is only for the nodes that are approved for it now".into(),
             ));
-        } else if !trust.is_current() {
-            return Err((
-                StatusCode::SERVICE_UNAVAILABLE,
-                "the node cannot tell what was revoked until it has its broker".into(),
-            ));
+        } else if let Some(why) = trust.withholds(&share.id.share) {
+            return Err((StatusCode::SERVICE_UNAVAILABLE, why.into()));
         }
     }
-    let content = share.content(&hash).await.map_err(|unavailable| match unavailable {
+    let scope = shares.scope(share.id.share.as_str()).ok_or_else(unknown)?;
+    let content = scope.attribute(format!("serving {}", share.id), share.content(&hash)).await;
+    let content = content.map_err(|unavailable| match unavailable {
         Unavailable::Gone => (StatusCode::GONE, unavailable.to_string()),
         Unavailable::NotNow(why) => (StatusCode::SERVICE_UNAVAILABLE, why),
     });

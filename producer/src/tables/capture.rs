@@ -2,13 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use tokio::{
     sync::{Mutex, mpsc, oneshot},
     time::{sleep, timeout},
 };
 use towpath_node::{crash, lock};
-use towpath_sql::source::{self, Answer, Source};
+use towpath_sql::{
+    Stalled,
+    source::{self, Answer, Source},
+};
 use towpath_wire::{Mark, Want, jitter};
 
 use super::TableShare;
@@ -22,25 +25,45 @@ pub(super) async fn run(
     share: Arc<TableShare>,
     questions: Arc<Mutex<mpsc::Receiver<Question>>>,
 ) -> Result<()> {
-    let (mut questions, mut source, mut question) = (questions.lock().await, None, None::<Question>);
+    let mut questions = questions.lock().await;
+    let mut source = None;
+    let mut question = None::<Question>;
     loop {
-        let (want, was_open) = (question.as_ref().map(|(want, _)| want), source.is_some());
+        let want = question.as_ref().map(|(want, _)| want);
+        let was_open = source.is_some();
         let mut outcome = share.round(&mut source, want).await;
-        if was_open && let Err(error) = &outcome {
+        if was_open
+            && let Err(error) = &outcome
+            && !error.is::<Stalled>()
+        {
             // A table was altered, or the connection is old.
             tracing::debug!("{}: {error:#}", share.id);
             outcome = share.round(&mut source, want).await;
         }
         let halted = outcome.as_ref().err().map(|error| format!("{error:#}"));
-        let pause = if halted.is_some() { jitter(PAUSE_WHILE_HALTED) } else { share.settings.poll_every };
-        match question.take() {
-            Some((_, asker)) => drop(asker.send(outcome.map(|answer| (share.journal.end(), answer)))),
-            None => share.note(halted, source.as_ref()),
+        let has_stalled = outcome.as_ref().is_err_and(|error| error.is::<Stalled>());
+        let may_be_the_question = halted.is_some() && question.is_some() && !has_stalled;
+        if !may_be_the_question {
+            share.note(halted.clone(), source.as_ref());
         }
+        if let Some((_, asker)) = question.take() {
+            let _ = asker.send(outcome.map(|answer| (share.journal.end(), answer)));
+        }
+        if may_be_the_question {
+            // A round without a question tells whether the share is well, however many more questions wait.
+            continue;
+        }
+        if let Some(why) = halted.as_ref().filter(|_| has_stalled) {
+            // Each of these would stall for as long, one after the other.
+            while let Ok((_, asker)) = questions.try_recv() {
+                let _ = asker.send(Err(anyhow!("{why}")));
+            }
+        }
+        let pause = if halted.is_some() { jitter(PAUSE_WHILE_HALTED) } else { share.settings.poll_every };
         tokio::select! {
             () = sleep(pause) => {}
             () = share.bell.notified(), if source.is_some() => {}
-            asked = questions.recv() => question = asked,
+            asked = questions.recv() => question = asked.filter(|(_, asker)| !asker.is_closed()),
         }
     }
 }
@@ -52,8 +75,14 @@ impl TableShare {
             Some(source) => source,
             None => {
                 let memory = self.journal.memory();
-                let source =
-                    Source::open(&self.settings, &self.id, &self.node.state_dir, memory.as_deref()).await?;
+                let source = Source::open_watched(
+                    &self.settings,
+                    &self.id,
+                    &self.node.state_dir,
+                    memory.as_deref(),
+                    &self.watchdog,
+                )
+                .await?;
                 let columns = source.columns();
                 self.node.columns.send_if_modified(|all| {
                     all.insert(self.id.share.clone(), columns.clone()) != Some(columns)

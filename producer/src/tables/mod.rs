@@ -19,6 +19,7 @@ use tokio::{
 };
 use towpath_config::Tokens;
 use towpath_node::{Node, Scope, crash, lock};
+use towpath_sql::Watchdog;
 use towpath_store::now;
 use towpath_wire::{
     Body, Head, Kind, ShareId, Summary,
@@ -50,6 +51,8 @@ pub(crate) struct TableShare {
     bell: Notify,
     keys_doubted: Notify,
     condition: Mutex<Condition>,
+    /// Of the connection that captures.
+    watchdog: Watchdog,
 }
 
 #[derive(Clone, Default)]
@@ -78,6 +81,7 @@ impl TableShare {
             bell: Notify::new(),
             keys_doubted: Notify::new(),
             condition: Mutex::default(),
+            watchdog: Watchdog::default(),
         });
         let (asked, listener) = (Arc::new(tokio::sync::Mutex::new(asked)), share.clone());
         scope.spawn(async move { towpath_sql::source::listen(&listener.settings, &listener.bell).await });
@@ -117,9 +121,14 @@ impl TableShare {
         self.settings.tables.iter().any(|table| table.name == name)
     }
 
+    /// A round that is stalled has not failed yet, but the share is not being watched either.
+    fn condition(&self) -> Condition {
+        let condition = lock(&self.condition).clone();
+        Condition { halted: condition.halted.or_else(|| self.watchdog.stall()), ..condition }
+    }
+
     pub(crate) async fn status(&self) -> Result<ShareStatus> {
-        let (condition, published, end) =
-            (lock(&self.condition).clone(), self.published(), self.journal.end());
+        let (condition, published, end) = (self.condition(), self.published(), self.journal.end());
         let state = match &condition {
             Condition { halted: Some(_), .. } => ShareState::Halted,
             Condition { has_begun: false, .. } => ShareState::Scanning,
@@ -166,7 +175,7 @@ impl Announced for TableShare {
 
     fn head(&self, seq: u64) -> Head {
         let (share, epoch) = (self.id.share.clone(), self.journal.end().epoch);
-        Head { share, of: Kind::Rows, epoch, seq, halted: lock(&self.condition).halted.clone() }
+        Head { share, of: Kind::Rows, epoch, seq, halted: self.condition().halted }
     }
 
     async fn announce_next(self: Arc<Self>) -> Result<()> {

@@ -187,6 +187,13 @@ impl Spy {
         queue
     }
 
+    /// Makes a queue of this name that nobody else can use.
+    pub(crate) fn occupy(&self, queue: &str) {
+        let declare =
+            self.channel.queue_declare(queue.into(), QueueDeclareOptions::exclusive(), Default::default());
+        self.runtime.block_on(declare).unwrap();
+    }
+
     pub(crate) fn purge(&self, queue: &str) -> u32 {
         self.runtime.block_on(self.channel.queue_purge(queue.into(), Default::default())).unwrap()
     }

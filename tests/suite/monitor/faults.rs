@@ -145,13 +145,14 @@ fn a_parked_download_pages_sender_and_receiver_and_a_retry_from_the_console_reco
 
     proxy.set(Behaviour::Pass);
     let (node, retry) = (format!("/nodes/{}", dst.name), json!({ "ids": [dst.parked()[0]["id"]] }));
-    assert_eq!(post.console.get(&format!("{node}/parked"))[0]["item"], "grid.bin");
-    assert!(post.console.page("/parked", "en").contains("grid.bin"));
+    assert!(post.console.page("/parked", "en").contains("accept_commands_from"));
     post.console.call("POST", &format!("{node}/retry"), retry.clone()).expect(502, "accept_commands_from");
     dst.reload(&format!(
         "accept_commands_from = ['mon@']\n{}",
         subscribing(&format!("via = 'http'\n{keys}"))
     ));
+    assert_eq!(post.console.get(&format!("{node}/parked"))[0]["item"], "grid.bin");
+    assert!(post.console.page("/parked", "en").contains("grid.bin"));
     assert_eq!(post.console.post(&format!("{node}/retry"), retry)["changed"], 1);
     dst.inbox().wait_to_equal(&src.out());
 

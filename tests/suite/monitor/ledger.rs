@@ -92,7 +92,7 @@ fn rows_are_totalled_and_their_batches_followed() {
         let share = format!("[[share]]\nname = 'rain'\ndatabase = '{}'\ntables = ['t']", from.url);
         let node = post.world.node(
             "both",
-            &format!("{share}\n[[subscribe]]\nfrom = 'both@.rain'\ndatabase = '{}'\n{LIVELY}", to.url),
+            &format!("accept_commands_from = 'mon@'\n{share}\n[[subscribe]]\nfrom = 'both@.rain'\ndatabase = '{}'\n{LIVELY}", to.url),
         );
         node.run(&["capture", "install"]).expect(0, "");
         let node = node.started();

@@ -6,7 +6,7 @@ use super::*;
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn lines_are_found_by_node_level_component_and_time_and_warnings_reach_the_monitor() {
     let post = Post::new(|_| String::new());
-    let mut node = post.world.node("host", "[log]\nrotate = 'year'").started();
+    let mut node = post.world.node("host", "accept_commands_from = 'mon@'\n[log]\nrotate = 'year'").started();
     let texts =
         |node: &Node, arguments: &[&str]| {
             let found = node.run(&[&["logs", "--json"], arguments].concat()).json();

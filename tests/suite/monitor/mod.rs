@@ -5,6 +5,7 @@ mod cases;
 mod channels;
 mod console;
 mod directory;
+mod discretion;
 mod extremes;
 mod faults;
 mod ledger;

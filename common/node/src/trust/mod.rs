@@ -2,6 +2,7 @@
 //!
 //! Every message passes `outward` or `inward`, so no role signs, seals or checks anything by itself.
 
+mod adopt;
 mod follow;
 mod identity;
 mod inward;
@@ -17,7 +18,7 @@ use std::{
     },
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::{Notify, watch};
 use towpath_config::Config;
@@ -28,6 +29,7 @@ use towpath_wire::{
     trust::{Directory, Keys, Member, Membership, PublicKeys, SignedDirectory, Standing},
 };
 
+use adopt::Unmerged;
 pub use identity::Identity;
 pub use inward::Incoming;
 use inward::Suspicions;
@@ -43,7 +45,9 @@ pub struct Trust {
     /// Held while the view is changed.
     adopting: tokio::sync::Mutex<()>,
     /// Whether all that the broker had of the directory has been read since the node connected.
-    is_current: watch::Sender<bool>,
+    has_read_queue: watch::Sender<bool>,
+    unmerged: watch::Sender<Option<Unmerged>>,
+    commanders: Mutex<Vec<Name>>,
     /// The monitor has news, or the broker is back.
     pub nudged: Notify,
     run: AtomicI64,
@@ -101,14 +105,16 @@ impl Trust {
         if identity.is_some() {
             store.commit([keep("run", &run)?]).await?;
         }
-        let is_own_word = identity.as_ref().is_none_or(|identity| identity.monitor == node);
+        let has_no_queue = identity.is_none();
         Ok(Arc::new(Self {
             node,
             store: store.clone(),
             identity,
             view: watch::Sender::new(view.into()),
             adopting: Default::default(),
-            is_current: watch::Sender::new(is_own_word),
+            has_read_queue: watch::Sender::new(has_no_queue),
+            unmerged: watch::Sender::new(None),
+            commanders: Mutex::new(config.commanders.clone()),
             nudged: Notify::new(),
             run: run.into(),
             signed: AtomicI64::new(0),
@@ -133,20 +139,6 @@ impl Trust {
 
     pub fn watch(&self) -> watch::Receiver<Arc<View>> {
         self.view.subscribe()
-    }
-
-    /// Takes it on if the monitor has signed it, and it is newer than the one that the node has.
-    pub async fn adopt(&self, signed: SignedDirectory) -> Result<()> {
-        let identity = self.identity.as_ref().context("this node has joined no monitor")?;
-        let directory =
-            signed.open(&identity.monitor_keys).inspect_err(|why| self.note_forgery(why.to_string()))?;
-        let _alone = self.adopting.lock().await;
-        if directory.version > self.view().directory.version {
-            // A revocation holds at once, even if the disk is full.
-            self.view.send_replace(View::clone(&self.view()).with(directory, Some(signed.clone())).into());
-            self.store.commit([keep("directory", &signed)?]).await?;
-        }
-        Ok(())
     }
 
     /// `with` is committed together with it, if it is news.
@@ -191,9 +183,23 @@ impl Trust {
             .then_some(node)
     }
 
-    /// A node that has just started does not know what was revoked while it was away.
-    pub fn is_current(&self) -> bool {
-        *self.is_current.borrow()
+    pub(crate) fn set_commanders(&self, commanders: &[Name]) {
+        *crate::lock(&self.commanders) = commanders.to_vec();
+    }
+
+    /// The nodes that `accept_commands_from` names.
+    pub fn commanders(&self) -> Vec<Name> {
+        crate::lock(&self.commanders).clone()
+    }
+
+    /// Whether that node may question and command this one. A message in the monitor's name has been checked.
+    pub(crate) fn obeys(&self, node: &Name) -> bool {
+        self.monitor() == Some(node) || crate::lock(&self.commanders).contains(node)
+    }
+
+    /// Whether its health and receipts may quote rows. A node that knows of no monitor sends those to anyone.
+    pub fn may_quote_rows(&self) -> bool {
+        self.monitor().is_some() || !crate::lock(&self.commanders).is_empty()
     }
 
     pub(crate) fn status(&self, problems: &mut Vec<String>) -> Option<DirectoryStatus> {
@@ -209,6 +215,12 @@ impl Trust {
                 identity.monitor
             )),
         });
+        problems.extend(view.standing.taken.iter().take(8).map(|(address, holder)| {
+            format!(
+                "{address} is a mailbox of {holder}, which has not joined; give this node's mailbox another address, \
+                 or run `towpath admin remove {holder}` on the monitor if that node is gone for good"
+            )
+        }));
         Some(DirectoryStatus {
             monitor: identity.monitor.clone(),
             version: view.directory.version,

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use towpath_config::Config;
 use towpath_wire::{
     Body, Message, Name, ShareId,
@@ -89,6 +89,9 @@ impl Trust {
 
     /// Answers a request for a key.
     pub(crate) fn give_key(&self, request: &Message, id: &KeyId) -> Result<Body> {
+        if let Some(why) = self.withholds(&id.share) {
+            bail!(why);
+        }
         let (is_admitted, keys) = (self.admits_sender(&id.share, request), lock(&self.share_keys));
         let mut issued = keys.own.get(&id.share).filter(|_| is_admitted).into_iter().flatten();
         let found = issued.find(|one| one.key.key_id == *id && one.readers.contains_key(&request.source));

@@ -18,6 +18,7 @@ use crate::{
     database::plainly,
     table::{Column, words_and_sizes},
     value::{Length, Row, Type, Value, try_row},
+    watchdog::LOCK_TIMEOUT_SECONDS,
 };
 
 /// TIMESTAMP ends in 2038, so instants go into a DATETIME that has this comment.
@@ -183,7 +184,10 @@ impl Engine for MySql {
         ];
         // It would turn a long list of keys into a table without an index, and may then read that for each row.
         let maria = (*self == Self::Maria).then_some("SET in_predicate_conversion_threshold = 0");
-        all.into_iter().chain(maria).map(String::from).collect()
+        let lock_timeouts = format!(
+            "SET lock_wait_timeout = {LOCK_TIMEOUT_SECONDS}, innodb_lock_wait_timeout = {LOCK_TIMEOUT_SECONDS}"
+        );
+        all.into_iter().chain(maria).map(String::from).chain([lock_timeouts]).collect()
     }
 
     fn triggers(&self) -> &'static dyn Triggers {

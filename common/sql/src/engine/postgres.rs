@@ -18,6 +18,7 @@ use crate::{
     database::plainly,
     table::{Column, words_and_sizes},
     value::{Length, Row, Type, Value, try_row},
+    watchdog::LOCK_TIMEOUT_SECONDS,
 };
 
 /// With these, a value prints the same on every server.
@@ -145,7 +146,8 @@ impl Engine for Postgres {
         // Rows are looked up by key, in tables that may grow a thousandfold while the connection lasts.
         let planning =
             ["SET jit = off", "SET plan_cache_mode = force_custom_plan", "SET random_page_cost = 1.1"];
-        SPELLING.into_iter().chain(planning).map(String::from).collect()
+        let lock_timeout = format!("SET lock_timeout = '{LOCK_TIMEOUT_SECONDS}s'");
+        SPELLING.into_iter().chain(planning).map(String::from).chain([lock_timeout]).collect()
     }
 
     fn triggers(&self) -> &'static dyn Triggers {

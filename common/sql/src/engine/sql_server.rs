@@ -88,6 +88,7 @@ impl Engine for SqlServer {
         vec![
             "SET NOCOUNT ON; SET DATEFORMAT ymd; SET ANSI_WARNINGS ON; SET XACT_ABORT OFF; SET TEXTSIZE -1"
                 .into(),
+            format!("SET LOCK_TIMEOUT {}", crate::watchdog::LOCK_TIMEOUT_SECONDS * 1000),
         ]
     }
 

@@ -23,10 +23,12 @@ use serde::{Deserialize, Serialize};
 use sqlx::postgres::PgListener;
 use tokio::sync::Notify;
 use towpath_config::{Capture, TableShare};
-use towpath_wire::{Mark, ShareId};
+use towpath_wire::{Mark, ShareId, jitter};
 
 pub use crate::section::Packed;
-use crate::{Access, Database, cell::Cell, digest::fingerprint, engine::list, table::parents_first};
+use crate::{
+    Access, Database, Watchdog, cell::Cell, digest::fingerprint, engine::list, table::parents_first,
+};
 pub use answer::{Answer, sums};
 pub use inspect::{key_faults, warnings};
 pub use install::Installer;
@@ -96,6 +98,17 @@ impl Source {
         folder: &Path,
         memory: Option<&str>,
     ) -> Result<Self> {
+        Self::open_watched(settings, id, folder, memory, &Watchdog::for_one_try()).await
+    }
+
+    /// Like [`Self::open`], for a share that runs.
+    pub async fn open_watched(
+        settings: &TableShare,
+        id: &ShareId,
+        folder: &Path,
+        memory: Option<&str>,
+        watchdog: &Watchdog,
+    ) -> Result<Self> {
         let deletes = |capture: &Capture| {
             matches!(
                 capture,
@@ -109,6 +122,7 @@ impl Source {
         };
         let db = Database::open(settings.database.with_password(), access).await;
         let mut db = db.with_context(|| format!("cannot open {}", settings.database))?;
+        db.watch_with(watchdog);
         let mut memory: Memory = memory.map(serde_json::from_str).transpose()?.unwrap_or_default();
         let terms = BTreeMap::from_iter(
             settings
@@ -212,6 +226,6 @@ pub async fn listen(settings: &TableShare, bell: &Notify) {
                 bell.notify_one();
             }
         }
-        tokio::time::sleep(REVIEW_EVERY).await;
+        tokio::time::sleep(jitter(REVIEW_EVERY)).await;
     }
 }

@@ -12,6 +12,8 @@ use crate::{Address, Invalid, Name, ShareId};
 
 /// Compressed, it must leave room in a message. Uncompressed, it must not fill a node's memory.
 const LARGEST: [usize; 2] = [640 << 10, 32 << 20];
+/// The runs of the monitor that a directory lists. Earlier ones are taken to be included.
+const MAX_LINEAGE: usize = 1000;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Directory {
@@ -22,6 +24,24 @@ pub struct Directory {
     pub shares: BTreeMap<ShareId, BTreeSet<Name>>,
     /// Route tables by name, as CSV.
     pub routes: BTreeMap<Name, String>,
+    /// The directories that this one follows from: the last of each run of the monitor, oldest first, and then itself.
+    /// A higher `version` does not show that, since a restored monitor signs one without knowing its latest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lineage: Vec<Revision>,
+}
+
+/// Names one signed directory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Revision {
+    /// A random number for the run of the monitor that signed it. It is 0 for a directory without a lineage.
+    pub run: u32,
+    pub version: i64,
+}
+
+impl Revision {
+    pub fn random_run() -> u32 {
+        fastrand::u32(1..)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -57,6 +77,37 @@ pub struct SignedDirectory {
 }
 
 impl Directory {
+    pub fn revision(&self) -> Revision {
+        self.lineage.last().copied().unwrap_or(Revision { run: 0, version: self.version })
+    }
+
+    fn revisions(&self) -> impl Iterator<Item = Revision> {
+        self.lineage.iter().copied().chain([self.revision()])
+    }
+
+    /// Whether all that was decided up to that revision was known when this directory was made.
+    pub fn includes(&self, other: Revision) -> bool {
+        let is_too_old = self.lineage.len() >= MAX_LINEAGE && other.version < self.lineage[0].version;
+        let follows = |own: Revision| (own.run == other.run || own.run == 0) && own.version >= other.version;
+        other.version == 0 || is_too_old || self.revisions().any(follows)
+    }
+
+    pub fn may_replace(&self, older: &Self) -> bool {
+        self.includes(older.revision())
+    }
+
+    /// The lineage of a directory that has this revision, and follows from all of `parents`.
+    pub fn lineage_of<'a>(revision: Revision, parents: impl IntoIterator<Item = &'a Self>) -> Vec<Revision> {
+        let mut latest = BTreeMap::<u32, i64>::new();
+        for Revision { run, version } in parents.into_iter().flat_map(Self::revisions).chain([revision]) {
+            let known = latest.entry(run).or_default();
+            *known = version.max(*known);
+        }
+        let mut lineage = Vec::from_iter(latest.into_iter().map(|(run, version)| Revision { run, version }));
+        lineage.sort_by_key(|revision| revision.version);
+        lineage.split_off(lineage.len().saturating_sub(MAX_LINEAGE))
+    }
+
     pub fn active(&self, node: &Name) -> Option<&Member> {
         self.members.get(node).filter(|member| member.state == Membership::Active)
     }
@@ -101,6 +152,27 @@ impl SignedDirectory {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_directory_from_a_restored_monitor_replaces_only_what_its_backup_knew() {
+        let after = |parents: &[&Directory], run, version| Directory {
+            version,
+            lineage: Directory::lineage_of(Revision { run, version }, parents.iter().copied()),
+            ..Directory::default()
+        };
+        let without_lineage = Directory { version: 10, ..Directory::default() };
+        let backup = after(&[&without_lineage], 1, 20);
+        let revoking = after(&[&backup], 1, 30);
+        let restored = after(&[&backup], 2, 40);
+        assert!(restored.may_replace(&backup) && restored.may_replace(&without_lineage));
+        assert!(!restored.may_replace(&revoking) && !revoking.may_replace(&restored));
+        assert!(!restored.may_replace(&Directory { version: 15, ..Directory::default() }));
+        let merged = after(&[&restored, &revoking], 2, 50);
+        assert!(merged.may_replace(&restored) && merged.may_replace(&revoking));
+
+        let much_later = (3..1200).fold(merged, |last, run| after(&[&last], run, last.version + 1));
+        assert!(much_later.lineage.len() == MAX_LINEAGE && much_later.may_replace(&backup));
+    }
 
     #[test]
     fn a_directory_past_its_limit_is_neither_signed_nor_opened() {

@@ -9,7 +9,7 @@ mod registration;
 mod seal;
 
 pub use catalogue::{Access, Catalogue, Category, Description, Entry, Event, Listing, Search};
-pub use directory::{Directory, Member, Membership, SignedDirectory};
+pub use directory::{Directory, Member, Membership, Revision, SignedDirectory};
 pub use keys::{Keys, PublicKeys, Secret};
 pub use registration::{Invitation, Join, Registered, Registration, Request, RequestState, Standing, Want};
 pub use seal::{KeyId, Lock, Serial, ShareKey};

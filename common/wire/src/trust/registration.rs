@@ -67,6 +67,9 @@ pub struct Registration {
     pub addresses: BTreeSet<Address>,
     /// The version that it has.
     pub directory: i64,
+    /// The run of the monitor that signed that version.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub directory_run: Option<u32>,
     /// The directory itself, if the monitor has asked for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub newer: Option<SignedDirectory>,
@@ -86,7 +89,7 @@ pub struct Registered {
     pub standing: Option<Standing>,
     /// If the node's is older.
     pub directory: Option<SignedDirectory>,
-    /// The node's is newer, so the monitor has been restored from a backup.
+    /// The monitor does not know the node's, so the monitor has been restored from a backup.
     pub wants_directory: bool,
 }
 
@@ -97,6 +100,9 @@ pub struct Standing {
     pub requests: BTreeMap<ShareId, Request>,
     /// The shares that it wants, and that their nodes no longer publish.
     pub withdrawn: BTreeSet<ShareId>,
+    /// The addresses that it is not given, each with the node that has not joined and has a mailbox there.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub taken: BTreeMap<Address, Name>,
 }
 
 /// A node's request for a share.

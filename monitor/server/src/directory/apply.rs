@@ -52,7 +52,7 @@ impl Draft {
             Change::Rekey { node, valid_for } => {
                 return self.invite(other(&node)?, None, valid_for).map(Some);
             }
-            Change::Node { node, about } => self.describe_node(&parsed(&node)?, about),
+            Change::Node { node, about } => self.describe_node(&parsed(&node)?, about, false),
             Change::Disable { node } => self.set_membership(&other(&node)?, Membership::Disabled),
             Change::Enable { node } => self.set_membership(&other(&node)?, Membership::Active),
             Change::Remove { node } => self.remove(&other(&node)?),
@@ -139,7 +139,7 @@ impl Draft {
         let state =
             self.register.nodes.entry(name.clone()).or_default().member.as_ref().map(|member| member.state);
         match (about, state.is_some_and(|state| state != Membership::Removed)) {
-            (Some(about), false) => self.describe_node(&name, about)?,
+            (Some(about), false) => self.describe_node(&name, about, true)?,
             (Some(_), true) => {
                 return Err(conflict(format!(
                     "a node named {name} has joined already; choose another name, or re-key it"
@@ -154,12 +154,17 @@ impl Draft {
         Ok((name, secret))
     }
 
-    fn describe_node(&mut self, name: &Name, about: AboutNode) -> Answer<()> {
+    fn describe_node(&mut self, name: &Name, about: AboutNode, is_invitation: bool) -> Answer<()> {
         self.need_admin()?;
+        let former = self.node(name)?.organisation.clone();
+        let next = about.organisation.as_deref().map_or(Ok(former.clone()), organisation)?;
+        // To name the organisation of a node that has none says whose it is. An invitation may be for anyone.
+        if next != former && (is_invitation || !former.is_empty()) {
+            self.leave_organisation(name);
+        }
         let node = self.node(name)?;
         let before = node.clone();
-        node.organisation =
-            about.organisation.as_deref().map_or(Ok(before.organisation.clone()), organisation)?;
+        node.organisation = next;
         node.contact =
             about.contact.map_or(Ok(before.contact.clone()), |contact| within(&contact, "a contact", 200))?;
         node.groups = about.groups.as_deref().map_or(Ok(before.groups.clone()), groups)?;
@@ -186,23 +191,17 @@ impl Draft {
     /// Its name stays in the directory, so that nobody can speak in it unsigned.
     fn remove(&mut self, name: &Name) -> Answer<()> {
         self.need_admin()?;
-        if self.node(name)?.member.is_none() {
+        let had_addresses = self.register.unjoined_addresses.remove(name).is_some();
+        if had_addresses && !self.register.nodes.contains_key(name) {
             self.note("removed", None, Some(name), "");
+        } else if self.node(name)?.member.is_none() {
+            self.note("removed", None, Some(name), "");
+            self.end_grants(name, &format!("{name} was removed"));
             self.register.nodes.remove(name);
         } else {
             self.set_membership(name, Membership::Removed)?;
-            self.withdraw_shares(name, &BTreeSet::new());
-            let node = self.node(name)?;
-            (node.wants, node.offers, node.claims, node.groups) = Default::default();
+            self.clear_removed(name);
         }
-        let ending = self.register.all_requests().filter(|(share, node, record)| {
-            (*node == name || share.source == *name) && matches!(record.request.state, Awaiting | Approved)
-        });
-        for (share, node) in Vec::from_iter(ending.map(|(share, node, _)| (share.clone(), node.clone()))) {
-            self.set_state(&share, &node, Revoked, &format!("{name} was removed"));
-        }
-        self.register.requests.remove(name);
-        self.register.rights.retain(|right| right.nodes != Subject::One(name.clone()));
         Ok(())
     }
 

@@ -23,7 +23,7 @@ pub enum Change {
         #[arg(long, value_name = "TIME")]
         valid_for: Option<String>,
     },
-    /// Change a node's organisation, contact or groups
+    /// Change a node's organisation, contact or groups; another organisation starts without its rights and approvals
     Node {
         node: String,
         #[command(flatten)]
@@ -127,7 +127,7 @@ pub(crate) struct Outcome {
     pub(crate) is_done: bool,
     /// A token to join with. It is told this once.
     pub(crate) secret: Option<String>,
-    /// The subscriptions that lose their right.
+    /// The subscriptions that lose their right, or whose node passes to another organisation.
     pub(crate) ends: Vec<Ending>,
 }
 

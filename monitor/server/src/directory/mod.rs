@@ -6,6 +6,8 @@
 mod apply;
 mod audit;
 mod change;
+mod leave;
+mod merge;
 mod news;
 mod records;
 mod register;
@@ -30,7 +32,7 @@ use towpath_node::{Node, api::Answer, crash, lock};
 use towpath_store::now;
 use towpath_wire::{
     Body, Message, Name,
-    trust::{Directory, Invitation, Keys, Membership, Registered, Registration, SignedDirectory},
+    trust::{Directory, Invitation, Keys, Membership, Registered, Registration, Revision, SignedDirectory},
 };
 
 pub(crate) use audit::AuditSearch;
@@ -45,6 +47,8 @@ const ROLL_CALL: Duration = Duration::from_secs(5);
 
 pub(crate) struct Keeper {
     node: Arc<Node>,
+    /// Marks the directories that this process signs.
+    run: u32,
     register: Mutex<Arc<Register>>,
     /// Held while the register is changed.
     editing: tokio::sync::Mutex<()>,
@@ -65,6 +69,7 @@ impl Keeper {
         let (editing, to_nudge, has_news) = Default::default();
         let keeper = Self {
             node: node.clone(),
+            run: Revision::random_run(),
             register: Mutex::new(register.into()),
             editing,
             unheard,
@@ -99,16 +104,35 @@ impl Keeper {
         let mut draft = Draft::of(&before, by, Utc::now());
         let (made, is_kept) = work(&mut draft)?;
         if is_kept {
-            draft.settle();
-            let latest = self.node.trust.view().directory.clone();
-            let directory = draft.register.directory(latest.version);
-            // It rises even if the clock is set back, or else the state is restored.
-            let next = Directory { version: now().max(latest.version + 1), ..directory.clone() };
-            let signed = (directory != *latest || latest.version == 0)
-                .then(|| next.sign(self.keys()?).map_err(anyhow::Error::from));
-            self.keep(&before, draft, signed.transpose()?).await?;
+            self.sign_and_keep(&before, draft, None).await?;
         }
         Ok(made)
+    }
+
+    /// Signs a new directory if the draft differs from the latest, or if a forgotten one has been merged into it.
+    async fn sign_and_keep(
+        &self,
+        before: &Register,
+        mut draft: Draft,
+        merged: Option<&Directory>,
+    ) -> Result<()> {
+        draft.settle();
+        let latest = self.node.trust.view().directory.clone();
+        let mut next =
+            Directory { lineage: latest.lineage.clone(), ..draft.register.directory(latest.version) };
+        if next == *latest && latest.version > 0 && merged.is_none() {
+            return self.keep(before, draft, None).await;
+        }
+        let parents = || merged.into_iter().chain([&*latest]);
+        // It rises even if the clock is set back, or else the state is restored.
+        next.version = parents().map(|parent| parent.version + 1).fold(now(), i64::max);
+        let revision = Revision { run: self.run, version: next.version };
+        next.lineage = Directory::lineage_of(revision, parents());
+        for fact in merge::differences(&latest, &next).difference(&draft.recovered) {
+            draft.register.changed_in.insert(fact.clone(), revision);
+        }
+        let signed = next.sign(self.keys()?)?;
+        self.keep(before, draft, Some(signed)).await
     }
 
     /// The register comes first: a directory that a crash loses is made from it again.
@@ -148,7 +172,7 @@ impl Keeper {
                 });
                 let ends = draft.settle();
                 let is_done = confirm || ends.is_empty();
-                Ok((Outcome { is_done, secret, ends }, is_done))
+                Ok((Outcome { is_done, secret: secret.filter(|_| is_done), ends }, is_done))
             };
             keeper.edit(&by, work).await
         });
@@ -184,12 +208,18 @@ impl Keeper {
         if let Some(signed) = &registration.newer {
             self.take_back(signed).await?;
         }
-        if registration.directory > trust.view().directory.version {
+        let own = trust.view().directory.clone();
+        let is_known = match registration.directory_run {
+            Some(run) => own.includes(Revision { run, version: registration.directory }),
+            None => registration.directory <= own.version,
+        };
+        if !is_known {
             return Ok(Registered { wants_directory: true, ..Registered::default() });
         }
         self.unheard.send_if_modified(|unheard| request.is_verified && unheard.remove(source));
-        // A node whose registration is passed over now is nudged when the time is up.
-        if self.unheard.borrow().is_empty() && !self.register().knows(source, registration) {
+        // A member whose registration is passed over now is nudged when the time is up. Any other node waits for that.
+        let is_passed_over = request.is_verified && !self.unheard.borrow().is_empty();
+        if !is_passed_over && !self.register().knows(source, registration) {
             self.edit(&Actor::node(source), |draft| {
                 draft.register_node(source, request.is_verified, registration).map(|()| ((), true))
             })
@@ -206,19 +236,27 @@ impl Keeper {
         })
     }
 
-    /// Takes on a directory that this monitor signed after the backup that it was restored from.
+    /// Merges a directory that this monitor signed after the backup that it was restored from.
     async fn take_back(&self, signed: &SignedDirectory) -> Result<()> {
-        let (directory, _alone) = (signed.open(&self.keys()?.public())?, self.editing.lock().await);
-        if directory.version > self.node.trust.view().directory.version {
+        let forgotten = signed.open(&self.keys()?.public())?;
+        let _alone = self.editing.lock().await;
+        if !self.node.trust.view().directory.includes(forgotten.revision()) {
             tracing::warn!(
-                "a node has a newer directory than this monitor, which takes it on; check the rights and requests"
+                "this monitor was restored, and recovers a directory that it had forgotten; check the rights and requests"
             );
             let before = self.register();
             let mut draft = Draft::of(&before, &Actor::node(&self.node.name), Utc::now());
-            draft.absorb(directory);
-            self.keep(&before, draft, Some(signed.clone())).await?;
+            draft.merge(&forgotten);
+            self.sign_and_keep(&before, draft, Some(&forgotten)).await?;
         }
         Ok(())
+    }
+
+    /// Takes back the directories that the monitor finds in its own queue, which keeps the newest.
+    pub(crate) async fn recover(self: Arc<Self>) -> Result<()> {
+        loop {
+            self.take_back(&self.node.trust.forgotten_directory().await?).await?;
+        }
     }
 
     /// Sends each new directory to all nodes, and nudges those that have news of their own.

@@ -1,4 +1,4 @@
-//! What nodes change in the register: by joining, by registering, and by bringing back a forgotten directory.
+//! What nodes change in the register: by joining, and by registering.
 
 use std::collections::BTreeSet;
 
@@ -6,12 +6,12 @@ use axum::http::StatusCode;
 use towpath_node::api::{Answer, Refusal};
 use towpath_wire::{
     Name, ShareId,
-    trust::{Access, Directory, Join, Listing, Member, Membership, PublicKeys, Registration, RequestState},
+    trust::{Access, Join, Listing, Member, Membership, PublicKeys, Registration, RequestState},
 };
 
 use super::{
     Register,
-    register::{Draft, NodeRecord, ShareRecord},
+    register::{Draft, ShareRecord},
     rights::{Right, Subject},
 };
 
@@ -29,6 +29,12 @@ impl Register {
         let listings =
             new.shares.iter().filter(|(_, listing)| joined.is_some() || listing.access == Access::Open);
         self.published_by(node).map(|(id, share)| (&id.share, &share.listing)).eq(listings)
+            && self
+                .unjoined_addresses
+                .get(node)
+                .into_iter()
+                .flatten()
+                .eq(new.addresses.iter().filter(|_| joined.is_none()))
             && joined.is_none_or(|old| {
                 (&old.wants, &old.offers, &old.claims) == (&new.wants, &new.offers, &new.addresses)
             })
@@ -99,6 +105,10 @@ impl Draft {
                 (new.wants.clone(), new.offers.clone(), new.addresses.clone());
             node.wants.iter_mut().for_each(|want| want.purpose = format!("{:.1000}", want.purpose));
         }
+        self.register.unjoined_addresses.remove(name);
+        if !is_verified && !new.addresses.is_empty() {
+            self.register.unjoined_addresses.insert(name.clone(), new.addresses.clone());
+        }
         let listings = Vec::from_iter(
             new.shares.iter().filter(|(_, listing)| is_verified || listing.access == Access::Open),
         );
@@ -156,50 +166,6 @@ impl Draft {
                 ShareRecord { withdrawn_at: Some(self.now), bereft: had.cloned().collect(), ..share };
             self.note("share withdrawn", Some(&id), None, "");
             self.register.shares.insert(id, withdrawn);
-        }
-    }
-
-    /// Makes the register agree with a directory that is newer than it is.
-    pub(super) fn absorb(&mut self, Directory { version, members, shares, routes }: Directory) {
-        self.note("directory recovered", None, None, format!("version {version}"));
-        for (name, member) in members {
-            let node: &mut NodeRecord = self.register.nodes.entry(name).or_default();
-            // A token from before the backup may have been used since.
-            (node.invitation, node.claims) = (None, member.addresses.clone());
-            (node.organisation, node.member) = (member.organisation.clone(), Some(member));
-        }
-        self.register.routes = routes;
-        let approved = self
-            .register
-            .all_requests()
-            .filter(|(.., record)| record.request.state == RequestState::Approved);
-        for (share, node) in Vec::from_iter(approved.map(|(share, node, _)| (share.clone(), node.clone()))) {
-            if shares.get(&share).is_none_or(|nodes| !nodes.contains(&node)) {
-                self.set_state(
-                    &share,
-                    &node,
-                    RequestState::Revoked,
-                    "it ended after the monitor's backup was made",
-                );
-            }
-        }
-        for (share, nodes) in shares {
-            self.register.shares.entry(share.clone()).or_default().listing.access = Access::Approved;
-            for node in nodes {
-                if !self.register.may_request(&node, &share) {
-                    self.register.rights.insert(Right {
-                        shares: Subject::One(share.clone()),
-                        nodes: Subject::One(node.clone()),
-                    });
-                }
-                if self
-                    .register
-                    .request(&share, &node)
-                    .is_none_or(|record| record.request.state != RequestState::Approved)
-                {
-                    self.set_state(&share, &node, RequestState::Approved, "");
-                }
-            }
         }
     }
 }

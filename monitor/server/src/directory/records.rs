@@ -17,6 +17,8 @@ pub(super) async fn load(store: &Store) -> Result<Register> {
         rights: read::<_, ()>(store, "right").await?.into_keys().collect(),
         categories: read::<_, ()>(store, "category").await?.into_keys().collect(),
         routes: read(store, "routes").await?,
+        unjoined_addresses: read(store, "unjoined-addresses").await?,
+        changed_in: read(store, "changed-in").await?,
     })
 }
 
@@ -42,6 +44,8 @@ pub(super) fn changes(before: &Register, after: &Register) -> Batch {
         both.map(|one| one.categories.iter().map(|category| (category, &())).collect()),
     );
     compare(&mut batch, "routes", both.map(|one| one.routes.iter().collect()));
+    compare(&mut batch, "unjoined-addresses", both.map(|one| one.unjoined_addresses.iter().collect()));
+    compare(&mut batch, "changed-in", both.map(|one| one.changed_in.iter().collect()));
     batch
 }
 

@@ -8,11 +8,11 @@ use towpath_wire::{
     Address, Hash, Kind, Name, ShareId,
     trust::{
         Access, Category, Description, Directory, Event, Listing, Member, PublicKeys, Request, RequestState,
-        Standing, Want,
+        Revision, Standing, Want,
     },
 };
 
-use super::rights::Right;
+use super::{change::Ending, merge::Fact, rights::Right};
 use crate::accounts::{Account, Role};
 
 type Time = DateTime<Utc>;
@@ -26,6 +26,10 @@ pub(crate) struct Register {
     /// Those that an admin has made. The tree also has those that shares name.
     pub(super) categories: BTreeSet<Category>,
     pub(super) routes: BTreeMap<Name, String>,
+    /// The mailbox addresses of nodes that have not joined. No other node is given one of these.
+    pub(super) unjoined_addresses: BTreeMap<Name, BTreeSet<Address>>,
+    /// The directory in which each fact last changed.
+    pub(super) changed_in: BTreeMap<Fact, Revision>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -107,13 +111,24 @@ impl From<&Account> for Actor {
 pub(super) struct Draft {
     pub(super) register: Register,
     pub(super) events: Vec<Event>,
+    /// The subscriptions that the change ends, though it does not name them.
+    pub(super) ended: Vec<Ending>,
+    /// The facts that were taken from a forgotten directory.
+    pub(super) recovered: BTreeSet<Fact>,
     pub(super) by: Actor,
     pub(super) now: Time,
 }
 
 impl Draft {
     pub(super) fn of(register: &Register, by: &Actor, now: Time) -> Self {
-        Self { register: register.clone(), events: Vec::new(), by: by.clone(), now }
+        Self {
+            register: register.clone(),
+            events: Vec::new(),
+            ended: Vec::new(),
+            recovered: BTreeSet::new(),
+            by: by.clone(),
+            now,
+        }
     }
 
     pub(super) fn note(
@@ -231,6 +246,7 @@ impl Register {
             members: self.members().map(member).collect(),
             shares,
             routes: self.routes.clone(),
+            lineage: Vec::new(),
         }
     }
 
@@ -254,6 +270,19 @@ impl Register {
         }
         let withdrawn =
             self.shares.iter().filter(|(id, share)| share.bereft.contains(node) && self.wants(node, id));
-        Standing { requests, withdrawn: withdrawn.map(|(id, _)| id.clone()).collect() }
+        let unmet = self.nodes.get(node).into_iter().flat_map(|record| {
+            let own = record.member.as_ref().map(|member| &member.addresses);
+            record.claims.iter().filter(move |address| own.is_none_or(|own| !own.contains(*address)))
+        });
+        let taken = unmet.filter_map(|address| {
+            let mut holders = self.unjoined_addresses.iter();
+            let (holder, _) = holders.find(|(holder, held)| *holder != node && held.contains(address))?;
+            Some((address.clone(), holder.clone()))
+        });
+        Standing {
+            requests,
+            withdrawn: withdrawn.map(|(id, _)| id.clone()).collect(),
+            taken: taken.collect(),
+        }
     }
 }

@@ -9,7 +9,7 @@ use super::register::Draft;
 const WHOLE_CATALOGUE: usize = 20_000;
 const OF_A_MEMBER: Room = Room { shares: 2000, listings: 4 << 20, names: 64 << 10 };
 /// A node that has not joined can take any name, so all of those have one room between them.
-const OF_ALL_OTHERS: Room = Room { shares: 10_000, listings: 32 << 20, names: 0 };
+const OF_ALL_OTHERS: Room = Room { shares: 10_000, listings: 32 << 20, names: 512 << 10 };
 
 #[derive(Clone, Copy, Default)]
 struct Room {
@@ -52,7 +52,14 @@ impl Draft {
             Some(_) => (OF_A_MEMBER, "a node has"),
             None => (OF_ALL_OTHERS, "the nodes that have not joined have, together,"),
         };
-        used.names = own.iter().flat_map(|node| &node.claims).map(|address| address.as_str().len()).sum();
+        let addresses = match own {
+            Some(node) => vec![&node.claims],
+            None => register.unjoined_addresses.values().collect(),
+        };
+        used.names = addresses.into_iter().flatten().map(|address| address.as_str().len()).sum();
+        if let Some(limit) = room.excess(used) {
+            return Err(full(format!("{whose} room for {limit}; register less")));
+        }
         let counts =
             |id: &ShareId| if own.is_some() { id.source == *name } else { member(&id.source).is_none() };
         let mut shares = Vec::from_iter(register.shares.iter().filter(|(id, _)| counts(id)));

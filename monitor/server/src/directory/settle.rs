@@ -28,7 +28,9 @@ impl Draft {
             self.set_state(&share, &node, Revoked, "the node no longer has the right to this share");
             Ending { share: share.to_string(), node: node.to_string() }
         };
-        unrightful.into_iter().map(end).collect()
+        let mut ended = Vec::from_iter(unrightful.into_iter().map(end));
+        ended.append(&mut self.ended);
+        ended
     }
 
     fn forget_old_shares(&mut self) {
@@ -49,7 +51,7 @@ impl Draft {
         register.rights.retain(|right| !matches!(&right.shares, Subject::One(id) if ids.contains(id)));
     }
 
-    /// An address is its first claimant's. A removed node keeps its own until another claims them, so that no
+    /// An address is its first claimant's, unless a node that has not joined uses it. A removed node keeps its own until another claims them, so that no
     /// letter goes into its queue unsealed.
     fn hand_out_addresses(&mut self) {
         let (mut taken, mut given) = (HashSet::new(), Vec::new());
@@ -59,8 +61,10 @@ impl Draft {
         for (_, claims, member) in &mut present {
             member.addresses.retain(|address| claims.contains(address) && taken.insert(address.clone()));
         }
+        let unjoined: HashSet<_> = self.register.unjoined_addresses.values().flatten().collect();
         for (name, claims, member) in present {
-            for address in claims.iter().filter(|address| taken.insert((*address).clone())) {
+            let free = claims.iter().filter(|address| !unjoined.contains(address));
+            for address in free.filter(|address| taken.insert((*address).clone())) {
                 member.addresses.insert(address.clone());
                 given.push((name.clone(), address.clone()));
             }

@@ -20,6 +20,9 @@ use towpath_config::DatabaseUrl;
 const STEPS: [&str; 1] = [include_str!("../../migrations/1_ledger.sql")];
 /// The rows of one statement that writes several.
 const SIZES: [usize; 2] = [64, 8];
+/// For each statement that writes, and for a query, which may be a search of the whole ledger.
+const WRITE_DEADLINE: Duration = Duration::from_secs(120);
+const READ_DEADLINE: Duration = Duration::from_secs(600);
 
 pub(super) enum Db {
     Sqlite(SqlitePool),
@@ -210,7 +213,7 @@ impl Db {
     /// Each row is read as an object with a field for each column.
     pub(super) async fn rows<T: DeserializeOwned>(&self, sql: Sql) -> Result<Vec<T>> {
         on_either!(self, pool, Engine, {
-            let rows = query!(Engine, sql).fetch_all(pool).await?;
+            let rows = within(READ_DEADLINE, query!(Engine, sql).fetch_all(pool)).await?;
             let read = rows.iter().map(|row| {
                 let mut fields = Map::new();
                 for column in row.columns() {
@@ -233,7 +236,7 @@ impl Db {
     /// For a query whose one column is a number. Nulls are left out.
     pub(super) async fn numbers(&self, sql: Sql) -> Result<Vec<i64>> {
         on_either!(self, pool, Engine, {
-            let rows = query!(Engine, sql).fetch_all(pool).await?;
+            let rows = within(READ_DEADLINE, query!(Engine, sql).fetch_all(pool)).await?;
             rows.iter().filter_map(|row| row.try_get(0).transpose()).map(|number| Ok(number?)).collect()
         })
     }
@@ -248,12 +251,22 @@ impl Db {
             return Ok(());
         }
         on_either!(self, pool, Engine, {
-            let mut transaction = pool.begin().await?;
+            let mut transaction = within(WRITE_DEADLINE, pool.begin()).await?;
             for sql in statements {
-                query!(Engine, sql).execute(&mut *transaction).await?;
+                within(WRITE_DEADLINE, query!(Engine, sql).execute(&mut *transaction)).await?;
             }
-            Ok(transaction.commit().await?)
+            within(WRITE_DEADLINE, transaction.commit()).await
         })
+    }
+}
+
+async fn within<T>(deadline: Duration, call: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+    match tokio::time::timeout(deadline, call).await {
+        Ok(outcome) => Ok(outcome?),
+        Err(_) => bail!(
+            "the ledger's database has not answered for {} s; look for a lock on its tables, and check the link to it",
+            deadline.as_secs()
+        ),
     }
 }
 

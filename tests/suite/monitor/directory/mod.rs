@@ -2,8 +2,10 @@
 
 mod approving;
 mod browser;
+mod identity;
 mod joining;
 mod protection;
+mod restoring;
 
 use super::*;
 

@@ -1,0 +1,198 @@
+//! Merges a directory that a restored monitor has forgotten into its register.
+//!
+//! The register notes the revision in which each fact last changed. If the forgotten directory includes that revision,
+//! it knew what the register knows, and whatever it says instead is later. Otherwise the fact has been decided anew
+//! since the restore, and stays.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use towpath_wire::{
+    Name, ShareId,
+    trust::{Access, Directory, Member, Membership, RequestState},
+};
+
+use super::{
+    register::Draft,
+    rights::{Right, Subject},
+};
+
+/// A part of the directory that changes by itself.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Fact {
+    Keys(Name),
+    Membership(Name),
+    Organisation(Name),
+    Addresses(Name),
+    /// Whether the share needs approval.
+    Access(ShareId),
+    Approval(ShareId, Name),
+    Routes(Name),
+}
+
+/// The facts on which two directories disagree.
+pub(super) fn differences(one: &Directory, other: &Directory) -> BTreeSet<Fact> {
+    let mut facts = BTreeSet::new();
+    for (one, other) in [(one, other), (other, one)] {
+        for (name, member) in &one.members {
+            let known = other.members.get(name);
+            if known.is_none_or(|known| known.keys != member.keys) {
+                facts.insert(Fact::Keys(name.clone()));
+            }
+            if known.is_none_or(|known| known.state != member.state) {
+                facts.insert(Fact::Membership(name.clone()));
+            }
+            if known.is_none_or(|known| known.organisation != member.organisation) {
+                facts.insert(Fact::Organisation(name.clone()));
+            }
+            if known.is_none_or(|known| known.addresses != member.addresses) {
+                facts.insert(Fact::Addresses(name.clone()));
+            }
+        }
+        for (share, nodes) in &one.shares {
+            let known = other.shares.get(share);
+            if known.is_none() {
+                facts.insert(Fact::Access(share.clone()));
+            }
+            let only_here = nodes.iter().filter(|node| known.is_none_or(|known| !known.contains(*node)));
+            facts.extend(only_here.map(|node| Fact::Approval(share.clone(), node.clone())));
+        }
+        let routes = one.routes.iter().filter(|(name, csv)| other.routes.get(*name) != Some(csv));
+        facts.extend(routes.map(|(name, _)| Fact::Routes(name.clone())));
+    }
+    facts
+}
+
+impl Draft {
+    pub(super) fn merge(&mut self, forgotten: &Directory) {
+        self.note("directory recovered", None, None, format!("version {}", forgotten.version));
+        for (name, member) in &forgotten.members {
+            self.merge_member(forgotten, name, member);
+        }
+        for fact in differences(&self.register.directory(0), forgotten) {
+            match &fact {
+                Fact::Routes(name) if self.recovers(forgotten, fact.clone()) => {
+                    self.register.routes.remove(name);
+                    self.register
+                        .routes
+                        .extend(forgotten.routes.get(name).map(|csv| (name.clone(), csv.clone())));
+                }
+                // A share that has been opened since is opened when its node registers.
+                Fact::Access(share)
+                    if forgotten.shares.contains_key(share) && self.recovers(forgotten, fact.clone()) =>
+                {
+                    self.register.shares.entry(share.clone()).or_default().listing.access = Access::Approved;
+                }
+                _ => {}
+            }
+        }
+        self.merge_revocations(forgotten);
+        self.merge_approvals(forgotten);
+    }
+
+    /// Whether the forgotten directory has the last word on a fact. If so, the fact counts as changed in that one.
+    fn recovers(&mut self, forgotten: &Directory, fact: Fact) -> bool {
+        let is_later =
+            self.register.changed_in.get(&fact).is_none_or(|revision| forgotten.includes(*revision));
+        if is_later {
+            self.register.changed_in.insert(fact.clone(), forgotten.revision());
+            self.recovered.insert(fact);
+        }
+        is_later
+    }
+
+    fn merge_member(&mut self, forgotten: &Directory, name: &Name, theirs: &Member) {
+        let node = self.register.nodes.entry(name.clone()).or_default();
+        // A token from before the backup may have been used, or cancelled, since.
+        node.invitation = None;
+        let is_new = node.member.is_none();
+        let mut member = node.member.clone().unwrap_or_else(|| theirs.clone());
+        let organisation = node.organisation.clone();
+
+        if (is_new || member.keys != theirs.keys) && self.recovers(forgotten, Fact::Keys(name.clone())) {
+            member.keys = theirs.keys;
+            member.former_keys = theirs.former_keys;
+            member.joined_at = theirs.joined_at;
+        }
+        if (is_new || member.state != theirs.state)
+            && self.recovers(forgotten, Fact::Membership(name.clone()))
+        {
+            member.state = theirs.state;
+            if member.state == Membership::Removed {
+                self.clear_removed(name);
+            }
+        }
+        let has_moved = (is_new || organisation != theirs.organisation)
+            && self.recovers(forgotten, Fact::Organisation(name.clone()));
+        if has_moved && !organisation.is_empty() && organisation != theirs.organisation {
+            self.leave_organisation(name);
+        }
+        let has_other_addresses = (is_new || member.addresses != theirs.addresses)
+            && self.recovers(forgotten, Fact::Addresses(name.clone()));
+        if has_other_addresses {
+            // An address may have been given to another node since the restore, but this one had it first.
+            for other in self.register.nodes.values_mut().filter_map(|node| node.member.as_mut()) {
+                other.addresses.retain(|address| !theirs.addresses.contains(address));
+            }
+            member.addresses.clone_from(&theirs.addresses);
+        }
+
+        let node = self.register.nodes.entry(name.clone()).or_default();
+        if has_moved {
+            node.organisation.clone_from(&theirs.organisation);
+        }
+        if has_other_addresses {
+            node.claims.clone_from(&theirs.addresses);
+        }
+        node.member = Some(member);
+    }
+
+    fn merge_revocations(&mut self, forgotten: &Directory) {
+        let missing = self.register.all_requests().filter(|(share, node, record)| {
+            record.request.state == RequestState::Approved
+                && forgotten.shares.get(share).is_none_or(|nodes| !nodes.contains(node))
+        });
+        for (share, node) in Vec::from_iter(missing.map(|(share, node, _)| (share.clone(), node.clone()))) {
+            if self.recovers(forgotten, Fact::Approval(share.clone(), node.clone())) {
+                self.set_state(
+                    &share,
+                    &node,
+                    RequestState::Revoked,
+                    "it ended after the monitor's backup was made",
+                );
+            }
+        }
+    }
+
+    fn merge_approvals(&mut self, forgotten: &Directory) {
+        let approvals =
+            forgotten.shares.iter().flat_map(|(share, nodes)| nodes.iter().map(move |node| (share, node)));
+        for (share, node) in approvals {
+            let register = &self.register;
+            let is_approved = register
+                .request(share, node)
+                .is_some_and(|record| record.request.state == RequestState::Approved);
+            // Either node may have been removed, or given to another organisation, since the restore.
+            let is_same_party = |name: &Name| {
+                let member = register.nodes.get(name).and_then(|record| record.member.as_ref());
+                member.is_none_or(|member| member.state != Membership::Removed)
+                    && forgotten
+                        .members
+                        .get(name)
+                        .is_none_or(|then| then.organisation == register.organisation(name))
+            };
+            if is_approved || !is_same_party(node) || !is_same_party(&share.source) {
+                continue;
+            }
+            if self.recovers(forgotten, Fact::Approval(share.clone(), node.clone())) {
+                if !self.register.may_request(node, share) {
+                    let right =
+                        Right { shares: Subject::One(share.clone()), nodes: Subject::One(node.clone()) };
+                    self.register.rights.insert(right);
+                }
+                self.set_state(share, node, RequestState::Approved, "");
+            }
+        }
+    }
+}
