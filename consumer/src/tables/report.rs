@@ -152,7 +152,7 @@ impl Feed {
         let cut_off = self.line.cut_off(self.line.heard_at().is_some());
         let state = match &backlog {
             _ if view.halted.is_some() => SubscriptionState::Halted,
-            _ if cut_off.is_some() => SubscriptionState::Waiting,
+            _ if cut_off.is_some() || view.source_halted.is_some() => SubscriptionState::Waiting,
             _ if view.is_loading || view.position.is_none() => SubscriptionState::FirstSync,
             Backlog { failing: 1.., .. } => SubscriptionState::Retrying,
             _ if !view.is_open
