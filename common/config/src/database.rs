@@ -93,7 +93,11 @@ impl Setting for DatabaseUrl {
                     path if path.contains('?') => {
                         Err("an SQLite URL is the file's path alone; remove the ? and what follows")
                     }
-                    path => Ok(Self::of_file(&source.resolve(path))),
+                    path => {
+                        // SQLAlchemy's URLs have a fourth slash before an absolute path.
+                        let path = path.strip_prefix('/').filter(|rest| rest.starts_with('/')).unwrap_or(path);
+                        crate::path::check(path).map(|()| Self::of_file(&source.resolve(path)))
+                    }
                 }
             }
             Some((scheme, settings)) if scheme.eq_ignore_ascii_case("odbc") => Self::of_odbc(settings)

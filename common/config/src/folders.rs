@@ -1,6 +1,7 @@
 //! How a config's folders lie to each other: which make a relay, and in which files would go round for ever.
 
 use std::{
+    collections::BTreeSet,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -68,10 +69,11 @@ pub(crate) fn check(
 
 /// What the console has a node save must not be passed on unasked.
 pub(crate) fn check_offers(shares: &[(Share, Section)], offers: &[(Subscription, Section)]) {
+    let shared = Vec::from_iter(shares.iter().map(|(share, _)| (share, real_path(&share.path))));
     for (offer, section) in offers {
         let Some(folder) = offer.to_folder().map(|into| real_path(&into.base())) else { continue };
-        let overlaps = |shared: PathBuf| shared.starts_with(&folder) || folder.starts_with(shared);
-        if let Some((share, _)) = shares.iter().find(|(share, _)| overlaps(real_path(&share.path))) {
+        let overlaps = |shared: &Path| shared.starts_with(&folder) || folder.starts_with(shared);
+        if let Some((share, _)) = shared.iter().find(|(_, shared)| overlaps(shared)) {
             section.refuse(
                 "path",
                 format!("overlaps with the share {}; offer a folder apart from it", share.name),
@@ -81,14 +83,20 @@ pub(crate) fn check_offers(shares: &[(Share, Section)], offers: &[(Subscription,
 }
 
 pub(crate) fn check_mailboxes(state_dir: &Path, mailboxes: &[(Mailbox, Section)]) {
-    let (state_dir, mut earlier) = (real_path(state_dir), Vec::<PathBuf>::new());
+    let state_dir = real_path(state_dir);
+    let mut earlier = BTreeSet::<PathBuf>::new();
     for (mailbox, section) in mailboxes {
         let trays = Mailbox::TRAYS.map(|tray| real_path(&mailbox.path.join(tray)));
         let meets =
             |other: &PathBuf| trays.iter().any(|tray| tray.starts_with(other) || other.starts_with(tray));
+        // In the order of paths, what lies inside a folder follows it at once.
+        let meets_earlier = |tray: &PathBuf| {
+            tray.ancestors().any(|above| earlier.contains(above))
+                || earlier.range::<PathBuf, _>(tray..).next().is_some_and(|next| next.starts_with(tray))
+        };
         if meets(&state_dir) {
             section.refuse("path", "its folders overlap with the node's state folder; move one of them");
-        } else if earlier.iter().any(meets) {
+        } else if trays.iter().any(meets_earlier) {
             section.refuse("path", "its folders overlap with an earlier mailbox's; give each its own");
         }
         earlier.extend(trays);
@@ -97,15 +105,15 @@ pub(crate) fn check_mailboxes(state_dir: &Path, mailboxes: &[(Mailbox, Section)]
 
 /// Notes which shares pass on what which subscriptions save.
 pub(crate) fn find_relays(shares: &mut [(Share, Section)], subscriptions: &mut [(Subscription, Section)]) {
+    let folders = Vec::from_iter(shares.iter().map(|(share, _)| real_path(&share.path)));
     for (subscription, _) in subscriptions {
         let followed = subscription.from.exact().map(|_| subscription.id());
         let Destination::Folder(into) = &mut subscription.into else { continue };
         let base = real_path(&into.base());
-        for (share, _) in shares.iter_mut() {
-            let folder = real_path(&share.path);
-            if base.starts_with(&folder) || folder.starts_with(&base) {
+        for ((share, _), folder) in shares.iter_mut().zip(&folders) {
+            if base.starts_with(folder) || folder.starts_with(&base) {
                 share.is_relay = true;
-                let part = base.strip_prefix(&folder).map(Path::to_owned).unwrap_or_default();
+                let part = base.strip_prefix(folder).map(Path::to_owned).unwrap_or_default();
                 share.filled_by.extend(followed.clone().map(|id| (id, part)));
                 Arc::make_mut(into).relayed_by.push(share.name.clone());
             }

@@ -7,6 +7,7 @@ use towpath_wire::Name;
 
 use crate::{
     Channel,
+    pattern::LIST_SIGNS,
     schema::Shape,
     section::{Section, Source},
     setting::{Fault, Interval, Setting},
@@ -62,6 +63,14 @@ impl Health {
         let mut names = HashSet::new();
         if let Some(twice) = self.processes.iter().find(|process| !names.insert(&process.name)) {
             section.refuse("processes", format!("{:?} is there twice; remove one", twice.name));
+        }
+        let is_no_name = |name: &str| name.contains(LIST_SIGNS) || name.contains(['*', '?', '\\']);
+        if let Some(process) =
+            self.processes.iter().find(|one| one.command.is_none() && is_no_name(&one.name))
+        {
+            let why =
+                "is not one program's name; list each in full, or give part of its command line as `command`";
+            section.refuse("processes", format!("{:?} {why}", process.name));
         }
         if self.processes.len() > MOST_PROCESSES {
             section.refuse("processes", format!("the limit is {MOST_PROCESSES} names"));

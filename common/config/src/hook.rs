@@ -55,6 +55,10 @@ impl Hook {
         {
             // Inside a script, a file's name could become a command.
             "{path} must be an argument of its own; for a shell, write ['sh', '-c', 'gzip \"$1\"', 'sh']"
+        } else if arguments.iter().any(|word| is_unknown_slot(word)) {
+            "the only placeholder is {path}; the other facts about a file are in the program's environment"
+        } else if let Err(why) = crate::path::check(program) {
+            why
         } else {
             let program = if program.contains('/') { section.resolve(program) } else { program.into() };
             return Some(Self {
@@ -67,6 +71,13 @@ impl Hook {
         section.refuse(key, why);
         None
     }
+}
+
+/// Other words in braces may be a script, as `{print}` is for awk.
+fn is_unknown_slot(word: &str) -> bool {
+    let names = ["", "path", "file", "filename", "name", "dir", "folder", "source", "share"];
+    let inside = word.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+    word != Hook::SLOT && inside.is_some_and(|inside| names.contains(&inside.trim().to_lowercase().as_str()))
 }
 
 /// Its arguments may hold secrets.

@@ -6,9 +6,11 @@ use toml::de::DeValue;
 use towpath_wire::{Name, Selector, ShareId, SharePattern};
 
 use crate::{
-    Hook, Mode,
+    AllowedHost, Hook, Mode,
+    path::PathTemplate,
+    pattern::selector,
     section::{Section, Source},
-    setting::{Every, Fault, Number, Setting, choice, choices, duration, selector, text},
+    setting::{Every, Fault, Number, Setting, choice, choices, duration, text},
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -22,6 +24,8 @@ pub struct IntoFolder {
     /// How long a failing file is tried before it is parked.
     pub retry_for: Duration,
     pub via: Via,
+    /// Where it may download from, besides the addresses that are allowed by default.
+    pub allow_hosts: Vec<AllowedHost>,
     pub group: Option<Group>,
     /// How many former versions of each file are kept.
     pub keep_versions: usize,
@@ -94,8 +98,8 @@ impl IntoFolder {
         mode: Mode,
         topics: Vec<String>,
     ) -> Option<Self> {
-        let path: Option<PathBuf> =
-            section.require("path", "give the folder to save in, as in path = \"incoming\", or a `database`");
+        let advice = "give the folder to save in, as in path = \"incoming\", or a `database`";
+        let path = section.require("path", advice).map(|PathTemplate(path)| path);
         if let Some((from, path)) = from.zip(path.as_ref()) {
             for (word, slot) in [(&from.source, "{source}"), (&from.share, "{share}")] {
                 if word.is_none() && !path.to_string_lossy().contains(slot) {
@@ -106,11 +110,12 @@ impl IntoFolder {
                 }
             }
         }
-        let selector = selector(section, topics);
+        let selector = selector(section, path.as_deref(), topics);
         let start = section.get("start").unwrap_or(Start::All);
         let parallel = section.get("parallel").map_or(8, |Number::<1, 64>(parallel)| parallel as usize);
         let retry_for = section.get("retry_for").unwrap_or(Duration::from_secs(86_400));
         let via = section.get("via").unwrap_or(Via::Auto);
+        let allow_hosts = section.get("allow_hosts").unwrap_or_default();
         let group = Group::read(section, mode);
         let keep_versions =
             section.get("keep_versions").map_or(0, |Number::<0, 10_000>(count)| count as usize);
@@ -123,6 +128,7 @@ impl IntoFolder {
             parallel,
             retry_for,
             via,
+            allow_hosts,
             group,
             keep_versions,
             keep_for,

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use towpath_wire::{Name, ShareId, SharePattern};
 
-use crate::{ColumnMapping, DatabaseUrl, TableMapping, mapping::literal, section::Section};
+use crate::{
+    ColumnMapping, DatabaseUrl, TableMapping, mapping::literal, pattern::LIST_SIGNS, section::Section,
+};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct IntoTables {
@@ -22,8 +24,8 @@ pub struct IntoTables {
 impl IntoTables {
     pub(crate) fn read(section: &mut Section, from: Option<&SharePattern>) -> Option<Self> {
         let database = section.get("database");
-        let (include, exclude) =
-            (section.get("include").unwrap_or_default(), section.get("exclude").unwrap_or_default());
+        let include = table_names(section, "include");
+        let exclude = table_names(section, "exclude");
         let constants = section.named("constants", literal);
         let tables = section.named("tables", |tables, name| tables.within(name, TableMapping::read));
         let has_many_sources = from.is_some_and(|from| from.source.is_none());
@@ -81,6 +83,20 @@ impl IntoTables {
         }
         Ok(mapping)
     }
+}
+
+/// With `*` in `from`, a name that no share has is no error later, so a pattern would silently select nothing.
+fn table_names(section: &mut Section, key: &'static str) -> Vec<String> {
+    let names: Vec<String> = section.get(key).unwrap_or_default();
+    let is_no_name =
+        |name: &&String| name.contains(LIST_SIGNS) || name.contains(['*', '?', '%']) || *name != name.trim();
+    if let Some(name) = names.iter().find(is_no_name) {
+        section.refuse(
+            key,
+            format!("{name:?} is not one table's name; list each in full, as in ['station', 'rainfall']"),
+        );
+    }
+    names
 }
 
 const TELL_APART: &str = "add a column for that, as in constants = { branch = \"{source}\" }";

@@ -12,8 +12,10 @@ mod file;
 mod folders;
 mod health;
 mod hook;
+mod hosts;
 mod into_folder;
 mod into_tables;
+mod limits;
 mod listener;
 mod locale;
 mod log;
@@ -22,6 +24,8 @@ mod mapping;
 mod mistakes;
 mod monitor;
 mod offer;
+mod path;
+mod pattern;
 mod priority;
 mod publication;
 mod rollup;
@@ -50,8 +54,10 @@ pub use database::DatabaseUrl;
 pub use file::{read_whole, read_whole_text, real_path};
 pub use health::{Health, Watched};
 pub use hook::Hook;
+pub use hosts::AllowedHost;
 pub use into_folder::{Group, IntoFolder, Start, Via};
 pub use into_tables::IntoTables;
+pub use limits::{MAX_DIRECTORY_BYTES, MAX_FOLLOWED, MAX_REGISTERED};
 pub use listener::{Listener, Tls};
 pub use locale::{Language, zone_named};
 pub use log::{Log, Rotation};
@@ -170,7 +176,7 @@ impl Config {
         folders::check_mailboxes(state_dir, &mailboxes);
         folders::find_relays(&mut shares, &mut subscriptions);
         subscription::find_shared_again(&table_shares, &mut subscriptions);
-        Some(Self {
+        let config = Self {
             file: source.file().to_owned(),
             node: node?,
             broker,
@@ -191,7 +197,9 @@ impl Config {
             health,
             channels,
             monitor,
-        })
+        };
+        limits::check(&config, &top);
+        Some(config)
     }
 
     /// Whether its listener has files to serve, or programs to answer.

@@ -3,13 +3,14 @@
 //! All that waits gains points at the same rate. So the rest of a score comes to a head start in time,
 //! and the order of a backlog needs no recomputing as time passes.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use chrono::TimeDelta;
 use toml::de::DeValue;
 use towpath_wire::{Filter, Priority, RelPath, Selector};
 
 use crate::{
+    pattern,
     schema::Shape,
     section::{Section, Source},
     setting::{Fault, Number, Setting},
@@ -145,7 +146,7 @@ impl FilePriority {
             .map_or(self.usual, |(priority, _)| *priority)
     }
 
-    pub(crate) fn read(section: &mut Section) -> Self {
+    pub(crate) fn read(section: &mut Section, folder: Option<&Path>) -> Self {
         if !section.is_table("priority") {
             return Self { usual: section.get("priority").unwrap_or_default(), chosen: Vec::new() };
         }
@@ -156,7 +157,8 @@ impl FilePriority {
         ];
         let chosen = section.within("priority", |section| {
             let read = |(key, priority)| {
-                let include = section.get(key).filter(|patterns: &Vec<_>| !patterns.is_empty())?;
+                let include =
+                    Some(pattern::read(section, key, folder)).filter(|patterns| !patterns.is_empty())?;
                 let files = Selector::new(Filter { include, ..Filter::default() });
                 Some((priority, files.map_err(|why| section.refuse(key, why)).ok()?))
             };

@@ -1,18 +1,12 @@
 //! The kinds of value that a key can have.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use chrono::NaiveTime;
 use toml::de::DeValue;
-use towpath_wire::{
-    Address, Filter, Name, Priority, Selector, ShareId, SharePattern, log::Severity, trust::Category,
-};
+use towpath_wire::{Address, Name, Priority, ShareId, SharePattern, log::Severity, trust::Category};
 
-use crate::{
-    Language, Metric, environment,
-    schema::Shape,
-    section::{Section, Source},
-};
+use crate::{Language, Metric, environment, schema::Shape, section::Source};
 
 pub(crate) trait Setting: Sized {
     fn read(value: &DeValue, source: &Source) -> Result<Self, Fault>;
@@ -73,25 +67,6 @@ macro_rules! choices {
     };
 }
 pub(crate) use choices;
-
-/// `include`, `exclude` and `case_sensitive`, which shares and subscriptions both have.
-pub(crate) fn selector(section: &mut Section, topics: Vec<String>) -> Option<Selector> {
-    let filter = Filter {
-        topics,
-        include: section.get("include").unwrap_or_default(),
-        exclude: section.get("exclude").unwrap_or_default(),
-        case_sensitive: section.get("case_sensitive").unwrap_or(false),
-    };
-    let parts = [
-        ("topics", Filter { topics: filter.topics.clone(), ..Filter::default() }),
-        ("include", Filter { include: filter.include.clone(), ..Filter::default() }),
-        ("exclude", Filter { exclude: filter.exclude.clone(), ..Filter::default() }),
-    ];
-    let refused =
-        parts.map(|(key, part)| Selector::new(part).map_err(|why| section.refuse(key, why)).is_err());
-    (!refused.contains(&true))
-        .then(|| Selector::new(filter).map_err(|why| section.refuse("include", why)).ok())?
-}
 
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
@@ -174,17 +149,6 @@ impl<const MIN: u32, const MAX: u32> Setting for Number<MIN, MAX> {
 
     fn shape() -> Shape {
         Shape::Whole(MIN.into(), MAX.into())
-    }
-}
-
-impl Setting for PathBuf {
-    fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
-        text(value, |text| match text {
-            "" => Err("the path is empty; write '.' for the folder that holds this file"),
-            _ if text == "~" || text.starts_with("~/") => Err("~ is not expanded here; write ${HOME}"),
-            _ if text.contains('\0') => Err("a path cannot hold a NUL character"),
-            _ => Ok(source.resolve(text)),
-        })
     }
 }
 

@@ -7,9 +7,10 @@ use towpath_wire::{Name, Selector};
 use crate::{
     FilePriority, Publication, Sr3Exchange, TableShare, Tokens,
     amount::Size,
+    pattern::selector,
     secret::token,
     section::Section,
-    setting::{Every, choices, selector},
+    setting::{Every, choices},
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -54,9 +55,9 @@ pub enum Watch {
 impl Share {
     fn read(section: &mut Section) -> Option<Self> {
         let name = section.require("name", "name the share, as in name = \"grid\"");
-        let path =
+        let path: Option<PathBuf> =
             section.require("path", "give the folder to share, as in path = \"products\", or a `database`");
-        let selector = selector(section, Vec::new());
+        let selector = selector(section, path.as_deref(), Vec::new());
         let recursive = section.get("recursive").unwrap_or(true);
         let watch = section.get("watch").unwrap_or(Watch::Auto);
         let settle = section.get("settle");
@@ -72,7 +73,7 @@ impl Share {
         let quota = section.get("hold_quota").map_or(10 << 30, |Size::<1, { u64::MAX }>(quota)| quota);
         let hold = section.get("hold").and_then(|Every(hold)| hold).map(|at_most| Hold { at_most, quota });
         section.needs("hold_quota", "hold");
-        let priority = FilePriority::read(section);
+        let priority = FilePriority::read(section, path.as_deref());
         let tokens = Tokens { read: token(section, "read_token"), write: token(section, "write_token") };
         let max_upload = section.get("max_upload").map_or(10 << 30, |Size::<1, { u64::MAX }>(size)| size);
         section.needs("max_upload", "write_token");

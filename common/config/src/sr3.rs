@@ -6,6 +6,8 @@ use towpath_wire::{Name, SharePattern};
 
 use crate::{
     Broker,
+    path::has_drive,
+    pattern::topic_mistake,
     section::Section,
     setting::{Interval, choices},
 };
@@ -13,6 +15,7 @@ use crate::{
 /// It stands for the producer's node wherever a feed is named as a share.
 const SOURCE: &str = "sr3";
 const USUAL_EXCHANGE: &str = "xpublic";
+const MAX_QUEUE_EXPIRY: Duration = Duration::from_secs(3650 * 86_400);
 
 /// Where notices are.
 #[derive(Debug, Clone, PartialEq)]
@@ -77,24 +80,38 @@ impl Sr3Feed {
             section
                 .refuse("topics", "list routing keys with dots between their words, such as 'v03.*.radar.#'");
         }
+        for topic in &topics {
+            let is_whole = |word: &str| word.len() == 1 || !word.contains(['*', '#']);
+            let partly_wild =
+                "has * or # inside a word; each stands for whole words, and `include` takes globs";
+            if let Some(why) =
+                topic_mistake(topic).or((!topic.split('.').all(is_whole)).then_some(partly_wild))
+            {
+                section.refuse("topics", format!("topic {topic:?} {why}"));
+            }
+        }
         let queue: Option<String> = section.get("queue");
         if queue.as_ref().is_some_and(|queue| !(1..=255).contains(&queue.len())) {
             section.refuse("queue", "a queue's name has 1 to 255 bytes");
         }
         let queue_expires =
             section.get("queue_expires").map_or(Duration::from_secs(86_400), |Interval(time)| time);
+        if queue_expires > MAX_QUEUE_EXPIRY {
+            section.refuse("queue_expires", "RabbitMQ takes at most '3650d'");
+        }
+        let base_dir: Option<String> = section.get("base_dir");
+        // The producer may run on Windows.
+        let without_drive =
+            base_dir.as_deref().map(|folder| if has_drive(folder) { &folder[2..] } else { folder });
+        if let Some(Err(why)) = without_drive.map(crate::path::check) {
+            section.refuse("base_dir", why);
+        }
         for key in ["from", "database", "start", "group", "via", "verify_every", "repair", "purpose"] {
             if section.has(key) {
                 section.refuse(key, "a Sarracenia feed has no use for this; remove it");
             }
         }
-        Self {
-            exchange: Sr3Exchange::read(section),
-            topics,
-            queue,
-            queue_expires,
-            base_dir: section.get("base_dir"),
-        }
+        Self { exchange: Sr3Exchange::read(section), topics, queue, queue_expires, base_dir }
     }
 
     pub(crate) fn share(name: Name) -> SharePattern {

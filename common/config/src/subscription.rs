@@ -2,11 +2,12 @@
 
 use std::{collections::HashSet, ffi::OsString, sync::Arc, time::Duration};
 
-use towpath_wire::{Kind, Name, ShareId, SharePattern};
+use towpath_wire::{Kind, Name, Queue, ShareId, SharePattern};
 
 use crate::{
     IntoFolder, IntoTables, Sr3Feed, TableShare, Weights,
     amount::Rate,
+    pattern::Topic,
     section::Section,
     setting::{Every, choices},
     sr3::Format,
@@ -61,6 +62,18 @@ impl Subscription {
         }
     }
 
+    /// The queue in which `node` gets its notices. A Sarracenia feed has another.
+    pub fn queue(&self, node: &Name) -> Queue {
+        let topics = self.to_folder().map_or(&[][..], |into| &into.selector.filter().topics);
+        let own = Queue::subscription(&self.from, topics, node, self.name.as_ref());
+        match (self.to_folder().and_then(|into| into.group.as_ref()), self.bandwidth) {
+            (Some(group), _) => Queue::group(&self.from, &group.name),
+            // The broker sends this many ahead at full speed, and wants them acknowledged in time.
+            (None, Some(_)) => Queue { prefetch: 2, ..own },
+            (None, None) => own,
+        }
+    }
+
     /// The folder or database into which it saves one share, or all. It holds no login.
     pub fn place(&self, share: Option<&ShareId>) -> OsString {
         match (&self.into, share) {
@@ -98,7 +111,8 @@ impl Subscription {
             true => IntoTables::read(section, from.as_ref()).map(|into| Destination::Tables(into.into())),
             false => {
                 // Sarracenia's are the feed's business.
-                let topics = if sr3.is_some() { None } else { section.get("topics") }.unwrap_or_default();
+                let topics: Option<Vec<Topic>> = if sr3.is_some() { None } else { section.get("topics") };
+                let topics = topics.into_iter().flatten().map(|Topic(topic)| topic).collect();
                 IntoFolder::read(section, from.as_ref(), mode, topics)
                     .map(|into| Destination::Folder(into.into()))
             }

@@ -1,6 +1,7 @@
 //! Which files of a folder someone wants.
 
-use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use globset::{Glob, GlobBuilder, GlobSet, GlobSetBuilder};
+use regex_automata::{meta::Regex, util::syntax};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -20,8 +21,8 @@ pub struct Filter {
 #[derive(Debug, Clone)]
 pub struct Selector {
     filter: Filter,
-    include: GlobSet,
-    exclude: GlobSet,
+    include: Patterns,
+    exclude: Patterns,
 }
 
 impl Selector {
@@ -40,8 +41,8 @@ impl Selector {
         }
         filter.topics.iter().try_for_each(|topic| topic::check(topic))?;
         Ok(Self {
-            include: compile(&filter.include, filter.case_sensitive)?,
-            exclude: compile(&filter.exclude, filter.case_sensitive)?,
+            include: Patterns::new(&filter.include, filter.case_sensitive)?,
+            exclude: Patterns::new(&filter.exclude, filter.case_sensitive)?,
             filter,
         })
     }
@@ -51,14 +52,14 @@ impl Selector {
     }
 
     pub fn selects(&self, file: &RelPath) -> bool {
-        (self.include.is_empty() || self.include.is_match(file.as_path()))
+        (self.filter.include.is_empty() || self.include.matches(file))
             && !self.excludes(file)
             && self.in_topics(file)
     }
 
     /// Whether `exclude` names this file or folder, or a folder above it.
     pub fn excludes(&self, path: &RelPath) -> bool {
-        self.exclude.is_match(path.as_path())
+        self.exclude.matches(path)
     }
 
     fn in_topics(&self, file: &RelPath) -> bool {
@@ -75,28 +76,85 @@ impl PartialEq for Selector {
     }
 }
 
-/// As in `.gitignore`: a pattern without a slash inside it matches a name at any depth, any other
-/// starts at the root, and one that matches a folder matches all that is below.
-fn compile(patterns: &[String], case_sensitive: bool) -> Result<GlobSet, Invalid> {
-    let mut set = GlobSetBuilder::new();
-    for pattern in patterns {
-        let bare = pattern.trim_end_matches('/');
-        let glob = match bare.strip_prefix("./").or(bare.strip_prefix('/')) {
-            Some(anchored) => anchored.to_owned(),
-            None if bare.contains('/') => bare.to_owned(),
-            None => format!("**/{bare}"),
-        };
-        if bare.is_empty() {
-            return Err(Invalid("a pattern is empty: remove it, or write \"*\" for everything".into()));
+/// One list of patterns, compiled.
+#[derive(Debug, Clone)]
+struct Patterns {
+    /// globset compares bytes: its `?` is one byte, and it knows the cases of ASCII letters only.
+    by_bytes: GlobSet,
+    /// The same patterns for paths that are UTF-8 and not ASCII, if that can make a difference.
+    by_characters: Option<Regex>,
+    case_sensitive: bool,
+}
+
+impl Patterns {
+    fn new(patterns: &[String], case_sensitive: bool) -> Result<Self, Invalid> {
+        let mut by_bytes = GlobSetBuilder::new();
+        let mut expressions = Vec::new();
+        let needs_characters =
+            patterns.iter().any(|pattern| !pattern.is_ascii() || pattern.contains(['?', '[']));
+        for pattern in patterns {
+            for glob in globs(pattern, case_sensitive)? {
+                by_bytes.add(glob);
+            }
+            if needs_characters {
+                let folded = if case_sensitive { pattern.clone() } else { lower_case(pattern) };
+                expressions.extend(globs(&folded, true)?.iter().map(over_characters));
+            }
         }
-        let itself = (bare == pattern).then_some(glob.clone());
-        for glob in itself.into_iter().chain([format!("{glob}/**")]) {
-            let built =
-                GlobBuilder::new(&glob).literal_separator(true).case_insensitive(!case_sensitive).build();
-            set.add(built.map_err(|error| Invalid(format!("pattern {pattern:?}: {}", error.kind())))?);
+        let compile = || {
+            let built = Regex::builder()
+                .syntax(syntax::Config::new().dot_matches_new_line(true))
+                .configure(Regex::config().nfa_size_limit(Some(32 << 20)))
+                .build(&expressions.join("|"));
+            built.map_err(|error| Invalid(format!("the patterns cannot be compiled: {error}")))
+        };
+        Ok(Self {
+            by_bytes: by_bytes.build().map_err(|error| Invalid(error.to_string()))?,
+            by_characters: needs_characters.then(compile).transpose()?,
+            case_sensitive,
+        })
+    }
+
+    fn matches(&self, path: &RelPath) -> bool {
+        let text = || str::from_utf8(path.as_bytes()).ok().filter(|text| !text.is_ascii());
+        match self.by_characters.as_ref().and_then(|regex| Some((regex, text()?))) {
+            Some((regex, text)) if self.case_sensitive => regex.is_match(text),
+            Some((regex, text)) => regex.is_match(&lower_case(text)),
+            None => self.by_bytes.is_match(path.as_path()),
         }
     }
-    set.build().map_err(|error| Invalid(error.to_string()))
+}
+
+/// As in `.gitignore`: a pattern without a slash inside it matches a name at any depth, any other
+/// starts at the root, and one that matches a folder matches all that is below.
+fn globs(pattern: &str, case_sensitive: bool) -> Result<Vec<Glob>, Invalid> {
+    let bare = pattern.trim_end_matches('/');
+    if bare.is_empty() {
+        return Err(Invalid("a pattern is empty: remove it, or write \"*\" for everything".into()));
+    }
+    let glob = match bare.strip_prefix("./").or(bare.strip_prefix('/')) {
+        Some(anchored) => anchored.to_owned(),
+        None if bare.contains('/') => bare.to_owned(),
+        None => format!("**/{bare}"),
+    };
+    let build = |glob: String| {
+        let built = GlobBuilder::new(&glob).literal_separator(true).case_insensitive(!case_sensitive).build();
+        built.map_err(|error| Invalid(format!("pattern {pattern:?}: {}", error.kind())))
+    };
+    let itself = (bare == pattern).then_some(glob.clone());
+    itself.into_iter().chain([format!("{glob}/**")]).map(build).collect()
+}
+
+/// Keeps the number of characters, and gives each the same form wherever it stands.
+fn lower_case(text: &str) -> String {
+    text.chars().map(|letter| letter.to_lowercase().next().unwrap_or(letter)).collect()
+}
+
+/// A glob's regular expression without its flag for bytes, and with each run of `\xNN` as the character that it spells.
+fn over_characters(glob: &Glob) -> String {
+    let escaped = glob.regex().trim_start_matches("(?-u)").replace('%', "%25");
+    let escaped = escaped.replace(r"\\", "%5C%5C").replace(r"\x", "%");
+    percent_encoding::percent_decode_str(&escaped).decode_utf8_lossy().into_owned()
 }
 
 #[cfg(test)]
@@ -136,6 +194,27 @@ mod tests {
                 "{pattern}"
             );
         }
+    }
+
+    #[test]
+    fn names_in_any_script_are_matched_by_character_and_in_either_case() {
+        let cases: [(&str, &[u8], bool); 9] = [
+            ("工资??.xls", "a/工资一月.XLS".as_bytes(), true),
+            ("工资???.xls", "工资一.xls".as_bytes(), false),
+            ("[机绝]密*", "绝密/a".as_bytes(), true),
+            ("[机绝]密*", "保密/a".as_bytes(), false),
+            ("übersicht*", "Übersicht.doc".as_bytes(), true),
+            ("ЛИЧНОЕ/", "x/личное/a\nb".as_bytes(), true),
+            (r"5%41[\]x?", r"5%41\x温".as_bytes(), true),
+            ("a/?", "b/a/温".as_bytes(), false),
+            ("?.xls", b"\xff.xls", true),
+        ];
+        for (pattern, path, expected) in cases {
+            let filter = Filter { exclude: vec![pattern.into()], ..Filter::default() };
+            assert_eq!(selects(filter, path), !expected, "{pattern}");
+        }
+        let exact = Filter { include: vec!["ü?".into()], case_sensitive: true, ..Filter::default() };
+        assert!(selects(exact.clone(), "üä".as_bytes()) && !selects(exact, "Üä".as_bytes()));
     }
 
     #[test]

@@ -63,11 +63,14 @@ impl std::fmt::Display for DatedPattern {
 impl Setting for DatedPattern {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         text(value, |text| {
-            let pattern =
-                Some(Self(text.into())).filter(|pattern| pattern.on([NaiveDate::default()]).is_some());
-            pattern.ok_or(
-                "write a file pattern such as 'temp/*_%Y%m%d_*.grb2'; it can hold a date, but no time of day",
-            )
+            const FORM: &str =
+                "write a file pattern such as 'temp/*_%Y%m%d_*.grb2'; it can hold a date, but no time of day";
+            let dated = Self(text.into());
+            let on_some_day = dated.on([NaiveDate::default()]).ok_or(FORM)?;
+            if text.to_lowercase().contains("yyyy") {
+                return Err(FORM.to_owned());
+            }
+            crate::pattern::check(&on_some_day.filter().include.concat()).map(|()| dated)
         })
     }
 }

@@ -72,7 +72,8 @@ impl Rule {
     pub(super) fn read(section: &mut Section) -> Option<Self> {
         let metric: Option<Metric> =
             section.require("metric", "name one, as in metric = \"disk_used_percent\"");
-        let (node, subject) = (section.get("node"), section.get("subject"));
+        let node = section.get("node");
+        let subject: Option<String> = section.get("subject");
         let below = section.get("below").unwrap_or(metric == Some(Metric::DiskFreeBytes));
         let (duration, enabled) =
             (section.get("for").unwrap_or_default(), section.get("enabled").unwrap_or(true));
@@ -100,9 +101,38 @@ impl Rule {
                 format!("the thresholds must {order} from minor to critical; `below` turns that round"),
             );
         }
+        if subject.is_some() && !has_subjects(metric) {
+            section.refuse(
+                "subject",
+                format!("{metric} is about a node as a whole; remove this, or name the `node`"),
+            );
+        }
+        let is_share_of_whole = metric.unit() == Unit::Percent && metric != Metric::ProcessCpuPercent;
+        for level in Level::ALL {
+            if is_share_of_whole && thresholds[level as usize].is_some_and(|percent| percent > 100.0) {
+                section.refuse(level.name(), format!("{metric} never passes 100; write a lower number"));
+            }
+        }
         let thresholds = if enabled { thresholds } else { [None; 3] };
         Some(Self { metric, node, subject, thresholds, below, duration, margin })
     }
+}
+
+fn has_subjects(metric: Metric) -> bool {
+    use Metric::*;
+    !matches!(
+        metric,
+        CpuPercent
+            | MemoryUsedPercent
+            | LoadPerCore
+            | NetworkIn
+            | NetworkOut
+            | ClockOffsetSeconds
+            | NodeProblems
+            | ForgedMessages
+            | MissedProbes
+            | BrokerOutageSeconds
+    )
 }
 
 /// A threshold as it was written. Its metric says what it means.

@@ -1,0 +1,40 @@
+//! `allow_hosts`: where a subscription may download from although the address is not a public one.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use toml::de::DeValue;
+use url::Host;
+
+use crate::{
+    section::Source,
+    setting::{Fault, Setting, text},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum AllowedHost {
+    /// In lower case. It is allowed whatever address it has.
+    Name(String),
+    Network(IpNet),
+}
+
+impl Setting for AllowedHost {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        const FORM: &str = "write a host's name, an address or a network, without a scheme or port, \
+            as in ['files.example.org', '10.1.2.3', '192.168.0.0/16']";
+        text(value, |text| {
+            let text = text.trim();
+            if let Ok(network) = text.parse::<IpNet>().or(text.parse::<IpAddr>().map(IpNet::from)) {
+                return Ok(Self::Network(network));
+            }
+            let is_plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+            match Host::parse(text) {
+                Ok(Host::Domain(name)) if is_plain(&name) => {
+                    Ok(Self::Name(name.trim_end_matches('.').into()))
+                }
+                Ok(Host::Ipv6(address)) => Ok(Self::Network(IpAddr::from(address).into())),
+                _ => Err(FORM),
+            }
+        })
+    }
+}

@@ -1,0 +1,255 @@
+//! File patterns and topics as people write them.
+//!
+//! Much that is written by habit from other programs is a valid glob that matches nothing. In `exclude`, such a
+//! pattern would send the files that it was to keep back. So each is refused here, with what to write instead.
+
+use std::path::Path;
+
+use toml::de::DeValue;
+use towpath_wire::{Filter, Selector};
+
+use crate::{
+    path::{has_date_field, has_drive, has_variable, is_invisible},
+    real_path,
+    section::{Section, Source},
+    setting::{Fault, Setting, text},
+};
+
+/// Signs that people put between the items of a list.
+pub(crate) const LIST_SIGNS: [char; 6] = [',', ';', '|', '，', '；', '、'];
+
+/// Endings that are not the whole name of any usual hidden file.
+const EXTENSIONS: [&str; 26] = [
+    "bak", "bin", "csv", "dat", "doc", "docx", "grb", "grb2", "grib", "grib2", "gz", "jpeg", "jpg", "json",
+    "key", "nc", "pdf", "pem", "png", "ppt", "pptx", "txt", "xls", "xlsx", "xml", "zip",
+];
+
+/// A glob without a date in it.
+pub(crate) struct Pattern(pub(crate) String);
+
+impl Setting for Pattern {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        text(value, |text| {
+            if has_date_field(text) {
+                return Err(format!(
+                    "pattern {text:?} has a date field, which is not filled in here; write *"
+                ));
+            }
+            check(text).map(|()| Self(text.to_owned()))
+        })
+    }
+}
+
+/// The patterns under `key`. They apply below `folder`.
+pub(crate) fn read(section: &mut Section, key: &'static str, folder: Option<&Path>) -> Vec<String> {
+    let patterns: Vec<Pattern> = section.get(key).unwrap_or_default();
+    let patterns = Vec::from_iter(patterns.into_iter().map(|Pattern(pattern)| pattern));
+    for pattern in &patterns {
+        if folder.is_some_and(|folder| starts_with_folder(pattern, folder, section)) {
+            let why = "starts with the folder's own path, but patterns start inside the folder; \
+                leave that part out, or put / in front if a subfolder has that name";
+            section.refuse(key, format!("pattern {pattern:?} {why}"));
+        }
+    }
+    patterns
+}
+
+/// Reads `include`, `exclude` and `case_sensitive`, which shares and subscriptions both have.
+pub(crate) fn selector(
+    section: &mut Section,
+    folder: Option<&Path>,
+    topics: Vec<String>,
+) -> Option<Selector> {
+    let filter = Filter {
+        topics,
+        include: read(section, "include", folder),
+        exclude: read(section, "exclude", folder),
+        case_sensitive: section.get("case_sensitive").unwrap_or(false),
+    };
+    let parts = [
+        ("topics", Filter { topics: filter.topics.clone(), ..Filter::default() }),
+        ("include", Filter { include: filter.include.clone(), ..Filter::default() }),
+        ("exclude", Filter { exclude: filter.exclude.clone(), ..Filter::default() }),
+    ];
+    let refused =
+        parts.map(|(key, part)| Selector::new(part).map_err(|why| section.refuse(key, why)).is_err());
+    (!refused.contains(&true))
+        .then(|| Selector::new(filter).map_err(|why| section.refuse("include", why)).ok())?
+}
+
+/// Whether the pattern is written like a path of the config: absolute, or from the config's folder.
+fn starts_with_folder(pattern: &str, folder: &Path, section: &Section) -> bool {
+    let folder = real_path(folder);
+    let Some((first, _)) = pattern.trim_start_matches("./").trim_end_matches('/').split_once('/') else {
+        return false;
+    };
+    let starts_outside =
+        !real_path(&section.resolve(if first.is_empty() { "/" } else { "." })).starts_with(&folder);
+    let names_subfolder = !first.is_empty() && folder.join(first).is_dir();
+    starts_outside && !names_subfolder && real_path(&section.resolve(pattern)).starts_with(&folder)
+}
+
+/// Refuses a glob that was most likely meant as something else.
+pub(crate) fn check(pattern: &str) -> Result<(), String> {
+    let bare = without_classes(pattern);
+    let found = stray_characters(pattern, &bare)
+        .or_else(|| other_syntax(pattern, &bare))
+        .or_else(|| list(&bare))
+        .or_else(|| foreign_path(&bare));
+    found.map_or(Ok(()), |why| Err(format!("pattern {pattern:?} {why}")))
+}
+
+/// Puts `_` for each `[…]`. A sign in brackets is meant as itself.
+fn without_classes(pattern: &str) -> String {
+    let mut bare = String::new();
+    let mut rest = pattern;
+    while let Some((before, class)) = rest.split_once('[') {
+        // The first member of a class may be the closing bracket itself.
+        let mut members = class.strip_prefix(['!', '^']).unwrap_or(class).chars();
+        members.next();
+        let Some((_, after)) = members.as_str().split_once(']') else { break };
+        bare.extend([before, "_"]);
+        rest = after;
+    }
+    bare + rest
+}
+
+fn stray_characters(pattern: &str, bare: &str) -> Option<&'static str> {
+    let is_quoted =
+        pattern.trim_start_matches('[').starts_with(['"', '\'', '“', '‘']) && !pattern.starts_with("[']");
+    if bare.contains('\\') {
+        Some(
+            "has a backslash; write / between folders, and put a sign that stands for itself in brackets, as in [*]",
+        )
+    } else if bare.contains(is_invisible) {
+        Some(
+            "has a line break or an invisible character; type it again, with each pattern in quotes of its own",
+        )
+    } else if bare.split('/').any(|name| name != name.trim()) {
+        Some("has a space at the start or end of a name; remove it, or write [ ] if the name has one")
+    } else if is_quoted {
+        Some("has a second pair of quotes; write a list as in ['*.doc', '*.xls']")
+    } else if bare.contains(['＊', '／', '．']) {
+        Some("has a full-width sign; type * / and . as plain ones")
+    } else {
+        None
+    }
+}
+
+fn other_syntax(pattern: &str, bare: &str) -> Option<&'static str> {
+    // Alone, `.*` is the usual glob for hidden files.
+    let has_any_text =
+        bare.trim_start_matches("**/") != ".*" && bare.split('/').any(|name| name.starts_with(".*"));
+    let is_regex = bare.starts_with('^')
+        || bare.ends_with('$')
+        || [".+", "(?i", "(?:"].iter().any(|sign| bare.contains(sign))
+        || ["]+", "[[:"].iter().any(|sign| pattern.contains(sign))
+        || (bare.contains('(') && bare.contains('|'));
+    let has_part_depth =
+        bare.contains('/') && bare.split('/').any(|name| name.contains("**") && name != "**");
+    if is_regex {
+        Some("looks like a regular expression; write a glob, such as '*.xls' or '*.{doc,xls}'")
+    } else if has_any_text {
+        Some(
+            "has .* as in a regular expression; write * for any text, or [.]* for names that start with a dot",
+        )
+    } else if bare.starts_with('!') || bare.contains("!(") {
+        Some(
+            "cannot be negated; move it between `include` and `exclude`, or start it with **/ if a name starts with that sign",
+        )
+    } else if bare == "#" || bare.ends_with(".#") || bare.ends_with("/#") {
+        Some("ends like a topic; write a folder as in 'temp/daily/'")
+    } else if bare.starts_with("%.") {
+        Some("starts with %; write * for any text")
+    } else if has_part_depth {
+        Some("has ** inside a name, where it crosses no folder; write it as in 'temp/**/*.xls'")
+    } else if bare.strip_prefix('.').is_some_and(is_extension) {
+        Some("matches only a file whose whole name is that; put * in front")
+    } else {
+        None
+    }
+}
+
+fn is_extension(word: &str) -> bool {
+    EXTENSIONS.iter().any(|known| known.eq_ignore_ascii_case(word))
+}
+
+fn list(bare: &str) -> Option<&'static str> {
+    const SEVERAL: &str = "looks like several patterns in one; list them apart, as in ['*.doc', '*.xls'], \
+        or put the sign between them in brackets if it is part of a name";
+    // For each open brace: whether a comma has followed it.
+    let mut braces = Vec::new();
+    for sign in bare.chars() {
+        match (sign, braces.last_mut()) {
+            ('{', _) => braces.push(false),
+            (',', Some(has_comma)) => *has_comma = true,
+            ('}', Some(true)) => drop(braces.pop()),
+            ('}', Some(false)) => {
+                return Some(
+                    "has braces without a comma, and nothing is filled in here; write alternatives as in {doc,xls}, or [{] and [}] for the signs",
+                );
+            }
+            _ if LIST_SIGNS.contains(&sign) => return Some(SEVERAL),
+            _ => {}
+        }
+    }
+    if ["{ ", ", ", " ,", " }", "{,", ",,", ",}"].iter().any(|sign| bare.contains(sign)) {
+        return Some("has an empty alternative, or a space around one; write them as in '*.{doc,xls}'");
+    }
+    let words = Vec::from_iter(bare.split([' ', ':']).filter(|word| !word.is_empty()));
+    let is_wild = |word: &str| word.contains('*') && word.contains(char::is_alphabetic);
+    let is_whole =
+        |word: &str| word.ends_with('/') || word.rsplit_once('.').is_some_and(|(_, end)| is_extension(end));
+    let are_two = |pair: &[&str]| is_whole(pair[0]) || (is_wild(pair[0]) && is_wild(pair[1]));
+    words.windows(2).any(are_two).then_some(SEVERAL)
+}
+
+fn foreign_path(bare: &str) -> Option<&'static str> {
+    let inside = bare.strip_prefix("./").or(bare.strip_prefix('/')).unwrap_or(bare).trim_end_matches('/');
+    let has_odd_name = inside.split('/').any(|name| matches!(name, "" | "." | ".."));
+    let starts_elsewhere = has_drive(bare)
+        || bare.starts_with("~/")
+        || bare.split_once('/').is_some_and(|(first, _)| has_variable(first) && !first.contains('.'));
+    (!bare.is_empty() && (has_odd_name || starts_elsewhere)).then_some(
+        "is no path inside the folder; write it from there, as in 'private/*.xls', or '*' for everything",
+    )
+}
+
+/// One of a subscription's `topics`.
+pub(crate) struct Topic(pub(crate) String);
+
+impl Setting for Topic {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        text(value, |topic| {
+            let unescaped = ["%2E", "%2A", "%23", "%25"]
+                .iter()
+                .fold(topic.to_owned(), |rest, code| rest.replace(code, ""));
+            let why = match topic_mistake(topic) {
+                Some(why) => why,
+                None if unescaped.contains('%') => "has a stray %; the only codes are %2E, %2A, %23 and %25",
+                None if topic.strip_prefix("*.").is_some_and(is_extension) => {
+                    "names folders, not files; use `include`, or add .# if a folder has that name"
+                }
+                None => return Ok(Self(topic.to_owned())),
+            };
+            Err(format!("topic {topic:?} {why}"))
+        })
+    }
+}
+
+/// What no topic can mean, be it Towpath's or Sarracenia's.
+pub(crate) fn topic_mistake(topic: &str) -> Option<&'static str> {
+    if topic.contains('\\') {
+        Some("has a backslash; join folder names with dots, as in 'temp.daily.#'")
+    } else if topic.contains(LIST_SIGNS) {
+        Some("looks like several topics in one; list them apart, as in ['temp.#', 'wind.#']")
+    } else if topic.contains(is_invisible) || topic != topic.trim() {
+        Some("has a space at its start or end, or an invisible character; remove it")
+    } else if topic.contains(['?', '{']) || topic.starts_with(['^', '!']) || topic.ends_with('$') {
+        Some(
+            "has a sign of a glob or a regular expression; only * and # stand for folders, and `include` takes globs",
+        )
+    } else {
+        None
+    }
+}
