@@ -15,6 +15,7 @@ use towpath_wire::{Binding, Frame, Queue, status::BrokerStatus};
 pub use embedded::Embedded;
 pub use rabbit::{Guest, Rabbit, RabbitOptions};
 
+/// A call to a broker that is connected and does not answer fails after half a minute, and [`Bus::status`] says so.
 #[async_trait]
 pub trait Bus: Send + Sync {
     /// Succeeds when every queue that is bound to a frame's key has taken it, even if none is.

@@ -62,7 +62,7 @@ impl Guest {
                 let (options, arguments) = Default::default();
                 channel.queue_bind(name.clone(), short(exchange)?, short(topic)?, options, arguments).await?;
             }
-            super::read(&link, channel, name, PREFETCH).await
+            super::read(&link, channel.into(), name, PREFETCH).await
         })
         .await
     }
@@ -72,6 +72,7 @@ impl Guest {
     pub async fn publish(&self, exchange: &str, messages: &[(String, Vec<u8>)]) -> Result<Fate, Error> {
         let link = self.0.link()?;
         link.while_up(async {
+            let _sending = link.deadlines.sending(messages.iter().map(|(_, body)| body.len()).sum());
             let (channel, mut confirms) = (publisher(&link, exchange).await?, Vec::new());
             let properties = BasicProperties::default()
                 .with_delivery_mode(amqp::PERSISTENT)

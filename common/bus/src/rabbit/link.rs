@@ -8,18 +8,24 @@ use lapin::{
     tcp::OwnedTLSConfig, uri::AMQPUri,
 };
 use tokio::{
-    sync::{Mutex, watch},
+    sync::{Mutex, Semaphore, watch},
     time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 use towpath_wire::Backoff;
 use url::Url;
 
-use super::{RabbitOptions, amqp};
+use super::{
+    RabbitOptions, amqp,
+    deadline::Deadlines,
+    readers::{ReaderChannel, Readers, share_of_channels},
+};
 use crate::Error;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const HEARTBEAT_SECONDS: u16 = 15;
+/// Calls that each open a channel for a moment, or set up a reader.
+const CALLS_AT_ONCE: usize = 32;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
@@ -47,11 +53,19 @@ pub(super) fn address(url: &Url) -> String {
     url.into()
 }
 
-/// Two connections to one broker. An overloaded broker stops reading from one that publishes,
+/// Two connections to one broker, and more for many readers. An overloaded broker stops reading from one that publishes,
 /// and acknowledgements, which relieve it, must not be stuck in there.
 pub(super) struct Link {
     sending: Arc<Connection>,
     receiving: Arc<Connection>,
+    readers: Readers,
+    /// For further connections.
+    url: Url,
+    options: RabbitOptions,
+    /// Turns at the channels of `receiving` that no reader has, and at those of `sending`.
+    calls: Semaphore,
+    pub(super) borrowers: Semaphore,
+    pub(super) deadlines: Arc<Deadlines>,
     publisher: Mutex<Option<Channel>>,
     /// Channels for publishing that nobody has borrowed.
     pub(super) spares: Mutex<Vec<Channel>>,
@@ -74,6 +88,12 @@ impl Link {
             };
             let login = sending.status().username();
             let link = Self {
+                readers: Readers::new(Arc::clone(&receiving)),
+                url: url.clone(),
+                options: options.clone(),
+                calls: Semaphore::new((share_of_channels(&receiving) / 4).clamp(1, CALLS_AT_ONCE)),
+                borrowers: Semaphore::new(share_of_channels(&sending)),
+                deadlines: Arc::default(),
                 sending,
                 receiving,
                 publisher: Mutex::default(),
@@ -135,6 +155,11 @@ impl Link {
         Ok(self.receiving.create_channel().await?)
     }
 
+    /// A channel that a reader may keep.
+    pub(super) async fn reader_channel(&self) -> Result<ReaderChannel, Error> {
+        self.readers.channel(connect(&self.url, &self.options, "receiving")).await
+    }
+
     pub(super) fn is_blocked(&self) -> bool {
         self.sending.status().blocked()
     }
@@ -143,8 +168,18 @@ impl Link {
         self.lost.clone().cancelled_owned()
     }
 
-    /// Gives up on `work` when either connection is lost.
+    /// As [`Self::while_up`], for work that opens channels to read from. Only a few such calls run at once.
+    pub(super) async fn in_turn<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        self.while_up(async {
+            let _turn = self.calls.acquire().await;
+            work.await
+        })
+        .await
+    }
+
+    /// Gives up on `work` when a connection is lost, or the broker does not answer.
     pub(super) async fn while_up<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let work = self.deadlines.limit(Box::pin(work), || self.is_blocked());
         let outcome = self.lost.run_until_cancelled(work).await;
         outcome.unwrap_or_else(|| Err(Error("the connection to the broker was lost".into())))
     }
@@ -153,7 +188,7 @@ impl Link {
         let mut events =
             stream::select(self.sending.events_listener().boxed(), self.receiving.events_listener().boxed());
         let mut cause = Error("the broker closed the connection".into());
-        while self.sending.status().connected() && self.receiving.status().connected() {
+        while self.sending.status().connected() && self.readers.are_connected() {
             // Errors of single channels come this way too, so the status has the last word.
             if let Ok(Some(Event::Error(error))) = timeout(Duration::from_secs(1), events.next()).await {
                 cause = error.into();

@@ -1,8 +1,10 @@
 //! The bus on RabbitMQ.
 
 mod amqp;
+mod deadline;
 mod guest;
 mod link;
+mod readers;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -23,6 +25,7 @@ use url::Url;
 use crate::{Ack, Bus, Deliveries, Delivery, Error, Fate};
 pub use guest::Guest;
 use link::{Link, State};
+use readers::ReaderChannel;
 
 #[derive(Clone)]
 pub struct RabbitOptions {
@@ -82,6 +85,7 @@ async fn confirmed(
     frames: &[Frame],
     mandatory: bool,
 ) -> Result<Vec<Confirmation>, Error> {
+    let _sending = link.deadlines.sending(frames.iter().map(|frame| frame.body.len()).sum());
     let mut confirms = Vec::with_capacity(frames.len());
     for frame in frames {
         confirms.push(amqp::publish(channel, frame, &link.login, mandatory).await?);
@@ -89,7 +93,13 @@ async fn confirmed(
     Ok(future::try_join_all(confirms).await?)
 }
 
-async fn read(link: &Link, channel: Channel, queue: ShortString, prefetch: u16) -> Result<Deliveries, Error> {
+async fn read(
+    link: &Link,
+    reader: ReaderChannel,
+    queue: ShortString,
+    prefetch: u16,
+) -> Result<Deliveries, Error> {
+    let channel = &reader.channel;
     channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
     let consumer =
         channel.basic_consume(queue, "".into(), BasicConsumeOptions::default(), Default::default()).await?;
@@ -103,9 +113,12 @@ async fn read(link: &Link, channel: Channel, queue: ShortString, prefetch: u16) 
                 false => acker.reject(BasicRejectOptions { requeue: true }).await,
             };
         }
-        let _ = channel.close(200, "done".into()).await;
+        let _ = reader.channel.close(200, "done".into()).await;
+        drop(reader);
     });
+    let deadlines = link.deadlines.clone();
     let deliveries = consumer.scan((), move |(), delivery| {
+        deadlines.note_progress();
         future::ready(delivery.ok().map(|delivery| {
             let (acker, settle) = (delivery.acker.clone(), settle.clone());
             let ack = Ack::new(move |handled| drop(settle.send((acker, handled))));
@@ -135,6 +148,7 @@ impl Bus for Rabbit {
         link.while_up(async {
             // lapin gives a returned message to whichever confirm on its channel comes next. So only its key
             // tells whose it is, and the channel must not be shared meanwhile.
+            let _turn = link.borrowers.acquire().await;
             let channel = link.borrow_publisher().await?;
             let confirmations = confirmed(&link, &channel, frames, true).await?;
             let acks = Vec::from_iter(confirmations.iter().map(Confirmation::is_ack));
@@ -154,7 +168,7 @@ impl Bus for Rabbit {
 
     async fn unbind(&self, queue: &str, Binding { exchange, pattern }: &Binding) -> Result<(), Error> {
         let link = self.link()?;
-        link.while_up(async {
+        link.in_turn(async {
             let (channel, queue, pattern) =
                 (link.channel().await?, amqp::short(queue)?, amqp::short(pattern)?);
             channel.queue_unbind(queue, exchange.name().into(), pattern, Default::default()).await?;
@@ -165,17 +179,19 @@ impl Bus for Rabbit {
 
     async fn consume(&self, queue: &Queue) -> Result<Deliveries, Error> {
         let link = self.link()?;
-        link.while_up(async {
-            let channel = link.channel().await?;
-            let name = amqp::declare(&channel, queue, self.quorum).await?;
-            read(&link, channel, name, queue.prefetch).await
+        link.in_turn(async {
+            // A temporary queue belongs to the connection that made it, so all of them are on one.
+            let reader =
+                if queue.temporary { link.channel().await?.into() } else { link.reader_channel().await? };
+            let name = amqp::declare(&reader.channel, queue, self.quorum).await?;
+            read(&link, reader, name, queue.prefetch).await
         })
         .await
     }
 
     async fn delete(&self, queue: &str) -> Result<(), Error> {
         let link = self.link()?;
-        link.while_up(async {
+        link.in_turn(async {
             let channel = link.channel().await?;
             channel.queue_delete(amqp::short(queue)?, Default::default()).await?;
             Ok(channel.close(200, "done".into()).await?)
@@ -188,7 +204,7 @@ impl Bus for Rabbit {
         if tokio::time::Instant::now() < link.has_ghosts_until {
             return Err(Error("the broker may not have noticed yet that the last connection is gone".into()));
         }
-        link.while_up(async {
+        link.in_turn(async {
             let (channel, passive) =
                 (link.channel().await?, QueueDeclareOptions { passive: true, ..Default::default() });
             let found = channel.queue_declare(amqp::short(queue)?, passive, Default::default()).await?;
@@ -206,10 +222,11 @@ impl Bus for Rabbit {
     fn status(&self) -> BrokerStatus {
         let state = self.state.borrow();
         let problem = match &state.link {
-            Ok(link) => link.is_blocked().then(|| {
+            Ok(link) if link.is_blocked() => Some(
                 "the broker has stopped taking messages: it is low on memory or disk; see its alarms"
-                    .to_owned()
-            }),
+                    .to_owned(),
+            ),
+            Ok(link) => link.deadlines.problem(),
             Err(error) => Some(error.0.clone()),
         };
         BrokerStatus { address: state.address.clone(), connected: state.link.is_ok(), problem }

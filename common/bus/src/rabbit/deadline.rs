@@ -1,0 +1,139 @@
+//! Gives up on calls that a connected broker does not answer.
+//!
+//! A call shares its connection with others, and may wait behind megabytes on a slow link. So its deadline counts
+//! from the last time that anything got through, and grows with the bytes that are on their way.
+
+use std::{
+    pin::pin,
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
+
+use tokio::time::{Instant, timeout};
+
+use crate::Error;
+
+/// A call fails when nothing has got through for this long.
+const SILENCE: Duration = Duration::from_secs(30);
+/// It fails after this long even if other calls get through.
+const LONGEST_CALL: Duration = Duration::from_secs(300);
+/// In bytes a second. A link that is at least so fast never meets a deadline for being slow.
+const SLOWEST_LINK: u64 = 4000;
+const CHECK_EVERY: Duration = Duration::from_secs(2);
+
+const NO_ANSWER: &str = "the broker is connected, but does not answer; see its log and its alarms";
+
+#[derive(Default)]
+pub(super) struct Deadlines {
+    /// Counts the answers, confirms and deliveries that have come.
+    progress: AtomicU64,
+    unconfirmed_bytes: AtomicU64,
+    /// Whether a call has failed, and none has got through since.
+    is_stalled: AtomicBool,
+}
+
+/// Bytes that count as on their way until this is dropped.
+pub(super) struct Sending<'a> {
+    deadlines: &'a Deadlines,
+    bytes: u64,
+}
+
+impl Drop for Sending<'_> {
+    fn drop(&mut self) {
+        self.deadlines.unconfirmed_bytes.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+impl Deadlines {
+    pub(super) fn note_progress(&self) {
+        self.progress.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn sending(&self, bytes: usize) -> Sending<'_> {
+        self.unconfirmed_bytes.fetch_add(bytes as u64, Relaxed);
+        Sending { deadlines: self, bytes: bytes as u64 }
+    }
+
+    pub(super) fn problem(&self) -> Option<String> {
+        self.is_stalled.load(Relaxed).then(|| NO_ANSWER.into())
+    }
+
+    /// No time counts while `is_blocked`: the broker has then said why it waits, and a second try would only pile up.
+    pub(super) async fn limit<T>(
+        &self,
+        call: impl Future<Output = Result<T, Error>>,
+        is_blocked: impl Fn() -> bool,
+    ) -> Result<T, Error> {
+        let mut call = pin!(call);
+        let mut began = Instant::now();
+        let mut silent_since = began;
+        let mut progress = self.progress.load(Relaxed);
+        loop {
+            if let Ok(outcome) = timeout(CHECK_EVERY, &mut call).await {
+                self.note_progress();
+                self.is_stalled.store(false, Relaxed);
+                return outcome;
+            }
+            let now = Instant::now();
+            let earlier = std::mem::replace(&mut progress, self.progress.load(Relaxed));
+            if is_blocked() {
+                began = now;
+                silent_since = now;
+            } else if progress != earlier {
+                silent_since = now;
+            }
+            let allowance = Duration::from_secs(self.unconfirmed_bytes.load(Relaxed) / SLOWEST_LINK);
+            if now - silent_since >= SILENCE + allowance || now - began >= LONGEST_CALL + allowance {
+                self.is_stalled.store(true, Relaxed);
+                return Err(Error(NO_ANSWER.into()));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+
+    /// Whether a call succeeds that takes so many seconds.
+    async fn succeeds(deadlines: &Deadlines, seconds: u64, is_blocked: bool) -> bool {
+        let call = async {
+            sleep(Duration::from_secs(seconds)).await;
+            Ok(())
+        };
+        deadlines.limit(call, || is_blocked).await.is_ok()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn silence_fails_a_call_and_is_a_problem_until_one_gets_through() {
+        let deadlines = Deadlines::default();
+        assert!(!succeeds(&deadlines, 35, false).await);
+        assert_eq!(deadlines.problem().as_deref(), Some(NO_ANSWER));
+        assert!(succeeds(&deadlines, 25, false).await);
+        assert_eq!(deadlines.problem(), None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_link_or_a_blocked_broker_fails_no_call() {
+        let deadlines = Deadlines::default();
+        assert!(succeeds(&deadlines, 3600, true).await);
+        let sending = deadlines.sending(1 << 20);
+        assert!(succeeds(&deadlines, 250, false).await);
+        drop(sending);
+        assert!(!succeeds(&deadlines, 250, false).await);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn other_traffic_puts_the_deadline_off_but_not_for_ever() {
+        let deadlines = Deadlines::default();
+        let traffic = async { while succeeds(&deadlines, 10, false).await {} };
+        let calls =
+            async { [succeeds(&deadlines, 250, false).await, succeeds(&deadlines, 350, false).await] };
+        tokio::select! {
+            () = traffic => panic!("a short call failed"),
+            outcomes = calls => assert_eq!(outcomes, [true, false]),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Room for any number of readers.
+//!
+//! Each reader has a channel of its own, and a broker allows a connection only so many: 2,047 by default. So readers
+//! are spread over as many connections as they need.
+
+use std::sync::Arc;
+
+use lapin::{Channel, Connection};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
+
+use crate::Error;
+
+/// How many of a connection's channels one kind of work may hold. The rest are for short calls, and for channels
+/// that are still closing.
+pub(super) fn share_of_channels(connection: &Connection) -> usize {
+    (usize::from(connection.configuration().channel_max()) / 2).max(1)
+}
+
+/// A channel for one reader. Its place on the connection is free again when this is dropped.
+pub(super) struct ReaderChannel {
+    pub(super) channel: Channel,
+    _place: Option<OwnedSemaphorePermit>,
+}
+
+impl From<Channel> for ReaderChannel {
+    fn from(channel: Channel) -> Self {
+        Self { channel, _place: None }
+    }
+}
+
+pub(super) struct Readers {
+    /// Each connection, with its free places.
+    connections: std::sync::Mutex<Vec<(Arc<Connection>, Arc<Semaphore>)>>,
+    /// Held while a place is sought, so that a crowd of readers opens only the connections that it needs.
+    seeking: Mutex<()>,
+}
+
+impl Readers {
+    pub(super) fn new(first: Arc<Connection>) -> Self {
+        let readers = Self { connections: Default::default(), seeking: Mutex::default() };
+        readers.add(first);
+        readers
+    }
+
+    fn connections(&self) -> std::sync::MutexGuard<'_, Vec<(Arc<Connection>, Arc<Semaphore>)>> {
+        self.connections.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+
+    fn add(&self, connection: Arc<Connection>) {
+        let places = Arc::new(Semaphore::new(share_of_channels(&connection)));
+        self.connections().push((connection, places));
+    }
+
+    fn free_place(&self) -> Option<(Arc<Connection>, OwnedSemaphorePermit)> {
+        let connections = self.connections();
+        connections.iter().find_map(|(connection, places)| {
+            Some((connection.clone(), places.clone().try_acquire_owned().ok()?))
+        })
+    }
+
+    /// `connect` is awaited only if every connection is full.
+    pub(super) async fn channel(
+        &self,
+        connect: impl Future<Output = Result<Connection, Error>>,
+    ) -> Result<ReaderChannel, Error> {
+        let seeking = self.seeking.lock().await;
+        let mut found = self.free_place();
+        if found.is_none() {
+            let refused =
+                |why| Error(format!("so many queues need one more connection to the broker: {why}"));
+            self.add(Arc::new(connect.await.map_err(refused)?));
+            found = self.free_place();
+        }
+        drop(seeking);
+        let (connection, place) = found.expect("a new connection has a free place");
+        Ok(ReaderChannel { channel: connection.create_channel().await?, _place: Some(place) })
+    }
+
+    pub(super) fn are_connected(&self) -> bool {
+        self.connections().iter().all(|(connection, _)| connection.status().connected())
+    }
+}
