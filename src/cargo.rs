@@ -2,10 +2,10 @@
 
 use std::{fs::File, io::Read, path::Path};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use chrono::Utc;
-use serde_json::json;
-use towpath_cargo::{By, Converted, Format, LARGEST, Message};
+use serde_json::{Value, json};
+use towpath_cargo::{By, Converted, Format, LARGEST, Message, Routes, convert_file, decode, split};
 use towpath_wire::Address;
 
 use crate::output::{self, Mistaken, Output, words};
@@ -17,38 +17,84 @@ fn start_of(file: &Path) -> Result<Vec<u8>> {
     read.map(|_| bytes).with_context(|| format!("cannot read {}", file.display()))
 }
 
-fn read(file: &Path, bytes: &[u8]) -> Result<Message> {
-    Message::read(bytes).with_context(|| file.display().to_string())
+/// What a command has found out about one message.
+struct Finding {
+    json: Value,
+    lines: Vec<String>,
+    is_good: bool,
+}
+
+/// Reports what `examine` finds in each message of a file, and returns whether all is good.
+fn report_each(file: &Path, out: Output, examine: impl Fn(&[u8]) -> Result<Finding>) -> Result<bool> {
+    let bytes = start_of(file)?;
+    let messages = split(&bytes).with_context(|| {
+        format!("{} may hold several messages, and cannot be split safely", file.display())
+    })?;
+    if let [only] = &messages[..] {
+        let Finding { json, lines, is_good } = examine(only).with_context(|| file.display().to_string())?;
+        return out.report(&json, || lines).map(|()| is_good);
+    }
+    let failure = |error| Finding {
+        json: json!({ "error": format!("{error:#}") }),
+        lines: vec![format!("{error:#}")],
+        is_good: false,
+    };
+    let findings = Vec::from_iter(messages.iter().map(|message| examine(message).unwrap_or_else(failure)));
+    let describe = || {
+        (1..).zip(&findings).flat_map(|(number, finding): (usize, _)| {
+            let lines = finding.lines.iter().map(|line| format!("  {line}"));
+            [format!("message {number}")].into_iter().chain(lines)
+        })
+    };
+    let json = json!({ "messages": Vec::from_iter(findings.iter().map(|finding| &finding.json)) });
+    out.report(&json, describe).map(|()| findings.iter().all(|finding| finding.is_good))
 }
 
 pub(crate) fn inspect(file: &Path, out: Output) -> Result<bool> {
-    let message = read(file, &start_of(file)?)?;
+    report_each(file, out, facts_of)
+}
+
+fn facts_of(bytes: &[u8]) -> Result<Finding> {
+    let message = Message::read(bytes)?;
     let mut facts = json!(message.facts());
     facts["envelope"] = json!(message.envelope);
     facts["warnings"] = message.warnings.iter().map(ToString::to_string).collect();
-    let describe = || {
-        let own = ["type", "version", "carrier", "flight", "origin", "stops", "final", "awbs", "status"]
-            .map(|name| (name, &facts[name]));
-        let envelope = ["network", "priority", "from", "to"].map(|name| (name, &facts["envelope"][name]));
-        let stated = own
-            .into_iter()
-            .chain(envelope)
-            .map(|(name, value)| (name, words(value)))
-            .filter(|(_, words)| !words.is_empty());
-        let unknown =
-            message.format().is_none().then(|| "Towpath does not look into this type of file".to_owned());
-        let warnings = message.warnings.iter().map(|warning| format!("warning  {warning}"));
-        Vec::from_iter(stated.map(|(name, words)| format!("{name:8} {words}")).chain(unknown).chain(warnings))
-    };
-    out.report(&facts, describe).map(|()| true)
+    let own = ["type", "version", "carrier", "flight", "origin", "stops", "final", "awbs", "status"]
+        .map(|name| (name, &facts[name]));
+    let envelope = ["network", "priority", "from", "to"].map(|name| (name, &facts["envelope"][name]));
+    let stated = own
+        .into_iter()
+        .chain(envelope)
+        .map(|(name, value)| (name, words(value)))
+        .filter(|(_, words)| !words.is_empty());
+    let unknown =
+        message.format().is_none().then(|| "Towpath does not look into this type of file".to_owned());
+    let warnings = message.warnings.iter().map(|warning| format!("warning  {warning}"));
+    let lines =
+        stated.map(|(name, words)| format!("{name:8} {words}")).chain(unknown).chain(warnings).collect();
+    Ok(Finding { json: facts, lines, is_good: true })
 }
 
 pub(crate) fn convert(file: &Path, to: Format, out: Output) -> Result<bool> {
     let bytes = start_of(file)?;
-    let message = read(file, &bytes)?;
-    let converted = match message.format() == Some(to) {
-        true => Converted { documents: vec![String::from_utf8_lossy(&bytes).into()], lost: Vec::new() },
-        false => message.convert(to, Utc::now()).with_context(|| file.display().to_string())?,
+    let name = || file.display().to_string();
+    let converted = match convert_file(&bytes, to, Utc::now()).with_context(name)? {
+        Some(converted) => converted,
+        None => {
+            let message = Message::read(&bytes).with_context(name)?;
+            if message.format() != Some(to) {
+                // This fails, and says what the file is.
+                message.convert(to, Utc::now()).with_context(name)?;
+            }
+            if !out.json {
+                return output::verbatim(&bytes).map(|()| true);
+            }
+            let decoded = decode(&bytes);
+            if let Some(fault) = decoded.fault {
+                bail!("{}: {fault}", name());
+            }
+            Converted { documents: vec![decoded.text.into()], lost: Vec::new() }
+        }
     };
     if out.json {
         return out.report(&converted, || []).map(|()| true);
@@ -65,18 +111,27 @@ pub(crate) fn route(
     out: Output,
 ) -> Result<bool> {
     let (routes, _) = towpath_mailbox::read_routes(table).map_err(|why| Mistaken(format!("{why:#}")))?;
-    let (message, problem) = Message::read_what_can_be(&start_of(file)?);
-    let choice = routes.choose(&message, std::slice::from_ref(from), named);
+    let sender = std::slice::from_ref(from);
+    if !named.is_empty() && !routes.has_fixed_rule_by_type(sender) {
+        // All its messages have the same recipients, so the file travels whole.
+        let Finding { json, lines, is_good } = recipients_of(&start_of(file)?, &routes, sender, named)?;
+        return out.report(&json, || lines).map(|()| is_good);
+    }
+    report_each(file, out, |message| recipients_of(message, &routes, sender, named))
+}
+
+fn recipients_of(bytes: &[u8], routes: &Routes, sender: &[Address], named: &[Address]) -> Result<Finding> {
+    let (message, problem) = Message::read_what_can_be(bytes);
+    let choice = routes.choose(&message, sender, named);
     if let Some(problem) = problem.filter(|_| choice.as_ref().is_none_or(|choice| choice.by != By::Sender)) {
-        return Err(problem).context(file.display().to_string());
+        return Err(problem.into());
     }
     let Some(choice) = choice else {
         let why = "nobody would get it: it names no recipient, and no rule matches; `towpath inspect` shows its facts";
-        return out
-            .report(&json!({ "to": [], "by": null, "weight": 0, "reasons": [why] }), || [why.to_owned()])
-            .map(|()| false);
+        let json = json!({ "to": [], "by": null, "weight": 0, "reasons": [why] });
+        return Ok(Finding { json, lines: vec![why.to_owned()], is_good: false });
     };
     let to = format!("to {}", words(&json!(choice.to)));
-    out.report(&choice, || [to].into_iter().chain(choice.reasons.iter().map(|reason| format!("  {reason}"))))
-        .map(|()| true)
+    let lines = [to].into_iter().chain(choice.reasons.iter().map(|reason| format!("  {reason}"))).collect();
+    Ok(Finding { json: json!(choice), lines, is_good: true })
 }

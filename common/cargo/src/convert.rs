@@ -1,19 +1,19 @@
 //! From one format to the other.
 //!
-//! What was written is read again and compared with what was meant, so nothing is lost without being listed.
+//! What was written is read again and compared with what was meant, so nothing is lost without being listed,
+//! and a conversion that would change the meaning fails.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::{fmt, str::FromStr};
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
-use serde_json::{from_str, value::RawValue};
 
-use crate::{LARGEST, Message, Problem, TOO_LARGE, imp, model::Document, xml};
+use crate::{LARGEST, Message, Problem, TOO_LARGE, imp, losses::Differences, model::Document, split, xml};
 
 const MOST_DOCUMENTS: usize = 1000;
 /// The bytes of all documents that one message makes.
 const MOST_OUTPUT: usize = 4 * LARGEST;
-const EMPTY: &str = "\"\"";
+const MOST_CAUSES: usize = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -71,18 +71,22 @@ impl Message {
         if self.has_sequel {
             return Err(Problem::new(0, "it holds more than one message; put each in a file of its own"));
         }
+        refuse_for(&self.obstacles, "")?;
         let documents = match to {
             Format::Imp => within_limits([imp::write(document)].into_iter())?,
             Format::Xml => within_limits(xml::write(document, self.envelope.as_ref(), now))?,
         };
         let mut written = None;
+        let mut unreadable = Vec::new();
         for text in &documents {
             // Only a limit concerns a document as a whole.
             let unfit = |Problem { line, cause }| match line {
                 0 => Problem::new(0, format!("once converted, {cause}")),
                 _ => Problem::new(0, format!("it lacks something that the other format needs: {cause}")),
             };
-            match (&mut written, Self::read(text.as_bytes()).map_err(unfit)?.document.map(|(_, part)| part)) {
+            let again = Self::read(text.as_bytes()).map_err(unfit)?;
+            unreadable.extend(again.obstacles);
+            match (&mut written, again.document.map(|(_, part)| part)) {
                 (Some(Document::Houses(all)), Some(Document::Houses(part))) => all.houses.extend(part.houses),
                 (Some(Document::Status(all)), Some(Document::Status(part))) => {
                     all.reports.extend(part.reports)
@@ -92,10 +96,88 @@ impl Message {
         }
         let written =
             written.ok_or_else(|| Problem::new(0, "it holds nothing that the other format can carry"))?;
-        let mut lost = self.unread.clone();
-        let json = |document| serde_json::to_string(document).expect("the model is plain data");
-        compare(&json(document), &json(&written), "", &mut lost);
+        let meant = match (document, to) {
+            (Document::Status(status), Format::Xml) => {
+                &Document::Status(status.with_whole_dates(now.date_naive()))
+            }
+            _ => document,
+        };
+        let Differences { lost, changed } = Differences::between(meant, &written);
+        refuse_for(&changed, &format!("{to} cannot carry "))?;
+        refuse_for(&unreadable, "once converted, ")?;
+        let lost = [self.unread.clone(), self.lost_of_envelope(to), lost].concat();
         Ok(Converted { documents, lost })
+    }
+
+    /// Cargo-XML names the sender and the recipients in its header. Cargo-IMP is written without an envelope.
+    fn lost_of_envelope(&self, to: Format) -> Vec<String> {
+        let Some(envelope) = &self.envelope else { return Vec::new() };
+        let has_other_sender = |from: &str| match &self.document {
+            Some((_, Document::Waybill(bill))) => !["", from].contains(&bill.sender.as_str()),
+            _ => false,
+        };
+        let from = envelope.from.iter().filter(|from| to == Format::Imp || has_other_sender(from.as_str()));
+        let recipients = envelope.to.iter().filter(|_| to == Format::Imp);
+        let parts = (envelope.priority.iter().map(|priority| format!("priority: {priority}")))
+            .chain(from.map(|from| format!("from: {from}")))
+            .chain(recipients.map(|to| format!("to: {to}")))
+            .chain(envelope.misspelt.iter().map(|to| format!("to: {to}")))
+            .chain(envelope.others.iter().cloned());
+        parts.map(|part| format!("envelope {part}")).collect()
+    }
+}
+
+fn refuse_for(causes: &[String], lead: &str) -> Result<(), Problem> {
+    if causes.is_empty() {
+        return Ok(());
+    }
+    let first =
+        Vec::from_iter(causes.iter().take(MOST_CAUSES).map(|cause| format!("{cause:.200}"))).join("; ");
+    let more = if causes.len() > MOST_CAUSES { "; and more" } else { "" };
+    Err(Problem::new(0, format!("converting it would change its meaning: {lead}{first}{more}")))
+}
+
+/// Converts every message of a file, or none. `None` if none is of a known type and in the other format.
+pub fn convert_file(bytes: &[u8], to: Format, now: DateTime<Utc>) -> Result<Option<Converted>, Problem> {
+    let needs_converting = |message: &Message| message.format().is_some_and(|own| own != to);
+    let messages = match split(bytes) {
+        Ok(messages) => messages,
+        Err(problem) if needs_converting(&Message::read(bytes)?) => {
+            let cause = format!("it may hold more than one message, and cannot be split: {problem}");
+            return Err(Problem::new(0, cause));
+        }
+        Err(_) => return Ok(None),
+    };
+    let mut all = Converted { documents: Vec::new(), lost: Vec::new() };
+    let mut size = 0;
+    let mut unconverted = None;
+    for (number, bytes) in (1..).zip(&messages) {
+        let label = if messages.len() > 1 { format!("message {number}: ") } else { String::new() };
+        let labelled =
+            |problem| if label.is_empty() { problem } else { Problem::new(0, format!("{label}{problem}")) };
+        let message = Message::read(bytes).map_err(labelled)?;
+        if !needs_converting(&message) {
+            unconverted.get_or_insert(number);
+            continue;
+        }
+        let Converted { documents, lost } = message.convert(to, now).map_err(labelled)?;
+        size += documents.iter().map(String::len).sum::<usize>();
+        all.documents.extend(documents);
+        all.lost.extend(lost.iter().map(|loss| format!("{label}{loss}")));
+        if all.documents.len() > MOST_DOCUMENTS || size > MOST_OUTPUT {
+            let cause =
+                format!("it would make more than {MOST_DOCUMENTS} documents or 32 MiB; send it in parts");
+            return Err(Problem::new(0, cause));
+        }
+    }
+    match unconverted {
+        None => Ok(Some(all)),
+        Some(_) if all.documents.is_empty() => Ok(None),
+        Some(number) => {
+            let cause =
+                format!("message {number} is of an unknown type, or in {to} already; send it on its own");
+            Err(Problem::new(0, cause))
+        }
     }
 }
 
@@ -115,44 +197,4 @@ fn within_limits(documents: impl ExactSizeIterator<Item = String>) -> Result<Vec
         }
     };
     documents.map(check).collect()
-}
-
-/// Lists what `meant` has and `written` does not. Both are JSON.
-///
-/// It is parsed a level at a time, and only where it differs: as a whole tree it would take ten times the memory.
-fn compare(meant: &str, written: &str, place: &str, lost: &mut Vec<String>) {
-    type Fields<'a> = BTreeMap<&'a str, &'a RawValue>;
-    fn or_null<'a>(part: Option<&&'a RawValue>) -> &'a str {
-        part.map_or("null", |part| part.get())
-    }
-    let words = |json| {
-        from_str(json)
-            .ok()
-            .map(|text: String| Vec::from_iter(text.split_whitespace()).join(" ").to_uppercase())
-    };
-    if [written, "null", "false", EMPTY].contains(&meant) {
-        return;
-    }
-    match meant.as_bytes()[0] {
-        b'{' => {
-            let [fields, others]: [Fields; 2] =
-                [meant, written].map(|json| from_str(json).unwrap_or_default());
-            for (name, value) in fields {
-                let place = format!("{place} {}", name.replace('_', " "));
-                compare(value.get(), or_null(others.get(name)), &place, lost);
-            }
-        }
-        b'[' => {
-            let [items, others]: [Vec<&RawValue>; 2] =
-                [meant, written].map(|json| from_str(json).unwrap_or_default());
-            for (number, item) in items.iter().enumerate() {
-                let place =
-                    if items.len() > 1 { format!("{place} {}", number + 1) } else { place.to_owned() };
-                compare(item.get(), or_null(others.get(number)), &place, lost);
-            }
-        }
-        b'"' if words(meant) == words(written) => {}
-        _ if ["null", EMPTY].contains(&written) => lost.push(format!("{}: {meant}", place.trim())),
-        _ => lost.push(format!("{}: {meant} became {written}", place.trim())),
-    }
 }

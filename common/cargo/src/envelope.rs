@@ -11,6 +11,8 @@ use crate::{Message, Problem, imp};
 pub(crate) type Line<'a> = (usize, Cow<'a, str>);
 
 const END_OF_TEXT: char = '\u{3}';
+/// Lines before the type line: a possible duplicate, and a correction of an earlier message.
+pub(crate) const MARKS: [&str; 2] = ["PDM", "COR"];
 const MOST_RECIPIENTS: usize = 1000;
 /// Enough for any envelope, and to tell that the Cargo-IMP inside it is too long. XML needs only its first line.
 const KEPT_LINES: usize = 2 * imp::MOST_FIELDS;
@@ -26,6 +28,9 @@ pub struct Envelope {
     /// What stands among the recipients, and is no address.
     #[serde(skip)]
     pub misspelt: Vec<String>,
+    /// All else that it says, such as its time. No conversion carries that.
+    #[serde(skip)]
+    pub(crate) others: Vec<String>,
 }
 
 impl Envelope {
@@ -46,7 +51,7 @@ pub(crate) fn open<'a>(text: &'a str, message: &mut Message) -> Result<Vec<Line<
     });
     let mut later = (1..).zip(lines.map(Cow::from)).filter(|(_, line)| !line.is_empty());
     let mut lines = Vec::from_iter(later.by_ref().take(KEPT_LINES));
-    if let Some((envelope, used)) = keyed(&mut lines).or_else(|| plain(&lines)) {
+    if let Some((envelope, used)) = find(&mut lines) {
         if envelope.to.len() + envelope.misspelt.len() > MOST_RECIPIENTS {
             let cause = format!(
                 "its envelope names more than {MOST_RECIPIENTS} recipients; send it to fewer at a time"
@@ -56,6 +61,8 @@ pub(crate) fn open<'a>(text: &'a str, message: &mut Message) -> Result<Vec<Line<
         for word in &envelope.misspelt {
             message.warn(0, format!("{word} in the envelope is not an address"));
         }
+        let words = envelope.others.iter().flat_map(|other| other.split([' ', '/']));
+        message.obstacles.extend(words.filter_map(explain_mark));
         message.envelope = Some(envelope);
         lines.drain(..used);
     }
@@ -63,16 +70,34 @@ pub(crate) fn open<'a>(text: &'a str, message: &mut Message) -> Result<Vec<Line<
     let after_end = lines.drain(end..).chain(later).skip_while(|(_, line)| line != "NNNN").nth(1);
     message.has_sequel = after_end.is_some() || rest.contains(|c: char| c.is_alphanumeric() && c != 'N');
     lines.pop_if(|(_, line)| line == "=");
-    let marks = lines.iter().take(10).take_while(|(_, line)| ["PDM", "COR"].contains(&line.as_ref())).count();
-    Ok(lines.split_off(marks))
+    let marks = Vec::from_iter(lines.iter().take(10).map_while(|(_, line)| explain_mark(line.trim())));
+    let text = lines.split_off(marks.len());
+    message.obstacles.extend(marks);
+    Ok(text)
 }
 
-/// The envelope, and how many lines it takes.
+/// A recipient that misses such a mark would take the message for a new one.
+fn explain_mark(word: &str) -> Option<String> {
+    let meaning = match word.to_ascii_uppercase().as_str() {
+        "PDM" | "DUPE" => "a possible duplicate",
+        "COR" => "a correction",
+        _ => return None,
+    };
+    Some(format!("{word} marks it as {meaning}, and a converted message has no place for that"))
+}
+
+/// The envelope at the start of these lines, and how many of them it takes.
+pub(crate) fn find(lines: &mut [Line]) -> Option<(Envelope, usize)> {
+    keyed(lines).or_else(|| plain(lines))
+}
+
+/// The form with address lines and an origin line.
 fn plain(lines: &[Line]) -> Option<(Envelope, usize)> {
     let mut envelope = Envelope::default();
     for (used, (_, line)) in (1..).zip(lines.iter().take(10)) {
         let line = line.trim().to_ascii_uppercase();
         if used == 1 && fields!(&line, "ZCZC.*|[A-Z]{3}[0-9]{3,4}(?: [0-9]{6})?") == Some([]) {
+            envelope.others.extend((line != "ZCZC").then(|| format!("heading: {line:.200}")));
             continue;
         }
         if let Some([type_b, aftn]) =
@@ -80,6 +105,9 @@ fn plain(lines: &[Line]) -> Option<(Envelope, usize)> {
         {
             envelope.network = if aftn.is_empty() { "type-b" } else { "aftn" };
             envelope.from = [type_b, aftn].concat().parse().ok();
+            let rest = line.replacen(&[type_b, aftn].concat(), "", 1);
+            let rest = Vec::from_iter(rest.trim_start_matches('.').split_whitespace()).join(" ");
+            envelope.others.extend((!rest.is_empty()).then(|| format!("origin line: {rest:.200}")));
             return (envelope.to.len() + envelope.misspelt.len() > 0).then_some((envelope, used));
         }
         let mut words = line.split_whitespace().peekable();
@@ -112,7 +140,7 @@ fn keyed(lines: &mut [Line]) -> Option<(Envelope, usize)> {
             _ if keyword.starts_with("=DESTINATION") => {
                 envelope.add(line.rsplit(',').next().unwrap_or_default())
             }
-            _ => {}
+            _ => envelope.others.push(format!("{keyword:.40}: {line:.200}")),
         }
     }
     // The text may lack its type line, or have only the version left of it.

@@ -13,11 +13,14 @@ macro_rules! fields {
 }
 
 mod convert;
+mod encoding;
 mod envelope;
 mod facts;
 mod imp;
+mod losses;
 mod model;
 mod routes;
+mod split;
 mod when;
 mod xml;
 
@@ -25,10 +28,12 @@ use std::fmt;
 
 use serde::Serialize;
 
-pub use convert::{Converted, Format};
+pub use convert::{Converted, Format, convert_file};
+pub use encoding::{Decoded, decode};
 pub use envelope::Envelope;
 pub use facts::Facts;
 pub use routes::{BadRows, By, Choice, Routes, plain_flight};
+pub use split::split;
 
 use model::Document;
 
@@ -79,6 +84,8 @@ pub struct Message {
     document: Option<(Format, Document)>,
     /// What it holds that the model has no place for.
     unread: Vec<String>,
+    /// Why any conversion would change its meaning, each with the place in the message.
+    obstacles: Vec<String>,
     /// The file goes on after the message's end.
     has_sequel: bool,
     is_too_large: bool,
@@ -104,10 +111,7 @@ impl Message {
             self.warn(0, TOO_LARGE);
             return Ok(());
         }
-        let text = String::from_utf8_lossy(bytes);
-        if text.contains(char::REPLACEMENT_CHARACTER) {
-            self.unread.push("the characters that are not in UTF-8".into());
-        }
+        let Decoded { text, fault } = decode(bytes);
         let text = text.trim_start_matches('\u{feff}');
         let body = envelope::open(text, self)?;
         match body.first() {
@@ -119,6 +123,10 @@ impl Message {
         }
         if self.has_sequel && (self.envelope.is_some() || self.document.is_some()) {
             self.warn(0, "more follows the end of the message, and is not looked into");
+        }
+        if let Some(fault) = fault.filter(|_| self.document.is_some()) {
+            self.warn(0, &fault);
+            self.obstacles.insert(0, fault);
         }
         for awb in self.facts().awbs.iter().filter(|awb| !model::has_check_digit(awb)) {
             self.warn(0, format!("the check digit of {awb} is wrong"));

@@ -3,7 +3,7 @@
 //! A text that the message does not state is empty. Numbers stay text, so that no digit changes. Codes and units
 //! are Cargo-IMP's.
 
-use chrono::NaiveTime;
+use chrono::{NaiveDate, NaiveTime};
 use serde::Serialize;
 
 use crate::when::When;
@@ -263,6 +263,21 @@ pub(crate) struct House {
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub(crate) struct Status {
     pub(crate) reports: Vec<Report>,
+}
+
+impl Status {
+    /// The same as Cargo-XML says it: each event has its own date, and not its flight's with the days since.
+    pub(crate) fn with_whole_dates(&self, today: NaiveDate) -> Self {
+        let mut status = self.clone();
+        for event in status.reports.iter_mut().flat_map(|report| &mut report.events) {
+            let Some(days) = event.days_later.take() else { continue };
+            event.when = event.when.map(|when| when.days_later(days, today));
+            for timing in event.departure.iter_mut().chain(&mut event.arrival) {
+                timing.days_later -= days;
+            }
+        }
+        status
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]

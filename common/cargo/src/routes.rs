@@ -92,6 +92,21 @@ pub fn plain_flight(text: &str) -> Option<String> {
 }
 
 impl Routes {
+    /// The text of a table's file. A byte order mark is honoured. Every cell that counts is ASCII, so in any other
+    /// file the encoding of notes and titles does not matter.
+    pub fn decode(bytes: &[u8]) -> String {
+        encoding_rs::UTF_8.decode(bytes).0.into_owned()
+    }
+
+    /// Whether a fixed rule sends this sender's messages of some type, and no others, to someone.
+    pub fn has_fixed_rule_by_type(&self, sender: &[Address]) -> bool {
+        self.0.iter().any(|Rule { cells, is_fixed, .. }| {
+            let is_for_sender =
+                cells[SENDER].is_empty() || sender.iter().any(|address| address.as_str() == cells[SENDER]);
+            *is_fixed && !cells[TYPE].is_empty() && is_for_sender
+        })
+    }
+
     /// Reads a table as a spreadsheet saves it. It names every row that is wrong.
     pub fn parse(text: &str) -> Result<Self, BadRows> {
         if text.len() > LARGEST {
@@ -99,6 +114,10 @@ impl Routes {
                 0,
                 "a route table has at most 8 MiB; remove notes or rules",
             )]));
+        }
+        if text.contains('\0') {
+            let cause = "it has zero bytes, as a workbook has, or UTF-16 without a byte order mark; save it as CSV in UTF-8";
+            return Err(BadRows(vec![Problem::new(1, cause)]));
         }
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         let headed = [b',', b';', b'\t', b'|'].into_iter().find_map(|separator| {

@@ -1,6 +1,6 @@
 //! Dates as Cargo-IMP has them: local, and mostly without a year.
 
-use chrono::{Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime};
+use chrono::{Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
 use serde::Serialize;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -43,6 +43,12 @@ impl When {
             clock.parse().ok().filter(|time| is_timed || *time != NaiveTime::MIN),
         );
         Some(Self { day: date.day(), month: Some(date.month()), year: Some(date.year()), time })
+    }
+
+    /// So many days later. What it does not state is chosen to be nearest to `near`.
+    pub(crate) fn days_later(self, days: i64, near: NaiveDate) -> Self {
+        let date = self.resolve(near).date() + TimeDelta::days(days);
+        Self { day: date.day(), month: Some(date.month()), year: Some(date.year()), time: self.time }
     }
 
     /// Only its day, as an FWB gives a flight's.

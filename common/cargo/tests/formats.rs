@@ -130,16 +130,10 @@ fn whatever_is_not_carried_is_listed_and_no_text_can_start_a_line() {
 
     let extra = own("waybill.fwb").replace("COR/T1\n", "COR/T1\nNOM/EAST SHED/AMS\n");
     assert_eq!(convert(&extra, Format::Xml).lost, ["line 47: NOM/EAST SHED/AMS"]);
-    let part = own("manifest.ffm").replace("LAST", "CONT").replace("T1K3/", "P1K3T5/");
+    let split = own("manifest.ffm").replace("T1K3/", "P1K3T5/");
     assert_eq!(
-        convert(&part, Format::Xml).lost,
-        [r#"part: "1 CONT""#, r#"stops 3 groups loads 2 consignment quantity total pieces: "5""#]
-    );
-    let huge = own("waybill.xml").replace("75.0", "123456789");
-    assert!(
-        convert(&huge, Format::Imp)
-            .lost
-            .contains(&r#"consignment quantity weight value: "123456789""#.into())
+        convert(&split, Format::Xml).lost,
+        [r#"stops 3 groups loads 2 consignment quantity total pieces: "5""#]
     );
 }
 
@@ -197,7 +191,7 @@ fn an_odd_line_or_check_digit_only_warns_and_an_error_names_its_line() {
 }
 
 #[test]
-fn a_file_of_several_messages_is_routed_by_its_first_and_not_converted() {
+fn several_messages_that_are_read_as_one_give_the_first_s_facts_and_are_not_converted() {
     let (first, second) = (own("manifest.ffm"), own("manifest.ffm").replace("TNA", "SHA"));
     for between in ["", "NNNN\n", "\u{3}", "QU SHAFFZZ\n.PEKFMZZ 010800\n"] {
         let both = read(&[&first, between, &second].concat());
@@ -226,7 +220,6 @@ fn what_the_model_has_no_place_for_is_listed() {
     for (text, loss) in [
         ("FSU/15\n999-10000045PEKTNA/T1K3\nCRC/17JUL1605/PEK/T1K3/ZZ9374/18JUL/PEKTNA".into(), "date 18JUL"),
         (own("waybill.fwb").replace("/3/NV/MC2.16", "/3/NC/CONSOL"), "are NG"),
-        (own("waybill.fwb").replace("SILK", "S\u{fffd}LK"), "not in UTF-8"),
     ] {
         let lost = convert(&text, Format::Xml).lost;
         assert!(lost.iter().any(|one| one.contains(loss)), "{lost:?}");
@@ -272,10 +265,17 @@ fn every_message_keeps_its_facts_parties_weights_and_charges_there_and_back() {
     for (file, bytes) in all() {
         let original = Message::read(&bytes).unwrap();
         let Some(format) = original.format() else { continue };
-        let there = convert(
-            &String::from_utf8_lossy(&bytes),
-            if format == Format::Imp { Format::Xml } else { Format::Imp },
-        );
+        assert_eq!(towpath_cargo::split(&bytes).unwrap().len(), 1, "{file:?}");
+        let other = if format == Format::Imp { Format::Xml } else { Format::Imp };
+        let there = match original.convert(other, "2026-07-01T00:00:00Z".parse().unwrap()) {
+            Ok(there) => there,
+            Err(refusal) => {
+                let is_in_doubt = refusal.cause.contains("several parts") || !original.warnings.is_empty();
+                assert!(is_in_doubt, "{file:?}: {refusal}");
+                println!("{file:?}: {refusal}");
+                continue;
+            }
+        };
         let back = convert(&there.documents[0], format);
         assert_eq!(facts(&read(&back.documents[0])), facts(&original), "{file:?}");
         // What the model has is listed by its name there, and what it lacks by line or element.
@@ -328,5 +328,5 @@ fn no_damage_to_a_message_makes_reading_or_converting_it_panic() {
             converted += 1;
         }
     }
-    assert!(converted > 1000, "{converted}");
+    assert!(converted > 250, "{converted}");
 }

@@ -78,13 +78,13 @@ fn xml_has_a_limit_in_depth_and_in_elements_and_attributes() {
 #[test]
 fn a_long_name_or_code_is_not_repeated_for_each_element_below_it() {
     let (long, events) = ("X".repeat(10_000), "<AssociatedStatusConsignment/>".repeat(100));
-    for elements in [
-        format!("<{long}>{}</{long}>", "<a>1</a>".repeat(100)),
-        format!("<ReportedStatus><ReasonCode>{long}</ReasonCode>{events}</ReportedStatus>"),
-    ] {
-        let lost = convert(&xml_status(&elements), Format::Imp).unwrap().lost;
-        assert!(lost.len() == 100 && lost.iter().all(|loss| loss.len() < 310), "{lost:?}");
-    }
+    let lost = convert(&xml_status(&format!("<{long}>{}</{long}>", "<a>1</a>".repeat(100))), Format::Imp)
+        .unwrap()
+        .lost;
+    assert!(lost.len() == 100 && lost.iter().all(|loss| loss.len() < 310), "{lost:?}");
+    let status = format!("<ReportedStatus><ReasonCode>{long}</ReasonCode>{events}</ReportedStatus>");
+    let refusal = convert(&xml_status(&status), Format::Imp).unwrap_err();
+    assert!(refusal.len() < 500 && refusal.ends_with("and more"), "{refusal}");
 }
 
 #[test]

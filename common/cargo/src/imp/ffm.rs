@@ -2,7 +2,7 @@
 
 use super::{
     Lines, Segment,
-    parts::{FLIGHT, code, remarks, split, text},
+    parts::{FLIGHT, code, identifier, remarks, split, text},
 };
 use crate::{Message, Problem, model::*, when::When};
 
@@ -25,13 +25,23 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
     for segment in &segments[1..] {
         if !has_ended && ["LAST", "CONT"].contains(&segment.text) {
             has_ended = true;
-            if (part, segment.text) != ("1", "LAST") {
+            if (part.trim_start_matches('0'), segment.text) != ("1", "LAST") {
                 manifest.part = format!("{part} {}", segment.text);
+                let what = format!("part {part} of a manifest in several parts ({})", segment.text);
+                message.obstacles.push(format!("it is {what}, and would pass for the whole manifest"));
             }
+            segment.done(Some(()), message);
+        } else if has_ended && !segment.text.contains('/') {
+            message.leave_out(segment);
         } else if has_ended || read_segment(&mut manifest.stops, segment, message).is_none() {
             segment.done(None, message);
         }
     }
+    if !has_ended {
+        message.obstacles.push("it does not end with LAST, so it may be only a part of the manifest".into());
+    }
+    message
+        .note_repeats(segments, &["COR"], |segment| segment.text.starts_with(|c: char| c.is_ascii_digit()));
     Ok(Document::Manifest(manifest))
 }
 
@@ -39,7 +49,13 @@ fn read_segment(stops: &mut Vec<Stop>, segment: &Segment, message: &mut Message)
     // An airport can be spelt like a tag, so the whole line's shape decides.
     const TIME: &str = "(?:/([0-9]{2}[A-Z]{3}[0-9]{4})?)?";
     if let Some([airport, arrives, departs]) = fields!(segment.text, "([A-Z]{3})(?:/(?:NIL)?)?", TIME, TIME) {
-        let [arrives, departs] = [arrives, departs].map(When::from_imp);
+        let [arrives, departs] = [arrives, departs].map(|text| {
+            let when = When::from_imp(text);
+            if when.is_none() && !text.is_empty() {
+                message.skip(segment.line, text);
+            }
+            when
+        });
         stops.push(Stop { airport: airport.into(), arrives, departs, groups: Vec::new() });
         segment.done(Some(()), message);
         return Some(());
@@ -102,7 +118,8 @@ fn hop(line: &str) -> Option<Hop> {
     let [airport, carrier, number, date] =
         fields!(line, "([A-Z]{3})([A-Z0-9]{2})(?:([0-9]{2,4}[A-Z]?)(?:/([0-9]{2}[A-Z]{3}))?)?")?;
     let flight = if number.is_empty() { String::new() } else { format!("{carrier}{number}") };
-    Some(Hop { airport: airport.into(), carrier: carrier.into(), flight, date: When::from_imp(date) })
+    let date = if date.is_empty() { None } else { Some(When::from_imp(date)?) };
+    Some(Hop { airport: airport.into(), carrier: carrier.into(), flight, date })
 }
 
 fn write_hops(hops: &[Hop], out: &mut Lines) {
@@ -124,7 +141,7 @@ pub(super) fn write(manifest: &Manifest, out: &mut Lines) {
     out.put(format!(
         "{part}/{flight}/{}/{origin}/{}/{}",
         at(manifest.departs),
-        text(&manifest.registration, 10),
+        identifier(&manifest.registration, 10),
         manifest.first_arrival
     ));
     for stop in &manifest.stops {

@@ -8,10 +8,19 @@ use crate::{Message, Problem, model::*};
 
 pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Document, Problem> {
     let head = &segments[0];
-    let found = Consignment::from_imp(head.line, head.split().1, message);
-    let (master, _) = found.ok_or_else(|| head.error(&format!("MBI/ and {AWB_LINE}")))?;
+    let found = Consignment::from_whole_line(head.line, head.split().1, message);
+    let master = found.ok_or_else(|| head.error(&format!("MBI/ and {AWB_LINE}")))?;
     let (mut list, mut is_shipper) = (Houses { master, ..Houses::default() }, true);
     head.done(Some(()), message);
+    message.note_repeats(segments, &["SHP", "CNE", "CVD"], |_| false);
+    message.note_repeats(segments, &["TXT", "COR"], |segment| segment.text.starts_with("HBS"));
+    message.note_repeats_in_parties(segments);
+    let mut from_parties =
+        segments.iter().skip_while(|segment| !["SHP", "CNE", "CVD"].contains(&segment.split().0));
+    if let Some(house) = from_parties.find(|segment| segment.split().0 == "HBS") {
+        let doubt = "this house follows parties or charges, which may not be its own";
+        message.obstacles.push(format!("line {}: {doubt}", house.line));
+    }
     for segment in &segments[1..] {
         let (tag, rest) = segment.split();
         is_shipper = tag == "SHP" || (is_shipper && tag != "CNE");
@@ -29,15 +38,16 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
                 None => segment.done(None, message),
             },
             ("SHP" | "CNE", _) => party.read(segment, true, message),
-            ("NAM" | "ADR" | "LOC", _) => party.read_tagged(segment),
+            ("NAM" | "ADR" | "LOC", _) => party.read_tagged(segment, message),
             ("CVD", _) => {
                 segment.done(Valuation::from_imp(rest).map(|valuation| list.valuation = valuation), message)
             }
             ("TXT", Some(house)) => house.description = unwrap(segment.texts(), 65),
             ("HTS", Some(house)) => house.tariff_codes.extend(segment.texts().map(String::from)),
-            (_, house) => {
-                if !house.is_some_and(|house| house.handling.read(segment, message)) {
-                    segment.done(None, message);
+            ("" | "MBI", _) | (_, None) => segment.done(None, message),
+            (_, Some(house)) => {
+                if !house.handling.read(segment, message) {
+                    message.leave_out(segment);
                 }
             }
         }

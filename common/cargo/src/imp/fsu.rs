@@ -50,7 +50,7 @@ fn layout(code: &str) -> Option<&'static [Field]> {
 pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Document, Problem> {
     let mut reports = Vec::<Report>::new();
     for segment in segments {
-        if let Some((consignment, _)) = Consignment::from_imp(segment.line, segment.text, message) {
+        if let Some(consignment) = Consignment::from_whole_line(segment.line, segment.text, message) {
             reports.push(Report { consignment, events: Vec::new() });
             segment.done(Some(()), message);
             continue;
@@ -92,8 +92,10 @@ fn read_event(segment: &Segment, code: &str, line: &str, message: &mut Message) 
     if let Some(date) = line.split('/').nth(4).filter(|date| code == "CRC" && !date.is_empty()) {
         message.unread.push(format!("line {}: the flight's date {date}", segment.line));
     }
-    for &(line, text) in &segment.more {
-        if ["TFD", "RCT"].contains(&code) {
+    for (number, &(line, text)) in segment.more.iter().enumerate() {
+        if number > 0 {
+            message.skip(line, text);
+        } else if ["TFD", "RCT"].contains(&code) {
             [event.party_code, event.name] = split(text);
         } else if event.quantity.read_volume(text).is_none() {
             message.skip(line, text);

@@ -2,11 +2,14 @@
 
 use super::{
     Lines, Segment,
-    parts::{AWB_LINE, FLIGHT, code, number, remarks, split, text},
+    parts::{AWB_LINE, FLIGHT, code, identifier, number, remarks, split, text},
 };
 use crate::{Message, Problem, model::*, when::When};
 
 const TOTALS: [&str; 6] = ["WT", "VC", "TX", "OA", "OC", "CT"];
+/// The segments that have one line, and those that have several.
+const SINGLE_LINES: [&str; 4] = ["CVD", "CER", "ISU", "REF"];
+const LISTS: [&str; 5] = ["FLT", "RTG", "ACC", "RTD", "OTH"];
 const MOST_RATE_LINES: usize = 12;
 
 pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Document, Problem> {
@@ -16,17 +19,20 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
         message.unread.push("which descriptions of the goods are NG, and which NC".into());
     }
     let head = &segments[0];
-    let (consignment, _) =
-        Consignment::from_imp(head.line, head.text, message).ok_or_else(|| head.error(AWB_LINE))?;
+    let consignment =
+        Consignment::from_whole_line(head.line, head.text, message).ok_or_else(|| head.error(AWB_LINE))?;
     let (mut bill, mut party) = (Waybill { consignment, ..Waybill::default() }, "SHP");
     head.done(Some(()), message);
+    let once = ["SHP", "CNE", "NFY", "AGT", "CVD", "PPD", "COL", "CER", "ISU", "CDC", "REF", "COR"];
+    message.note_repeats(segments, &once, |_| false);
+    message.note_repeats_in_parties(segments);
     for segment in &segments[1..] {
         match segment.split() {
             (tag @ ("SHP" | "CNE" | "NFY"), _) => {
                 party = tag;
                 bill.party(tag).read(segment, tag == "NFY", message);
             }
-            ("NAM" | "ADR" | "LOC", _) => bill.party(party).read_tagged(segment),
+            ("NAM" | "ADR" | "LOC", _) => bill.party(party).read_tagged(segment, message),
             ("AGT", rest) => {
                 let ([account, code, cass, participant], mut lines) =
                     (split(rest), segment.more.iter().map(|(_, text)| text.to_string()));
@@ -37,6 +43,7 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
                     code,
                     cass,
                 };
+                segment.more.iter().skip(2).for_each(|&(line, text)| message.skip(line, text));
                 message.unread.extend(
                     (!participant.is_empty()).then(|| format!("line {}: {participant}", segment.line)),
                 );
@@ -47,7 +54,9 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
                 let found =
                     fields!(rest, "([A-Z]{3})([0-9.]+)(?:/(.*))?").map(|[currency, rate, amounts]| {
                         bill.conversion = (currency.into(), rate.into());
-                        message.unread.push(format!("line {}: {amounts}", segment.line));
+                        message.unread.extend(
+                            (!amounts.is_empty()).then(|| format!("line {}: {amounts}", segment.line)),
+                        );
                     });
                 segment.done(found, message);
             }
@@ -61,7 +70,11 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
                 ));
             }
             _ if bill.handling.read(segment, message) => {}
-            (tag, _) => segment.each(message, |line| bill.read_line(tag, line)),
+            (tag, "") if SINGLE_LINES.contains(&tag) => segment.done(Some(()), message),
+            (tag, rest) if SINGLE_LINES.contains(&tag) => segment.done(bill.read_line(tag, rest), message),
+            (tag, _) if LISTS.contains(&tag) => segment.each(message, |line| bill.read_line(tag, line)),
+            ("", _) => segment.done(None, message),
+            _ => message.leave_out(segment),
         }
     }
     Ok(Document::Waybill(bill.into()))
@@ -71,10 +84,14 @@ fn read_totals(segment: &Segment, totals: &mut Totals, message: &mut Message) {
     segment.each(message, |line| {
         line.split('/').try_for_each(|field| {
             let [code, amount] = fields!(field, "([A-Z]{2})([0-9.]+)")?;
-            totals[TOTALS.iter().position(|known| *known == code)?] = amount.into();
-            Some(())
+            set_once(&mut totals[TOTALS.iter().position(|known| *known == code)?], amount)
         })
     });
+}
+
+/// `None` if the field has a value already.
+fn set_once(field: &mut String, value: &str) -> Option<()> {
+    field.is_empty().then(|| *field = value.into())
 }
 
 impl Waybill {
@@ -131,6 +148,9 @@ impl Waybill {
             }
             "REF" => {
                 let [address, reference, participant] = split(line);
+                if !address.is_empty() && !participant.is_empty() {
+                    return None;
+                }
                 (self.sender, self.reference) =
                     (if address.is_empty() { participant } else { address }, reference);
             }
@@ -150,7 +170,7 @@ impl Waybill {
         let rate = self.rates.last_mut()?;
         for column in columns.split('/').skip(1) {
             let (letter, value) = column.split_at_checked(1)?;
-            *match letter {
+            let field = match letter {
                 "P" => &mut rate.pieces,
                 "K" | "L" => {
                     rate.weight.unit = letter.into();
@@ -162,13 +182,17 @@ impl Waybill {
                 "R" => &mut rate.rate,
                 "T" => &mut rate.total,
                 _ => return None,
-            } = value.into();
+            };
+            set_once(field, value)?;
+        }
+        if !kind.is_empty() && rate.goods.is_some() {
+            return None;
         }
         self.is_consolidation |= kind == "C";
         rate.goods = Some(match kind.as_str() {
             "" => return Some(()),
             "G" | "C" => Goods::Description(goods),
-            "D" if goods.ends_with("NDA") => Goods::NoDimensions,
+            "D" if goods.trim_start_matches('/') == "NDA" => Goods::NoDimensions,
             "D" => Goods::Dimensions(Dimensions::from_imp(&goods)?),
             "V" => Goods::Volume(
                 fields!(&goods, "([A-Z]{2})([0-9.]+)").map(|[unit, value]| Measure::new(unit, value))?,
@@ -204,7 +228,8 @@ pub(super) fn write(bill: &Waybill, out: &mut Lines) {
     bill.shipper.write("SHP", true, out);
     bill.consignee.write("CNE", true, out);
     if !agent.name.is_empty() {
-        let codes = format!("{}/{}/{}", text(&agent.account, 14), code(&agent.code, 7), code(&agent.cass, 4));
+        let codes =
+            format!("{}/{}/{}", identifier(&agent.account, 14), code(&agent.code, 7), code(&agent.cass, 4));
         out.segment("AGT", [codes, text(&agent.name, 35), text(&agent.place, 17)]);
     }
     out.segment("SSR", remarks(&handling.requests, 3));
@@ -249,7 +274,7 @@ pub(super) fn write(bill: &Waybill, out: &mut Lines) {
     };
     out.segment("ISU", bill.issued.map(issue));
     out.segment("OSI", remarks(&handling.remarks, 3));
-    match (split(&bill.sender), text(&bill.reference, 15)) {
+    match (split(&bill.sender), identifier(&bill.reference, 15)) {
         ([address, none, _], reference) if none.is_empty() => {
             out.put(format!("REF/{}/{reference}", code(&address, 7)))
         }

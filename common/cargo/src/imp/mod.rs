@@ -61,9 +61,41 @@ impl<'a> Segment<'a> {
 }
 
 impl Message {
+    /// For a line that belongs to the message, and cannot be read. Without it the message may mean something else.
     fn skip(&mut self, line: usize, text: &str) {
         self.warn(line, format!("{text:.70} is not understood, and is left out"));
-        self.unread.push(format!("line {line}: {text:.200}"));
+        self.obstacles.push(format!("line {line}: {text:.70} is not understood"));
+    }
+
+    /// For a segment that the rest of the message does not depend on: one with an unknown tag, or a footer.
+    fn leave_out(&mut self, segment: &Segment) {
+        for &(line, text) in [(segment.line, segment.text)].iter().chain(&segment.more) {
+            self.warn(line, format!("{text:.70} is not understood, and is left out"));
+            self.unread.push(format!("line {line}: {text:.200}"));
+        }
+    }
+
+    /// The model has one place for each of `tags`, so a second such segment would replace the first. A segment for
+    /// which `starts_group` holds makes room for all of them again.
+    fn note_repeats(&mut self, segments: &[Segment], tags: &[&str], starts_group: fn(&Segment) -> bool) {
+        let mut seen = Vec::new();
+        for segment in segments {
+            if starts_group(segment) {
+                seen.clear();
+            }
+            let tag = segment.text.split('/').next().unwrap_or_default();
+            if seen.contains(&tag) {
+                self.obstacles.push(format!("line {}: there is a second {tag}", segment.line));
+            } else if tags.contains(&tag) {
+                seen.push(tag);
+            }
+        }
+    }
+
+    fn note_repeats_in_parties(&mut self, segments: &[Segment]) {
+        self.note_repeats(segments, &["NAM", "ADR", "LOC"], |segment| {
+            ["SHP", "CNE", "NFY"].iter().any(|tag| segment.text.starts_with(tag))
+        });
     }
 }
 
@@ -96,6 +128,9 @@ pub(crate) fn read(lines: &[Line], message: &mut Message) -> Result<(), Problem>
     }
     if segments.is_empty() {
         return Err(Problem::new(*first, format!("nothing follows {heading}")));
+    }
+    for segment in segments.iter().filter(|segment| segment.text.starts_with("PART/")) {
+        message.obstacles.push(format!("{:.20} makes it one part of a longer message", segment.text));
     }
     message.document = Some((Format::Imp, read(&segments, message)?));
     Ok(())

@@ -24,6 +24,11 @@ pub(super) fn code(text: &str, room: usize) -> String {
     String::from_iter(text.chars().filter(char::is_ascii_alphanumeric).take(room)).to_ascii_uppercase()
 }
 
+/// An account, a post code or the like. One that does not fit is left out, since a part of it would be another's.
+pub(super) fn identifier(id: &str, room: usize) -> String {
+    if id.is_ascii() && id.len() <= room { text(id, room) } else { String::new() }
+}
+
 /// A number that does not fit loses decimals. One that still does not is left out, never cut.
 pub(super) fn number(text: &str, room: usize) -> &str {
     match fields!(text, r"([0-9]*)(?:\.[0-9]*)?") {
@@ -118,6 +123,13 @@ impl Consignment {
         }
         let (number, quantity) = (format!("{prefix}-{serial}"), read.unwrap_or_default());
         Some((Self { number, origin: origin.into(), destination: destination.into(), quantity }, rest))
+    }
+
+    /// For a line that ends with its quantity.
+    pub(super) fn from_whole_line(line: usize, text: &str, message: &mut Message) -> Option<Self> {
+        let (consignment, rest) = Self::from_imp(line, text, message)?;
+        message.unread.extend((!rest.is_empty()).then(|| format!("line {line}: {rest:.200}")));
+        Some(consignment)
     }
 
     pub(super) fn route_to_imp(&self) -> String {
@@ -230,26 +242,33 @@ impl Party {
                 0 => self.name = text.into(),
                 1 => self.street = text.into(),
                 2 => [self.place, self.state] = split(text),
-                3 => self.read_country(text),
+                3 => self.read_country(line, text, message),
                 _ => message.skip(line, text),
             }
         }
     }
 
-    pub(super) fn read_tagged(&mut self, segment: &Segment) {
+    pub(super) fn read_tagged(&mut self, segment: &Segment, message: &mut Message) {
         match segment.split() {
             ("NAM", _) => self.name = unwrap(segment.texts(), 35),
             ("ADR", _) => self.street = unwrap(segment.texts(), 35),
             (_, place) => {
                 [self.place, self.state] = split(place);
-                segment.more.iter().for_each(|(_, line)| self.read_country(line));
+                for (number, &(line, text)) in segment.more.iter().enumerate() {
+                    match number {
+                        0 => self.read_country(line, text, message),
+                        _ => message.skip(line, text),
+                    }
+                }
             }
         }
     }
 
-    fn read_country(&mut self, line: &str) {
-        let [country, post_code, contacts] = split(line);
+    fn read_country(&mut self, line: usize, text: &str, message: &mut Message) {
+        let [country, post_code, contacts] = split(text);
         let contacts = Vec::from_iter(contacts.split('/'));
+        let unpaired = contacts.chunks_exact(2).remainder().iter().filter(|text| !text.is_empty());
+        message.unread.extend(unpaired.map(|text| format!("line {line}: {text:.200}")));
         self.contacts.extend(contacts.chunks_exact(2).map(|pair| (pair[0].into(), pair[1].into())));
         (self.country, self.post_code) = (country, post_code);
     }
@@ -258,14 +277,14 @@ impl Party {
         if *self == Self::default() {
             return;
         }
-        out.put(format!("{tag}/{}", text(&self.account, if has_account { 14 } else { 0 })));
+        out.put(format!("{tag}/{}", identifier(&self.account, if has_account { 14 } else { 0 })));
         out.segment("NAM", wrap(&self.name, 35, 2));
         out.segment("ADR", wrap(&self.street, 35, 2));
         out.put(format!("LOC/{}/{}", text(&self.place, 17), text(&self.state, 9)));
         let contacts = String::from_iter(
             self.contacts.iter().take(2).map(|(kind, number)| format!("/{kind}/{}", code(number, 25))),
         );
-        out.put(format!("/{}/{}{contacts}", code(&self.country, 2), text(&self.post_code, 9)));
+        out.put(format!("/{}/{}{contacts}", code(&self.country, 2), identifier(&self.post_code, 9)));
     }
 }
 

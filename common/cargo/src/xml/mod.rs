@@ -10,7 +10,9 @@ mod xfzb;
 use chrono::{DateTime, Utc};
 
 use crate::{Envelope, Format, Message, Problem, model::Document};
+use parts::Lacking;
 use tree::Element;
+pub(crate) use tree::length;
 
 /// A type's root element, name in the header, type code and version.
 struct Kind(&'static str, &'static str, &'static str, &'static str);
@@ -21,29 +23,70 @@ const MASTER: Kind = Kind("Waybill", "Master Air Waybill", "741", "3.00");
 const XFZB: Kind = Kind("HouseWaybill", "House Waybill", "703", "3.00");
 const XFSU: Kind = Kind("StatusMessage", "Cargo Status", "34", "3.00");
 
+type Read = fn(&Element) -> Result<Document, Lacking>;
+
+/// The type of the document that these bytes start with, and its reader.
+fn reader(bytes: &[u8]) -> Option<(&'static str, Read)> {
+    match tree::root_name(bytes)?.to_lowercase().trim_end_matches("type") {
+        "flightmanifest" => Some(("XFFM", xffm::read)),
+        "waybill" => Some(("XFWB", xfwb::read)),
+        "housewaybill" => Some(("XFZB", xfzb::read)),
+        "statusmessage" => Some(("XFSU", xfsu::read)),
+        _ => None,
+    }
+}
+
+/// Whether these bytes start with a document of a known type. Its root must begin within 16 KiB.
+pub(crate) fn is_cargo(bytes: &[u8]) -> bool {
+    reader(&bytes[..bytes.len().min(16 << 10)]).is_some()
+}
+
 /// XML of any other kind is no concern of ours, even if it is broken.
 pub(crate) fn read(text: &str, first_line: usize, message: &mut Message) -> Result<(), Problem> {
-    let name = tree::root_name(text).unwrap_or_default().to_lowercase();
-    let (kind, read): (_, fn(&Element) -> _) = match name.trim_end_matches("type") {
-        "flightmanifest" => ("XFFM", xffm::read),
-        "waybill" => ("XFWB", xfwb::read),
-        "housewaybill" => ("XFZB", xfzb::read),
-        "statusmessage" => ("XFSU", xfsu::read),
-        _ => return Ok(()),
-    };
+    let Some((kind, read)) = reader(text.as_bytes()) else { return Ok(()) };
     let root = Element::parse(text, first_line)?;
     let document =
         read(&root).map_err(|place| Problem::new(first_line, format!("this {kind} has no {place}")))?;
-    let purpose = root.get("MessageHeaderDocument/PurposeCode");
-    message.unread.extend(
-        (!["", "creation"].contains(&&*purpose.to_lowercase()))
-            .then(|| format!("MessageHeaderDocument/PurposeCode: {purpose}")),
-    );
+    let rest = length(text.as_bytes()).and_then(|length| text.get(length..)).unwrap_or_default();
+    message.has_sequel |= rest.contains(|c: char| c.is_alphanumeric() && c != 'N');
     message.version = Some(root.get("MessageHeaderDocument/VersionID")).filter(|version| !version.is_empty());
-    root.pass_over(&["MessageHeaderDocument"]);
-    root.unread("", &mut message.unread);
+    read_header(&root, &document);
+    for second in ["MasterConsignment", "LogisticsTransportMovement"]
+        .iter()
+        .filter_map(|name| root.all(name).get(1).copied())
+    {
+        second.object("is there twice");
+    }
+    root.report("", message);
     (message.kind, message.document) = (Some(kind.into()), Some((Format::Xml, document)));
     Ok(())
+}
+
+/// Marks as read what the header has in common with the one that [`write`] would make.
+fn read_header(root: &Element, document: &Document) {
+    let id = root.one("BusinessHeaderDocument/ID").map_or("", Element::peek);
+    for header in root.all("MessageHeaderDocument") {
+        for purpose in header.all("PurposeCode") {
+            if !["", "Creation", "Original", "9"].iter().any(|new| purpose.is(new)) {
+                purpose.object("cannot be said in Cargo-IMP, where it would pass for a new message");
+            }
+        }
+        header.pass_over(&["Name", "IssueDateTime"]);
+        header.expect("ID", &[id]);
+        header.expect("TypeCode", &[kind_of(document).2]);
+        header.expect("SenderParty/PrimaryID", &["UNKNOWN"]);
+        header.expect("RecipientParty/PrimaryID", &["UNKNOWN"]);
+    }
+}
+
+fn kind_of(document: &Document) -> Kind {
+    match document {
+        Document::Manifest(_) => XFFM,
+        Document::Waybill(bill) if bill.is_consolidation => MASTER,
+        Document::Waybill(_) => XFWB,
+        Document::Houses(_) => XFZB,
+        Document::Status(_) => XFSU,
+    }
 }
 
 /// Each document is written only when it is asked for, since all of them repeat the parties.
@@ -52,11 +95,11 @@ pub(crate) fn write(
     envelope: Option<&Envelope>,
     now: DateTime<Utc>,
 ) -> impl ExactSizeIterator<Item = String> {
-    let (Kind(root, name, code, version), count) = match document {
-        Document::Manifest(_) => (XFFM, 1),
-        Document::Waybill(bill) => (if bill.is_consolidation { MASTER } else { XFWB }, 1),
-        Document::Houses(list) => (XFZB, list.houses.len()),
-        Document::Status(status) => (XFSU, status.reports.len()),
+    let Kind(root, name, code, version) = kind_of(document);
+    let count = match document {
+        Document::Manifest(_) | Document::Waybill(_) => 1,
+        Document::Houses(list) => list.houses.len(),
+        Document::Status(status) => status.reports.len(),
     };
     let today = now.date_naive();
     let bodies = (0..count).map(move |number| match document {

@@ -21,8 +21,59 @@ const VALUES: [[&str; 2]; 3] = [
 const PAYMENTS: [&str; 2] = ["TotalChargePrepaidIndicator", "TotalDisbursementPrepaidIndicator"];
 pub(super) const CURRENCY: &str = "ApplicableOriginCurrencyExchange/SourceCurrencyCode";
 
-pub(super) fn is_true(text: String) -> bool {
-    ["true", "1", "p"].contains(&text.to_lowercase().as_str())
+/// Reads an indicator. `P` and `C` are how some senders write one for prepaid and collect.
+pub(super) fn is_true(indicator: &E) -> bool {
+    let text = indicator.value().to_lowercase();
+    let is_true = ["true", "1", "p"].contains(&text.as_str());
+    if !is_true && !["false", "0", "c"].contains(&text.as_str()) {
+        indicator.object("is neither true nor false");
+    }
+    is_true
+}
+
+pub(super) fn is_prepaid(charge: &E) -> bool {
+    let indicator = charge.one("PrepaidIndicator");
+    if indicator.is_none() {
+        charge.object("has no PrepaidIndicator");
+    }
+    indicator.is_some_and(is_true)
+}
+
+/// Reads the date at a path. Midnight stands for a date alone unless `is_timed`.
+pub(super) fn date(parent: &E, path: &str, is_timed: bool) -> Option<When> {
+    let element = parent.one(path).filter(|element| !element.peek().is_empty())?;
+    let text = element.value();
+    let when = When::from_xml(&text, is_timed);
+    match fields!(
+        &text,
+        r"[0-9-]{10}(?:T(?:[01][0-9]|2[0-3]):[0-5][0-9](:[0-9]{2}(?:\.[0-9]+)?)?)?(Z|[+-][0-9:]+)?"
+    ) {
+        Some([seconds, zone]) if when.is_some() => match (seconds.trim_matches([':', '.', '0']), zone) {
+            ("", "") => {}
+            ("", _) => element.lose("the time zone"),
+            (_, "") => element.lose("the seconds"),
+            _ => element.lose("the seconds and the time zone"),
+        },
+        _ => element.object("is no date"),
+    }
+    when
+}
+
+/// Cargo-IMP states one currency for all amounts. Call this when the amounts have been read.
+pub(super) fn require_currency(parent: &E, currency: &str) {
+    parent.descend(&|amount| {
+        let own = amount.attribute("currencyID");
+        if amount.is_read() && !own.is_empty() && !own.eq_ignore_ascii_case(currency) {
+            amount.object(format!("is in {own}, and Cargo-IMP would give it in {currency}"));
+        }
+    });
+}
+
+/// For a leg that Cargo-IMP takes to be a flight.
+pub(super) fn expect_flight(movement: &E) {
+    movement.expect("StageCode", &["Main-Carriage"]);
+    movement.expect("ModeCode", &["4"]);
+    movement.expect("Mode", &["Air", "Air transport"]);
 }
 
 pub(super) fn moment(name: &str, when: Option<When>, today: NaiveDate) -> E {
@@ -38,10 +89,16 @@ pub(super) fn airport(name: &str, code: &str) -> E {
 }
 
 impl Measure {
-    /// A value in a unit that Cargo-IMP lacks stays unread.
     pub(super) fn from_xml(element: &E) -> Self {
-        let unit = UNITS.iter().find(|[_, unit]| unit.eq_ignore_ascii_case(element.attribute("unitCode")));
-        unit.map(|[unit, _]| Self { unit: unit.to_string(), value: element.value() }).unwrap_or_default()
+        let stated = element.attribute("unitCode");
+        let unit = UNITS.iter().find(|[_, unit]| unit.eq_ignore_ascii_case(stated));
+        match unit {
+            _ if element.peek().is_empty() => {}
+            Some([unit, _]) => return Self { unit: unit.to_string(), value: element.value() },
+            None if stated.is_empty() => element.object("has no unitCode"),
+            None => element.object(format!("is in {stated}, a unit that Cargo-IMP lacks")),
+        }
+        Self::default()
     }
 
     pub(super) fn to_xml(&self, name: &str) -> E {
@@ -86,10 +143,11 @@ impl Consignment {
         }
     }
 
-    /// For a master air waybill, which is always whole.
+    /// For a master air waybill, which is whole unless it says otherwise.
     pub(super) fn master_from_xml(parent: &E, number: String) -> Self {
         let quantity = Quantity::from_xml(parent, "IncludedTareGrossWeightMeasure", "TotalPieceQuantity");
-        Self::from_xml(parent, number, Quantity { code: "T".into(), ..quantity })
+        let code = if quantity.code.is_empty() { "T".into() } else { quantity.code.clone() };
+        Self::from_xml(parent, number, Quantity { code, ..quantity })
     }
 
     pub(super) fn route_to_xml(&self) -> [E; 2] {
@@ -101,11 +159,26 @@ impl Consignment {
 }
 
 impl Dimensions {
-    pub(super) fn from_xml(package: &E) -> Self {
+    /// Cargo-IMP has no place for a package without its size, so such a one stays unread.
+    pub(super) fn all_from_xml(parent: &E) -> Vec<Self> {
+        let packages = parent.all("TransportLogisticsPackage").into_iter();
+        let has_size = |package: &&E| package.one("LinearSpatialDimension/LengthMeasure").is_some();
+        packages.filter(has_size).map(Self::from_xml).collect()
+    }
+
+    fn from_xml(package: &E) -> Self {
         let [length, width, height] = ["Length", "Width", "Height"]
             .map(|side| package.get(&format!("LinearSpatialDimension/{side}Measure")));
         let unit = package
             .with("LinearSpatialDimension/LengthMeasure", |length| length.attribute("unitCode").to_owned());
+        for side in ["Width", "Height"]
+            .iter()
+            .filter_map(|side| package.one(&format!("LinearSpatialDimension/{side}Measure")))
+        {
+            if !side.attribute("unitCode").eq_ignore_ascii_case(&unit) {
+                side.object("is in another unit than the length");
+            }
+        }
         Self {
             weight: package.with("GrossWeightMeasure", Measure::from_xml),
             unit,
@@ -188,8 +261,9 @@ const ADDRESS: [&str; 5] = ["PostcodeCode", "StreetName", "CityName", "CountryID
 impl Party {
     pub(super) fn from_xml(party: &E) -> Self {
         let part = |name| party.get(&format!("PostalStructuredAddress/{name}"));
-        let [post_code, street, place, country, state] = ADDRESS.map(part);
-        let state = Some(part("CountrySubDivisionID")).filter(|id| !id.is_empty()).unwrap_or(state);
+        let [post_code, street, place, country] = [0, 1, 2, 3].map(|place| part(ADDRESS[place]));
+        let state = Some(part("CountrySubDivisionID")).filter(|id| !id.is_empty());
+        let state = state.unwrap_or_else(|| part("CountrySubDivisionName"));
         let contacts = party.all("DefinedTradeContact").into_iter().flat_map(|contact| {
             CONTACTS.into_iter().flat_map(|[kind, name]| {
                 contact.each(&format!("{name}/CompleteNumber"), |number| (kind.to_owned(), number.value()))
@@ -225,14 +299,16 @@ impl Party {
 impl Valuation {
     pub(super) fn from_xml(parent: &E) -> Self {
         let currency = Some(parent.code(CURRENCY)).filter(|code| !code.is_empty());
-        let paid =
-            PAYMENTS.map(|name| parent.one(name).map(|flag| if is_true(flag.value()) { "P" } else { "C" }));
+        let paid = PAYMENTS.map(|name| parent.one(name).map(|flag| if is_true(flag) { "P" } else { "C" }));
+        if paid[0].is_some() != paid[1].is_some() {
+            parent.object(format!("has only one of {} and {}", PAYMENTS[0], PAYMENTS[1]));
+        }
         Self {
             currency: currency.or(parent.any_attribute("currencyID").map(String::from)).unwrap_or_default(),
             charge_code: parent.code("ApplicableLogisticsServiceCharge/TransportPaymentMethodCode"),
-            payment: paid[0].map(|weight| [weight, paid[1].unwrap_or(weight)].concat()).unwrap_or_default(),
+            payment: paid.into_iter().flatten().collect(),
             values: VALUES.map(
-                |[nil, amount]| if is_true(parent.get(nil)) { String::new() } else { parent.get(amount) },
+                |[nil, amount]| if parent.with(nil, is_true) { String::new() } else { parent.get(amount) },
             ),
         }
     }

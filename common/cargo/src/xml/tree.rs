@@ -1,6 +1,6 @@
 //! XML as a tree of local names. It remembers what has been looked at, so that the rest can be listed.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use quick_xml::{
     Reader,
@@ -8,7 +8,7 @@ use quick_xml::{
     events::{BytesStart, Event},
 };
 
-use crate::Problem;
+use crate::{Message, Problem};
 
 const DEEPEST: usize = 40;
 /// Elements and attributes together. A sound message of 8 MiB has about half as many.
@@ -16,6 +16,8 @@ const MOST_NODES: usize = 300_000;
 /// Codes and paths are cut to these, because one of them can be repeated for each of many elements.
 const LONGEST_CODE: usize = 64;
 const LONGEST_PATH: usize = 300;
+/// Attributes that only say how to read their element's text.
+const QUALIFIERS: [&str; 3] = ["unitCode", "currencyID", "schemeID"];
 
 #[derive(Default)]
 pub(super) struct Element {
@@ -24,11 +26,14 @@ pub(super) struct Element {
     text: String,
     children: Vec<Element>,
     is_read: Cell<bool>,
+    lost_part: Cell<Option<&'static str>>,
+    /// Why a conversion that drops or misreads this element would change the message's meaning.
+    objection: RefCell<Option<String>>,
 }
 
 /// The name of the first element, if the text gets that far.
-pub(super) fn root_name(text: &str) -> Option<String> {
-    let mut reader = Reader::from_str(text);
+pub(super) fn root_name(bytes: &[u8]) -> Option<String> {
+    let mut reader = Reader::from_reader(bytes);
     loop {
         match reader.read_event().ok()? {
             Event::Start(tag) | Event::Empty(tag) => {
@@ -38,6 +43,29 @@ pub(super) fn root_name(text: &str) -> Option<String> {
             _ => {}
         }
     }
+}
+
+/// How many bytes the document at the start takes, with the comments after it. `None` if it is broken.
+pub(crate) fn length(bytes: &[u8]) -> Option<usize> {
+    // The reader would pass over a byte order mark without counting it.
+    let start = bytes.iter().position(|&byte| byte == b'<')?;
+    let mut reader = Reader::from_reader(&bytes[start..]);
+    reader.config_mut().expand_empty_elements = true;
+    let mut depth = 0;
+    loop {
+        match reader.read_event().ok()? {
+            Event::Start(_) if depth < DEEPEST => depth += 1,
+            Event::Start(_) | Event::Eof => return None,
+            Event::End(_) if depth > 1 => depth -= 1,
+            Event::End(_) => break,
+            _ => {}
+        }
+    }
+    let mut end = start + reader.buffer_position() as usize;
+    while bytes[end..].trim_ascii_start().starts_with(b"<!--") {
+        end += bytes[end..].windows(3).position(|three| three == b"-->")? + 3;
+    }
+    Some(end)
 }
 
 fn cut(mut text: String, bytes: usize) -> String {
@@ -107,7 +135,9 @@ impl Element {
         let (text, mut attributes) = (|bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned(), Vec::new());
         for attribute in tag.attributes().with_checks(false).take(MOST_NODES) {
             let attribute = attribute?;
-            let value = cut(text(&attribute.value), LONGEST_CODE);
+            let key = attribute.key.as_ref();
+            let is_about_xml = key.starts_with(b"xmlns") || key.starts_with(b"xsi:");
+            let value = if is_about_xml { String::new() } else { cut(text(&attribute.value), LONGEST_CODE) };
             attributes.push((text(attribute.key.local_name().as_ref()), value));
         }
         Ok(Self { name: text(tag.local_name().as_ref()), attributes, ..Self::default() })
@@ -140,7 +170,9 @@ impl Element {
 
     /// It counts as looked at only if it holds this text.
     pub(super) fn is(&self, text: &str) -> bool {
-        self.text.trim() == text && self.value() == text
+        let is_so = self.peek().eq_ignore_ascii_case(text);
+        self.is_read.set(self.is_read() || is_so);
+        is_so
     }
 
     pub(super) fn get(&self, path: &str) -> String {
@@ -168,18 +200,60 @@ impl Element {
         paths.iter().flat_map(|path| self.all(path)).for_each(|element| element.is_read.set(true));
     }
 
-    /// Each text that nobody has looked at, after its path.
-    pub(super) fn unread(&self, path: &str, found: &mut Vec<String>) {
-        for child in
-            self.children.iter().filter(|child| !child.is_read.get() && child.text.trim() != "Airport")
-        {
+    /// For what goes without saying if it has one of these texts. With any other it is listed as unread.
+    pub(super) fn expect(&self, path: &str, usual: &[&str]) {
+        let is_usual = |element: &&Self| usual.iter().any(|text| text.eq_ignore_ascii_case(element.peek()));
+        self.all(path).into_iter().filter(is_usual).for_each(|element| element.is_read.set(true));
+    }
+
+    /// Its text, which does not count as looked at.
+    pub(super) fn peek(&self) -> &str {
+        self.text.trim()
+    }
+
+    /// Forbids converting the message. `why` follows the element's path and text.
+    pub(super) fn object(&self, why: impl Into<String>) {
+        self.objection.replace(Some(why.into()));
+    }
+
+    /// Lists a part of its text as not carried.
+    pub(super) fn lose(&self, part: &'static str) {
+        self.lost_part.set(Some(part));
+    }
+
+    /// Calls `visit` for every element below this one.
+    pub(super) fn descend(&self, visit: &impl Fn(&Self)) {
+        for child in &self.children {
+            visit(child);
+            child.descend(visit);
+        }
+    }
+
+    pub(super) fn is_read(&self) -> bool {
+        self.is_read.get()
+    }
+
+    /// Notes in `message` each text and attribute that nobody has looked at, and each objection, after its path.
+    pub(super) fn report(&self, path: &str, message: &mut Message) {
+        for child in &self.children {
             let path = cut(format!("{path}{}", child.name), LONGEST_PATH);
-            found.extend(
-                Some(child.text.trim())
-                    .filter(|text| !text.is_empty())
-                    .map(|text| format!("{path}: {text:.200}")),
-            );
-            child.unread(&(path + "/"), found);
+            let text = child.peek();
+            if let Some(why) = child.objection.take() {
+                let place = if text.is_empty() { path.clone() } else { format!("{path}: {text:.40}") };
+                // The end of a long path says most.
+                let start = place.ceil_char_boundary(place.len().saturating_sub(100));
+                message.obstacles.push(format!("{} {why}", &place[start..]));
+            }
+            let is_airport = child.name == "TypeCode" && text == "Airport";
+            let is_unread = !child.is_read() && !text.is_empty() && !is_airport;
+            message.unread.extend(is_unread.then(|| format!("{path}: {text:.200}")));
+            message.unread.extend(child.lost_part.get().map(|part| format!("{path}: {part} of {text:.200}")));
+            let attributes = child
+                .attributes
+                .iter()
+                .filter(|(key, value)| !value.is_empty() && !QUALIFIERS.contains(&key.as_str()));
+            message.unread.extend(attributes.map(|(key, value)| format!("{path}/@{key:.64}: {value}")));
+            child.report(&(path + "/"), message);
         }
     }
 

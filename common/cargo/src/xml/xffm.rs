@@ -3,7 +3,7 @@
 use chrono::NaiveDate;
 
 use super::{
-    parts::{Lacking, airport, moment},
+    parts::{Lacking, airport, date, expect_flight, moment},
     tree::Element as E,
 };
 use crate::{model::*, when::When};
@@ -15,29 +15,20 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
         .one("LogisticsTransportMovement")
         .filter(|one| !one.get("ID").is_empty())
         .ok_or("LogisticsTransportMovement/ID")?;
-    root.pass_over(&["BusinessHeaderDocument"]);
-    movement.pass_over(&[
-        "StageCode",
-        "ModeCode",
-        "Mode",
-        "SequenceNumeric",
-        "DepartureEvent/DepartureDateTimeTypeCode",
-    ]);
-    // These are sums of what follows.
-    movement.pass_over(&[
-        "TotalGrossWeightMeasure",
-        "TotalGrossVolumeMeasure",
-        "TotalPackageQuantity",
-        "TotalPieceQuantity",
-    ]);
+    expect_flight(movement);
+    movement.expect("SequenceNumeric", &["1"]);
+    movement.expect("DepartureEvent/DepartureDateTimeTypeCode", &["S"]);
     let stops = root.each("ArrivalEvent", |event| {
-        event.pass_over(&[
-            "ArrivalDateTimeTypeCode",
-            "DepartureDateTimeTypeCode",
-            "AssociatedTransportCargo/TypeCode",
-        ]);
-        let [arrives, departs] = ["Arrival", "Departure"]
-            .map(|what| When::from_xml(&event.get(&format!("{what}OccurrenceDateTime")), true));
+        event.expect("ArrivalDateTimeTypeCode", &["S"]);
+        event.expect("DepartureDateTimeTypeCode", &["S"]);
+        for cargo in event.all("AssociatedTransportCargo") {
+            cargo.expect("TypeCode", if cargo.one(EQUIPMENT).is_some() { &["ULD"] } else { &["BLK", "NIL"] });
+            if let Some(second) = cargo.all(EQUIPMENT).get(1) {
+                second.object("is there twice, so which ULD holds what cannot be told");
+            }
+        }
+        let [arrives, departs] =
+            ["Arrival", "Departure"].map(|what| date(event, &format!("{what}OccurrenceDateTime"), true));
         let mut groups = event.each("AssociatedTransportCargo", |cargo| Group {
             uld: cargo.one(EQUIPMENT).map(Uld::from_xml),
             onward: cargo.with(EQUIPMENT, read_hops),
@@ -47,14 +38,22 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
         groups.sort_by_key(|group| group.uld.is_some());
         Stop { airport: event.code("OccurrenceArrivalLocation/ID"), arrives, departs, groups }
     });
-    Ok(Document::Manifest(Manifest {
+    let manifest = Manifest {
         flight: movement.code("ID").replace(' ', ""),
-        departs: When::from_xml(&movement.get("DepartureEvent/DepartureOccurrenceDateTime"), false),
+        departs: date(movement, "DepartureEvent/DepartureOccurrenceDateTime", false),
         origin: movement.code("DepartureEvent/OccurrenceDepartureLocation/ID"),
         registration: movement.get("UsedLogisticsTransportMeans/Name"),
         stops,
         ..Manifest::default()
-    }))
+    };
+    root.expect("BusinessHeaderDocument/ID", &[&id(&manifest, NaiveDate::default())]);
+    Ok(Document::Manifest(manifest))
+}
+
+/// Its flight, date and loading airport.
+fn id(manifest: &Manifest, today: NaiveDate) -> String {
+    let day = manifest.departs.map_or(today, |when| when.resolve(today).date());
+    format!("{}{}{}", manifest.flight, day.format("%Y%m%d"), manifest.origin)
 }
 
 fn read_load(load: &E) -> Load {
@@ -62,7 +61,7 @@ fn read_load(load: &E) -> Load {
     Load {
         consignment: Consignment::from_xml(load, load.get("TransportContractDocument/ID"), quantity),
         goods: load.get("SummaryDescription"),
-        dimensions: load.each("TransportLogisticsPackage", Dimensions::from_xml),
+        dimensions: Dimensions::all_from_xml(load),
         onward: read_hops(load),
         priority: load.code("MovementPriorityCode"),
         handling: Handling::from_xml(load),
@@ -71,12 +70,12 @@ fn read_load(load: &E) -> Load {
 
 fn read_hops(parent: &E) -> Vec<Hop> {
     parent.each("OnCarriageTransportMovement", |movement| {
-        movement.pass_over(&["OnCarriageEvent/DepartureDateTimeTypeCode"]);
+        movement.expect("OnCarriageEvent/DepartureDateTimeTypeCode", &["S"]);
         Hop {
             airport: movement.code("ArrivalDestinationEvent/OccurrenceDestinationLocation/ID"),
             carrier: movement.code("CarrierParty/PrimaryID"),
             flight: movement.code("ID"),
-            date: When::from_xml(&movement.get("OnCarriageEvent/DepartureOccurrenceDateTime"), false),
+            date: date(movement, "OnCarriageEvent/DepartureOccurrenceDateTime", false),
         }
     })
 }
@@ -91,7 +90,6 @@ fn scheduled(what: &str, when: Option<When>, today: NaiveDate) -> [E; 2] {
 
 pub(super) fn write(manifest: &Manifest, today: NaiveDate) -> Vec<E> {
     let day = manifest.departs.map_or(today, |when| when.resolve(today).date());
-    let id = format!("{}{}{}", manifest.flight, day.format("%Y%m%d"), manifest.origin);
     let facts = [
         ("StageCode", "Main-Carriage"),
         ("ModeCode", "4"),
@@ -118,7 +116,7 @@ pub(super) fn write(manifest: &Manifest, today: NaiveDate) -> Vec<E> {
             .and(groups)
             .and(stop.groups.is_empty().then(|| E::leaf("AssociatedTransportCargo/TypeCode", "NIL")))
     });
-    [E::leaf("BusinessHeaderDocument/ID", id), movement].into_iter().chain(stops).collect()
+    [E::leaf("BusinessHeaderDocument/ID", id(manifest, today)), movement].into_iter().chain(stops).collect()
 }
 
 fn write_load(load: &Load, day: NaiveDate) -> E {

@@ -3,10 +3,10 @@
 use chrono::{NaiveDate, TimeDelta};
 
 use super::{
-    parts::{Lacking, airport},
+    parts::{Lacking, airport, date},
     tree::Element as E,
 };
-use crate::{model::*, when::When};
+use crate::model::*;
 
 const MOVEMENT: &str = "SpecifiedLogisticsTransportMovement";
 const EQUIPMENT: &str = "UtilizedUnitLoadTransportEquipment";
@@ -27,12 +27,24 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
     let master =
         root.one("MasterConsignment").filter(|one| !one.get("TransportContractDocument/ID").is_empty());
     let master = master.ok_or("MasterConsignment/TransportContractDocument/ID")?;
-    root.pass_over(&["BusinessHeaderDocument"]);
-    master.pass_over(&["TransportContractDocument"]);
+    root.expect("BusinessHeaderDocument/ID", &[&master.get("TransportContractDocument/ID")]);
+    master.expect("TransportContractDocument/TypeCode", &["740", "741"]);
+    master.descend(&|element| {
+        if element.name == "IncludedHouseConsignment"
+            || (element.name == "TypeCode" && element.peek() == "703")
+        {
+            element.object("is about a house waybill, and an FSU would say it of the whole air waybill");
+        }
+    });
     let quantity = Quantity::from_xml(master, "GrossWeightMeasure", "PieceQuantity");
     let total_pieces = Some(master.get("TotalPieceQuantity"))
         .filter(|total| quantity.code != "T" || *total != quantity.pieces);
     let quantity = Quantity { total_pieces: total_pieces.unwrap_or_default(), ..quantity };
+    if quantity.code.is_empty() && ![quantity.pieces.as_str(), ""].contains(&quantity.total_pieces.as_str()) {
+        master.object(
+            "has fewer pieces than its total and no TransportSplitDescription, so an FSU would call it whole",
+        );
+    }
     let events = master.each("ReportedStatus", |status| {
         let code = status.code("ReasonCode");
         let events = status.each("AssociatedStatusConsignment", |one| read_event(&code, one));
@@ -45,13 +57,25 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
 
 fn read_event(code: &str, status: &E) -> Event {
     let movement = |path: &str| status.code(&format!("{MOVEMENT}/{path}"));
-    status.pass_over(&[&format!("{MOVEMENT}/SpecifiedEvent/DateTimeTypeCode")]);
-    let when = When::from_xml(&movement("SpecifiedEvent/OccurrenceDateTime"), !UNTIMED.contains(&code));
+    let is_timed = !UNTIMED.contains(&code);
+    let kind_of_time = format!("{MOVEMENT}/SpecifiedEvent/DateTimeTypeCode");
+    status.expect(&kind_of_time, &[if is_timed { "A" } else { "S" }]);
+    for kind in status.all(&kind_of_time) {
+        if is_timed && ["E", "S"].iter().any(|planned| kind.is(planned)) {
+            kind.object(format!("makes it a plan, and an FSU would say that {code} has happened"));
+        }
+    }
+    let when = date(status, &format!("{MOVEMENT}/SpecifiedEvent/OccurrenceDateTime"), is_timed);
     let timing = |what: &str| {
         let (day, at) = (
             when?.resolve(NaiveDate::default()).date(),
-            When::from_xml(&movement(&format!("{what}Event/{what}OccurrenceDateTime")), true)?,
+            date(status, &format!("{MOVEMENT}/{what}Event/{what}OccurrenceDateTime"), true)?,
         );
+        if at.time.is_none() {
+            status
+                .with(&format!("{MOVEMENT}/{what}Event/{what}OccurrenceDateTime"), |at| at.lose("the date"));
+            return None;
+        }
         let kind = movement(&format!("{what}Event/{what}DateTimeTypeCode"));
         Some(Timing { kind, time: at.time?, days_later: (at.resolve(day).date() - day).num_days() })
     };

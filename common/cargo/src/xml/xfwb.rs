@@ -3,7 +3,7 @@
 use chrono::NaiveDate;
 
 use super::{
-    parts::{CURRENCY, Lacking, airport, is_true, moment, money},
+    parts::{CURRENCY, Lacking, airport, date, expect_flight, is_prepaid, moment, money, require_currency},
     tree::Element as E,
 };
 use crate::{model::*, when::When};
@@ -25,6 +25,7 @@ const AGENT: [&str; 5] = [
 ];
 const SUMMATION: &str = "ApplicablePrepaidCollectMonetarySummation";
 const MOVEMENT: &str = "SpecifiedLogisticsTransportMovement";
+const DEPARTURE: &str = "DepartureEvent/ScheduledOccurrenceDateTime";
 const RATE: &str = "ApplicableFreightRateServiceCharge";
 
 pub(super) fn read(root: &E) -> Result<Document, Lacking> {
@@ -33,36 +34,39 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
         .filter(|one| !one.get("ID").is_empty())
         .ok_or("BusinessHeaderDocument/ID")?;
     let master = root.one("MasterConsignment").ok_or("MasterConsignment")?;
-    master.pass_over(&[
-        "ApplicableRating/TypeCode",
-        "ApplicableRating/ConsignmentItemQuantity",
-        "ApplicableTotalRating/TypeCode",
-    ]);
-    header.pass_over(&["IncludedHeaderNote/Content"]);
+    master.pass_over(&["ApplicableRating/ConsignmentItemQuantity"]);
+    let consignment = Consignment::master_from_xml(master, header.get("ID"));
+    let mut airport = consignment.origin.clone();
     let legs = master.each(MOVEMENT, |leg| {
-        leg.pass_over(&[
-            "StageCode",
-            "ModeCode",
-            "Mode",
-            "SequenceNumeric",
-            "DepartureEvent/OccurrenceDepartureLocation",
-        ]);
-        let day =
-            When::from_xml(&leg.get("DepartureEvent/ScheduledOccurrenceDateTime"), false).map(When::day);
+        expect_flight(leg);
+        leg.pass_over(&["SequenceNumeric"]);
+        leg.expect("DepartureEvent/OccurrenceDepartureLocation/ID", &[&airport]);
+        airport = leg.code("ArrivalEvent/OccurrenceArrivalLocation/ID");
+        // An FWB has only the day, and that only beside a flight.
+        let departs = (!leg.get("ID").is_empty()).then(|| date(leg, DEPARTURE, false)).flatten();
+        if departs.is_some_and(|departs| departs.time.is_some()) {
+            leg.with(DEPARTURE, |departs| departs.lose("the time of day"));
+        }
+        let day = departs.map(When::day);
         let hop = Hop {
-            airport: leg.code("ArrivalEvent/OccurrenceArrivalLocation/ID"),
+            airport: airport.clone(),
             carrier: leg.code("UsedLogisticsTransportMeans/Name"),
             ..Hop::default()
         };
         ((leg.code("ID").replace(' ', ""), day.unwrap_or_default()), hop)
     });
-    let totals = |is_prepaid| {
-        let summations = master.all(&format!("ApplicableTotalRating/{SUMMATION}"));
-        summations
-            .into_iter()
-            .find(|one| is_true(one.get("PrepaidIndicator")) == is_prepaid)
-            .map(|one| TOTALS.map(|name| one.get(name)))
-    };
+    let mut prepaid = None;
+    let mut collect = None;
+    for summation in on_the_face(master, "ApplicableTotalRating", SUMMATION) {
+        let totals = if is_prepaid(summation) { &mut prepaid } else { &mut collect };
+        if totals.replace(TOTALS.map(|name| summation.get(name))).is_some() {
+            summation.object("is there twice for one kind of payment");
+        }
+    }
+    let items = on_the_face(master, "ApplicableRating", "IncludedMasterConsignmentItem");
+    let rates =
+        items.into_iter().flat_map(|item| read_item(item, &consignment.quantity.weight.unit)).collect();
+    header.expect("IncludedHeaderNote/ContentCode", &["D"]);
     let [name, account, code, place, cass] =
         AGENT.map(|path| master.get(&format!("FreightForwarderParty/{path}")));
     let (issue, exchange) = (
@@ -70,7 +74,7 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
         |name| master.get(&format!("ApplicableDestinationCurrencyExchange/{name}")),
     );
     let bill = Waybill {
-        consignment: Consignment::master_from_xml(master, header.get("ID")),
+        consignment,
         flights: legs
             .iter()
             .map(|(flight, _)| flight.clone())
@@ -82,7 +86,7 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
         notify: master
             .all("AssociatedParty")
             .into_iter()
-            .find(|party| party.code("RoleCode") == "NI")
+            .find(|party| party.with("RoleCode", |role| role.is("NI")))
             .map(Party::from_xml)
             .unwrap_or_default(),
         agent: Agent { name, place, account, code, cass },
@@ -90,33 +94,36 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
         accounting: master
             .each("IncludedAccountingNote", |note| (note.code("ContentCode"), note.get("Content"))),
         valuation: Valuation::from_xml(master),
-        is_consolidation: header.each("IncludedHeaderNote/ContentCode", E::value).contains(&"C".into()),
-        rates: master
-            .each("ApplicableRating/IncludedMasterConsignmentItem", read_item)
-            .into_iter()
-            .flatten()
-            .collect(),
+        is_consolidation: header.all("IncludedHeaderNote/ContentCode").iter().any(|code| code.is("C")),
+        rates,
         other_charges: master.each("ApplicableLogisticsAllowanceCharge", |charge| OtherCharge {
-            is_prepaid: is_true(charge.get("PrepaidIndicator")),
+            is_prepaid: is_prepaid(charge),
             code: charge.code("ID"),
             due_to: charge.code("PartyTypeCode"),
             amount: charge.get("ActualAmount"),
         }),
-        prepaid: totals(true),
-        collect: totals(false),
+        prepaid,
+        collect,
         shipper_signature: header.get("SignatoryConsignorAuthentication/Signatory"),
-        issued: When::from_xml(&issue("ActualDateTime"), false),
+        issued: date(header, "SignatoryCarrierAuthentication/ActualDateTime", false),
         issued_at: issue("IssueAuthenticationLocation/Name"),
         carrier_signature: issue("Signatory"),
         conversion: (exchange("TargetCurrencyCode"), exchange("ConversionRate")),
         sender: root
-            .each("MessageHeaderDocument/SenderParty/PrimaryID", E::value)
-            .iter()
-            .find_map(|id| sender(id))
+            .all("MessageHeaderDocument/SenderParty/PrimaryID")
+            .into_iter()
+            .find_map(|id| sender(id.peek()).inspect(|_| drop(id.value())))
             .unwrap_or_default(),
         reference: header.get("SenderAssignedID"),
     };
+    require_currency(master, &bill.valuation.currency);
     Ok(Document::Waybill(bill.into()))
+}
+
+/// The `parts` of the ratings that stand on the waybill's face. Actual and published ratings stay unread.
+fn on_the_face<'a>(master: &'a E, rating: &str, parts: &str) -> Vec<&'a E> {
+    let is_on_the_face = |rating: &&E| rating.one("TypeCode").is_none_or(|code| code.is("F"));
+    master.all(rating).into_iter().filter(is_on_the_face).flat_map(|rating| rating.all(parts)).collect()
 }
 
 /// A sender that an FWB can name: a Type B address, or a participant, which may be spelt as in `REUAGT88NAME/FRA01`.
@@ -129,14 +136,12 @@ fn sender(id: &str) -> Option<String> {
 }
 
 /// A rate line holds one thing about the goods, so an item can make several.
-fn read_item(item: &E) -> Vec<RateLine> {
+fn read_item(item: &E, waybill_unit: &str) -> Vec<RateLine> {
     item.pass_over(&["SequenceNumeric"]);
     let some = |text: String| Some(text).filter(|text| !text.is_empty());
     let description = Vec::from_iter(item.get("NatureIdentificationTransportCargo/Identification").chars());
     let mut goods = (description.chunks(20).map(|line| Goods::Description(String::from_iter(line))))
-        .chain(
-            item.each("TransportLogisticsPackage", Dimensions::from_xml).into_iter().map(Goods::Dimensions),
-        )
+        .chain(Dimensions::all_from_xml(item).into_iter().map(Goods::Dimensions))
         .chain(item.one("Information").filter(|note| note.is("NDA")).map(|_| Goods::NoDimensions))
         .chain(item.one("GrossVolumeMeasure").map(Measure::from_xml).map(Goods::Volume))
         .chain(item.each("AssociatedUnitLoadTransportEquipment", Uld::from_xml).into_iter().map(Goods::Uld))
@@ -144,10 +149,20 @@ fn read_item(item: &E) -> Vec<RateLine> {
         .chain(item.each("TypeCode", E::value).into_iter().map(Goods::TariffCode))
         .chain(some(item.get("OriginCountry/ID")).map(Goods::Country));
     let rate = |name| item.get(&format!("{RATE}/{name}"));
+    let weight = item.with("GrossWeightMeasure", Measure::from_xml);
+    // A chargeable weight has no unit of its own in an FWB.
+    let unit = if weight.unit.is_empty() { waybill_unit } else { &weight.unit };
+    item.with(&format!("{RATE}/ChargeableWeightMeasure"), |chargeable| {
+        if !chargeable.attribute("unitCode").is_empty()
+            && !["", unit].contains(&&*Measure::from_xml(chargeable).unit)
+        {
+            chargeable.object("is in another unit than the gross weight");
+        }
+    });
     let first = RateLine {
         pieces: some(item.get("PieceQuantity"))
             .unwrap_or_else(|| item.code("SpecifiedRateCombinationPointLocation/ID")),
-        weight: item.with("GrossWeightMeasure", Measure::from_xml),
+        weight,
         class: rate("CategoryCode"),
         commodity: rate("CommodityItemID"),
         chargeable_weight: rate("ChargeableWeightMeasure"),
@@ -247,7 +262,7 @@ fn write_legs(bill: &Waybill, issued: NaiveDate) -> impl Iterator<Item = E> {
             E::leaf("UsedLogisticsTransportMeans/Name", hop.carrier),
             E::group("ArrivalEvent", [airport("OccurrenceArrivalLocation", &hop.airport)]),
         ])
-        .and([moment("DepartureEvent/ScheduledOccurrenceDateTime", When::from_imp(&day), issued)])
+        .and([moment(DEPARTURE, When::from_imp(&day), issued)])
     })
 }
 
@@ -272,8 +287,8 @@ fn write_item(number: usize, rate: &RateLine, bill: &Waybill) -> E {
         Some(Goods::Uld(uld)) => goods[2] = uld.to_xml("AssociatedUnitLoadTransportEquipment"),
         Some(Goods::Dimensions(dimensions)) => goods[2] = dimensions.to_xml(),
     }
-    let chargeable =
-        Measure { value: rate.chargeable_weight.clone(), ..bill.consignment.quantity.weight.clone() };
+    let gross = if rate.weight.unit.is_empty() { &bill.consignment.quantity.weight } else { &rate.weight };
+    let chargeable = Measure { value: rate.chargeable_weight.clone(), unit: gross.unit.clone() };
     let charge = [
         E::leaf("CategoryCode", &rate.class),
         E::leaf("CommodityItemID", &rate.commodity),

@@ -1,7 +1,7 @@
 //! XFZB: one house waybill.
 
 use super::{
-    parts::{CURRENCY, Lacking},
+    parts::{CURRENCY, Lacking, require_currency},
     tree::Element as E,
 };
 use crate::model::*;
@@ -19,7 +19,8 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
         ..Houses::default()
     };
     if let Some(house) = master.one("IncludedHouseConsignment") {
-        house.pass_over(&["ID", &format!("{ITEM}/SequenceNumeric")]);
+        house.pass_over(&[&format!("{ITEM}/SequenceNumeric")]);
+        house.expect("ID", &[&root.get("BusinessHeaderDocument/ID")]);
         let (goods, summary) = (house.get(&format!("{ITEM}/{GOODS}")), house.get("SummaryDescription"));
         let consignment = Consignment::from_xml(
             house,
@@ -37,6 +38,10 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
         (list.shipper, list.consignee) =
             (house.with("ConsignorParty", Party::from_xml), house.with("ConsigneeParty", Party::from_xml));
         list.valuation = Valuation::from_xml(house);
+        require_currency(house, &list.valuation.currency);
+    }
+    if let Some(second) = master.all("IncludedHouseConsignment").get(1) {
+        second.object("is there twice, though an XFZB holds one house");
     }
     Ok(Document::Houses(list.into()))
 }

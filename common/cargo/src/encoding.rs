@@ -1,0 +1,54 @@
+//! Turns a file's bytes into text.
+
+use std::borrow::Cow;
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+
+/// An XML declaration is looked for within so many bytes, which leaves room for an envelope before it.
+const DECLARED_WITHIN: usize = 16 << 10;
+
+pub struct Decoded<'a> {
+    /// Without its byte order mark. Bytes that could not be decoded are replaced, and ASCII always stays.
+    pub text: Cow<'a, str>,
+    /// Why `text` is not exactly what the file says, if it is not.
+    pub fault: Option<String>,
+}
+
+/// Decodes by the byte order mark, or else by the XML declaration, or else as UTF-8.
+pub fn decode(bytes: &[u8]) -> Decoded<'_> {
+    let label = declared_label(bytes);
+    let declared = utf_16(bytes).or_else(|| {
+        // A declaration that can be read as ASCII is not in UTF-16, whatever it says.
+        Encoding::for_label_no_replacement(label.as_ref()?.as_bytes()).map(Encoding::output_encoding)
+    });
+    let (text, used, is_malformed) = declared.unwrap_or(UTF_8).decode(bytes);
+    let fault = match (declared, label) {
+        (None, Some(label)) if !bytes.is_ascii() && Encoding::for_bom(bytes).is_none() => {
+            Some(format!("it declares the encoding {label}, which is not known; save it as UTF-8"))
+        }
+        _ if is_malformed => {
+            let before = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+            let line = 1 + before.matches('\n').count();
+            Some(format!("line {line} has bytes that are not {}; save it as UTF-8", used.name()))
+        }
+        _ => None,
+    };
+    Decoded { text, fault }
+}
+
+/// The byte order of a file in UTF-16, which shows in its byte order mark or in its XML declaration.
+pub(crate) fn utf_16(bytes: &[u8]) -> Option<&'static Encoding> {
+    match bytes {
+        [0xff, 0xfe, ..] | [b'<', 0, b'?', 0, ..] => Some(UTF_16LE),
+        [0xfe, 0xff, ..] | [0, b'<', 0, b'?', ..] => Some(UTF_16BE),
+        _ => None,
+    }
+}
+
+fn declared_label(bytes: &[u8]) -> Option<String> {
+    let head = &bytes[..bytes.len().min(DECLARED_WITHIN)];
+    let start = head.windows(5).position(|five| five == b"<?xml")?;
+    let declaration = String::from_utf8_lossy(head[start..].split(|&byte| byte == b'>').next()?);
+    let [label] = fields!(&declaration, r#"(?s).*\sencoding\s*=\s*["']([^"']{1,40})["'].*"#)?;
+    Some(label.to_owned())
+}

@@ -1,0 +1,192 @@
+//! Compares what a conversion wrote with what was meant, and tells a loss of detail from a change of meaning.
+//!
+//! Fields are known by their names in the model. One that is not named here must come back exactly.
+
+use std::collections::BTreeMap;
+
+use serde_json::{from_str, value::RawValue};
+
+use crate::model::Document;
+
+/// Text for people, which may be cut, lose signs, or be left out.
+const PROSE: [&str; 11] = [
+    "name",
+    "street",
+    "place",
+    "state",
+    "goods",
+    "description",
+    "remarks",
+    "accounting",
+    "issued_at",
+    "shipper_signature",
+    "carrier_signature",
+];
+/// What may be left out whole, with all that is below it, or lose its punctuation. It must not become another.
+const DETAILS: [&str; 26] = [
+    "account",
+    "post_code",
+    "contacts",
+    "reference",
+    "registration",
+    "first_arrival",
+    "total_pieces",
+    "volume",
+    "density",
+    "dimensions",
+    "flights",
+    "flight",
+    "carrier",
+    "departure",
+    "arrival",
+    "party_code",
+    "manifest",
+    "agent",
+    "conversion",
+    "goods",
+    "tariff_code",
+    "tariff_codes",
+    "shippers_count",
+    "loading",
+    "space_left",
+    "priority",
+];
+/// Weights and sizes, which may lose decimals that are worth less than [`ROUNDING`] of them. Money may not.
+const MEASURES: [&str; 5] = ["value", "length", "width", "height", "chargeable_weight"];
+const ROUNDING: f64 = 0.01;
+/// Dates, which may lose their time of day where the other format has a date alone.
+const DATES: [&str; 3] = ["when", "date", "issued"];
+
+#[derive(Default)]
+pub(crate) struct Differences {
+    /// Details that were dropped.
+    pub(crate) lost: Vec<String>,
+    /// What would make the converted message say something else.
+    pub(crate) changed: Vec<String>,
+}
+
+/// Where a value stands in the model.
+#[derive(Clone, Default)]
+struct Place<'a> {
+    /// For people, such as `stops 2 airport`.
+    words: String,
+    /// The name of its field, and of the one that holds that.
+    field: &'a str,
+    parent: &'a str,
+    /// Whether it is within one of the [`DETAILS`] that is left out whole.
+    is_dropped_detail: bool,
+}
+
+type Fields<'a> = BTreeMap<&'a str, &'a RawValue>;
+
+impl Differences {
+    pub(crate) fn between(meant: &Document, written: &Document) -> Self {
+        let json = |document| serde_json::to_string(document).expect("the model is plain data");
+        let mut differences = Self::default();
+        differences.compare(&json(meant), &json(written), &Place::default());
+        differences
+    }
+
+    /// Both are JSON. It is parsed a level at a time, and only where it differs: as a whole tree it would take ten
+    /// times the memory.
+    fn compare(&mut self, meant: &str, written: &str, place: &Place) {
+        fn or_null<'a>(part: Option<&&'a RawValue>) -> &'a str {
+            part.map_or("null", |part| part.get())
+        }
+        if meant == written || meant == "false" || is_blank(meant) {
+            return;
+        }
+        let is_dropped_detail =
+            place.is_dropped_detail || (DETAILS.contains(&place.field) && is_blank(written));
+        match meant.as_bytes()[0] {
+            b'{' => {
+                let [fields, others]: [Fields; 2] =
+                    [meant, written].map(|json| from_str(json).unwrap_or_default());
+                for (field, value) in fields {
+                    let words = format!("{} {}", place.words, field.replace('_', " "));
+                    let place = Place { words, field, parent: place.field, is_dropped_detail };
+                    self.compare(value.get(), or_null(others.get(field)), &place);
+                }
+            }
+            // A long line of these is wrapped into several.
+            b'[' if ["requests", "remarks"].contains(&place.field) && run_on(meant) == run_on(written) => {}
+            b'[' => {
+                let [items, others]: [Vec<&RawValue>; 2] =
+                    [meant, written].map(|json| from_str(json).unwrap_or_default());
+                for (number, item) in items.iter().enumerate() {
+                    let mut place = Place { is_dropped_detail, ..place.clone() };
+                    if items.len() > 1 {
+                        place.words += &format!(" {}", number + 1);
+                    }
+                    self.compare(item.get(), or_null(others.get(number)), &place);
+                }
+            }
+            _ => self.compare_values(meant, written, &Place { is_dropped_detail, ..place.clone() }),
+        }
+    }
+
+    fn compare_values(&mut self, meant_json: &str, written_json: &str, place: &Place) {
+        let meant = words(meant_json);
+        let written = words(written_json);
+        if meant == written || without_idle_zeros(&meant) == without_idle_zeros(&written) {
+            return;
+        }
+        let list = if place.keeps_meaning(&meant, &written) { &mut self.lost } else { &mut self.changed };
+        list.push(match written.is_empty() {
+            true => format!("{}: {meant_json}", place.words.trim()),
+            false => format!("{}: {meant_json} became {written_json}", place.words.trim()),
+        });
+    }
+}
+
+impl Place<'_> {
+    fn keeps_meaning(&self, meant: &str, written: &str) -> bool {
+        let only_signs_differ = letters_and_digits(meant) == letters_and_digits(written);
+        match (self.parent, self.field) {
+            _ if self.is_dropped_detail => true,
+            ("shipper" | "consignee", "name") => !written.is_empty(),
+            ("customs", "value") | (_, "requests") => only_signs_differ,
+            (_, field) if PROSE.contains(&field) => true,
+            (_, field) if DATES.contains(&field) => !written.is_empty() && meant.starts_with(written),
+            (_, field) if MEASURES.contains(&field) => {
+                let numbers = meant.parse::<f64>().ok().zip(written.parse::<f64>().ok());
+                numbers.is_some_and(|(meant, written)| (meant - written).abs() < meant * ROUNDING)
+            }
+            (_, field) => DETAILS.contains(&field) && only_signs_differ,
+        }
+    }
+}
+
+/// Whether this JSON holds no text and no number.
+fn is_blank(json: &str) -> bool {
+    match json.as_bytes()[0] {
+        b'{' => {
+            from_str::<Fields>(json).is_ok_and(|fields| fields.values().all(|value| is_blank(value.get())))
+        }
+        _ => ["null", "\"\"", "[]"].contains(&json),
+    }
+}
+
+/// A JSON value as text in upper case, with single spaces.
+fn words(json: &str) -> String {
+    let text = from_str::<Option<String>>(json).map_or_else(|_| json.to_owned(), Option::unwrap_or_default);
+    Vec::from_iter(text.split_whitespace()).join(" ").to_uppercase()
+}
+
+/// The texts of a JSON list as one, in upper case and without spaces.
+fn run_on(json: &str) -> String {
+    let texts: Vec<String> = from_str(json).unwrap_or_default();
+    texts.concat().replace(char::is_whitespace, "").to_uppercase()
+}
+
+fn letters_and_digits(text: &str) -> String {
+    text.replace(|c: char| !c.is_alphanumeric(), "")
+}
+
+/// 12.50 and 12.5 are one number.
+fn without_idle_zeros(text: &str) -> &str {
+    match fields!(text, r"[0-9]+\.[0-9]*") {
+        Some([]) => text.trim_end_matches('0').trim_end_matches('.'),
+        None => text,
+    }
+}

@@ -1,0 +1,176 @@
+//! The lines of a file, and what the shape of each says about where a message starts or ends.
+
+use std::borrow::Cow;
+
+use crate::{Problem, xml};
+
+const SOH: u8 = 1;
+const ETX: u8 = 3;
+pub(super) const UTF_8_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// The types that are looked into. They have a fixed grammar, so they never quote another message.
+const READ_TYPES: [&str; 5] = ["FFM", "FWB", "FHL", "FSU", "FSA"];
+/// Other Cargo-IMP types that quote nothing. FNA and FMA are left out: they repeat the message that they answer.
+const OTHER_IMP_TYPES: [&str; 9] = ["FFR", "FFA", "FBL", "FBR", "FSR", "FWR", "FZA", "FZB", "FUM"];
+/// Messages of flight operations, whose type line has no version.
+const OPERATIONAL_TYPES: [&str; 16] = [
+    "MVT", "MVA", "DIV", "LDM", "CPM", "UCM", "SCM", "UWS", "NTM", "PNL", "ADL", "PSM", "PTM", "BSM", "ASM",
+    "SSM",
+];
+
+/// The lines of a file that say something. A clone looks ahead.
+#[derive(Clone)]
+pub(super) struct Lines<'a> {
+    pub(super) bytes: &'a [u8],
+    offset: usize,
+    number: usize,
+}
+
+pub(super) struct Line<'a> {
+    pub(super) number: usize,
+    pub(super) offset: usize,
+    /// Without control characters and spaces at its ends.
+    pub(super) text: Cow<'a, str>,
+    pub(super) has_soh: bool,
+    pub(super) has_etx: bool,
+}
+
+/// Where a line starts.
+#[derive(Clone, Copy)]
+pub(super) struct Start {
+    offset: usize,
+    number: usize,
+}
+
+impl<'a> Iterator for Lines<'a> {
+    type Item = Line<'a>;
+
+    fn next(&mut self) -> Option<Line<'a>> {
+        while self.offset < self.bytes.len() {
+            let offset = self.offset;
+            let number = self.number;
+            let raw = self.take_raw();
+            let has_soh = raw.strip_prefix(UTF_8_MARK).unwrap_or(raw).first() == Some(&SOH);
+            let has_etx = raw.last() == Some(&ETX);
+            let is_padding = |c: char| c.is_control() || c == ' ' || c == '\u{feff}';
+            let text = match String::from_utf8_lossy(raw) {
+                Cow::Borrowed(text) => Cow::from(text.trim_matches(is_padding)),
+                Cow::Owned(text) => Cow::from(text.trim_matches(is_padding).to_owned()),
+            };
+            if has_soh || has_etx || !text.chars().all(|c| c.is_ascii() && !c.is_alphanumeric()) {
+                return Some(Line { number, offset, text, has_soh, has_etx });
+            }
+        }
+        None
+    }
+}
+
+impl<'a> Lines<'a> {
+    pub(super) fn of(bytes: &'a [u8]) -> Self {
+        Self { bytes, offset: 0, number: 1 }
+    }
+
+    /// Frames need no line end between them, so a line also ends before SOH, after ETX, and within `NNNNZCZC`.
+    fn take_raw(&mut self) -> &'a [u8] {
+        let rest = &self.bytes[self.offset..];
+        let skipped = if rest.starts_with(UTF_8_MARK) { UTF_8_MARK.len() } else { 0 };
+        let end_at = |(place, byte): (usize, &u8)| match *byte {
+            b'\n' | b'\r' | ETX => Some(place + 1),
+            SOH if place > skipped => Some(place),
+            _ => None,
+        };
+        let length = match rest.starts_with(b"NNNNZCZC") {
+            true => 4,
+            false => rest.iter().enumerate().find_map(end_at).unwrap_or(rest.len()),
+        };
+        self.advance(length);
+        &rest[..length]
+    }
+
+    pub(super) fn advance(&mut self, length: usize) {
+        self.number += self.bytes[self.offset..][..length].iter().filter(|&&byte| byte == b'\n').count();
+        self.offset += length;
+    }
+
+    pub(super) fn go_to(&mut self, start: Start) {
+        self.offset = start.offset;
+        self.number = start.number;
+    }
+}
+
+impl Line<'_> {
+    pub(super) fn problem(&self, what: &str) -> Problem {
+        Problem::new(self.number, format!("\"{:.40}\" {what}", self.text))
+    }
+
+    pub(super) fn start(&self) -> Start {
+        Start { offset: self.offset, number: self.number }
+    }
+
+    pub(super) fn is_end(&self) -> bool {
+        self.has_etx || self.text.eq_ignore_ascii_case("NNNN")
+    }
+
+    pub(super) fn is_heading(&self) -> bool {
+        self.text.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("ZCZC"))
+    }
+
+    /// Whether nothing but a new message can start like this.
+    pub(super) fn is_opening(&self) -> bool {
+        self.has_soh
+            || self.is_heading()
+            || ["=HEADER", "=PRIORITY", "=DESTINATION"].iter().any(|keyword| self.text.starts_with(keyword))
+    }
+
+    /// The type, if this is the type line of a message that cannot quote another.
+    pub(super) fn kind(&self) -> Option<&'static str> {
+        let (name, rest) = self.text.split_at_checked(3)?;
+        let find =
+            |types: &[&'static str]| types.iter().copied().find(|kind| kind.eq_ignore_ascii_case(name));
+        match rest.strip_prefix('/') {
+            Some(version) if is_digits(version, 1..=3) => find(&READ_TYPES).or(find(&OTHER_IMP_TYPES)),
+            None if rest.is_empty() => find(&OPERATIONAL_TYPES),
+            _ => None,
+        }
+    }
+
+    /// As [`Self::kind`], for the first line of a text. There a type needs no version to be told from an airport.
+    pub(super) fn first_kind(&self) -> Option<&'static str> {
+        self.kind().or(READ_TYPES.into_iter().find(|kind| self.text.eq_ignore_ascii_case(kind)))
+    }
+
+    /// Whether it ends like a type line, as when files without a last line end are joined.
+    pub(super) fn ends_with_type(&self) -> bool {
+        self.text.rsplit_once('/').is_some_and(|(before, version)| {
+            is_digits(version, 1..=2) && READ_TYPES.iter().any(|kind| before.ends_with(kind))
+        })
+    }
+
+    pub(super) fn starts_xml(&self, lines: &Lines) -> bool {
+        self.text.starts_with('<') && xml::is_cargo(&lines.bytes[self.offset..])
+    }
+
+    /// `None` unless it holds addresses alone. Otherwise, whether a priority stands before them.
+    pub(super) fn addresses(&self) -> Option<bool> {
+        let mut words = self.text.split_ascii_whitespace().peekable();
+        let has_priority = words.next_if(|word| word.len() == 2).is_some();
+        let is_address = |word: &str| {
+            (7..=8).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        };
+        (words.peek().is_some() && words.all(is_address)).then_some(has_priority)
+    }
+
+    /// `None` unless it is shaped like an origin line. Otherwise, whether ordinary text is unlikely to be so.
+    pub(super) fn origin(&self) -> Option<bool> {
+        let may_be =
+            self.text.starts_with('.') || self.text.get(..6).is_some_and(|time| is_digits(time, 6..=6));
+        let upper = may_be.then(|| self.text.to_ascii_uppercase())?;
+        let [timed] =
+            fields!(&upper, r"\.[A-Z0-9]{7}(?:( *(?:../)?[0-9]{6}).*| .*)?|[0-9]{6} +[A-Z]{8}(?: .*)?")?;
+        Some(!timed.is_empty())
+    }
+}
+
+fn is_digits(text: &str, count: std::ops::RangeInclusive<usize>) -> bool {
+    count.contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit())
+}
