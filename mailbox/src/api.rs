@@ -14,7 +14,6 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 use tokio::io::AsyncWriteExt;
 use tokio_util::io::ReaderStream;
-use towpath_disk::Tree;
 use towpath_node::{
     Node,
     api::{Answer, Query, Refusal, Upload, bears, optional, parsed},
@@ -114,6 +113,9 @@ impl From<Trail> for Sent {
 }
 
 /// Posts the body as a letter. Once this is answered with 2xx, the letter is on the node's disk.
+///
+/// A body with several messages makes a letter of each, with the ids `<id>-1`, `<id>-2` and so on. The answer then has
+/// the recipients of them all, in their order.
 #[utoipa::path(post, path = "/letters",
     params(Posting, ("Idempotency-Key" = Option<String>, Header, description = "A request that repeats it posts nothing more.")),
     request_body(content = String, content_type = "application/octet-stream"),
@@ -122,7 +124,7 @@ impl From<Trail> for Sent {
         (status = OK, body = Sent, description = "It was posted before, under this key."),
         (status = CONFLICT, description = "The key was used for other bytes or recipients."),
         (status = PAYLOAD_TOO_LARGE, description = "It is larger than the mailbox's `max_size`."),
-        (status = UNPROCESSABLE_ENTITY, description = "It has no route."),
+        (status = UNPROCESSABLE_ENTITY, description = "It, or a message in it, has no route; or its messages cannot be told apart."),
     ))]
 async fn post(
     Owner(mailbox): Owner,
@@ -232,7 +234,7 @@ async fn fetch(Owner(mailbox): Owner, Path(number): Path<String>) -> Answer<Resp
     let found = unread(&mailbox, &number)
         .await?
         .ok_or_else(|| Refusal::unknown(format!("file {number} in the inbox")))?;
-    let (file, stat) = blocking(move || Tree::open(&mailbox.inbox.path)?.open_file(&found.path)).await?;
+    let (file, stat) = blocking(move || mailbox.inbox.folder.open()?.open_file(&found.path)).await?;
     let headers = [
         (header::CONTENT_TYPE, "application/octet-stream".into()),
         (header::CONTENT_LENGTH, stat.stamp.size.to_string()),

@@ -4,6 +4,7 @@
 //! meanwhile, so the two need not run together. It is converted at its recipient.
 
 mod api;
+mod folder;
 mod incoming;
 mod mailbox;
 mod outgoing;
@@ -11,13 +12,16 @@ mod ranges;
 mod retention;
 mod tray;
 
-use std::sync::{Arc, Mutex, Once};
+use std::{
+    sync::{Arc, Mutex, Once},
+    time::Duration,
+};
 
 use anyhow::Result;
 use async_trait::async_trait;
 use chrono_tz::Tz;
 use serde::Serialize;
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::Instant};
 use towpath_config::Config;
 use towpath_node::{Fleet, Node, Role, commands::Replies, lock};
 use towpath_store::time;
@@ -32,6 +36,8 @@ use outgoing::Spool;
 pub use outgoing::{SPOOLED_LETTERS, read_routes};
 
 const HANDED_IN_AT_ONCE: usize = 8;
+/// How long `status` waits for the disks of all mailboxes together.
+const DISK_WAIT: Duration = Duration::from_secs(2);
 
 type Mailboxes = Arc<Fleet<towpath_config::Mailbox, Mailbox>>;
 
@@ -54,7 +60,9 @@ pub struct Mail {
 
 impl Mail {
     pub async fn open(node: &Arc<Node>) -> Result<Self> {
-        node.store.migrate("mailbox", &[include_str!("../migrations/1_mail.sql")]).await?;
+        let migrations =
+            [include_str!("../migrations/1_mail.sql"), include_str!("../migrations/2_letters_in_out.sql")];
+        node.store.migrate("mailbox", &migrations).await?;
         let (spool, mailboxes) = (Spool::open(node).await?, Arc::new(Fleet::new(&node.scope)));
         let office = Office {
             node: node.clone(),
@@ -98,8 +106,9 @@ impl Role for Mail {
     }
 
     async fn report(&self, status: &mut Status) -> Result<()> {
+        let deadline = Instant::now() + DISK_WAIT;
         for mailbox in self.mailboxes.members() {
-            status.mailboxes.push(mailbox.status().await?);
+            status.mailboxes.push(mailbox.status(deadline).await?);
         }
         Ok(())
     }

@@ -9,8 +9,11 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use tokio::time::sleep;
-use towpath_node::{Node, Scope, View, blocking};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep, timeout_at},
+};
+use towpath_node::{Node, Scope, View, blocking, lock};
 use towpath_store::{Store, now};
 use towpath_wire::{
     Address, Queue,
@@ -18,7 +21,9 @@ use towpath_wire::{
 };
 
 use crate::{
-    Office, incoming,
+    Office,
+    folder::Folder,
+    incoming,
     outgoing::{self, Outgoing},
     tray::Tray,
 };
@@ -27,6 +32,7 @@ pub(crate) struct Mailbox {
     pub(crate) office: Arc<Office>,
     pub(crate) settings: towpath_config::Mailbox,
     pub(crate) scope: Scope,
+    pub(crate) outbox: Folder,
     pub(crate) inbox: Tray,
     pub(crate) bak: Tray,
     pub(crate) err: Tray,
@@ -34,24 +40,35 @@ pub(crate) struct Mailbox {
     /// Whether its two queues are being read.
     pub(crate) is_receiving: AtomicBool,
     pub(crate) received: AtomicU64,
+    /// The letters in ERR when they were last counted.
+    parked: AtomicU64,
+    /// Held while they are counted, so that a disk that hangs holds one thread and no more.
+    counting: Arc<Mutex<()>>,
 }
 
 impl Mailbox {
     pub(crate) fn start(office: &Arc<Office>, settings: towpath_config::Mailbox, scope: Scope) -> Arc<Self> {
-        let [inbox, bak, err] =
-            ["IN", "BAK", "ERR"].map(|name| Tray::new(&office.node.store, &scope, &settings, name));
+        let [outbox, inbox, bak, err] =
+            Folder::all(&office.node.state_dir, &settings.path, ["OUT", "IN", "BAK", "ERR"]);
+        let tray = |name, folder| Tray::new(&office.node.store, &scope, &settings.address, name, folder);
+        let inbox = tray("IN", inbox);
+        let bak = tray("BAK", bak);
+        let err = tray("ERR", err);
         let (out, (is_receiving, received)) =
             (Outgoing::new(&office.node.store, &settings), Default::default());
         let mailbox = Arc::new(Self {
             office: office.clone(),
             settings,
             scope,
+            outbox,
             inbox,
             bak,
             err,
             out,
             is_receiving,
             received,
+            parked: AtomicU64::new(0),
+            counting: Arc::default(),
         });
         mailbox.supervise("receiving", incoming::run);
         mailbox.supervise("reading OUT", outgoing::take::run);
@@ -110,17 +127,31 @@ impl Mailbox {
                 readers < 2,
                 "another node on this broker has this mailbox too; give each its own `address`"
             );
-            sleep(Duration::from_secs(14)).await;
+            // All the mailboxes of a node together ask the broker no more than ten times a second.
+            let addresses = lock(&self.office.addresses).len() as u32;
+            sleep(Duration::from_secs(14).max(addresses * Duration::from_millis(100))).await;
         }
     }
 
-    pub(crate) async fn status(&self) -> Result<MailboxStatus> {
-        let (backlog, unreceipted, oldest) = self.out.copies.open().await?;
-        let err = self.err.path.clone();
-        let in_err = move || {
-            let names = std::fs::read_dir(err).into_iter().flatten().flatten().map(|entry| entry.file_name());
-            names.filter(|name| outgoing::note::is_about_one(name.as_encoded_bytes())).count()
+    async fn count_parked(self: Arc<Self>) {
+        let counting = self.counting.clone().lock_owned().await;
+        let count = move || {
+            let names = std::fs::read_dir(&self.err.folder.path)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.file_name());
+            let count = names.filter(|name| outgoing::note::is_about_one(name.as_encoded_bytes())).count();
+            self.parked.store(count as u64, Relaxed);
+            drop(counting);
         };
+        blocking(count).await;
+    }
+
+    /// It waits for the disk no longer than until `deadline`, and then gives the last count of ERR.
+    pub(crate) async fn status(self: &Arc<Self>, deadline: Instant) -> Result<MailboxStatus> {
+        let (backlog, unreceipted, oldest) = self.out.copies.open().await?;
+        let _ = timeout_at(deadline, self.clone().count_parked()).await;
         let view = self.node().trust.view();
         let unregistered = self.unregistered(&view).map(|address| match view.owner(&address) {
             Some(owner) => format!("{address} is a mailbox of {owner}; give this one another address"),
@@ -144,7 +175,7 @@ impl Mailbox {
             backlog,
             unreceipted,
             lag_seconds: oldest.map_or(0, |oldest| (now() - oldest).max(0) as u64 / 1000),
-            parked: blocking(in_err).await as u64,
+            parked: self.parked.load(Relaxed),
             delivered: self.out.delivered.load(Relaxed),
             received: self.received.load(Relaxed),
         })

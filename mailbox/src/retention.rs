@@ -26,10 +26,11 @@ impl Mailbox {
             incoming::forget_old(&self, now()).await?;
             if let Some(age) = self.settings.keep_for {
                 let first_kept = (Utc::now() - age).with_timezone(&*lock(&self.office.zone)).date_naive();
-                let bak = self.bak.path.clone();
+                let bak = self.bak.folder.path.clone();
                 let removed = self.scope.writing(move || remove_days_before(&bak, first_kept)).await;
-                removed
-                    .with_context(|| format!("cannot clear old days out of {}", self.bak.path.display()))?;
+                removed.with_context(|| {
+                    format!("cannot clear old days out of {}", self.bak.folder.path.display())
+                })?;
             }
         }
         Ok(())

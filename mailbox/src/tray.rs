@@ -7,7 +7,6 @@
 use std::{
     fs::File,
     io::{self, Write},
-    path::PathBuf,
 };
 
 use anyhow::{Context, Result};
@@ -19,11 +18,13 @@ use towpath_node::{Scope, crash};
 use towpath_store::{Batch, Store, json_rows};
 use towpath_wire::{Address, RelPath, mail::FileName};
 
+use crate::folder::Folder;
+
 /// Work files whose names start with this outlive a crash, and are their owners' to remove.
 pub(crate) const KEPT: &str = "kept-";
 
 pub(crate) struct Tray {
-    pub(crate) path: PathBuf,
+    pub(crate) folder: Folder,
     name: &'static str,
     mailbox: Address,
     store: Store,
@@ -147,11 +148,18 @@ impl Tray {
     pub(crate) fn new(
         store: &Store,
         scope: &Scope,
-        mailbox: &towpath_config::Mailbox,
+        mailbox: &Address,
         name: &'static str,
+        folder: Folder,
     ) -> Self {
-        let (path, mailbox) = (mailbox.path.join(name), mailbox.address.clone());
-        Self { path, name, mailbox, store: store.clone(), scope: scope.clone(), is_level: Mutex::new(false) }
+        Self {
+            folder,
+            name,
+            mailbox: mailbox.clone(),
+            store: store.clone(),
+            scope: scope.clone(),
+            is_level: Mutex::new(false),
+        }
     }
 
     /// Makes the tray if need be, and runs blocking work on it.
@@ -159,9 +167,13 @@ impl Tray {
         &self,
         work: impl FnOnce(Staging) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (path, label) = (self.path.clone(), self.name.to_lowercase());
-        let done = self.scope.writing(move || work(Staging::beside(&path, &label)?)).await;
-        done.with_context(|| format!("cannot write in {}", self.path.display()))
+        let folder = self.folder.clone();
+        let label = self.name.to_lowercase();
+        let done = self.scope.writing(move || {
+            let _held = folder.open()?;
+            work(Staging::beside(&folder.path, &label)?)
+        });
+        done.await.with_context(|| format!("cannot write in {}", self.folder.path.display()))
     }
 
     /// Places what a crash or a failure has left staged. No file arrives while the guard is held.

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use chrono::Utc;
 use reqwest::StatusCode;
-use towpath_cargo::{Format, LARGEST, Message};
+use towpath_cargo::{Format, LARGEST, convert_file};
 use towpath_config::Converter;
 use towpath_node::{Program, blocking};
 use towpath_wire::{
@@ -61,11 +61,8 @@ pub(super) async fn convert(mailbox: &Mailbox, from: &Address, heading: &Heading
 /// A message of an unknown type, or in that format already, stays as it is.
 fn to_format(original: Documents, format: Format) -> Result<Documents, String> {
     let (name, bytes) = &original.files[0];
-    let message = Message::read(bytes).map_err(|problem| problem.to_string())?;
-    if message.format().is_none_or(|own| own == format) {
-        return Ok(original);
-    }
-    let converted = message.convert(format, Utc::now()).map_err(|problem| problem.to_string())?;
+    let converted = convert_file(bytes, format, Utc::now()).map_err(|problem| problem.to_string())?;
+    let Some(converted) = converted else { return Ok(original) };
     let name = name.with_extension(if format == Format::Xml { ".xml" } else { ".txt" });
     let files = converted.documents.into_iter().enumerate().map(|(earlier, text)| match earlier {
         0 => (name.clone(), text.into()),

@@ -5,7 +5,7 @@ use std::{collections::HashMap, fs::File, io};
 use anyhow::Result;
 use bytes::Bytes;
 use towpath_config::Mailbox as Settings;
-use towpath_disk::{Stat, Tree};
+use towpath_disk::Stat;
 use towpath_node::blocking;
 use towpath_store::{Batch, json_rows, now};
 use towpath_wire::{
@@ -115,9 +115,9 @@ impl Mailbox {
             let rows: Vec<(i64, String, String, bool, String)> =
                 query.fetch_all(self.store().reader()).await?;
             let Some(&(end, ..)) = rows.last() else { break };
-            let (tray, room) = (self.inbox.path.clone(), limit - unread.len());
+            let (tray, room) = (self.inbox.folder.clone(), limit - unread.len());
             let looking = blocking(move || {
-                let (mut tray, mut there, mut gone) = (Tree::open(&tray)?, Vec::new(), Vec::new());
+                let (mut tray, mut there, mut gone) = (tray.open()?, Vec::new(), Vec::new());
                 for (seq, sender, id, is_receipt, file) in rows {
                     match serde_json::from_str::<Place>(&file)?.find(&mut tray)? {
                         Some(_) if there.len() == room => break,

@@ -126,6 +126,13 @@ impl Copies {
         self.find(self.query(sql).bind(now()).bind(limit)).await
     }
 
+    /// The first deadline among those that are open.
+    pub(super) async fn first_deadline(&self) -> Result<Option<i64>> {
+        let sql = "SELECT min(deadline) FROM mail_copies INDEXED BY mail_copies_open
+            WHERE stage IN ('waiting', 'posted') AND mailbox = ?";
+        Ok(sqlx::query_scalar(sql).bind(self.mailbox.as_str()).fetch_one(self.store.reader()).await?)
+    }
+
     /// How many are waiting, how many are posted, and when the oldest of them all was taken.
     pub(crate) async fn open(&self) -> Result<(u64, u64, Option<i64>)> {
         let sql = "SELECT count(*) FILTER (WHERE stage = 'waiting'), count(*) FILTER (WHERE stage = 'posted'), min(taken_at)

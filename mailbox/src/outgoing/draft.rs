@@ -28,6 +28,8 @@ pub(super) struct Draft {
     pub(super) key: Option<String>,
     /// Its file is in BAK or ERR already.
     pub(super) is_filed: bool,
+    /// The letters that its content was split into. It then has no recipients itself.
+    pub(super) messages: Vec<Draft>,
 }
 
 impl Draft {
@@ -52,11 +54,28 @@ impl Draft {
             awbs: Vec::new(),
             fault: None,
             in_err: None,
+            messages: 0,
+            part_of: None,
         };
-        Self { letter, content: None, to: Vec::new(), fixed: Vec::new(), key: None, is_filed: false }
+        Self {
+            letter,
+            content: None,
+            to: Vec::new(),
+            fixed: Vec::new(),
+            key: None,
+            is_filed: false,
+            messages: Vec::new(),
+        }
     }
 
-    pub(super) fn fill(&mut self, content: Content, mailbox: &Mailbox, routes: &Routes, wishes: &Wishes) {
+    /// Takes the content for one message, or for none.
+    pub(super) fn fill_as_one(
+        &mut self,
+        content: Content,
+        mailbox: &Mailbox,
+        routes: &Routes,
+        wishes: &Wishes,
+    ) {
         let (message, problem) = Message::read_what_can_be(content.bytes.as_deref().unwrap_or_default());
         let (letter, facts) = (&mut self.letter, message.facts());
         (letter.size, letter.hash) = (content.size, Some(content.hash));

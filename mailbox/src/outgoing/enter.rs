@@ -1,6 +1,6 @@
 //! Records new letters, each with a copy for every recipient. From then on they cannot be lost.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::atomic::Ordering::SeqCst};
 
 use anyhow::{Context, Result};
 use towpath_node::crash;
@@ -18,6 +18,8 @@ impl Mailbox {
     /// The caller holds the gate. `batch` is committed with them.
     pub(super) async fn enter(&self, drafts: Vec<Draft>, mut batch: Batch) -> Result<()> {
         let (out, spool) = (&self.out, &self.office.spool);
+        let with_messages = |mut draft: Draft| std::mem::take(&mut draft.messages).into_iter().chain([draft]);
+        let drafts = Vec::from_iter(drafts.into_iter().flat_map(with_messages));
         // A retry leaves out those who have the letter.
         let served: HashSet<_> =
             HashSet::from_iter(out.copies.served(drafts.iter().map(|draft| &draft.letter.id)).await?);
@@ -71,6 +73,8 @@ impl Mailbox {
         out.copies.add(&mut batch, &copies);
         self.store().commit(batch).await?;
         crash::point("letters-taken");
+        let first_deadline = copies.iter().map(|(copy, _)| copy.deadline).min();
+        out.first_deadline.fetch_min(first_deadline.unwrap_or(i64::MAX), SeqCst);
         out.to_post.notify_one();
         if records.iter().any(|(record, ..)| record.news > 0) {
             out.to_file.notify_one();

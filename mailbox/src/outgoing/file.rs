@@ -43,6 +43,8 @@ struct Case {
     record: Record,
     copies: Vec<Copy>,
     content: Option<Bytes>,
+    /// Its file was split, and must stay in OUT until each of its messages is on a slip.
+    awaits_messages: bool,
 }
 
 impl Case {
@@ -52,7 +54,7 @@ impl Case {
         let has_failed = self.untold_failures().next().is_some();
         match self.record.is_filed {
             true => has_failed.then_some(Shelf::Err),
-            false if self.copies.iter().any(is_unposted) => None,
+            false if self.awaits_messages || self.copies.iter().any(is_unposted) => None,
             false if has_failed || self.record.letter.fault.is_some() => Some(Shelf::Err),
             false => Some(Shelf::Bak),
         }
@@ -74,6 +76,7 @@ impl Case {
 pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
     drop(mailbox.bak.level().await?);
     drop(mailbox.err.level().await?);
+    mailbox.out.until_recovered().await;
     loop {
         // A letter that cannot be filed is passed over, and then told of by failing.
         let (mut after, mut failure) = (0, None);
@@ -100,8 +103,12 @@ async fn file(mailbox: &Arc<Mailbox>, records: Vec<Record>) -> Result<Option<any
         copies: copies.remove(&record.seq).unwrap_or_default(),
         record,
         content: None,
+        awaits_messages: false,
     };
     let mut cases = Vec::from_iter(records.into_iter().map(case));
+    for case in cases.iter_mut().filter(|case| case.record.letter.messages > 0) {
+        case.awaits_messages = out.letters.has_unfiled_messages(&case.record.letter.id).await?;
+    }
     let mut failure = None;
     for (shelf, tray) in [(Shelf::Bak, &mailbox.bak), (Shelf::Err, &mailbox.err)] {
         let mut due = Vec::from_iter(cases.extract_if(.., |case| case.shelf() == Some(shelf)));
@@ -111,11 +118,15 @@ async fn file(mailbox: &Arc<Mailbox>, records: Vec<Record>) -> Result<Option<any
         let mut contents: HashMap<_, _> =
             HashMap::from_iter(out.letters.contents(due.iter().map(|case| case.record.seq)).await?);
         due.iter_mut().for_each(|case| case.content = contents.remove(&case.record.seq));
+        let has_split_files = due.iter().any(|case| case.record.letter.part_of.is_some());
         let clerk = mailbox.clone();
         match tray.deliver(move |desk| shelve(&clerk, desk, shelf, due)).await {
             Ok((ended, left)) => {
                 discard(mailbox, ended).await;
                 failure = left.or(failure);
+                if has_split_files {
+                    out.to_file.notify_one();
+                }
             }
             Err(error) => failure = Some(error),
         }
@@ -150,8 +161,7 @@ fn shelve(
     shelf: Shelf,
     cases: Vec<Case>,
 ) -> io::Result<(Vec<i64>, Option<anyhow::Error>)> {
-    let (mut out, mut done, mut failure) =
-        (Tree::create(&mailbox.settings.path.join("OUT"))?, Vec::new(), None);
+    let (mut out, mut done, mut failure) = (mailbox.outbox.open()?, Vec::new(), None);
     let today = Utc::now().with_timezone(&*lock(&mailbox.office.zone)).date_naive();
     desk.folder = RelPath::new(today.to_string()).ok().filter(|_| shelf == Shelf::Bak);
     let mut slip = Slip::begin(desk)?;
@@ -185,6 +195,10 @@ fn shelve(
     desk.batch.push(Copies::set_reported(done.iter().flat_map(Case::untold_failures).map(|copy| copy.seq)));
     slip.finish(desk)?;
     desk.batch.push(Letters::update(done.iter().map(|case| &case.record)));
+    let split_files = Vec::from_iter(done.iter().filter_map(|case| case.record.letter.part_of.as_ref()));
+    if !split_files.is_empty() {
+        desk.batch.push(mailbox.out.letters.add_news(split_files.into_iter()));
+    }
     Ok((end(&mut desk.batch, &done), failure))
 }
 

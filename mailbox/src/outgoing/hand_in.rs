@@ -4,6 +4,7 @@ use std::{fs::File, os::unix::ffi::OsStrExt, path::Path, sync::Arc, time::Durati
 
 use anyhow::{Context, Result};
 use axum::http::StatusCode;
+use tokio::time::timeout;
 use towpath_node::{
     api::{Answer, Refusal},
     blocking,
@@ -21,6 +22,9 @@ use super::{
 };
 use crate::mailbox::Mailbox;
 
+/// How long a letter that is handed in waits for its mailbox to start.
+const START_WAIT: Duration = Duration::from_secs(30);
+
 impl Mailbox {
     /// Returns the letter's id, and whether it is new. One that could only fail is refused, and not kept.
     pub(crate) async fn hand_in(
@@ -33,6 +37,10 @@ impl Mailbox {
         let allowed = Duration::from_secs(1)..=towpath_config::Mailbox::LONGEST_DEADLINE;
         if wishes.deadline.is_some_and(|deadline| !allowed.contains(&deadline)) {
             return Err(Refusal::mistaken("a deadline is from 1s to 366d"));
+        }
+        if timeout(START_WAIT, self.out.until_recovered()).await.is_err() {
+            let why = "the mailbox has not started yet, as when its disk is away; see `towpath status`, and try again";
+            return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why));
         }
         let unrouted =
             || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, self.out.table.problem().unwrap_or_default());
@@ -50,7 +58,7 @@ impl Mailbox {
                 &content.hash.0,
             ]);
             let mut draft = Draft { key, ..Draft::new(&mailbox.settings, id, name, &wishes, now()) };
-            draft.fill(content, &mailbox.settings, &routes, &wishes);
+            draft.fill(content, &mailbox, &routes, &wishes);
             draft
         });
         // A caller that hangs up must not leave the gate open while its letter is being committed.
@@ -73,7 +81,7 @@ impl Mailbox {
                 Err(Refusal::new(StatusCode::CONFLICT, clash))
             };
         }
-        if let Some(why) = &draft.letter.fault {
+        if let Some(why) = draft.fault() {
             return Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, why));
         }
         self.enter(vec![draft], Batch::default()).await?;

@@ -38,6 +38,16 @@ pub(crate) struct Letter {
     /// Why it cannot reach those that it is meant for. Fixed rules may still send it to others.
     pub(super) fault: Option<String>,
     pub(super) in_err: Option<Place>,
+    /// How many letters its file was split into. It is 0 if the file travels whole.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(super) messages: usize,
+    /// The letter of the file that this one was split from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) part_of: Option<LetterId>,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 /// The file in OUT that a letter was made from.
@@ -103,6 +113,40 @@ impl Letters {
     /// Each try at it, oldest first.
     pub(super) async fn with_id(&self, id: &LetterId) -> Result<Vec<Record>> {
         self.find(records!("WHERE id = ? AND mailbox = ? ORDER BY seq").bind(id.as_str())).await
+    }
+
+    /// Each try at each of the letters that this one's file was split into, oldest first.
+    pub(super) async fn messages_of(&self, file: &LetterId) -> Result<Vec<Record>> {
+        // Their ids are the file's, a hyphen and a number. The full stop comes next after the hyphen.
+        let query = records!("WHERE id > ?1 || '-' AND id < ?1 || '.' AND +mailbox = ?2 ORDER BY +seq");
+        self.find(query.bind(file.as_str())).await
+    }
+
+    /// Whether one of the letters that this one's file was split into is neither in BAK nor in ERR.
+    pub(super) async fn has_unfiled_messages(&self, file: &LetterId) -> Result<bool> {
+        let sql = "SELECT EXISTS (SELECT 1 FROM mail_letters
+            WHERE id > ?1 || '-' AND id < ?1 || '.' AND +mailbox = ?2 AND NOT filed)";
+        Ok(sqlx::query_scalar(sql)
+            .bind(file.as_str())
+            .bind(&self.mailbox)
+            .fetch_one(self.store.reader())
+            .await?)
+    }
+
+    /// Has the letters with these ids looked at for filing, unless they are filed.
+    pub(super) fn add_news<'a>(&self, ids: impl Iterator<Item = &'a LetterId>) -> Query {
+        let sql = "UPDATE mail_letters SET news = news + 1
+            WHERE id IN (SELECT value FROM jsonb_each(?)) AND +mailbox = ? AND NOT filed";
+        sqlx::query(sql).bind(json_rows(ids)).bind(self.mailbox.clone())
+    }
+
+    /// A page of all whose file is still in OUT.
+    pub(super) async fn all_in_out(&self, after: i64, limit: u32) -> Result<Vec<Record>> {
+        let query = records!(
+            "WHERE seq IN (SELECT seq FROM mail_letters INDEXED BY mail_letters_in_out_by_mailbox
+                WHERE inode IS NOT NULL AND seq > ?1 AND mailbox = ?3 ORDER BY seq LIMIT ?2) ORDER BY seq"
+        );
+        self.find(query.bind(after).bind(limit)).await
     }
 
     /// Whether each try at these has ended, by its id and when it was taken.

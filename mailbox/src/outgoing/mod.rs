@@ -1,7 +1,7 @@
 //! The sender's end of a letter.
 //!
 //! `find` sees finished files in OUT, and `take` reads them; `hand_in` takes letters from a command or the API.
-//! `draft` routes each, and `enter` records it with one copy for each recipient. `post` gives the copies to the
+//! `draft` routes each, `several` splits a file of several messages, and `enter` records it with one copy for each recipient. `post` gives the copies to the
 //! broker, `receipts` closes them, and `roll` finds out which were lost. `file` moves letters to BAK or ERR,
 //! and `slips` takes those up again that a lost state has forgotten.
 
@@ -12,11 +12,13 @@ pub(crate) mod file;
 mod find;
 mod hand_in;
 mod letters;
+mod moved;
 pub(crate) mod note;
 pub(crate) mod post;
 pub(crate) mod receipts;
 pub(crate) mod roll;
 mod routes;
+mod several;
 pub(crate) mod slips;
 mod spool;
 pub(crate) mod take;
@@ -24,7 +26,10 @@ mod trails;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Mutex, atomic::AtomicU64},
+    sync::{
+        Mutex,
+        atomic::{AtomicI64, AtomicU64},
+    },
     time::{Duration, Instant},
 };
 
@@ -54,6 +59,9 @@ pub(crate) struct Outgoing {
     to_post: Notify,
     to_file: Notify,
     to_review: Notify,
+    to_call: Notify,
+    /// No open copy has an earlier deadline.
+    first_deadline: AtomicI64,
     /// Whether receipts are being read.
     pub(crate) listening: watch::Sender<bool>,
     /// The roll calls that have no answer.
@@ -77,6 +85,8 @@ impl Outgoing {
             to_post,
             to_file,
             to_review,
+            to_call: Notify::new(),
+            first_deadline: AtomicI64::new(0),
             listening,
             calls,
             obstacles,
@@ -85,9 +95,13 @@ impl Outgoing {
         }
     }
 
+    async fn until_recovered(&self) {
+        _ = self.has_recovered.subscribe().wait_for(|has| *has).await;
+    }
+
     /// Closes the gate, for new letters to be entered.
     async fn close_gate(&self) -> RwLockWriteGuard<'_, ()> {
-        _ = self.has_recovered.subscribe().wait_for(|has| *has).await;
+        self.until_recovered().await;
         self.gate.write().await
     }
 

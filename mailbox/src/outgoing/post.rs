@@ -130,6 +130,7 @@ async fn post(mailbox: &Arc<Mailbox>, line: &Line, seen_at: i64, is_wary: bool, 
         batch.push(Copies::advance(Stage::Waiting, &changed));
         mailbox.store().commit(batch).await?;
         out.to_file.notify_one();
+        out.to_call.notify_one();
         mailbox
             .tell_monitor(load.records.values(), changed.iter().filter(|copy| copy.stage != Stage::Waiting));
     }

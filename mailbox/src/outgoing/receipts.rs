@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::Ordering::{Relaxed, SeqCst},
+    },
     time::{Duration, Instant},
 };
 
@@ -159,7 +162,21 @@ impl Mailbox {
         Ok(())
     }
 
+    /// Fails the copies whose deadline has passed. It asks the state only when one may have.
     async fn expire(&self) -> Result<()> {
+        let first_deadline = &self.out.first_deadline;
+        if now() < first_deadline.load(SeqCst) {
+            return Ok(());
+        }
+        self.fail_overdue().await?;
+        // A letter that is entered from here on lowers it again by itself.
+        first_deadline.store(i64::MAX, SeqCst);
+        let found = self.out.copies.first_deadline().await;
+        first_deadline.fetch_min(found.as_ref().map_or(0, |found| found.unwrap_or(i64::MAX)), SeqCst);
+        found.map(drop)
+    }
+
+    async fn fail_overdue(&self) -> Result<()> {
         while let overdue @ [_, ..] = &self.out.copies.overdue(2000).await?[..] {
             let failed = Vec::from_iter(overdue.iter().cloned().map(|copy| {
                 let (deadline, address) = (time(copy.deadline).to_rfc3339_opts(SecondsFormat::Secs, true), &copy.address);

@@ -35,6 +35,7 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
         sleep(Duration::from_secs(1)).await;
         out.listening.subscribe().wait_for(|listening| *listening).await.map(drop)?;
         let (lines, mut due) = (out.copies.posted_lines().await?, Vec::new());
+        let is_idle = lines.is_empty();
         {
             let mut calls = lock(&out.calls);
             calls.retain(|line, _| lines.iter().any(|(posted, _)| posted == line));
@@ -46,6 +47,9 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
                     due.push(Roll { line, mark });
                 }
             }
+        }
+        if is_idle {
+            out.to_call.notified().await;
         }
         if due.is_empty() {
             continue;

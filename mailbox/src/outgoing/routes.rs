@@ -33,8 +33,7 @@ pub(super) struct Table {
 pub fn read_routes(file: &Path) -> Result<(Routes, String)> {
     let bytes =
         towpath_config::read_whole(file).with_context(|| format!("cannot read {}", file.display()))?;
-    // Every cell that counts is ASCII, so the encoding of notes and titles does not matter.
-    let text = String::from_utf8_lossy(&bytes).into_owned();
+    let text = Routes::decode(&bytes);
     let routes = Routes::parse(&text).with_context(|| file.display().to_string())?;
     Ok((routes, text))
 }

@@ -14,11 +14,11 @@ use std::{
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
-use towpath_disk::{Staging, Tree};
+use towpath_disk::Staging;
 use towpath_store::{Batch, now};
 use towpath_wire::Address;
 
-use super::{Content, draft::Draft, letters::Letter};
+use super::{Content, draft::Draft, letters::Letter, moved};
 use crate::{
     mailbox::Mailbox,
     retention::SENDERS_MEMORY,
@@ -58,6 +58,7 @@ impl Slip {
 }
 
 pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
+    moved::recognise_files(&mailbox).await?;
     let recovery = recover_all(&mailbox).await;
     mailbox.out.has_recovered.send_replace(true);
     recovery?;
@@ -173,8 +174,7 @@ impl Line {
         };
         match (&content, origin) {
             (None, Some(origin)) if !is_filed => {
-                let (mut out, folder) =
-                    (Tree::create(&mailbox.settings.path.join("OUT"))?, origin.path.folder());
+                let (mut out, folder) = (mailbox.outbox.open()?, origin.path.folder());
                 staging.give_back(
                     &work,
                     &mut out,
@@ -196,6 +196,7 @@ impl Line {
             fixed: Vec::new(),
             key: None,
             is_filed,
+            messages: Vec::new(),
         }))
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     collections::HashSet,
     fs::{self, File},
-    io::{self, Read, Seek},
+    io::{self, Read, Seek, Write},
     path::PathBuf,
     sync::atomic::{AtomicI64, Ordering::Relaxed},
 };
@@ -89,6 +89,16 @@ impl Spool {
         }
         let copy = self.blank()?;
         towpath_disk::copy(from, copy.as_file(), size)?;
+        Content::filled(copy)
+    }
+
+    /// Some bytes that are in memory.
+    pub(super) fn hold(&self, bytes: &[u8]) -> io::Result<Content> {
+        if bytes.len() as u64 <= SMALL {
+            return Ok(Content::of(bytes.to_vec(), None));
+        }
+        let mut copy = self.blank()?;
+        copy.write_all(bytes)?;
         Content::filled(copy)
     }
 

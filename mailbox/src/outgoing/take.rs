@@ -41,6 +41,8 @@ struct Candidate {
 type Read = io::Result<Option<Content>>;
 
 pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
+    let outbox = mailbox.outbox.clone();
+    mailbox.scope.writing(move || outbox.open()).await?;
     let mut finder = Finder::start(&mailbox.settings).await?;
     let (mut aside, mut found) = (Aside::default(), Vec::new());
     loop {
@@ -95,9 +97,10 @@ impl Aside {
         while let Some(path) = self.waiting.pop_front_if(|_| self.reading.len() < LARGE_AT_ONCE) {
             let (mailbox, stat) = (mailbox.clone(), self.files[&path]);
             self.reading.spawn_blocking(move || {
-                let out = Tree::open(&mailbox.settings.path.join("OUT"));
+                // While OUT's disk is away, the file is only out of sight.
+                let out = mailbox.outbox.open();
                 Candidate {
-                    read: Some(out.and_then(|mut out| read(&mailbox, &mut out, &path, &stat))),
+                    read: Some(out.map_or(Ok(None), |mut out| read(&mailbox, &mut out, &path, &stat))),
                     path,
                     stat,
                 }
@@ -162,7 +165,7 @@ impl Round {
         let mut round =
             Self { mailbox: mailbox.clone(), routes: routes.clone(), in_out, in_err, taken, large, changed };
         let reading = mailbox.scope.writing(move || {
-            let mut out = Tree::open(&round.mailbox.settings.path.join("OUT"))?;
+            let mut out = round.mailbox.outbox.open()?;
             files.into_iter().for_each(|file| round.consider(&mut out, file));
             io::Result::Ok(round)
         });
@@ -220,7 +223,7 @@ impl Round {
 
     /// The letter whose file this is, back from ERR. Its note there is removed.
     fn retried(&mut self, origin: &Origin, content: &Content) -> Option<Record> {
-        let (err, name) = (|| Tree::open(&self.mailbox.err.path), FileName::new(origin.path.name()));
+        let (err, name) = (|| self.mailbox.err.folder.open(), FileName::new(origin.path.name()));
         let place = self.in_err.iter().position(|known| {
             known.letter.in_err.as_ref().is_some_and(|place| {
                 known.letter.hash.is_none_or(|hash| hash == content.hash)
@@ -258,10 +261,13 @@ impl Round {
         let mut draft = Draft::new(settings, id, name, &wishes, now());
         (draft.letter.origin, draft.letter.size) = (Some(origin), stat.stamp.size);
         match content {
-            Ok(content) => draft.fill(content, settings, &self.routes, &wishes),
+            Ok(content) => draft.fill(content, &self.mailbox, &self.routes, &wishes),
             Err(why) => draft.letter.fault = Some(why),
         }
         if let Err(why) = named {
+            if !draft.messages.is_empty() {
+                draft.send_to_nobody();
+            }
             draft.letter.fault = Some(format!(
                 "its folder in OUT is an unknown address: {why}; move it to OUT/<the right address>/"
             ));

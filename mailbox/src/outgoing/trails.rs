@@ -1,6 +1,6 @@
 //! How far letters have come, for the monitor and for whoever asks.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use towpath_wire::{
@@ -15,13 +15,12 @@ use super::{
 use crate::{in_messages, mailbox::Mailbox, time};
 
 impl Letter {
+    fn fault_step(&self) -> Option<Step> {
+        let reason = Some(self.fault.clone()?);
+        Some(Step { to: None, stage: Stage::Failed, at: time(self.taken_at), reason })
+    }
+
     fn trail(&self, steps: Vec<Step>) -> Trail {
-        let fault = self.fault.clone().map(|why| Step {
-            to: None,
-            stage: Stage::Failed,
-            at: time(self.taken_at),
-            reason: Some(why),
-        });
         Trail {
             id: self.id.clone(),
             name: self.name.to_string(),
@@ -31,7 +30,7 @@ impl Letter {
             kind: self.kind.clone(),
             flight: self.flight.clone(),
             awbs: self.awbs.clone(),
-            steps: fault.into_iter().chain(steps).collect(),
+            steps: self.fault_step().into_iter().chain(steps).collect(),
         }
     }
 }
@@ -81,16 +80,28 @@ impl Mailbox {
         }
     }
 
-    /// With the latest step for each recipient.
+    /// With the latest step for each recipient. A file that was split has the steps of all its messages.
     pub(crate) async fn trail(&self, id: &LetterId) -> Result<Option<Trail>> {
-        let tries = self.out.letters.with_id(id).await?;
-        let mut steps = Vec::<Step>::new();
-        for step in
-            self.out.copies.of_letters(tries.iter().map(|record| record.seq)).await?.iter().map(Copy::step)
-        {
-            steps.retain(|earlier| earlier.to != step.to);
-            steps.push(step);
+        let mut tries = self.out.letters.with_id(id).await?;
+        let Some(letter) = tries.last().map(|record| record.letter.clone()) else { return Ok(None) };
+        if letter.messages > 0 {
+            tries = self.out.letters.messages_of(id).await?;
         }
-        Ok(tries.last().map(|record| record.letter.trail(steps)))
+        let letters: HashMap<_, _> = tries.iter().map(|record| (record.seq, &record.letter)).collect();
+        let mut copies = self.out.copies.of_letters(tries.iter().map(|record| record.seq)).await?;
+        let mut seen = HashSet::new();
+        copies.reverse();
+        copies.retain(|copy| seen.insert((&letters[&copy.letter].id, copy.recipient.clone())));
+        let mut steps = Vec::from_iter(copies.iter().rev().map(|copy| (letters[&copy.letter], copy.step())));
+        if letter.messages > 0 {
+            let mut seen = HashSet::new();
+            let latest =
+                tries.iter().rev().map(|record| &record.letter).filter(|message| seen.insert(&message.id));
+            steps.extend(latest.filter_map(|message| Some((message, message.fault_step()?))));
+            for (message, step) in &mut steps {
+                step.reason = step.reason.take().map(|reason| format!("{}: {reason}", message.name));
+            }
+        }
+        Ok(Some(letter.trail(steps.into_iter().map(|(_, step)| step).collect())))
     }
 }

@@ -1,12 +1,15 @@
 //! Mailboxes.
 
 mod converting;
+mod crowds;
 mod failing;
 mod flow;
+mod folders;
 mod losses;
 mod priority;
 mod programs;
 mod routing;
+mod several;
 mod watching;
 
 use serde_json::{Value, json};

@@ -1,0 +1,93 @@
+//! A mailbox's folders are moved, or their disk goes away.
+
+use std::{fs, process::Command};
+
+use super::*;
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_node_that_is_moved_to_another_disk_sends_and_delivers_nothing_again() {
+    let world = World::new();
+    let proxy = Proxy::start();
+    let mut b = world.mailbox("b", "").opened();
+    let mut a = world.mailbox_behind(&proxy, "a", "");
+    a.start();
+    a.write_to(&b, "small", "waits in OUT");
+    a.write_to(&b, "large", noise(1, 300 * KIB));
+    a.wait_counts(&[("backlog", 2)]);
+
+    // A copy has other inodes, as on another disk.
+    let move_away = |mailbox: &mut Mailbox, place: &str| {
+        mailbox.stop();
+        let home = world.path(place);
+        assert!(Command::new("cp").arg("-a").args([&mailbox.home, &home]).status().unwrap().success());
+        fs::remove_dir_all(std::mem::replace(&mut mailbox.node.home, home)).unwrap();
+    };
+    move_away(&mut a, "a-moved");
+    proxy.forward_to(&world.broker_address());
+    a.start();
+    a.wait_receipts(2);
+    a.wait_filed(2);
+
+    b.tray("IN").remove("small");
+    for (mailbox, place) in [(&mut a, "a-moved-again"), (&mut b, "b-moved")] {
+        move_away(mailbox, place);
+        mailbox.start();
+    }
+    a.write_to(&b, "last", "");
+    a.wait_receipts(3);
+    a.wait_filed(3);
+    assert_eq!(b.letters(), ["large", "last"]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ, and root or user namespaces: run tests/run"]
+fn a_mailbox_whose_disk_is_away_waits_and_writes_nothing_under_the_mount_point() {
+    let world = World::new();
+    let a = world.mailbox("a", "").opened();
+    // The whole mailbox is on the disk, or its IN is a link to there.
+    for (role, link) in
+        [("whole", "ln -s mnt/mail mail"), ("linked", "mkdir mail && ln -s ../mnt/mail mail/IN")]
+    {
+        let mut b = world.mailbox(role, "");
+        let script = format!(
+            "rm -r mail && mkdir disk mnt && mount -t tmpfs tmpfs disk && mkdir disk/mail mnt/mail && {link} \
+            && mount --bind disk mnt && echo ready && exec cat"
+        );
+        let words = ["unshare", "--map-root-user", "--mount", "sh", "-c", &script];
+        let mounts = Process::spawn(&b.home, "mounts.log", &words);
+        mounts.wait_for("ready");
+        let id = mounts.id().to_string();
+        let home = b.home.to_str().unwrap().to_owned();
+        let entry = ["nsenter", "-t", &id, "-U", "-m", "--preserve-credentials", "env", "-C", &home];
+        let shell = |script: &str| {
+            until(script, || {
+                Command::new(entry[0])
+                    .args(&entry[1..])
+                    .args(["sh", "-c", script])
+                    .status()
+                    .unwrap()
+                    .success()
+            })
+        };
+        let inbox = if role == "whole" { "disk/mail/IN" } else { "disk/mail" };
+        let inbox = Folder { path: format!("/proc/{id}/cwd/{inbox}").into() };
+        b.start_under(&entry);
+        a.write_to(&b, "first", "1");
+        inbox.wait_for("first", "1");
+        a.wait_counts(&[("backlog", 0), ("unreceipted", 0)]);
+
+        shell("umount mnt");
+        a.write_to(&b, "second", "2");
+        b.wait_problem("no disk is mounted at");
+        b.stop();
+        b.start_under(&entry);
+        b.wait_problem("no disk is mounted at");
+        a.wait_counts(&[("unreceipted", 1)]);
+        assert_eq!(fs::read_dir(b.home.join("mnt/mail")).unwrap().count(), 0);
+
+        shell("mount --bind disk mnt");
+        inbox.wait_for("second", "2");
+        a.wait_counts(&[("unreceipted", 0)]);
+    }
+}
