@@ -3,13 +3,14 @@
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     fs,
+    path::Path,
 };
 
 use blake3::Hash;
 
 use super::{
     record::{Letter, Record},
-    scene::{MONITOR, SOURCE, SUBSCRIBER, Scene},
+    scene::{MONITOR, SOURCE, SUBSCRIBER, Scene, lasting_files},
     writers::TABLES,
 };
 use crate::harness::*;
@@ -40,15 +41,27 @@ impl Scene {
     /// What no amount of waiting can put right.
     #[track_caller]
     pub(super) fn assert_undamaged(&self) {
-        let damage = damage(&self.record());
+        let mut damage = damage(&self.record());
+        damage.extend(self.lost_files());
         assert!(damage.is_empty(), "{damage:#?}");
+    }
+
+    /// Those that the mirror must have at all times, even while their disk at the source is away.
+    pub(super) fn lost_files(&self) -> Complaints {
+        let mirror = self.load.users.desks[SUBSCRIBER].mirror();
+        lasting_files()
+            .filter(|path| !mirror.has(path))
+            .map(|path| format!("the mirror has lost {path}"))
+            .collect()
     }
 
     /// Those of the first check that has any.
     pub(super) fn complaints(&self, console: &Console) -> Complaints {
-        let checks: [&dyn Fn() -> Complaints; 6] = [
+        let checks: [&dyn Fn() -> Complaints; 8] = [
             &|| missing_letters(&self.record()),
+            &|| missing_reports(&self.record()),
             &|| self.unequal_trees(),
+            &|| self.lost_edits(),
             &|| self.unequal_tables(),
             &|| self.misfiled_letters(),
             &|| self.ledger_errors(console, u64::MAX),
@@ -67,6 +80,31 @@ impl Scene {
         });
         let wrong = wrong.map(|(path, _)| format!("the mirror lacks {path} as the source has it"));
         wrong.chain(extra.map(|(path, _)| format!("the mirror still has {path}"))).collect()
+    }
+
+    fn lost_edits(&self) -> Complaints {
+        let is_kept = |(path, hash): &(String, Hash)| {
+            let restored = tempfile::tempdir().unwrap();
+            let folder = Folder { path: restored.path().into() };
+            self.sites[SUBSCRIBER].run(&[
+                "versions",
+                &format!("in/{path}"),
+                "--restore",
+                folder.path.to_str().unwrap(),
+            ]);
+            files(&folder).values().any(|(found, _)| found == hash)
+        };
+        let edits = self.record().edits.clone();
+        let lost = edits.iter().filter(|edit| !is_kept(edit));
+        lost.map(|(path, _)| format!("`towpath versions` does not bring back the edit of {path}")).collect()
+    }
+
+    /// Whether a file that the mirror has set aside is one that it could not know as its own.
+    fn is_rightly_displaced(&self, path: &Path) -> bool {
+        let hash =
+            fs::read(self.sites[SUBSCRIBER].home.join(path)).map(|content| blake3::hash(&content)).ok();
+        let record = self.record();
+        record.edits.iter().chain(&record.disowned).any(|(_, other)| Some(*other) == hash)
     }
 
     fn unequal_tables(&self) -> Complaints {
@@ -117,8 +155,13 @@ impl Scene {
             let all = site.folder("").list(true).unwrap_or_default();
             let is_left = |path: &&std::path::PathBuf| {
                 let is_file_in = |folder| path.starts_with(folder) && all[*path].is_some();
-                ["mail/OUT", "state/mail", "state/spool"].into_iter().any(is_file_in)
-                    || (is_work(path) && (path.starts_with("in") || is_file_in("mail")))
+                if path.starts_with("in/.towpath-displaced") {
+                    return is_file_in("in") && !self.is_rightly_displaced(path);
+                }
+                let is_in_destination =
+                    ["in", "collected", "witness"].iter().any(|folder| path.starts_with(folder));
+                ["mail/OUT", "state/mail", "state/spool", "collected"].into_iter().any(is_file_in)
+                    || (is_work(path) && (is_in_destination || is_file_in("mail")))
             };
             complaints
                 .extend(all.keys().filter(is_left).map(|path| format!("{} has left {path:?}", site.name)));
@@ -151,11 +194,19 @@ impl Scene {
 }
 
 pub(super) fn damage(record: &Record) -> Complaints {
-    let unwritten = record.seen.difference(&record.written);
+    let unwritten = record.seen.difference(&record.written).filter(|seen| !record.edits.contains(seen));
     let mut complaints = Vec::from_iter(
         unwritten.map(|(path, _)| format!("{path} was seen with a content that it never had")),
     );
     let is_doubled = |lives: &[usize]| lives.windows(2).any(|pair| pair[0] == pair[1]);
+    let reports: HashMap<_, _> = record.reports.iter().map(|report| (report.hash, &report.path)).collect();
+    for (hash, lives) in &record.trays[SUBSCRIBER].reports {
+        match reports.get(hash) {
+            None => complaints.push(format!("`on_saved` got a report that was not finished: {hash}")),
+            Some(path) if is_doubled(lives) => complaints.push(format!("{path} was collected twice")),
+            Some(_) => {}
+        }
+    }
     for (site, tray) in record.trays.iter().enumerate() {
         let sent = record.letters.iter().filter(|letter| letter.from != site && !letter.is_misaddressed);
         let names: HashMap<_, _> = sent.map(|letter| (letter.hash, &letter.name)).collect();
@@ -170,6 +221,10 @@ pub(super) fn damage(record: &Record) -> Complaints {
         complaints.extend(doubled.map(|(name, _)| format!("the receipt for {name} came twice")));
     }
     complaints
+}
+
+fn missing_reports(record: &Record) -> Complaints {
+    record.owed_reports().map(|report| format!("{} was never collected", report.path)).collect()
 }
 
 fn missing_letters(record: &Record) -> Complaints {

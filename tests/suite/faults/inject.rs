@@ -1,100 +1,27 @@
 //! The faults. One may begin while others last.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use fastrand::Rng;
-use rustix::process::Signal;
 
 use super::{
-    readers::{Onlooker, empty_in},
+    deck::{
+        Fault::{self, *},
+        points,
+    },
+    lateness::FLOWS,
+    readers::{Onlooker, empty_in, empty_taken, sweep_collected},
     scene::{MONITOR, NO_ROOM, SOURCE, STRANGER, SUBSCRIBER, Scene},
-    site::Health,
+    site::{Disk, Health},
 };
 use crate::harness::*;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Fault {
-    Kill,
-    Suspend,
-    CrashPoint,
-    BrokerRestart,
-    BrokerKill,
-    BrokerDataLoss,
-    PurgedQueues,
-    DeletedQueues,
-    MemoryAlarm,
-    CutLink,
-    StalledLink,
-    /// A stall that outlasts the heartbeats.
-    DeadLink,
-    SlowLink,
-    DamagedDownloads,
-    DatabaseRestart,
-    FullDisk,
-    LostState,
-    RestoredState,
-    RestoredSource,
-    ClockJump,
-}
-
-use Fault::*;
-
-const DECK: [(Fault, usize); 20] = [
-    (Kill, 3),
-    (Suspend, 2),
-    (CrashPoint, 8),
-    (BrokerRestart, 1),
-    (BrokerKill, 1),
-    (BrokerDataLoss, 1),
-    (PurgedQueues, 1),
-    (DeletedQueues, 1),
-    (MemoryAlarm, 1),
-    (CutLink, 2),
-    (StalledLink, 1),
-    (DeadLink, 1),
-    (SlowLink, 1),
-    (DamagedDownloads, 1),
-    (DatabaseRestart, 2),
-    (FullDisk, 2),
-    (LostState, 2),
-    (RestoredState, 2),
-    (RestoredSource, 1),
-    (ClockJump, 2),
-];
-
-/// Four seeds in a row, from a multiple of four, go through the whole deck with this many faults each.
-pub(super) const QUARTER: usize = 9;
-
-/// The crash points that this load reaches, by the nodes that do.
-const POINTS: [(&[usize], &str); 4] = [
-    (&[SOURCE], "hashed journalled published rows-journalled rows-cleared rows-published"),
-    (&[SUBSCRIBER], "fetched staged placed committed rows-written rows-committed"),
-    (
-        &[SOURCE, SUBSCRIBER],
-        "letters-spooled letters-taken letters-posted packets-written letters-receipted receipts-taken IN-staged \
-        IN-committed IN-placed BAK-staged BAK-committed BAK-placed ERR-staged ERR-committed ERR-placed",
-    ),
-    (&[MONITOR], "health-heard ledger-written register-committed"),
-];
-
-pub(super) fn points() -> Vec<(&'static [usize], &'static str)> {
-    POINTS.iter().flat_map(|(sites, names)| names.split_whitespace().map(|name| (*sites, name))).collect()
-}
-
-pub(super) fn deck(seed: u64) -> impl Iterator<Item = Fault> {
-    let shuffled = move |round: u64| {
-        let mut deck = Vec::from_iter(DECK.into_iter().flat_map(|(fault, count)| [fault].repeat(count)));
-        assert_eq!(deck.len(), 4 * QUARTER);
-        Rng::with_seed(if round == 0 { seed / 4 } else { !seed ^ (round << 32) }).shuffle(&mut deck);
-        deck.rotate_left(seed as usize % 4 * QUARTER);
-        deck
-    };
-    (0..).flat_map(shuffled)
-}
-
 /// What a fault leaves until it is mended.
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Harm {
+pub(super) enum Harm {
     Dead(usize),
     Suspended(usize),
     Full(usize),
@@ -103,27 +30,45 @@ enum Harm {
     Alarm,
     Link(usize),
     NoDatabase,
+    Unmounted(usize, Disk),
+    Unsubscribed,
+    Locked(usize),
+    PausedWriters,
+}
+
+impl Harm {
+    pub(super) fn is_unmount_at(self, site: usize) -> bool {
+        matches!(self, Self::Unmounted(other, _) if other == site)
+    }
 }
 
 /// The nodes' links to the broker come first, then these.
-const DOWNLOADS: usize = 3;
+pub(super) const DOWNLOADS: usize = 3;
 const LINKS: usize = 6;
 
 pub(super) struct Injector<'a> {
-    scene: &'a mut Scene,
-    rng: Rng,
+    pub(super) scene: &'a mut Scene,
+    pub(super) rng: Rng,
     /// Oldest first.
     harms: Vec<Harm>,
     /// No crash point comes again before these have.
     points: Vec<(&'static [usize], &'static str)>,
+    /// The sessions that hold a table of the source, and of the subscriber.
+    pub(super) locks: [Option<Session>; 2],
     pub(super) counts: BTreeMap<Fault, usize>,
 }
 
 impl<'a> Injector<'a> {
     pub(super) fn new(scene: &'a mut Scene) -> Self {
         scene.back_up();
-        let (harms, points, counts) = Default::default();
-        Self { rng: Rng::with_seed(!scene.plan.seed), scene, harms, points, counts }
+        Self {
+            rng: Rng::with_seed(!scene.plan.seed),
+            scene,
+            harms: Vec::new(),
+            points: Vec::new(),
+            locks: [None, None],
+            counts: BTreeMap::new(),
+        }
     }
 
     /// Injects a fault and lets the users write on. Then it mends some of the harm so far, or all.
@@ -164,6 +109,14 @@ impl<'a> Injector<'a> {
         (0..3).for_each(|site| self.scene.wait_until_up(site));
         self.scene.see_ledger_listen();
         self.scene.audit_ledger();
+        self.scene.has_forgotten = false;
+    }
+
+    /// Lets the nodes see their disks, and the monitor its nodes, if one may not know them.
+    pub(super) fn heal_if_forgetful(&mut self) {
+        if self.scene.has_forgotten {
+            self.heal();
+        }
     }
 
     fn inject(&mut self, fault: Fault) {
@@ -190,9 +143,11 @@ impl<'a> Injector<'a> {
             }
             CutLink => self.spoil(link, Behaviour::Away),
             StalledLink => self.spoil(link, Behaviour::Stall),
-            DeadLink => {
+            DeadLink => self.deaden(link),
+            SilentLink => {
                 self.spoil(link, Behaviour::Stall);
-                self.scene.wait_beats(170);
+                self.scene.wait_beats(10);
+                self.link(link).abandon_connections();
             }
             SlowLink => self.spoil(link, Behaviour::Slow),
             DamagedDownloads => {
@@ -205,7 +160,9 @@ impl<'a> Injector<'a> {
                 self.scene.servers.act("kill", self.scene.databases[site % 2].0.engine).unwrap();
             }
             FullDisk => {
-                self.harm(Harm::Full(site), &[]);
+                // Putting a subscription back takes room.
+                self.harm(Harm::Full(site), &[Harm::Unsubscribed]);
+                self.scene.record().excuse_hold();
                 self.scene.excuse_letters(NO_ROOM);
                 self.scene.sites[site].fill_disk();
                 self.scene.wait_beats(10);
@@ -222,36 +179,50 @@ impl<'a> Injector<'a> {
                 let seconds =
                     self.rng.choice([-1, 1]).unwrap() * self.rng.choice([90, 3600, 2 * 86_400]).unwrap();
                 self.scene.evidence.tell(seconds);
+                self.scene.record().has_skewed_clock = true;
                 self.scene.sites[site].set_clock(seconds);
                 self.scene.wait_beats(10);
             }
+            UnmountedMirror => self.unmount(SUBSCRIBER, Disk::Mirror, link % 2 == 0),
+            UnmountedMailbox => self.unmount(site % 2, Disk::Mail, link % 2 == 0),
+            // A start makes it scan, and so miss the files.
+            UnmountedAnnex => self.unmount(SOURCE, Disk::Annex, true),
+            LocalEdit => self.edit_the_mirror(),
+            MovedHome => self.move_home(site),
+            Unsubscribed => self.unsubscribe(),
+            LockedTable => self.lock_a_table(site % 2),
+            Blockage => self.block_every_flow(),
         }
     }
 
     /// Notes a harm that is about to be done. The same one, and those that would be in its way, are mended first.
-    fn harm(&mut self, harm: Harm, in_the_way: &[Harm]) {
+    pub(super) fn harm(&mut self, harm: Harm, in_the_way: &[Harm]) {
         self.mend(|other| other == harm || in_the_way.contains(&other));
         self.scene.evidence.tell(harm);
         self.harms.push(harm);
     }
 
-    fn mend(&mut self, is_due: impl Fn(Harm) -> bool) {
+    pub(super) fn mend(&mut self, is_due: impl Fn(Harm) -> bool) {
         for harm in Vec::from_iter(self.harms.extract_if(.., |harm| is_due(*harm))) {
             self.scene.evidence.tell(("mending", harm));
             match harm {
                 Harm::Dead(site) => self.scene.launch(site),
-                Harm::Suspended(site) => self.scene.sites[site].process().signal(Signal::CONT),
+                Harm::Suspended(site) => self.scene.sites[site].resume(),
                 Harm::Full(site) => self.scene.sites[site].free_disk(),
                 Harm::Skewed(site) => self.scene.sites[site].set_clock(0),
                 Harm::NoBroker => self.scene.brokers[0].start_again(),
                 Harm::Alarm => _ = self.scene.brokers[0].control(&["set_vm_memory_high_watermark", "0.4"]),
                 Harm::Link(link) => self.link(link).set(Behaviour::Pass),
                 Harm::NoDatabase => _ = self.scene.servers.start_again(),
+                Harm::Unmounted(site, disk) => self.scene.sites[site].mount(disk),
+                Harm::Unsubscribed => self.scene.subscribe_without(Vec::new()),
+                Harm::Locked(site) => self.locks[site] = None,
+                Harm::PausedWriters => self.scene.record().paused_sender = None,
             }
         }
     }
 
-    fn kill(&mut self, site: usize) {
+    pub(super) fn kill(&mut self, site: usize) {
         self.harms.retain(|harm| *harm != Harm::Suspended(site));
         self.harm(Harm::Dead(site), &[]);
         self.scene.sites[site].kill();
@@ -261,7 +232,7 @@ impl<'a> Injector<'a> {
         self.mend(|harm| [Harm::Dead(site), Harm::Suspended(site), Harm::Full(site)].contains(&harm));
         self.scene.wait_until_up(site);
         self.harm(Harm::Suspended(site), &[]);
-        self.scene.sites[site].process().signal(Signal::STOP);
+        self.scene.sites[site].suspend();
     }
 
     /// Has messages pile up in the broker.
@@ -316,15 +287,36 @@ impl<'a> Injector<'a> {
         self.link(link).set(behaviour);
     }
 
-    /// Kills a node that will not remember what it has done.
+    /// Stalls a link until each flow that needs it is past the bound, and that has been told.
+    fn deaden(&mut self, link: usize) {
+        self.heal_if_forgetful();
+        let since = Instant::now();
+        self.spoil(link, Behaviour::Stall);
+        self.scene.wait_beats(170);
+        self.mend(|harm| harm != Harm::Link(link));
+        self.scene.wait("each flow to go on, or be told of", |scene| {
+            let is_stuck = |flow| scene.lateness(flow) > Duration::from_secs(20);
+            FLOWS
+                .into_iter()
+                .find(|&flow| !scene.has_admitted(flow, since) && is_stuck(flow))
+                .map_or(Ok(()), Err)
+        });
+    }
+
+    /// Kills a node that will not remember what it has done, nor which disks it had.
     fn forget(&mut self, site: usize) {
         self.kill(site);
+        self.mend(|harm| harm.is_unmount_at(site));
+        self.scene.has_forgotten = true;
         self.scene.excuse_letters(STRANGER);
         let users = &self.scene.load.users;
         if let Some(desk) = users.desks.get(site) {
             let mut record = users.record();
             empty_in(desk, &mut record.trays[site]);
+            sweep_collected(desk);
+            empty_taken(desk, &mut record.trays[site]);
             record.trays[site].life += 1;
+            record.excuse_hold();
             record.disowned.extend(Onlooker::default().look(desk));
         }
     }
@@ -350,7 +342,10 @@ impl<'a> Injector<'a> {
     fn restore_source(&mut self) {
         // A transaction that a stalled link holds open would hold up the restore.
         self.mend(|harm| {
-            matches!(harm, Harm::NoDatabase | Harm::Link(DOWNLOADS..) | Harm::Suspended(SOURCE))
+            matches!(
+                harm,
+                Harm::NoDatabase | Harm::Link(DOWNLOADS..) | Harm::Suspended(SOURCE) | Harm::Locked(SOURCE)
+            )
         });
         let (users, engine) = (&self.scene.load.users, self.scene.databases[SOURCE].0.engine);
         let _alone = users.writing_rows.lock();

@@ -6,14 +6,16 @@ use std::{
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread::{self, JoinHandle},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use fastrand::Rng;
 
 use super::{
-    readers::{Onlooker, empty_in},
+    programs::Programs,
+    readers::{Onlooker, empty_in, empty_taken, remove_reports},
     record::Record,
+    scene::{SOURCE, SUBSCRIBER},
     writers::{Desk, send_a_letter, transaction},
 };
 use crate::harness::*;
@@ -37,26 +39,30 @@ impl Users {
     }
 
     fn write_files_and_letters(&self, mut rng: Rng) {
+        let mut programs = Programs::default();
         while !self.has_stopped_writing.load(Relaxed) {
             let (mut record, burst) = (self.record(), if rng.u32(..40) == 0 { 20 } else { 1 });
             for _ in 0..burst {
                 self.desks[0].change_a_file(&mut record, &mut rng);
                 send_a_letter(&self.desks, &mut record, &mut rng);
             }
+            programs.work(&self.desks, &mut record, &mut rng);
             record.beats += 1;
             drop(record);
             thread::sleep(BEAT);
         }
+        programs.stop(&self.desks, &mut self.record(), &mut rng);
     }
 
     fn write_rows(&self, mut rng: Rng) {
         let mut session = None;
         while !self.has_stopped_writing.load(Relaxed) {
-            let (sql, alone) = (transaction(&mut rng), self.writing_rows.lock());
+            let sql = transaction(self.record().transactions.len() + 1, &mut rng);
+            let alone = self.writing_rows.lock();
             session = session.or_else(|| self.source.try_connect().ok());
             session.take_if(|session| session.try_run(&sql).is_err());
             drop(alone);
-            self.record().transactions += u64::from(session.is_some());
+            self.record().transactions.extend(session.is_some().then(Instant::now));
             thread::sleep(BEAT);
         }
     }
@@ -68,6 +74,8 @@ impl Users {
             let mut record = self.record();
             record.seen.extend(seen);
             self.desks.iter().zip(&mut record.trays).for_each(|(desk, tray)| empty_in(desk, tray));
+            empty_taken(&self.desks[SUBSCRIBER], &mut record.trays[SUBSCRIBER]);
+            remove_reports(&self.desks[SOURCE], &mut record);
             drop(record);
             thread::sleep(GLANCE);
         }

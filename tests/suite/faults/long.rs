@@ -36,9 +36,16 @@ fn seeds() {
 #[test]
 #[ignore = "takes long: run tests/faults"]
 fn points() {
-    let crashes = inject::points().into_iter().map(|_| Fault::CrashPoint);
+    let crashes = deck::points().into_iter().map(|_| Fault::CrashPoint);
     let (counts, traffic) =
         run("points", number("SEED"), [Fault::DamagedDownloads].into_iter().chain(crashes));
+    println!("{counts:?} passed: {traffic}");
+}
+
+#[test]
+#[ignore = "takes long: run tests/faults"]
+fn blockage() {
+    let (counts, traffic) = run("blockage", number("SEED"), [Fault::Blockage]);
     println!("{counts:?} passed: {traffic}");
 }
 

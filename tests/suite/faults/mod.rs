@@ -1,13 +1,19 @@
 //! Files, rows and letters flow together while faults are injected; then all is healed and checked.
 //!
-//! A `scene` has three `site`s. `writers` and `readers` are the users' programs, which `load` runs and whose doings
-//! `record` keeps. `inject` does the harm, and `check` and `audit` judge. `tests/faults` runs what is in `long`.
+//! A `scene` has three `site`s. `writers`, `programs` and `readers` are the users' programs, which `load` runs and whose
+//! doings `record` keeps. `inject` and `chores` do the harm that the `deck` deals. `check` and `audit` judge the result,
+//! and `honesty` what the nodes say while `lateness` finds a flow behind. `tests/faults` runs what is in `long`.
 
 mod audit;
 mod check;
+mod chores;
+mod deck;
+mod honesty;
 mod inject;
+mod lateness;
 mod load;
 mod long;
+mod programs;
 mod readers;
 mod record;
 mod scene;
@@ -25,7 +31,8 @@ use tokio::{
 };
 
 use crate::harness::*;
-use inject::{Fault, Injector, QUARTER, deck};
+use deck::{Fault, QUARTER, deck};
+use inject::Injector;
 use scene::{Plan, SOURCE, SUBSCRIBER, Scene};
 
 /// Returns how many of each fault it has injected, and what has come through.
@@ -41,8 +48,9 @@ fn run(name: &str, seed: u64, faults: impl IntoIterator<Item = Fault>) -> (BTree
     (
         counts,
         format!(
-            "{files} files, {} transactions, {letters} letters ({} by way of ERR)",
-            record.transactions,
+            "{files} files, {} reports, {} transactions, {letters} letters ({} by way of ERR)",
+            record.reports.len(),
+            record.transactions.len(),
             record.retried.len()
         ),
     )
@@ -88,18 +96,29 @@ fn the_checker_notices_each_kind_of_wrong_result() {
     notices("0 times in BAK");
     scene.databases[SUBSCRIBER].0.run("UPDATE gauge SET note = 'other' WHERE id = 0");
     notices("only one gauge has the row 0|");
+    scene.record().edits.insert(("plans/0.txt".into(), blake3::hash(b"an edit")));
+    notices("does not bring back the edit");
+    scene.sites[SUBSCRIBER].inbox().remove("annex/0.txt");
+    assert_eq!(scene.lost_files(), ["the mirror has lost annex/0.txt"]);
     scene.sites[SUBSCRIBER].inbox().write("mark", "other");
     notices("the mirror lacks mark");
+    scene.record().trays[SUBSCRIBER].reports =
+        [(blake3::hash(b"half"), vec![0]), (blake3::hash(b"marks/1"), vec![0, 0])].into();
+    notices("was never collected");
     scene.record().trays[SOURCE].receipts.pop_first();
     notices("has no receipt");
     scene.record().trays[SUBSCRIBER].letters.clear();
     notices("never came");
     scene.record().trays[SOURCE].letters.values_mut().for_each(|lives| lives.push(0));
     let damage = check::damage(&scene.record()).concat();
-    assert!(
-        damage.contains("came twice") && damage.contains("mark was seen with a content that it never had"),
-        "{damage}"
-    );
+    for text in [
+        "came twice",
+        "mark was seen with a content that it never had",
+        "a report that was not finished",
+        "marks/1 was collected twice",
+    ] {
+        assert!(damage.contains(text), "wanted {text:?}, got {damage:?}");
+    }
 }
 
 /// Kills the leader of the subscriber's queues, so many times. Returns how long delivery took to resume after each.

@@ -1,15 +1,20 @@
 //! Three nodes with their own brokers and databases, at work; and what their operator does.
 //!
-//! The source shares a folder and two tables, the subscriber mirrors both, and each has a mailbox.
+//! The source shares a folder and two tables, and the subscriber mirrors both. A second folder has `hold`, and the
+//! subscriber collects its reports with `on_saved`. It also mirrors them, as a witness of what has been announced.
+//! Each of the two has a mailbox.
 
-use std::{fs, path::PathBuf, sync::MutexGuard};
+use std::{fs, path::PathBuf, sync::MutexGuard, time::Instant};
 
 use fastrand::Rng;
 
 use super::{
+    honesty::{Honesty, RULES},
+    lateness::Flow,
     load::Load,
+    readers::TAKE,
     record::Record,
-    site::{Health, Site},
+    site::{Disk, Health, Site},
     writers::{Desk, TABLES, schema},
 };
 use crate::harness::*;
@@ -21,6 +26,13 @@ pub(super) const MONITOR: usize = 2;
 /// Why a letter may go to ERR when a disk is full, and when its sender knows nothing yet of its recipient.
 pub(super) const NO_ROOM: &[&str] = &["cannot keep a copy", "has no room for"];
 pub(super) const STRANGER: &[&str] = &["no mailbox on this broker has"];
+
+/// So many files are in the annex, and in the folder `plans`, from the start. None of them is ever removed.
+const LASTING: usize = 10;
+
+pub(super) fn lasting_files() -> impl Iterator<Item = String> {
+    (0..LASTING).flat_map(|number| [format!("annex/{number}.txt"), format!("plans/{number}.txt")])
+}
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Plan {
@@ -55,6 +67,11 @@ pub(super) struct Scene {
     pub(super) brokers: Vec<Rabbit>,
     pub(super) plan: Plan,
     pub(super) evidence: Evidence,
+    pub(super) honesty: Honesty,
+    /// The flows that are not in the subscriber's config.
+    pub(super) unsubscribed: Vec<Flow>,
+    /// Since all was last healed, a node has lost its state, or it was restored or moved.
+    pub(super) has_forgotten: bool,
     marks: u64,
     _world: World,
 }
@@ -105,10 +122,15 @@ impl Scene {
         databases.rotate_left(plan.is_from_mariadb.into());
         databases[SOURCE].run(&schema());
         let disk_size = if plan.haste.is_some() { "4g" } else { "400m" };
-        let sites = ["src", "dst", "mon"].map(|role| Site::new(&world, role, &evidence.folder, disk_size));
-        let desks = [SOURCE, SUBSCRIBER]
-            .map(|site| Desk { home: sites[site].folder(""), address: sites[site].address.clone() });
-        fs::create_dir(sites[SOURCE].out().path).unwrap();
+        let sites =
+            [("src", &[Disk::Mail, Disk::Annex][..]), ("dst", &[Disk::Mail, Disk::Mirror]), ("mon", &[])]
+                .map(|(role, disks)| Site::new(&world, role, &evidence.folder, disk_size, disks));
+        let desks = [SOURCE, SUBSCRIBER].map(|site| Desk {
+            home: sites[site].folder(""),
+            disks: sites[site].disks(),
+            address: sites[site].address.clone(),
+        });
+        fs::create_dir(desks[SOURCE].reports().path).unwrap();
         let mut scene = Self {
             load: Load::start(desks, databases[SOURCE].clone(), &mut Rng::with_seed(plan.seed)),
             sites,
@@ -118,9 +140,16 @@ impl Scene {
             brokers,
             plan,
             evidence,
+            honesty: Honesty::default(),
+            unsubscribed: Vec::new(),
+            has_forgotten: false,
             marks: 0,
             _world: world,
         };
+        for path in lasting_files() {
+            scene.sites[SOURCE].out().write(&path, &path);
+            scene.record().note_file(&path, path.as_bytes());
+        }
         scene.configure();
         scene.excuse_letters(STRANGER);
         scene.sites[SOURCE].run(&["capture", "install"]).expect(0, "");
@@ -131,48 +160,80 @@ impl Scene {
             [SOURCE, SUBSCRIBER].into_iter().for_each(|site| scene.launch(site));
         }
         scene.see_traffic_flow();
+        scene.wait("the lasting files", |scene| scene.lost_files().pop().map_or(Ok(()), Err));
         scene.record().ledger_since = u64::MAX;
         scene.see_ledger_listen();
         scene
     }
 
     fn configure(&self) {
-        let Plan { is_joined, has_quorum_queues, haste, .. } = self.plan;
-        let behind = |url: &str, link: &Proxy| {
-            let address = url.split(['@', '/']).nth(3).unwrap();
-            link.forward_to(address);
-            url.replace(address, &link.address())
-        };
-        let pick = |is_so, yes, no| if is_so { yes } else { no };
-        let common = |site: &Site| {
-            let others = self.brokers[1..].iter().map(|broker| broker.url.clone());
-            let urls = Vec::from_iter([behind(&self.brokers[0].url, &site.link)].into_iter().chain(others));
-            let (queues, health) =
-                (pick(has_quorum_queues, "quorum", "classic"), pick(haste.is_some(), "1h", "2s"));
-            let log = pick(haste.is_some(), "log.keep_for = '1d'", "");
-            format!("broker = {urls:?}\nqueue_type = '{queues}'\nhealth.every = '{health}'\n{log}\n")
-        };
-        let [from, to] = self.databases.each_ref().map(|(database, link)| behind(&database.url, link));
-        let mail = pick(haste.is_some(), "deadline = '2d'\nkeep_for = '1d'", "");
+        let is_joined = self.plan.is_joined;
         let [source, subscriber, monitor] = &self.sites;
 
         // Its own address on loopback keeps its port free while it is down.
         let server = format!("127.{}.{}.{}:7460", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
         self.downloads.forward_to(&server);
-        let (scheme, access) = (pick(is_joined, "https", "http"), pick(is_joined, "approved", "open"));
+        let scheme = if is_joined { "https" } else { "http" };
+        let access = if is_joined { "approved" } else { "open" };
         let shares = format!(
             "listen = '{server}'\ntls = {is_joined}\nadvertise = '{scheme}://{}'
             [[share]]\nname = 'grid'\npath = 'out'\naccess = '{access}'
-            [[share]]\nname = 'rain'\ndatabase = '{from}'\ntables = {TABLES:?}\naccess = '{access}'",
-            self.downloads.address()
+            [[share]]\nname = 'reports'\npath = 'reports'\nhold = '30d'
+            [[share]]\nname = 'rain'\ndatabase = '{}'\ntables = {TABLES:?}\naccess = '{access}'",
+            self.downloads.address(),
+            self.database_url(SOURCE)
         );
-        source.configure(&source.config(&(common(source) + &shares), mail));
-        let subscriptions =
-            format!("{}[[subscribe]]\nfrom = 'src@.rain'\ndatabase = '{to}'", subscribing(MIRROR));
-        subscriber.configure(&subscriber.config(&(common(subscriber) + &subscriptions), mail));
-        let retention =
-            pick(haste.is_some(), "keep_for = '3d'\nkeep_samples_for = '3d'\nkeep_totals_for = '3d'", "");
-        monitor.configure(&format!("{}[monitor]\nlisten = '127.0.0.1:0'\n{retention}", common(monitor)));
+        source.configure(&self.with_mailbox(source, &shares));
+        subscriber.configure(&self.subscriber_config());
+        let keys = match self.plan.haste {
+            Some(_) => "keep_for = '3d'\nkeep_samples_for = '3d'\nkeep_totals_for = '3d'",
+            None => RULES,
+        };
+        monitor.configure(&format!("{}[monitor]\nlisten = '127.0.0.1:0'\n{keys}", self.node_keys(monitor)));
+    }
+
+    fn node_keys(&self, site: &Site) -> String {
+        let others = self.brokers[1..].iter().map(|broker| broker.url.clone());
+        let urls = Vec::from_iter([behind(&self.brokers[0].url, &site.link)].into_iter().chain(others));
+        let queues = if self.plan.has_quorum_queues { "quorum" } else { "classic" };
+        let periods = match self.plan.haste {
+            Some(_) => "health.every = '1h'\nlog.keep_for = '1d'",
+            None => "health.every = '2s'",
+        };
+        format!("broker = {urls:?}\nqueue_type = '{queues}'\n{periods}\n")
+    }
+
+    fn with_mailbox(&self, site: &Site, sections: &str) -> String {
+        let keys = if self.plan.haste.is_some() { "deadline = '2d'\nkeep_for = '1d'" } else { "" };
+        site.config(&(self.node_keys(site) + sections), keys)
+    }
+
+    fn database_url(&self, site: usize) -> String {
+        let (database, link) = &self.databases[site];
+        behind(&database.url, link)
+    }
+
+    fn subscriber_config(&self) -> String {
+        let mut sections =
+            format!("[[subscribe]]\nname = 'witness'\nfrom = 'src@.reports'\npath = 'witness'\n{MIRROR}\n");
+        for (flow, keys) in [
+            (Flow::Mirror, format!("path = 'in'\n{MIRROR}")),
+            (Flow::Collector, format!("path = 'collected'\nmode = 'collect'\n{}", on_saved(TAKE))),
+            (Flow::Rows, format!("database = '{}'", self.database_url(SUBSCRIBER))),
+        ] {
+            if !self.unsubscribed.contains(&flow) {
+                sections += &format!("[[subscribe]]\nfrom = 'src@.{}'\n{keys}\n", flow.share().unwrap());
+            }
+        }
+        self.with_mailbox(&self.sites[SUBSCRIBER], &sections)
+    }
+
+    /// Changes the subscriber's config, so that it has every subscription but those of these flows.
+    pub(super) fn subscribe_without(&mut self, flows: Vec<Flow>) {
+        self.evidence.tell(("subscribing without", &flows));
+        self.unsubscribed = flows;
+        let config = self.subscriber_config();
+        self.sites[SUBSCRIBER].change_config(&config);
     }
 
     pub(super) fn record(&self) -> MutexGuard<'_, Record> {
@@ -184,7 +245,7 @@ impl Scene {
             .launch(&self.plan.haste.map(|haste| format!("TOWPATH_HASTE={haste}")).unwrap_or_default());
     }
 
-    /// Waits as `eventually` does, and looks after the nodes meanwhile.
+    /// Waits as `eventually` does, and meanwhile looks after the nodes and holds them to the truth.
     #[track_caller]
     pub(super) fn wait<T, E: std::fmt::Debug>(
         &mut self,
@@ -193,6 +254,7 @@ impl Scene {
     ) -> T {
         eventually(what, || {
             self.sites.iter_mut().for_each(|site| _ = site.look_after());
+            self.assert_honest();
             probe(self)
         })
     }
@@ -233,12 +295,13 @@ impl Scene {
         }
     }
 
-    /// Writes a file, a row and a letter each way, and waits until all have arrived.
+    /// Writes a file, a report, a row and a letter each way, and waits until all have arrived.
     #[track_caller]
     pub(super) fn see_traffic_flow(&mut self) {
         self.marks += 1;
         let (mark, users) = (self.marks.to_string(), self.load.users.clone());
         users.source.run(&format!("UPDATE gauge SET v = {mark} WHERE id = 0"));
+        let report = users.desks[SOURCE].write_report(&mut users.record(), format!("marks/{mark}")).unwrap();
         let letters = {
             let mut record = users.record();
             users.desks[SOURCE].write_file(&mut record, "mark", mark.as_bytes());
@@ -253,13 +316,16 @@ impl Scene {
                 .is_ok_and(|found| found == mark.as_bytes());
             let has_letters = letters.map(|(to, hash)| users.record().trays[to].letters.contains_key(&hash));
             let row = || scene.databases[SUBSCRIBER].0.connect().try_run("SELECT v FROM gauge WHERE id = 0");
-            match (has_file, has_letters) {
-                (true, [true, true]) if row().is_ok_and(|row| row == [mark.clone()]) => Ok(()),
-                _ => Err(format!("the file: {has_file}; the letters: {has_letters:?}; else the row")),
+            let has_report = users.record().trays[SUBSCRIBER].reports.contains_key(&report);
+            match (has_file, has_report, has_letters) {
+                (true, true, [true, true]) if row().is_ok_and(|row| row == [mark.clone()]) => Ok(()),
+                _ => Err(format!("the file: {has_file}; the report: {has_report}; the letters: {has_letters:?}; else the row")),
             }
         });
         self.evidence.tell("traffic flows");
         let mut record = self.record();
+        record.can_hold = true;
+        record.has_skewed_clock = false;
         let now = record.beats;
         record.excuses.values_mut().for_each(|until| *until = now.min(*until));
     }
@@ -293,12 +359,14 @@ impl Scene {
                 };
                 let text = fs::read_to_string(err.at(&note)).unwrap_or_default();
                 let (mut record, first_name) = (self.record(), name.split('.').next().unwrap());
-                let letter = record.letters.iter().find(|one| one.name == first_name && !one.is_misaddressed);
+                let letter =
+                    record.letters.iter().position(|one| one.name == first_name && !one.is_misaddressed);
                 let is_excused =
                     |beat| record.excuses.iter().any(|(cause, until)| text.contains(cause) && beat <= *until);
-                if letter.is_some_and(|letter| is_excused(letter.beat)) {
+                if let Some(letter) = letter.filter(|&letter| is_excused(record.letters[letter].beat)) {
                     self.evidence.tell(("moving back", name, &text));
                     site.move_back(name, &format!("{}/{name}", other.address));
+                    record.letters[letter].sent_at = Instant::now();
                     record.retried.insert(first_name.into());
                 }
             }
@@ -321,4 +389,11 @@ impl Scene {
         queues.sort();
         queues
     }
+}
+
+/// The URL by which a server is reached through the proxy.
+fn behind(url: &str, link: &Proxy) -> String {
+    let address = url.split(['@', '/']).nth(3).unwrap();
+    link.forward_to(address);
+    url.replace(address, &link.address())
 }

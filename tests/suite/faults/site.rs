@@ -3,18 +3,46 @@
 use std::{
     fs::{self, File},
     ops::Deref,
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
+    process::Command,
 };
 
-use rustix::fs::{FallocateFlags, fallocate, statvfs};
+use rustix::{
+    fs::{FallocateFlags, fallocate, statvfs},
+    process::Signal,
+};
 
 use crate::harness::*;
+
+/// What is mounted in a node's folder.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Disk {
+    Mirror,
+    Mail,
+    /// Inside the mirrored share. The other two fill up with the site's own disk, and this one does not.
+    Annex,
+}
+
+impl Disk {
+    /// Its mount point in the node's folder, and its place among the site's disks.
+    fn path(self) -> &'static str {
+        match self {
+            Self::Mirror => "in",
+            Self::Mail => "mail",
+            Self::Annex => "out/annex",
+        }
+    }
+}
 
 pub(super) struct Site {
     pub(super) mailbox: Mailbox,
     pub(super) link: Proxy,
     /// Its disk is mounted only for this process, and for those that enter its namespace.
     _disk: Process,
+    /// The top of that disk. It holds `disks`, the node's folder, and the link `home` to that.
+    top: PathBuf,
+    pub(super) is_suspended: bool,
     /// What must not be on its disk: the clock, the backup and the logs.
     outside: PathBuf,
     runs: usize,
@@ -31,11 +59,15 @@ impl Deref for Site {
 }
 
 impl Site {
-    pub(super) fn new(world: &World, role: &str, evidence: &Path, disk_size: &str) -> Self {
+    pub(super) fn new(world: &World, role: &str, evidence: &Path, disk_size: &str, disks: &[Disk]) -> Self {
         let (mut mailbox, outside) = (world.mailbox(role, ""), evidence.join(role));
         fs::create_dir_all(&outside).unwrap();
-        let home = mailbox.home.to_str().unwrap().to_owned();
-        let mount = format!("mount -t tmpfs -o size={disk_size} tmpfs {home} && echo mounted && exec cat");
+        let point = mailbox.home.to_str().unwrap().to_owned();
+        let annex = format!("{point}/disks/{}", Disk::Annex.path());
+        let mount = format!(
+            "mount -t tmpfs -o size={disk_size} tmpfs {point} && mkdir -p {annex} \
+            && mount -t tmpfs tmpfs {annex} && echo mounted && exec cat"
+        );
         let disk = Process::spawn(
             &outside,
             "disk.log",
@@ -43,14 +75,96 @@ impl Site {
         );
         disk.wait_for("mounted");
         let id = disk.id().to_string();
-        mailbox.home = format!("/proc/{id}/root{home}").into();
+        let top = PathBuf::from(format!("/proc/{id}/root{point}"));
+        fs::create_dir_all(top.join("node/taken")).unwrap();
+        symlink("node", top.join("home")).unwrap();
+        mailbox.home = top.join("home");
+        let home = format!("{point}/home");
         mailbox.entry = ["nsenter", "-t", &id, "-U", "-m", "--preserve-credentials", "env", "-C", &home]
             .map(Into::into)
             .into();
-        let site =
-            Self { mailbox, link: Proxy::start(), _disk: disk, outside, runs: 0, setting: String::new() };
+        let site = Self {
+            mailbox,
+            link: Proxy::start(),
+            _disk: disk,
+            top,
+            is_suspended: false,
+            outside,
+            runs: 0,
+            setting: String::new(),
+        };
         site.set_clock(0);
+        for &disk in disks {
+            fs::create_dir_all(site.disks().at(disk.path())).unwrap();
+            fs::create_dir_all(site.home.join(disk.path())).unwrap();
+            site.mount(disk);
+        }
         site
+    }
+
+    pub(super) fn disks(&self) -> Folder {
+        Folder { path: self.top.join("disks") }
+    }
+
+    pub(super) fn mount(&self, disk: Disk) {
+        let hidden = self.folder(disk.path()).list(true).unwrap();
+        assert!(
+            hidden.is_empty(),
+            "{} has written under the bare mount point of {disk:?}: {hidden:?}",
+            self.name
+        );
+        self.as_root(&["mount", "--no-mtab", "--bind", &format!("../disks/{}", disk.path()), disk.path()]);
+    }
+
+    /// Even if the node has files open there.
+    pub(super) fn unmount(&self, disk: Disk) {
+        self.as_root(&["umount", "--no-mtab", "--lazy", disk.path()]);
+    }
+
+    fn as_root(&self, words: &[&str]) {
+        let output = Command::new(&self.entry[0]).args(&self.entry[1..]).args(words).output().unwrap();
+        assert!(output.status.success(), "{words:?}: {}", String::from_utf8_lossy(&output.stderr));
+    }
+
+    /// Renames the node's folder, with all that is mounted in it. Only the users' programs follow the link to it.
+    pub(super) fn move_home(&self) {
+        let old = fs::read_link(&self.home).unwrap();
+        let new = format!("{}-moved", old.display());
+        fs::rename(self.top.join(old), self.top.join(&new)).unwrap();
+        fs::remove_file(&self.home).unwrap();
+        symlink(new, &self.home).unwrap();
+    }
+
+    /// A node that runs reloads it. One that is still starting would not survive the signal, and starts anew.
+    pub(super) fn change_config(&mut self, config: &str) {
+        let is_starting = self.look_after() != Health::Up && self.process.is_some();
+        if is_starting {
+            self.kill();
+        }
+        self.configure(config);
+        match &self.process {
+            Some(process) => process.signal(Signal::HUP),
+            None if is_starting => self.launch(&self.setting.clone()),
+            None => {}
+        }
+    }
+
+    pub(super) fn suspend(&mut self) {
+        self.process().signal(Signal::STOP);
+        self.is_suspended = true;
+    }
+
+    pub(super) fn resume(&mut self) {
+        self.process().signal(Signal::CONT);
+        self.is_suspended = false;
+    }
+
+    /// Whether the node runs, has room, and is not about to crash.
+    pub(super) fn is_sound(&mut self) -> bool {
+        self.look_after() == Health::Up
+            && !self.is_suspended
+            && !self.setting.contains("CRASH")
+            && !self.folder("").has("ballast")
     }
 
     /// It does not wait for the node to come up.
@@ -72,6 +186,7 @@ impl Site {
 
     pub(super) fn kill(&mut self) {
         self.mailbox.kill();
+        self.is_suspended = false;
     }
 
     /// Does what a service manager would. A node may end only where it was told to, or if it starts on a full disk.
@@ -134,7 +249,7 @@ impl Drop for Site {
     fn drop(&mut self) {
         self.kill();
         if std::thread::panicking() {
-            copy(&self.home, &self.outside.join("disk"));
+            copy(&self.top, &self.outside.join("disk"));
         }
     }
 }
@@ -148,5 +263,5 @@ pub(super) enum Health {
 }
 
 fn copy(from: &Path, to: &Path) -> bool {
-    std::process::Command::new("cp").arg("-a").args([from, to]).status().is_ok_and(|status| status.success())
+    Command::new("cp").arg("-a").args([from, to]).status().is_ok_and(|status| status.success())
 }

@@ -1,10 +1,14 @@
-//! The users' programs that write files, letters and rows.
+//! The users' programs that rename finished files and letters into place, and write rows.
 
-use std::{fs, io, ops::Range, path::Path};
+use std::{
+    fs, io,
+    ops::Range,
+    path::{Path, PathBuf},
+};
 
 use fastrand::Rng;
 
-use super::record::{Letter, Record};
+use super::record::Record;
 use crate::harness::*;
 
 pub(super) const TABLES: [&str; 2] = ["gauge", "bulletin"];
@@ -14,12 +18,34 @@ const KEYS: u32 = 3000;
 /// A site as its programs see it.
 pub(super) struct Desk {
     pub(super) home: Folder,
+    /// Where the site's disks are, whether or not the node has them mounted.
+    pub(super) disks: Folder,
     pub(super) address: String,
 }
 
 impl Desk {
     pub(super) fn folder(&self, name: &str) -> Folder {
         Folder { path: self.home.at(name) }
+    }
+
+    pub(super) fn shared(&self) -> Folder {
+        self.folder("out")
+    }
+
+    pub(super) fn reports(&self) -> Folder {
+        self.folder("reports")
+    }
+
+    pub(super) fn mirror(&self) -> Folder {
+        Folder { path: self.disks.at("in") }
+    }
+
+    pub(super) fn tray(&self, name: &str) -> Folder {
+        Folder { path: self.disks.at("mail").join(name) }
+    }
+
+    pub(super) fn outgoing(&self, to: &str, name: &str) -> PathBuf {
+        self.tray("OUT").at(to).join(name)
     }
 
     /// On a full disk, it fails and leaves nothing.
@@ -32,21 +58,46 @@ impl Desk {
     }
 
     pub(super) fn write_file(&self, record: &mut Record, path: &str, content: &[u8]) {
-        if self.put(&self.folder("out").at(path), content).is_ok() {
-            note(record, path, content);
+        if self.put(&self.shared().at(path), content).is_ok() {
+            record.note_file(path, content);
         }
+    }
+
+    pub(super) fn remove_file(&self, record: &mut Record, path: &str) {
+        self.shared().remove(path);
+        record.await_change(path, None);
+    }
+
+    /// It does nothing if the new folder is missing.
+    pub(super) fn rename_file(&self, record: &mut Record, from: &str, to: &str) {
+        if fs::rename(self.shared().at(from), self.shared().at(to)).is_ok() {
+            self.note_rename(record, from, to);
+        }
+    }
+
+    pub(super) fn note_rename(&self, record: &mut Record, from: &str, to: &str) {
+        if let Ok(content) = fs::read(self.shared().at(to)) {
+            record.await_change(from, None);
+            record.note_file(to, &content);
+        }
+    }
+
+    /// Returns its hash, unless the disk is full.
+    pub(super) fn write_report(&self, record: &mut Record, path: String) -> Option<blake3::Hash> {
+        let content = path.clone().into_bytes();
+        self.put(&self.reports().at(&path), &content).ok()?;
+        record.note_report(path, &content);
+        Some(blake3::hash(&content))
     }
 
     /// Makes, replaces, edits, renames or removes one of a few dozen files.
     pub(super) fn change_a_file(&self, record: &mut Record, rng: &mut Rng) {
         let [path, other] =
             [(); 2].map(|()| rng.u32(..PATHS)).map(|n| format!("area-{}/grid-{n}.bin", n % 4));
-        let (out, fresh) = (self.folder("out"), content(rng, MIB..2 * MIB));
+        let (out, fresh) = (self.shared(), content(rng, MIB..2 * MIB));
         match (rng.u32(..10), fs::read(out.at(&path))) {
-            (0, Ok(_)) => out.remove(&path),
-            (1, Ok(content)) if fs::rename(out.at(&path), out.at(&other)).is_ok() => {
-                note(record, &other, &content)
-            }
+            (0, Ok(_)) => self.remove_file(record, &path),
+            (1, Ok(_)) => self.rename_file(record, &path, &other),
             (2, Ok(mut content)) => {
                 content.splice(content.len() / 2..content.len() / 2, fresh.into_iter().take(KIB));
                 self.write_file(record, &path, &content);
@@ -56,11 +107,11 @@ impl Desk {
     }
 
     pub(super) fn write_letter(&self, record: &mut Record, from: usize, to: &str, body: &[u8]) {
-        let (name, is_misaddressed) = (format!("letter-{}", record.letters.len()), to == NOBODY);
+        let name = record.name_letter();
         let content = [body, format!("OSI/{}\r\n", name.to_uppercase()).as_bytes()].concat();
-        if self.put(&self.folder("mail/OUT").at(to).join(&name), &content).is_ok() {
-            let (hash, beat) = (blake3::hash(&content), record.beats);
-            record.letters.push(Letter { name, hash, from, is_misaddressed, beat });
+        if self.put(&self.outgoing(to, &name), &content).is_ok() {
+            record.note_letter(name, from, &content);
+            record.letters.last_mut().unwrap().is_misaddressed = to == NOBODY;
         }
     }
 }
@@ -78,12 +129,7 @@ pub(super) fn send_a_letter(desks: &[Desk; 2], record: &mut Record, rng: &mut Rn
     desks[from].write_letter(record, from, to, &body);
 }
 
-fn note(record: &mut Record, path: &str, content: &[u8]) {
-    record.written.insert((path.into(), blake3::hash(content)));
-    record.written_at.insert(path.into(), record.beats);
-}
-
-fn content(rng: &mut Rng, large: Range<usize>) -> Vec<u8> {
+pub(super) fn content(rng: &mut Rng, large: Range<usize>) -> Vec<u8> {
     let sizes = match rng.u32(..20) {
         0 => large,
         1..5 => 20 * KIB..60 * KIB,
@@ -92,10 +138,10 @@ fn content(rng: &mut Rng, large: Range<usize>) -> Vec<u8> {
     noise(rng.u64(..), rng.usize(sizes))
 }
 
-/// The gauge 0 is left for marks.
+/// The gauge 0 is left for marks, and -1 for the number of the last transaction.
 pub(super) fn schema() -> String {
     let tables = TABLES.map(|name| format!("CREATE TABLE {name} (id int PRIMARY KEY, v bigint, note text);"));
-    format!("{} INSERT INTO gauge VALUES {}", tables.concat(), rows(0..KEYS, 0, ""))
+    format!("{} INSERT INTO gauge VALUES (-1, 0, ''), {}", tables.concat(), rows(0..KEYS, 0, ""))
 }
 
 fn rows(ids: Range<u32>, value: u64, note: &str) -> String {
@@ -103,7 +149,7 @@ fn rows(ids: Range<u32>, value: u64, note: &str) -> String {
 }
 
 /// One transaction. It may collide with a key that is there, and then changes nothing.
-pub(super) fn transaction(rng: &mut Rng) -> String {
+pub(super) fn transaction(number: usize, rng: &mut Rng) -> String {
     let (first, value) = (rng.u32(1..KEYS), rng.u64(..1 << 62));
     let last = first + rng.u32(..20);
     let (range, replace) =
@@ -126,5 +172,5 @@ pub(super) fn transaction(rng: &mut Rng) -> String {
         10..20 => replace("gauge", first..last + 1, "new"),
         _ => format!("UPDATE gauge SET v = {value} WHERE {range}"),
     };
-    format!("BEGIN; {statements}; COMMIT")
+    format!("BEGIN; {statements}; UPDATE gauge SET v = {number} WHERE id = -1; COMMIT")
 }
