@@ -5,6 +5,7 @@ use std::{
     io::{self, ErrorKind},
     os::{fd::AsRawFd, unix::fs::PermissionsExt},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -19,6 +20,8 @@ use towpath_wire::command::{Command, Reply};
 use crate::door::{PATIENCE, Pass};
 
 const LONGEST_COMMAND: usize = 4 << 20;
+/// Other commands may rightly take hours.
+const STATUS_DEADLINE: Duration = Duration::from_secs(90);
 
 /// Where a command's replies go.
 pub struct Replies(mpsc::Sender<Reply>);
@@ -40,7 +43,11 @@ impl Replies {
 }
 
 /// A command that a running node is carrying out. Dropping it calls the command off.
-pub struct Call(Lines<BufReader<UnixStream>>);
+pub struct Call {
+    replies: Lines<BufReader<UnixStream>>,
+    /// For each reply.
+    deadline: Duration,
+}
 
 impl Call {
     /// `None` if no node runs on that state folder.
@@ -56,12 +63,16 @@ impl Call {
         };
         // A node that refuses the command may stop reading it. Its reply says why.
         let _ = stream.write_all(&line(command)?).await;
-        Ok(Some(Self(BufReader::new(stream).lines())))
+        let deadline = if *command == Command::Status { STATUS_DEADLINE } else { Duration::MAX };
+        Ok(Some(Self { replies: BufReader::new(stream).lines(), deadline }))
     }
 
     /// `None` when the command is done.
     pub async fn next(&mut self) -> Result<Option<Reply>> {
-        let line = self.0.next_line().await?.context("the node stopped before it was done")?;
+        let Ok(line) = timeout(self.deadline, self.replies.next_line()).await else {
+            bail!("the node has not answered for {} s; see its log, and restart it", self.deadline.as_secs());
+        };
+        let line = line?.context("the node stopped before it was done")?;
         match serde_json::from_str(&line).context("the node runs another release; restart it")? {
             Reply::Done => Ok(None),
             Reply::Failed(why) => bail!(why),
