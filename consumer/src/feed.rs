@@ -156,6 +156,7 @@ pub(crate) async fn forget(store: &Store, id: i64, subscription: &str, share: &S
         "DELETE FROM feeds WHERE id = ?",
         "DELETE FROM saved_files WHERE feed = ?",
         "DELETE FROM linked_files WHERE feed = ?",
+        "DELETE FROM sr3_history WHERE feed = ?",
     ];
     let mut batch = Batch::from(tables.map(|sql| sqlx::query(sql).bind(id)));
     owners::<()>(store, subscription, share).iter().for_each(|jobs| jobs.clear(&mut batch));

@@ -6,6 +6,7 @@
 mod desired;
 mod feed;
 mod files;
+mod guard;
 mod line;
 mod link;
 mod malformed;
@@ -59,8 +60,11 @@ struct Wishes {
 
 impl Consumer {
     pub async fn open(node: &Arc<Node>) -> Result<Self> {
-        let migrations =
-            [include_str!("../migrations/1_feeds.sql"), include_str!("../migrations/2_destinations.sql")];
+        let migrations = [
+            include_str!("../migrations/1_feeds.sql"),
+            include_str!("../migrations/2_destinations.sql"),
+            include_str!("../migrations/3_sr3_history.sql"),
+        ];
         node.store.migrate("consumer", &migrations).await?;
         Ok(Self {
             node: node.clone(),

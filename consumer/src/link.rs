@@ -8,6 +8,8 @@ use tokio::{
 };
 use towpath_node::lock;
 
+use crate::guard::GuardedClients;
+
 /// So many that a few stalled producers cannot take them all.
 const MOST_DOWNLOADS: usize = 256;
 /// Time that was not used can be made up for, up to this much.
@@ -15,6 +17,7 @@ const SLACK: Duration = Duration::from_millis(100);
 
 pub(crate) struct Link {
     pub(crate) downloads: Semaphore,
+    pub(crate) clients: GuardedClients,
     bytes_per_second: Option<u64>,
     /// When all that has come so far is paid for.
     clear_at: Mutex<Instant>,
@@ -24,6 +27,7 @@ impl Link {
     pub(crate) fn new(bytes_per_second: Option<u64>) -> Self {
         Self {
             downloads: Semaphore::new(MOST_DOWNLOADS),
+            clients: GuardedClients::default(),
             bytes_per_second,
             clear_at: Mutex::new(Instant::now()),
         }

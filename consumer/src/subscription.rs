@@ -10,11 +10,11 @@ use anyhow::{Result, ensure};
 use chrono::{DateTime, Utc};
 use futures_util::StreamExt;
 use tokio::time::{sleep, timeout};
-use towpath_config::{Destination, Start, Subscription};
+use towpath_config::{Destination, MAX_FOLLOWED, Start, Subscription};
 use towpath_node::{Incoming, Node, Scope, commands::Replies, lock};
 use towpath_store::now;
 use towpath_wire::{
-    Body, Head, Kind, Name, Notice, Queue, Rows, ShareId,
+    Body, Head, Kind, Notice, Queue, Rows, ShareId,
     command::Reply,
     status::{SubscriptionState, SubscriptionStatus},
 };
@@ -28,9 +28,6 @@ use crate::{
     retire,
     tables::{self, Pool},
 };
-
-/// How many shares one subscription with `*` follows at a time. Those that are gone do not count.
-const MOST_FEEDS: usize = 1024;
 
 pub(crate) struct Subscriber {
     pub(crate) settings: Arc<Subscription>,
@@ -70,7 +67,7 @@ impl Subscriber {
         scope: Scope,
     ) -> Result<Arc<Self>> {
         retire::hand_down(node, &settings, in_use).await?;
-        let (queue, settings, store) = (queue(&settings, &node.name), Arc::new(settings), &node.store);
+        let (queue, settings, store) = (settings.queue(&node.name), Arc::new(settings), &node.store);
         let register = sqlx::query(
             "INSERT INTO queues (name, bindings, created_at) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
         );
@@ -155,10 +152,10 @@ impl Subscriber {
         if running.is_some() || !self.wants(&share) {
             return Ok(running);
         }
-        if self.expected_feeds().len() >= MOST_FEEDS {
+        if self.expected_feeds().len() >= MAX_FOLLOWED {
             if lock(&self.turned_away).replace(share.clone()).is_none() {
                 tracing::warn!(
-                    "{} follows {MOST_FEEDS} shares, and has no room for {share}",
+                    "{} follows {MAX_FOLLOWED} shares, and has no room for {share}",
                     self.settings.id()
                 );
             }
@@ -306,11 +303,11 @@ impl Subscriber {
                 ..SubscriptionStatus::default()
             });
         }
-        let is_full = statuses.len() >= MOST_FEEDS;
+        let is_full = statuses.len() >= MAX_FOLLOWED;
         let first = &mut statuses[0];
         if let Some(share) = lock(&self.turned_away).as_ref().filter(|_| is_full) {
             first.problems.push(format!(
-                "it follows {MOST_FEEDS} shares, which is the limit, and leaves out others such as {share}; \
+                "it follows {MAX_FOLLOWED} shares, which is the limit, and leaves out others such as {share}; \
                 split it, or run `towpath forget` for the shares that are gone"
             ));
         }
@@ -322,17 +319,6 @@ impl Subscriber {
             }
         }
         Ok(statuses)
-    }
-}
-
-fn queue(settings: &Subscription, node: &Name) -> Queue {
-    let topics = settings.to_folder().map_or(&[][..], |into| &into.selector.filter().topics);
-    let own = Queue::subscription(&settings.from, topics, node, settings.name.as_ref());
-    match (settings.to_folder().and_then(|into| into.group.as_ref()), settings.bandwidth) {
-        (Some(group), _) => Queue::group(&settings.from, &group.name),
-        // The broker sends this many ahead at full speed, and wants them acknowledged in time.
-        (None, Some(_)) => Queue { prefetch: 2, ..own },
-        (None, None) => own,
     }
 }
 

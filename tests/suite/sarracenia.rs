@@ -2,7 +2,7 @@
 
 use aws_lc_rs::digest::{SHA512, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::*;
 
@@ -107,6 +107,11 @@ fn follows_a_real_feed(options: &str) {
         dst.inbox().wait_for(&format!("{name}.renamed"), content);
         dst.inbox().wait_gone(name);
     }
+    data.rename("radar", "radar-old");
+    for (name, content) in &files()[2..] {
+        dst.inbox().wait_for(&format!("{name}.renamed").replace("radar/", "radar-old/"), content);
+    }
+    dst.inbox().wait_gone("radar");
     data.remove("small.txt");
     dst.inbox().wait_gone("small.txt");
     dst.wait_in_sync();
@@ -226,4 +231,156 @@ fn an_unmodified_subscriber_follows_a_share_beside_towpaths_own() {
     data.wait_for("radar/large.grb2", noise(3, MIB));
     data.wait_gone("small.txt");
     dst.inbox().wait_to_equal(&src.out());
+}
+
+/// A feed whose notices the test writes itself, and a node that follows it.
+struct Scripted {
+    dst: Node,
+    spy: Spy,
+    topic: String,
+    site: Site,
+    url: String,
+    server: Process,
+    _world: World,
+}
+
+impl Scripted {
+    fn start(keys: &str) -> Self {
+        let world = World::new();
+        let site = Site::new(&world);
+        let (server, url) = site.serve();
+        let topic = world.name("v03.post");
+        let feed =
+            format!("name = 'radar'\nexchange = 'amq.topic'\ntopics = ['{topic}']\nbase_dir = '/feed'");
+        let dst = world
+            .node("dst", &format!("[[subscribe]]\nformat = 'sr3'\npath = 'in'\n{feed}\n{keys}"))
+            .started();
+        dst.wait_in_sync();
+        Self { dst, spy: Spy::start(&world.broker, "sr3".into()), topic, site, url, server, _world: world }
+    }
+
+    /// `time` is the seconds of its `pubTime`.
+    fn post(&self, time: &str, path: &str, mut notice: Value) {
+        notice["pubTime"] = format!("20260101T0000{time}").into();
+        notice["baseUrl"] = self.url.clone().into();
+        notice["relPath"] = path.into();
+        self.spy.send("amq.topic", &self.topic, 1, &notice.to_string());
+    }
+
+    /// Waits until all that was posted is done, and lists the folder with each file's content.
+    fn outcome(&self) -> Vec<String> {
+        let mark = fastrand::u64(..).to_string();
+        self.post("59", "mark", inline(&mark));
+        self.dst.inbox().wait_for("mark", mark);
+        self.dst.wait_in_sync();
+        let names = self.dst.inbox().names().into_iter().filter(|name| name != "mark");
+        names
+            .map(|name| format!("{name}={:.9}", String::from_utf8_lossy(&self.dst.inbox().read(&name))))
+            .collect()
+    }
+}
+
+fn inline(content: &str) -> Value {
+    json!({ "content": { "encoding": "utf-8", "value": content } })
+}
+
+fn operation(what: Value) -> Value {
+    json!({ "fileOp": what })
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_notice_that_was_overtaken_changes_nothing_even_after_a_restart() {
+    let mut feed = Scripted::start(MIRROR);
+    let renamed = |content, from: &str| {
+        let mut notice = inline(content);
+        notice["fileOp"] = json!({ "rename": format!("/feed/{from}") });
+        notice
+    };
+    feed.post("20", "replaced", inline("new"));
+    feed.post("20", "removed", operation(json!({ "remove": "" })));
+    feed.post("20", "kept", inline("new"));
+    feed.post("20", "after", renamed("moved", "before"));
+    feed.post("20", "reused", inline("new"));
+    feed.post("20.00679016e-05", "odd-time", inline("new"));
+    feed.outcome();
+    feed.dst.kill();
+    feed.dst.start();
+
+    for path in ["replaced", "removed", "before", "odd-time"] {
+        feed.post("10", path, inline("old"));
+    }
+    feed.post("10", "kept", operation(json!({ "remove": "" })));
+    feed.post("10", "archived", renamed("old", "reused"));
+    let expected = ["after=moved", "archived=old", "kept=new", "odd-time=new", "replaced=new", "reused=new"];
+    assert_eq!(feed.outcome(), expected);
+    feed.spy.wait_for(1, json!({ "source": feed.dst.name, "path": "replaced", "outcome": "superseded" }));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_folder_is_renamed_and_removed_with_all_its_files() {
+    let feed = Scripted::start(MIRROR);
+    let large = "x".repeat(100 * KIB);
+    feed.site.data().write("old/deep/large", &large);
+    feed.post("10", "old/deep/large", json!({ "size": large.len() }));
+    feed.post("10", "old/small", inline("first"));
+    feed.post("10", "old/empty", operation(json!({ "directory": "" })));
+    feed.post("10", "old-other/a", inline("other"));
+    feed.post("30", "old/reused", inline("later"));
+    feed.outcome();
+    // Its download is too late for the old name, and the large file is no longer to be had.
+    feed.post("10", "old/pending", json!({ "size": 7 }));
+    feed.site.data().remove("old/deep/large");
+    feed.site.data().write("new/pending", "pending");
+
+    feed.post("20", "new", operation(json!({ "directory": "", "rename": "/feed/old" })));
+    feed.post("15", "old/small", inline("second"));
+    let expected = [
+        "new/deep/large=xxxxxxxxx",
+        "new/pending=pending",
+        "new/small=second",
+        "old-other/a=other",
+        "old/reused=later",
+    ];
+    let mut found = feed.outcome();
+    found.sort();
+    assert_eq!(found, expected);
+    let inbox = feed.dst.inbox();
+    assert!(
+        inbox.at("new/empty").is_dir() && !inbox.at("old/empty").exists() && !inbox.at("old/deep").exists()
+    );
+
+    feed.post("40", "new", operation(json!({ "directory": "", "remove": "" })));
+    feed.post("35", "new/late", inline("late"));
+    assert_eq!(feed.outcome().len(), 2);
+    assert!(!inbox.at("new").exists());
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_collector_gets_a_file_whose_removal_overtook_it() {
+    let feed = Scripted::start("");
+    feed.post("20", "a", operation(json!({ "remove": "" })));
+    feed.post("20", "d", operation(json!({ "directory": "", "remove": "" })));
+    feed.post("10", "a", inline("a"));
+    feed.post("10", "d/b", inline("b"));
+    assert_eq!(feed.outcome(), ["a=a", "d/b=b"]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_missing_file_is_soon_parked_and_no_answer_is_quoted_or_followed() {
+    let feed = Scripted::start("");
+    // The server redirects a folder's URL to the same with a slash.
+    feed.site.data().write("moved/index.html", "index");
+    for path in ["missing", "moved"] {
+        feed.post("10", path, json!({ "size": 5 }));
+    }
+    let parked = json!(feed.dst.wait_parked(2)).to_string();
+    assert!(parked.contains("404 Not Found") && parked.contains("redirects are not followed"), "{parked}");
+    let receipts = feed.spy.wait_for(2, json!({ "source": feed.dst.name, "outcome": "parked" }));
+    let said = format!("{parked}{receipts:?}{}{}", feed.dst.status(), feed.dst.process().log());
+    assert!(!said.contains("DOCTYPE"), "{said}");
+    assert!(!feed.server.log().contains("GET /moved/"));
 }

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 use aws_lc_rs::digest::{SHA256, digest};
-use reqwest::{Certificate, Client, redirect::Policy};
+use reqwest::{Certificate, Client, ClientBuilder, redirect::Policy};
 use rustls::{
     ClientConfig, DigitallySignedStruct, Error, SignatureScheme,
     client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
@@ -24,19 +24,24 @@ const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Clients {
     pub(crate) authorities: Option<String>,
+    /// The node's own.
+    pub broker: towpath_config::Broker,
     by_pin: Mutex<HashMap<Option<String>, Client>>,
 }
 
 impl Clients {
     pub fn new(config: &towpath_config::Config) -> Result<Self> {
-        Ok(Self { authorities: crate::authorities(config)?, by_pin: Mutex::default() })
+        Ok(Self {
+            authorities: crate::authorities(config)?,
+            broker: config.broker.clone(),
+            by_pin: Mutex::default(),
+        })
     }
 
     /// With a pin, the client trusts that one certificate; without, the system's authorities and
     /// those of `ca_file`. It follows no redirect and uses no proxy.
     pub fn for_url(&self, url: &str, pin: Option<&str>) -> Result<Client> {
-        // Plain HTTP needs no authorities, and some machines have none to load.
-        let pin = if url.starts_with("http://") { Some("") } else { pin }.map(str::to_owned);
+        let pin = Self::pin_for(url, pin);
         let mut clients = lock(&self.by_pin);
         if let Some(client) = clients.get(&pin) {
             return Ok(client.clone());
@@ -44,6 +49,17 @@ impl Clients {
         if clients.len() > 1024 {
             clients.clear();
         }
+        let client = self.builder(pin.clone())?.build()?;
+        Ok(clients.entry(pin).or_insert(client).clone())
+    }
+
+    /// Plain HTTP gets an empty pin: it needs no authorities, and some machines have none to load.
+    pub fn pin_for(url: &str, pin: Option<&str>) -> Option<String> {
+        if url.starts_with("http://") { Some("") } else { pin }.map(str::to_owned)
+    }
+
+    /// For a client like those of [`Self::for_url`], with more settings.
+    pub fn builder(&self, pin: Option<String>) -> Result<ClientBuilder> {
         let builder = Client::builder()
             .no_proxy()
             .redirect(Policy::none())
@@ -52,7 +68,7 @@ impl Clients {
             // No request must go into a connection that a node is just closing as idle.
             .pool_idle_timeout(door::PATIENCE / 2)
             .user_agent(concat!("towpath/", env!("CARGO_PKG_VERSION")));
-        let builder = match pin.clone() {
+        Ok(match pin {
             Some(pin) => {
                 let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
                 let pinned = Arc::new(Pinned { pin, algorithms: provider.signature_verification_algorithms });
@@ -64,8 +80,7 @@ impl Clients {
             None => builder.tls_certs_merge(Certificate::from_pem_bundle(
                 self.authorities.as_deref().unwrap_or("").as_bytes(),
             )?),
-        };
-        Ok(clients.entry(pin).or_insert(builder.build()?).clone())
+        })
     }
 }
 

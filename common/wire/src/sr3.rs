@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use chrono::{DateTime, NaiveDateTime, Utc};
 use md5::Md5;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sha2::{Sha512, digest::DynDigest};
@@ -17,18 +17,35 @@ const TIME: &str = "%Y%m%dT%H%M%S%.f";
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
 
 #[derive(Debug, Clone, PartialEq)]
+pub struct Notice {
+    pub path: RelPath,
+    /// Its `pubTime`, by its producer's clock.
+    pub published: DateTime<Utc>,
+    pub event: Event,
+    /// The path of the file or folder on the producer's machine before a rename.
+    pub renamed_from: Option<String>,
+}
+
+impl Notice {
+    /// Its name before a rename, if that was in the feed. `base_dir` is the feed's folder on the producer's machine.
+    pub fn former(&self, base_dir: &str) -> Option<RelPath> {
+        let former = self.renamed_from.as_ref()?;
+        let is_absolute = matches!(former.as_bytes(), [b'/', ..] | [_, b':', b'/', ..]);
+        let base = if is_absolute { names(base_dir) } else { Vec::new() };
+        path(names(former).strip_prefix(&base[..])?).ok().filter(|former| *former != self.path)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
 pub enum Event {
     File(File),
     Remove,
-    MakeFolder,
+    /// A folder was made, or has got this name. The files in it are found below its URL.
+    MakeFolder {
+        url: String,
+    },
     RemoveFolder,
     Symlink,
-}
-
-impl Event {
-    pub fn file(&self) -> Option<&File> {
-        if let Self::File(file) = self { Some(file) } else { None }
-    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -40,17 +57,11 @@ pub struct File {
     pub url: String,
     /// It has been checked.
     pub content: Option<Bytes>,
-    /// Its path on the producer's machine before a rename.
-    pub renamed_from: Option<String>,
 }
 
-impl File {
-    /// Its name before a rename, if that was in the feed. `base_dir` is the feed's folder on the producer's machine.
-    pub fn former(&self, base_dir: &str) -> Option<RelPath> {
-        let former = self.renamed_from.as_ref()?;
-        let base = if former.starts_with('/') { names(base_dir) } else { Vec::new() };
-        path(names(former).strip_prefix(&base[..])?).ok()
-    }
+/// The URL of the file at `inside` in the folder that has `folder_url`.
+pub fn url_below(folder_url: &str, inside: &RelPath) -> String {
+    format!("{}/{}", folder_url.trim_end_matches('/'), percent_encode(inside.as_bytes(), IN_PATH))
 }
 
 /// A checksum in base64.
@@ -110,12 +121,12 @@ struct Content {
     value: String,
 }
 
-pub fn decode(body: &[u8]) -> Result<(RelPath, Event), Invalid> {
+pub fn decode(body: &[u8]) -> Result<Notice, Invalid> {
     within_limit(body)?;
     let raw: Raw = serde_json::from_slice(body).map_err(|error| {
         Invalid(format!("it is not a v03 notice: {:.200}; bind only v03 topics", error.to_string()))
     })?;
-    raw.event().map_err(|why| Invalid(format!("{:.200}: {why}", raw.rel_path.escape_debug().to_string())))
+    raw.notice().map_err(|why| Invalid(format!("{:.200}: {why}", raw.rel_path.escape_debug().to_string())))
 }
 
 fn names(path: &str) -> Vec<&str> {
@@ -127,7 +138,14 @@ fn path(names: &[&str]) -> Result<RelPath, Invalid> {
 }
 
 fn moment(text: &str) -> Result<DateTime<Utc>, Invalid> {
-    let read = NaiveDateTime::parse_from_str(text, TIME);
+    // sr3 prints the fraction with `%g` and drops the first character. Below 0.0001 that leaves `.00679016e-05` of
+    // `6.00679016e-05`, or `e-05` of `6e-05`. The leading digit is lost, so only the whole second is known.
+    let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    let known = match text.split_once("e-") {
+        Some((time, exponent)) if is_digits(exponent) => time.split('.').next().unwrap_or(time),
+        _ => text,
+    };
+    let read = NaiveDateTime::parse_from_str(known, TIME);
     time::check(
         read.map_err(|_| Invalid(format!("{:.40} is not a time such as 20260101T060000.5", text)))?.and_utc(),
     )
@@ -140,20 +158,25 @@ fn number(value: &Value, radix: u32, field: &str) -> Result<u64, Invalid> {
 }
 
 impl Raw {
-    fn event(&self) -> Result<(RelPath, Event), Invalid> {
+    fn notice(&self) -> Result<Notice, Invalid> {
         let method = self.identity.as_ref().and_then(|identity| identity["method"].as_str());
         let does = |what| self.file_op.contains_key(what) || method == Some(what);
         let event = match (does("remove"), does("directory")) {
             (true, true) => Event::RemoveFolder,
             (true, false) => Event::Remove,
-            (false, true) => Event::MakeFolder,
+            (false, true) => Event::MakeFolder { url: self.url() },
             _ if does("link") => Event::Symlink,
             _ if self.blocks.is_some() => {
                 return Err(Invalid("it is one block of a file; have its producer post whole files".into()));
             }
             _ => Event::File(self.file(method)?),
         };
-        Ok((path(&names(self.rename.as_ref().unwrap_or(&self.rel_path)))?, event))
+        Ok(Notice {
+            path: path(&names(self.rename.as_ref().unwrap_or(&self.rel_path)))?,
+            published: moment(&self.pub_time)?,
+            event,
+            renamed_from: self.file_op.get("rename").and_then(Value::as_str).map(Into::into),
+        })
     }
 
     fn file(&self, method: Option<&str>) -> Result<File, Invalid> {
@@ -184,7 +207,6 @@ impl Raw {
             identity,
             url: self.url(),
             content,
-            renamed_from: self.file_op.get("rename").and_then(Value::as_str).map(Into::into),
         })
     }
 
@@ -253,12 +275,15 @@ mod tests {
 
     const MD5_OF_HI: &str = "SfaKXIST7CwL9ImCHCH8Ow==";
 
-    fn read(more: Value) -> Result<(String, Event), String> {
+    fn notice(more: Value) -> Result<Notice, String> {
         let mut notice =
             json!({"pubTime": "20260101T060000.1234567891", "baseUrl": "http://h/d/", "relPath": "/a//b c#"});
         notice.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-        let (path, event) = decode(notice.to_string().as_bytes()).map_err(|why| why.to_string())?;
-        Ok((path.to_string(), event))
+        decode(notice.to_string().as_bytes()).map_err(|why| why.to_string())
+    }
+
+    fn read(more: Value) -> Result<(String, Event), String> {
+        notice(more).map(|notice| (notice.path.to_string(), notice.event))
     }
 
     fn file(more: Value) -> File {
@@ -273,7 +298,10 @@ mod tests {
         for (more, event) in [
             (json!({"fileOp": {"remove": ""}}), Event::Remove),
             (json!({"integrity": {"method": "remove", "value": "x"}}), Event::Remove),
-            (json!({"fileOp": {"directory": ""}}), Event::MakeFolder),
+            (
+                json!({"fileOp": {"directory": ""}}),
+                Event::MakeFolder { url: "http://h/d/a//b%20c%23".into() },
+            ),
             (json!({"fileOp": {"remove": "", "directory": ""}}), Event::RemoveFolder),
             (json!({"fileOp": {"link": "/etc"}}), Event::Symlink),
         ] {
@@ -294,15 +322,25 @@ mod tests {
     }
 
     #[test]
+    fn a_time_with_an_exponent_is_its_whole_second() {
+        for time in ["20260101T000007.00679016e-05", "20260101T000007e-05", "20260101T000007"] {
+            let times = json!({"pubTime": time, "mtime": time});
+            assert_eq!(notice(times.clone()).unwrap().published.to_rfc3339(), "2026-01-01T00:00:07+00:00");
+            assert_eq!(file(times).version.mtime.to_rfc3339(), "2026-01-01T00:00:07+00:00");
+        }
+    }
+
+    #[test]
     fn a_former_name_is_never_guessed() {
         for (told, base_dir, former) in [
             ("/srv/feed/tmp/x", "/srv/feed/", Some("tmp/x")),
             ("/srv/feed/x", "/", Some("srv/feed/x")),
             ("tmp/x", "/srv/feed", Some("tmp/x")),
+            ("D:/feed/x", "D:/feed", Some("x")),
             ("/srv/feeder/x", "/srv/feed", None),
             ("/srv/feed/../x", "/srv/feed", None),
         ] {
-            let found = file(json!({"fileOp": {"rename": told}})).former(base_dir);
+            let found = notice(json!({"fileOp": {"rename": told}})).unwrap().former(base_dir);
             assert_eq!(found.map(|path| path.to_string()).as_deref(), former, "{told}");
         }
     }
@@ -340,7 +378,7 @@ mod tests {
                 .unwrap();
         assert_eq!(key, "v03.v1.2.%23");
         assert!(
-            matches!(decode(&body).unwrap(), (read, Event::File(file)) if read == path && file.version == version)
+            matches!(decode(&body).unwrap(), Notice { path: read, event: Event::File(file), .. } if read == path && file.version == version)
         );
     }
 }

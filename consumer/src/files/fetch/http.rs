@@ -11,11 +11,15 @@ use towpath_wire::ZSTD_TYPE;
 use zstd::stream::raw::{DParameter, Decoder, Operation};
 
 use super::source::{Flow, Miss, gone};
-use crate::files::{Feed, Task};
+use crate::{
+    files::{Feed, Task},
+    guard::{AddressGuard, Forbidden, GuardedClient, Policy, Zone},
+};
 
 pub(super) struct Http {
     feed: Arc<Feed>,
     client: Client,
+    guard: AddressGuard,
     url: Url,
     /// The rest of the URL is its token, which stays out of logs and receipts.
     origin: String,
@@ -27,7 +31,7 @@ pub(super) struct Http {
 
 impl Http {
     pub(super) fn new(feed: &Arc<Feed>, task: &Task, url: &str) -> Result<Self, Fault> {
-        let ticket = url.rsplit_once(&format!("/files/{}/", feed.share.share)).map(|(_, ticket)| ticket);
+        let ticket = ticket_in(feed, url);
         let moved = lock(&feed.view).server.clone().filter(|server| server.epoch != task.epoch);
         // A producer that has restarted may have moved its server, or made a new certificate.
         let (url, pin) = match (moved.and_then(|server| Some((server.url?, server.pin))), ticket) {
@@ -36,14 +40,17 @@ impl Http {
         };
         let url = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| Fault::Park("the notice's `url` is not an http or https URL".into()))?;
-        let client = feed.common.node.clients.for_url(url.as_str(), pin.as_deref());
-        let client = client.map_err(|error| Fault::Retry(format!("cannot set up TLS: {error:#}")))?;
+        let policy = policy(feed, ticket_in(feed, url.as_str()).is_some());
+        let client = feed.common.link.clients.get(&feed.common.node.clients, &url, pin.as_deref(), policy);
+        let GuardedClient { client, guard } =
+            client.map_err(|error| Fault::Retry(format!("cannot set up TLS: {error:#}")))?;
         let trust = &feed.common.node.trust;
         let needs_pass = url.scheme() == "https" && trust.view().directory.shares.contains_key(&feed.share);
         Ok(Self {
             pass: ticket.filter(|_| needs_pass).and_then(|ticket| trust.download_pass(&feed.share, ticket)),
             feed: feed.clone(),
             client,
+            guard,
             origin: url.origin().ascii_serialization(),
             url,
             is_native: ticket.is_some(),
@@ -76,15 +83,16 @@ impl Http {
     }
 
     async fn answer(&self, request: RequestBuilder) -> Result<Response, Miss> {
+        self.guard.check(&self.url).await.map_err(|why| self.forbidden(&why))?;
         let response = self
             .pass
             .iter()
             .fold(request, RequestBuilder::bearer_auth)
             .send()
             .await
-            .map_err(|error| Miss::Unreachable(broken("cannot reach", &self.origin, error)))?;
+            .map_err(|error| self.unreachable(error))?;
         if !matches!(response.status(), StatusCode::OK | StatusCode::PARTIAL_CONTENT) {
-            return Err(self.refusal(response).await);
+            return Err(self.refusal(response.status()));
         }
         Ok(response)
     }
@@ -107,16 +115,61 @@ impl Http {
         Ok(Flow { anew, pieces: if is_zstd { decompress(pieces.boxed())?.boxed() } else { pieces.boxed() } })
     }
 
-    async fn refusal(&self, mut response: Response) -> Miss {
-        let said = response.chunk().await.ok().flatten().unwrap_or_default();
-        let said = String::from_utf8_lossy(&said).trim().escape_debug().to_string();
-        let why = format!("{} answers {}: {said:.200}", self.origin, response.status());
-        match response.status() {
-            StatusCode::GONE => gone().into(),
-            StatusCode::SERVICE_UNAVAILABLE => Fault::Retry(why).into(),
-            _ => Miss::Unreachable(why),
+    fn unreachable(&self, error: reqwest::Error) -> Miss {
+        let error = anyhow::Error::from(error.without_url());
+        match error.root_cause().downcast_ref() {
+            Some(why) => self.forbidden(why),
+            None => Miss::Unreachable(format!("cannot reach {}: {}", self.origin, error.root_cause())),
         }
     }
+
+    /// A Towpath producer's files can still come as packets.
+    fn forbidden(&self, why: &Forbidden) -> Miss {
+        let why = format!("{} is not asked: {why}", self.origin);
+        if self.is_native { Miss::Unreachable(why) } else { Fault::Unlikely(why).into() }
+    }
+
+    /// The answer's body is never read. The reason goes into receipts, which whoever chose the URL may see.
+    fn refusal(&self, status: StatusCode) -> Miss {
+        let why = |advice: &str| format!("{} answers {status}{advice}", self.origin);
+        match (status, self.is_native) {
+            (StatusCode::GONE, true) => gone().into(),
+            (StatusCode::SERVICE_UNAVAILABLE, true) => {
+                Fault::Retry(why("; see `towpath status` at the producer")).into()
+            }
+            (StatusCode::FORBIDDEN, true) => {
+                Miss::Unreachable(why("; the share may be only for approved nodes"))
+            }
+            (StatusCode::NOT_FOUND | StatusCode::GONE, false) => Fault::Unlikely(why(
+                "; the file was removed before it was fetched, or its notice has the wrong URL",
+            ))
+            .into(),
+            (_, false) if status.is_redirection() => {
+                Fault::Unlikely(why("; redirects are not followed, so its notices must have the final URL"))
+                    .into()
+            }
+            _ => Miss::Unreachable(why("")),
+        }
+    }
+}
+
+/// What follows the share's name, if the URL has the form that a Towpath producer gives it.
+fn ticket_in<'a>(feed: &Feed, url: &'a str) -> Option<&'a str> {
+    let (_, ticket) = url.rsplit_once(&format!("/files/{}/", feed.share.share))?;
+    let is_native = feed.common.settings.sr3.is_none() && !url.contains(['?', '#']) && !ticket.contains('/');
+    is_native.then_some(ticket)
+}
+
+/// Producers are commonly on a private network, or on this machine, wherever their broker is. Only a URL of a
+/// producer's own form is asked for on this machine. A Sarracenia feed is a stranger's, and gets neither by default.
+fn policy(feed: &Feed, is_native: bool) -> Policy {
+    let own_broker = &feed.common.node.clients.broker;
+    let (broker, trusted) = match &feed.common.settings.sr3 {
+        Some(sr3) => (&sr3.exchange.broker, Zone::Public),
+        None if is_native => (own_broker, Zone::Loopback),
+        None => (own_broker, Zone::Private),
+    };
+    Policy::new(broker, trusted, &feed.into.allow_hosts)
 }
 
 fn broken(what: &str, origin: &str, error: reqwest::Error) -> String {

@@ -1,12 +1,16 @@
 //! The task of a feed that follows Sarracenia. It takes the place of `run`, and shares all else with that.
 //!
-//! There is no journal to ask, so the feed numbers the notices itself as they come, and knows only what they tell.
+//! There is no journal to ask, so the feed numbers the notices itself, and knows only what they tell.
+//! Its `history` keeps out those that a later one has overtaken.
 
+mod folders;
+mod history;
 mod translate;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Result;
+use chrono::DateTime;
 use futures_util::StreamExt;
 use tokio::{
     sync::{Mutex, mpsc},
@@ -14,11 +18,11 @@ use tokio::{
 };
 use towpath_bus::{Ack, Delivery};
 use towpath_config::{Mode, Sr3Feed};
-use towpath_node::{crash, lock};
-use towpath_store::Scheduler;
+use towpath_node::{crash, every, lock};
+use towpath_store::{Fault, Job, Scheduler};
 use towpath_wire::{
-    Epoch, Position, Rejected, RelPath,
-    sr3::{self, Event},
+    Change, Epoch, Outcome, Position, Rejected, RelPath,
+    sr3::{self, Event, File, Notice},
     topic,
 };
 
@@ -26,11 +30,14 @@ use super::{
     Feed, Input, Task, accept::accept, commit::Round, expire::expire, fetch, place::Act, plan::Origin,
     report::Reporter, standing::Standing,
 };
+use history::{History, NewName, Order};
 pub(super) use translate::Foreign;
-use translate::Translator;
+use translate::{Translation, Translator, Update};
 
 const ROUND: usize = 64;
 const PAUSE: Duration = Duration::from_secs(2);
+/// A feed may announce a file a moment before all its web servers have it. So many tries take half a minute.
+const TRIES_WHILE_MISSING: u32 = 7;
 
 struct Runner {
     feed: Arc<Feed>,
@@ -52,6 +59,7 @@ pub(super) async fn run(
     let (mut runner, mut ticks) =
         (Runner::resume(feed.clone(), settings).await?, interval(Duration::from_millis(250)));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut days = every(Duration::from_secs(86_400), DateTime::UNIX_EPOCH);
     let working = async {
         loop {
             runner.downloads.start_due().await?;
@@ -62,8 +70,9 @@ pub(super) async fn run(
                     drop(done.send(expire(&feed, &paths, horizon).await?))
                 }
                 ended = runner.downloads.finished() => if !ended.is_empty() {
-                    runner.commit(Round::after(&feed, ended).await?).await?;
+                    runner.commit(Round::after(&feed, ended.into_iter().map(with_more_tries).collect()).await?).await?;
                 },
+                Some(()) = days.next() => drop(feed.store().commit([history::trim(&feed)]).await?),
                 _ = ticks.tick() => reporter.tick(&feed, &runner.standing(), runner.downloads.is_idle()).await?,
             }
         }
@@ -71,6 +80,13 @@ pub(super) async fn run(
     tokio::select! {
         never = listening => match never {},
         failure = working => failure,
+    }
+}
+
+fn with_more_tries((job, result): (Job<Task>, Result<Act, Fault>)) -> (Job<Task>, Result<Act, Fault>) {
+    match result {
+        Err(Fault::Unlikely(why)) if job.attempts + 1 < TRIES_WHILE_MISSING => (job, Err(Fault::Retry(why))),
+        result => (job, result),
     }
 }
 
@@ -122,65 +138,154 @@ impl Runner {
     }
 
     async fn take(&mut self, deliveries: Vec<Delivery>) -> Result<()> {
-        let (feed, mut events, mut rejected, mut acks) =
-            (self.feed.clone(), Vec::new(), Vec::new(), Vec::new());
+        let mut notices = Vec::new();
+        let mut rejected = Vec::new();
+        let mut acks = Vec::new();
         for Delivery { frame, ack } in deliveries {
             acks.push(ack);
             // The queue keeps the bindings of an earlier config.
             if self.settings.topics.iter().any(|pattern| topic::matches(pattern, &frame.key)) {
                 match sr3::decode(&frame.body) {
-                    Ok(event) => events.push(event),
+                    Ok(notice) => notices.push(notice),
                     Err(reason) => rejected.push(Rejected { seq: 0, path: frame.key, reason }),
                 }
             }
         }
-        feed.common.malformed.park_items(&feed.share, &self.position.epoch, &rejected).await?;
-        let folders = Vec::from_iter(
-            events.extract_if(.., |(_, event)| matches!(event, Event::MakeFolder | Event::RemoveFolder)),
-        );
-        if let Some(former) = events.iter().find_map(|(_, event)| event.file()?.renamed_from.as_ref())
+        self.feed.common.malformed.park_items(&self.feed.share, &self.position.epoch, &rejected).await?;
+        self.advise(&notices);
+
+        let mut files = Vec::new();
+        let mut new_folders = Vec::new();
+        for notice in notices {
+            let order = Order::at(notice.published);
+            let (folder, new_name) = match &notice.event {
+                Event::RemoveFolder => (notice.path, None),
+                Event::MakeFolder { url } => {
+                    match self.former(&notice).filter(|former| !notice.path.is_within(former)) {
+                        Some(former) => (former, Some(NewName { path: notice.path, url: url.clone() })),
+                        None => {
+                            new_folders.push((notice.path, order));
+                            continue;
+                        }
+                    }
+                }
+                _ => {
+                    files.push(notice);
+                    continue;
+                }
+            };
+            // The folder's change goes by the records, so those must have all that came before it.
+            self.take_files(std::mem::take(&mut files)).await?;
+            self.make_folders(std::mem::take(&mut new_folders)).await?;
+            self.vacate_folder(folder, order, new_name).await?;
+        }
+        self.take_files(files).await?;
+        self.make_folders(new_folders).await?;
+        crash::point("committed");
+        acks.into_iter().for_each(Ack::done);
+        Ok(())
+    }
+
+    fn former(&self, notice: &Notice) -> Option<RelPath> {
+        notice.former(self.settings.base_dir.as_deref().unwrap_or("/"))
+    }
+
+    /// Tells of `base_dir` at the first rename.
+    fn advise(&mut self, notices: &[Notice]) {
+        if let Some(former) = notices.iter().find_map(|notice| notice.renamed_from.as_ref())
             && std::mem::take(&mut self.owes_advice)
         {
             let advice =
                 "for old names to be removed, set `base_dir` to the part before the feed's own paths";
             tracing::warn!(
                 "{}: {:.300} was renamed; {advice}",
-                feed.name(),
+                self.feed.name(),
                 former.escape_debug().to_string()
             );
         }
-        let (before, base_dir) = (self.standing(), self.settings.base_dir.as_deref().unwrap_or("/"));
-        let tasks = Translator::new(&feed, &mut self.position, base_dir, &events).await?.tasks(events);
-        let mut round = accept(&feed, &before, tasks, Origin::Notice).await?;
-        round.batch.push(feed.records.feed.set_standing(&self.standing())?);
-        self.commit(round).await?;
-        change_folders(&feed, folders).await;
-        crash::point("committed");
-        acks.into_iter().for_each(Ack::done);
-        Ok(())
     }
-}
 
-/// Only a mirror removes a folder, and only an empty one.
-async fn change_folders(feed: &Arc<Feed>, mut events: Vec<(RelPath, Event)>) {
-    events.retain(|(path, _)| !feed.into.selector.excludes(path));
-    if events.is_empty() {
-        return;
-    }
-    let changer = feed.clone();
-    let changed = feed.common.scope.writing(move || {
-        let (mut staging, mut outcome) = (changer.staging()?, Ok(()));
-        for (path, event) in events {
-            match event {
-                Event::MakeFolder => outcome = outcome.and(staging.make_folder(&path)),
-                _ if changer.common.settings.mode == Mode::Mirror => staging.prune_from(path),
-                _ => {}
-            }
+    async fn take_files(&mut self, mut notices: Vec<Notice>) -> Result<()> {
+        let feed = self.feed.clone();
+        let selects = |path: &RelPath| feed.into.selector.selects(path);
+        notices.retain(|notice| selects(&notice.path) || self.former(notice).as_ref().is_some_and(selects));
+        if notices.is_empty() {
+            return Ok(());
         }
-        outcome.and(staging.flush_folders())
-    });
-    // A file that needs the folder makes it too, and is retried until that works.
-    if let Err(error) = changed.await {
-        tracing::warn!("{}: {}", feed.name(), feed.cannot_write(&error).reason());
+        let paths =
+            notices.iter().flat_map(|notice| [notice.path.clone()].into_iter().chain(self.former(notice)));
+        let mut history = History::of(&feed, &Vec::from_iter(paths)).await?;
+        let mut updates = Vec::new();
+        for notice in notices {
+            updates.extend(self.updates(notice, &mut history).await?);
+        }
+        let paths = Vec::from_iter(updates.iter().flat_map(Update::paths));
+        let mut translator = Translator::new(&feed, &mut self.position, &paths).await?;
+        updates.into_iter().for_each(|update| translator.update(update));
+        let translation = translator.finish();
+        self.take_on(translation, history).await
+    }
+
+    /// What is left to do of a notice, given the later ones that have overtaken it.
+    async fn updates(&self, notice: Notice, history: &mut History<'_>) -> Result<Vec<Update>> {
+        let order = Order::at(notice.published);
+        let former = self.former(&notice);
+        let mut updates = Vec::new();
+        match notice.event {
+            Event::Remove => {
+                let removed = self.locate_removal(Some(notice.path.clone()), order, history).await?;
+                updates.push(removed.map_or(Update::Outdated(notice.path, Change::Remove), Update::Remove));
+            }
+            Event::File(file) => {
+                let place = history.locate(notice.path.clone(), order).await?;
+                let former = self.locate_removal(former, order, history).await?;
+                let Some(place) = place else {
+                    updates.push(Update::Outdated(notice.path, Change::Put(file.version.into())));
+                    updates.extend(former.map(Update::Remove));
+                    return Ok(updates);
+                };
+                history.note_file(&place.path, place.order);
+                let file = match &place.renamed {
+                    Some(renamed) => File { url: renamed.url_for(file.url), ..file },
+                    None => file,
+                };
+                let former = former.filter(|former| *former != place.path);
+                updates.push(Update::File { path: place.path, file, former });
+            }
+            _ => tracing::debug!("{} is a symlink, and those do not travel", notice.path),
+        }
+        Ok(updates)
+    }
+
+    /// Where the removal of a path applies, unless a later change has overtaken it.
+    async fn locate_removal(
+        &self,
+        path: Option<RelPath>,
+        order: Order,
+        history: &mut History<'_>,
+    ) -> Result<Option<RelPath>> {
+        let Some(path) = path else { return Ok(None) };
+        let Some(place) = history.locate(path, order).await? else { return Ok(None) };
+        // A collector still wants a file whose notice was overtaken by its removal.
+        if self.feed.common.settings.mode == Mode::Mirror {
+            history.note_file(&place.path, place.order);
+        }
+        Ok(Some(place.path))
+    }
+
+    /// Commits the tasks together with the history that they make.
+    async fn take_on(
+        &mut self,
+        Translation { tasks, outdated }: Translation,
+        history: History<'_>,
+    ) -> Result<()> {
+        // No task is to count as one that the position has passed. The history has judged which are late.
+        let position = Some(Position { seq: 0, ..self.position.clone() });
+        let standing = Standing { position, ..self.standing() };
+        let mut round = accept(&self.feed, &standing, tasks, Origin::Notice).await?;
+        outdated.iter().for_each(|task| round.receipt(task, Outcome::Superseded, None));
+        round.batch.push(history.save());
+        round.batch.push(self.feed.records.feed.set_standing(&self.standing())?);
+        self.commit(round).await
     }
 }

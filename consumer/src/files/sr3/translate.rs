@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use towpath_wire::{
     Change, Hash, Item, Position, Put, RelPath,
-    sr3::{Event, File, Identity},
+    sr3::{File, Identity},
 };
 
 use crate::files::{Feed, Task, records::Record};
@@ -20,46 +20,72 @@ pub(in crate::files) struct Foreign {
     pub(in crate::files) former: Option<(RelPath, Hash)>,
 }
 
+/// A notice of a file, once its place in the feed's history is known.
+pub(super) enum Update {
+    /// `former` is its name before a rename.
+    File {
+        path: RelPath,
+        file: File,
+        former: Option<RelPath>,
+    },
+    Remove(RelPath),
+    /// A later change of the path is known.
+    Outdated(RelPath, Change),
+}
+
+impl Update {
+    pub(super) fn paths(&self) -> impl Iterator<Item = RelPath> {
+        let (Self::File { path, .. } | Self::Remove(path) | Self::Outdated(path, _)) = self;
+        let former = if let Self::File { former, .. } = self { former.clone() } else { None };
+        [path.clone()].into_iter().chain(former)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Translation {
+    pub(super) tasks: Vec<Task>,
+    /// These only get a receipt.
+    pub(super) outdated: Vec<Task>,
+}
+
 pub(super) struct Translator<'a> {
     position: &'a mut Position,
-    base_dir: &'a str,
     /// As they will be when the tasks so far are taken on.
     records: HashMap<RelPath, Record>,
-    tasks: Vec<Task>,
+    translation: Translation,
 }
 
 impl<'a> Translator<'a> {
-    pub(super) async fn new(
-        feed: &Feed,
-        position: &'a mut Position,
-        base_dir: &'a str,
-        events: &[(RelPath, Event)],
-    ) -> Result<Self> {
-        let formers = Vec::from_iter(events.iter().filter_map(|(_, event)| event.file()?.former(base_dir)));
-        let paths = Vec::from_iter(events.iter().map(|(path, _)| path).chain(&formers));
-        Ok(Self { position, base_dir, records: feed.records.get(paths).await?, tasks: Vec::new() })
+    /// `paths` are all that its updates will be about.
+    pub(super) async fn new(feed: &Feed, position: &'a mut Position, paths: &[RelPath]) -> Result<Self> {
+        Ok(Self { position, records: feed.records.get(paths).await?, translation: Translation::default() })
     }
 
-    pub(super) fn tasks(mut self, events: Vec<(RelPath, Event)>) -> Vec<Task> {
-        for (path, event) in events {
-            match event {
-                Event::File(file) => self.file(path, file),
-                Event::Remove => self.add(path, Change::Remove, None),
-                _ => tracing::debug!("{path} is a symlink, and those do not travel"),
+    pub(super) fn finish(self) -> Translation {
+        self.translation
+    }
+
+    pub(super) fn update(&mut self, update: Update) {
+        match update {
+            Update::File { path, file, former } => self.file(path, file, former),
+            Update::Remove(path) => self.add(path, Change::Remove, None),
+            Update::Outdated(path, change) => {
+                self.position.seq += 1;
+                let item = Item { seq: self.position.seq, path, change };
+                let task = Task { epoch: self.position.epoch.clone(), pin: None, item, foreign: None };
+                self.translation.outdated.push(task);
             }
         }
-        self.tasks
     }
 
-    fn file(&mut self, path: RelPath, file: File) {
-        let former = file.former(self.base_dir).filter(|former| *former != path);
-        // Notices may overtake each other, and a newer file may have the old name by now.
+    fn file(&mut self, path: RelPath, file: File, former: Option<RelPath>) {
+        // sr3 merges the events of one look, and so may announce a newer file of the old name before the rename.
         let is_meant = |record: &&Record| {
             record.listed == Some(file.version.hash)
                 || record.saved.is_some_and(|saved| saved.version.mtime <= file.version.mtime)
         };
         let renamed = former.and_then(|former| self.records.get(&former)).filter(is_meant).cloned();
-        let File { version, is_sized, identity, url, content, .. } = file;
+        let File { version, is_sized, identity, url, content } = file;
         let unchanged = renamed.as_ref().filter(|record| record.listed == Some(version.hash));
         let former = unchanged.and_then(|record| Some((record.path.clone(), record.saved?.version.hash)));
         let foreign = content.is_none().then_some(Foreign { identity, is_sized, former });
@@ -70,7 +96,7 @@ impl<'a> Translator<'a> {
     }
 
     /// The notice of a file that is saved gets the number that it had before, and so counts as a repeat.
-    fn add(&mut self, path: RelPath, change: Change, foreign: Option<Foreign>) {
+    pub(super) fn add(&mut self, path: RelPath, change: Change, foreign: Option<Foreign>) {
         let (known, mut item) = (self.records.get(&path), Item { seq: 0, path: path.clone(), change });
         let is_saved = |known: &&Record| {
             let versions = known.saved.zip(item.version());
@@ -84,6 +110,6 @@ impl<'a> Translator<'a> {
         let task =
             Task { epoch: self.position.epoch.clone(), pin: None, item, foreign: foreign.map(Box::new) };
         self.records.insert(path, Record::told(&task, known));
-        self.tasks.push(task);
+        self.translation.tasks.push(task);
     }
 }

@@ -1,0 +1,300 @@
+//! Which addresses a download may connect to.
+//!
+//! A notice names its own URL. Without a guard, whoever can publish one could have a node call the services of its
+//! own machine and network, which trust their callers.
+
+use std::{
+    collections::HashMap,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::{Arc, Mutex},
+};
+
+use reqwest::{
+    Client, Url,
+    dns::{Addrs, Name, Resolve, Resolving},
+};
+use tokio::{net::lookup_host, sync::OnceCell};
+use towpath_config::{AllowedHost, Broker};
+use towpath_node::{Clients, lock};
+
+/// From where an address can be reached.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Zone {
+    Public,
+    Private,
+    Loopback,
+    /// The metadata services of clouds count as this, whatever their address.
+    LinkLocal,
+}
+
+impl Zone {
+    fn of(address: IpAddr) -> Self {
+        match address {
+            IpAddr::V4(address) => Self::of_v4(address),
+            IpAddr::V6(address) => Self::of_v6(address),
+        }
+    }
+
+    fn of_v4(address: Ipv4Addr) -> Self {
+        match address.octets() {
+            // Linux takes 0.0.0.0 for this machine.
+            [0 | 127, ..] => Self::Loopback,
+            // The others are the metadata services of Alibaba, Azure and Oracle.
+            [169, 254, ..] | [100, 100, 100, 200] | [168, 63, 129, 16] | [192, 0, 0, 192] => Self::LinkLocal,
+            [10, ..] | [172, 16..=31, ..] | [192, 168, ..] => Self::Private,
+            // Carrier-grade NAT, protocol assignments, benchmarking, multicast and reserved.
+            [100, 64..=127, ..] | [192, 0, 0, _] | [198, 18 | 19, ..] | [224..=255, ..] => Self::Private,
+            _ => Self::Public,
+        }
+    }
+
+    fn of_v6(address: Ipv6Addr) -> Self {
+        let embedded = |high: u16, low: u16| Self::of_v4((u32::from(high) << 16 | u32::from(low)).into());
+        match address.segments() {
+            // IPv4-compatible and IPv4-mapped. `::` and `::1` fall into 0.0.0.0/8.
+            [0, 0, 0, 0, 0, 0 | 0xffff, high, low] => embedded(high, low),
+            // NAT64, and 6to4.
+            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => embedded(high, low),
+            // The second is the metadata service of AWS.
+            [0xfe80..=0xfebf, ..] | [0xfd00, 0xec2, ..] => Self::LinkLocal,
+            [0x2000..=0x3fff, ..] => Self::Public,
+            _ => Self::Private,
+        }
+    }
+
+    /// Whether a feed whose broker is in this zone may download from the `other`.
+    fn opens(self, other: Self) -> bool {
+        other == Self::Public || other == self || (other == Self::Private && self != Self::Public)
+    }
+
+    fn words(self) -> &'static str {
+        match self {
+            Self::Public => "public",
+            Self::Private => "private",
+            Self::Loopback => "loopback",
+            Self::LinkLocal => "link-local",
+        }
+    }
+}
+
+/// What one kind of download may connect to.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Policy {
+    /// The hosts of the broker that the notices come from.
+    broker_hosts: Vec<String>,
+    /// It counts as if the broker were in this zone too.
+    trusted: Zone,
+    allowed: Vec<AllowedHost>,
+}
+
+impl Policy {
+    pub(crate) fn new(broker: &Broker, trusted: Zone, allowed: &[AllowedHost]) -> Self {
+        let broker_hosts = match broker {
+            Broker::Embedded => vec![Ipv4Addr::LOCALHOST.to_string()],
+            Broker::Rabbit { urls, .. } => urls.iter().map(|url| host_of(url).to_owned()).collect(),
+        };
+        Self { broker_hosts, trusted, allowed: allowed.to_vec() }
+    }
+
+    fn allows(&self, host: &str, address: IpAddr, broker: Zone) -> bool {
+        let names_it = |allowed: &AllowedHost| match allowed {
+            AllowedHost::Name(name) => name.eq_ignore_ascii_case(host.trim_end_matches('.')),
+            AllowedHost::Network(network) => network.contains(&address.to_canonical()),
+        };
+        let zone = Zone::of(address);
+        self.trusted.opens(zone) || broker.opens(zone) || self.allowed.iter().any(names_it)
+    }
+}
+
+/// A host that the policy does not allow. It does not tell the address, since it may end up in a receipt.
+#[derive(Debug, thiserror::Error)]
+#[error("it has a {} address; if files may be fetched from there, add the host to `allow_hosts`", .0.words())]
+pub(crate) struct Forbidden(Zone);
+
+/// Applies a [`Policy`]. As a client's resolver, it judges the very addresses that are then connected to.
+#[derive(Clone)]
+pub(crate) struct AddressGuard {
+    policy: Arc<Policy>,
+    broker_zone: Arc<OnceCell<Zone>>,
+}
+
+impl AddressGuard {
+    fn new(policy: Policy) -> Self {
+        Self { policy: Arc::new(policy), broker_zone: Arc::default() }
+    }
+
+    /// A client asks no resolver about a URL that has an address in it, so this must come before each request.
+    pub(crate) async fn check(&self, url: &Url) -> Result<(), Forbidden> {
+        match host_of(url).parse() {
+            Ok(address) => self.admit("", address).await,
+            Err(_) => Ok(()),
+        }
+    }
+
+    async fn admit(&self, host: &str, address: IpAddr) -> Result<(), Forbidden> {
+        let is_allowed = self.policy.allows(host, address, Zone::Public)
+            || self.policy.allows(host, address, self.broker_zone().await);
+        if is_allowed { Ok(()) } else { Err(Forbidden(Zone::of(address))) }
+    }
+
+    /// A broker whose name cannot be resolved counts as public until it can.
+    async fn broker_zone(&self) -> Zone {
+        let look_up = async || {
+            let mut zones = Vec::new();
+            for host in &self.policy.broker_hosts {
+                let addresses = lookup_host((host.as_str(), 0)).await.into_iter().flatten();
+                zones.extend(addresses.map(|found| Zone::of(found.ip())));
+            }
+            zones.into_iter().reduce(least_trusted).ok_or(())
+        };
+        self.broker_zone.get_or_try_init(look_up).await.copied().unwrap_or(Zone::Public)
+    }
+}
+
+const MAX_CLIENTS: usize = 1024;
+
+/// HTTP clients that each have a guard. No two policies share a connection.
+#[derive(Default)]
+pub(crate) struct GuardedClients(Mutex<HashMap<(Option<String>, Policy), GuardedClient>>);
+
+#[derive(Clone)]
+pub(crate) struct GuardedClient {
+    pub(crate) client: Client,
+    pub(crate) guard: AddressGuard,
+}
+
+impl GuardedClients {
+    pub(crate) fn get(
+        &self,
+        clients: &Clients,
+        url: &Url,
+        pin: Option<&str>,
+        policy: Policy,
+    ) -> anyhow::Result<GuardedClient> {
+        let key = (Clients::pin_for(url.as_str(), pin), policy);
+        let mut known = lock(&self.0);
+        if let Some(client) = known.get(&key) {
+            return Ok(client.clone());
+        }
+        if known.len() >= MAX_CLIENTS {
+            known.clear();
+        }
+        let guard = AddressGuard::new(key.1.clone());
+        let client = clients.builder(key.0.clone())?.dns_resolver(guard.clone()).build()?;
+        Ok(known.entry(key).or_insert(GuardedClient { client, guard }).clone())
+    }
+}
+
+/// The zone of a broker that has an address in each of the two.
+fn least_trusted(one: Zone, other: Zone) -> Zone {
+    match (one, other) {
+        _ if one == other => one,
+        (Zone::Public, _) | (_, Zone::Public) => Zone::Public,
+        _ => Zone::Private,
+    }
+}
+
+impl Resolve for AddressGuard {
+    fn resolve(&self, name: Name) -> Resolving {
+        let guard = self.clone();
+        Box::pin(async move {
+            let found: Vec<SocketAddr> = lookup_host((name.as_str(), 0)).await?.collect();
+            let mut admitted = Vec::new();
+            let mut refusal = None;
+            for address in found {
+                match guard.admit(name.as_str(), address.ip()).await {
+                    Ok(()) => admitted.push(address),
+                    Err(forbidden) => refusal = Some(forbidden),
+                }
+            }
+            match refusal {
+                Some(forbidden) if admitted.is_empty() => Err(forbidden.into()),
+                _ => Ok(Box::new(admitted.into_iter()) as Addrs),
+            }
+        })
+    }
+}
+
+/// Without the brackets of an IPv6 address.
+fn host_of(url: &Url) -> &str {
+    url.host_str().unwrap_or_default().trim_matches(['[', ']'])
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{io::ErrorKind, net::TcpListener};
+
+    use super::{Zone::*, *};
+
+    fn policy(broker: &str, trusted: Zone, allowed: &[AllowedHost]) -> Policy {
+        let urls = vec![format!("amqp://{broker}").parse().unwrap()];
+        Policy::new(&Broker::Rabbit { urls, quorum: false }, trusted, allowed)
+    }
+
+    /// Nothing is connected to: the guard only reads these URLs.
+    #[tokio::test]
+    async fn each_spelling_of_an_address_is_in_its_zone() {
+        let cases = [
+            (Loopback, "127.0.0.1 127.1 2130706433 0x7f.1 0177.0.0.1 0.0.0.0 [::1] [::] [::ffff:127.0.0.1]"),
+            (LinkLocal, "169.254.169.254 [::ffff:a9fe:a9fe] [fe80::1] [64:ff9b::a9fe:a9fe] 100.100.100.200"),
+            (Private, "10.0.0.1 172.31.0.1 192.168.1.1 100.64.0.1 [fd12::1] [2002:a00:1::] [::10.0.0.1]"),
+            (Public, "203.0.113.7 172.32.0.1 [2001:db8::1] [::ffff:203.0.113.7] [64:ff9b::cb00:7107]"),
+        ];
+        let guard = AddressGuard::new(policy("203.0.113.1", Public, &[]));
+        for (zone, hosts) in cases {
+            for host in hosts.split(' ') {
+                let verdict = guard.check(&format!("http://{host}/").parse().unwrap()).await;
+                assert_eq!(verdict.err().map_or(Public, |Forbidden(zone)| zone), zone, "{host}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_brokers_zone_and_the_config_open_others() {
+        let named = [AllowedHost::Name("files".into()), AllowedHost::Network("10.1.0.0/16".parse().unwrap())];
+        let cases = [
+            // host, address, broker, trusted, allowed
+            ("", "10.0.0.1", Public, Public, false),
+            ("", "10.0.0.1", Private, Public, true),
+            ("", "10.0.0.1", Loopback, Public, true),
+            ("", "10.0.0.1", Public, Private, true),
+            ("", "127.0.0.1", Private, Private, false),
+            ("", "127.0.0.1", Loopback, Public, true),
+            ("", "169.254.169.254", Loopback, Loopback, false),
+            ("", "::ffff:10.1.2.3", Public, Public, true),
+            ("files.", "127.0.0.1", Public, Public, true),
+            ("files.example.org", "127.0.0.1", Public, Public, false),
+        ];
+        for (host, address, broker, trusted, expected) in cases {
+            let allows = policy("unused", trusted, &named).allows(host, address.parse().unwrap(), broker);
+            assert_eq!(allows, expected, "{host} {address} {broker:?} {trusted:?}");
+        }
+        assert_eq!(least_trusted(Loopback, Public), Public);
+    }
+
+    #[tokio::test]
+    async fn a_name_is_judged_by_the_address_that_it_resolves_to() {
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        server.set_nonblocking(true).unwrap();
+        let url: Url = format!("http://localhost:{}/", server.local_addr().unwrap().port()).parse().unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("towpath.toml");
+        std::fs::write(&file, "node = 'n'").unwrap();
+        let clients = Clients::new(&towpath_config::Config::load(&file).unwrap()).unwrap();
+        let guarded = GuardedClients::default();
+        let get = |policy| guarded.get(&clients, &url, None, policy).unwrap().client.get(url.clone()).send();
+
+        let error = anyhow::Error::from(get(policy("203.0.113.1", Public, &[])).await.unwrap_err());
+        assert!(error.root_cause().is::<Forbidden>(), "{error:#}");
+        assert_eq!(server.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+
+        let server = tokio::net::TcpListener::from_std(server).unwrap();
+        let named = [AllowedHost::Name("localhost".into())];
+        for policy in [policy("203.0.113.1", Public, &named), policy("localhost", Public, &[])] {
+            tokio::select! {
+                accepted = server.accept() => drop(accepted.unwrap()),
+                answer = get(policy) => panic!("it did not connect: {answer:?}"),
+            }
+        }
+    }
+}
