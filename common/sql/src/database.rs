@@ -115,6 +115,7 @@ impl Database {
 
     /// `None` if there is no such table or view.
     pub(crate) async fn describe(&mut self, name: &TableName) -> Result<Option<Table>> {
+        name.schema.iter().chain([&name.name]).try_for_each(|part| self.engine.check_name(part))?;
         let catalogue = self.engine.catalogue();
         let mut columns = Vec::new();
         for row in self.rows(about(catalogue.columns, name)).await? {

@@ -2,8 +2,6 @@
 
 use std::{
     collections::HashSet,
-    os::unix::ffi::OsStrExt,
-    path::Path,
     time::{Duration, Instant},
 };
 
@@ -13,9 +11,9 @@ use sysinfo::{Disks, Networks, ProcessRefreshKind, ProcessStatus, ProcessesToUpd
 use towpath_config::Watched;
 use towpath_wire::health::{Disk, Host, Process};
 
+use crate::process::Seen;
+
 const MOST_DISKS: usize = 64;
-/// How much of a program's name the kernel keeps.
-const NAME_BYTES: usize = 15;
 
 /// It remembers its last look, since rates and CPU use are differences. Its methods block.
 pub(crate) struct Sampler {
@@ -42,7 +40,11 @@ impl Sampler {
         self.disks.refresh(true);
         self.networks.refresh(true);
         if !self.watched.is_empty() {
-            let facts = ProcessRefreshKind::nothing().with_cpu().with_memory().with_cmd(UpdateKind::Always);
+            let facts = ProcessRefreshKind::nothing()
+                .with_cpu()
+                .with_memory()
+                .with_cmd(UpdateKind::Always)
+                .with_exe(UpdateKind::Always);
             self.system.refresh_processes_specifics(ProcessesToUpdate::All, true, facts.without_tasks());
         }
         std::mem::replace(&mut self.looked_at, Instant::now()).elapsed()
@@ -109,13 +111,7 @@ impl Sampler {
 }
 
 fn is_meant(watched: &Watched, process: &sysinfo::Process) -> bool {
-    if let Some(part) = &watched.command {
-        return process.cmd().join(" ".as_ref()).to_string_lossy().contains(part);
-    }
-    let name = watched.name.as_bytes();
-    let program = process.cmd().first().map(Path::new);
-    process.name().as_bytes() == &name[..name.len().min(NAME_BYTES)]
-        || program.is_some_and(|program| program.ends_with(&watched.name))
+    Seen { name: process.name(), command: process.cmd(), executable: process.exe() }.is(watched)
 }
 
 fn rounded(percent: f32) -> f64 {

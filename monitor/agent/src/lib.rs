@@ -2,7 +2,9 @@
 //! reports how the node is doing, and registers it in the directory.
 
 mod host;
+mod limits;
 mod probe;
+mod process;
 mod register;
 mod report;
 
@@ -22,6 +24,7 @@ use towpath_wire::{
     trust::Registration,
 };
 
+pub use limits::check_registration;
 use probe::Prober;
 use register::Registrar;
 pub use register::catalogue;

@@ -115,3 +115,15 @@ fn mistakes_are_named_before_anything_is_written() {
         assert!(!finished.expect(1, "cannot open the source database").err.contains("hunter2"));
     }
 }
+
+#[test]
+#[ignore = "needs PostgreSQL and MariaDB: run tests/run"]
+fn a_name_that_postgresql_would_cut_is_refused() {
+    let world = World::on("embedded");
+    let (from, to) =
+        pair(&world, Sqlite, Postgres, "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
+    let longest = "t".repeat(63);
+    mapped(&world, &from, &to, &format!("tables.t.into = '{longest}'")).expect(0, "1 added");
+    mapped(&world, &from, &to, &format!("tables.t.into = '{longest}2'")).expect(1, "to 63 bytes");
+    mapped(&world, &from, &to, &format!("tables.t.columns.{longest}2 = 'id'")).expect(1, "to 63 bytes");
+}

@@ -102,6 +102,11 @@ pub(crate) trait Engine: Sync {
         None
     }
 
+    /// Refuses the name of a table or column if the engine would silently take it for a shorter one.
+    fn check_name(&self, _name: &str) -> Result<()> {
+        Ok(())
+    }
+
     /// The statements that a session begins with.
     fn setup(&self) -> Vec<String> {
         Vec::new()

@@ -142,6 +142,14 @@ impl Engine for Postgres {
         "postgres"
     }
 
+    fn check_name(&self, name: &str) -> Result<()> {
+        anyhow::ensure!(
+            name.len() <= 63,
+            "PostgreSQL would cut the name {name} to 63 bytes, and could take it for another; choose a shorter one"
+        );
+        Ok(())
+    }
+
     fn setup(&self) -> Vec<String> {
         // Rows are looked up by key, in tables that may grow a thousandfold while the connection lasts.
         let planning =

@@ -178,6 +178,7 @@ impl Plan {
         }
         let mut definitions = Vec::new();
         for (place, (input, name)) in outputs.into_iter().enumerate() {
+            engine.check_name(&name)?;
             let is_key = self.key.contains(&place);
             let (column, declared) =
                 engine.declare(&name, &input.1.kind, if is_key { self.key.len() } else { 0 });
