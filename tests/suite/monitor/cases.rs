@@ -353,3 +353,48 @@ fn case_11_a_hostile_file_name_is_plain_text_in_the_page_the_spreadsheet_and_the
         assert_eq!(post.export("alerts", format, "")[1][8], format!("{start}=HYPERLINK(\"x\") <b>"));
     }
 }
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_setting_on_a_misspelt_name_fails_check() {
+    let post = Post::new(|_| String::new());
+    let src = post.world.producer("", "").started();
+    post.console.wait_for(&format!("/nodes/{}", src.name), |node| node["health"]["shares"][0].is_object());
+    let expect = |keys: &str| format!("[[monitor.expect]]\nname = 'e'\nevery = '1h'\n{keys}");
+    let cases = [
+        (expect("share = 'src@.gird'"), 1, "did you mean src"),
+        (expect("share = 'src@.radar'"), 1, "which its node does not have"),
+        (expect("share = 'scr@.grid'"), 1, "did you mean src"),
+        (expect("share = 'src@.grid'\ntable = 'rain'"), 1, "cannot have"),
+        (expect("share = 'src@.grid'\nat = 'scr@'"), 1, "did you mean src"),
+        (expect("share = 'newcomer.grid'"), 0, "has not been heard of"),
+        (rule("share_backlog", "subject = 'src@.gird'\nmajor = 1"), 1, "did you mean src"),
+        (rule("share_backlog", "subject = 'grid'\nmajor = 1"), 1, "did you mean src"),
+        (rule("backlog", "node = 'scr@'\nmajor = 1"), 1, "did you mean src"),
+    ];
+    let check = |settings: &str| {
+        post.monitor.configure(&monitoring(settings));
+        post.monitor.run(&["check"])
+    };
+    let right = expect("share = 'src@.grid'\n") + &rule("share_backlog", "subject = 'src@.grid'\nmajor = 1");
+    until("the monitor to have saved what it has heard", || {
+        !check(&right).expect(0, "").out.contains(" names ")
+    });
+    for (settings, code, text) in cases {
+        check(&settings).expect(code, text);
+    }
+}
+
+#[test]
+fn a_stopped_program_is_missed_although_another_name_starts_alike() {
+    let world = World::on("embedded");
+    let [running, stopped] = ["north", "south"].map(|end| format!("{}-collector-{end}", world.name("job")));
+    std::os::unix::fs::symlink("/bin/cat", world.path(&running)).unwrap();
+    let _job = Process::spawn(&world.path(""), "job.log", &[world.path(&running).to_str().unwrap()]);
+    let config = format!("{LIVELY}processes = ['{running}', '{stopped}']\n[monitor]\nlisten = '127.0.0.1:0'");
+    let node = world.node("mon", &config).started();
+    let processes = |node: &Value| node["health"]["host"]["processes"].clone();
+    let seen = Console::of(&node)
+        .wait_for(&format!("/nodes/{}", node.name), |node| processes(node)[0]["running"] == 1);
+    assert_eq!(processes(&seen)[1]["running"], 0);
+}

@@ -7,7 +7,7 @@ use towpath_pager::Route;
 use towpath_wire::Name;
 use towpath_words::Voice;
 
-use super::{Alert, Time};
+use super::{Alert, Known, Time, names};
 use crate::settings::{Gap, Setup};
 
 /// By the id of their route. The number is how many steps of escalation have reached them.
@@ -83,8 +83,7 @@ fn to_contact(setup: &Setup, contact: &Contact, level: Level) -> Vec<Route> {
     contact.channels[level as usize].iter().filter_map(route).collect()
 }
 
-/// `known` are the nodes that have been heard of. Before the monitor's first start there are none.
-pub(crate) fn gaps(setup: &Setup, known: &[String], voice: Voice) -> Vec<Gap> {
+pub(crate) fn gaps(setup: &Setup, heard: &BTreeMap<Name, Known>, voice: Voice) -> Vec<Gap> {
     let mut broken = Vec::from_iter(setup.unreadable.iter().cloned());
     let mut unknown = |user: String, name: &str| {
         if name != WEB && setup.channel(name).is_none() {
@@ -154,23 +153,11 @@ pub(crate) fn gaps(setup: &Setup, known: &[String], voice: Voice) -> Vec<Gap> {
         }
         _ => None,
     });
-    let named =
-        (setup.all.rules.iter().filter_map(|rule| Some((rule.metric.to_string(), rule.node.as_ref()?))))
-            .chain(
-                setup
-                    .all
-                    .contacts
-                    .iter()
-                    .flat_map(|contact| contact.nodes.iter().map(|node| (contact.name.clone(), node))),
-            );
-    let strangers = named.filter(|(_, node)| !known.is_empty() && !known.contains(&node.to_string())).map(
-        |(user, node)| {
-            voice.fill(
-                "{user} names the node {name}, which has not been heard of",
-                &[("user", &user), ("name", node)],
-            )
-        },
-    );
     let gap = |is_mistake| move |text| Gap { text, is_mistake };
-    broken.into_iter().map(gap(true)).chain(thin.chain(strangers).map(gap(false))).collect()
+    broken
+        .into_iter()
+        .map(gap(true))
+        .chain(thin.map(gap(false)))
+        .chain(names::unknown(setup, heard, voice))
+        .collect()
 }

@@ -9,6 +9,7 @@ mod board;
 mod excuses;
 mod expect;
 mod gathering;
+mod names;
 mod paging;
 pub(crate) mod readings;
 mod records;

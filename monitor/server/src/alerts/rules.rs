@@ -10,17 +10,19 @@ pub(super) type Passed = [Option<Time>; 3];
 /// The most particular one. Naming the node counts for more than naming the subject.
 pub(super) fn rule_for<'a>(rules: &'a [Rule], reading: &Reading) -> Option<&'a Rule> {
     let key = &reading.key;
-    // A feed is called <subscription>/<share>, and either part may be named.
-    let is_named = |subject: &String| {
-        *subject == key.subject
-            || (reading.share.is_some() && key.subject.split('/').any(|part| part == subject))
-    };
+    let is_named = |subject: &String| names_of(reading).any(|name| name == subject);
     let fits = |rule: &&Rule| {
         rule.metric == key.metric
             && rule.node.as_ref().is_none_or(|node| *node == key.node)
             && rule.subject.as_ref().is_none_or(is_named)
     };
     rules.iter().filter(fits).max_by_key(|rule| (rule.node.is_some(), rule.subject.is_some()))
+}
+
+/// What a rule's `subject` may call the reading. A feed is called <subscription>/<share>, and either part may be named.
+pub(super) fn names_of(reading: &Reading) -> impl Iterator<Item = &str> {
+    let subject = reading.key.subject.as_str();
+    [subject].into_iter().chain(subject.split('/').filter(|_| reading.share.is_some()))
 }
 
 /// A level begins when its threshold has been passed for the rule's duration, and lasts until the value is

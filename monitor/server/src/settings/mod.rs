@@ -52,7 +52,7 @@ pub struct Gap {
 }
 
 pub(crate) struct Setup {
-    config: Config,
+    pub(crate) config: Config,
     pub(crate) settings: towpath_config::Monitor,
     pub(crate) voice: Voice,
     pub(crate) from_console: Alerting,
@@ -152,12 +152,14 @@ pub async fn gaps(config: &Config) -> Result<Vec<Gap>> {
     let state = SqlitePool::connect_lazy_with(
         SqliteConnectOptions::new().filename(config.state_dir.join("state.db")),
     );
-    let (setup, known) = match sqlx::query_scalar("SELECT name FROM known_nodes").fetch_all(&state).await {
-        Ok(known) => (Setup::load(config, &state).await?, known),
+    let rows = sqlx::query_scalar("SELECT json_array(name, json(body)) FROM known_nodes").fetch_all(&state);
+    let (setup, rows): (_, Vec<String>) = match rows.await {
+        Ok(rows) => (Setup::load(config, &state).await?, rows),
         Err(_) => (Setup::new(config, Vec::new())?, Vec::new()),
     };
     state.close().await;
-    Ok(alerts::gaps(&setup, &known, Voice { language: Default::default(), ..setup.voice }))
+    let heard = rows.iter().map(|row| serde_json::from_str(row)).collect::<Result<_, _>>()?;
+    Ok(alerts::gaps(&setup, &heard, Voice { language: Default::default(), ..setup.voice }))
 }
 
 impl Monitor {

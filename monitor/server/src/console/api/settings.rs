@@ -31,7 +31,7 @@ pub(crate) struct Settings {
 #[utoipa::path(get, path = "/settings", operation_id = "settings", responses((status = OK, body = Settings)))]
 pub(crate) async fn list(caller: Viewer) -> Json<Settings> {
     let setup = caller.monitor.setup();
-    let known = Vec::from_iter(caller.monitor.board.lock().await.nodes.keys().map(ToString::to_string));
+    let gaps = alerts::gaps(&setup, &caller.monitor.board.lock().await.nodes, caller.voice);
     Json(Settings {
         entries: setup.entries.iter().map(Entry::without_secrets).collect(),
         notify: setup
@@ -40,7 +40,7 @@ pub(crate) async fn list(caller: Viewer) -> Json<Settings> {
             .iter()
             .map(|names| names.iter().map(ToString::to_string).collect())
             .collect(),
-        gaps: alerts::gaps(&setup, &known, caller.voice),
+        gaps,
     })
 }
 

@@ -26,6 +26,7 @@ pub(super) struct View {
     pub(super) open: usize,
     pub(super) worst: &'static str,
     pub(super) nodes: Vec<String>,
+    gaps: Vec<Gap>,
     pub(super) broker_problem: Option<String>,
 }
 
@@ -74,9 +75,11 @@ impl FromRequestParts<Monitor> for View {
                 _ => refusal.into_response(),
             })?;
         let board = monitor.board.lock().await;
+        let look = Look::of(monitor, &parts.headers);
         Ok(Self {
             caller,
-            look: Look::of(monitor, &parts.headers),
+            gaps: alerts::gaps(&monitor.setup(), &board.nodes, look.voice),
+            look,
             uri: parts.uri.clone(),
             open: board.open.len(),
             worst: board.open.values().map(|alert| alert.level).max().map_or("ok", Level::name),
@@ -103,8 +106,8 @@ impl View {
         self.caller.account.role >= Role::Admin
     }
 
-    pub(super) fn gaps(&self) -> Vec<Gap> {
-        alerts::gaps(&self.caller.monitor.setup(), &self.nodes, self.voice)
+    pub(super) fn gaps(&self) -> &[Gap] {
+        &self.gaps
     }
 
     pub(super) fn path(&self) -> &str {

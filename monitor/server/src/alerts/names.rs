@@ -1,0 +1,240 @@
+//! Finds the nodes, shares, tables and subjects that settings name, and that do not exist.
+//!
+//! A rule on a misspelt name never applies, and an expectation on one is never met.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::Utc;
+use towpath_config::{Config, Expectation, Metric, Rule};
+use towpath_wire::{Kind, Name, ShareId, health::Health};
+use towpath_words::Voice;
+
+use super::{Known, readings, rules};
+use crate::settings::{Gap, Setup};
+
+/// A health message leaves out shares when they come near 300 KiB.
+const WHOLE_LIST_BYTES: usize = 250 << 10;
+
+/// `heard` are the nodes that have been heard of. Before the monitor's first start there are none.
+pub(super) fn unknown(setup: &Setup, heard: &BTreeMap<Name, Known>, voice: Voice) -> Vec<Gap> {
+    let network = Network { own: &setup.config, heard, voice };
+    let mut gaps = Vec::new();
+    for rule in &setup.all.rules {
+        let user = rule.metric.name();
+        let of_node = rule.node.as_ref().and_then(|node| network.node(user, node));
+        gaps.extend(of_node.or_else(|| network.subject(rule)));
+    }
+    for expectation in &setup.all.expectations {
+        let user = &expectation.name;
+        gaps.extend(network.share(user, &expectation.share).or_else(|| network.content(expectation)));
+        gaps.extend(expectation.at.as_ref().and_then(|node| network.node(user, node)));
+    }
+    for contact in &setup.all.contacts {
+        gaps.extend(contact.nodes.iter().filter_map(|node| network.node(&contact.name, node)));
+        gaps.extend(contact.shares.iter().filter_map(|pattern| match pattern.exact() {
+            Some(share) => network.share(&contact.name, &share),
+            None => network.node(&contact.name, pattern.source.as_ref()?),
+        }));
+    }
+    gaps
+}
+
+/// What the monitor knows to exist. Of its own node, the config is newer than the last health.
+struct Network<'a> {
+    own: &'a Config,
+    heard: &'a BTreeMap<Name, Known>,
+    voice: Voice,
+}
+
+impl Network<'_> {
+    /// A node may just not have started yet, so only a near miss of a known name counts as a mistake.
+    fn node(&self, user: &str, node: &Name) -> Option<Gap> {
+        let is_feed_source = node.check_for_node().is_err() && self.foreign_feeds().next().is_some();
+        if *node == self.own.node || self.heard.contains_key(node) || is_feed_source {
+            return None;
+        }
+        let text = self.voice.fill(
+            "{user} names the node {name}, which has not been heard of",
+            &[("user", &user), ("name", node)],
+        );
+        let known = self.heard.keys().chain([&self.own.node]).map(Name::as_str);
+        Some(self.gap(text, false, node.as_str(), known))
+    }
+
+    fn share(&self, user: &str, id: &ShareId) -> Option<Gap> {
+        let name = id.to_string();
+        if self.foreign_feeds().any(|feed| feed == name) {
+            return None;
+        }
+        let (shares, is_whole) = match self.shares_of(&id.source) {
+            Some(shares) if shares.contains_key(&id.share) => return None,
+            Some(shares) => (
+                Vec::from_iter(shares.keys().map(|share| format!("{}.{share}", id.source))),
+                self.knows_all_shares(&id.source),
+            ),
+            None if id.source.check_for_node().is_err() => (self.foreign_feeds().collect(), false),
+            None => return self.node(user, &id.source),
+        };
+        let text = self.voice.fill(
+            "{user} names the share {name}, which its node does not have",
+            &[("user", &user), ("name", id)],
+        );
+        Some(self.gap(text, is_whole, &name, shares.iter().map(String::as_str)))
+    }
+
+    /// Whether the share can have the files or the table that are expected.
+    fn content(&self, expectation: &Expectation) -> Option<Gap> {
+        let Expectation { name: user, share, files, table, .. } = expectation;
+        let kind = *self.shares_of(&share.source)?.get(&share.share)?;
+        let own =
+            self.own.table_shares.iter().find(|own| share.source == self.own.node && own.name == share.share);
+        let tables =
+            Vec::from_iter(own.into_iter().flat_map(|own| &own.tables).map(|table| table.name.as_str()));
+        let lacks = |wanted: &str| {
+            own.is_some() && !tables.iter().any(|name| name.to_lowercase() == wanted.to_lowercase())
+        };
+        let missing = match (files, table) {
+            (Some(files), _) if kind == Kind::Rows => files.to_string(),
+            (_, Some(table)) if kind == Kind::Files || lacks(table) => table.clone(),
+            _ => return None,
+        };
+        let text = self.voice.fill(
+            "{user} expects {name}, which the share {share} cannot have",
+            &[("user", user), ("name", &missing), ("share", share)],
+        );
+        Some(self.gap(text, true, &missing, tables.into_iter()))
+    }
+
+    /// A subject may appear later, as a disk or a share that a `*` finds does. The shares of a known node are certain.
+    fn subject(&self, rule: &Rule) -> Option<Gap> {
+        let subject = rule.subject.as_deref()?;
+        let is_meant = |node: &Name| rule.node.as_ref().is_none_or(|named| named == node);
+        let mut known = BTreeSet::new();
+        for (node, heard) in self.heard.iter().filter(|(node, _)| is_meant(node)) {
+            let readings = readings::of_health(node, &heard.health, Utc::now());
+            let readings = readings.iter().filter(|reading| reading.key.metric == rule.metric);
+            known.extend(readings.flat_map(rules::names_of).map(str::to_owned));
+        }
+        if is_meant(&self.own.node) {
+            known.extend(self.own_subjects(rule.metric));
+        }
+        if known.contains(subject) {
+            return None;
+        }
+        if let Some(gap) = subject
+            .parse()
+            .ok()
+            .filter(|_| is_about_shares(rule.metric))
+            .and_then(|id| self.share(rule.metric.name(), &id))
+        {
+            return Some(gap);
+        }
+        let text = self.voice.fill(
+            "{user} names the subject {name}, which has not been heard of",
+            &[("user", &rule.metric), ("name", &subject)],
+        );
+        Some(self.gap(text, false, subject, known.iter().map(String::as_str)))
+    }
+
+    /// What the monitor's own config has for the rules of a metric to name.
+    fn own_subjects(&self, metric: Metric) -> Vec<String> {
+        let own = self.own;
+        if metric.name().starts_with("process_") {
+            own.health.processes.iter().map(|process| process.name.clone()).collect()
+        } else if metric.name().starts_with("share_") {
+            own.publications.keys().map(|share| format!("{}.{share}", own.node)).collect()
+        } else if is_about_shares(metric) {
+            let feeds = own
+                .subscriptions
+                .iter()
+                .flat_map(|one| [one.id(), one.from.to_string(), format!("{}/{}", one.id(), one.from)]);
+            feeds.chain(own.mailboxes.iter().map(|mailbox| mailbox.address.to_string())).collect()
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// `None` for a node whose health has not come.
+    fn shares_of(&self, node: &Name) -> Option<BTreeMap<&Name, Kind>> {
+        if *node == self.own.node {
+            let folders = self.own.shares.iter().map(|share| (&share.name, Kind::Files));
+            return Some(
+                folders.chain(self.own.table_shares.iter().map(|share| (&share.name, Kind::Rows))).collect(),
+            );
+        }
+        Some(self.health_of(node)?.shares.iter().map(|share| (&share.share, share.of)).collect())
+    }
+
+    fn knows_all_shares(&self, node: &Name) -> bool {
+        let is_whole = |health: &Health| {
+            serde_json::to_vec(&health.shares).is_ok_and(|json| json.len() < WHOLE_LIST_BYTES)
+        };
+        *node == self.own.node || self.health_of(node).is_some_and(is_whole)
+    }
+
+    fn health_of(&self, node: &Name) -> Option<&Health> {
+        self.heard.get(node).map(|known| &known.health).filter(|health| !health.version.is_empty())
+    }
+
+    /// Sarracenia feeds are named like shares, and only their subscribers know them.
+    fn foreign_feeds(&self) -> impl Iterator<Item = String> {
+        let own = self.own.subscriptions.iter().map(|one| one.from.to_string());
+        let heard =
+            self.heard.values().flat_map(|known| &known.health.subscriptions).map(|one| one.from.clone());
+        own.chain(heard).filter(|from| from.starts_with("sr3."))
+    }
+
+    fn gap<'a>(
+        &self,
+        text: String,
+        is_certain: bool,
+        name: &str,
+        mut known: impl Iterator<Item = &'a str>,
+    ) -> Gap {
+        match known.find(|known| is_misspelling(name, known)) {
+            Some(meant) => {
+                let text =
+                    self.voice.fill("{text}; did you mean {name}?", &[("text", &text), ("name", &meant)]);
+                Gap { text, is_mistake: true }
+            }
+            None => Gap { text, is_mistake: is_certain },
+        }
+    }
+}
+
+/// Whether its subjects are shares, subscriptions or mailboxes, and no parts of a machine.
+fn is_about_shares(metric: Metric) -> bool {
+    metric > Metric::NodeProblems
+}
+
+/// Names of one series, such as `site-1` and `site-2` or `site-a` and `site-b`, are no misspellings of each other.
+fn is_misspelling(name: &str, known: &str) -> bool {
+    let stem = |name: &str| {
+        let letters = name.replace(|c: char| c.is_ascii_digit(), "");
+        letters.split('-').filter(|word| word.len() > 1).collect::<String>()
+    };
+    let name_folded = name.trim_end_matches('/').to_lowercase();
+    let known_folded = known.trim_end_matches('/').to_lowercase();
+    let lacks_node = known.split_once('.').is_some_and(|(_, share)| share == name);
+    let is_one_edit_away = strsim::osa_distance(&name_folded, &known_folded) == 1 && name.len() > 3;
+    name_folded == known_folded || lacks_node || (is_one_edit_away && stem(name) != stem(known))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_slip_is_told_from_another_name() {
+        for (name, known, expected) in [
+            ("center", "centre", true),
+            ("harbor", "harbour", true),
+            ("/data/", "/data", true),
+            ("grid", "centre.grid", true),
+            ("east", "west", false),
+            ("site-2", "site-1", false),
+            ("site-b", "site-a", false),
+            ("hb", "hn", false),
+        ] {
+            assert_eq!(super::is_misspelling(name, known), expected, "{name}");
+        }
+    }
+}
