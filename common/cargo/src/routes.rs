@@ -115,10 +115,6 @@ impl Routes {
                 "a route table has at most 8 MiB; remove notes or rules",
             )]));
         }
-        if text.contains('\0') {
-            let cause = "it has zero bytes, as a workbook has, or UTF-16 without a byte order mark; save it as CSV in UTF-8";
-            return Err(BadRows(vec![Problem::new(1, cause)]));
-        }
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         let headed = [b',', b';', b'\t', b'|'].into_iter().find_map(|separator| {
             let mut rows = rows(&text, separator);
@@ -129,10 +125,15 @@ impl Routes {
             Some((header, rows, separator))
         });
         let lacking = || {
-            BadRows(vec![Problem::new(
-                1,
-                "there is no header; write type,sender,origin,carrier,flight,stop1,stop2,final,to, and save it as CSV",
-            )])
+            let cause = match text.contains('\0') {
+                true => {
+                    "it has zero bytes, as a workbook has, or UTF-16 without a byte order mark; save it as CSV in UTF-8"
+                }
+                false => {
+                    "there is no header; write type,sender,origin,carrier,flight,stop1,stop2,final,to, and save it as CSV"
+                }
+            };
+            BadRows(vec![Problem::new(1, cause)])
         };
         let ((line, header), mut rows, separator) = headed.ok_or_else(lacking)?;
         let header = Vec::from_iter(header.iter().map(|name| name.to_lowercase().replace([' ', '_'], "")));

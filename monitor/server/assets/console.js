@@ -165,9 +165,14 @@ document.addEventListener("click", (event) => {
   const button = event.target.closest("button");
   for (const name in button?.dataset) actions[name]?.(button);
 });
-document.addEventListener("change", async ({ target }) => {
+document.addEventListener("change", ({ target }) => {
   if (target.name === "kind") showFieldsOfKind(target.form);
-  if (target.dataset.into && target.files[0]) target.form.elements[target.dataset.into].value = await target.files[0].text();
+  if (target.dataset.into && target.files[0]) {
+    // Unlike Blob.text(), this honours a byte order mark.
+    const reader = new FileReader();
+    reader.onload = () => (target.form.elements[target.dataset.into].value = reader.result);
+    reader.readAsText(target.files[0]);
+  }
 });
 document.addEventListener("submit", (event) => {
   const form = event.target;

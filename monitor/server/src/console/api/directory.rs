@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::{Json, extract::Path, http::StatusCode};
 use serde::{Deserialize, Serialize};
-use towpath_cargo::{Message, Routes};
+use towpath_cargo::{Message, Routes, split};
 use towpath_node::api::{Answer, Query, Refusal, optional, parsed};
 use towpath_wire::trust::{Catalogue, Event, Search};
 use utoipa::{IntoParams, ToSchema};
@@ -153,16 +153,25 @@ pub(crate) async fn try_routes(
     Body(Trial { csv, from, message }): Body<Trial>,
 ) -> Reply<Tried> {
     let routes = Routes::parse(&csv).map_err(|rows| Refusal::mistaken(rows.to_string()))?;
-    let (message, problem) = Message::read_what_can_be(message.as_bytes());
+    let sender = [parsed(&from)?];
+    let messages = match split(message.as_bytes()) {
+        Ok(messages) => messages,
+        Err(problem) => return Ok(Json(Tried { to: Vec::new(), reasons: vec![problem.to_string()] })),
+    };
     let nobody = || {
         vec![caller.voice.say("Nobody would get it: it names no recipient, and no rule matches.").to_owned()]
     };
-    let (to, reasons) = routes
-        .choose(&message, &[parsed(&from)?], &[])
-        .map_or_else(|| (Vec::new(), nobody()), |choice| (choice.to, choice.reasons));
-    let problems = problem.iter().chain(&message.warnings).map(ToString::to_string);
-    Ok(Json(Tried {
-        to: to.iter().map(ToString::to_string).collect(),
-        reasons: reasons.into_iter().chain(problems).collect(),
-    }))
+    let mut recipients = Vec::new();
+    let mut all_reasons = Vec::new();
+    for (number, bytes) in (1..).zip(&messages) {
+        let (message, problem) = Message::read_what_can_be(bytes);
+        let (to, reasons) = routes
+            .choose(&message, &sender, &[])
+            .map_or_else(|| (Vec::new(), nobody()), |choice| (choice.to, choice.reasons));
+        let problems = problem.iter().chain(&message.warnings).map(ToString::to_string);
+        let label = if messages.len() > 1 { format!("{number}: ") } else { String::new() };
+        recipients.extend(to.iter().map(ToString::to_string));
+        all_reasons.extend(reasons.into_iter().chain(problems).map(|reason| format!("{label}{reason}")));
+    }
+    Ok(Json(Tried { to: recipients, reasons: all_reasons }))
 }
