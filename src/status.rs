@@ -67,6 +67,10 @@ fn problems(problems: &[String]) -> impl Iterator<Item = String> {
     problems.iter().map(|problem| format!("  ! {problem}"))
 }
 
+fn notes(notes: &[String]) -> impl Iterator<Item = String> {
+    notes.iter().map(|note| format!("  {note}"))
+}
+
 /// A state as its JSON spells it, in words.
 fn words(state: &impl serde::Serialize) -> String {
     json!(state).as_str().unwrap_or_default().replace('_', " ")
@@ -117,6 +121,7 @@ fn folder(path: &str, share: &SharedFiles, unannounced: &str) -> Vec<String> {
     let skipped: Vec<_> =
         share.skipped.iter().map(|(why, number)| format!("{number} {}", words(why))).collect();
     lines.extend((!skipped.is_empty()).then(|| format!("  skipped: {}", skipped.join(", "))));
+    lines.extend(notes(&share.notes));
     lines.extend((share.held > 0).then(|| {
         format!("  holding {} for collectors, {}", count(share.held, "version"), ByteSize(share.held_bytes))
     }));
@@ -155,7 +160,8 @@ fn subscription(status: &SubscriptionStatus) -> Vec<String> {
         String::new()
     };
     let outstanding = facts([
-        (*backlog, format!("{backlog} to fetch{size}, lag {}", span(status.lag_seconds))),
+        (*backlog, format!("{backlog} to fetch{size}")),
+        (*backlog + status.lag_seconds, format!("lag {}", span(status.lag_seconds))),
         (*parked, format!("{parked} parked")),
     ]);
     let mut lines = vec![
@@ -176,6 +182,7 @@ fn subscription(status: &SubscriptionStatus) -> Vec<String> {
             .as_ref()
             .map(|last| format!("  verified {}: {}", ago(last.at), crate::verify::summary(last))),
     );
+    lines.extend(notes(&status.notes));
     lines.extend(problems(&status.problems));
     lines
 }

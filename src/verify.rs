@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use serde_json::json;
-use towpath_wire::command::{Command, Reply, Verification};
+use towpath_wire::command::{Checked, Command, Reply, Verification};
 
 use crate::{
     client,
@@ -51,6 +51,7 @@ fn describe(result: &Verification) -> Vec<String> {
     }));
     let unnamed = result.found - result.differences.len() as u64;
     lines.extend((unnamed > 0).then(|| format!("  and {unnamed} more")));
+    lines.extend(result.notes.iter().map(|note| format!("  {note}")));
     lines
 }
 
@@ -58,7 +59,15 @@ pub(crate) fn summary(result: &Verification) -> String {
     let (all, found) = (count(result.compared, unit(result.of)), count(result.found, "difference"));
     match (&result.error, result.found, result.remaining) {
         (Some(why), ..) => format!("not verified: {why}"),
-        (_, 0, _) => format!("{all}, no difference"),
+        (_, 0, _) => match result.checked {
+            Checked::Contents => format!("{all}, no difference"),
+            Checked::Deliveries => {
+                format!(
+                    "{all} at the source, each saved here once; what the folder holds now was not checked"
+                )
+            }
+            Checked::Group => format!("{all} at the source, and the group has got through every change"),
+        },
         (_, _, 0) => format!("{all}, {found}, repaired"),
         (_, number, remaining) if number == remaining => format!("{all}, {found}"),
         (_, _, remaining) => format!("{all}, {found}, {remaining} left after repair"),

@@ -14,3 +14,6 @@ CREATE TABLE linked_files (
 
 CREATE INDEX linked_files_by_twin ON linked_files (feed, twin);
 CREATE INDEX linked_files_by_age ON linked_files (feed, linked_at);
+
+-- What was saved is a version of a file that was unfinished at its source.
+ALTER TABLE saved_files ADD COLUMN growing INTEGER NOT NULL DEFAULT 0;

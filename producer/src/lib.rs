@@ -33,6 +33,11 @@ use tables::TableShare;
 /// reconciled by content.
 const MEMORY: Duration = Duration::from_secs(30 * 86_400);
 
+const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/1_journal.sql"),
+    include_str!("../migrations/2_growing_files_and_disks.sql"),
+];
+
 type Folders = Arc<Fleet<Share, FolderShare>>;
 
 #[derive(Clone)]
@@ -109,7 +114,7 @@ pub struct Producer {
 
 impl Producer {
     pub async fn open(node: &Arc<Node>) -> Result<Self> {
-        node.store.migrate("producer", &[include_str!("../migrations/1_journal.sql")]).await?;
+        node.store.migrate("producer", MIGRATIONS).await?;
         let shares = Shares {
             node: node.clone(),
             folders: Arc::new(Fleet::new(&node.scope)),

@@ -101,7 +101,7 @@ fn note(message: &Message, shares: &Shares) -> Option<Query> {
         }
         Body::Receipts(receipts) => {
             if let Some(share) = shares.folders.get(receipts.share.as_str()) {
-                share.groups.hear(&message.source, receipts);
+                share.hear(&message.source, receipts);
             }
             let failed = receipts
                 .items

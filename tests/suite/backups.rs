@@ -113,7 +113,7 @@ fn keep_for_removes_old_files_and_nothing_brings_them_back() {
         node.stop();
         node.start();
         node.wait_level_with(&src);
-        node.run(&["verify", "--repair"]).expect(0, "2 files, no difference");
+        node.run(&["verify", "--repair"]).expect(0, "2 files");
         assert_eq!((node.inbox().names(), node.subscribed("saved")), (vec!["theirs".to_owned()], 0));
     }
     src.out().write("day/small", "a new version is a new file");

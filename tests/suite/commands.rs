@@ -222,7 +222,7 @@ fn a_terminal_gets_progress_bars_for_first_sync_and_verify() {
     let verify = on_a_terminal("verify");
     verify.wait_for("0/1");
     proxy.set(Behaviour::Pass);
-    verify.wait_for("2 files, no difference");
+    verify.wait_for("2 files at the source, each saved here once");
     assert!(node.log().contains("first sync of") && !src.process().log().contains('\x1b'));
     node.signal(Signal::TERM);
     node.wait();

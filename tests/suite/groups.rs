@@ -58,7 +58,7 @@ fn each_file_goes_to_one_member() {
     assert!(members.iter().all(|member| !member.inbox().names().is_empty()));
     assert!(world.spy().depth(&format!("Q.{}.grid._group.workers", src.name)).is_some());
     members[0].wait_in_sync();
-    members[0].run(&["verify"]).expect(0, "600 files, no difference");
+    members[0].run(&["verify"]).expect(0, "600 files at the source, and the group has got through");
 }
 
 #[test]

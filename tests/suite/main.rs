@@ -4,6 +4,7 @@
 
 mod backups;
 mod broker;
+mod busy_files;
 mod cargo;
 mod catching_up;
 mod commands;
@@ -26,6 +27,7 @@ mod limits;
 mod mail;
 mod messages;
 mod monitor;
+mod out_of_sight;
 mod packets;
 mod relays;
 mod restoring;
@@ -35,3 +37,4 @@ mod schemas;
 mod services;
 mod stories;
 mod verification;
+mod writers;

@@ -13,7 +13,7 @@ fn case_20_repair_restores_a_mirror_and_does_not_refill_a_collect_folder() {
     (0..300).for_each(|n| src.out().write(format!("sub/{n}"), noise(n, if n < 3 { 50 * KIB } else { 10 })));
     for node in [&mirror, &collector] {
         node.inbox().wait_to_equal(&src.out());
-        node.run(&["verify"]).expect(0, "300 files, no difference");
+        node.run(&["verify"]).expect(0, "300 files");
         node.inbox().remove("sub/0");
         node.inbox().write("sub/5", "edited");
         // Its size and mtime give nothing away.
@@ -35,7 +35,7 @@ fn case_20_repair_restores_a_mirror_and_does_not_refill_a_collect_folder() {
     assert_eq!(src.shared("sent_bytes") - sent, 100 * KIB + 10);
     mirror.wait_in_sync();
 
-    collector.run(&["verify", "--repair"]).expect(0, "no difference");
+    collector.run(&["verify", "--repair"]).expect(0, "each saved here once");
     assert!(!collector.inbox().has("sub/0"));
     assert_eq!(collector.inbox().read("sub/5"), b"edited");
     collector.run(&["verify", "other"]).expect(2, "no subscription \"other\"");

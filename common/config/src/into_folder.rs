@@ -19,6 +19,8 @@ pub struct IntoFolder {
     pub path: PathBuf,
     pub selector: Selector,
     pub start: Start,
+    /// A file that stays unfinished at its source is saved as it grows.
+    pub growing: bool,
     /// How many downloads run at once.
     pub parallel: usize,
     /// How long a failing file is tried before it is parked.
@@ -117,6 +119,10 @@ impl IntoFolder {
         let via = section.get("via").unwrap_or(Via::Auto);
         let allow_hosts = section.get("allow_hosts").unwrap_or_default();
         let group = Group::read(section, mode);
+        let growing = section.get("growing").unwrap_or(mode == Mode::Mirror);
+        if growing && group.is_some() && mode != Mode::Mirror {
+            section.refuse("growing", "a group shares out finished files; remove `growing` or `group`");
+        }
         let keep_versions =
             section.get("keep_versions").map_or(0, |Number::<0, 10_000>(count)| count as usize);
         let keep_for = section.get("keep_for").and_then(|Every(age)| age);
@@ -125,6 +131,7 @@ impl IntoFolder {
             path: path?,
             selector: selector?,
             start,
+            growing,
             parallel,
             retry_for,
             via,

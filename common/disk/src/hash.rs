@@ -5,7 +5,9 @@ use std::{
     io::{self, ErrorKind},
     ops::Range,
     os::unix::fs::FileExt,
+    sync::mpsc,
     thread,
+    time::Duration,
 };
 
 use blake3::{
@@ -47,8 +49,14 @@ impl Reader<'_> {
     fn halves(&self, Range { start, end }: Range<u64>) -> io::Result<(ChainingValue, ChainingValue)> {
         let middle = start + hazmat::left_subtree_len(end - start);
         thread::scope(|scope| {
-            let left = thread::Builder::new().spawn_scoped(scope, || self.subtree(start..middle))?;
+            let (working, ended) = mpsc::channel::<()>();
+            let left = thread::Builder::new().spawn_scoped(scope, move || {
+                let _working = working;
+                self.subtree(start..middle)
+            })?;
             let right = self.subtree(middle..end)?;
+            // A thread that sleeps for long is taken for one that hangs on its disk.
+            while ended.recv_timeout(Duration::from_secs(1)) == Err(mpsc::RecvTimeoutError::Timeout) {}
             Ok((left.join().expect("hashing does not panic")?, right))
         })
     }

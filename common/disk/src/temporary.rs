@@ -1,36 +1,62 @@
 //! The names that programs give to files that they have not finished.
 
-use std::sync::LazyLock;
+use towpath_wire::RelPath;
 
-use towpath_wire::{Filter, RelPath, Selector};
+/// Of browsers, WinSCP and editors, in any letter case.
+const ENDINGS: [&[u8]; 5] = [b".part", b".partial", b".crdownload", b".filepart", b"~"];
+/// Of office programs and Emacs.
+const BEGINNINGS: [&[u8]; 3] = [b"~$", b".~lock.", b".#"];
 
-/// What browsers, office programs, editors, NFS and WinSCP call their unfinished files.
-static TEMPORARY: LazyLock<Selector> = LazyLock::new(|| {
-    let names = "*.tmp *.part *.partial *.crdownload *.filepart ~$* .~lock.* *.swp *~ .#* .nfs*";
-    let exclude = names.split(' ').map(str::to_owned).collect();
-    Selector::new(Filter { exclude, ..Filter::default() }).expect("these patterns are valid")
-});
-
+/// Whether the file, or a folder above it, has such a name.
 pub fn is_temporary(path: &RelPath) -> bool {
-    TEMPORARY.excludes(path) || path.names().any(is_random)
+    path.names().any(is_temporary_name)
 }
 
-/// rsync's `.name.Ab3xYz` and mktemp's `tmp.Ab3xYz7Kq2`. An ending such as `.sample` is a word.
+fn is_temporary_name(name: &[u8]) -> bool {
+    let ends_in =
+        |ending: &[u8]| name[name.len().saturating_sub(ending.len())..].eq_ignore_ascii_case(ending);
+    let is_of_nfs = |rest: &[u8]| rest.len() >= 8 && rest.iter().all(u8::is_ascii_hexdigit);
+    ENDINGS.into_iter().any(ends_in)
+        || BEGINNINGS.iter().any(|beginning| name.starts_with(beginning))
+        // In capitals, TMP is GRIB's code for temperature.
+        || name.ends_with(b".tmp")
+        || (name.starts_with(b"~") && ends_in(b".tmp"))
+        // Vim hides its own. One in plain sight may be a radar's sweep.
+        || (name.starts_with(b".") && ends_in(b".swp"))
+        || name.strip_prefix(b".nfs").is_some_and(is_of_nfs)
+        || is_random(name)
+}
+
+/// rsync's `.name.Ab3xYz` and mktemp's `tmp.Ab3xYz7Kq2`.
 fn is_random(name: &[u8]) -> bool {
     let Some(dot) = name.iter().rposition(|&byte| byte == b'.') else { return false };
-    let (start, end) = (&name[..dot], &name[dot + 1..]);
-    let shaped = matches!((start, end.len()), ([b'.', _, ..], 6) | (b"tmp", 10));
-    shaped && end.iter().all(u8::is_ascii_alphanumeric) && !end.iter().all(u8::is_ascii_lowercase)
+    let end = &name[dot + 1..];
+    let is_shaped = matches!((&name[..dot], end.len()), ([b'.', _, ..], 6) | (b"tmp", 10));
+    is_shaped && end.iter().all(u8::is_ascii_alphanumeric) && !has_meaning(end)
+}
+
+/// A date or number has four digits in a row. A word or code is in one case, but for its first letter.
+fn has_meaning(ending: &[u8]) -> bool {
+    let after_first = || ending.iter().skip(1);
+    ending.windows(4).any(|four| four.iter().all(u8::is_ascii_digit))
+        || !ending.iter().any(u8::is_ascii_lowercase)
+        || !after_first().any(u8::is_ascii_uppercase)
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
-    fn random_endings_are_told_from_words() {
-        for (name, random) in
-            [(".a.grb.Xk3pQa", true), ("tmp.AbCdEf1234", true), (".env.sample", false), ("t2m.202601", false)]
-        {
-            assert_eq!(super::is_random(name.as_bytes()), random, "{name}");
+    fn the_names_of_data_are_told_from_those_of_unfinished_files() {
+        let temporary = "a.tmp x.tmp/a a.PART ~WRL0001.TMP ~$a.docx .a.txt.swp a~ .nfs000000000012abcd00000001 \
+            .a.grb.Xk3pQa tmp.AbCdEf1234 tmp.AbCdEf1234/a";
+        let data = "gfs.t00z.TMP gfs.TMP/f003.grb2 tmp.2026010100 tmp.202601010Z .rain.202601 .rain.2026Q1 \
+            .model.GFS025 .obs.Jan026 .env.sample .t.t00z12 t2m.202601 radar.swp .nfsmounts tmp/a";
+        for (names, expected) in [(temporary, true), (data, false)] {
+            for name in names.split_whitespace() {
+                assert_eq!(is_temporary(&RelPath::new(name).unwrap()), expected, "{name}");
+            }
         }
     }
 }

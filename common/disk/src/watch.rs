@@ -23,8 +23,10 @@ pub enum Hint {
     Created,
     /// It was written to and is still open.
     Writing,
-    /// It was closed after writing, or renamed to this name.
-    Finished,
+    /// It was closed after writing.
+    Closed,
+    /// It was renamed to this name.
+    Renamed,
     /// It was deleted, or renamed away.
     Gone,
     /// Anything else, and whatever a scan finds.
@@ -68,10 +70,12 @@ impl Watcher {
         Ok(Self { backend, lost, full })
     }
 
-    /// Returns once every folder that a hint has named is itself watched. Scanning a new folder
-    /// before that could miss a file both ways.
+    /// Returns once all that has happened so far is among the hints, and every folder that they name is
+    /// itself watched. Scanning a new folder before that could miss a file both ways.
     pub fn catch_up(&mut self) {
-        // The call changes nothing, but the thread that adds watches must answer it.
+        // Neither call changes anything. The watcher's thread reads the kernel's events before it answers
+        // the first, and passes them on before it answers the second.
+        let _ = self.backend.update_paths(Vec::new());
         let _ = self.backend.configure(Config::default());
     }
 
@@ -106,8 +110,8 @@ fn translate(root: &Path, event: &Event) -> Option<(RelPath, Hint)> {
     let hint = match event.kind {
         EventKind::Create(CreateKind::File) => Hint::Created,
         EventKind::Modify(ModifyKind::Data(_)) => Hint::Writing,
-        EventKind::Access(AccessKind::Close(AccessMode::Write)) => Hint::Finished,
-        EventKind::Modify(ModifyKind::Name(RenameMode::To)) => Hint::Finished,
+        EventKind::Access(AccessKind::Close(AccessMode::Write)) => Hint::Closed,
+        EventKind::Modify(ModifyKind::Name(RenameMode::To)) => Hint::Renamed,
         EventKind::Modify(ModifyKind::Name(RenameMode::From)) | EventKind::Remove(_) => Hint::Gone,
         // Each half of a rename has come by itself already.
         EventKind::Modify(ModifyKind::Name(RenameMode::Both)) | EventKind::Access(_) => return None,

@@ -22,6 +22,14 @@ const KEPT_FOR_MS: i64 = 7 * 86_400_000;
 /// A folder as both roles know it, however each one's config spells it.
 pub struct Arrivals(PathBuf);
 
+/// What a share must announce with a file. The default is that of a file that was written here.
+#[derive(Default, serde::Serialize)]
+pub struct Arrival {
+    pub trail: Vec<ShareId>,
+    /// It was unfinished at its origin.
+    pub growing: bool,
+}
+
 impl Arrivals {
     pub async fn within(folder: &Path) -> Self {
         let folder = folder.to_owned();
@@ -36,10 +44,11 @@ impl Arrivals {
         )
     }
 
-    pub fn note<'a>(&self, files: impl Iterator<Item = (&'a RelPath, Version, Vec<ShareId>)>) -> Query {
-        let rows = files.map(|(path, version, trail)| (self.key(path, &version), trail));
-        let sql = "INSERT OR REPLACE INTO arrivals (place, hash, mtime, trail, at)
-            SELECT value->0->>0, value->0->>1, value->0->>2, value->1, ? FROM jsonb_each(?)";
+    pub fn note<'a>(&self, files: impl Iterator<Item = (&'a RelPath, Version, Arrival)>) -> Query {
+        let rows = files.map(|(path, version, arrival)| (self.key(path, &version), arrival));
+        let sql = "INSERT OR REPLACE INTO arrivals (place, hash, mtime, trail, growing, at)
+            SELECT value->0->>0, value->0->>1, value->0->>2, value->1->'trail', value->1->>'growing', ?
+            FROM jsonb_each(?)";
         sqlx::query(sql).bind(now()).bind(json_rows(rows))
     }
 
@@ -49,19 +58,20 @@ impl Arrivals {
         sqlx::query(sql).bind(json_rows(files.map(|(path, version)| self.key(path, &version))))
     }
 
-    /// One trail for each file. It is empty for a file that was written here.
-    pub async fn trails<'a>(
-        &self,
-        store: &Store,
-        files: impl Iterator<Item = (&'a RelPath, Version)>,
-    ) -> Result<Vec<Vec<ShareId>>> {
+    /// One for each file.
+    pub async fn find(&self, store: &Store, files: &[(&RelPath, Version)]) -> Result<Vec<Arrival>> {
         // Some filesystems round an mtime to two seconds.
-        let sql = "SELECT coalesce((SELECT trail FROM arrivals WHERE place = value->>0 AND hash = value->>1
-                AND mtime BETWEEN (value->>2) - 2 AND (value->>2) + 2 ORDER BY at DESC), '[]')
+        let sql = "SELECT coalesce((SELECT json_array(json(trail), growing) FROM arrivals
+                WHERE place = value->>0 AND hash = value->>1 AND mtime BETWEEN (value->>2) - 2 AND (value->>2) + 2
+                ORDER BY at DESC), '[[],0]')
             FROM jsonb_each(?) ORDER BY key";
-        let keys = json_rows(files.map(|(path, version)| self.key(path, &version)));
-        let trails: Vec<String> = sqlx::query_scalar(sql).bind(keys).fetch_all(store.reader()).await?;
-        trails.iter().map(|trail| Ok(serde_json::from_str(trail)?)).collect()
+        let keys = json_rows(files.iter().map(|(path, version)| self.key(path, version)));
+        let rows: Vec<String> = sqlx::query_scalar(sql).bind(keys).fetch_all(store.reader()).await?;
+        let arrival = |row: &String| {
+            let (trail, growing): (_, u8) = serde_json::from_str(row)?;
+            Ok(Arrival { trail, growing: growing != 0 })
+        };
+        rows.iter().map(arrival).collect()
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Result, bail};
 use tokio::sync::mpsc;
 use towpath_config::Watch;
-use towpath_disk::{Hint, Tree, Watcher};
+use towpath_disk::{Hint, Watcher};
 use towpath_wire::RelPath;
 
 use crate::{blocking, lock};
@@ -17,14 +17,15 @@ pub struct Hints {
     watcher: Option<Arc<Mutex<Watcher>>>,
     hints: mpsc::Receiver<(RelPath, Hint)>,
     polling: Option<String>,
+    is_remote: bool,
     doubted: bool,
 }
 
 impl Hints {
-    /// It blocks. `tree` is the folder at `path`.
-    pub fn start(path: &Path, tree: &Tree, watch: Watch, recursive: bool) -> Result<Self> {
+    /// It blocks. `remote` is the kind of network filesystem that the folder, or a part of it, is on.
+    pub fn start(path: &Path, remote: Option<&str>, watch: Watch, recursive: bool) -> Result<Self> {
         let (sender, hints) = mpsc::channel(65_536);
-        let watcher = match (watch, tree.remote_filesystem()) {
+        let watcher = match (watch, remote) {
             (Watch::Poll, _) => Err("`watch` is \"poll\"".to_owned()),
             (Watch::Auto, Some(kind)) => Err(format!("it is on {kind}, where events miss changes")),
             _ => Watcher::start(path, recursive, sender).map_err(|error| error.to_string()),
@@ -34,7 +35,12 @@ impl Hints {
             Err(why) if watch == Watch::Events => bail!("cannot watch for events: {why}"),
             Err(why) => (None, Some(why)),
         };
-        Ok(Self { watcher, hints, polling, doubted: false })
+        Ok(Self { watcher, hints, polling, is_remote: remote.is_some(), doubted: false })
+    }
+
+    /// Whether other machines may write in the folder.
+    pub fn is_remote(&self) -> bool {
+        self.is_remote
     }
 
     /// Why scans must do the work of events, if they must.

@@ -45,7 +45,7 @@ use towpath_disk::StateLock;
 use towpath_store::Store;
 use towpath_wire::{Body, Message, Name, command::Command, status::Status, trust::Invitation};
 
-pub use arrivals::Arrivals;
+pub use arrivals::{Arrival, Arrivals};
 use broker::{authorities, guest_options};
 pub use broker::{check_guest, rabbit_options};
 pub use clients::Clients;
@@ -119,12 +119,12 @@ impl Node {
             .with_context(|| format!("cannot use the state folder {}", state_dir.display()))?;
         log.configure(config);
         let store = Store::open(&state_dir).await?;
-        store
-            .migrate(
-                "node",
-                &[include_str!("../migrations/1_arrivals.sql"), include_str!("../migrations/2_trust.sql")],
-            )
-            .await?;
+        let migrations = [
+            include_str!("../migrations/1_arrivals.sql"),
+            include_str!("../migrations/2_trust.sql"),
+            include_str!("../migrations/3_growing_arrivals.sql"),
+        ];
+        store.migrate("node", &migrations).await?;
         let pending = invitation.map(|invitation| Identity::pending(&state_dir, invitation)).transpose()?;
         let trust = Trust::open(config, &store, pending).await?;
         let scope = Scope::default();

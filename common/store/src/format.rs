@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use sqlx::{AssertSqlSafe, SqliteConnection};
 
 /// It rises with each release that adds a migration, or a kind of file, to the state folder.
-const FORMAT: i32 = 1;
+const FORMAT: i32 = 2;
 
 pub(crate) const LATER: &str = "a later release of Towpath wrote this state folder; \
     run that release or a newer one, or restore a backup from before the upgrade";

@@ -44,6 +44,7 @@ pub struct Job<T> {
     /// Why it last failed.
     pub reason: Option<String>,
     pub failing_since: Option<i64>,
+    pub created_at: i64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -97,6 +98,18 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
             SELECT ?1, value->>0, value->>1, value->>2, value->>3, value->>4, value->5, ?2, ?2 FROM jsonb_each(?3)";
         batch.push(sqlx::query(sql).bind(self.owner.clone()).bind(now()).bind(json_rows(rows)));
         batch.owners.push(self.owner.clone());
+    }
+
+    /// Has the latest job with each key count as made, and as due, at that time, if that is earlier.
+    pub fn backdate(&self, batch: &mut Batch, times: impl ExactSizeIterator<Item = (String, i64)>) {
+        let sql = "UPDATE jobs SET created_at = min(created_at, since), due_at = iif(attempts, due_at, min(due_at, since))
+            FROM (SELECT value->>1 AS since,
+                    (SELECT max(id) FROM jobs INDEXED BY jobs_by_key WHERE owner = ?1 AND jobs.key = value->>0) AS latest
+                FROM jsonb_each(?2))
+            WHERE id = latest";
+        if times.len() > 0 {
+            batch.push(sqlx::query(sql).bind(self.owner.clone()).bind(json_rows(times)));
+        }
     }
 
     /// Records something that can never be done, keeping the newest `limit` of its lane.
@@ -234,6 +247,13 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         Ok(Backlog { jobs, bytes: bytes as u64, oldest, oldest_untried, failing, parked })
     }
 
+    /// When the oldest job that is not parked was made, and its label.
+    pub async fn oldest(&self) -> Result<Option<(i64, String)>> {
+        let sql =
+            "SELECT created_at, label FROM jobs WHERE owner = ? AND NOT parked ORDER BY created_at LIMIT 1";
+        Ok(sqlx::query_as(sql).bind(&self.owner).fetch_optional(self.store.reader()).await?)
+    }
+
     /// The label and reason of the latest failure, among the parked jobs or among the others.
     pub async fn last_failure(&self, parked: bool) -> Result<Option<(String, String)>> {
         let sql = "SELECT label, reason FROM jobs WHERE owner = ? AND parked = ? AND attempts > 0
@@ -252,6 +272,7 @@ impl<T: DeserializeOwned> Job<T> {
             parked: row.try_get("parked")?,
             reason: row.try_get("reason")?,
             failing_since: row.try_get("failing_since")?,
+            created_at: row.try_get("created_at")?,
         })
     }
 }

@@ -1,6 +1,6 @@
 //! How a subscriber finds out what it has missed, and whether both sides agree.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -29,6 +29,27 @@ pub struct Head {
     /// Why the share is not being watched now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub halted: Option<String>,
+    /// Some change is held up at the source. A page tells a subscriber whether it is one that it wants.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub delayed: bool,
+}
+
+/// The oldest change that a subscriber wants, and has not been told of.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Overdue {
+    /// For people: mostly a path, and the rest of a sentence that starts with it.
+    pub what: String,
+    pub why: String,
+    /// Its age, by the producer's clock.
+    pub seconds: u64,
+    /// Those who follow growing files have it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_growing: bool,
+}
+
+impl Overdue {
+    /// A file that has been waited for this long is named in `status`.
+    pub const LONG: Duration = Duration::from_secs(60);
 }
 
 /// Asks for one [`Page`] of the journal.
@@ -53,6 +74,9 @@ pub struct List {
     /// Whether small files should ride in the page.
     #[serde(default)]
     pub content: bool,
+    /// Whether the asker saves growing versions. They are listed for any asker that says so either way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub growing: Option<bool>,
     /// The id of the `collect` subscription that asks. Held versions are listed too, and from now
     /// on they are kept for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -66,7 +90,7 @@ impl List {
     /// Asks for everything that matches.
     pub fn new(share: Name, filter: Filter) -> Self {
         let (after, heard, upto, buckets, content, collector, member) = Default::default();
-        Self { share, filter, after, heard, upto, buckets, content, collector, member }
+        Self { share, filter, after, heard, upto, buckets, content, growing: None, collector, member }
     }
 }
 
@@ -93,6 +117,8 @@ pub struct Page {
     /// For a group's member: how many changes the group has yet to get through.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outstanding: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overdue: Option<Overdue>,
     pub items: Items,
 }
 
@@ -102,6 +128,19 @@ pub struct Digest {
     pub share: Name,
     #[serde(default)]
     pub filter: Filter,
+    /// With this, the answer has an `inspection` in place of sums.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inspect: Option<Inspect>,
+}
+
+/// Has the producer read its folder and compare that with its journal. It is asked again until that is done.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Inspect {
+    /// Made up by the asker, and the same each time.
+    pub ticket: String,
+    /// The asker saves growing versions too.
+    #[serde(default)]
+    pub growing: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -109,6 +148,22 @@ pub struct Digests {
     pub share: Name,
     pub files: u64,
     pub buckets: Buckets,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inspection: Option<Inspection>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Inspection {
+    pub done: bool,
+    /// How many files have been read so far.
+    pub read: u64,
+    /// How many paths are other than the journal says, and have been for some time; and the first of them.
+    pub unannounced: u64,
+    pub paths: Vec<RelPath>,
+    /// For people: why those are, and what else was left out. Then how many more such notes there are.
+    pub notes: Vec<String>,
+    pub further_notes: u64,
 }
 
 /// A set of files summed into 256 buckets by path, in whatever order they are added.

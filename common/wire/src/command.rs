@@ -194,8 +194,26 @@ pub struct Verification {
     pub remaining: u64,
     /// The first of those found.
     pub differences: Vec<Difference>,
+    #[serde(default)]
+    pub checked: Checked,
+    /// For people: what was left out, and what could not be compared.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     /// Why there is no result.
     pub error: Option<String>,
+}
+
+/// What a verification shows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Checked {
+    /// The destination has what the source has.
+    #[default]
+    Contents,
+    /// Each file of the source was saved once. It may have been taken away or changed since.
+    Deliveries,
+    /// The group has got through every change.
+    Group,
 }
 
 impl Verification {

@@ -33,7 +33,7 @@ pub mod trust;
 
 pub use address::Address;
 pub use backoff::{Backoff, jitter};
-pub use catch_up::{Buckets, Digest, Digests, Head, List, Page, Position};
+pub use catch_up::{Buckets, Digest, Digests, Head, Inspect, Inspection, List, Overdue, Page, Position};
 pub use chunk::{CHUNKS_TYPE, Chunk, ZSTD_TYPE};
 pub use codec::{Frame, MAX_MESSAGE, decode, encode, envelope, sent_at, to_json};
 pub use filter::{Filter, Selector};

@@ -61,6 +61,12 @@ pub struct Put {
     pub follows: Option<u64>,
     /// The file was in the folder before that was first shared.
     pub initial: bool,
+    /// The file was not finished, and this is what it had so far.
+    pub growing: bool,
+    /// This version begins with the path's previous one.
+    pub appended: bool,
+    /// For how many seconds the producer has known of this version, if that is more than a few.
+    pub age: Option<u64>,
     /// The shares that the file passed on its way to this one, its origin first.
     pub trail: Vec<ShareId>,
     pub priority: Priority,
@@ -76,6 +82,9 @@ impl From<Version> for Put {
             former: false,
             follows: None,
             initial: false,
+            growing: false,
+            appended: false,
+            age: None,
             trail: Vec::new(),
             priority: Priority::Normal,
         }
@@ -113,7 +122,7 @@ impl Item {
                 + put.url.as_ref().map_or(0, String::len)
                 + put.content.as_ref().map_or(0, |content| content.len() / 3 * 4)
         });
-        400 + put + self.path.as_bytes().len() * if plain { 1 } else { 8 }
+        450 + put + self.path.as_bytes().len() * if plain { 1 } else { 8 }
     }
 }
 
@@ -196,6 +205,12 @@ struct RawItem {
     follows: Option<u64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     initial: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    growing: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    appended: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    age: Option<u64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     trail: Vec<ShareId>,
     #[serde(default, skip_serializing_if = "Priority::is_normal")]
@@ -218,6 +233,9 @@ impl From<Item> for RawItem {
             url: put.and_then(|put| put.url.clone()),
             held: put.is_some_and(|put| put.held),
             initial: put.is_some_and(|put| put.initial),
+            growing: put.is_some_and(|put| put.growing),
+            appended: put.is_some_and(|put| put.appended),
+            age: put.and_then(|put| put.age),
             former: put.is_some_and(|put| put.former),
             follows: put.and_then(|put| put.follows),
             trail: put.map(|put| put.trail.clone()).unwrap_or_default(),
@@ -272,6 +290,9 @@ impl RawItem {
             former: self.former,
             follows: self.follows,
             initial: self.initial,
+            growing: self.growing,
+            appended: self.appended,
+            age: self.age,
             trail,
             priority: self.priority,
         })

@@ -95,6 +95,9 @@ pub struct SharedFiles {
     pub pending: u64,
     /// What is in the folder and is not shared, by reason.
     pub skipped: BTreeMap<Skip, u64>,
+    /// Files that have been waited for a minute, and some of those that no setting has asked to leave out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     /// Files read for their hash since the share started.
     pub hashed: u64,
     /// Bytes of content that left for subscribers since the share started.
@@ -143,6 +146,18 @@ pub enum Skip {
     Unreadable,
 }
 
+impl Skip {
+    /// For what is left out unasked: the rest of a sentence that starts with its path.
+    pub fn explanation(self) -> Option<&'static str> {
+        match self {
+            Self::Temporary => Some("is left out, as its name looks temporary; see `skip_temporary`"),
+            Self::Symlink => Some("is left out, as it is a symlink"),
+            Self::Special => Some("is left out, as it is no regular file"),
+            Self::Excluded | Self::Unreadable => None,
+        }
+    }
+}
+
 /// A subscription as its producer sees it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SubscriberStatus {
@@ -168,13 +183,16 @@ pub struct SubscriptionStatus {
     pub path: String,
     pub state: SubscriptionState,
     pub problems: Vec<String>,
+    /// What is worth knowing, and needs nobody.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     /// The `seq` up to which it has been told everything.
     pub position: u64,
     /// The highest `seq` that it has heard of.
     pub head: u64,
     pub backlog: u64,
     pub backlog_bytes: u64,
-    /// The age of the oldest thing in the backlog.
+    /// The age of the oldest change that has not arrived.
     pub lag_seconds: u64,
     /// The part of the backlog that has failed, and is tried again.
     pub retrying: u64,

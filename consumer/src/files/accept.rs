@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use towpath_config::Mode;
-use towpath_store::Job;
+use towpath_store::{Job, now};
 use towpath_wire::{Outcome, Receipt, RelPath};
 
 use super::{
@@ -53,7 +53,7 @@ pub(super) async fn accept(
     }
 
     let (situation, mut order) = (Situation::of(feed, standing), Vec::new());
-    for task in tasks {
+    for mut task in tasks {
         let path = task.item.path.clone();
         let (record, pending) =
             (round.records.get(&path).or(stored.get(&path)), pending.entry(path.clone()).or_default());
@@ -66,6 +66,7 @@ pub(super) async fn accept(
         let told = Record { passed: action == Action::Pass, ..Record::told(&task, record) };
         match action {
             Action::Defer => round.deferred = true,
+            Action::Await => {}
             Action::Repeat if is_pending || !pending.calls.is_empty() => {
                 let declined = pending.decline(&task).filter(|_| feed.into.group.is_some());
                 round.receipts.extend(declined.map(|receipt| (Some(task.epoch), receipt)));
@@ -82,7 +83,13 @@ pub(super) async fn accept(
                 }
             }
             Action::Note | Action::Pass | Action::Save | Action::Retouch | Action::Remove => {
-                pending.give_way(&task, settings.mode == Mode::Collect && action != Action::Pass, &mut round);
+                task.overtakes = is_pending;
+                pending.give_way(feed, &task, action, &mut round);
+                // A first listing and a repair bring old files, which are not late.
+                let is_news = standing.started && !standing.doubts && origin != Origin::Repair;
+                if let Some(age) = task.item.put().and_then(|put| put.age).filter(|_| is_news) {
+                    round.backdate(&path, now().saturating_sub(age.min(u32::MAX.into()) as i64 * 1000));
+                }
                 pending.tasks.push((task, action));
                 round.records.insert(path.clone(), told);
                 order.push(path);
@@ -123,12 +130,28 @@ impl Pending {
         Some(Receipt { reason: failed.reason.clone(), declined: true, ..Receipt::new(&task.item, outcome) })
     }
 
-    /// Drops all but the held versions that a collector is still to save.
-    fn give_way(&mut self, newer: &Task, collecting: bool, round: &mut Round) {
+    /// Drops all but the held versions that a collector is still to save, and the download of a busy file.
+    fn give_way(&mut self, feed: &Feed, newer: &Task, action: Action, round: &mut Round) {
+        let collecting = feed.common.settings.mode == Mode::Collect && action != Action::Pass;
         let is_other = |older: &Task| older.item.version() != newer.item.version();
         let stays = |older: &Task| collecting && older.is_held() && is_other(older);
-        let jobs = Vec::from_iter(self.jobs.extract_if(.., |job| job.parked || !stays(&job.payload)));
-        round.finished.extend(jobs.iter().map(|job| job.id));
+        let is_fetched = |older: &Task| {
+            older
+                .item
+                .version()
+                .is_some_and(|version| feed.slots.turns.is_fetching(&version.hash, &older.item.path))
+        };
+        // If each version made the one before start over, none would ever arrive.
+        let runs_on =
+            |older: &Task| action == Action::Save && older.overtakes && is_other(older) && is_fetched(older);
+        let goes = |job: &mut Job<Task>| job.parked || !(stays(&job.payload) || runs_on(&job.payload));
+        let jobs = Vec::from_iter(self.jobs.extract_if(.., goes));
+        for job in &jobs {
+            round.finished.push(job.id);
+            if !job.parked {
+                round.backdate(&newer.item.path, job.created_at);
+            }
+        }
         let tasks = self.tasks.extract_if(.., |(task, action)| *action != Action::Save || !stays(task));
         for (older, _) in tasks.filter(|(older, _)| is_other(older)) {
             round.receipt(&older, Outcome::Superseded, None);
@@ -158,6 +181,10 @@ fn carry_out(task: Task, action: Action, origin: Origin, round: &mut Round) {
 impl Task {
     fn has_content(&self) -> bool {
         self.item.put().is_some_and(|put| put.content.is_some())
+    }
+
+    pub(super) fn is_growing(&self) -> bool {
+        self.item.put().is_some_and(|put| put.growing)
     }
 
     pub(super) fn is_held(&self) -> bool {

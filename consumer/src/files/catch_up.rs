@@ -55,6 +55,7 @@ impl CatchUp {
             after: standing.position.clone(),
             heard: standing.heard,
             upto,
+            growing: Some(feed.into.growing),
             collector: feed.is_collector().then(|| settings.id()),
             member: feed.into.group.as_ref().map(|group| Attendance {
                 group: group.name.clone(),

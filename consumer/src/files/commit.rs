@@ -6,8 +6,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use towpath_config::Mode;
 use towpath_disk::Stamp;
-use towpath_node::{Arrivals, crash};
+use towpath_node::{Arrival, Arrivals, crash};
 use towpath_store::{Batch, Fault, Job, Jobs, Verdict, now};
 use towpath_wire::{Change, Epoch, LONGEST_TRAIL, Outcome, Receipt, RelPath, Version};
 
@@ -25,6 +26,8 @@ pub(super) struct Round {
     /// At most one for each path.
     pub(super) steps: Vec<(Step, Act)>,
     pub(super) downloads: Vec<Task>,
+    /// Since when these paths have lacked a change. Their latest jobs count as made then.
+    pub(super) waiting_since: HashMap<RelPath, i64>,
     /// Jobs that are done, or no longer wanted.
     pub(super) finished: Vec<i64>,
     pub(super) failed: Vec<(Job<Task>, Fault)>,
@@ -45,6 +48,10 @@ impl Round {
             .push((Some(task.epoch.clone()), Receipt { reason, ..Receipt::new(&task.item, outcome) }));
     }
 
+    pub(super) fn backdate(&mut self, path: &RelPath, time: i64) {
+        self.waiting_since.entry(path.clone()).and_modify(|since| *since = time.min(*since)).or_insert(time);
+    }
+
     /// The round that ends these downloads.
     pub(super) async fn after(feed: &Feed, ended: Vec<(Job<Task>, Result<Act, Fault>)>) -> Result<Self> {
         let mut round = Self::default();
@@ -60,7 +67,31 @@ impl Round {
                 Err(fault) => round.failed.push((job, fault)),
             }
         }
+        round.give_up_overtaken(feed).await?;
         round.load_records(feed).await
+    }
+
+    /// A download that has failed makes way for a later version that waits behind it, unless both are to be saved.
+    async fn give_up_overtaken(&mut self, feed: &Feed) -> Result<()> {
+        let is_promised = |task: &Task| feed.common.settings.mode == Mode::Collect && task.is_held();
+        let may_go = |job: &Job<Task>| job.payload.overtakes && !is_promised(&job.payload);
+        let keys =
+            Vec::from_iter(self.failed.iter().filter(|(job, _)| may_go(job)).map(|(job, _)| job.key.clone()));
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let all = feed.jobs.with_keys(keys).await?;
+        let is_overtaken =
+            |job: &Job<Task>| all.iter().any(|other| other.key == job.key && other.id > job.id);
+        for (job, _) in
+            Vec::from_iter(self.failed.extract_if(.., |(job, _)| may_go(job) && is_overtaken(job)))
+        {
+            self.receipt(&job.payload, Outcome::Superseded, None);
+            self.backdate(&job.payload.item.path, job.created_at);
+            self.finished.push(job.id);
+            self.abandoned.push((job.payload, true));
+        }
+        Ok(())
     }
 
     /// The round that records the files that a crash, or a failed flush, left in place and unrecorded.
@@ -119,6 +150,8 @@ impl Round {
             &mut self.batch,
             &Vec::from_iter(self.downloads.into_iter().map(|task| task.into_download(feed))),
         );
+        feed.jobs
+            .backdate(&mut self.batch, self.waiting_since.iter().map(|(path, since)| (path.key(), *since)));
         feed.hooks.add(&mut self.batch, &Vec::from_iter(self.saved.into_iter().map(Task::into_hook)));
         if !self.records.is_empty() {
             self.batch.push(feed.records.put(self.records.into_values()));
@@ -141,7 +174,9 @@ impl Round {
             }
         };
         let (path, version) = (&task.item.path, task.item.version());
-        let fresh = |stamp| version.map(|version| Saved { version, stamp, at: now(), expired: false });
+        let growing = task.is_growing();
+        let fresh =
+            |stamp| version.map(|version| Saved { version, stamp, at: now(), expired: false, growing });
         let (outcome, saved, reason) = match done {
             Done::Saved(stamp) => (Outcome::Saved, fresh(stamp), None),
             Done::SetAside => {
@@ -169,7 +204,7 @@ impl Round {
         self.records.entry(path.clone()).and_modify(|record| record.saved = saved);
         let is_new = matches!(done, Done::Saved(_) | Done::SetAside);
         feed.saved.fetch_add(is_new.into(), Relaxed);
-        let has_hook = is_new && feed.into.on_saved.is_some();
+        let has_hook = is_new && !growing && feed.into.on_saved.is_some();
         self.saved.extend(has_hook.then(|| task.bare()));
         // For a group, a file is done when its program is.
         if !(has_hook && feed.into.group.is_some()) {
@@ -211,7 +246,7 @@ async fn intent(feed: &Feed, steps: &[(Step, Act)]) -> Result<Batch> {
         batch.push(arrivals.note(steps.iter().filter_map(|(Step { task, .. }, _)| {
             let put = task.item.put()?;
             let trail = put.trail.iter().take(LONGEST_TRAIL - 1).chain([&feed.share]).cloned().collect();
-            Some((&task.item.path, put.version, trail))
+            Some((&task.item.path, put.version, Arrival { trail, growing: put.growing }))
         })));
     }
     Ok(batch)

@@ -10,6 +10,7 @@ mod commit;
 mod expire;
 mod fetch;
 mod hooks;
+mod lag;
 mod occupant;
 mod orphans;
 mod place;
@@ -106,6 +107,9 @@ struct Task {
     /// With this, the hash in the item is not that of the content.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     foreign: Option<Box<sr3::Foreign>>,
+    /// An earlier version was on its way when it came. Once begun, its download is not given up for a later one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    overtakes: bool,
 }
 
 /// Where a task has its `seq`, as JSON.

@@ -208,7 +208,12 @@ impl Step {
             }
             return Ok(Next::StayAside);
         }
-        occupant.keep(feed, staging, path)?;
+        // What a growing version had is all in its successor.
+        let is_continued = self.saved.is_some_and(|saved| saved.growing)
+            && self.task.item.put().is_some_and(|put| put.appended);
+        if !(is_continued && occupant.owner == Owner::ThisFeed) {
+            occupant.keep(feed, staging, path)?;
+        }
         Ok(Next::Rename(Some(occupant.stat)))
     }
 
@@ -216,7 +221,8 @@ impl Step {
     /// file of another is left as it is.
     fn adopt(&self, feed: &Feed, staging: &mut Staging, file: File, version: &Version) -> io::Result<Done> {
         let stat = Stat::of(&file)?;
-        let done = if stat.version(version.hash) == *version {
+        // Setting its mtime again tells a relay's share that a growing file is finished.
+        let done = if stat.version(version.hash) == *version && !self.finishes() {
             Done::Found(stat.stamp)
         } else if let Owner::Rival(_) = feed.owner_of(&staging.tree, &file, self.path(), &version.hash)? {
             self.found_or_saved(stat.stamp, version)
@@ -230,7 +236,12 @@ impl Step {
 
     /// Whether the feed has saved this version here before, as it has when a verification repairs it.
     fn is_repeat(&self, version: &Version) -> bool {
-        self.saved.is_some_and(|saved| saved.version == *version)
+        self.saved.is_some_and(|saved| saved.version == *version) && !self.finishes()
+    }
+
+    /// Whether it brings a finished version of a file that was saved as growing.
+    fn finishes(&self) -> bool {
+        self.saved.is_some_and(|saved| saved.growing) && !self.task.is_growing()
     }
 
     fn found_or_saved(&self, stamp: Stamp, version: &Version) -> Done {
@@ -266,7 +277,11 @@ impl Step {
                 self.expect(staging, judged)?;
                 // In a rotation, what is replaced here is about to be wanted under another name.
                 if let Some(saved) = self.saved.filter(|saved| saved.version.size > INLINE_LIMIT) {
-                    let _ = staging.link_from_tree(path, &spare(&saved.version.hash));
+                    let stands_by = judged.is_some_and(|judged| judged.stamp == saved.stamp)
+                        && (self.task.item.version())
+                            .is_some_and(|new| feed.slots.appended.wants_standby(path, &new, &saved.version));
+                    let name = if stands_by { self.task.standby() } else { spare(&saved.version.hash) };
+                    let _ = staging.link_from_tree(path, &name);
                 }
                 staging.place(&self.task.part(), path).map(Done::Saved)
             }
@@ -371,6 +386,11 @@ impl Task {
     pub(super) fn part(&self) -> String {
         let hash = self.item.version().map(|version| version.hash).unwrap_or_default();
         format!("part-{}-{}", Hash::of(self.item.path.as_bytes()).short(), hash.short())
+    }
+
+    /// The work file with the version before the one in place, of a file that is appended to.
+    pub(super) fn standby(&self) -> String {
+        format!("standby-{}", Hash::of(self.item.path.as_bytes()).short())
     }
 
     /// The work file with what had come of an earlier version when this one took its place.

@@ -28,6 +28,8 @@ pub(super) enum Action {
     Repeat,
     /// It cannot be placed among the path's other changes. Catch-up will bring it again.
     Defer,
+    /// The file is unfinished, and only its finished versions are wanted.
+    Await,
     /// Only the record changes: the folder is right as it is.
     Note,
     /// It is from before `start`, or it set out from here and a ring of relays has brought it back.
@@ -42,6 +44,7 @@ pub(super) enum Action {
 
 pub(super) struct Situation<'a> {
     pub(super) mode: Mode,
+    pub(super) follows_growing: bool,
     pub(super) since: Option<DateTime<Utc>>,
     pub(super) standing: &'a Standing,
     /// The shares of this node that pass on what the feed saves.
@@ -55,7 +58,13 @@ impl<'a> Situation<'a> {
             feed.into.relayed_by.iter().map(|share| ShareId { source: node.clone(), share: share.clone() });
         // A group's start is applied by its producer.
         let since = feed.common.since.filter(|_| feed.into.group.is_none());
-        Self { mode: settings.mode, since, standing, relays: relays.collect() }
+        Self {
+            mode: settings.mode,
+            follows_growing: feed.into.growing,
+            since,
+            standing,
+            relays: relays.collect(),
+        }
     }
 }
 
@@ -78,11 +87,12 @@ pub(super) fn plan(record: Option<&Record>, task: &Task, origin: Origin, situati
     match (age, task.item.put()) {
         (Ordering::Less, _) => Action::Outdated,
         (Ordering::Equal, _) if !reconsidered => Action::Repeat,
+        (_, Some(put)) if put.growing && !situation.follows_growing => Action::Await,
         (_, Some(put)) if is_notice && skips_a_held_version(record, task, put, situation) => Action::Defer,
         (_, Some(put)) if put.trail.iter().any(|share| situation.relays.contains(share)) => Action::Pass,
         (_, Some(_)) if origin == Origin::Repair => Action::Save,
         (_, Some(put)) if is_before_start(record, task, put, origin, situation) => Action::Pass,
-        (_, Some(put)) => plan_put(record.and_then(|record| record.saved), put.version, *mode),
+        (_, Some(put)) => plan_put(record.and_then(|record| record.saved), put, *mode),
         (_, None) if *mode == Mode::Collect => Action::Unlist,
         (_, None) if record.is_some_and(|record| record.saved.is_some()) => Action::Remove,
         (_, None) => Action::Note,
@@ -122,8 +132,10 @@ fn is_before_start(
     }
 }
 
-fn plan_put(saved: Option<Saved>, version: Version, mode: Mode) -> Action {
+fn plan_put(saved: Option<Saved>, put: &Put, mode: Mode) -> Action {
+    let version = put.version;
     match saved {
+        Some(saved) if saved.growing && !put.growing => Action::Save,
         Some(saved) if saved.version == version => Action::Note,
         Some(saved)
             if (mode == Mode::Collect || saved.expired)
@@ -156,6 +168,7 @@ mod tests {
             epoch: epoch.parse().unwrap(),
             pin: None,
             foreign: None,
+            overtakes: false,
             item: Item { seq, path: RelPath::new("a").unwrap(), change },
         }
     }
@@ -169,13 +182,23 @@ mod tests {
         let wanted = |epoch| Record::told(&task(epoch, 25, old), None);
         let saved = |epoch| {
             Some(Record {
-                saved: old.map(|version| Saved { version, stamp: Default::default(), at: 0, expired: false }),
+                saved: old.map(|version| Saved {
+                    version,
+                    stamp: Default::default(),
+                    at: 0,
+                    expired: false,
+                    growing: false,
+                }),
                 ..wanted(epoch)
             })
         };
         let passed = |epoch| Some(Record { passed: true, ..wanted(epoch) });
         let expired = saved("now").map(|record| Record {
             saved: record.saved.map(|saved| Saved { expired: true, ..saved }),
+            ..record
+        });
+        let unfinished = saved("now").map(|record| Record {
+            saved: record.saved.map(|saved| Saved { growing: true, ..saved }),
             ..record
         });
         let with = |mut task: Task, change: fn(&mut Put)| {
@@ -214,6 +237,8 @@ mod tests {
             ("a former version after a restart", saved("past"), with(task("now", 24, new), |put| put.former = true), Answer, Outdated, Outdated),
             ("the next held version", saved("now"), with(task("now", 28, new), |put| put.follows = Some(25)), Notice, Save, Save),
             ("a held version after a gap", saved("now"), with(task("now", 28, new), |put| put.follows = Some(27)), Notice, Save, Defer),
+            ("a growing file", saved("now"), with(task("now", 26, new), |put| put.growing = true), Repair, Save, Await),
+            ("a growing file, closed as it was", unfinished, task("now", 26, old), Notice, Save, Save),
             ("a passed file, announced", passed("now"), task("now", 25, old), Notice, Save, Save),
         ];
         let position = Some(Position { epoch: "now".parse().unwrap(), seq: 20, began: 30 });
@@ -225,7 +250,13 @@ mod tests {
                     record.as_ref(),
                     &task,
                     origin,
-                    &Situation { mode, since, standing, relays: vec!["here.grid".parse().unwrap()] },
+                    &Situation {
+                        mode,
+                        follows_growing: mode == Mode::Mirror,
+                        since,
+                        standing,
+                        relays: vec!["here.grid".parse().unwrap()],
+                    },
                 )
             };
             assert_eq!((action(Mode::Mirror), action(Mode::Collect)), (mirror, collect), "{name}");

@@ -36,6 +36,8 @@ pub(super) struct Saved {
     pub(super) at: i64,
     /// `keep_for` has removed it since.
     pub(super) expired: bool,
+    /// The file was unfinished at its source.
+    pub(super) growing: bool,
 }
 
 impl Records {
@@ -110,15 +112,17 @@ impl Records {
                 ..=INLINE_LIMIT => String::new(),
                 _ => format!("{:.16}", version.hash.to_string()),
             });
-            let saved =
-                saved.map(|Saved { version, stamp, at, expired }| (version, stamp.to_string(), at, expired));
+            let saved = saved.map(|Saved { version, stamp, at, expired, growing }| {
+                (version, stamp.to_string(), at, expired, growing)
+            });
             (path.key(), epoch, seq, listed, passed, saved, sought_by)
         });
         let sql = "INSERT OR REPLACE INTO saved_files
-                (feed, changed_at, path, epoch, seq, listed, passed, hash, size, mtime, mode, stamp, saved_at, expired, sought_by)
+                (feed, changed_at, path, epoch, seq, listed, passed, hash, size, mtime, mode, stamp, saved_at, expired,
+                    growing, sought_by)
             SELECT ?1, ?2, value->>0, value->>1, value->>2, value->>3, value->>4, value->>'$[5][0].hash',
                 value->>'$[5][0].size', value->>'$[5][0].mtime', value->>'$[5][0].mode',
-                value->>'$[5][1]', value->>'$[5][2]', value->>'$[5][3]', value->>6
+                value->>'$[5][1]', value->>'$[5][2]', value->>'$[5][3]', coalesce(value->>'$[5][4]', 0), value->>6
             FROM jsonb_each(?3)";
         self.query(sql).bind(now()).bind(json_rows(rows))
     }
@@ -207,6 +211,7 @@ impl Record {
                 stamp: text("stamp")?.parse()?,
                 at: row.try_get("saved_at")?,
                 expired: row.try_get("expired")?,
+                growing: row.try_get("growing")?,
             })
         });
         Ok(Self {

@@ -15,7 +15,7 @@ use towpath_wire::{
     status::{SubscriptionState, SubscriptionStatus},
 };
 
-use super::{Feed, SEQ, fetch::Detour, standing::Standing, survey::Survey};
+use super::{Feed, SEQ, fetch::Detour, lag::Untold, standing::Standing, survey::Survey};
 use crate::feed;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(10);
@@ -28,8 +28,11 @@ pub(super) struct View {
     pub(super) standing: Standing,
     pub(super) head: u64,
     pub(super) asking: bool,
-    /// The backlog has not been empty since the first listing.
+    /// Some file of the first listing has yet to be saved.
     pub(super) first_sync: bool,
+    /// When that listing was first seen to have ended.
+    listed_at: Option<i64>,
+    pub(super) untold: Option<Untold>,
     /// Why the producer has halted the share.
     pub(super) halted: Option<String>,
     pub(super) detour: Option<Detour>,
@@ -71,7 +74,11 @@ impl Reporter {
         lock(&feed.view).stirred = false;
         let (began, downloads) = (Instant::now(), feed.jobs.backlog().await?);
         let backlog = downloads.clone() + feed.hooks.backlog().await?;
-        lock(&feed.view).first_sync &= !standing.started || backlog.jobs > 0;
+        if standing.started {
+            let mut view = lock(&feed.view);
+            let listed_at = *view.listed_at.get_or_insert_with(now);
+            view.first_sync &= backlog.oldest.is_some_and(|oldest| oldest <= listed_at);
+        }
         if standing.started && downloads.jobs == 0 {
             lock(&feed.common.node.filled).insert(feed.common.settings.id());
         }
@@ -154,7 +161,7 @@ impl Feed {
             _ if backlog.jobs > 0 || position < head || view.asking || view.standing.doubts => {
                 SubscriptionState::Syncing
             }
-            _ if view.linked_at.is_some() => SubscriptionState::Syncing,
+            _ if view.linked_at.is_some() || view.untold.is_some() => SubscriptionState::Syncing,
             Backlog { parked: 1.., .. } => SubscriptionState::Parked,
             _ => SubscriptionState::InSync,
         };
@@ -171,6 +178,11 @@ impl Feed {
             ));
         }
         problems.extend(feed::problems(&[&self.jobs, &self.hooks], &backlog, last_verify.as_ref()).await?);
+        let mut notes = view.survey.notes;
+        let lag = self.lag(&backlog, view.untold.as_ref()).await?;
+        problems.extend(lag.at_source);
+        // A first sync is expected to take long.
+        if state == SubscriptionState::FirstSync { &mut notes } else { &mut problems }.extend(lag.here);
         Ok(SubscriptionStatus {
             name: self.common.settings.id(),
             from: self.share.to_string(),
@@ -178,11 +190,12 @@ impl Feed {
             path: self.folder.display().to_string(),
             state,
             problems,
+            notes,
             position,
             head,
             backlog: backlog.jobs,
             backlog_bytes: backlog.bytes,
-            lag_seconds: backlog.oldest.map_or(0, |oldest| (now() - oldest).max(0) as u64 / 1000),
+            lag_seconds: lag.seconds,
             retrying: backlog.failing,
             parked: backlog.parked,
             different: last_verify.as_ref().map_or(0, |check| check.remaining),

@@ -19,6 +19,8 @@ use super::{
 const SPARE_MS: i64 = 4000;
 /// A download that uses a remnant holds it open, so this need only span the wait for a slot.
 const REMNANT_MS: i64 = 3_600_000;
+/// It spans the pause between two versions of a growing file.
+const STANDBY_MS: i64 = 45_000;
 /// How long the record of a removal guards against late notices.
 const REMOVAL_MS: i64 = 7 * 86_400_000;
 
@@ -32,6 +34,7 @@ impl Feed {
         let remnants_since = now() - REMNANT_MS;
         let keep = move |name: &str, stat: &Stat| match name.split('-').next() {
             Some("spare") => stat.stamp.ctime / 1_000_000 > spares_since,
+            Some("standby") => stat.stamp.ctime / 1_000_000 > now() - STANDBY_MS,
             Some("remnant") => !done && stat.stamp.ctime / 1_000_000 > remnants_since,
             _ => !done,
         };

@@ -1,4 +1,5 @@
-//! Compares a feed's folder with its producer's journal, and mends what differs.
+//! Compares a feed's folder with its producer's journal, and mends what differs. By hand, it first has the
+//! producer compare that journal with its disk.
 //!
 //! Both sides sum their files into buckets, and only the buckets that differ are listed.
 
@@ -12,14 +13,18 @@ use std::{
 use anyhow::{Context, Result, bail};
 use chrono::{SubsecRound, Utc};
 use futures_util::StreamExt;
-use tokio::{sync::oneshot, time::sleep};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep},
+};
 use towpath_config::Mode;
 use towpath_disk::{Tree, hash_file};
 use towpath_node::{blocking, commands::Replies, lock};
 use towpath_store::now;
 use towpath_wire::{
-    Body, Buckets, Change, Digest, Hash, Item, Kind, List, Position, RelPath,
-    command::{Difference, DifferenceKind, Reply, Step, Subject, Verification},
+    Body, Buckets, Change, Digest, Digests, Epoch, Hash, Inspect, Inspection, Item, Kind, List, Position,
+    RelPath,
+    command::{Checked, Difference, DifferenceKind, Reply, Step, Subject, Verification},
 };
 
 use super::{Feed, Input, records::Record};
@@ -60,11 +65,15 @@ impl Feed {
 
     async fn verify(&self, check: Check<'_>) -> Result<Verification> {
         let _alone = self.verifying.lock().await;
-        let (tally, error) = match check.run().await {
-            Ok(tally) => (tally, None),
-            Err(error) => (Tally::default(), Some(format!("{error:#}"))),
+        let checked = async {
+            let source = if check.reads_all { check.inspect_source().await? } else { Inspection::default() };
+            anyhow::Ok((source, check.run().await?))
         };
-        let verification = Verification {
+        let ((source, tally), error) = match checked.await {
+            Ok(found) => (found, None),
+            Err(error) => (Default::default(), Some(format!("{error:#}"))),
+        };
+        let mut verification = Verification {
             subscription: self.common.settings.id(),
             share: self.share.clone(),
             at: Utc::now().trunc_subsecs(3),
@@ -73,6 +82,12 @@ impl Feed {
             found: tally.found,
             remaining: tally.remaining,
             differences: tally.named,
+            checked: match self.common.settings.mode {
+                _ if self.into.group.is_some() => Checked::Group,
+                Mode::Collect => Checked::Deliveries,
+                Mode::Mirror => Checked::Contents,
+            },
+            notes: Vec::new(),
             error,
         };
         if tally.found > 0 {
@@ -87,7 +102,29 @@ impl Feed {
         if verification.error.is_none() && self.into.group.is_none() {
             self.records.feed.save_verification(&verification).await?;
         }
+        // What the source holds back shows as lag for just as long as it does, so it is not stored.
+        self.add_unannounced(&mut verification, source).await?;
         Ok(verification)
+    }
+
+    async fn add_unannounced(&self, verification: &mut Verification, source: Inspection) -> Result<()> {
+        let Inspection { unannounced, mut paths, notes, further_notes, .. } = source;
+        paths.truncate((NAMED - verification.differences.len()).min(unannounced as usize));
+        let records = self.records.get(&paths).await?;
+        verification.found = verification.found.saturating_add(unannounced);
+        verification.remaining = verification.remaining.saturating_add(unannounced);
+        verification.differences.extend(paths.into_iter().map(|path| {
+            let is_saved = records.get(&path).is_some_and(|record| record.saved.is_some());
+            let kind = if is_saved { DifferenceKind::Different } else { DifferenceKind::Missing };
+            Difference { subject: Subject::File(path), kind }
+        }));
+        let notes = notes
+            .into_iter()
+            .chain((further_notes > 0).then(|| format!("{further_notes} more are not named")));
+        let at_source =
+            |note: String| format!("at {}, {}", self.share.source, note.replace(char::is_control, " "));
+        verification.notes.extend(notes.map(at_source));
+        Ok(())
     }
 }
 
@@ -125,12 +162,7 @@ impl Check<'_> {
         self.await_downloads().await?;
         let outstanding = lock(&feed.view).outstanding;
         let ours = if outstanding.is_some() { Buckets::default() } else { self.sum().await? };
-        let digest = Digest { share: feed.share.share.clone(), filter: feed.into.selector.filter().clone() };
-        let Body::Digests(theirs) =
-            feed.common.node.post.ask(&feed.share.source, Body::Digest(digest), PATIENCE).await?
-        else {
-            bail!("{} answers with something other than digests", feed.share.source)
-        };
+        let theirs = self.digests(None).await?;
         // No member knows what the others have, but the producer knows what the group has not finished.
         if let Some(found) = outstanding {
             return Ok(Tally { files: theirs.files, found, ..Tally::default() });
@@ -141,6 +173,34 @@ impl Check<'_> {
             self.compare_buckets(&position, buckets.iter().copied().collect(), &mut tally).await?;
         }
         Ok(tally)
+    }
+
+    async fn digests(self, inspect: Option<Inspect>) -> Result<Digests> {
+        let Feed { share, into, common, .. } = &**self.feed;
+        let digest = Digest { share: share.share.clone(), filter: into.selector.filter().clone(), inspect };
+        match common.node.post.ask(&share.source, Body::Digest(digest), PATIENCE).await? {
+            Body::Digests(digests) => Ok(digests),
+            _ => bail!("{} answers with something other than digests", share.source),
+        }
+    }
+
+    /// Has the producer read its folder, and announce what it had missed.
+    async fn inspect_source(self) -> Result<Inspection> {
+        // It fails sooner than a request would, if the producer is away.
+        self.catch_up().await?;
+        let request = Inspect { ticket: Epoch::random().to_string(), growing: self.feed.into.growing };
+        let began = Instant::now();
+        loop {
+            match self.digests(Some(request.clone())).await?.inspection {
+                Some(inspection) if inspection.done => return Ok(inspection),
+                Some(Inspection { read, .. }) => self.step("reading at the source", read, read),
+                None => {
+                    let note = "only the journal was compared, as that release cannot read its disk for this";
+                    return Ok(Inspection { notes: vec![note.into()], ..Inspection::default() });
+                }
+            }
+            sleep((began.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_secs(2))).await;
+        }
     }
 
     async fn catch_up(self) -> Result<Position> {
@@ -233,6 +293,7 @@ impl Check<'_> {
         let mut list = List {
             after: Some(Position { seq: 0, began: position.seq, ..position.clone() }),
             buckets: Some(buckets.clone()),
+            growing: Some(feed.into.growing),
             ..List::new(feed.share.share.clone(), feed.into.selector.filter().clone())
         };
         let whole = loop {
@@ -244,6 +305,7 @@ impl Check<'_> {
             let mut items: Vec<Item> =
                 page.items.good.into_iter().filter(|item| item.seq <= position.seq).collect();
             let records = feed.records.get(items.iter().map(|item| &item.path)).await?;
+            items.retain(|item| feed.into.growing || !item.put().is_some_and(|put| put.growing));
             items.retain(|item| !records.get(&item.path).is_some_and(is_later));
             let records: Vec<Record> = records.into_values().collect();
             let held: std::collections::HashMap<RelPath, _> = records

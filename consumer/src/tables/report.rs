@@ -182,6 +182,7 @@ impl Feed {
             path: self.into.database.to_string(),
             state,
             problems,
+            notes: Vec::new(),
             position,
             head: view.head.max(position),
             backlog: view.batches_behind() + backlog.jobs,

@@ -99,6 +99,8 @@ impl Feed {
             found: tally.found,
             remaining: tally.remaining,
             differences: tally.named,
+            checked: Default::default(),
+            notes: Vec::new(),
             error,
         };
         // One that failed, or left out a table, must not hide what the last whole one found.

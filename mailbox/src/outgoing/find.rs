@@ -4,14 +4,15 @@ use std::{
     collections::HashMap,
     io,
     path::PathBuf,
-    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
-use chrono::Utc;
 use tokio::time::sleep_until;
-use towpath_disk::{Found, Hint, Kind, Settler, Stat, Tree, Waited, Walk, Writers, is_temporary};
+use towpath_disk::{
+    Found, Hint, Kind, Openness, Pending, Settler, Settling, Sighting, Stat, Tree, Verdict, Walk,
+    is_temporary,
+};
 use towpath_node::{Hints, blocking};
 use towpath_wire::RelPath;
 
@@ -27,7 +28,6 @@ pub(super) struct Finder {
     watch: towpath_config::Watch,
     hints: Hints,
     settler: Settler,
-    writers: Arc<Writers>,
     /// With each, whether it may find files of which no event has told.
     scans: Vec<(Walk, bool)>,
     next_scan: Instant,
@@ -41,23 +41,36 @@ pub(super) struct Finder {
 enum Seen {
     Nothing,
     Folder,
-    Unsettled(Stat, Duration),
+    Unsettled(Duration),
     Finished(Stat),
 }
 
+/// A letter cannot be taken back, so this guesses more widely than a share does.
 fn is_unfinished(path: &RelPath) -> bool {
-    is_temporary(path) || path.names().any(|name| name.starts_with(b"."))
+    let is_suspect = |name: &[u8]| {
+        let name = name.to_ascii_lowercase();
+        name.starts_with(b".") || name.ends_with(b".tmp") || name.ends_with(b".swp")
+    };
+    is_temporary(path) || path.names().any(is_suspect)
 }
 
 impl Finder {
     pub(super) async fn start(mailbox: &towpath_config::Mailbox) -> Result<Self> {
         let (root, now) = (mailbox.path.join("OUT"), Instant::now());
+        let hints = watch(root.clone(), mailbox.watch).await?;
+        let rules = Settling {
+            settle: mailbox.settle.unwrap_or(Settling::DEFAULT_SETTLE),
+            after_close: true,
+            after_rename: false,
+            is_polled: hints.polling().is_some(),
+            is_remote: hints.is_remote(),
+            follows_busy_files: false,
+        };
         Ok(Self {
-            hints: watch(root.clone(), mailbox.watch).await?,
+            hints,
             root,
             watch: mailbox.watch,
-            settler: Settler::new(mailbox.settle),
-            writers: Arc::default(),
+            settler: Settler::new(rules),
             scans: vec![(Walk::below(RelPath::root()), true)],
             next_scan: now + SCAN_PAUSES[1],
             finished: HashMap::new(),
@@ -115,7 +128,7 @@ impl Finder {
         if !is_unfinished(&path) {
             // A change of its permissions does not undo that a file is finished.
             let hint = if self.finished.remove(&path).is_some() && hint == Hint::Touched {
-                Hint::Finished
+                Hint::Renamed
             } else {
                 hint
             };
@@ -136,7 +149,7 @@ impl Finder {
         }
         if self.hints.has_lost_hints() {
             self.hints = watch(self.root.clone(), self.watch).await?;
-            self.settler.doubt_open_files(now);
+            self.settler.doubt_open_files();
             self.scans.push((Walk::below(RelPath::root()), true));
         } else if self.next_scan <= now {
             self.scans.push((Walk::below(RelPath::root()), is_polled));
@@ -165,11 +178,12 @@ impl Finder {
                     }
                 };
                 if !is_unfinished(&path)
-                    && !self.settler.contains(&path)
+                    && self.settler.get(&path).is_none()
                     && !self.finished.contains_key(&path)
                 {
-                    let age = (Utc::now() - stat.stamp.modified()).to_std().unwrap_or_default();
-                    if let Some(left) = self.settler.settle().checked_sub(age).filter(|_| is_news) {
+                    let rules = &self.settler.rules;
+                    let age = Sighting::new(stat.stamp, Openness::Unknown, rules).age.unwrap_or_default();
+                    if let Some(left) = rules.settle.checked_sub(age).filter(|_| is_news) {
                         self.hold_until = self.hold_until.max(now + left + Duration::from_millis(20));
                     }
                     self.settler.hint(path, Hint::Touched, now);
@@ -180,27 +194,31 @@ impl Finder {
     }
 
     async fn look_at_what_is_due(&mut self, now: Instant) -> Result<()> {
-        while let due @ [_, ..] = &self.settler.take_due(now, STEP)[..] {
-            let (due, writers) = (due.to_vec(), self.writers.clone());
+        let rules = self.settler.rules;
+        loop {
+            let due = self.settler.take_due(now, STEP);
+            if due.is_empty() {
+                return Ok(());
+            }
             let looked = self.in_out(move |tree| {
-                let look =
-                    |(path, waited)| (look(tree, &path, waited, &writers), Instant::now(), path, waited);
+                let look = |(path, mut pending)| (look(tree, &path, &mut pending, &rules), path, pending);
                 Vec::from_iter(due.into_iter().map(look))
             });
-            for (seen, at, path, waited) in looked.await? {
+            let looked = looked.await?;
+            let looked_at = Instant::now();
+            for (seen, path, pending) in looked {
                 match seen {
                     Seen::Nothing => {}
                     Seen::Folder => self.scans.push((Walk::below(path), true)),
-                    Seen::Unsettled(stat, wait) => self.settler.again(path, stat.stamp, at + wait),
+                    Seen::Unsettled(wait) => self.settler.again(path, pending, looked_at + wait),
                     Seen::Finished(stat) => {
                         self.events += 1;
-                        self.finished
-                            .insert(path, (stat, if waited.was_written() { self.events } else { 0 }));
+                        let had_event = pending.was_written() || pending.was_replaced();
+                        self.finished.insert(path, (stat, if had_event { self.events } else { 0 }));
                     }
                 }
             }
         }
-        Ok(())
     }
 
     async fn in_out<T: Send + 'static>(
@@ -216,20 +234,25 @@ impl Finder {
 async fn watch(root: PathBuf, watch: towpath_config::Watch) -> Result<Hints> {
     blocking(move || {
         let tree = Tree::create(&root).with_context(|| format!("cannot make {}", root.display()))?;
-        Hints::start(&root, &tree, watch, true)
+        Hints::start(&root, tree.remote_filesystem(), watch, true)
     })
     .await
 }
 
-fn look(tree: &mut Tree, path: &RelPath, waited: Waited, writers: &Writers) -> Seen {
-    let (Ok(Some(stat)), now) = (tree.stat(path), Utc::now()) else { return Seen::Nothing };
+fn look(tree: &mut Tree, path: &RelPath, pending: &mut Pending, rules: &Settling) -> Seen {
+    let Ok(Some(stat)) = tree.stat(path) else { return Seen::Nothing };
     if stat.kind == Kind::Folder {
-        Seen::Folder
-    } else if let Some(wait) = waited.wait(&stat.stamp, now) {
-        Seen::Unsettled(stat, wait)
-    } else if waited.may_be_open(&stat.stamp, now) && writers.hold(path.name(), &stat) {
-        Seen::Unsettled(stat, TICK)
-    } else {
-        Seen::Finished(stat)
+        return Seen::Folder;
+    }
+    // Why a file cannot be opened is told when it is taken.
+    let opened = tree.open_file(path).ok();
+    let (stat, openness) = match &opened {
+        Some((file, stat)) => (*stat, Openness::of(file, path.name(), stat, rules.is_remote)),
+        None => (stat, Openness::Unknown),
+    };
+    match pending.judge(Sighting::new(stat.stamp, openness, rules), rules, Instant::now()) {
+        Verdict::Finished => Seen::Finished(stat),
+        Verdict::Wait(wait) => Seen::Unsettled(wait),
+        Verdict::Growing { .. } => Seen::Unsettled(TICK),
     }
 }

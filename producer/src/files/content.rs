@@ -9,18 +9,21 @@ use std::{
 };
 
 use bytes::Bytes;
-use towpath_disk::cut;
+use towpath_disk::{Stat, cut};
 use towpath_node::blocking;
 use towpath_wire::{Chunk, Hash, Name, sr3::Identity};
 
-use super::FolderShare;
+use super::{FolderShare, journal::Entry};
 
 /// The least and the most bytes that one list of chunks covers. The first is short, since the subscriber waits for it.
 const LISTED: (u64, u64) = (16 << 20, 128 << 20);
+/// A request waits for the copy of a file up to this size.
+const COPIED_AT_ONCE: u64 = 1 << 30;
 
 pub(super) struct Content {
     share: Arc<FolderShare>,
     file: Arc<File>,
+    hash: Hash,
     pub(super) size: u64,
 }
 
@@ -46,24 +49,46 @@ impl FolderShare {
     }
 
     pub(super) async fn content(self: &Arc<Self>, hash: &Hash) -> Result<Content, Unavailable> {
+        let (file, size) = self.find(hash).await?;
+        Ok(Content { share: self.clone(), file, hash: *hash, size })
+    }
+
+    /// A file that begins with the content, and the content's size.
+    async fn find(self: &Arc<Self>, hash: &Hash) -> Result<(Arc<File>, u64), Unavailable> {
         let failed = |error: anyhow::Error| Unavailable::NotNow(error.to_string());
+        let halted = |_| Unavailable::NotNow("the share is halted".into());
+        if let Some(copy) = self.formers.copy_of(hash) {
+            return Ok(copy);
+        }
         let spool = self.spool.clone();
         if self.settings.hold.is_some()
             && let Some(copy) = self.journal.held_copy(hash).await.map_err(failed)?
             && let Ok((file, stat)) = blocking(move || spool.read(&copy)).await
         {
-            return Ok(Content { share: self.clone(), file: Arc::new(file), size: stat.stamp.size });
+            return Ok((Arc::new(file), stat.stamp.size));
+        }
+        if let Some((path, prefix)) = self.formers.prefix_of(hash) {
+            let grown = self.in_tree(move |_, tree| {
+                let (file, _) = tree.open_file(&path).ok()?;
+                prefix.begins(&file).ok()?.then_some(file)
+            });
+            if let Some(file) = grown.await.map_err(halted)? {
+                return Ok((Arc::new(file), prefix.stamp.size));
+            }
         }
         let holders = self.journal.holders(hash).await.map_err(failed)?;
         if holders.is_empty() {
             return Err(Unavailable::Gone);
         }
-        let opened = self.in_tree(move |_, tree| {
+        let opened = self.in_tree(move |share, tree| {
             let mut why = "the file is changing".to_owned();
             for entry in holders {
                 match tree.open_file(&entry.path) {
                     Ok((file, stat)) if stat.stamp.unwritten_since(&entry.stat.stamp) => {
-                        return Ok((file, stat.stamp.size));
+                        return Ok((
+                            share.copy_if_contended(&entry, &file).unwrap_or(Arc::new(file)),
+                            stat.stamp.size,
+                        ));
                     }
                     Err(error) if !towpath_disk::is_absent(&error) => {
                         why = format!("cannot read the file: {error}")
@@ -73,9 +98,19 @@ impl FolderShare {
             }
             Err(why)
         });
-        let (file, size) =
-            opened.await.unwrap_or(Err("the share is halted".into())).map_err(Unavailable::NotNow)?;
-        Ok(Content { share: self.clone(), file: Arc::new(file), size })
+        opened.await.map_err(halted)?.map_err(Unavailable::NotNow)
+    }
+
+    /// It blocks, so a file that would take long to copy is left to the detector, with its next version.
+    fn copy_if_contended(&self, entry: &Entry, file: &File) -> Option<Arc<File>> {
+        let stamp = entry.stat.stamp;
+        if entry.growing || stamp.size > COPIED_AT_ONCE || !self.formers.is_contended(&entry.path) {
+            return None;
+        }
+        let copy = Arc::new(self.formers.copy(file, stamp.size)?);
+        Stat::of(file).ok().filter(|now| now.stamp.unwritten_since(&stamp))?;
+        self.formers.keep_copy(entry.hash, copy.clone(), stamp.size);
+        Some(copy)
     }
 }
 
@@ -87,6 +122,8 @@ impl Content {
         range: Range<u64>,
         encode: impl FnOnce(Bytes) -> T + Send + 'static,
     ) -> io::Result<T> {
+        // A download that breaks off must find its version again.
+        self.share.formers.renew(&self.hash);
         let (file, mut piece) = (self.file.clone(), vec![0; (range.end - range.start) as usize]);
         blocking(move || file.read_exact_at(&mut piece, range.start).map(|()| encode(piece.into()))).await
     }
@@ -108,15 +145,28 @@ impl Content {
     /// `None` if it cannot be read. One of a file that is changing is wrong, and its next version is on the way.
     pub(super) async fn identity(&self) -> Option<Identity> {
         let (file, size) = (self.file.clone(), self.size);
-        blocking(move || Identity::of((&*file).take(size)).ok()).await
+        // Other readers may share the file, so its position is left alone.
+        blocking(move || Identity::of(ReadAt { file: &file, offset: 0 }.take(size)).ok()).await
     }
 
     pub(super) fn is_for(&self, node: Option<&Name>) -> bool {
         let (trust, share) = (&self.share.node.trust, &self.share.id.share);
-        node.map_or(!trust.protects(share), |node| trust.admits(share, node))
+        trust.withholds(share).is_none()
+            && node.map_or(!trust.protects(share), |node| trust.admits(share, node))
     }
 
     pub(super) fn count_sent(&self, bytes: usize) {
         self.share.sent_bytes.fetch_add(bytes as u64, Relaxed);
+    }
+}
+
+struct ReadAt<'a> {
+    file: &'a File,
+    offset: u64,
+}
+
+impl Read for ReadAt<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.file.read_at(buffer, self.offset).inspect(|read| self.offset += *read as u64)
     }
 }

@@ -86,7 +86,7 @@ impl FolderShare {
             return Ok(Handed { is_change: false, seq, hash: Some(hash) });
         };
         let is_ours = |entry: &Entry| entry.stat.stamp.inode == stamp.inode && entry.hash == hash;
-        let seq = self.journalled(&path, Hint::Finished, |entry| Some(entry.filter(is_ours)?.seq)).await?;
+        let seq = self.journalled(&path, Hint::Renamed, |entry| Some(entry.filter(is_ours)?.seq)).await?;
         Ok(Handed { is_change: true, seq, hash: Some(hash) })
     }
 

@@ -1,7 +1,7 @@
 //! Journal entries as subscribers are told them.
 
 use std::{
-    io::Read,
+    os::unix::fs::FileExt,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
@@ -10,7 +10,7 @@ use towpath_disk::Tree;
 use towpath_node::blocking;
 use towpath_wire::{Change, Hash, Item, Notice, Put};
 
-use super::{FolderShare, journal::Listed};
+use super::{FolderShare, delays::DELAYED, journal::Listed};
 
 impl FolderShare {
     pub(super) fn notice(&self, items: Vec<Item>) -> Notice {
@@ -35,6 +35,9 @@ impl FolderShare {
             former: !change.current,
             follows: *follows,
             initial: *initial,
+            growing: entry.growing,
+            appended: change.appended,
+            age: Some(change.age()).filter(|age| *age >= DELAYED.as_secs()),
             trail: trail.clone(),
             priority: self.settings.priority.of(&entry.path),
         });
@@ -71,12 +74,13 @@ impl FolderShare {
     }
 
     fn small_content(&self, tree: Option<&mut Tree>, Listed { entry, copy, .. }: &Listed) -> Option<Bytes> {
-        let (mut file, _) = match copy {
-            Some(copy) => self.spool.read(copy).ok()?,
-            None => tree?.open_file(&entry.path).ok()?,
+        let file = match (copy, self.formers.copy_of(&entry.hash)) {
+            (Some(copy), _) => Arc::new(self.spool.read(copy).ok()?.0),
+            (None, Some((file, _))) => file,
+            (None, None) => Arc::new(tree?.open_file(&entry.path).ok()?.0),
         };
         let mut content = vec![0; entry.stat.stamp.size as usize];
-        file.read_exact(&mut content).ok().filter(|()| Hash::of(&content) == entry.hash)?;
+        file.read_exact_at(&mut content, 0).ok().filter(|()| Hash::of(&content) == entry.hash)?;
         self.sent_bytes.fetch_add(content.len() as u64, Relaxed);
         Some(content.into())
     }

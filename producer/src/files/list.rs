@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use towpath_wire::{Buckets, Digest, Digests, Items, List, Name, Page, Position, RelPath, Selector};
+use towpath_wire::{Buckets, Digest, Digests, Items, List, Name, Overdue, Page, Position, RelPath, Selector};
 
-use super::{FolderShare, journal::Listed};
+use super::{FolderShare, delays::DELAYED, journal::Listed};
 use crate::subscribers;
 
 /// A page ends at about this many bytes, at this many items, or when it has passed over this many entries.
@@ -17,7 +17,9 @@ const STEP: u32 = 250;
 impl FolderShare {
     pub(crate) async fn page(self: &Arc<Self>, asker: &Name, list: &List) -> Result<Page> {
         let (selector, journal) = (Selector::new(list.filter.clone())?, &self.journal);
-        let (whole, end) = (self.condition().is_whole(), journal.end());
+        let follows_growing = list.growing == Some(true);
+        let condition = self.condition();
+        let (whole, end) = (condition.is_whole(), journal.end());
         let mut page = Page {
             share: list.share.clone(),
             reset: false,
@@ -29,6 +31,7 @@ impl FolderShare {
             pin: self.server().and_then(|server| server.pin.clone()),
             holds: self.settings.hold.is_some(),
             outstanding: None,
+            overdue: condition.delays.oldest(&selector, follows_growing),
             items: Items::default(),
         };
         if let Some(attendance) = &list.member {
@@ -48,20 +51,49 @@ impl FolderShare {
         let wanted = |Listed { entry, current, .. }: &Listed| {
             ((entry.live && *current) || entry.seq > began)
                 && (*current || list.collector.is_some())
+                && (!entry.growing || list.growing.is_some())
                 && list.buckets.as_ref().is_none_or(|buckets| buckets.contains(&Buckets::of(&entry.path)))
                 && selector.selects(&entry.path)
         };
         let (changes, seq, more) = self.gather(after, upto.unwrap_or(u64::MAX), list.content, wanted).await?;
         let seq = if more { seq } else { seq.max(end.min(upto.unwrap_or(end))) };
+        let heard = if known.is_some() { list.heard } else { 0 };
+        let untold = self.oldest_untold(seq.max(heard).max(began), &selector, follows_growing).await?;
+        // A file that is left out of the list for growing must not be taken for gone.
+        let whole =
+            whole && upto.is_none() && (more || list.growing.is_some() || !journal.has_growing().await?);
         Ok(Page {
+            overdue: page.overdue.take().into_iter().chain(untold).max_by_key(|overdue| overdue.seconds),
             reset: list.after.is_some() && known.is_none(),
             next: Position { seq, began, ..page.next },
             more,
             head: end.max(seq),
-            whole: whole && upto.is_none(),
+            whole,
             items: self.items(changes, |_| list.content).await.into(),
             ..page
         })
+    }
+
+    /// The first change after `seq` that a subscriber wants, if word of it is long on its way.
+    async fn oldest_untold(
+        &self,
+        seq: u64,
+        selector: &Selector,
+        follows_growing: bool,
+    ) -> Result<Option<Overdue>> {
+        if seq >= self.journal.end() {
+            return Ok(None);
+        }
+        let is_wanted = |Listed { entry, .. }: &Listed| {
+            (follows_growing || !entry.growing) && selector.selects(&entry.path)
+        };
+        let first = self.journal.after(seq, STEP).await?.into_iter().find(is_wanted);
+        Ok(first.filter(|change| change.age() >= DELAYED.as_secs()).map(|change| Overdue {
+            what: change.entry.path.to_string(),
+            why: "has changed, and word of that is on its way".into(),
+            seconds: change.age(),
+            is_growing: false,
+        }))
     }
 
     /// One page's worth of the `wanted` changes after `seq`, the `seq` reached, and whether there are more.
@@ -99,8 +131,12 @@ impl FolderShare {
             bail!("the share is halted: {why}");
         }
         let selector = Selector::new(digest.filter.clone())?;
-        let (mut digests, mut after) =
-            (Digests { share: digest.share.clone(), files: 0, buckets: Buckets::default() }, None);
+        let mut digests =
+            Digests { share: digest.share.clone(), files: 0, buckets: Buckets::default(), inspection: None };
+        if let Some(request) = &digest.inspect {
+            return Ok(Digests { inspection: Some(self.inspect(request, selector)?), ..digests });
+        }
+        let mut after = None;
         while let entries @ [.., last] =
             &self.journal.below(&RelPath::root(), after.as_ref(), 2000).await?[..]
         {

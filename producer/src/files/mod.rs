@@ -2,10 +2,14 @@
 //! `list`, `serve` and `packets` answer those who ask.
 
 mod content;
+mod delays;
 mod detect;
+mod disks;
+mod formers;
 mod groups;
 mod hand_in;
 mod hold;
+mod inspect;
 mod items;
 mod journal;
 mod list;
@@ -23,7 +27,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -34,14 +38,17 @@ use towpath_config::{Share, Tokens};
 use towpath_disk::Hint;
 use towpath_node::{Endpoint, Node, Scope, blocking, every, lock};
 use towpath_wire::{
-    RelPath, ShareId,
+    Name, Overdue, Receipts, RelPath, ShareId,
     status::{ShareState, ShareStatus, Shared, SharedFiles, Skip},
 };
 
 use crate::{MEMORY, subscribers};
+use delays::Delays;
+use formers::Formers;
 use groups::Groups;
 pub(crate) use hand_in::Handed;
 use hand_in::Turns;
+use inspect::Inspections;
 use journal::Journal;
 pub(crate) use serve::routes;
 pub use spool::HELD_FILES;
@@ -54,6 +61,9 @@ pub(crate) struct FolderShare {
     settings: Share,
     journal: Journal,
     spool: Arc<Spool>,
+    formers: Formers,
+    inspections: Inspections,
+    scope: Scope,
     pub(crate) groups: Groups,
     endpoint: Option<Endpoint>,
     /// For the detector, from `hand_in`.
@@ -67,7 +77,7 @@ pub(crate) struct FolderShare {
 }
 
 /// What the detector last saw.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct Condition {
     halted: Option<String>,
     /// Every file that the first scan found has had its chance to enter the journal.
@@ -77,12 +87,38 @@ struct Condition {
     skipped: BTreeMap<Skip, u64>,
     /// The first path that cannot be read, and why.
     unreadable: Option<String>,
+    /// Why the files of a disk inside the folder are out of sight.
+    hidden: Option<String>,
+    /// Large files are being read, or wait for that.
+    is_reading: bool,
+    delays: Arc<Delays>,
+    /// What a guess, or its kind, has left out.
+    left_out: Arc<Vec<String>>,
+    noted_at: Instant,
+}
+
+impl Default for Condition {
+    fn default() -> Self {
+        Self {
+            halted: None,
+            scanned: false,
+            polling: None,
+            pending: 0,
+            skipped: BTreeMap::new(),
+            unreadable: None,
+            hidden: None,
+            is_reading: false,
+            delays: Arc::default(),
+            left_out: Arc::default(),
+            noted_at: Instant::now(),
+        }
+    }
 }
 
 impl Condition {
     /// Whether a file that the journal lacks is known not to be in the folder.
     fn is_whole(&self) -> bool {
-        self.scanned && self.halted.is_none() && self.unreadable.is_none()
+        self.scanned && self.halted.is_none() && self.unreadable.is_none() && self.hidden.is_none()
     }
 }
 
@@ -101,6 +137,9 @@ impl FolderShare {
             hints,
             hinted: hinted.into(),
             turns: Turns::default(),
+            formers: Formers::new(&node.state_dir),
+            inspections: Inspections::default(),
+            scope: scope.clone(),
             sr3_problem: Mutex::default(),
             node: node.clone(),
             id: ShareId { source: node.name.clone(), share: settings.name.clone() },
@@ -165,8 +204,31 @@ impl FolderShare {
         &self.settings.tokens
     }
 
+    /// For how long `hold` keeps a version at most.
+    #[allow(dead_code)]
+    pub(crate) fn hold_time(&self) -> Option<Duration> {
+        self.settings.hold.map(|hold| hold.at_most)
+    }
+
+    pub(crate) fn hear(&self, from: &Name, receipts: &Receipts) {
+        self.groups.hear(from, receipts);
+        self.formers.hear(receipts);
+    }
+
+    /// The detector notes its condition at least once a second. One that has stopped doing so sees no change.
     fn condition(&self) -> Condition {
-        lock(&self.condition).clone()
+        let mut condition = lock(&self.condition).clone();
+        let silence = condition.noted_at.elapsed();
+        if silence > Overdue::LONG {
+            condition.halted.get_or_insert_with(|| {
+                format!(
+                    "its folder has not been looked at for {} s; see if the disk of {} or of the state hangs or is full",
+                    silence.as_secs(),
+                    self.settings.path.display()
+                )
+            });
+        }
+        condition
     }
 
     pub(crate) async fn status(&self) -> Result<ShareStatus> {
@@ -193,6 +255,7 @@ impl FolderShare {
         let problems = [
             condition.halted,
             condition.unreadable,
+            condition.hidden,
             self.spool.problem(),
             waiting,
             lock(&self.sr3_problem).clone(),
@@ -201,7 +264,12 @@ impl FolderShare {
             share: self.id.clone(),
             path: self.settings.path.display().to_string(),
             state,
-            problems: problems.into_iter().flatten().chain(deserted).collect(),
+            problems: problems
+                .into_iter()
+                .flatten()
+                .chain(condition.delays.problems())
+                .chain(deserted)
+                .collect(),
             seq,
             backlog: totals.unpublished,
             of: Shared::Files(SharedFiles {
@@ -210,6 +278,7 @@ impl FolderShare {
                 bytes: totals.bytes,
                 pending: condition.pending,
                 skipped: condition.skipped,
+                notes: condition.delays.notes().chain(condition.left_out.iter().cloned()).collect(),
                 hashed: self.hashed.load(Relaxed),
                 sent_bytes: self.sent_bytes.load(Relaxed),
                 held,

@@ -32,7 +32,15 @@ impl Announced for FolderShare {
 
     fn head(&self, seq: u64) -> Head {
         let (share, epoch) = (self.id.share.clone(), self.journal.epoch.clone());
-        Head { share, of: Kind::Files, epoch, seq, halted: self.condition().halted }
+        let condition = self.condition();
+        Head {
+            share,
+            of: Kind::Files,
+            epoch,
+            seq,
+            halted: condition.halted,
+            delayed: !condition.delays.is_empty(),
+        }
     }
 
     async fn announce_next(self: Arc<Self>) -> Result<()> {
@@ -40,8 +48,10 @@ impl Announced for FolderShare {
         let changes = journal.after(journal.published(), ROUND).await?;
         let last = changes.last().map_or(end, |change| change.entry.seq);
         // Subscribers have a renamed file already.
-        let items = self.items(changes, |change| !change.entry.renamed).await;
+        let mut items = self.items(changes, |change| !change.entry.renamed && !change.entry.growing).await;
         let summaries = summarise(&self.id.share, &items);
+        // A notice tells of finished files. Those who follow growing ones ask for them after the next head.
+        items.retain(|item| !item.put().is_some_and(|put| put.growing));
         let notices =
             pack(&self.id.to_string(), items).into_iter().map(|items| Body::Files(self.notice(items)));
         self.node.post.announce(notices.chain(summaries)).await?;

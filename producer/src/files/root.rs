@@ -34,7 +34,7 @@ impl FolderShare {
     /// disk. Any fewer could be a restore that is still running.
     pub(super) async fn recognise_root(self: &Arc<Self>) -> Result<()> {
         let share = self.clone();
-        let (mut tree, identity) = blocking(move || {
+        let (_, identity) = blocking(move || {
             if share.settings.is_relay && share.journal.root().is_empty() {
                 // Its subscription may not have saved anything yet. If this fails, so does the next step.
                 let _ = Tree::create(&share.settings.path);
@@ -42,26 +42,40 @@ impl FolderShare {
             share.open_any()
         })
         .await?;
-        let mut after = None;
-        while identity != self.journal.root() {
-            let entries = self.journal.below(&RelPath::root(), after.as_ref(), 1000).await?;
-            let Some(last) = entries.last() else { return self.journal.set_root(identity).await };
-            after = Some(last.path.clone());
-            let has_all = move || {
-                entries.iter().all(|entry| matches!(tree.stat(&entry.path), Ok(Some(_)))).then_some(tree)
-            };
-            tree = blocking(has_all).await.ok_or_else(|| self.swapped())?;
+        if identity == self.journal.root() {
+            Ok(())
+        } else if self.has_every_file(&RelPath::root()).await? {
+            self.journal.set_root(identity).await
+        } else {
+            Err(self.swapped().into())
         }
-        Ok(())
     }
 
-    /// Takes on whatever folder is there. Returns whether that changed anything.
+    /// Whether what is at the share's path now has all the files that the journal has below `folder`.
+    pub(super) async fn has_every_file(self: &Arc<Self>, folder: &RelPath) -> Result<bool> {
+        let mut after = None;
+        loop {
+            let entries = self.journal.below(folder, after.as_ref(), 1000).await?;
+            let Some(last) = entries.last() else { return Ok(true) };
+            after = Some(last.path.clone());
+            let share = self.clone();
+            let has_all = blocking(move || {
+                let (mut tree, _) = share.open_any()?;
+                Ok::<_, Halted>(entries.iter().all(|entry| matches!(tree.stat(&entry.path), Ok(Some(_)))))
+            });
+            if !has_all.await? {
+                return Ok(false);
+            }
+        }
+    }
+
+    /// Takes on whatever folder is there, with the disks inside it. Returns whether that changed anything.
     pub(crate) async fn accept(self: &Arc<Self>) -> Result<bool> {
         let share = self.clone();
         let identity = blocking(move || share.open_any().map(|(_, identity)| identity)).await?;
         let differs = identity != self.journal.root();
         self.journal.set_root(identity).await?;
-        Ok(differs)
+        Ok(self.accept_disks().await? || differs)
     }
 
     fn open_any(&self) -> Result<(Tree, String), Halted> {

@@ -68,6 +68,8 @@ impl FolderShare {
             has_room
         });
         let (reached, mut notices) = (changes.last().map_or(end, |change| change.entry.seq), Vec::new());
+        // Sarracenia's subscribers take every file for finished.
+        changes.retain(|change| !change.entry.growing);
         for item in self.items(changes, |_| true).await {
             let file = match self.offered(&item).await {
                 // The journal has a later change of its path.

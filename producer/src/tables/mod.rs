@@ -175,7 +175,7 @@ impl Announced for TableShare {
 
     fn head(&self, seq: u64) -> Head {
         let (share, epoch) = (self.id.share.clone(), self.journal.end().epoch);
-        Head { share, of: Kind::Rows, epoch, seq, halted: self.condition().halted }
+        Head { share, of: Kind::Rows, epoch, seq, halted: self.condition().halted, delayed: false }
     }
 
     async fn announce_next(self: Arc<Self>) -> Result<()> {

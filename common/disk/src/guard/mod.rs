@@ -229,6 +229,11 @@ impl Guard {
     }
 }
 
+/// Where disks are mounted inside a folder, whose path has no symlink in it.
+pub fn mount_points_below(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    Ok(Mounts::now()?.below(folder).map(|entry| entry.point.clone()).collect())
+}
+
 /// Fails if a state folder has yet to be made, and would be made under a bare mount point.
 pub fn check_state_disk(state_dir: &Path) -> io::Result<()> {
     if state_dir.exists() {

@@ -1,8 +1,9 @@
 //! Gets a file's content into its part, from the nearest place that has it.
 //!
 //! `local` looks in the destination. What is still missing comes from a `source`: whole, or by
-//! `delta` where an earlier version is here.
+//! `delta` where an earlier version is here. `append` is the short way for a file that only grows.
 
+mod append;
 mod delta;
 mod foreign;
 mod http;
@@ -34,13 +35,19 @@ const LARGE: u64 = 8 << 20;
 pub(super) struct Slots {
     small: Semaphore,
     pub(super) turns: Turns,
+    pub(super) appended: append::Appended,
     /// Contents that have turned out to need more than this many bytes on disk.
     too_large: Mutex<HashMap<Hash, u64>>,
 }
 
 impl Slots {
     pub(super) fn new(parallel: usize) -> Self {
-        Self { small: Semaphore::new(parallel), turns: Turns::default(), too_large: Mutex::default() }
+        Self {
+            small: Semaphore::new(parallel),
+            turns: Turns::default(),
+            appended: Default::default(),
+            too_large: Mutex::default(),
+        }
     }
 }
 
@@ -84,6 +91,11 @@ async fn fetch(feed: Arc<Feed>, task: Task) -> Result<Act, Fault> {
     let _of_all = feed.common.link.downloads.acquire().await;
     if let Some(foreign) = &task.foreign {
         return foreign::fetch(&feed, &task, put, foreign).await;
+    }
+    if put.appended
+        && let Some(part) = append::fetch(&feed, &task, put).await?
+    {
+        return part.finish(task.part(), is_large, turn.has_followers()).await.map(Act::Place);
     }
     let (mut part, bases) = match local::start(&feed, &task, put.version).await? {
         Start::InPlace(file) => return Ok(Act::Adopt(file)),

@@ -92,6 +92,27 @@ impl Part {
         Ok(part)
     }
 
+    /// Goes on with the work file of that name. It is read, unless `hasher` has had its bytes. It blocks.
+    pub(super) fn resume(
+        feed: &Arc<Feed>,
+        staging: Staging,
+        name: String,
+        version: Version,
+        hasher: Option<Box<blake3::Hasher>>,
+    ) -> io::Result<Self> {
+        let file = staging.file(&name)?;
+        let length = file.metadata()?.len();
+        let mut hasher = hasher.filter(|hasher| hasher.count() == length).unwrap_or_default();
+        if hasher.count() < length {
+            hasher.update_reader(&file)?;
+        }
+        Ok(Self { feed: feed.clone(), staging, name, version, proof: Proof::Hash, file, hasher, room: None })
+    }
+
+    pub(super) fn hasher(&self) -> Box<blake3::Hasher> {
+        self.hasher.clone()
+    }
+
     pub(super) fn held(&self) -> u64 {
         self.hasher.count()
     }
@@ -200,8 +221,13 @@ impl Part {
     }
 
     fn spoilt(&self, fault: Fault) -> Fault {
+        self.discard();
+        fault
+    }
+
+    /// It blocks.
+    pub(super) fn discard(&self) {
         // If this fails, the next try finds the part wrong and starts anew.
         let _ = self.staging.discard(&self.name);
-        fault
     }
 }

@@ -39,6 +39,11 @@ impl Turns {
         turn
     }
 
+    /// Whether that content is being fetched for that path.
+    pub(crate) fn is_fetching(&self, hash: &Hash, path: &RelPath) -> bool {
+        lock(&self.0).get(hash).is_some_and(|line| line.paths.contains(path))
+    }
+
     pub(crate) fn is_wanted_besides(&self, hash: &Hash, path: &RelPath) -> bool {
         lock(&self.0).get(hash).is_some_and(|line| line.paths.iter().any(|other| other != path))
     }

@@ -22,6 +22,7 @@ use super::{
     commit::Round,
     expire::expire,
     fetch,
+    lag::Untold,
     place::Act,
     plan::Origin,
     report::{Reporter, Server},
@@ -31,6 +32,10 @@ use streak::Streak;
 
 /// After this long without a head, the producer is asked what has become of the share.
 const NO_HEADS: Duration = Duration::from_secs(15);
+/// While notices come, or a head says that something is delayed, the producer is asked this often what is overdue.
+const PROBE_EVERY: Duration = Duration::from_secs(10);
+/// And this often while something is.
+const REPROBE_EVERY: Duration = Duration::from_secs(2);
 /// For more small files than this, it is quicker to have their page sent again with their content.
 const FEW_DOWNLOADS: usize = 100;
 
@@ -41,6 +46,10 @@ struct Runner {
     catch_up: Option<CatchUp>,
     streak: Streak,
     asked_at: Instant,
+    /// The catch-up asks for no changes, and only for what is overdue.
+    is_probing: bool,
+    /// Since the producer was last asked, a notice has come, or a head that tells of a delay.
+    may_be_behind: bool,
     /// The latest head, until it has been acted on.
     head: Option<Head>,
     last_head_epoch: Option<Epoch>,
@@ -103,6 +112,8 @@ impl Runner {
             catch_up: None,
             streak: Streak::default(),
             asked_at: Instant::now(),
+            is_probing: false,
+            may_be_behind: false,
             head: None,
             last_head_epoch: None,
             stranger: None,
@@ -113,7 +124,7 @@ impl Runner {
 
     async fn commit(&mut self, round: Round) -> Result<()> {
         self.downloads.cancel(&round.finished);
-        if round.deferred && self.catch_up.is_none() {
+        if round.deferred && (self.catch_up.is_none() || self.is_probing) {
             self.ask(None);
         }
         self.feed.stir();
@@ -131,18 +142,36 @@ impl Runner {
         if is_due && self.catch_up.is_none() {
             self.ask(None);
         }
+        self.probe_if_due();
         self.reporter.tick(&self.feed, &self.standing, self.downloads.is_idle()).await
     }
 
+    /// Notices and heads wait in one queue, so only an answer can tell how far behind that is.
+    fn probe_if_due(&mut self) {
+        let is_due = match lock(&self.feed.view).untold {
+            Some(_) => self.asked_at.elapsed() >= REPROBE_EVERY,
+            None => self.may_be_behind && self.asked_at.elapsed() >= PROBE_EVERY,
+        };
+        let may_ask = self.catch_up.is_none() && self.standing.started && !self.standing.doubts;
+        if let Some(position) = self.standing.position.as_ref().filter(|_| is_due && may_ask) {
+            self.ask(Some(position.seq));
+            self.is_probing = true;
+        }
+    }
+
     fn ask(&mut self, upto: Option<u64>) {
+        self.is_probing = false;
+        self.may_be_behind = false;
         self.asked_at = Instant::now();
         self.catch_up = Some(CatchUp::start(&self.feed, &self.standing, upto, false));
     }
 
     fn show(&self) {
         let mut view = lock(&self.feed.view);
-        (view.standing, view.asking) =
-            (self.standing.clone(), self.catch_up.is_some() && self.standing.terms.group.is_none());
+        (view.standing, view.asking) = (
+            self.standing.clone(),
+            self.catch_up.is_some() && !self.is_probing && self.standing.terms.group.is_none(),
+        );
     }
 
     async fn take_inputs(&mut self, inputs: Vec<Input>) -> Result<()> {
@@ -194,6 +223,7 @@ impl Runner {
             tasks.extend(self.feed.receive(&epoch, &pin, items.good));
             acks.push(ack);
         }
+        self.may_be_behind = true;
         let ours = tasks.iter().filter(|task| self.standing.has_adopted(&task.epoch));
         let seqs = Vec::from_iter(ours.map(|task| task.item.seq));
         let mut round = accept(&self.feed, &self.standing, tasks, Origin::Notice).await?;
@@ -224,6 +254,7 @@ impl Runner {
         if restarted && !self.standing.has_adopted(&head.epoch) {
             self.catch_up = None;
         }
+        self.may_be_behind |= head.delayed;
         self.head = Some(head);
     }
 
@@ -298,6 +329,7 @@ impl Runner {
                 view.detour = None;
             }
             view.outstanding = last.outstanding;
+            view.untold = last.overdue.map(|change| Untold { change, heard_at: Instant::now() });
             view.head = last.head;
         }
         self.commit(round).await?;
@@ -319,7 +351,13 @@ impl Runner {
         let pin = lock(&self.feed.view).server.as_ref().and_then(|server| server.pin.clone());
         let tasks = items
             .into_iter()
-            .map(|item| Task { epoch: epoch.clone(), pin: pin.clone(), item, foreign: None })
+            .map(|item| Task {
+                epoch: epoch.clone(),
+                pin: pin.clone(),
+                item,
+                foreign: None,
+                overtakes: false,
+            })
             .collect();
         self.commit(accept(&self.feed, &self.standing, tasks, Origin::Repair).await?).await
     }
@@ -340,6 +378,7 @@ impl Feed {
             pin: pin.clone(),
             item,
             foreign: None,
+            overtakes: false,
         })
     }
 }

@@ -72,7 +72,13 @@ impl<'a> Translator<'a> {
             Update::Outdated(path, change) => {
                 self.position.seq += 1;
                 let item = Item { seq: self.position.seq, path, change };
-                let task = Task { epoch: self.position.epoch.clone(), pin: None, item, foreign: None };
+                let task = Task {
+                    epoch: self.position.epoch.clone(),
+                    pin: None,
+                    item,
+                    foreign: None,
+                    overtakes: false,
+                };
                 self.translation.outdated.push(task);
             }
         }
@@ -107,8 +113,13 @@ impl<'a> Translator<'a> {
         let repeated = known.filter(|_| foreign.is_some()).filter(is_saved);
         self.position.seq += u64::from(repeated.is_none());
         item.seq = repeated.map_or(self.position.seq, |known| known.seq);
-        let task =
-            Task { epoch: self.position.epoch.clone(), pin: None, item, foreign: foreign.map(Box::new) };
+        let task = Task {
+            epoch: self.position.epoch.clone(),
+            pin: None,
+            item,
+            foreign: foreign.map(Box::new),
+            overtakes: false,
+        };
         self.records.insert(path, Record::told(&task, known));
         self.translation.tasks.push(task);
     }

@@ -7,11 +7,13 @@ use std::{
 };
 
 use tokio::task::{JoinError, JoinSet};
-use towpath_disk::{Stamp, Stat};
+use towpath_disk::{Kind, Pending, Stat};
 use towpath_wire::RelPath;
 
-use super::look::{Seen, read};
-use crate::files::FolderShare;
+use super::{
+    look::{Looker, Seen},
+    read::Reading,
+};
 
 /// Two files of any size are read at once, and two more if they are smaller than this.
 const HUGE: u64 = 256 << 20;
@@ -20,48 +22,67 @@ const HUGE: u64 = 256 << 20;
 type Turn = (u64, u64);
 
 pub(super) struct Hashing {
-    share: Arc<FolderShare>,
+    looker: Arc<Looker>,
     /// Those that wait and those being read.
-    wanted: HashMap<RelPath, (Turn, Stat, Instant)>,
+    wanted: HashMap<RelPath, Wanted>,
     inodes: HashMap<u64, Turn>,
-    waiting: BTreeMap<Turn, RelPath>,
-    reading: JoinSet<(Turn, RelPath, Seen)>,
+    waiting: BTreeMap<Turn, Box<Reading>>,
+    reading: JoinSet<(RelPath, Seen)>,
     arrivals: u64,
 }
 
+struct Wanted {
+    turn: Turn,
+    stat: Stat,
+    added_at: Instant,
+    pending: Pending,
+}
+
 impl Hashing {
-    pub(super) fn new(share: &Arc<FolderShare>) -> Self {
-        let (wanted, inodes, waiting, reading) = Default::default();
-        Self { share: share.clone(), wanted, inodes, waiting, reading, arrivals: 0 }
-    }
-
-    pub(super) fn add(&mut self, path: RelPath, stat: Stat) {
-        self.arrivals += 1;
-        let turn = (stat.stamp.size, self.arrivals);
-        self.inodes.insert(stat.stamp.inode, turn);
-        self.wanted.insert(path.clone(), (turn, stat, Instant::now()));
-        self.waiting.insert(turn, path);
-    }
-
-    /// If it is being read, the result is thrown away.
-    pub(super) fn cancel(&mut self, path: &RelPath) {
-        if let Some((turn, stat, _)) = self.wanted.remove(path) {
-            self.waiting.remove(&turn);
-            if self.inodes.get(&stat.stamp.inode) == Some(&turn) {
-                self.inodes.remove(&stat.stamp.inode);
-            }
+    pub(super) fn new(looker: &Arc<Looker>) -> Self {
+        Self {
+            looker: looker.clone(),
+            wanted: HashMap::new(),
+            inodes: HashMap::new(),
+            waiting: BTreeMap::new(),
+            reading: JoinSet::new(),
+            arrivals: 0,
         }
     }
 
+    /// The path must not be wanted already.
+    pub(super) fn add(&mut self, reading: Box<Reading>, pending: Pending) {
+        self.arrivals += 1;
+        let stat = reading.stat;
+        let turn = (stat.stamp.size, self.arrivals);
+        self.inodes.insert(stat.stamp.inode, turn);
+        self.wanted.insert(reading.path.clone(), Wanted { turn, stat, added_at: Instant::now(), pending });
+        self.waiting.insert(turn, reading);
+    }
+
+    /// Such a file is read to its end, or one that changes often would never be.
+    pub(super) fn is_reading(&self, path: &RelPath) -> bool {
+        self.wanted.get(path).is_some_and(|wanted| !self.waiting.contains_key(&wanted.turn))
+    }
+
+    /// Takes out a file that waits, or has been read.
+    pub(super) fn remove(&mut self, path: &RelPath) -> Option<Pending> {
+        let Wanted { turn, stat, pending, .. } = self.wanted.remove(path)?;
+        self.waiting.remove(&turn);
+        if self.inodes.get(&stat.stamp.inode) == Some(&turn) {
+            self.inodes.remove(&stat.stamp.inode);
+        }
+        Some(pending)
+    }
+
     /// Nothing is lost if the wait is given up.
-    pub(super) async fn next(&mut self) -> Result<(RelPath, Seen), JoinError> {
+    pub(super) async fn next(&mut self) -> Result<(RelPath, Pending, Seen), JoinError> {
         loop {
             self.start();
             let Some(read) = self.reading.join_next().await else { return std::future::pending().await };
-            let (turn, path, seen) = read?;
-            if self.wanted.get(&path).is_some_and(|(wanted, ..)| *wanted == turn) {
-                self.cancel(&path);
-                return Ok((path, seen));
+            let (path, seen) = read?;
+            if let Some(pending) = self.remove(&path) {
+                return Ok((path, pending, seen));
             }
         }
     }
@@ -70,11 +91,16 @@ impl Hashing {
         while let Some(first) = self.waiting.first_entry()
             && self.reading.len() < if first.key().0 < HUGE { 4 } else { 2 }
         {
-            let (turn, path) = first.remove_entry();
-            let (share, (_, stat, _), file) = (self.share.clone(), self.wanted[&path], path.clone());
+            let reading = first.remove();
+            let looker = self.looker.clone();
             self.reading.spawn(async move {
-                let seen = share.in_tree(move |share, tree| read(share, tree, &file, stat)).await;
-                (turn, path, seen.unwrap_or(Seen::Unsettled(Stamp::default(), Duration::ZERO)))
+                let path = reading.path.clone();
+                let share = looker.share.clone();
+                let seen = share.in_tree(move |_, tree| match tree.open_file(&reading.path) {
+                    Ok((file, _)) => reading.read(&looker, &file),
+                    Err(error) => Seen::of(error, Kind::File),
+                });
+                (path, seen.await.unwrap_or(Seen::Unsettled(Duration::ZERO)))
             });
         }
     }
@@ -83,8 +109,12 @@ impl Hashing {
         self.wanted.len()
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&RelPath, &Pending)> {
+        self.wanted.iter().map(|(path, wanted)| (path, &wanted.pending))
+    }
+
     pub(super) fn has(&self, path: &RelPath, stat: &Stat) -> bool {
-        self.wanted.get(path).is_some_and(|(_, wanted, _)| wanted == stat)
+        self.wanted.get(path).is_some_and(|wanted| wanted.stat == *stat)
     }
 
     pub(super) fn has_inode(&self, inode: u64) -> bool {
@@ -92,6 +122,6 @@ impl Hashing {
     }
 
     pub(super) fn has_any_before(&self, time: Instant) -> bool {
-        self.wanted.values().any(|&(.., added)| added <= time)
+        self.wanted.values().any(|wanted| wanted.added_at <= time)
     }
 }

@@ -1,112 +1,169 @@
 //! One look at one path.
 
 use std::{
+    fs::File,
     io,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
-use chrono::Utc;
-use towpath_disk::{Kind, Stamp, Stat, Tree, Waited, Writers, hash_file, is_absent};
-use towpath_wire::{Hash, RelPath, status::Skip};
+use towpath_disk::{Kind, Openness, Pending, Settling, Sighting, Stat, Tree, Verdict, is_absent};
+use towpath_wire::{RelPath, status::Skip};
 
-use super::{rules::Rules, skips::Skipped};
-use crate::files::{FolderShare, journal::Entry, spool::Copy};
+use super::{
+    appends::{Appends, Shortcut},
+    pins::Pins,
+    read::{LARGE, Read, Reading},
+    rules::Rules,
+    skips::Skipped,
+};
+use crate::files::{FolderShare, journal::Entry};
 
-/// A larger file is hashed aside, so that it holds up no other.
-const LARGE: u64 = 1 << 20;
+const SECOND: Duration = Duration::from_secs(1);
+/// With `hold`, every closed version up to this size is read whole and kept.
+const ALWAYS_HELD: u64 = 64 << 20;
+
+/// A path whose turn has come, and all that is known of it.
+pub(super) struct Candidate {
+    pub(super) path: RelPath,
+    pub(super) pending: Pending,
+    pub(super) known: Option<Entry>,
+    /// Only events can show that it is open, so those that are still on their way must be waited for.
+    pub(super) needs_events: bool,
+}
 
 pub(super) enum Seen {
     Absent,
     Folder,
     Skipped(Skip),
-    Unreadable(String),
+    Unreadable {
+        why: String,
+        is_folder: bool,
+    },
     /// It is as the journal says.
     Same,
-    /// It must stay like this for so long.
-    Unsettled(Stamp, Duration),
-    Large(Stat),
-    Read(Stat, Hash, Option<Copy>),
+    /// It needs another look after so long.
+    Unsettled(Duration),
+    /// It changed while it was read, which had taken so long.
+    Changed(Duration),
+    /// It is to be read aside, so that it holds up no other.
+    Large(Box<Reading>),
+    Read(Read),
 }
 
 impl Seen {
     pub(super) fn skip(&self) -> Option<Skipped> {
         match self {
             Self::Skipped(skip) => Some(Skipped::ByRule(*skip)),
-            Self::Unreadable(why) => Some(Skipped::Unreadable(why.clone())),
+            Self::Unreadable { why, is_folder } => {
+                Some(Skipped::Unreadable { why: why.clone(), is_folder: *is_folder })
+            }
             _ => None,
         }
     }
 
-    fn of(error: io::Error) -> Self {
-        if is_absent(&error) { Self::Absent } else { Self::Unreadable(error.to_string()) }
+    pub(super) fn of(error: io::Error, kind: Kind) -> Self {
+        match is_absent(&error) {
+            true => Self::Absent,
+            false => Self::Unreadable { why: error.to_string(), is_folder: kind == Kind::Folder },
+        }
     }
 }
 
 pub(super) struct Looker {
+    pub(super) share: Arc<FolderShare>,
     pub(super) rules: Arc<Rules>,
-    pub(super) writers: Writers,
+    pub(super) appends: Appends,
+    pub(super) pins: Pins,
 }
 
 impl Looker {
-    pub(super) fn look(
-        &self,
-        share: &FolderShare,
-        tree: &mut Tree,
-        path: &RelPath,
-        waited: Waited,
-        known: Option<&Entry>,
-    ) -> Seen {
-        let stat = match tree.stat(path) {
-            Ok(Some(stat)) => stat,
-            Ok(None) => return Seen::Absent,
-            Err(error) => return Seen::of(error),
+    /// It blocks.
+    pub(super) fn look(&self, tree: &mut Tree, candidate: &mut Candidate, settling: &Settling) -> Seen {
+        let path = &candidate.path;
+        let found = match tree.stat(path) {
+            Ok(found) => found,
+            Err(error) => return Seen::of(error, Kind::Folder),
         };
-        let may_be_stale = || {
-            share.journal.is_initial(&stat.stamp)
-                && share.unfilled().any(|(_, folder)| path.as_path().starts_with(folder))
-        };
+        if let Some(read) = self.pins.read_if_gone(self, candidate, found) {
+            return Seen::Read(read);
+        }
+        let Some(stat) = found else { return Seen::Absent };
         if let Some(skip) = self.rules.skip(path, stat.kind).filter(|_| !path.is_root()) {
             Seen::Skipped(skip)
         } else if stat.kind == Kind::Folder {
-            tree.is_listable(path).map_or_else(Seen::of, |()| Seen::Folder)
-        } else if !waited.was_written() && known.is_some_and(|known| known.stat == stat) {
+            tree.is_listable(path).map_or_else(|error| Seen::of(error, Kind::Folder), |()| Seen::Folder)
+        } else if !candidate.pending.was_written() && candidate.is_journalled(&stat) {
             Seen::Same
-        } else if let Some(wait) = waited.wait(&stat.stamp, Utc::now()) {
-            Seen::Unsettled(stat.stamp, wait)
-        } else if (waited.may_be_open(&stat.stamp, Utc::now()) && self.writers.hold(path.name(), &stat))
-            || may_be_stale()
-        {
-            Seen::Unsettled(stat.stamp, Duration::from_secs(1))
-        } else if stat.stamp.size > LARGE {
-            tree.open_file(path).map_or_else(Seen::of, |_| Seen::Large(stat))
         } else {
-            read(share, tree, path, stat)
+            let opened = tree.open_file(path);
+            let seen = opened.and_then(|(file, stat)| self.look_into(file, stat, candidate, settling));
+            seen.unwrap_or_else(|error| Seen::of(error, Kind::File))
         }
+    }
+
+    fn look_into(
+        &self,
+        file: File,
+        stat: Stat,
+        candidate: &mut Candidate,
+        settling: &Settling,
+    ) -> io::Result<Seen> {
+        let openness = Openness::of(&file, candidate.path.name(), &stat, settling.is_remote);
+        // The writer that holds it open has changed nothing yet. An event or a scan tells when it does.
+        if openness == Openness::Open && candidate.is_journalled(&stat) && is_old(&stat) {
+            return Ok(Seen::Same);
+        }
+        candidate.needs_events = openness == Openness::Unknown;
+        let Candidate { path, pending, known, .. } = candidate;
+        let sighting = Sighting::new(stat.stamp, openness, settling);
+        let verdict = pending.look(&file, sighting, settling, stat.stamp.size > LARGE)?;
+        let is_followed = known.as_ref().is_some_and(|known| known.growing && known.stat == stat);
+        if is_followed {
+            pending.note_followed(stat.stamp);
+        }
+        let holds = self.share.settings.hold.is_some();
+        let mut reading = Reading::new(path, stat, known.clone(), pending.has_grown());
+        match verdict {
+            Verdict::Wait(wait) => {
+                // Its close may have come before its folder was watched.
+                if holds && openness != Openness::Open && !pending.was_written() && !settling.after_close {
+                    self.pins.hold(path, file, stat);
+                }
+                return Ok(Seen::Unsettled(wait));
+            }
+            _ if self.may_be_stale(path, &stat) => return Ok(Seen::Unsettled(SECOND)),
+            Verdict::Growing { .. } if is_followed => return Ok(Seen::Unsettled(SECOND)),
+            Verdict::Growing { must_extend } => reading.follow(must_extend),
+            Verdict::Finished => {}
+        }
+        if !holds || !reading.is_closed || stat.stamp.size > ALWAYS_HELD {
+            match self.appends.shortcut(&reading, &file, settling.settle, Instant::now())? {
+                Shortcut::None => {}
+                Shortcut::Wait => return Ok(Seen::Unsettled(SECOND)),
+                Shortcut::From(hash) => reading.resume(hash),
+            }
+        }
+        if holds && reading.is_closed && reading.is_growing {
+            self.pins.hold(path, file.try_clone()?, stat);
+        }
+        Ok(if reading.is_large() { Seen::Large(Box::new(reading)) } else { reading.read(self, &file) })
+    }
+
+    fn may_be_stale(&self, path: &RelPath, stat: &Stat) -> bool {
+        self.share.journal.is_initial(&stat.stamp)
+            && self.share.unfilled().any(|(_, folder)| path.as_path().starts_with(folder))
     }
 }
 
-/// Hashes a file, provided that it is and stays the finished one that `stat` describes.
-pub(super) fn read(share: &FolderShare, tree: &mut Tree, path: &RelPath, stat: Stat) -> Seen {
-    let hashed = tree.open_file(path).and_then(|(file, opened)| {
-        if opened.stamp.inode != stat.stamp.inode || !opened.stamp.unwritten_since(&stat.stamp) {
-            return Ok(None);
-        }
-        let Some((copy, copied)) = share.spool.copy(&file, stat.stamp.size) else {
-            return Ok(hash_file(&file, &opened)?.map(|hash| Seen::Read(opened, hash, None)));
-        };
-        // From here on, nothing that happens to the file can spoil this version.
-        let whole = Stat::of(&file)?.stamp.unwritten_since(&opened.stamp);
-        let hash = if whole { hash_file(&copied, &Stat::of(&copied)?)? } else { None };
-        if stat.stamp.size > LARGE && hash.is_some() {
-            copied.sync_all()?;
-        }
-        Ok(hash.map(|hash| Seen::Read(opened, hash, Some(copy))))
-    });
-    share.hashed.fetch_add(u64::from(hashed.is_ok()), Relaxed);
-    match hashed {
-        Ok(Some(read)) => read,
-        Ok(None) => Seen::Unsettled(Stamp::default(), Duration::from_millis(100)),
-        Err(error) => Seen::of(error),
+/// Two writes within one tick of the clock leave the same stamp. No later one can hide behind an old stamp.
+fn is_old(stat: &Stat) -> bool {
+    (chrono::Utc::now() - stat.stamp.modified()).num_seconds().abs() > 2
+}
+
+impl Candidate {
+    /// Whether the journal has the file in this state, and as finished.
+    fn is_journalled(&self, stat: &Stat) -> bool {
+        self.known.as_ref().is_some_and(|known| known.stat == *stat && !known.growing)
     }
 }

@@ -3,8 +3,12 @@
 //! Events and scans only name paths. Each such path waits in the settler, gets one `look`, and
 //! what that finds is the only thing that ever changes the journal.
 
+mod appends;
 mod hashing;
 mod look;
+mod pins;
+mod read;
+mod record;
 mod rules;
 mod scan;
 mod skips;
@@ -16,18 +20,18 @@ use std::{
 
 use anyhow::Result;
 use tokio::time::{sleep, sleep_until};
-use towpath_disk::{Hint, Settler, Stamp, Writers};
-use towpath_node::{Arrivals, Hints, crash, lock};
+use towpath_disk::{Hint, Pending, Settler, Settling};
+use towpath_node::{Hints, lock};
 use towpath_wire::RelPath;
 
 use super::{
     Condition, FolderShare,
-    journal::{Changes, Entry, Found},
+    delays::{DELAYED, Delay, Delays},
+    disks::Disks,
     root::Halted,
-    spool::Copy,
 };
 use hashing::Hashing;
-use look::{Looker, Seen};
+use look::{Candidate, Looker, Seen};
 pub(super) use rules::Rules;
 use scan::Scans;
 use skips::Skips;
@@ -39,6 +43,8 @@ const MOST_WAITING: usize = 50_000;
 /// Scans pause with this many too, while some of them are due.
 const MOST_AHEAD: usize = 2000;
 const TICK: Duration = Duration::from_secs(1);
+/// Between checks on whether a large file has been read, while news of it waits.
+const WHILE_READING: Duration = Duration::from_millis(50);
 
 pub(super) async fn run(share: Arc<FolderShare>) -> Result<()> {
     loop {
@@ -56,21 +62,38 @@ pub(super) async fn run(share: Arc<FolderShare>) -> Result<()> {
     }
 }
 
-async fn hints(share: &Arc<FolderShare>) -> Result<Hints, Halted> {
-    let started = share.in_tree(|share, tree| {
-        Hints::start(&share.settings.path, tree, share.settings.watch, share.settings.recursive)
+async fn hints(share: &Arc<FolderShare>, disks: &Disks) -> Result<Hints, Halted> {
+    let remote = disks.mounted.remote;
+    let started = share.in_tree(move |share, _| {
+        Hints::start(&share.settings.path, remote, share.settings.watch, share.settings.recursive)
     });
     started.await?.map_err(|why| Halted(why.to_string()))
+}
+
+fn settling(share: &FolderShare, source: &Hints) -> Settling {
+    let by_hand = share.settings.settle;
+    Settling {
+        settle: by_hand.unwrap_or(Settling::DEFAULT_SETTLE),
+        after_close: by_hand.is_some(),
+        after_rename: by_hand.is_some(),
+        is_polled: source.polling().is_some(),
+        is_remote: source.is_remote(),
+        follows_busy_files: true,
+    }
 }
 
 struct Detector {
     share: Arc<FolderShare>,
     looker: Arc<Looker>,
     source: Hints,
+    disks: Disks,
     settler: Settler,
     scans: Scans,
     hashing: Hashing,
     skips: Skips,
+    delays: Arc<Delays>,
+    notes: Arc<Vec<String>>,
+    started_at: Instant,
     next_tick: Instant,
     scanned: bool,
 }
@@ -78,16 +101,28 @@ struct Detector {
 impl Detector {
     async fn start(share: &Arc<FolderShare>) -> Result<Self> {
         let rules = Arc::new(Rules::new(&share.settings));
-        let source = hints(share).await?;
+        let mut disks = Disks::default();
+        disks.survey(share).await?;
+        let source = hints(share, &disks).await?;
         tracing::info!("sharing {} as {}", share.settings.path.display(), share.id);
+        let looker = Arc::new(Looker {
+            share: share.clone(),
+            rules: rules.clone(),
+            appends: Default::default(),
+            pins: Default::default(),
+        });
         Ok(Self {
             share: share.clone(),
             scans: Scans::new(share, &rules),
-            looker: Arc::new(Looker { rules, writers: Writers::default() }),
+            settler: Settler::new(settling(share, &source)),
+            hashing: Hashing::new(&looker),
+            looker,
             source,
-            settler: Settler::new(share.settings.settle),
-            hashing: Hashing::new(share),
+            disks,
             skips: Skips::default(),
+            delays: Arc::default(),
+            notes: Arc::default(),
+            started_at: Instant::now(),
             next_tick: Instant::now(),
             scanned: false,
         })
@@ -111,18 +146,60 @@ impl Detector {
     async fn tick(&mut self) -> Result<()> {
         let now = Instant::now();
         self.next_tick = now + TICK;
-        self.share.in_tree(|_, _| ()).await?;
+        self.survey_disks().await?;
         for path in self.skips.due_for_retry(now) {
             self.settler.hint(path, Hint::Touched, now);
         }
         if self.scans.is_idle() && self.source.has_lost_hints() {
             tracing::info!("share {}: events were lost, so the whole folder is scanned", self.share.id);
             // Folders that were made meanwhile may not be watched either.
-            self.source = hints(&self.share).await?;
-            self.settler.doubt_open_files(now);
+            self.source = hints(&self.share, &self.disks).await?;
+            self.settler.doubt_open_files();
             self.scans.walk(RelPath::root());
         }
+        self.settler.rules = settling(&self.share, &self.source);
+        self.delays = Arc::new(self.find_delays(now));
+        self.notes = Arc::new(self.skips.notes().collect());
+        let share = self.share.clone();
+        tokio::task::spawn_blocking(move || share.formers.expire());
         Ok(())
+    }
+
+    /// Returns whether the disks inside the folder have changed. A new one has yet to be watched and scanned.
+    async fn survey_disks(&mut self) -> Result<bool> {
+        let has_changed = self.disks.survey(&self.share).await?;
+        if has_changed {
+            self.disks.problem(&self.share).inspect(|why| tracing::warn!("share {}: {why}", self.share.id));
+            self.source.doubt(true);
+            self.scans.walk(RelPath::root());
+        }
+        Ok(has_changed)
+    }
+
+    fn find_delays(&self, now: Instant) -> Delays {
+        let is_late =
+            |since: Instant| now.saturating_duration_since(since) >= self.settler.rules.settle + DELAYED;
+        let delay = |path: &RelPath, pending: &Pending, obstacle: Option<&'static str>| Delay {
+            path: path.clone(),
+            is_folder: false,
+            why: obstacle.unwrap_or("is being read"),
+            since: pending.since(),
+            unfollowed_since: pending.unfollowed_since(),
+            is_writers: obstacle.is_some(),
+        };
+        let waiting = self.settler.iter().filter(|(_, pending)| is_late(pending.since()));
+        let waiting = waiting.map(|(path, pending)| delay(path, pending, pending.obstacle()));
+        let large = self.hashing.iter().filter(|(_, pending)| is_late(pending.since()));
+        let large = large.map(|(path, pending)| delay(path, pending, None));
+        let unreadable = self.skips.unreadable();
+        let unreadable =
+            unreadable.map(|(path, one)| Delay::of(path, one.is_folder, "cannot be read", one.since));
+        let hidden = self.disks.hidden().map(|(path, since)| Delay::of(path, true, "lacks its disk", *since));
+        let unscanned = self.scans.first_ended().is_none();
+        let unscanned =
+            unscanned.then(|| Delay::of(&RelPath::root(), true, "is being scanned", self.started_at));
+        let all = waiting.chain(large).chain(unreadable).chain(hidden).chain(unscanned);
+        Delays::new(all.filter(|delay| is_late(delay.since)).collect())
     }
 
     fn room(&self) -> usize {
@@ -162,9 +239,9 @@ impl Detector {
             biased;
             Some((path, hint)) = handed => self.settler.hint(path, hint, Instant::now()),
             read = self.hashing.next() => {
-                let (path, seen) = read?;
+                let (path, pending, seen) = read?;
                 let known = self.share.journal.live([&path].into_iter()).await?.remove(&path);
-                self.record(vec![(path, known, seen)]).await?;
+                self.record(vec![(Candidate { path, pending, known, needs_events: false }, seen)]).await?;
             }
             () = std::future::ready(()), if busy => {}
             (path, hint) = self.source.next(), if has_room => self.settler.hint(path, hint, Instant::now()),
@@ -173,114 +250,54 @@ impl Detector {
         Ok(())
     }
 
+    /// Those that are due, but for the large files that are being read and what is out of sight.
+    fn take_due(&mut self) -> Vec<(RelPath, Pending)> {
+        let now = Instant::now();
+        let mut due = Vec::new();
+        for (path, pending) in self.settler.take_due(now, ROUND) {
+            if self.hashing.is_reading(&path) {
+                self.settler.again(path, pending, now + WHILE_READING);
+            } else if let Some(earlier) = self.hashing.remove(&path) {
+                due.push((path, earlier.followed_by(pending)));
+            } else if !self.disks.hides(&path) {
+                due.push((path, pending));
+            }
+        }
+        due
+    }
+
     async fn look_at_what_is_due(&mut self) -> Result<()> {
-        let due = self.settler.take_due(Instant::now(), ROUND);
+        let due = self.take_due();
         if due.is_empty() {
             return Ok(());
         }
         let mut known = self.share.journal.live(due.iter().map(|(path, _)| path)).await?;
         let looker = self.looker.clone();
-        let looked = self.share.in_tree(move |share, tree| {
-            let look = |(path, waited): (RelPath, _)| {
-                let known = known.remove(&path);
-                let seen = looker.look(share, tree, &path, waited, known.as_ref());
-                (path, known, seen)
+        let settling = self.settler.rules;
+        let looked = self.share.in_tree(move |_, tree| {
+            let look = |(path, pending): (RelPath, _)| {
+                let mut candidate =
+                    Candidate { known: known.remove(&path), path, pending, needs_events: false };
+                let seen = looker.look(tree, &mut candidate, &settling);
+                (candidate, seen)
             };
-            due.into_iter().map(look).collect::<Vec<_>>()
+            Vec::from_iter(due.into_iter().map(look))
         });
         let looked = looked.await?;
-        looked.iter().for_each(|(path, ..)| self.hashing.cancel(path));
 
         let not_folders =
-            looked.iter().filter(|(.., seen)| !matches!(seen, Seen::Folder | Seen::Unreadable(_)));
-        for former_folder in self.share.journal.folders(not_folders.map(|(path, ..)| path)).await? {
+            looked.iter().filter(|(_, seen)| !matches!(seen, Seen::Folder | Seen::Unreadable { .. }));
+        for former_folder in self.share.journal.folders(not_folders.map(|(one, _)| &one.path)).await? {
             self.scans.sweep(former_folder);
         }
         self.record(looked).await
-    }
-
-    async fn record(&mut self, looked: Vec<(RelPath, Option<Entry>, Seen)>) -> Result<()> {
-        // A file that was opened again while it was read may have been read in the middle of a write.
-        self.take_hints();
-        let (mut changes, mut gone, mut copies, now) =
-            (Changes::default(), Vec::new(), Vec::new(), Instant::now());
-        for (path, known, seen) in looked {
-            let was_unreadable = self.skips.is_unreadable(&path);
-            self.skips.note(&path, seen.skip());
-            match seen {
-                Seen::Same | Seen::Unreadable(_) => {}
-                Seen::Absent | Seen::Skipped(_) => gone.extend(known),
-                Seen::Folder => {
-                    // While it was unreadable, it could not be watched either.
-                    self.source.doubt(was_unreadable);
-                    self.scans.walk(path);
-                    gone.extend(known);
-                }
-                Seen::Unsettled(stamp, wait) => self.settler.again(path, stamp, now + wait),
-                Seen::Large(stat) => self.hashing.add(path, stat),
-                Seen::Read(..) if self.settler.is_rewritten(&path) => {}
-                Seen::Read(stat, hash, copy) => match known {
-                    Some(known) if known.stat == stat && known.hash == hash => {}
-                    Some(known) if known.version() == stat.version(hash) => {
-                        changes.restamped.push((path, stat.stamp))
-                    }
-                    _ => {
-                        let name = copy.as_ref().map(|copy| copy.name.clone());
-                        changes.put.push(Found { path, stat, hash, trail: Vec::new(), copy: name });
-                        copies.extend(copy);
-                    }
-                },
-            }
-        }
-        self.forget_arrivals(&gone).await?;
-        for Entry { path, stat, .. } in gone {
-            // It was renamed, and subscribers need the old name until they hear of the new one.
-            if self.hashing.has_inode(stat.stamp.inode) {
-                self.settler.again(path, Stamp::default(), now + Duration::from_millis(250));
-            } else if !self.settler.is_rewritten(&path) {
-                changes.removed.push(path);
-            }
-        }
-        self.commit(changes, copies).await
-    }
-
-    /// If such a file comes back by hand, it is this node's own.
-    async fn forget_arrivals(&self, gone: &[Entry]) -> Result<()> {
-        if self.share.settings.is_relay && !gone.is_empty() {
-            let arrivals = Arrivals::within(&self.share.settings.path).await;
-            self.share
-                .node
-                .store
-                .commit([arrivals.forget(gone.iter().map(|entry| (&entry.path, entry.version())))])
-                .await?;
-        }
-        Ok(())
-    }
-
-    async fn commit(&self, mut changes: Changes, copies: Vec<Copy>) -> Result<()> {
-        let (share, announced) = (&self.share, !changes.put.is_empty() || !changes.removed.is_empty());
-        if share.settings.is_relay && !changes.put.is_empty() {
-            let files = changes.put.iter().map(|found| (&found.path, found.stat.version(found.hash)));
-            let trails =
-                Arrivals::within(&share.settings.path).await.trails(&share.node.store, files).await?;
-            changes.put.iter_mut().zip(trails).for_each(|(found, trail)| found.trail = trail);
-        }
-        share.spool.keep(copies).await?;
-        if announced {
-            crash::point("hashed");
-        }
-        share.journal.record(changes).await?;
-        if announced {
-            crash::point("journalled");
-        }
-        Ok(())
     }
 
     async fn show_condition(&mut self) -> Result<()> {
         let pending = self.settler.count() + self.hashing.count();
         // A file that is written without end must not keep the share from ever counting as scanned.
         let settled = |ended: Instant| {
-            let deadline = ended + self.settler.settle() + TICK;
+            let deadline = ended + self.settler.rules.settle + TICK;
             pending == 0
                 || (deadline < Instant::now() && !self.is_overdue() && !self.hashing.has_any_before(deadline))
         };
@@ -296,7 +313,12 @@ impl Detector {
             polling: self.source.polling(),
             pending: pending as u64,
             skipped: self.skips.counts(),
+            is_reading: self.hashing.count() > 0,
             unreadable: self.skips.problem(),
+            hidden: self.disks.problem(&self.share),
+            delays: self.delays.clone(),
+            left_out: self.notes.clone(),
+            noted_at: Instant::now(),
         };
         Ok(())
     }

@@ -123,12 +123,18 @@ impl Scans {
                 unmet,
             });
         }
-        let paths = match self.walking.pop_front() {
-            Some(walking) => self.walk_on(walking, skips, hashing).await?,
-            None => self.sweep_on().await?,
+        let (paths, hint) = match self.walking.pop_front() {
+            Some(walking) => (self.walk_on(walking, skips, hashing).await?, Hint::Touched),
+            // There, the new name of a renamed file must settle first.
+            None if settler.rules.is_remote => (self.sweep_on().await?, Hint::Gone),
+            None => (self.sweep_on().await?, Hint::Touched),
         };
         let now = Instant::now();
-        paths.into_iter().for_each(|path| settler.hint(path, Hint::Touched, now));
+        for path in paths {
+            if settler.get(&path).is_none() || hint == Hint::Touched {
+                settler.hint(path, hint, now);
+            }
+        }
         Ok(())
     }
 
@@ -153,7 +159,7 @@ impl Scans {
         for found in found {
             match found {
                 Found::Unreadable(path, error) => {
-                    skips.note(&path, Some(Skipped::Unreadable(error.to_string())))
+                    skips.note(&path, Some(Skipped::Unreadable { why: error.to_string(), is_folder: true }))
                 }
                 Found::Entry(path, stat) => match self.rules.skip(&path, stat.kind) {
                     Some(skip) => skips.note(&path, Some(Skipped::ByRule(skip))),
@@ -185,12 +191,7 @@ impl Scans {
         }
         let rules = self.rules.clone();
         let gone = self.share.in_tree(move |_, tree| {
-            let mut is_gone = |path: &RelPath| match tree.stat(path) {
-                Ok(Some(stat)) => stat.kind != Kind::File || rules.skip(path, stat.kind).is_some(),
-                Ok(None) => true,
-                Err(_) => false,
-            };
-            entries.into_iter().map(|entry| entry.path).filter(|path| is_gone(path)).collect()
+            entries.into_iter().map(|entry| entry.path).filter(|path| rules.is_gone(tree, path)).collect()
         });
         Ok(gone.await?)
     }

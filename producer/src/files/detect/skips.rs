@@ -1,4 +1,4 @@
-//! Counts what is in a folder and is not shared.
+//! Counts what is in a folder and is not shared, and names what its owner has not asked to leave out.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -12,11 +12,19 @@ use towpath_wire::{RelPath, status::Skip};
 const MOST_COUNTED: usize = 200_000;
 /// More unreadable paths than this are left to the next scan.
 const MOST_RETRIED: usize = 1000;
+/// So many of the files that a guess or their kind leaves out are known by name.
+const MAX_NAMED: usize = 50;
 const RETRY_EVERY: Duration = Duration::from_secs(5);
 
 pub(super) enum Skipped {
     ByRule(Skip),
-    Unreadable(String),
+    Unreadable { why: String, is_folder: bool },
+}
+
+pub(super) struct Unreadable {
+    why: String,
+    pub(super) is_folder: bool,
+    pub(super) since: Instant,
 }
 
 #[derive(Default)]
@@ -25,7 +33,8 @@ pub(super) struct Skips {
     by_rule: HashMap<u64, (Skip, u32)>,
     recount: u32,
     counts: BTreeMap<Skip, u64>,
-    unreadable: BTreeMap<RelPath, String>,
+    named: BTreeMap<RelPath, Skip>,
+    unreadable: BTreeMap<RelPath, Unreadable>,
     retried: Option<Instant>,
 }
 
@@ -39,17 +48,23 @@ impl Skips {
         if let Some((skip, _)) = self.by_rule.remove(&key) {
             self.counts.entry(skip).and_modify(|count| *count -= 1);
         }
-        let was_unreadable = self.unreadable.remove(path).is_some();
+        self.named.remove(path);
+        let unreadable_since = self.unreadable.remove(path).map(|unreadable| unreadable.since);
         match skipped {
             Some(Skipped::ByRule(skip)) if self.by_rule.len() < MOST_COUNTED => {
                 self.by_rule.insert(key, (skip, self.recount));
                 *self.counts.entry(skip).or_default() += 1;
+                let named = || self.named.values().filter(|named| **named == skip).count();
+                if skip.explanation().is_some() && named() < MAX_NAMED {
+                    self.named.insert(path.clone(), skip);
+                }
             }
-            Some(Skipped::Unreadable(why)) if self.unreadable.len() < MOST_RETRIED => {
-                if !was_unreadable {
+            Some(Skipped::Unreadable { why, is_folder }) if self.unreadable.len() < MOST_RETRIED => {
+                if unreadable_since.is_none() {
                     tracing::warn!("cannot read {path}: {why}");
                 }
-                self.unreadable.insert(path.clone(), why);
+                let since = unreadable_since.unwrap_or_else(Instant::now);
+                self.unreadable.insert(path.clone(), Unreadable { why, is_folder, since });
             }
             _ => {}
         }
@@ -64,6 +79,15 @@ impl Skips {
         for (_, (skip, _)) in self.by_rule.extract_if(|_, (_, met)| *met != self.recount) {
             self.counts.entry(skip).and_modify(|count| *count -= 1);
         }
+        self.named.retain(|path, _| self.by_rule.contains_key(&self.by_rule.hasher().hash_one(path)));
+    }
+
+    pub(super) fn unreadable(&self) -> impl Iterator<Item = (&RelPath, &Unreadable)> {
+        self.unreadable.iter()
+    }
+
+    pub(super) fn notes(&self) -> impl Iterator<Item = String> {
+        self.named.iter().filter_map(|(path, skip)| Some(format!("{path} {}", skip.explanation()?)))
     }
 
     pub(super) fn due_for_retry(&mut self, now: Instant) -> Vec<RelPath> {
@@ -81,7 +105,7 @@ impl Skips {
     }
 
     pub(super) fn problem(&self) -> Option<String> {
-        let (path, why) = self.unreadable.first_key_value()?;
+        let (path, Unreadable { why, .. }) = self.unreadable.first_key_value()?;
         let others = match self.unreadable.len() - 1 {
             0 => String::new(),
             more => format!(" and {more} more"),

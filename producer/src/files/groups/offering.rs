@@ -101,7 +101,11 @@ impl Group {
             .standing
             .since
             .is_some_and(|since| (was_there || *initial) && entry.stat.stamp.modified() < since);
-        entry.live && (*current || !was_there) && !too_old && self.selector.selects(&entry.path)
+        entry.live
+            && !entry.growing
+            && (*current || !was_there)
+            && !too_old
+            && self.selector.selects(&entry.path)
     }
 }
 

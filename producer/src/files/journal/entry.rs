@@ -14,6 +14,8 @@ pub(crate) struct Entry {
     pub(crate) hash: Hash,
     pub(crate) stat: Stat,
     pub(crate) renamed: bool,
+    /// The file was unfinished when this version was read.
+    pub(crate) growing: bool,
 }
 
 /// An entry with all that subscribers are told of it.
@@ -26,6 +28,10 @@ pub(crate) struct Listed {
     pub(crate) copy: Option<String>,
     pub(crate) follows: Option<u64>,
     pub(crate) initial: bool,
+    /// It begins with the version before it.
+    pub(crate) appended: bool,
+    /// When it entered the journal, in milliseconds since 1970.
+    changed_at: i64,
     pub(crate) trail: Vec<ShareId>,
 }
 
@@ -49,11 +55,17 @@ impl Entry {
             hash: row.try_get::<&str, _>("hash")?.parse()?,
             stat: Stat { kind: Kind::File, stamp },
             renamed: row.try_get("renamed")?,
+            growing: row.try_get("growing")?,
         })
     }
 }
 
 impl Listed {
+    /// For how many seconds it has been in the journal.
+    pub(crate) fn age(&self) -> u64 {
+        (towpath_store::now() - self.changed_at).max(0) as u64 / 1000
+    }
+
     /// How many bytes its content would add to a message, if it is small enough to ride in one.
     pub(crate) fn inline_weight(&self) -> Option<usize> {
         let size = self.entry.stat.stamp.size;
@@ -67,6 +79,8 @@ impl Listed {
             copy: row.try_get("copy")?,
             follows: row.try_get("follows")?,
             initial: row.try_get("initial")?,
+            appended: row.try_get("appended")?,
+            changed_at: row.try_get("changed_at")?,
             trail: serde_json::from_str(row.try_get("trail")?)?,
         })
     }

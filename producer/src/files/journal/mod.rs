@@ -29,6 +29,8 @@ pub(super) struct Journal {
     pub(super) epoch: Epoch,
     pub(super) secret: [u8; 32],
     root: Mutex<String>,
+    /// The identity of each disk that is mounted inside the folder.
+    disks: Mutex<BTreeMap<RelPath, String>>,
     end: watch::Sender<u64>,
     published: AtomicU64,
     opened_at: Mutex<Option<i64>>,
@@ -47,6 +49,8 @@ pub(super) struct Found {
     pub(super) path: RelPath,
     pub(super) stat: Stat,
     pub(super) hash: Hash,
+    pub(super) growing: bool,
+    pub(super) appended: bool,
     pub(super) trail: Vec<ShareId>,
     /// Its name in the spool, if it is held.
     pub(super) copy: Option<String>,
@@ -71,7 +75,10 @@ impl Journal {
             .bind(name.as_str())
             .fetch_one(store.reader())
             .await?;
+        let disks: BTreeMap<String, String> = serde_json::from_str(row.try_get("disks")?)?;
+        let disks = disks.into_iter().map(|(key, identity)| Ok((RelPath::from_key(&key)?, identity)));
         let journal = Self {
+            disks: Mutex::new(disks.collect::<Result<_>>()?),
             store: store.clone(),
             share: row.try_get("id")?,
             epoch: Epoch::random(),
@@ -114,24 +121,30 @@ impl Journal {
         let (start, now) = (self.end() as i64, now());
         let (middle, end) = (start + put.len() as i64, start + (put.len() + removed.len()) as i64);
         let held = json_rows(put.iter().filter_map(|found| Some((found.path.key(), found.copy.as_ref()?))));
-        let put = put.iter().map(|Found { path, stat: Stat { stamp, .. }, hash, trail, .. }| {
-            let initial = self.is_initial(stamp);
-            (
-                path.key(),
-                hash,
-                stamp.mode,
-                stamp.size,
-                stamp.mtime,
-                stamp.ctime,
-                stamp.inode as i64,
-                initial,
-                trail,
-            )
-        });
+        let put = put.iter().map(
+            |Found { path, stat: Stat { stamp, .. }, hash, trail, growing, appended, .. }| {
+                let initial = self.is_initial(stamp);
+                (
+                    path.key(),
+                    hash,
+                    stamp.mode,
+                    stamp.size,
+                    stamp.mtime,
+                    stamp.ctime,
+                    stamp.inode as i64,
+                    initial,
+                    trail,
+                    growing,
+                    appended,
+                )
+            },
+        );
         let insert = "INSERT OR REPLACE INTO shared_files
-                (share, seq, changed_at, live, path, hash, mode, size, mtime, ctime, inode, initial, trail, sought_by, renamed)
+                (share, seq, changed_at, live, path, hash, mode, size, mtime, ctime, inode, initial, trail, growing,
+                    appended, sought_by, renamed)
             SELECT ?1, ?2 + 1 + key, ?3, 1, value->>0, value->>1, value->>2, value->>3, value->>4, value->>5,
-                value->>6, value->>7, value->8, iif(value->>3 > ?5, substr(value->>1, 1, 16), ''),
+                value->>6, value->>7, value->8, value->>9, value->>10,
+                iif(value->>3 > ?5, substr(value->>1, 1, 16), ''),
                 EXISTS (SELECT 1 FROM shared_files AS old INDEXED BY shared_files_by_content
                     WHERE share = ?1 AND sought_by IN ('', substr(value->>1, 1, 16)) AND live IN (0, 1)
                         AND inode = value->>6 AND hash = value->>1 AND mtime = value->>4 AND old.path != value->>0)
@@ -166,13 +179,15 @@ impl Journal {
         Ok(entries.into_iter().map(|entry| (entry.path.clone(), entry)).collect())
     }
 
-    /// The keys of those of `files` that it lacks or has with another stamp, and how many of them all it had by `seq`.
+    /// The keys of those of `files` that it lacks, has with another stamp or has as growing, and how many of
+    /// them all it had by `seq`.
     pub(super) async fn compare(
         &self,
         files: &[(RelPath, Stat)],
         seq: u64,
     ) -> Result<(HashSet<String>, i64)> {
-        let sql = "SELECT json_group_array(key) FILTER (WHERE value != concat_ws(' ', size, mtime, ctime, inode, mode)),
+        let sql = "SELECT json_group_array(key)
+                    FILTER (WHERE growing OR value != concat_ws(' ', size, mtime, ctime, inode, mode)),
                 count(*) FILTER (WHERE seq <= ?3)
             FROM jsonb_each(?2) LEFT JOIN shared_files AS file ON share = ?1 AND file.path = key AND live";
         let spelt = |Stamp { size, mtime, ctime, inode, mode }| {
@@ -219,10 +234,11 @@ impl Journal {
                 WHERE share = ?1 AND earlier.path = change.path AND earlier.seq < change.seq) AS follows
             FROM (
                 SELECT seq, path, live, hash, mode, size, mtime, ctime, inode, renamed, initial, trail, 1 AS current,
+                    growing, appended, changed_at,
                     (SELECT copy FROM held_files WHERE share = ?1 AND seq = file.seq) AS copy
                 FROM shared_files AS file WHERE share = ?1 AND seq > ?2
                 UNION ALL
-                SELECT seq, path, 1, hash, mode, size, mtime, 0, 0, 0, initial, trail, 0, copy
+                SELECT seq, path, 1, hash, mode, size, mtime, 0, 0, 0, initial, trail, 0, 0, 0, changed_at, copy
                 FROM held_files AS held WHERE share = ?1 AND seq > ?2
                     AND seq <= coalesce((SELECT seq FROM shared_files WHERE share = ?1 AND seq > ?2
                         ORDER BY seq LIMIT 1 OFFSET ?3), 9223372036854775807)
@@ -238,6 +254,11 @@ impl Journal {
         let count =
             self.query("SELECT count(*) FROM shared_files WHERE share = ? AND seq > ?").bind(seq as i64);
         Ok(count.fetch_one(self.store.reader()).await?.try_get(0)?)
+    }
+
+    pub(super) async fn has_growing(&self) -> Result<bool> {
+        let any = self.query("SELECT EXISTS (SELECT 1 FROM shared_files WHERE share = ? AND growing)");
+        Ok(any.fetch_one(self.store.reader()).await?.try_get(0)?)
     }
 
     pub(super) fn is_in_first_scan(&self) -> bool {
@@ -327,6 +348,18 @@ impl Journal {
         Ok(())
     }
 
+    pub(super) fn disks(&self) -> BTreeMap<RelPath, String> {
+        lock(&self.disks).clone()
+    }
+
+    pub(super) async fn set_disks(&self, disks: BTreeMap<RelPath, String>) -> Result<()> {
+        let by_key = BTreeMap::from_iter(disks.iter().map(|(folder, identity)| (folder.key(), identity)));
+        let save = self.query("UPDATE shares SET disks = ?2 WHERE id = ?1");
+        self.store.commit([save.bind(serde_json::to_string(&by_key)?)]).await?;
+        *lock(&self.disks) = disks;
+        Ok(())
+    }
+
     pub(super) async fn totals(&self) -> Result<Totals> {
         let sql = "SELECT count(*) FILTER (WHERE live), total(size) FILTER (WHERE live), count(*) FILTER (WHERE seq > ?2)
             FROM shared_files WHERE share = ?1";
@@ -378,6 +411,8 @@ mod tests {
             path: path(text),
             stat,
             hash: Hash::of(text.as_bytes()),
+            growing: false,
+            appended: false,
             trail: Vec::new(),
             copy: None,
         };
@@ -386,7 +421,7 @@ mod tests {
 
     async fn open(folder: &tempfile::TempDir) -> Journal {
         let store = Store::open(folder.path()).await.unwrap();
-        store.migrate("producer", &[include_str!("../../../migrations/1_journal.sql")]).await.unwrap();
+        store.migrate("producer", crate::MIGRATIONS).await.unwrap();
         Journal::open(&store, &"grid".parse().unwrap()).await.unwrap()
     }
 

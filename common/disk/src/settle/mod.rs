@@ -1,0 +1,138 @@
+//! The paths that wait for a look, and what is known of each. It touches no disk and reads no clock.
+
+mod pending;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::{Duration, Instant},
+};
+
+use towpath_wire::RelPath;
+
+use crate::Hint;
+pub use pending::{Pending, Sighting, Verdict};
+
+/// Lets the new name of a renamed file be announced before the old one is withdrawn.
+const RENAME_GAP: Duration = Duration::from_millis(50);
+
+/// When the files of one folder count as finished. A file that is open for writing never does.
+#[derive(Debug, Clone, Copy)]
+pub struct Settling {
+    /// How long a file must be left alone, where nothing shows that it is complete.
+    pub settle: Duration,
+    /// That time applies after a close too, since the writer may open the file again.
+    pub after_close: bool,
+    /// And after a rename.
+    pub after_rename: bool,
+    /// No events come.
+    pub is_polled: bool,
+    /// Other machines write there, by their own clocks.
+    pub is_remote: bool,
+    /// A file that never rests is passed on all the same: while it grows, and each time that it is replaced.
+    pub follows_busy_files: bool,
+}
+
+impl Settling {
+    pub const DEFAULT_SETTLE: Duration = Duration::from_secs(2);
+}
+
+/// The paths that need a look, each with the time when it is due.
+pub struct Settler {
+    pub rules: Settling,
+    waiting: HashMap<RelPath, (Turn, Pending)>,
+    turns: BTreeMap<Turn, RelPath>,
+    issued: u64,
+}
+
+/// When a path is due, then its number in the order of arrival.
+type Turn = (Instant, u64);
+
+impl Settler {
+    pub fn new(rules: Settling) -> Self {
+        Self { rules, waiting: HashMap::new(), turns: BTreeMap::new(), issued: 0 }
+    }
+
+    /// No hint but that of a removal puts a look off, so a busy file gets its looks too.
+    pub fn hint(&mut self, path: RelPath, hint: Hint, now: Instant) {
+        let earlier = self.waiting.get(&path);
+        // It says less than whatever is known already.
+        if hint == Hint::Touched && earlier.is_some_and(|(_, pending)| pending.hint != Hint::Gone) {
+            return;
+        }
+        let fresh = Pending::new(hint, now);
+        let earlier = self.take(&path);
+        let earlier_due = earlier.as_ref().map(|(due, _)| *due).filter(|_| hint != Hint::Gone);
+        let pending = match earlier {
+            Some((_, earlier)) => earlier.followed_by(fresh),
+            None => fresh,
+        };
+        let due = now + self.delay(&pending, now);
+        self.put(path, earlier_due.map_or(due, |earlier| earlier.min(due)), pending);
+    }
+
+    fn delay(&self, pending: &Pending, now: Instant) -> Duration {
+        let rules = &self.rules;
+        let is_busy = rules.follows_busy_files && now - pending.since >= rules.settle;
+        let settle_if = |applies: bool| if applies { rules.settle } else { Duration::ZERO };
+        match pending.hint {
+            Hint::Touched => Duration::ZERO,
+            Hint::Created | Hint::Writing => rules.settle,
+            Hint::Closed => settle_if(rules.after_close && !is_busy),
+            Hint::Renamed => settle_if(rules.after_rename && !is_busy),
+            Hint::Gone => settle_if(rules.after_rename || rules.is_remote) + RENAME_GAP,
+        }
+    }
+
+    /// Puts back a path that a look has not ended. Hints that came meanwhile still count.
+    pub fn again(&mut self, path: RelPath, pending: Pending, due: Instant) {
+        match self.take(&path) {
+            Some((hinted_due, later)) => self.put(path, hinted_due.min(due), pending.followed_by(later)),
+            None => self.put(path, due, pending),
+        }
+    }
+
+    /// After hints were lost, a file that seems open may have been closed.
+    pub fn doubt_open_files(&mut self) {
+        self.waiting.values_mut().for_each(|(_, pending)| pending.doubt_events());
+    }
+
+    fn take(&mut self, path: &RelPath) -> Option<(Instant, Pending)> {
+        let (turn, pending) = self.waiting.remove(path)?;
+        self.turns.remove(&turn);
+        Some((turn.0, pending))
+    }
+
+    fn put(&mut self, path: RelPath, due: Instant, pending: Pending) {
+        let due =
+            pending.rests_until.filter(|_| pending.hint != Hint::Gone).map_or(due, |rest| rest.max(due));
+        self.issued += 1;
+        self.waiting.insert(path.clone(), ((due, self.issued), pending));
+        self.turns.insert((due, self.issued), path);
+    }
+
+    pub fn take_due(&mut self, now: Instant, limit: usize) -> Vec<(RelPath, Pending)> {
+        let due = std::iter::from_fn(|| {
+            let path = self.turns.first_entry().filter(|turn| turn.key().0 <= now)?.remove();
+            self.waiting.remove(&path).map(|(_, pending)| (path, pending))
+        });
+        due.take(limit).collect()
+    }
+
+    pub fn next_due(&self) -> Option<Instant> {
+        self.turns.first_key_value().map(|(turn, _)| turn.0)
+    }
+
+    pub fn get(&self, path: &RelPath) -> Option<&Pending> {
+        self.waiting.get(path).map(|(_, pending)| pending)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&RelPath, &Pending)> {
+        self.waiting.iter().map(|(path, (_, pending))| (path, pending))
+    }
+
+    pub fn count(&self) -> usize {
+        self.waiting.len()
+    }
+}

@@ -1,0 +1,346 @@
+//! Decides whether one file is finished, from its events and from what each look at it has shown.
+
+use std::{
+    fs::File,
+    io,
+    time::{Duration, Instant},
+};
+
+use chrono::Utc;
+
+use super::Settling;
+use crate::{Hint, Openness, Samples, Stamp};
+
+/// A file that stays unfinished is passed on as it stands this often.
+const FOLLOW_EVERY: Duration = Duration::from_secs(30);
+/// After this long, an unfinished file is passed on even if it may be half of a rewrite.
+const LONGEST_REWRITE: Duration = Duration::from_secs(600);
+/// How far the clock of a file server may be behind.
+const CLOCK_SKEW: Duration = Duration::from_secs(600);
+/// Between looks at a file that is open, and at one that is busy.
+const OPEN_INTERVAL: Duration = Duration::from_secs(1);
+const BUSY_INTERVAL: Duration = Duration::from_millis(250);
+
+/// What is known of a path whose latest change has not been passed on as finished.
+#[derive(Debug, Clone)]
+pub struct Pending {
+    pub(super) hint: Hint,
+    hinted_at: Instant,
+    /// When the first of its changes was noticed.
+    pub(super) since: Instant,
+    /// Some event told of a write to the file that had this name.
+    was_written: bool,
+    was_closed: bool,
+    was_replaced: bool,
+    /// No hint but that of a removal brings a look before then.
+    pub(super) rests_until: Option<Instant>,
+    /// Most files are finished at their first look, and never have one.
+    history: Option<Box<History>>,
+}
+
+#[derive(Debug, Clone)]
+struct History {
+    last: Sighting,
+    unchanged_since: Instant,
+    /// Since then, the file has at most been appended to.
+    steady_since: Instant,
+    grew_at: Option<Instant>,
+    rewrites: u32,
+    /// The rewrites since a look last found a closed file appended to.
+    rewrites_in_a_row: u32,
+    was_open: bool,
+    /// Some change left the file its inode.
+    changed_in_place: bool,
+    /// When it was last tried to pass the file on unfinished.
+    tried_at: Option<Instant>,
+    /// The state in which that last succeeded, and when a look first found another.
+    followed: Option<(Stamp, Option<Instant>)>,
+}
+
+/// What one look shows of a file.
+#[derive(Debug, Clone, Copy)]
+pub struct Sighting {
+    pub stamp: Stamp,
+    pub openness: Openness,
+    /// How long ago it was written, if its times can be trusted to tell.
+    pub age: Option<Duration>,
+    /// It is what the look before saw, with more at its end.
+    pub is_appended_to: bool,
+    samples: Option<Samples>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Finished,
+    /// It is unfinished, and has been so for long enough to be passed on as it stands.
+    Growing {
+        /// It may be the first part of a rewrite, so it must not take the place of a finished version
+        /// unless it begins with that.
+        must_extend: bool,
+    },
+    Wait(Duration),
+}
+
+impl Sighting {
+    pub fn new(stamp: Stamp, openness: Openness, rules: &Settling) -> Self {
+        let written = if rules.is_remote { stamp.ctime.max(stamp.mtime) } else { stamp.mtime };
+        let age = (Utc::now() - chrono::DateTime::from_timestamp_nanos(written)).to_std().ok();
+        let age = age.filter(|age| !rules.is_remote || *age > CLOCK_SKEW);
+        Self { stamp, openness, age, is_appended_to: false, samples: None }
+    }
+}
+
+impl Pending {
+    pub fn new(hint: Hint, now: Instant) -> Self {
+        Self {
+            hint,
+            hinted_at: now,
+            since: now,
+            was_written: matches!(hint, Hint::Writing | Hint::Closed),
+            was_closed: hint == Hint::Closed,
+            was_replaced: matches!(hint, Hint::Created | Hint::Renamed),
+            rests_until: None,
+            history: None,
+        }
+    }
+
+    /// Joins what was known of a path with what later hints say.
+    pub fn followed_by(self, later: Self) -> Self {
+        let says_less = later.hint == Hint::Touched && self.hint != Hint::Gone;
+        Self {
+            hint: if says_less { self.hint } else { later.hint },
+            hinted_at: if says_less { self.hinted_at } else { later.hinted_at },
+            since: self.since.min(later.since),
+            was_written: self.was_written || later.was_written,
+            was_closed: self.was_closed || later.was_closed,
+            was_replaced: self.was_replaced || later.was_replaced,
+            rests_until: self.rests_until.max(later.rests_until),
+            history: self.history.or(later.history),
+        }
+    }
+
+    pub(super) fn doubt_events(&mut self) {
+        if matches!(self.hint, Hint::Created | Hint::Writing) {
+            self.hint = Hint::Touched;
+        }
+    }
+
+    /// Two writes within one tick of the clock leave the same stamp, so an event outweighs it.
+    pub fn was_written(&self) -> bool {
+        self.was_written
+    }
+
+    /// Whether an event says that the path has another file than it had.
+    pub fn was_replaced(&self) -> bool {
+        self.was_replaced
+    }
+
+    /// Whether a look has seen the file grow at its end.
+    pub fn has_grown(&self) -> bool {
+        self.history.as_ref().is_some_and(|history| history.grew_at.is_some())
+    }
+
+    /// When the oldest change was noticed that has not been passed on as finished.
+    pub fn since(&self) -> Instant {
+        self.since
+    }
+
+    /// The same for those who follow unfinished files. `None` if they have been given all.
+    pub fn unfollowed_since(&self) -> Option<Instant> {
+        match self.history.as_ref().and_then(|history| history.followed) {
+            Some((_, changed_at)) => changed_at,
+            None => Some(self.since),
+        }
+    }
+
+    /// What its writer does that keeps it from being finished, as far as looks have shown. It completes a
+    /// sentence that starts with the path.
+    pub fn obstacle(&self) -> Option<&'static str> {
+        Some(match self.history.as_deref()? {
+            history if history.rewrites > 1 && self.was_closed => "is written anew without a pause",
+            history if history.was_open => "is still open for writing",
+            history if history.rewrites > 0 || history.grew_at.is_some() => "keeps changing",
+            _ => return None,
+        })
+    }
+
+    /// Keeps a file that changes whenever it is read from taking up all the time.
+    pub fn rest_until(&mut self, time: Instant) {
+        self.rests_until = Some(time);
+    }
+
+    /// Notes that the file has been passed on unfinished, with this stamp.
+    pub fn note_followed(&mut self, stamp: Stamp) {
+        if let Some(history) = &mut self.history {
+            history.followed = Some((stamp, None));
+        }
+    }
+
+    /// Judges an open file. With `remember`, a later look is compared with this one even if the verdict ends the wait.
+    pub fn look(
+        &mut self,
+        file: &File,
+        mut sighting: Sighting,
+        rules: &Settling,
+        remember: bool,
+    ) -> io::Result<Verdict> {
+        let now = Instant::now();
+        let last = self.history.as_ref().map(|history| history.last);
+        if let Some(last) = last.filter(|last| last.stamp.inode == sighting.stamp.inode) {
+            sighting.is_appended_to = sighting.stamp.size > last.stamp.size
+                && last.samples.is_some()
+                && Samples::of(file, last.stamp.size)? == last.samples;
+        }
+        let verdict = self.judge(sighting, rules, now);
+        if verdict == Verdict::Finished && !remember && last.is_none() {
+            self.history = None;
+        } else if let Some(history) = self.history.as_mut().filter(|_| rules.follows_busy_files) {
+            history.last.samples = match last.filter(|last| last.stamp == sighting.stamp) {
+                Some(last) => last.samples,
+                None => Samples::of(file, sighting.stamp.size)?,
+            };
+        }
+        Ok(verdict)
+    }
+
+    /// Like [`Self::look`], for a folder whose busy files are not followed.
+    pub fn judge(&mut self, sighting: Sighting, rules: &Settling, now: Instant) -> Verdict {
+        let is_open = self.is_open(&sighting, now);
+        let history = self.history.get_or_insert_with(|| Box::new(History::new(sighting, now)));
+        history.note(sighting, is_open, now);
+        let history = History::clone(history);
+        let wait = if is_open {
+            // The event of a close comes a moment before the kernel counts the file as closed.
+            let is_closing = matches!(self.hint, Hint::Closed | Hint::Renamed);
+            let soon = (now - self.hinted_at).clamp(Duration::from_millis(1), OPEN_INTERVAL);
+            if is_closing { soon } else { OPEN_INTERVAL }
+        } else {
+            let left = self.quiet_needed(&sighting, rules).saturating_sub(self.quiet(&history, now));
+            if left.is_zero() || self.is_replaced_whole(&history, rules, now) {
+                return Verdict::Finished;
+            }
+            let is_busy = history.rewrites > 0 || history.grew_at.is_some();
+            if is_busy { left.min(BUSY_INTERVAL) } else { left }
+        };
+        self.follow(&history, rules, now).unwrap_or(Verdict::Wait(wait))
+    }
+
+    /// Where the system does not tell, a file is open from a write until the event of its close.
+    fn is_open(&self, sighting: &Sighting, now: Instant) -> bool {
+        let Stamp { size, mtime, ctime, .. } = sighting.stamp;
+        match (sighting.openness, self.hint) {
+            (Openness::Open, _) => true,
+            // Setting an mtime raises the event of a write too, and no close follows.
+            (Openness::Unknown, Hint::Writing) => {
+                let since_write = now.saturating_duration_since(self.hinted_at) + Duration::from_secs(5);
+                (0..=since_write.as_nanos() as i64).contains(&ctime.saturating_sub(mtime))
+            }
+            // One that has content, and no event of a write, is a link.
+            (Openness::Unknown, Hint::Created) => size == 0,
+            _ => false,
+        }
+    }
+
+    fn quiet_needed(&self, sighting: &Sighting, rules: &Settling) -> Duration {
+        let needs_quiet = match self.hint {
+            Hint::Closed => rules.after_close,
+            Hint::Renamed => rules.after_rename,
+            // That it is closed says as much as the event would have. But a new file has its name a
+            // moment before it counts as open.
+            _ if sighting.openness == Openness::Closed && sighting.stamp.size > 0 => {
+                rules.after_close || rules.is_polled
+            }
+            _ => true,
+        };
+        if needs_quiet { rules.settle } else { Duration::ZERO }
+    }
+
+    /// For how long nothing has shown a write.
+    fn quiet(&self, history: &History, now: Instant) -> Duration {
+        let by_stamp = (now - history.unchanged_since).max(history.last.age.unwrap_or_default());
+        match self.hint {
+            Hint::Touched | Hint::Gone => by_stamp,
+            _ => by_stamp.min(now - self.hinted_at),
+        }
+    }
+
+    /// Whether a closed file that never rests for `settle` is replaced by one whole version after another.
+    fn is_replaced_whole(&self, history: &History, rules: &Settling, now: Instant) -> bool {
+        let waited = now - self.since;
+        if !rules.follows_busy_files || waited < rules.settle * 2 {
+            return false;
+        }
+        let is_only_rewritten = history.rewrites_in_a_row >= 3;
+        match (self.hint, history.last.openness) {
+            (Hint::Renamed, _) => true,
+            (Hint::Closed, _) | (_, Openness::Closed) => is_only_rewritten,
+            // Its writer is out of sight. But no look has found one of its files half written.
+            _ => {
+                is_only_rewritten
+                    && !history.changed_in_place
+                    && history.unchanged_since < now
+                    && waited >= FOLLOW_EVERY
+            }
+        }
+    }
+
+    fn follow(&mut self, history: &History, rules: &Settling, now: Instant) -> Option<Verdict> {
+        let steady = now - history.steady_since;
+        let is_due = rules.follows_busy_files
+            && steady >= FOLLOW_EVERY.max(rules.settle)
+            && history.tried_at.is_none_or(|tried_at| now - tried_at >= FOLLOW_EVERY)
+            && self.unfollowed_since().is_some();
+        // A writer that closes its file and at once begins again makes products, not a log.
+        let is_product = self.was_closed && history.rewrites > 0 && history.followed.is_none();
+        let may_be_rewrite = steady < LONGEST_REWRITE;
+        if !is_due || (is_product && may_be_rewrite) {
+            return None;
+        }
+        self.history.as_mut()?.tried_at = Some(now);
+        let has_paused = history.grew_at.is_none_or(|grew_at| now - grew_at >= FOLLOW_EVERY / 2);
+        Some(Verdict::Growing { must_extend: has_paused && may_be_rewrite })
+    }
+}
+
+impl History {
+    fn new(first: Sighting, now: Instant) -> Self {
+        Self {
+            last: first,
+            unchanged_since: now,
+            steady_since: now,
+            grew_at: None,
+            rewrites: 0,
+            rewrites_in_a_row: 0,
+            was_open: false,
+            changed_in_place: false,
+            tried_at: None,
+            followed: None,
+        }
+    }
+
+    fn note(&mut self, sighting: Sighting, is_open: bool, now: Instant) {
+        let was_open = std::mem::replace(&mut self.was_open, is_open);
+        let last = std::mem::replace(&mut self.last, sighting).stamp;
+        let is_same_file = last.inode == sighting.stamp.inode;
+        if let Some((followed, changed_at)) = &mut self.followed
+            && *followed != sighting.stamp
+        {
+            changed_at.get_or_insert(now);
+        }
+        if is_same_file && sighting.stamp.unwritten_since(&last) {
+            return;
+        }
+        self.unchanged_since = now;
+        self.changed_in_place |= is_same_file;
+        if sighting.is_appended_to {
+            self.grew_at = Some(now);
+            if !was_open {
+                self.rewrites_in_a_row = 0;
+            }
+        } else {
+            self.rewrites_in_a_row = self.rewrites_in_a_row.saturating_add(1);
+            self.rewrites = self.rewrites.saturating_add(1);
+            self.steady_since = now;
+        }
+    }
+}

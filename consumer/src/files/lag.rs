@@ -1,0 +1,54 @@
+//! The age of the oldest change that has not arrived, whether it is held up here or at the source.
+
+use anyhow::Result;
+use tokio::time::Instant;
+use towpath_store::{Backlog, now};
+use towpath_wire::Overdue;
+
+use super::Feed;
+
+/// What the producer last said that this feed has not been told of.
+#[derive(Clone)]
+pub(super) struct Untold {
+    pub(super) change: Overdue,
+    pub(super) heard_at: Instant,
+}
+
+#[derive(Default)]
+pub(super) struct Lag {
+    pub(super) seconds: u64,
+    /// Name the file that has been waited for a minute: at the source, and here.
+    pub(super) at_source: Option<String>,
+    pub(super) here: Option<String>,
+}
+
+impl Feed {
+    pub(super) async fn lag(&self, backlog: &Backlog, untold: Option<&Untold>) -> Result<Lag> {
+        let long = Overdue::LONG.as_secs();
+        let mut lag = Lag::default();
+        if let Some(oldest) = backlog.oldest {
+            lag.seconds = (now() - oldest).max(0) as u64 / 1000;
+        }
+        if lag.seconds >= long {
+            let download =
+                self.jobs.oldest().await?.map(|job| (job, "to be saved; see its link and `bandwidth`"));
+            let call = self.hooks.oldest().await?.map(|job| (job, "for `on_saved`; see that it keeps up"));
+            let oldest = download.into_iter().chain(call).min();
+            lag.here = oldest.map(|((_, path), why)| format!("{path} has waited {} s {why}", lag.seconds));
+        }
+        if let Some(Untold { change, heard_at }) = untold {
+            let seconds = change.seconds.saturating_add(heard_at.elapsed().as_secs());
+            let remedy = match change.is_growing {
+                true => "set `growing = true` to save it as it grows, or add it to `exclude`",
+                false => "see `towpath status` there",
+            };
+            let said = format!("{:.300} {:.100}", change.what, change.why);
+            lag.at_source = (seconds >= long).then(|| {
+                let said = said.replace(char::is_control, " ");
+                format!("at {}, {said}, and has been waited for {seconds} s; {remedy}", self.share.source)
+            });
+            lag.seconds = lag.seconds.max(seconds);
+        }
+        Ok(lag)
+    }
+}

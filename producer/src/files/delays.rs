@@ -1,0 +1,119 @@
+//! The changes in a share's folder that have long been known, and that its journal still lacks.
+
+use std::time::{Duration, Instant};
+
+use towpath_wire::{Overdue, RelPath, Selector};
+
+/// A change that is held up for this long, beyond `settle`, counts as delayed.
+pub(super) const DELAYED: Duration = Duration::from_secs(10);
+/// So many of the oldest are known by name.
+const MAX_KNOWN: usize = 1000;
+/// So many are named in `status`.
+const MAX_NAMED: usize = 10;
+
+#[derive(Default)]
+pub(super) struct Delays {
+    /// Oldest first.
+    known: Vec<Delay>,
+    /// The oldest of the others.
+    unknown_since: Option<Instant>,
+}
+
+pub(super) struct Delay {
+    /// The root stands for files that are not yet known.
+    pub(super) path: RelPath,
+    pub(super) is_folder: bool,
+    /// It completes a sentence that starts with the path.
+    pub(super) why: &'static str,
+    pub(super) since: Instant,
+    /// The same for those who follow growing files. `None` if they have all.
+    pub(super) unfollowed_since: Option<Instant>,
+    /// A writer holds it up, and no other line of `status` tells of it.
+    pub(super) is_writers: bool,
+}
+
+impl Delay {
+    /// For what holds up all subscribers alike.
+    pub(super) fn of(path: &RelPath, is_folder: bool, why: &'static str, since: Instant) -> Self {
+        Self { path: path.clone(), is_folder, why, since, unfollowed_since: Some(since), is_writers: false }
+    }
+
+    fn waited(&self, follows_growing: bool) -> Duration {
+        match (follows_growing, self.unfollowed_since) {
+            (false, _) => self.since.elapsed(),
+            // Its next version is due within half a minute.
+            (true, Some(since)) if since > self.since && since.elapsed() < Overdue::LONG * 3 / 4 => {
+                Duration::ZERO
+            }
+            (true, since) => since.map_or(Duration::ZERO, |since| since.elapsed()),
+        }
+    }
+
+    fn describe(&self) -> String {
+        format!("{} {}, and has been waited for {} s", self.path, self.why, self.since.elapsed().as_secs())
+    }
+}
+
+impl Delays {
+    pub(super) fn new(mut known: Vec<Delay>) -> Self {
+        known.sort_by_key(|delay| delay.since);
+        let unknown_since = known.get(MAX_KNOWN).map(|delay| delay.since);
+        known.truncate(MAX_KNOWN);
+        Self { known, unknown_since }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.known.is_empty()
+    }
+
+    /// For how long a subscriber has lacked this file's latest change, and why.
+    pub(super) fn of_file(&self, path: &RelPath, follows_growing: bool) -> Option<(Duration, &'static str)> {
+        let delay = self.known.iter().find(|delay| delay.path == *path)?;
+        Some((delay.waited(follows_growing), delay.why))
+    }
+
+    /// The oldest that a subscriber with this selector lacks.
+    pub(super) fn oldest(&self, selector: &Selector, follows_growing: bool) -> Option<Overdue> {
+        let wanted = self.known.iter().filter(|delay| match delay.is_folder {
+            true => delay.path.is_root() || !selector.excludes(&delay.path),
+            false => selector.selects(&delay.path),
+        });
+        let waits = wanted.map(|delay| (delay.waited(follows_growing), delay));
+        let named = waits.filter(|(waited, _)| !waited.is_zero()).max_by_key(|(waited, _)| *waited);
+        let named = named.map(|(waited, delay)| Overdue {
+            what: if delay.path.is_root() { "its folder".into() } else { delay.path.to_string() },
+            why: delay.why.into(),
+            seconds: waited.as_secs(),
+            is_growing: !follows_growing && delay.unfollowed_since != Some(delay.since),
+        });
+        named.or(self.unknown_since.map(|since| Overdue {
+            what: format!("more than {MAX_KNOWN} files"),
+            why: "are held up".into(),
+            seconds: since.elapsed().as_secs(),
+            is_growing: false,
+        }))
+    }
+
+    /// The files that have been waited for a minute, and do not need a person here.
+    pub(super) fn notes(&self) -> impl Iterator<Item = String> {
+        let long = self.known.iter().filter(|delay| !delay.is_folder && delay.waited(false) >= Overdue::LONG);
+        long.filter(|delay| !is_stuck(delay)).take(MAX_NAMED).map(|delay| match delay.unfollowed_since {
+            Some(since) if since == delay.since => delay.describe(),
+            _ => format!("{}; mirrors follow it as it grows", delay.describe()),
+        })
+    }
+
+    /// The files of which no subscriber has had a version for a minute.
+    pub(super) fn problems(&self) -> impl Iterator<Item = String> {
+        self.known.iter().filter(|delay| is_stuck(delay)).take(MAX_NAMED).map(|delay| {
+            format!(
+                "{}; have its writer close it, or write under another name and rename it, or add it to `exclude`",
+                delay.describe()
+            )
+        })
+    }
+}
+
+fn is_stuck(delay: &Delay) -> bool {
+    delay.is_writers && delay.waited(true) >= Overdue::LONG
+}

@@ -1,0 +1,153 @@
+//! Makes sure that the disks inside a share's folder are those that its journal describes.
+//!
+//! The files of a disk that is unmounted, or that another is mounted over, are out of sight and not deleted.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    os::unix::ffi::OsStrExt,
+    sync::Arc,
+    time::Instant,
+};
+
+use anyhow::{Context, Result};
+use towpath_disk::{Kind, Tree, mount_points_below};
+use towpath_wire::RelPath;
+
+use super::{FolderShare, detect::Rules, journal::Entry};
+
+/// What is mounted inside the folder at one moment.
+#[derive(Default, PartialEq)]
+pub(super) struct Mounted {
+    /// Each disk's identity. `None` for one that cannot be opened.
+    identities: BTreeMap<RelPath, Option<String>>,
+    /// The kind of network filesystem that the folder, or a disk inside it, is on.
+    pub(super) remote: Option<&'static str>,
+}
+
+#[derive(Default)]
+pub(super) struct Disks {
+    pub(super) mounted: Mounted,
+    /// The folders that do not show the journal's files, and since when.
+    hidden: BTreeMap<RelPath, Instant>,
+}
+
+impl Disks {
+    /// Compares what is mounted with the journal. Returns whether anything has changed since the last call.
+    pub(super) async fn survey(&mut self, share: &Arc<FolderShare>) -> Result<bool> {
+        let mounted = share.mounted().await?;
+        let known = share.journal.disks();
+        let mut taken_on = known.clone();
+        let mut hidden = BTreeMap::new();
+        for folder in BTreeSet::from_iter(mounted.identities.keys().chain(known.keys())) {
+            let now = match mounted.identities.get(folder) {
+                // Its files are shown as unreadable, and so are not taken for removed.
+                Some(None) => continue,
+                now => now.and_then(Option::as_ref),
+            };
+            let before = known.get(folder);
+            let is_elsewhere = |(other, identity): (&RelPath, &Option<String>)| {
+                identity.as_ref() == before && !known.contains_key(other)
+            };
+            let has_moved = now.is_none() && mounted.identities.iter().any(is_elsewhere);
+            if now == before {
+                continue;
+            } else if !has_moved && !share.is_left_out(folder) && !share.has_every_file(folder).await? {
+                hidden.insert(folder.clone(), self.hidden.get(folder).copied().unwrap_or_else(Instant::now));
+            } else if let Some(identity) = now {
+                taken_on.insert(folder.clone(), identity.clone());
+            } else {
+                taken_on.remove(folder);
+            }
+        }
+        if taken_on != known {
+            share.journal.set_disks(taken_on).await?;
+        }
+        let has_changed = mounted != self.mounted || hidden != self.hidden;
+        *self = Self { mounted, hidden };
+        Ok(has_changed)
+    }
+
+    pub(super) fn hides(&self, path: &RelPath) -> bool {
+        self.hidden.keys().any(|folder| path.as_path().starts_with(folder.as_path()))
+    }
+
+    pub(super) fn is_mount_point(&self, path: &RelPath) -> bool {
+        self.mounted.identities.contains_key(path)
+    }
+
+    pub(super) fn hidden(&self) -> impl Iterator<Item = (&RelPath, &Instant)> {
+        self.hidden.iter()
+    }
+
+    /// Those of the files that are there after all, since their disk was away only for a moment.
+    pub(super) async fn found_again(
+        &self,
+        share: &Arc<FolderShare>,
+        gone: &[Entry],
+    ) -> Result<BTreeSet<RelPath>> {
+        let is_on_a_disk = |path: &&RelPath| {
+            self.mounted.identities.keys().any(|folder| path.as_path().starts_with(folder.as_path()))
+        };
+        let mut paths =
+            BTreeSet::from_iter(gone.iter().map(|entry| &entry.path).filter(is_on_a_disk).cloned());
+        if paths.is_empty() {
+            return Ok(paths);
+        }
+        let found = share.in_tree(move |share, tree| {
+            let rules = Rules::new(&share.settings);
+            paths.retain(|path| !rules.is_gone(tree, path));
+            paths
+        });
+        Ok(found.await?)
+    }
+
+    pub(super) fn problem(&self, share: &FolderShare) -> Option<String> {
+        let folder = self.hidden.keys().next()?;
+        let (what, remedy) = match self.is_mount_point(folder) {
+            true => ("another disk, which lacks files that were shared there", "Put back what was there"),
+            false => ("no disk mounted, and had one", "Mount it"),
+        };
+        Some(format!(
+            "{} has {what}. Nothing in it is removed or shared. {remedy}, or run `towpath accept {}` to share it \
+            as it is now",
+            share.settings.path.join(folder.as_path()).display(),
+            share.id.share
+        ))
+    }
+}
+
+impl FolderShare {
+    /// Takes on whatever is mounted now. Returns whether that changed anything.
+    pub(super) async fn accept_disks(self: &Arc<Self>) -> Result<bool> {
+        let identities = self.mounted().await?.identities.into_iter();
+        let disks =
+            BTreeMap::from_iter(identities.filter_map(|(folder, identity)| Some((folder, identity?))));
+        let differs = disks != self.journal.disks();
+        self.journal.set_disks(disks).await?;
+        Ok(differs)
+    }
+
+    async fn mounted(self: &Arc<Self>) -> Result<Mounted> {
+        let found = self.in_tree(|share, tree| {
+            let root = share.settings.path.canonicalize()?;
+            let mut mounted = Mounted { remote: tree.remote_filesystem(), ..Mounted::default() };
+            for point in mount_points_below(&root)? {
+                let below = point.strip_prefix(&root).map_err(io::Error::other)?;
+                let Ok(folder) = RelPath::new(below.as_os_str().as_bytes()) else { continue };
+                if share.is_left_out(&folder) || point.is_file() {
+                    continue;
+                }
+                let disk = Tree::open(&point).ok();
+                mounted.remote = mounted.remote.or(disk.as_ref().and_then(Tree::remote_filesystem));
+                mounted.identities.insert(folder, disk.and_then(|disk| disk.identity().ok()));
+            }
+            io::Result::Ok(mounted)
+        });
+        found.await?.context("cannot tell which disks are mounted in its folder")
+    }
+
+    fn is_left_out(&self, folder: &RelPath) -> bool {
+        Rules::new(&self.settings).skip(folder, Kind::Folder).is_some()
+    }
+}
