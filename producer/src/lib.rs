@@ -36,6 +36,7 @@ const MEMORY: Duration = Duration::from_secs(30 * 86_400);
 const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/1_journal.sql"),
     include_str!("../migrations/2_growing_files_and_disks.sql"),
+    include_str!("../migrations/3_departed_collectors.sql"),
 ];
 
 type Folders = Arc<Fleet<Share, FolderShare>>;

@@ -81,15 +81,22 @@ fn note(message: &Message, shares: &Shares) -> Option<Query> {
     };
     match &message.body {
         Body::Progress(progress) if progress.ended => {
-            let sql = "DELETE FROM subscribers WHERE share = ? AND node = ? AND subscription = ?";
-            about(sql, &progress.share, &progress.subscription)
+            // A collector may be put back into its config, and must then find what was held meanwhile.
+            let hold = shares.folders.get(progress.share.as_str()).and_then(|share| share.hold_time());
+            let Some(hold) = hold else {
+                let sql = "DELETE FROM subscribers WHERE share = ? AND node = ? AND subscription = ?";
+                return about(sql, &progress.share, &progress.subscription);
+            };
+            let sql = "UPDATE subscribers SET awaited_until = ?4 WHERE share = ?1 AND node = ?2 AND subscription = ?3";
+            let until = now().saturating_add(storable(hold.as_secs()).saturating_mul(1000));
+            Some(about(sql, &progress.share, &progress.subscription)?.bind(until))
         }
         Body::Progress(progress) => {
             let sql =
                 "INSERT INTO subscribers (share, node, subscription, seen_at, epoch, seq, backlog, parked, collected)
                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
                 ON CONFLICT DO UPDATE SET seen_at = ?4, epoch = ?5, seq = ?6, backlog = ?7, parked = ?8,
-                    collected = ?9, last_failure = iif(?7 > 0 OR ?8 > 0, last_failure, NULL)";
+                    collected = ?9, awaited_until = NULL, last_failure = iif(?7 > 0 OR ?8 > 0, last_failure, NULL)";
             let position = progress.position.as_ref();
             let query = about(sql, &progress.share, &progress.subscription)?.bind(now());
             let query = query
@@ -125,7 +132,7 @@ pub(crate) async fn of(
     end: u64,
 ) -> Result<Vec<SubscriberStatus>> {
     let sql = "SELECT *, epoch IS ?2 AND seq >= ?3 AND backlog = 0 AND parked = 0 AS in_sync
-        FROM subscribers WHERE share = ?1 ORDER BY node, subscription";
+        FROM subscribers WHERE share = ?1 AND awaited_until IS NULL ORDER BY node, subscription";
     let query = sqlx::query(sql).bind(share.as_str()).bind(epoch.as_str()).bind(end as i64);
     let rows = query.fetch_all(store.reader()).await?;
     let statuses = rows.iter().map(|row| {
@@ -152,8 +159,8 @@ pub(crate) async fn enrol(
 ) -> Result<()> {
     let sql = "INSERT INTO subscribers (share, node, subscription, seen_at, filter, collected)
         VALUES (?1, ?2, ?3, ?4, ?5, '{\"upto\":0}')
-        ON CONFLICT DO UPDATE SET filter = ?5, collected = excluded.collected
-        WHERE filter IS NOT ?5 OR collected IS NULL";
+        ON CONFLICT DO UPDATE SET filter = ?5, collected = excluded.collected, awaited_until = NULL
+        WHERE filter IS NOT ?5 OR collected IS NULL OR awaited_until IS NOT NULL";
     let query =
         sqlx::query(sql).bind(share.to_string()).bind(node.to_string()).bind(format!("{subscription:.200}"));
     store.commit([query.bind(now()).bind(serde_json::to_string(filter)?)]).await.map(drop)
@@ -178,9 +185,10 @@ pub(crate) async fn collectors(
     store: &Store,
     share: &Name,
 ) -> Result<Vec<(Filter, Option<Epoch>, Collected)>> {
-    let sql = "SELECT coalesce(filter, '{}'), epoch, collected FROM subscribers WHERE share = ? AND collected IS NOT NULL";
+    let sql = "SELECT coalesce(filter, '{}'), epoch, collected FROM subscribers
+        WHERE share = ? AND collected IS NOT NULL AND (awaited_until IS NULL OR awaited_until > ?)";
     let rows: Vec<(String, Option<String>, String)> =
-        sqlx::query_as(sql).bind(share.as_str()).fetch_all(store.reader()).await?;
+        sqlx::query_as(sql).bind(share.as_str()).bind(now()).fetch_all(store.reader()).await?;
     let collectors = rows.into_iter().map(|(filter, epoch, collected)| {
         Ok((
             serde_json::from_str(&filter)?,

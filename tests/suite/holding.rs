@@ -36,7 +36,7 @@ fn case_13_with_hold_a_deleted_file_is_delivered_and_kept_until_every_collector_
         node.start();
         node.inbox().wait_for("large", noise(1, 3 * MIB));
         node.inbox().wait_for("small", "x");
-        node.run(&["verify"]).expect(0, "no difference");
+        node.run(&["verify"]).expect(0, "each saved here once");
     };
     collect(&mut first);
     world.spy().purge(&format!("Q.{}.grid.{}", src.name, away[0].name));
@@ -49,6 +49,34 @@ fn case_13_with_hold_a_deleted_file_is_delivered_and_kept_until_every_collector_
     let late = world.subscriber("late", "").started();
     late.wait_level_with(&src);
     assert_eq!((away[1].inbox().names(), late.inbox().names()), (vec![], vec![]));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_subscription_that_is_taken_out_and_put_back_misses_nothing() {
+    let world = World::new();
+    let (src, dst) = world.pair(HOLD, "topics = ['wanted']");
+    let other = world.subscriber("other", "").started();
+    other.wait_in_sync();
+    let wait_listed = |count| {
+        src.wait_status("its subscribers", |status| {
+            status["shares"][0]["subscribers"].as_array().unwrap().len() == count
+        })
+    };
+    wait_listed(2);
+    dst.reload("");
+    wait_listed(1);
+
+    src.out().write("wanted/brief", "x");
+    src.wait_announced(1);
+    src.out().remove("wanted/brief");
+    src.out().write("unwanted", "its release shows that the other was looked at");
+    src.wait_announced(3);
+    other.wait_level_with(&src);
+    wait_held(&src, 1);
+    dst.reload(&subscribing("topics = ['wanted']"));
+    dst.inbox().wait_for("wanted/brief", "x");
+    wait_held(&src, 0);
 }
 
 #[test]

@@ -205,7 +205,6 @@ impl FolderShare {
     }
 
     /// For how long `hold` keeps a version at most.
-    #[allow(dead_code)]
     pub(crate) fn hold_time(&self) -> Option<Duration> {
         self.settings.hold.map(|hold| hold.at_most)
     }
