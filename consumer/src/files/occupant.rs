@@ -162,6 +162,20 @@ impl Feed {
         Ok(None)
     }
 
+    /// Fails with `WouldBlock` while another feed's `on_saved` has yet to get through with the file at
+    /// `path`. That program might take this feed's file away in its place.
+    pub(super) fn require_no_calls_of_neighbours(&self, path: &RelPath) -> io::Result<()> {
+        for (other, path) in self.neighbours(path) {
+            let calls = Handle::current().block_on(other.hooks.with_keys([path.key()]));
+            if calls.map_err(io::Error::other)?.iter().any(|call| !call.parked) {
+                let why =
+                    "it waits until on_saved of another subscription has taken its own file of that name";
+                return Err(io::Error::new(ErrorKind::WouldBlock, why));
+            }
+        }
+        Ok(())
+    }
+
     /// Keeps the file at `path` if `keep_versions` asks for that.
     pub(super) fn keep_former(&self, staging: &mut Staging, path: &RelPath) -> io::Result<()> {
         if self.into.keep_versions == 0 {

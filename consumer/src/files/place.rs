@@ -192,6 +192,9 @@ impl Step {
         let Some(occupant) = Occupant::at(feed, &mut staging.tree, path, self.saved)? else {
             return Ok(Next::Rename(None));
         };
+        if occupant.owner != Owner::ThisFeed {
+            feed.require_no_calls_of_neighbours(path)?;
+        }
         if occupant.hash == Some(version.hash) {
             return Ok(match occupant.owner {
                 Owner::Rival(_) => {
@@ -406,7 +409,7 @@ impl Feed {
 
     /// Classes an error of the destination.
     pub(super) fn cannot_write(&self, error: &io::Error) -> Fault {
-        if is_disk_away(error) {
+        if is_disk_away(error) || error.kind() == io::ErrorKind::WouldBlock {
             return Fault::Blocked(error.to_string());
         }
         let reason = format!("cannot write in {}: {error}", self.folder.display());

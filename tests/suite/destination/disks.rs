@@ -121,6 +121,14 @@ fn another_disk_is_written_on_only_when_it_is_accepted_and_a_mirror_then_fills_i
 
     machine.shell("umount mnt && mount --bind two mnt");
     machine.expect_refusal("b", "is another disk than before");
+    // A folder that is new to the node is no exception.
+    let newcomer = subscribing("name = 'new'").replace("'in'", "'mnt/new'");
+    let own = subscribing(MIRROR).replace("'in'", "'mnt'");
+    machine.node.reload(&sharing("", &format!("{newcomer}{own}")));
+    machine.node.wait_status("both to wait", |status| {
+        status["subscriptions"].as_array().unwrap().iter().all(|one| one["retrying"].as_u64() > Some(0))
+    });
+    machine.node.reload(&sharing("", &own));
     assert_eq!(machine.folder("two").list(true).unwrap().len(), 0);
     machine.node.run(&["accept", "--folder", "mnt"]).expect(0, "goes on");
     machine.folder("two").wait_to_equal(&machine.node.out());

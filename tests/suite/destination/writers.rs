@@ -165,6 +165,21 @@ fn two_subscriptions_lose_nothing_to_each_other() {
 }
 
 #[test]
+fn programs_that_consume_one_folder_get_both_subscriptions_files() {
+    let world = World::on("embedded");
+    let script = r#"touch begun; until test -e go; do sleep 0.1; done; cat "$1" >> calls; rm "$1""#;
+    let collecting = |share| mirroring(share, "in").replace(MIRROR, &on_saved(script));
+    let node = source(&world, &(collecting("east") + &collecting("west")));
+    publish(&node, "east/daily.csv", "east\n", 2);
+    until("the first call", || node.folder("").has("begun"));
+    publish(&node, "west/daily.csv", "west\n", 1);
+    node.wait_problem("on_saved of another subscription");
+    node.folder("").write("go", "");
+    until("both calls", || node.calls().len() == 2);
+    assert_eq!(node.calls(), ["east", "west"]);
+}
+
+#[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn two_nodes_lose_nothing_to_each_other() {
     let world = World::new();

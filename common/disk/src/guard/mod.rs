@@ -128,8 +128,12 @@ impl Guard {
             below: Vec::new(),
         };
         let known = self.memory.location(&self.folder)?;
-        if let Some(known) = &known {
-            self.compare_disk(mounts, known, &now)?;
+        match &known {
+            Some(known) => self.compare_disk(mounts, known, &now)?,
+            None if !now.with_state && self.has_had_another(point, &now.disk.top)? => {
+                return Err(away(point, Cause::Swapped));
+            }
+            None => {}
         }
         if let Some(point) = self.missing_mounts(mounts, &real)?.first() {
             return Err(away(point, Cause::Unmounted));
@@ -168,6 +172,22 @@ impl Guard {
         }
     }
 
+    fn has_had_another(&self, point: &Path, top: &FolderId) -> io::Result<bool> {
+        Ok(matches!(self.memory.mount_point(point)?, Some(MountPoint::Had(former)) if !top.succeeds(&former)))
+    }
+
+    /// Has the disk that now holds `folder` count as the right one. Returns whether it did not before.
+    fn accept_disk_of(&self, folder: &Path) -> io::Result<bool> {
+        let folder = resolve(folder);
+        let point = Mounts::now()?.point_of(&folder);
+        let top = FolderId::of(&Tree::open(point)?)?;
+        let is_new = self.has_had_another(point, &top)?;
+        if is_new {
+            self.memory.set_mount_point(point, &MountPoint::Had(top))?;
+        }
+        Ok(is_new)
+    }
+
     /// The mount points above and below `folder` that have had a disk, or are meant to, and have none.
     fn missing_mounts(&self, mounts: &Mounts, folder: &Path) -> io::Result<Vec<PathBuf>> {
         let mut missing = planned_and_missing(mounts, folder);
@@ -198,7 +218,7 @@ impl Guard {
     /// process or any other. Returns whether any of them was waiting.
     pub fn accept(&self) -> io::Result<bool> {
         let real = resolve(&self.folder);
-        let mut was_waiting = false;
+        let mut was_waiting = self.accept_disk_of(&real)?;
         for known in self.memory.locations()? {
             let path = Path::new(&known.path);
             let is_concerned = resolve(path).starts_with(&real)
@@ -206,6 +226,7 @@ impl Guard {
                 || known.disk.point == real;
             let guard = Self::new(&self.state_dir, path).knowing(|_| true);
             if is_concerned && guard.predict().is_err_and(|error| is_disk_away(&error)) {
+                self.accept_disk_of(path)?;
                 self.memory.forget_location(path)?;
                 was_waiting = true;
             }
