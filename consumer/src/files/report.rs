@@ -153,7 +153,9 @@ impl Feed {
             None => self.line.cut_off(view.server.is_some()),
         };
         let state = match &backlog {
-            _ if cut_off.is_some() || view.survey.disk_away.is_some() => SubscriptionState::Waiting,
+            _ if cut_off.is_some() || view.halted.is_some() || view.survey.disk_away.is_some() => {
+                SubscriptionState::Waiting
+            }
             Backlog { failing: 1.., .. } => SubscriptionState::Retrying,
             _ if !view.standing.started || (view.first_sync && backlog.jobs > 0) => {
                 SubscriptionState::FirstSync
