@@ -1,19 +1,23 @@
 //! `towpath check`: tries all that a config names, and changes nothing.
 
+mod permissions;
+
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::json;
-use towpath_bus::Rabbit;
-use towpath_config::{Broker, Config, Converter, Destination, Mailbox, Sr3Exchange, TableShare, Tls};
-use towpath_disk::Tree;
-use towpath_node::{Listener, check_guest};
+use towpath_bus::{Operation, Rabbit};
+use towpath_config::{
+    Broker, Config, Converter, Destination, MAX_FOLLOWED, Mailbox, Sr3Exchange, Subscription, TableShare, Tls,
+};
+use towpath_disk::{Guard, Tree, check_state_disk};
+use towpath_node::{Identity, Listener, check_guest};
 use towpath_sql::{
     Database,
     source::{self, Source},
 };
-use towpath_wire::{RelPath, ShareId};
+use towpath_wire::{Kind, RelPath, ShareId, trust::Access};
 
 use crate::output::Output;
 
@@ -48,9 +52,17 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
         }
     };
     let mut checks = vec![Check::of(format!("config of node {}", config.node), Ok(()))];
-    checks.extend(brokers(&config).await);
-    checks
-        .push(Check::of(format!("state folder {}", config.state_dir.display()), writable(&config.state_dir)));
+    let brokers = brokers(&config).await;
+    let has_broker = brokers.iter().any(|check| check.problem.is_none());
+    checks.extend(brokers);
+    if has_broker {
+        checks.extend(permissions::on_own_broker(&config).await);
+    }
+    checks.push(Check::of("what a monitor is told".into(), towpath_agent::check_registration(&config)));
+    checks.extend(needs_joining(&config));
+    let state =
+        check_state_disk(&config.state_dir).map_err(Into::into).and_then(|()| writable(&config.state_dir));
+    checks.push(Check::of(format!("state folder {}", config.state_dir.display()), state));
     let stopped = matches!(crate::client::is_running(&config.state_dir).await, Ok(false));
     if config.serves_shares() || config.mailboxes.iter().any(|one| one.token.is_some()) {
         checks.push(Check::of(
@@ -69,23 +81,14 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
     for share in &config.table_shares {
         checks.push(tables(&config, share).await);
     }
-    for subscription in &config.subscriptions {
-        let mut own = config
-            .shares
-            .iter()
-            .map(|share| &share.name)
-            .chain(config.table_shares.iter().map(|share| &share.name));
-        let reachable = config.broker != Broker::Embedded
-            || subscription.sr3.is_some()
-            || own.any(|share| {
-                subscription.from.matches(&ShareId { source: config.node.clone(), share: share.clone() })
-            });
-        let reachable = reachable
-            .then_some(())
-            .context("the embedded bus has only this node's shares; check `from`, or set `broker`");
+    let subscriptions = config.subscriptions.iter().map(|one| ("subscription", one, has_share(&config, one)));
+    let offers = config.offers.iter().map(|offer| ("offer", offer.template(), Ok(())));
+    for (word, subscription, has_share) in subscriptions.chain(offers) {
         let mut caveat = None;
         let (place, usable) = match &subscription.into {
-            Destination::Folder(into) => (into.base().display().to_string(), writable(&into.base())),
+            Destination::Folder(into) => {
+                (into.base().display().to_string(), destination(&config, &into.base()))
+            }
             Destination::Tables(into) => (
                 into.database.to_string(),
                 match into.database.file() {
@@ -98,8 +101,7 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
                 },
             ),
         };
-        let check =
-            Check::of(format!("subscription {} into {place}", subscription.id()), reachable.and(usable));
+        let check = Check::of(format!("{word} {} into {place}", subscription.id()), has_share.and(usable));
         checks.push(Check { warnings: caveat.into_iter().map(String::from).collect(), ..check });
     }
     for hook in
@@ -109,7 +111,7 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
             .push(Check::of(format!("on_saved program {}", hook.program.display()), runnable(&hook.program)));
     }
     checks.extend(sarracenia(&config).await);
-    checks.extend(config.mailboxes.iter().flat_map(mailbox));
+    checks.extend(config.mailboxes.iter().flat_map(|one| mailbox(&config, one)));
     checks.push(Check::of(format!("log in {}", config.log.folder.display()), writable(&config.log.folder)));
     for channel in &config.channels {
         checks.push(Check::of(format!("channel {}", channel.name), towpath_pager::check(channel)));
@@ -130,12 +132,55 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
     Ok(ok)
 }
 
+/// The node knows its own shares, and on the embedded bus there are no others.
+fn has_share(config: &Config, subscription: &Subscription) -> Result<()> {
+    let is_embedded = config.broker == Broker::Embedded;
+    let is_own = subscription.from.source.as_ref() == Some(&config.node);
+    if subscription.sr3.is_some() || !(is_embedded || is_own) {
+        return Ok(());
+    }
+    let folders = config.shares.iter().map(|share| (&share.name, Kind::Files));
+    let tables = config.table_shares.iter().map(|share| (&share.name, Kind::Rows));
+    let matched = folders.chain(tables).filter(|(share, _)| {
+        subscription.from.matches(&ShareId { source: config.node.clone(), share: (*share).clone() })
+    });
+    let kinds = Vec::from_iter(matched.map(|(_, kind)| kind));
+    ensure!(
+        is_own || !kinds.is_empty(),
+        "the embedded bus has only this node's shares; check `from`, or set `broker`"
+    );
+    ensure!(!kinds.is_empty(), "this node has no such share; check `from`");
+    ensure!(
+        kinds.len() <= MAX_FOLLOWED,
+        "a subscription follows up to {MAX_FOLLOWED} shares; divide them among several"
+    );
+    ensure!(
+        kinds.contains(&subscription.kind()),
+        "files are saved into a `path`, and tables into a `database`; this share has the other kind"
+    );
+    Ok(())
+}
+
+/// A check that fails for each part that does nothing until the node has joined a monitor, unless it has.
+fn needs_joining(config: &Config) -> Vec<Check> {
+    if config.monitor.is_some() || Identity::is_in(&config.state_dir) {
+        return Vec::new();
+    }
+    let approved = config.publications.iter().filter(|(_, share)| share.access == Access::Approved);
+    let routed = config.mailboxes.iter().filter(|mailbox| mailbox.central_routes.is_some());
+    let parts = (approved.map(|(name, _)| format!("approval of the share {name}")))
+        .chain(routed.map(|mailbox| format!("central_routes of {}", mailbox.address)))
+        .chain(config.offers.iter().map(|offer| format!("offer {}", offer.name())));
+    let unjoined = || anyhow::anyhow!("this node has not joined a monitor; run `towpath join`");
+    parts.map(|what| Check::of(what, Err(unjoined()))).collect()
+}
+
 async fn tables(config: &Config, share: &TableShare) -> Check {
     let id = ShareId { source: config.node.clone(), share: share.name.clone() };
     let opened = async {
         Source::open(share, &id, &config.state_dir, None).await?;
         let faults = source::key_faults(share).await?;
-        anyhow::ensure!(faults.is_empty(), faults.join("; "));
+        ensure!(faults.is_empty(), faults.join("; "));
         Ok(())
     };
     let check = Check::of(format!("share {} in {}", share.name, share.database), opened.await);
@@ -148,10 +193,21 @@ async fn sarracenia(config: &Config) -> Vec<Check> {
         config.subscriptions.iter().filter_map(|one| Some((one.id(), one.sr3.as_ref()?)))
     {
         let Sr3Exchange { broker, name } = &feed.exchange;
-        checks.push(Check::of(
-            format!("Sarracenia feed {subscription} on {name}"),
-            check_guest(config, broker, Some(name)).await,
-        ));
+        let queue = feed.queue(&config.node, &subscription);
+        let operation =
+            Operation::ConsumeAsGuest { queue, exchange: name.clone(), topics: feed.topics.clone() };
+        let usable = async {
+            check_guest(config, broker, Some(name)).await?;
+            permissions::as_guest(config, broker, operation).await
+        };
+        let check = Check::of(format!("Sarracenia feed {subscription} on {name}"), usable.await);
+        // A feed may have a prefix of its own, so this is no mistake.
+        let subtopics =
+            feed.topics.iter().filter(|topic| !topic.starts_with("v03") && !topic.starts_with(['*', '#']));
+        let warnings = subtopics.map(|topic| {
+            format!("the topic {topic} is matched against whole routing keys, which usually start with v03.")
+        });
+        checks.push(Check { warnings: warnings.collect(), ..check });
     }
     for (share, exchange) in config.shares.iter().filter_map(|one| Some((&one.name, one.sr3.as_ref()?))) {
         let what = format!("share {share} for Sarracenia on {}", exchange.name);
@@ -164,13 +220,21 @@ async fn sarracenia(config: &Config) -> Vec<Check> {
         ];
         let warnings =
             warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()).collect();
-        checks.push(Check { warnings, ..Check::of(what, check_guest(config, &exchange.broker, None).await) });
+        let operation = Operation::Publish { exchange: exchange.name.clone(), key: "v03".into() };
+        let usable = permissions::as_guest(config, &exchange.broker, operation).await;
+        checks.push(Check { warnings, ..Check::of(what, usable) });
     }
     checks
 }
 
-fn mailbox(mailbox: &Mailbox) -> Vec<Check> {
-    let usable = Mailbox::TRAYS.iter().try_for_each(|tray| writable(&mailbox.path.join(tray)));
+fn mailbox(config: &Config, mailbox: &Mailbox) -> Vec<Check> {
+    // A tray that is a symlink may lead to another disk.
+    let try_tray = |tray: &&str| match mailbox.path.join(tray) {
+        linked if linked.is_symlink() => destination(config, &linked),
+        inside => writable(&inside),
+    };
+    let usable =
+        destination_disk(config, &mailbox.path).and_then(|()| Mailbox::TRAYS.iter().try_for_each(try_tray));
     let mut checks =
         vec![Check::of(format!("mailbox {} in {}", mailbox.address, mailbox.path.display()), usable)];
     if let Some(table) = &mailbox.routes {
@@ -216,9 +280,19 @@ async fn brokers(config: &Config) -> Vec<Check> {
     }
 }
 
+fn destination(config: &Config, folder: &Path) -> Result<()> {
+    destination_disk(config, folder)?;
+    writable(folder)
+}
+
+/// The node would wait for a folder whose disk is away.
+fn destination_disk(config: &Config, folder: &Path) -> Result<()> {
+    Ok(Guard::new(&config.state_dir, folder).predict()?)
+}
+
 /// A folder that is not there yet will be made in the nearest one that is.
 fn writable(folder: &Path) -> Result<()> {
-    let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(folder);
+    let nearest = folder.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(folder);
     let writable = Tree::open(nearest).and_then(|tree| tree.is_writable());
     writable
         .with_context(|| format!("the node's user must be able to write in the folder {}", nearest.display()))

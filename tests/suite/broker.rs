@@ -186,3 +186,60 @@ fn a_receipt_that_one_of_its_queues_refuses_is_sent_again() {
     spy.purge(&queue);
     until("the receipt in that queue too", || spy.peek(&queue).contains("refused"));
 }
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn check_fails_for_each_part_that_the_permissions_refuse_and_leaves_the_broker_as_it_was() {
+    let rabbit = Rabbit::start(&[]);
+    let login = World::on(&rabbit.url).name("site");
+    let mut world = World::on(&rabbit.url).tagged(&login["site-".len()..]);
+    world.broker = rabbit.url.replace("guest:guest", &format!("{login}:secret"));
+    let mailbox = |address: &str| format!("[[mailbox]]\naddress = '{address}'\npath = '{address}'\n");
+    let allowed = format!("{}{}{}", sharing("", ""), subscribing(""), mailbox("P-TNAXH-TERMINAL0000"));
+    let mut node = world.node("site", &allowed);
+    node.out().write("a", "x");
+    node.folder("").write("definitions.json", node.run(&["broker-definitions"]).out);
+    rabbit.control(&["import_definitions", node.home.join("definitions.json").to_str().unwrap()]);
+    until("the import", || rabbit.control(&["list_topic_permissions"]).matches("towpath.").count() == 4);
+    node.run(&["check"]).expect(0, "ok      permissions on the broker");
+    assert!(!rabbit.control(&["list_queues", "name"]).contains("Q."));
+
+    // Now its queues are there, and one holds a message.
+    node.start();
+    let queue = format!("Q.{}.grid.{login}", world.name("src"));
+    let spy = Spy::start(&rabbit.url, world.name("src"));
+    until("the mailbox's queue", || {
+        spy.depth("Q.mail.P-TNAXH-TERMINAL0000.urgent").is_some() && spy.depth(&queue).is_some()
+    });
+    node.stop();
+    spy.send("", &queue, 1, "waiting");
+    let bindings = || {
+        let listed = rabbit.control(&["list_bindings", "destination_name", "routing_key"]);
+        std::collections::BTreeSet::from_iter(listed.lines().map(str::to_owned))
+    };
+    let before = bindings();
+    node.run(&["check"]).expect(0, "ok      permissions on the broker");
+
+    let more = "[[subscribe]]\nfrom = 'other.grid'\npath = 'other'\n\
+        [[subscribe]]\nformat = 'sr3'\nname = 'radar'\nexchange = 'amq.topic'\npath = 'radar'\n";
+    let alias = "aliases = 'CTUFMXH'\n";
+    node.configure(&format!("{allowed}{alias}{more}{}", mailbox("P-PEKXH-TERMINAL0000")));
+    let checked = node.run(&["check"]);
+    let failed = Vec::from_iter(
+        checked.expect(1, "ACCESS_REFUSED").out.lines().filter(|line| line.starts_with("FAILED")),
+    );
+    let parts = ["subscription other.grid", "mailbox P-TNAXH", "mailbox P-PEKXH", "feed radar"];
+    assert!(
+        failed.len() == 4 && failed.iter().zip(parts).all(|(line, part)| line.contains(part)),
+        "{failed:#?}"
+    );
+
+    node.configure(&format!("queue_type = 'quorum'\n{allowed}"));
+    node.run(&["check"]).expect(1, "if `queue_type` was changed");
+    node.configure(&allowed);
+    rabbit.control(&["set_topic_permissions", &login, "towpath.data", "^$", ".*"]);
+    node.run(&["check"]).expect(1, "FAILED  share grid on the broker");
+    rabbit.control(&["set_permissions", &login, ".*", ".*", "^towpath"]);
+    node.run(&["check"]).expect(1, &format!("FAILED  node {login} on the broker"));
+    assert_eq!((bindings(), spy.depth(&queue)), (before, Some(1)));
+}

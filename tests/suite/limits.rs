@@ -352,15 +352,39 @@ fn a_provider_that_answers_at_length_and_a_talkative_program_are_cut_short() {
 }
 
 #[test]
-fn a_node_is_told_when_it_registers_more_than_its_room() {
+fn a_node_that_could_not_be_registered_is_refused_beforehand() {
     let world = World::on("embedded");
     let aliases = Vec::from_iter((0..2000).map(|number| format!("PEK{number:04}")));
-    let mailbox = format!("[[mailbox]]\naddress = '{ADDRESS}'\npath = 'mail'\naliases = {aliases:?}");
-    let node = world.node("site", &format!("{mailbox}\n{MONITOR}")).started();
-    let log = node
-        .process()
-        .wait_for("this node is not registered anew: the monitor says: a node registers up to 2,000");
-    assert!(log.lines().any(|line| line.contains("WARN") && line.contains("not registered")), "{log}");
+    let node = world
+        .node("site", &format!("[[mailbox]]\naddress = '{ADDRESS}'\npath = 'mail'\naliases = {aliases:?}"));
+    for command in ["check", "run"] {
+        node.run(&[command]).expect(2, "a node has up to 2,000 addresses");
+    }
+    let share = |number| {
+        format!("[[share]]\nname = 's{number}'\npath = 'out'\ndescription = '{}'\n", "x".repeat(4000))
+    };
+    node.out().write("a", "x");
+    node.configure(&String::from_iter((0..200).map(share)));
+    node.run(&["check"]).expect(0, "what a monitor is told");
+    node.configure(&String::from_iter((0..300).map(share)));
+    node.run(&["check"]).expect(1, "a monitor takes 1024 KiB");
+}
+
+#[test]
+fn check_fails_for_what_would_never_get_any_data() {
+    let world = World::on("embedded");
+    let node = world.producer("", "");
+    let many =
+        String::from_iter((0..1025).map(|number| format!("[[share]]\nname = 's{number}'\npath = 'out'\n")));
+    for (config, cause) in [
+        (sharing("", &subscribing("").replace("grid", "gird")), "this node has no such share"),
+        (sharing("", "[[subscribe]]\nfrom = 'src@.grid'\ndatabase = 'sqlite://a.db'"), "the other kind"),
+        (sharing("", "access = 'approved'"), "run `towpath join`"),
+        (many + "[[subscribe]]\nfrom = 'src@.*'\npath = 'in/{share}'", "follows up to 1024 shares"),
+    ] {
+        node.configure(&config);
+        node.run(&["check"]).expect(1, cause);
+    }
 }
 
 fn state(node: &Node) -> Database {

@@ -132,7 +132,7 @@ fn a_path_of_another_kind_is_refused_in_every_key_that_takes_one() {
         ("${NAME}", &["$HOME/in", "%APPDATA%/in", "in/$(date)"]),
         ("placeholder", &["in/{date}", "in/{Source}", "in/{source", "in/<share>"]),
         ("wildcards", &["in/*.csv"]),
-        ("space", &["in ", " in"]),
+        ("space", &["in /a", " in"]),
         ("several paths", &["/a;/b", "/a, /b"]),
         ("invisible", &["\u{202a}/data"]),
     ];

@@ -4,6 +4,7 @@ mod amqp;
 mod deadline;
 mod guest;
 mod link;
+mod permissions;
 mod readers;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
@@ -25,6 +26,7 @@ use url::Url;
 use crate::{Ack, Bus, Deliveries, Delivery, Error, Fate};
 pub use guest::Guest;
 use link::{Link, State};
+pub use permissions::{Operation, try_operations};
 use readers::ReaderChannel;
 
 #[derive(Clone)]

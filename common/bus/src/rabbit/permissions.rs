@@ -1,0 +1,163 @@
+//! Asks RabbitMQ whether a login may do something, without doing it.
+//!
+//! AMQP has no question for that. But RabbitMQ checks permissions before it looks at a request's arguments. So each
+//! request here has an argument that makes it fail or do nothing, and only ACCESS_REFUSED tells of a missing permission.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use lapin::{
+    BasicProperties, Channel, ErrorKind,
+    options::{ConfirmSelectOptions, QueueDeclareOptions},
+    protocol::{AMQPErrorKind, AMQPSoftError},
+    types::{AMQPValue, FieldTable},
+};
+use towpath_wire::Queue;
+
+use super::{
+    RabbitOptions,
+    amqp::{self, short},
+    link::{self, Link},
+};
+use crate::Error;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const AT_ONCE: usize = 16;
+
+/// Something that a node does on its broker.
+pub enum Operation {
+    /// Makes, binds and reads one of Towpath's queues.
+    Consume(Queue),
+    /// The same on another system's exchange, where a queue that is there is taken as it is.
+    ConsumeAsGuest {
+        queue: String,
+        exchange: String,
+        topics: Vec<String>,
+    },
+    Publish {
+        exchange: String,
+        key: String,
+    },
+}
+
+/// For each list of operations, why the broker would refuse the first that it would refuse.
+pub async fn try_operations(
+    options: &RabbitOptions,
+    lists: &[Vec<Operation>],
+) -> Result<Vec<Result<(), Error>>, Error> {
+    let (_, link) = link::first_that_answers(options).await?;
+    let trial = Trial { link, quorum: options.quorum };
+    Ok(stream::iter(lists).map(|list| trial.all(list)).buffered(AT_ONCE).collect().await)
+}
+
+struct Trial {
+    link: Link,
+    quorum: bool,
+}
+
+impl Trial {
+    async fn all(&self, operations: &[Operation]) -> Result<(), Error> {
+        for operation in operations {
+            let outcome = tokio::time::timeout(TIMEOUT, self.one(operation)).await;
+            outcome.map_err(|_| Error("the broker did not answer within 30 s; see its alarms".into()))??;
+        }
+        Ok(())
+    }
+
+    async fn one(&self, operation: &Operation) -> Result<(), Error> {
+        match operation {
+            Operation::Consume(queue) => {
+                self.configure(&queue.name).await?;
+                if self.exists(&queue.name).await? {
+                    self.redeclare(queue).await?;
+                }
+                for binding in &queue.bindings {
+                    self.bind(&queue.name, binding.exchange.name(), &binding.pattern).await?;
+                }
+                self.read(&queue.name).await
+            }
+            Operation::ConsumeAsGuest { queue, exchange, topics } => {
+                if !self.exists(queue).await? {
+                    self.configure(queue).await?;
+                }
+                for topic in topics {
+                    self.bind(queue, exchange, topic).await?;
+                }
+                self.read(queue).await
+            }
+            Operation::Publish { exchange, key } => self.publish(exchange, key).await,
+        }
+    }
+
+    async fn exists(&self, queue: &str) -> Result<bool, Error> {
+        let channel = self.link.channel().await?;
+        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+        let outcome = channel.queue_declare(short(queue)?, passive, FieldTable::default()).await;
+        let exists = outcome.is_ok();
+        verdict(channel, outcome).await.map(|()| exists)
+    }
+
+    /// Fails if the queue that is there has other settings, as after a change of `queue_type`.
+    async fn redeclare(&self, queue: &Queue) -> Result<(), Error> {
+        let channel = self.link.channel().await?;
+        amqp::declare(&channel, &Queue { bindings: Vec::new(), ..queue.clone() }, self.quorum).await?;
+        verdict(channel, Ok(())).await
+    }
+
+    /// No queue can have a length that is text.
+    async fn configure(&self, queue: &str) -> Result<(), Error> {
+        let channel = self.link.channel().await?;
+        let options = QueueDeclareOptions::durable();
+        let outcome = channel.queue_declare(short(queue)?, options, marked("x-max-length")).await;
+        verdict(channel, outcome).await
+    }
+
+    /// Unbinding takes the same permissions as binding, and no binding has these arguments.
+    async fn bind(&self, queue: &str, exchange: &str, pattern: &str) -> Result<(), Error> {
+        let channel = self.link.channel().await?;
+        let outcome =
+            channel.queue_unbind(short(queue)?, short(exchange)?, short(pattern)?, marked("trial")).await;
+        verdict(channel, outcome).await
+    }
+
+    /// No reader can have a priority that is text.
+    async fn read(&self, queue: &str) -> Result<(), Error> {
+        let channel = self.link.channel().await?;
+        let outcome =
+            channel.basic_consume(short(queue)?, "".into(), Default::default(), marked("x-priority")).await;
+        verdict(channel, outcome).await
+    }
+
+    /// No message can have an expiry that is text.
+    async fn publish(&self, exchange: &str, key: &str) -> Result<(), Error> {
+        let channel = self.link.channel().await?;
+        channel.confirm_select(ConfirmSelectOptions::default()).await?;
+        let properties = BasicProperties::default().with_expiration(MARK.into());
+        let confirm =
+            channel.basic_publish(short(exchange)?, short(key)?, Default::default(), &[], properties).await?;
+        verdict(channel, confirm.await).await
+    }
+}
+
+/// It shows the broker's admin where the errors in the broker's log come from.
+const MARK: &str = "towpath check";
+
+fn marked(argument: &str) -> FieldTable {
+    let mut arguments = FieldTable::default();
+    arguments.insert(argument.into(), AMQPValue::LongString(MARK.into()));
+    arguments
+}
+
+/// The broker has closed the channel unless the request succeeded.
+async fn verdict<T>(channel: Channel, outcome: lapin::Result<T>) -> Result<(), Error> {
+    let Err(error) = outcome else { return Ok(channel.close(200, "done".into()).await?) };
+    let ErrorKind::ProtocolError(refusal) = error.kind() else { return Err(error.into()) };
+    match refusal.kind() {
+        AMQPErrorKind::Soft(AMQPSoftError::PRECONDITIONFAILED | AMQPSoftError::NOTFOUND) => Ok(()),
+        AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED) => Err(Error(format!(
+            "the broker says: {}; ask its admin for that permission",
+            refusal.get_message()
+        ))),
+        _ => Err(error.into()),
+    }
+}

@@ -1,0 +1,93 @@
+//! Whether the brokers would let each part of a config do what it does.
+
+use anyhow::{Context, Result};
+use towpath_bus::{Operation, RabbitOptions, try_operations};
+use towpath_config::{Broker, Config, Mailbox, Subscription};
+use towpath_node::rabbit_options;
+use towpath_wire::{Exchange, Name, Queue};
+
+use super::Check;
+
+/// One check that passes, or one for each part that would be refused.
+pub(super) async fn on_own_broker(config: &Config) -> Vec<Check> {
+    const WHAT: &str = "permissions on the broker";
+    let Ok(Some(options)) = rabbit_options(config) else { return Vec::new() };
+    let (parts, operations): (Vec<_>, Vec<_>) = needs(config).into_iter().unzip();
+    let outcomes = match try_operations(&options, &operations).await {
+        Ok(outcomes) => outcomes,
+        Err(error) => return vec![Check::of(WHAT.into(), Err(error.into()))],
+    };
+    let refused = parts.into_iter().zip(outcomes).filter_map(|(part, outcome)| {
+        Some(Check::of(format!("{part} on the broker"), Err(outcome.err()?.into())))
+    });
+    let mut checks = Vec::from_iter(refused);
+    match checks.last_mut() {
+        Some(last) => last
+            .warnings
+            .push("`towpath broker-definitions` writes the permissions that this config needs".into()),
+        None => checks.push(Check::of(WHAT.into(), Ok(()))),
+    }
+    checks
+}
+
+/// For a broker of Sarracenia's.
+pub(super) async fn as_guest(config: &Config, broker: &Broker, operation: Operation) -> Result<()> {
+    let options = rabbit_options(&Config { broker: broker.clone(), ..config.clone() })?;
+    let options = RabbitOptions { is_guest: true, ..options.context("Sarracenia needs RabbitMQ")? };
+    Ok(try_operations(&options, &[vec![operation]]).await?.into_iter().collect::<Result<(), _>>()?)
+}
+
+/// Each part of the config in words, with what it does on the node's broker.
+fn needs(config: &Config) -> Vec<(String, Vec<Operation>)> {
+    let node = &config.node;
+    let mut own = consume([Queue::requests(node), Queue::replies(node), Queue::status(node)]);
+    own.push(publish(Exchange::Status, format!("{node}.health")));
+    own.push(publish(Exchange::Control, format!("{node}._monitor.ask")));
+    let mut needs = vec![(format!("node {node}"), own)];
+    for share in config.publications.keys() {
+        let notices = publish(Exchange::Data, format!("{node}.{share}"));
+        let heads = publish(Exchange::Status, format!("{node}.head.{share}"));
+        needs.push((format!("share {share}"), vec![notices, heads]));
+    }
+    for subscription in config.subscriptions.iter().filter(|subscription| subscription.sr3.is_none()) {
+        needs.push((format!("subscription {}", subscription.id()), of_subscription(node, subscription)));
+    }
+    for mailbox in &config.mailboxes {
+        needs.push((format!("mailbox {}", mailbox.address), of_mailbox(node, mailbox)));
+    }
+    if config.monitor.is_some() {
+        needs.push((
+            "monitor".into(),
+            consume([Queue::alerts(node), Queue::ledger(node), Queue::enquiries(node)]),
+        ));
+    }
+    needs
+}
+
+fn of_subscription(node: &Name, subscription: &Subscription) -> Vec<Operation> {
+    let mut operations = consume([subscription.queue(node)]);
+    if let Some(id) = subscription.from.exact() {
+        operations.push(publish(Exchange::Control, format!("{node}.{}.ask", id.source)));
+        operations.push(publish(Exchange::Status, format!("{node}.receipt.{id}")));
+    }
+    operations
+}
+
+fn of_mailbox(node: &Name, Mailbox { address, aliases, .. }: &Mailbox) -> Vec<Operation> {
+    let mut operations = consume([
+        Queue::mail(address, aliases, false),
+        Queue::mail(address, aliases, true),
+        Queue::letter_receipts(node, address),
+    ]);
+    // Its recipients are not known yet, so it stands for them itself.
+    operations.push(publish(Exchange::Mail, format!("{node}.{address}")));
+    operations
+}
+
+fn consume(queues: impl IntoIterator<Item = Queue>) -> Vec<Operation> {
+    queues.into_iter().map(Operation::Consume).collect()
+}
+
+fn publish(exchange: Exchange, key: String) -> Operation {
+    Operation::Publish { exchange: exchange.name().into(), key }
+}
