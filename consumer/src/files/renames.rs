@@ -53,6 +53,7 @@ pub(super) async fn link_twins(feed: &Feed, round: &mut Round) -> Result<()> {
     }
     let records = feed.records.get(candidates.values().flatten()).await?;
     let mut taken = HashSet::new();
+    let mut links = Vec::new();
     for task in std::mem::take(&mut round.downloads) {
         let path = &task.item.path;
         let twins = candidates.get(path).into_iter().flatten().filter(|twin| !taken.contains(*twin));
@@ -65,11 +66,13 @@ pub(super) async fn link_twins(feed: &Feed, round: &mut Round) -> Result<()> {
             Some(twin) => {
                 taken.insert(twin.path.clone());
                 let saved = round.records.get(path).and_then(|record| record.saved);
-                round.steps.push((Step::new(task, None, saved), Act::Link(twin)));
+                links.push((Step::new(task, None, saved), Act::Link(twin)));
             }
             None => round.downloads.push(task),
         }
     }
+    // A removal in this same round must find the new name in place.
+    round.steps.splice(..0, links);
     Ok(())
 }
 
@@ -168,7 +171,8 @@ pub(super) async fn separate_links(feed: Arc<Feed>) -> Result<()> {
         let view = lock(&feed.view).clone();
         let position = view.standing.position.as_ref().map_or(0, |position| position.seq);
         let has_caught_up = !view.asking && position >= view.head.max(view.standing.heard);
-        let is_quiet = view.linked_at.is_some_and(|at| at.elapsed() > QUIET) && has_caught_up;
+        let has_no_input = feed.inbox.capacity() == feed.inbox.max_capacity();
+        let is_quiet = view.linked_at.is_some_and(|at| at.elapsed() > QUIET) && has_caught_up && has_no_input;
         let due = links_before(&feed, if is_quiet { i64::MAX } else { now() - MAX_AGE_MS }).await?;
         if !due.is_empty() {
             lock(&feed.view).linked_at.get_or_insert_with(Instant::now);

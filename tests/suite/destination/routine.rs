@@ -1,6 +1,6 @@
 //! What operators do, and what disks and programs do, that must neither repeat nor lose a delivery.
 
-use std::{fs, process::Command};
+use std::{fs, os::unix::fs::MetadataExt, process::Command};
 
 use crate::harness::*;
 
@@ -41,6 +41,31 @@ fn a_moved_node_or_destination_repeats_no_delivery() {
     node.configure(&sharing("", &subscribing("").replace("'in'", "'new'")));
     node.start();
     node.folder("new").wait_to_equal(&node.out());
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_mirror_that_hears_of_both_names_at_once_renames_its_files() {
+    let world = World::new();
+    let (src, mut dst) = world.pair("", &format!("{MIRROR}\nkeep_versions = 1"));
+    src.out().write("old/small", "x");
+    src.out().write("old/large", noise(1, MIB));
+    dst.inbox().wait_to_equal(&src.out());
+    dst.wait_level_with(&src);
+    dst.stop();
+    let inbox = dst.inbox();
+    let inodes =
+        |folder| ["small", "large"].map(|name| inbox.at(folder).join(name).metadata().unwrap().ino());
+    let before = inodes("old");
+    let announced = src.shared("seq") as u64;
+    src.out().rename("old", "new");
+    src.wait_announced(announced + 4);
+
+    dst.start();
+    dst.wait_level_with(&src);
+    inbox.wait_to_equal(&src.out());
+    assert_eq!(inodes("new"), before);
+    dst.run(&["versions"]).expect(0, "no such version");
 }
 
 #[test]
