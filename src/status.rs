@@ -203,6 +203,10 @@ fn mailbox(status: &MailboxStatus) -> Vec<String> {
     ];
     let in_err = (*parked > 0)
         .then(|| format!("{} in ERR; the .error.txt beside each says what to do", count(*parked, "letter")));
-    lines.extend(problems(in_err.as_slice()).chain(problems(&status.problems)));
+    let overdue = status.is_overdue().then(|| {
+        format!("a letter has had no receipt for {}; see that its recipient runs", span(status.lag_seconds))
+    });
+    lines.extend(problems(in_err.as_slice()).chain(problems(overdue.as_slice())));
+    lines.extend(problems(&status.problems));
     lines
 }

@@ -34,7 +34,10 @@ impl Status {
             && self.directory.as_ref().is_none_or(|directory| directory.forgeries.is_none())
             && self.shares.iter().all(|share| share.problems.is_empty())
             && self.subscriptions.iter().all(|subscription| subscription.problems.is_empty())
-            && self.mailboxes.iter().all(|mailbox| mailbox.problems.is_empty() && mailbox.parked == 0);
+            && self
+                .mailboxes
+                .iter()
+                .all(|mailbox| mailbox.problems.is_empty() && mailbox.parked == 0 && !mailbox.is_overdue());
         Self { ok, ..self }
     }
 }
@@ -251,6 +254,13 @@ pub struct MailboxStatus {
     pub delivered: u64,
     /// Letters put into IN since it started.
     pub received: u64,
+}
+
+impl MailboxStatus {
+    /// Whether one of its letters has gone without a receipt for a minute.
+    pub fn is_overdue(&self) -> bool {
+        self.lag_seconds >= crate::Overdue::LONG.as_secs()
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

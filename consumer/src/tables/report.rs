@@ -1,6 +1,7 @@
 //! What a feed says about itself: to `status`, and in receipts and progress messages to its producer.
 
 use std::{
+    collections::VecDeque,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -11,7 +12,7 @@ use towpath_node::lock;
 use towpath_sql::target::{Applied, Target};
 use towpath_store::Backlog;
 use towpath_wire::{
-    Body, Kind, Mark, Outcome, Position, Progress, Receipt,
+    Body, Kind, Mark, Outcome, Overdue, Position, Progress, Receipt,
     command::Verification,
     status::{SubscriptionState, SubscriptionStatus},
 };
@@ -30,7 +31,8 @@ pub(super) struct View {
     /// Only an answer can tell whether it is behind.
     pub(super) must_ask: bool,
     pub(super) is_asking: bool,
-    behind_since: Option<Instant>,
+    /// The batches that are not written yet, oldest first.
+    unwritten: VecDeque<Heard>,
     /// Its tables are ready, and its writer is at work.
     pub(super) is_open: bool,
     pub(super) is_loading: bool,
@@ -44,6 +46,13 @@ pub(super) struct View {
     pub(super) unmended: Option<Verification>,
 }
 
+/// When the first was heard of in a run of batches that ends with `seq`.
+#[derive(Clone)]
+struct Heard {
+    seq: u64,
+    at: Instant,
+}
+
 impl View {
     fn batches_behind(&self) -> u64 {
         self.head.saturating_sub(self.position.as_ref().map_or(0, |position| position.seq))
@@ -52,7 +61,24 @@ impl View {
     /// Notes that the stream has reached a mark.
     pub(super) fn hear_of(&mut self, seq: u64) {
         self.head = self.head.max(seq);
-        self.behind_since = self.behind_since.or(Some(Instant::now())).filter(|_| self.batches_behind() > 0);
+        // A new epoch may have lowered the head.
+        for heard in self.unwritten.iter_mut().rev().take_while(|heard| heard.seq > self.head) {
+            heard.seq = self.head;
+        }
+        let written = self.head - self.batches_behind();
+        while self.unwritten.pop_front_if(|heard| heard.seq <= written).is_some() {}
+        // Runs get longer with the lag, so a backlog of days has under two thousand of them.
+        let run_length = (self.lag() / 100).max(Duration::from_secs(1));
+        match self.unwritten.back_mut() {
+            _ if written == self.head => {}
+            Some(last) if last.seq == self.head || last.at.elapsed() < run_length => last.seq = self.head,
+            _ => self.unwritten.push_back(Heard { seq: self.head, at: Instant::now() }),
+        }
+    }
+
+    /// The age of the oldest batch that is not written yet.
+    fn lag(&self) -> Duration {
+        self.unwritten.front().map_or(Duration::ZERO, |oldest| oldest.at.elapsed())
     }
 }
 
@@ -174,6 +200,13 @@ impl Feed {
             .map(|why| self.line.halted(why));
         let mut problems = Vec::from_iter([view.halted.clone(), cut_off, source].into_iter().flatten());
         problems.extend(feed::problems(&[&self.jobs], &backlog, last_verify.as_ref()).await?);
+        let lag = view.lag();
+        problems.extend((lag >= Overdue::LONG).then(|| {
+            format!(
+                "rows have waited {} s to be written; see that the database and the link to it keep up",
+                lag.as_secs()
+            )
+        }));
         let position = view.position.as_ref().map_or(0, |position| position.seq);
         Ok(SubscriptionStatus {
             name: self.line.common.settings.id(),
@@ -186,7 +219,7 @@ impl Feed {
             position,
             head: view.head.max(position),
             backlog: view.batches_behind() + backlog.jobs,
-            lag_seconds: view.behind_since.map_or(0, |since| since.elapsed().as_secs()),
+            lag_seconds: lag.as_secs(),
             retrying: backlog.failing,
             parked: backlog.parked,
             different: last_verify.as_ref().map_or(0, |check| check.remaining),
@@ -195,5 +228,24 @@ impl Feed {
             last_verify,
             ..SubscriptionStatus::default()
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lag_is_the_age_of_the_oldest_unwritten_batch() {
+        let mut view = View::default();
+        for seq in 1..=10 {
+            view.hear_of(seq);
+            view.unwritten.iter_mut().for_each(|heard| heard.at -= Duration::from_secs(10));
+        }
+        for (written, lag) in [(0, 100), (7, 30), (10, 0)] {
+            view.position = Some(Mark { epoch: "a".parse().unwrap(), seq: written });
+            view.hear_of(0);
+            assert_eq!(view.lag().as_secs(), lag);
+        }
     }
 }
