@@ -77,19 +77,17 @@ struct Names {
 impl Names {
     fn is_failed_by(&self, status: &Value) -> bool {
         let is_running = status["broker"].is_object();
-        let parts =
-            [("subscriptions", "name"), ("mailboxes", "address")].into_iter().flat_map(|(list, name)| {
-                status[list]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .map(move |part| (&part[name], &part["problems"]))
-            });
-        let has_problem = |(name, problems): (&Value, &Value)| {
-            self.subjects.iter().any(|subject| name == subject) && problems[0].is_string()
+        let parts = |list: &str| status[list].as_array().into_iter().flatten();
+        let has_problem = |part: &Value, name: &str| {
+            self.subjects.iter().any(|subject| part[name] == *subject) && part["problems"][0].is_string()
         };
-        status["ok"] == false
-            && (!is_running || status["broker"]["problem"].is_string() || parts.into_iter().any(has_problem))
+        // A mailbox tells of an overdue letter by its lag.
+        let is_overdue = |mailbox: &Value| {
+            mailbox["address"] == self.lagging && mailbox["lag_seconds"].as_u64() >= Some(BOUND.as_secs())
+        };
+        let is_told = parts("subscriptions").any(|subscription| has_problem(subscription, "name"))
+            || parts("mailboxes").any(|mailbox| has_problem(mailbox, "address") || is_overdue(mailbox));
+        status["ok"] == false && (!is_running || status["broker"]["problem"].is_string() || is_told)
     }
 
     fn is_told_by(&self, alert: &Value, is_broker_away: bool) -> bool {

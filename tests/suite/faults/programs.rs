@@ -71,7 +71,7 @@ impl Programs {
         self.write_on(desks, record, rng);
         self.begin_drafts(desks, record, rng);
         let source = &desks[SOURCE];
-        if record.beats % 50 < 25 {
+        if record.beats % 50 < 15 {
             source.write_file(record, "latest.png", &noise(rng.u64(..), 2 * KIB));
         }
         if record.beats.is_multiple_of(15) {
@@ -114,15 +114,20 @@ impl Programs {
     }
 
     fn begin_drafts(&mut self, desks: &[Desk; 2], record: &mut Record, rng: &mut Rng) {
-        let mut wanted = vec![
-            (Purpose::Product(LOG), Pace::Steady { lines: 40, beats: 5 }),
-            (Purpose::Product(PAUSED), any_pace(rng)),
-        ];
-        // `while true; do generate > file; done`, with a rest now and then.
+        // Each writer rests now and then. A file that is never closed for long would be late for ever, and what
+        // `status` says of it would stand in for every other delay of the mirror.
+        let mut wanted = Vec::new();
+        if record.beats.is_multiple_of(225) {
+            wanted.push((Purpose::Product(LOG), Pace::Steady { lines: 40, beats: 5 }));
+        }
+        if record.beats.is_multiple_of(55) {
+            wanted.push((Purpose::Product(PAUSED), any_pace(rng)));
+        }
+        // `while true; do generate > file; done`
         if record.beats % 40 < 25 {
             wanted.push((Purpose::Product(LOOPED), Pace::Steady { lines: 2, beats: 1 }));
         }
-        if record.beats.is_multiple_of(5) {
+        if record.beats.is_multiple_of(8) {
             wanted.push((self.next_report(), any_pace(rng)));
         }
         if record.beats.is_multiple_of(10) {
