@@ -1,5 +1,7 @@
 //! Filesystem events, as hints about where to look.
 
+mod instances;
+
 use std::{
     io,
     os::unix::ffi::OsStrExt,
@@ -11,11 +13,13 @@ use std::{
 };
 
 use notify::{
-    Config, ErrorKind, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _,
+    Config, ErrorKind, Event, EventKind, RecursiveMode, Watcher as _,
     event::{AccessKind, AccessMode, CreateKind, ModifyKind, RenameMode},
 };
 use tokio::sync::mpsc;
 use towpath_wire::RelPath;
+
+use instances::Watch;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Hint {
@@ -34,7 +38,7 @@ pub enum Hint {
 }
 
 pub struct Watcher {
-    backend: RecommendedWatcher,
+    watch: Watch,
     lost: Arc<AtomicBool>,
     full: Arc<AtomicBool>,
 }
@@ -48,10 +52,10 @@ impl Watcher {
         let (lost, full) = (Arc::<AtomicBool>::default(), Arc::<AtomicBool>::default());
         let handler = {
             let (root, lost, full) = (root.clone(), lost.clone(), full.clone());
-            move |event: notify::Result<Event>| {
+            move |event: &notify::Result<Event>| {
                 let passed = match event {
-                    Ok(event) if event.need_rescan() || moves(&event, &root) => false,
-                    Ok(event) => translate(&root, &event).is_none_or(|hint| hints.try_send(hint).is_ok()),
+                    Ok(event) if event.need_rescan() || moves(event, &root) => false,
+                    Ok(event) => translate(&root, event).is_none_or(|hint| hints.try_send(hint).is_ok()),
                     Err(error) => {
                         full.fetch_or(matches!(error.kind, ErrorKind::MaxFilesWatch), Ordering::Relaxed);
                         // A folder that is gone or unreadable is met, and reported, by the scan of it.
@@ -61,13 +65,9 @@ impl Watcher {
                 lost.fetch_or(!passed, Ordering::Relaxed);
             }
         };
-        let config = Config::default()
-            .with_follow_symlinks(false)
-            .with_event_kinds(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE);
-        let mut backend = RecommendedWatcher::new(handler, config).map_err(explain)?;
         let mode = if recursive { RecursiveMode::Recursive } else { RecursiveMode::NonRecursive };
-        backend.watch(&root, mode).map_err(explain)?;
-        Ok(Self { backend, lost, full })
+        let watch = Watch::start(root, mode, Box::new(handler)).map_err(explain)?;
+        Ok(Self { watch, lost, full })
     }
 
     /// Returns once all that has happened so far is among the hints, and every folder that they name is
@@ -75,8 +75,9 @@ impl Watcher {
     pub fn catch_up(&mut self) {
         // Neither call changes anything. The watcher's thread reads the kernel's events before it answers
         // the first, and passes them on before it answers the second.
-        let _ = self.backend.update_paths(Vec::new());
-        let _ = self.backend.configure(Config::default());
+        let mut backend = self.watch.backend();
+        let _ = backend.update_paths(Vec::new());
+        let _ = backend.configure(Config::default());
     }
 
     /// Whether hints were lost since the last call.

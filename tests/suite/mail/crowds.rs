@@ -12,16 +12,20 @@ fn every_mailbox_of_a_crowded_node_sends_and_receives() {
     let world = World::new();
     let address = |number: usize| world.address(&format!("m{}", number % count));
     let limit = if asked.is_some() { "" } else { "?channel_max=32" };
-    let mailboxes = String::from_iter(
-        (0..count)
-            .map(|number| format!("[[mailbox]]\naddress = '{}'\npath = 'm{number}'\n", address(number))),
-    );
+    let mailboxes = String::from_iter((0..count).map(|number| {
+        format!("[[mailbox]]\naddress = '{}'\npath = 'm{number}'\nwatch = 'events'\n", address(number))
+    }));
     let node = world.node("hub", &format!("broker = '{}{limit}'\n{mailboxes}", world.broker)).started();
     let are_all = |status: &Value, field: &str, value: Value| {
         let all = status["mailboxes"].as_array().unwrap();
         all.len() == count && all.iter().all(|mailbox| mailbox[field] == value)
     };
     node.wait_status("every mailbox's queues", |status| are_all(status, "state", json!("idle")));
+
+    let files = std::fs::read_dir(format!("/proc/{}/fd", node.process().id())).unwrap().flatten();
+    let targets = files.filter_map(|file| file.path().read_link().ok());
+    let instances = targets.filter(|target| target.to_string_lossy().contains("inotify")).count();
+    assert!((1..=32).contains(&instances), "{instances} inotify instances");
 
     let home = node.folder("");
     for number in 0..count {
