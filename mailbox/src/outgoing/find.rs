@@ -3,7 +3,6 @@
 use std::{
     collections::HashMap,
     io,
-    path::PathBuf,
     time::{Duration, Instant},
 };
 
@@ -16,6 +15,9 @@ use towpath_disk::{
 use towpath_node::{Hints, blocking};
 use towpath_wire::RelPath;
 
+use super::unsent::{Unsent, overdue};
+use crate::folder::Folder;
+
 /// Beyond this many files at once, scans pause, and later files may be taken before earlier ones.
 const MOST_WAITING: usize = 100_000;
 const STEP: usize = 2000;
@@ -24,7 +26,8 @@ const TICK: Duration = Duration::from_secs(1);
 const SCAN_PAUSES: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(1)];
 
 pub(super) struct Finder {
-    root: PathBuf,
+    out: Folder,
+    unsent: Unsent,
     watch: towpath_config::Watch,
     hints: Hints,
     settler: Settler,
@@ -55,9 +58,9 @@ fn is_unfinished(path: &RelPath) -> bool {
 }
 
 impl Finder {
-    pub(super) async fn start(mailbox: &towpath_config::Mailbox) -> Result<Self> {
-        let (root, now) = (mailbox.path.join("OUT"), Instant::now());
-        let hints = watch(root.clone(), mailbox.watch).await?;
+    pub(super) async fn start(mailbox: &towpath_config::Mailbox, out: Folder) -> Result<Self> {
+        let now = Instant::now();
+        let hints = watch(out.clone(), mailbox.watch).await?;
         let rules = Settling {
             settle: mailbox.settle.unwrap_or(Settling::DEFAULT_SETTLE),
             after_close: true,
@@ -68,7 +71,8 @@ impl Finder {
         };
         Ok(Self {
             hints,
-            root,
+            out,
+            unsent: Unsent::default(),
             watch: mailbox.watch,
             settler: Settler::new(rules),
             scans: vec![(Walk::below(RelPath::root()), true)],
@@ -111,6 +115,21 @@ impl Finder {
         }
     }
 
+    /// What `status` is to say of the files that are not sent. `None` if that was found out a moment ago.
+    pub(super) async fn review(&mut self) -> Result<Option<Vec<String>>> {
+        if !self.unsent.begin_review() {
+            return Ok(None);
+        }
+        let mut problems = overdue(&self.settler, Instant::now());
+        if !self.unsent.is_empty() {
+            let mut unsent = std::mem::take(&mut self.unsent);
+            let (found, unsent) = self.in_out(move |out| (unsent.review(out), unsent)).await?;
+            self.unsent = unsent;
+            problems.extend(found);
+        }
+        Ok(Some(problems))
+    }
+
     /// Until there may be more to gather. Nothing is lost if the wait is given up.
     pub(super) async fn wait(&mut self) {
         let now = Instant::now();
@@ -133,6 +152,10 @@ impl Finder {
                 hint
             };
             self.settler.hint(path, hint, Instant::now());
+        } else if hint == Hint::Gone {
+            self.unsent.note_gone(&path);
+        } else {
+            self.unsent.note_left_out(path);
         }
     }
 
@@ -148,7 +171,7 @@ impl Finder {
             return Ok(());
         }
         if self.hints.has_lost_hints() {
-            self.hints = watch(self.root.clone(), self.watch).await?;
+            self.hints = watch(self.out.clone(), self.watch).await?;
             self.settler.doubt_open_files();
             self.scans.push((Walk::below(RelPath::root()), true));
         } else if self.next_scan <= now {
@@ -173,14 +196,17 @@ impl Finder {
                 let (path, stat) = match found {
                     Found::Entry(path, stat) => (path, stat),
                     Found::Unreadable(path, error) => {
-                        tracing::warn!("cannot read {}: {error}", self.root.join(path.as_path()).display());
+                        tracing::warn!(
+                            "cannot read {}: {error}",
+                            self.out.path.join(path.as_path()).display()
+                        );
+                        self.unsent.note_unreadable(path, error.to_string());
                         continue;
                     }
                 };
-                if !is_unfinished(&path)
-                    && self.settler.get(&path).is_none()
-                    && !self.finished.contains_key(&path)
-                {
+                if is_unfinished(&path) {
+                    self.unsent.note_left_out(path);
+                } else if self.settler.get(&path).is_none() && !self.finished.contains_key(&path) {
                     let rules = &self.settler.rules;
                     let age = Sighting::new(stat.stamp, Openness::Unknown, rules).age.unwrap_or_default();
                     if let Some(left) = rules.settle.checked_sub(age).filter(|_| is_news) {
@@ -225,16 +251,16 @@ impl Finder {
         &self,
         work: impl FnOnce(&mut Tree) -> T + Send + 'static,
     ) -> Result<T> {
-        let root = self.root.clone();
-        let done = blocking(move || io::Result::Ok(work(&mut Tree::open(&root)?))).await;
-        done.with_context(|| format!("cannot read {}", self.root.display()))
+        let out = self.out.clone();
+        let done = blocking(move || io::Result::Ok(work(&mut out.open()?))).await;
+        done.with_context(|| format!("cannot read {}", self.out.path.display()))
     }
 }
 
-async fn watch(root: PathBuf, watch: towpath_config::Watch) -> Result<Hints> {
+async fn watch(out: Folder, watch: towpath_config::Watch) -> Result<Hints> {
     blocking(move || {
-        let tree = Tree::create(&root).with_context(|| format!("cannot make {}", root.display()))?;
-        Hints::start(&root, tree.remote_filesystem(), watch, true)
+        let tree = out.open().with_context(|| format!("cannot open {}", out.path.display()))?;
+        Hints::start(&out.path, tree.remote_filesystem(), watch, true)
     })
     .await
 }

@@ -23,6 +23,7 @@ pub(crate) mod slips;
 mod spool;
 pub(crate) mod take;
 mod trails;
+mod unsent;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -68,6 +69,8 @@ pub(crate) struct Outgoing {
     calls: Mutex<HashMap<Line, Backoff>>,
     /// Why the broker takes no letters for these.
     obstacles: Mutex<BTreeMap<(Address, bool), String>>,
+    /// What lies in OUT and is not sent.
+    unsent: Mutex<Vec<String>>,
     pub(crate) pending: AtomicU64,
     pub(crate) delivered: AtomicU64,
 }
@@ -90,6 +93,7 @@ impl Outgoing {
             listening,
             calls,
             obstacles,
+            unsent: Mutex::default(),
             pending,
             delivered,
         }
@@ -108,7 +112,7 @@ impl Outgoing {
     pub(crate) fn problems(&self) -> Vec<String> {
         let mut obstacles = Vec::from_iter(lock(&self.obstacles).values().take(8).cloned());
         obstacles.dedup();
-        self.table.problem().into_iter().chain(obstacles).collect()
+        self.table.problem().into_iter().chain(obstacles).chain(lock(&self.unsent).clone()).collect()
     }
 }
 

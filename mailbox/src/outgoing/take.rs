@@ -10,6 +10,7 @@ use anyhow::Result;
 use tokio::task::JoinSet;
 use towpath_cargo::{LARGEST, Routes};
 use towpath_disk::{Kind, Stat, Tree, is_absent};
+use towpath_node::lock;
 use towpath_store::{Batch, now};
 use towpath_wire::{
     RelPath,
@@ -41,9 +42,7 @@ struct Candidate {
 type Read = io::Result<Option<Content>>;
 
 pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
-    let outbox = mailbox.outbox.clone();
-    mailbox.scope.writing(move || outbox.open()).await?;
-    let mut finder = Finder::start(&mailbox.settings).await?;
+    let mut finder = Finder::start(&mailbox.settings, mailbox.outbox.clone()).await?;
     let (mut aside, mut found) = (Aside::default(), Vec::new());
     loop {
         if let Some(routes) = mailbox.routes().await? {
@@ -68,6 +67,9 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
             tokio::time::sleep(std::time::Duration::from_secs(1)).await;
         }
         aside.start(&mailbox);
+        if let Some(problems) = finder.review().await? {
+            *lock(&mailbox.out.unsent) = problems;
+        }
         mailbox.out.pending.store((finder.count() + aside.files.len()) as u64, Relaxed);
         tokio::select! {
             () = finder.wait() => {}

@@ -91,3 +91,30 @@ fn a_mailbox_whose_disk_is_away_waits_and_writes_nothing_under_the_mount_point()
         a.wait_counts(&[("unreceipted", 0)]);
     }
 }
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn status_names_what_lies_in_out_and_is_not_sent() {
+    let world = World::new();
+    let b = world.mailbox("b", "").opened();
+    let a = world.mailbox("a", "");
+    let out = Folder { path: a.tray("OUT").at(&b.address) };
+    let leave = |name: &str| {
+        out.write(name, name);
+        out.backdate(name, 1);
+    };
+    leave("before.TMP");
+    leave(".gitkeep");
+    let a = a.opened();
+    leave(".after");
+    out.write("fresh.tmp", "");
+    a.wait_problem("before.TMP is not sent, as its name looks temporary");
+    let status = a.wait_problem(".after is not sent");
+    assert_eq!(status["mailboxes"][0]["problems"].as_array().unwrap().len(), 2, "{status}");
+
+    out.rename("before.TMP", "before");
+    out.remove(".after");
+    out.remove("fresh.tmp");
+    b.tray("IN").wait_for("before", "before.TMP");
+    a.wait_status("no problem", |status| status["mailboxes"][0]["problems"] == json!([]));
+}
