@@ -246,12 +246,15 @@ struct Scripted {
 
 impl Scripted {
     fn start(keys: &str) -> Self {
+        Self::without_base_dir(&format!("base_dir = '/feed'\n{keys}"))
+    }
+
+    fn without_base_dir(keys: &str) -> Self {
         let world = World::new();
         let site = Site::new(&world);
         let (server, url) = site.serve();
         let topic = world.name("v03.post");
-        let feed =
-            format!("name = 'radar'\nexchange = 'amq.topic'\ntopics = ['{topic}']\nbase_dir = '/feed'");
+        let feed = format!("name = 'radar'\nexchange = 'amq.topic'\ntopics = ['{topic}']");
         let dst = world
             .node("dst", &format!("[[subscribe]]\nformat = 'sr3'\npath = 'in'\n{feed}\n{keys}"))
             .started();
@@ -315,6 +318,21 @@ fn a_notice_that_was_overtaken_changes_nothing_even_after_a_restart() {
     let expected = ["after=moved", "archived=old", "kept=new", "odd-time=new", "replaced=new", "reused=new"];
     assert_eq!(feed.outcome(), expected);
     feed.spy.wait_for(1, json!({ "source": feed.dst.name, "path": "replaced", "outcome": "superseded" }));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn without_base_dir_a_folder_is_renamed_if_the_server_confirms_its_old_name() {
+    let feed = Scripted::without_base_dir(MIRROR);
+    feed.site.data().write("day/new/a", "moved");
+    feed.post("10", "day/old/a", inline("moved"));
+    feed.post("10", "old/b", inline("namesake"));
+    feed.post("20", "day/new", operation(json!({ "directory": "", "rename": "/srv/feed/day/old" })));
+    assert_eq!(feed.outcome(), ["day/new/a=moved", "old/b=namesake"]);
+
+    feed.post("30", "other", operation(json!({ "directory": "", "rename": "/tmp/old" })));
+    feed.dst.wait_problem("parked");
+    assert!(feed.dst.inbox().has("old/b"));
 }
 
 #[test]

@@ -32,7 +32,7 @@ pub use settle::{Pending, Settler, Settling, Sighting, Verdict};
 pub use sparse::{append_sparse, copy};
 pub use staging::{Staging, free_bytes, set_attributes, write_behind};
 pub use stat::{Kind, Stamp, Stat};
-pub use temporary::is_temporary;
+pub use temporary::{is_temporary, may_be_temporary};
 pub use tree::{Tree, is_absent};
 pub use versions::{Kept, Reason, Versions};
 pub use walk::{Found, Walk};

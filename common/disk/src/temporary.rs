@@ -27,20 +27,26 @@ fn is_temporary_name(name: &[u8]) -> bool {
         || is_random(name)
 }
 
-/// rsync's `.name.Ab3xYz` and mktemp's `tmp.Ab3xYz7Kq2`.
-fn is_random(name: &[u8]) -> bool {
-    let Some(dot) = name.iter().rposition(|&byte| byte == b'.') else { return false };
-    let end = &name[dot + 1..];
-    let is_shaped = matches!((&name[..dot], end.len()), ([b'.', _, ..], 6) | (b"tmp", 10));
-    is_shaped && end.iter().all(u8::is_ascii_alphanumeric) && !has_meaning(end)
+/// Whether the file's name would be rsync's or mktemp's, but that its ending may be a word. By chance, some of
+/// theirs are like that.
+pub fn may_be_temporary(path: &RelPath) -> bool {
+    random_ending(path.name()).is_some()
 }
 
-/// A date or number has four digits in a row. A word or code is in one case, but for its first letter.
-fn has_meaning(ending: &[u8]) -> bool {
-    let after_first = || ending.iter().skip(1);
-    ending.windows(4).any(|four| four.iter().all(u8::is_ascii_digit))
-        || !ending.iter().any(u8::is_ascii_lowercase)
-        || !after_first().any(u8::is_ascii_uppercase)
+fn is_random(name: &[u8]) -> bool {
+    // A word or code is in one case, but for its first letter.
+    random_ending(name).is_some_and(|ending| {
+        ending.iter().any(u8::is_ascii_lowercase) && ending.iter().skip(1).any(u8::is_ascii_uppercase)
+    })
+}
+
+/// Of rsync's `.name.Ab3xYz` and mktemp's `tmp.Ab3xYz7Kq2`. With four digits in a row, it is a date or number.
+fn random_ending(name: &[u8]) -> Option<&[u8]> {
+    let dot = name.iter().rposition(|&byte| byte == b'.')?;
+    let ending = &name[dot + 1..];
+    let is_shaped = matches!((&name[..dot], ending.len()), ([b'.', _, ..], 6) | (b"tmp", 10));
+    let is_number = ending.windows(4).any(|four| four.iter().all(u8::is_ascii_digit));
+    (is_shaped && !is_number && ending.iter().all(u8::is_ascii_alphanumeric)).then_some(ending)
 }
 
 #[cfg(test)]
@@ -58,5 +64,7 @@ mod tests {
                 assert_eq!(is_temporary(&RelPath::new(name).unwrap()), expected, "{name}");
             }
         }
+        let may_be = |name| may_be_temporary(&RelPath::new(name).unwrap());
+        assert_eq!([".a.grb.x3k9qa", ".rain.202601", "a.grb"].map(may_be), [true, false, false]);
     }
 }

@@ -93,8 +93,9 @@ async fn call(
     let file = locate(&feed, path).await?;
     let (calls, records) =
         tokio::try_join!(feed.hooks.with_keys([key]), feed.records.get([path])).map_err(unread)?;
-    // The file has been replaced since, and has a call of its own.
-    if calls.iter().any(|later| later.id > id) {
+    // The file has been replaced since, and has a call of its own, or will have when it is finished.
+    let is_growing = records.get(path).and_then(|record| record.saved).is_some_and(|saved| saved.growing);
+    if is_growing || calls.iter().any(|later| later.id > id) {
         return Ok(());
     }
     let version = records.get(path).and_then(|record| Some(record.saved?.version)).or(task.item.version());

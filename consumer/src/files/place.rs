@@ -5,6 +5,7 @@ use std::{
     io::{self, Write},
 };
 
+use towpath_config::Mode;
 use towpath_disk::{
     Kind, Reason, Staging, Stamp, Stat, Tree, Versions, hash_file, is_absent, is_disk_away, note_writer,
     set_attributes,
@@ -330,8 +331,12 @@ impl Step {
         }
     }
 
-    /// A file stays aside only for as long as it is the feed's latest word on its path.
+    /// A file stays aside only for as long as it is the feed's latest word on its path. But one that was
+    /// collected and shown to no program stays, since nobody has had it yet.
     fn release_set_aside(&self, feed: &Feed, staging: &mut Staging, aside: &mut Versions, done: &Done) {
+        if feed.common.settings.mode == Mode::Collect && feed.into.on_saved.is_none() {
+            return;
+        }
         let count = usize::from(matches!(done, Done::SetAside | Done::Retouched(_)));
         if let Err(error) = feed.release_set_aside(staging, aside, self.path(), count) {
             tracing::warn!("{}: cannot clear away a kept version of {}: {error}", feed.name(), self.path());
@@ -375,7 +380,7 @@ pub(super) fn identical(
 }
 
 /// The work file into which a content is fetched. A download goes on wherever an earlier one stopped.
-pub(super) fn growing(hash: &Hash) -> String {
+pub(super) fn download(hash: &Hash) -> String {
     format!("growing-{}", hash.short())
 }
 

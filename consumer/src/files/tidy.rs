@@ -12,7 +12,7 @@ use towpath_store::{Backlog, now};
 
 use super::{
     Feed, Task,
-    place::{growing, spare},
+    place::{download, spare},
 };
 
 /// How long a removed file waits for the notice of its new name.
@@ -54,7 +54,7 @@ impl Feed {
             let size = |name: &str| staging.read(name).map_or(0, |(_, stat)| stat.stamp.size);
             downloads.iter().try_for_each(|(task, replaced)| {
                 let hash = task.item.version().map(|version| version.hash).unwrap_or_default();
-                let name = growing(&hash);
+                let name = download(&hash);
                 match size(&name) {
                     _ if feed.slots.turns.is_wanted_besides(&hash, &task.item.path) => {}
                     size_so_far if *replaced && size_so_far > size(&task.remnant()) => {

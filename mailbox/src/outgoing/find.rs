@@ -63,6 +63,7 @@ impl Finder {
         let hints = watch(out.clone(), mailbox.watch).await?;
         let rules = Settling {
             settle: mailbox.settle.unwrap_or(Settling::DEFAULT_SETTLE),
+            unseen_settle: mailbox.settle.unwrap_or(Settling::DEFAULT_UNSEEN_SETTLE),
             after_close: true,
             after_rename: false,
             is_polled: hints.polling().is_some(),

@@ -67,10 +67,13 @@ impl Formers {
         lock(&self.contended).contains_key(path)
     }
 
-    /// A copy of the file's first bytes, unless that would take over half of the disk's free room. It blocks.
+    /// A copy of the file's first bytes, unless all copies would then take over half of the room that the
+    /// disk has without them. It blocks.
     pub(super) fn copy(&self, file: &File, size: u64) -> Option<File> {
         let copy = tempfile::tempfile_in(&self.state_dir).ok()?;
-        let has_room = towpath_disk::free_bytes(&copy).is_ok_and(|free| size <= free / 2);
+        let taken: u64 = lock(&self.copies).values().map(|kept| kept.place.1).sum();
+        let has_room =
+            towpath_disk::free_bytes(&copy).is_ok_and(|free| taken + size <= free.saturating_add(taken) / 2);
         (has_room && towpath_disk::copy(file, &copy, size).is_ok()).then_some(copy)
     }
 

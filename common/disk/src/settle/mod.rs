@@ -22,7 +22,9 @@ const RENAME_GAP: Duration = Duration::from_millis(50);
 pub struct Settling {
     /// How long a file must be left alone, where nothing shows that it is complete.
     pub settle: Duration,
-    /// That time applies after a close too, since the writer may open the file again.
+    /// The same where neither the system nor an event tells whether the file is open.
+    pub unseen_settle: Duration,
+    /// `settle` applies after a close too, since the writer may open the file again.
     pub after_close: bool,
     /// And after a rename.
     pub after_rename: bool,
@@ -36,6 +38,8 @@ pub struct Settling {
 
 impl Settling {
     pub const DEFAULT_SETTLE: Duration = Duration::from_secs(2);
+    /// An NFS client may hold back its writes for half a minute.
+    pub const DEFAULT_UNSEEN_SETTLE: Duration = Duration::from_secs(45);
 }
 
 /// The paths that need a look, each with the time when it is due.
@@ -81,7 +85,9 @@ impl Settler {
             Hint::Created | Hint::Writing => rules.settle,
             Hint::Closed => settle_if(rules.after_close && !is_busy),
             Hint::Renamed => settle_if(rules.after_rename && !is_busy),
-            Hint::Gone => settle_if(rules.after_rename || rules.is_remote) + RENAME_GAP,
+            // The new name of a renamed file must settle first.
+            Hint::Gone if rules.is_remote => rules.unseen_settle + RENAME_GAP,
+            Hint::Gone => settle_if(rules.after_rename) + RENAME_GAP,
         }
     }
 

@@ -1,4 +1,8 @@
 //! Decides whether one file is finished, from its events and from what each look at it has shown.
+//!
+//! Each look ends in a [`Verdict`]. An open file waits. A closed one is finished once it has been quiet for as
+//! long as its folder's rules ask, or if it is replaced whole again and again. A file that has waited for half a
+//! minute, and has at most grown in that time, is passed on as growing, and goes on waiting.
 
 use std::{
     fs::File,
@@ -30,7 +34,8 @@ pub struct Pending {
     pub(super) since: Instant,
     /// Some event told of a write to the file that had this name.
     was_written: bool,
-    was_closed: bool,
+    /// It was written to again right after a close.
+    was_reopened: bool,
     was_replaced: bool,
     /// No hint but that of a removal brings a look before then.
     pub(super) rests_until: Option<Instant>,
@@ -48,6 +53,8 @@ struct History {
     rewrites: u32,
     /// The rewrites since a look last found a closed file appended to.
     rewrites_in_a_row: u32,
+    /// The last rewrite came soon after the one before, or after the first look.
+    is_rewritten_often: bool,
     was_open: bool,
     /// Some change left the file its inode.
     changed_in_place: bool,
@@ -97,7 +104,7 @@ impl Pending {
             hinted_at: now,
             since: now,
             was_written: matches!(hint, Hint::Writing | Hint::Closed),
-            was_closed: hint == Hint::Closed,
+            was_reopened: false,
             was_replaced: matches!(hint, Hint::Created | Hint::Renamed),
             rests_until: None,
             history: None,
@@ -107,12 +114,14 @@ impl Pending {
     /// Joins what was known of a path with what later hints say.
     pub fn followed_by(self, later: Self) -> Self {
         let says_less = later.hint == Hint::Touched && self.hint != Hint::Gone;
+        let is_reopened = (self.hint, later.hint) == (Hint::Closed, Hint::Writing)
+            && later.hinted_at.saturating_duration_since(self.hinted_at) < BUSY_INTERVAL;
         Self {
             hint: if says_less { self.hint } else { later.hint },
             hinted_at: if says_less { self.hinted_at } else { later.hinted_at },
             since: self.since.min(later.since),
             was_written: self.was_written || later.was_written,
-            was_closed: self.was_closed || later.was_closed,
+            was_reopened: self.was_reopened || later.was_reopened || is_reopened,
             was_replaced: self.was_replaced || later.was_replaced,
             rests_until: self.rests_until.max(later.rests_until),
             history: self.history.or(later.history),
@@ -157,7 +166,7 @@ impl Pending {
     /// sentence that starts with the path.
     pub fn obstacle(&self) -> Option<&'static str> {
         Some(match self.history.as_deref()? {
-            history if history.rewrites > 1 && self.was_closed => "is written anew without a pause",
+            history if history.rewrites > 1 && self.was_reopened => "is written anew without a pause",
             history if history.was_open => "is still open for writing",
             history if history.rewrites > 0 || history.grew_at.is_some() => "keeps changing",
             _ => return None,
@@ -250,6 +259,12 @@ impl Pending {
             _ if sighting.openness == Openness::Closed && sighting.stamp.size > 0 => {
                 rules.after_close || rules.is_polled
             }
+            // Only time can tell. A later ctime shows that more than a write came last, such as a rename.
+            Hint::Touched | Hint::Gone
+                if sighting.openness == Openness::Unknown && sighting.stamp.ctime <= sighting.stamp.mtime =>
+            {
+                return rules.unseen_settle;
+            }
             _ => true,
         };
         if needs_quiet { rules.settle } else { Duration::ZERO }
@@ -287,18 +302,17 @@ impl Pending {
     fn follow(&mut self, history: &History, rules: &Settling, now: Instant) -> Option<Verdict> {
         let steady = now - history.steady_since;
         let is_due = rules.follows_busy_files
-            && steady >= FOLLOW_EVERY.max(rules.settle)
+            && steady >= FOLLOW_EVERY.max(rules.settle).max(self.quiet_needed(&history.last, rules))
             && history.tried_at.is_none_or(|tried_at| now - tried_at >= FOLLOW_EVERY)
             && self.unfollowed_since().is_some();
         // A writer that closes its file and at once begins again makes products, not a log.
-        let is_product = self.was_closed && history.rewrites > 0 && history.followed.is_none();
+        let is_product = self.was_reopened && history.is_rewritten_often;
         let may_be_rewrite = steady < LONGEST_REWRITE;
         if !is_due || (is_product && may_be_rewrite) {
             return None;
         }
         self.history.as_mut()?.tried_at = Some(now);
-        let has_paused = history.grew_at.is_none_or(|grew_at| now - grew_at >= FOLLOW_EVERY / 2);
-        Some(Verdict::Growing { must_extend: has_paused && may_be_rewrite })
+        Some(Verdict::Growing { must_extend: may_be_rewrite })
     }
 }
 
@@ -311,6 +325,7 @@ impl History {
             grew_at: None,
             rewrites: 0,
             rewrites_in_a_row: 0,
+            is_rewritten_often: false,
             was_open: false,
             changed_in_place: false,
             tried_at: None,
@@ -340,6 +355,7 @@ impl History {
         } else {
             self.rewrites_in_a_row = self.rewrites_in_a_row.saturating_add(1);
             self.rewrites = self.rewrites.saturating_add(1);
+            self.is_rewritten_often = now - self.steady_since < LONGEST_REWRITE;
             self.steady_since = now;
         }
     }

@@ -3,6 +3,7 @@ use crate::{Hint::*, Openness, Stamp};
 
 const SHARE: Settling = Settling {
     settle: Settling::DEFAULT_SETTLE,
+    unseen_settle: Settling::DEFAULT_UNSEEN_SETTLE,
     after_close: false,
     after_rename: false,
     is_polled: false,
@@ -157,9 +158,9 @@ fn a_file_that_a_scan_finds_must_be_known_to_be_closed_or_have_been_quiet() {
     let wait = |seconds| Verdict::Wait(Duration::from_secs(seconds));
     assert_eq!(judge(SHARE, Openness::Closed, Some(0)), Verdict::Finished);
     assert_eq!(judge(SHARE, Openness::Open, Some(9999)), wait(1));
-    assert_eq!(judge(SHARE, Openness::Unknown, Some(2)), Verdict::Finished);
-    assert_eq!(judge(SHARE, Openness::Unknown, Some(1)), wait(1));
-    assert_eq!(judge(SHARE, Openness::Unknown, None), wait(2));
+    assert_eq!(judge(SHARE, Openness::Unknown, Some(45)), Verdict::Finished);
+    assert_eq!(judge(SHARE, Openness::Unknown, Some(5)), wait(40));
+    assert_eq!(judge(SHARE, Openness::Unknown, None), wait(45));
     assert_eq!(judge(POLLED, Openness::Closed, Some(0)), wait(2));
 }
 

@@ -17,7 +17,7 @@ use towpath_store::Fault;
 use towpath_wire::{Hash, Put, RelPath, Version};
 
 use super::{LARGE, delta::Bases, part::Part, source};
-use crate::files::{Feed, Task, place::growing, records::Saved, unread};
+use crate::files::{Feed, Task, place::download, records::Saved, unread};
 
 /// A smaller file is as quickly fetched whole.
 const SMALLEST: u64 = 128 << 10;
@@ -88,7 +88,7 @@ fn begin(
 ) -> io::Result<Option<Part>> {
     let mut staging = feed.staging()?;
     let path = &task.item.path;
-    let name = growing(&version.hash);
+    let name = download(&version.hash);
     let Ok((current, stat)) = staging.tree.open_file(path) else { return Ok(None) };
     // An earlier try may have come further.
     if stat.stamp != saved.stamp || staging.stat(&name).is_ok() {

@@ -4,7 +4,7 @@ use std::{io, sync::Arc};
 
 use towpath_node::blocking;
 use towpath_store::Fault;
-use towpath_wire::{Put, Version};
+use towpath_wire::{Change, Epoch, Item, Put, RelPath, Version};
 
 use super::{
     LARGE,
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::files::{
     Feed, Task,
-    place::{Act, growing, spare},
+    place::{Act, download, spare},
     sr3::Foreign,
 };
 
@@ -30,8 +30,16 @@ pub(super) async fn fetch(feed: &Arc<Feed>, task: &Task, put: &Put, foreign: &Fo
     Ok(Act::Learnt(version, file))
 }
 
+/// Whether the file server has a file at this URL now.
+pub(in crate::files) async fn is_served(feed: &Arc<Feed>, epoch: &Epoch, path: RelPath, url: &str) -> bool {
+    let item = Item { seq: 0, path, change: Change::Remove };
+    let task = Task { epoch: epoch.clone(), pin: None, item, foreign: None, overtakes: false };
+    let Ok(http) = Http::new(feed, &task, url) else { return false };
+    http.size().await.is_ok()
+}
+
 async fn open(feed: &Arc<Feed>, task: &Task, version: Version, foreign: Foreign) -> Result<Part, Fault> {
-    let (feed, path, name) = (feed.clone(), task.item.path.clone(), growing(&version.hash));
+    let (feed, path, name) = (feed.clone(), task.item.path.clone(), download(&version.hash));
     blocking(move || {
         let look = || {
             let mut staging = feed.staging()?;

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::files::{
     Feed, Task,
-    place::{growing, identical, spare},
+    place::{download, identical, spare},
     records::Record,
     unread,
 };
@@ -45,14 +45,14 @@ pub(super) async fn start(feed: &Arc<Feed>, task: &Task, version: Version) -> Re
                 whole = aside.with_content(&path, version.size, &version.hash)?;
             }
             // A part is a download that had ended when the node did.
-            let _ = staging.rename(&name, &growing(&version.hash));
+            let _ = staging.rename(&name, &download(&version.hash));
             let whole = whole.or_else(|| whole_copy(&mut staging, &holders, &version));
             let bases = Bases::new(
                 [staging.tree.open_file(&path), staging.read(&remnant)].into_iter().flatten(),
                 &version,
             );
             Ok(Start::Part(
-                Part::open(&feed, staging, growing(&version.hash), (version, Proof::Hash), whole)?.into(),
+                Part::open(&feed, staging, download(&version.hash), (version, Proof::Hash), whole)?.into(),
                 bases,
             ))
         };
@@ -63,14 +63,14 @@ pub(super) async fn start(feed: &Arc<Feed>, task: &Task, version: Version) -> Re
 
 /// A file to copy from. There is none if a large spare could simply be taken.
 fn whole_copy(staging: &mut Staging, holders: &[Record], version: &Version) -> Option<File> {
-    let (spare, growing) = (spare(&version.hash), growing(&version.hash));
+    let (spare, download) = (spare(&version.hash), download(&version.hash));
     // One that has another name too must stay apart from the new file.
     let is_alone =
         || staging.read(&spare).is_ok_and(|(file, _)| file.metadata().is_ok_and(|file| file.nlink() == 1));
     if version.size > LARGE
-        && staging.read(&growing).is_err()
+        && staging.read(&download).is_err()
         && is_alone()
-        && staging.rename(&spare, &growing).is_ok()
+        && staging.rename(&spare, &download).is_ok()
     {
         return None;
     }

@@ -24,6 +24,7 @@ use towpath_store::{Fault, Lane, NewJob, Scheduler};
 use towpath_wire::Hash;
 
 use super::{Feed, Task, hooks, place::Act};
+pub(super) use foreign::is_served;
 use local::Start;
 pub(super) use source::Detour;
 use turns::Turns;

@@ -161,7 +161,15 @@ impl Runner {
             let (folder, new_name) = match &notice.event {
                 Event::RemoveFolder => (notice.path, None),
                 Event::MakeFolder { url } => {
-                    match self.former(&notice).filter(|former| !notice.path.is_within(former)) {
+                    // What the folder had before may be among the notices that came with this one.
+                    if notice.renamed_from.is_some() {
+                        self.take_files(std::mem::take(&mut files)).await?;
+                    }
+                    let former = match self.settings.base_dir {
+                        Some(_) => self.former(&notice),
+                        None => self.find_former_folder(&notice, url).await?,
+                    };
+                    match former.filter(|former| !notice.path.is_within(former)) {
                         Some(former) => (former, Some(NewName { path: notice.path, url: url.clone() })),
                         None => {
                             new_folders.push((notice.path, order));

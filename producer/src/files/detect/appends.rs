@@ -19,7 +19,7 @@ use super::read::{LARGE, Reading};
 
 /// Beyond this many, the file that was read longest ago is forgotten.
 const MAX_FILES: usize = 1024;
-/// A file that stays open is read whole this often.
+/// A file that stays open is read whole after a second for each megabyte, and at least this often.
 const OPEN_REREAD: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
@@ -65,7 +65,7 @@ impl Appends {
                 let has_ended = !has_grown && now - last.read_at >= settle.max(last.pause * 3);
                 !last.was_closed || has_ended || now - last.read_whole_at >= reread_interval(size)
             }
-            false => now - last.read_whole_at >= OPEN_REREAD,
+            false => now - last.read_whole_at >= OPEN_REREAD.min(Duration::from_secs(size / 1_000_000)),
         };
         Ok(if is_due || !last.prefix.begins(file)? {
             Shortcut::None

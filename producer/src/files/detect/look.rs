@@ -7,7 +7,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use towpath_disk::{Kind, Openness, Pending, Settling, Sighting, Stat, Tree, Verdict, is_absent};
+use towpath_disk::{
+    Kind, Openness, Pending, Settling, Sighting, Stat, Tree, Verdict, is_absent, may_be_temporary,
+};
 use towpath_wire::{RelPath, status::Skip};
 
 use super::{
@@ -116,6 +118,11 @@ impl Looker {
         }
         candidate.needs_events = openness == Openness::Unknown;
         let Candidate { path, pending, known, .. } = candidate;
+        // If it is rsync's, it is renamed as soon as it is closed.
+        let settling = &match self.share.settings.skip_temporary && may_be_temporary(path) {
+            true => Settling { after_close: true, follows_busy_files: false, ..*settling },
+            false => *settling,
+        };
         let sighting = Sighting::new(stat.stamp, openness, settling);
         let verdict = pending.look(&file, sighting, settling, stat.stamp.size > LARGE)?;
         let is_followed = known.as_ref().is_some_and(|known| known.growing && known.stat == stat);

@@ -74,6 +74,7 @@ fn settling(share: &FolderShare, source: &Hints) -> Settling {
     let by_hand = share.settings.settle;
     Settling {
         settle: by_hand.unwrap_or(Settling::DEFAULT_SETTLE),
+        unseen_settle: by_hand.unwrap_or(Settling::DEFAULT_UNSEEN_SETTLE),
         after_close: by_hand.is_some(),
         after_rename: by_hand.is_some(),
         is_polled: source.polling().is_some(),
