@@ -112,6 +112,13 @@ fn a_file_that_stays_open_is_followed_by_mirrors_and_finished_for_nobody() {
     assert!(!collector.inbox().has("log") && !behind.inbox().has("log"));
     assert_eq!(recipient.letters(), ["first"]);
 
+    src.stop();
+    src.start_under(&[]);
+    let restarted = src.wait_problem("report is still open for writing");
+    let started_at: chrono::DateTime<chrono::Utc> =
+        restarted["started_at"].as_str().unwrap().parse().unwrap();
+    assert!((chrono::Utc::now() - started_at).num_seconds() < 60, "it has begun its wait anew");
+
     open[1..].iter_mut().for_each(|file| file.write_all(b" and half").unwrap());
     drop(open);
     recipient.tray("IN").wait_for("slow", "half and half");

@@ -53,7 +53,7 @@ pub use summary::{BatchSummary, FileSummary, Summary};
 /// Why a value from outside was refused, in words for the person who must mend it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Invalid(String);
+pub struct Invalid(pub String);
 
 /// Makes serde read and write a type through its `FromStr` and `Display`.
 macro_rules! serde_as_text {

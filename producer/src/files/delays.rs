@@ -1,6 +1,9 @@
 //! The changes in a share's folder that have long been known, and that its journal still lacks.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use towpath_wire::{Overdue, RelPath, Selector};
 
@@ -64,6 +67,15 @@ impl Delays {
 
     pub(super) fn is_empty(&self) -> bool {
         self.known.is_empty()
+    }
+
+    /// The files that their writers hold up, and since when.
+    pub(super) fn unfinished(&self) -> BTreeMap<RelPath, Instant> {
+        self.known
+            .iter()
+            .filter(|delay| delay.is_writers)
+            .map(|delay| (delay.path.clone(), delay.since))
+            .collect()
     }
 
     /// For how long a subscriber has lacked this file's latest change, and why.

@@ -14,6 +14,7 @@ mod scan;
 mod skips;
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -93,6 +94,8 @@ struct Detector {
     hashing: Hashing,
     skips: Skips,
     delays: Arc<Delays>,
+    /// As the journal has it.
+    unfinished: BTreeMap<RelPath, Instant>,
     notes: Arc<Vec<String>>,
     started_at: Instant,
     next_tick: Instant,
@@ -112,10 +115,20 @@ impl Detector {
             appends: Default::default(),
             pins: Default::default(),
         });
+        // A restart must not make a file that is never finished look fresh.
+        let mut settler = Settler::new(settling(share, &source));
+        let now = Instant::now();
+        let mut unfinished = BTreeMap::new();
+        for (path, waited) in share.journal.unfinished().await? {
+            let since = now.checked_sub(waited).unwrap_or(now);
+            settler.again(path.clone(), Pending::new(Hint::Touched, since), now);
+            unfinished.insert(path, since);
+        }
         Ok(Self {
+            unfinished,
             share: share.clone(),
             scans: Scans::new(share, &rules),
-            settler: Settler::new(settling(share, &source)),
+            settler,
             hashing: Hashing::new(&looker),
             looker,
             source,
@@ -160,6 +173,13 @@ impl Detector {
         }
         self.settler.rules = settling(&self.share, &self.source);
         self.delays = Arc::new(self.find_delays(now));
+        // Until each of them has had a few looks, what holds it up is not known.
+        let is_known = now - self.started_at > DELAYED;
+        let unfinished = self.delays.unfinished();
+        if is_known && unfinished != self.unfinished {
+            self.share.journal.set_unfinished(&unfinished).await?;
+            self.unfinished = unfinished;
+        }
         self.notes = Arc::new(self.skips.notes().collect());
         let share = self.share.clone();
         tokio::task::spawn_blocking(move || share.formers.expire());

@@ -9,6 +9,7 @@ use std::{
         Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
+    time::{Duration, Instant},
 };
 
 use anyhow::{Result, anyhow};
@@ -358,6 +359,22 @@ impl Journal {
         self.store.commit([save.bind(serde_json::to_string(&by_key)?)]).await?;
         *lock(&self.disks) = disks;
         Ok(())
+    }
+
+    /// The files that their writers held up when that was last saved, and for how long by now.
+    pub(super) async fn unfinished(&self) -> Result<Vec<(RelPath, Duration)>> {
+        let row =
+            self.query("SELECT unfinished FROM shares WHERE id = ?").fetch_one(self.store.reader()).await?;
+        let times: BTreeMap<String, i64> = serde_json::from_str(row.try_get(0)?)?;
+        let waited = |since: i64| Duration::from_millis(now().saturating_sub(since).max(0) as u64);
+        times.into_iter().map(|(key, since)| Ok((RelPath::from_key(&key)?, waited(since)))).collect()
+    }
+
+    pub(super) async fn set_unfinished(&self, files: &BTreeMap<RelPath, Instant>) -> Result<()> {
+        let time = |since: &Instant| now() - since.elapsed().as_millis() as i64;
+        let times = BTreeMap::from_iter(files.iter().map(|(path, since)| (path.key(), time(since))));
+        let save = self.query("UPDATE shares SET unfinished = ?2 WHERE id = ?1");
+        self.store.commit([save.bind(serde_json::to_string(&times)?)]).await.map(drop)
     }
 
     pub(super) async fn totals(&self) -> Result<Totals> {
