@@ -83,6 +83,44 @@ fn a_disk_that_is_mounted_into_a_running_share_is_watched() {
 }
 
 #[test]
+#[ignore = "needs root or user namespaces: run tests/run"]
+fn a_disk_is_guarded_after_a_folder_above_it_is_renamed() {
+    let world = World::on("embedded");
+    let mut node = world.producer("", &format!("scan_every = '1s'\n{}", subscribing(MIRROR)));
+    node.folder("disk").write("a", "x");
+    fs::create_dir_all(node.out().at("old/inner")).unwrap();
+    start_after(&mut node, "mount --bind disk out/old/inner");
+    node.inbox().wait_for("old/inner/a", "x");
+    node.out().rename("old", "new");
+    node.inbox().wait_gone("old");
+    node.inbox().wait_for("new/inner/a", "x");
+    node.wait_in_sync();
+    among_mounts(&node, "umount --lazy out/new/inner");
+    node.wait_problem("new/inner has no disk mounted");
+    assert!(node.inbox().has("new/inner/a"));
+}
+
+#[test]
+fn what_no_event_tells_is_found_unasked_on_both_sides() {
+    let world = World::on("embedded");
+    let mirror = |keys| sharing("", &subscribing(&format!("{MIRROR}\n{keys}")));
+    let node = world.node("src", &mirror(""));
+    ["linked", "removed-here", "unselected"].iter().for_each(|name| node.out().write(name, "old"));
+    fs::hard_link(node.out().at("linked"), node.folder("").at("outside")).unwrap();
+    let node = node.started();
+    node.inbox().wait_to_equal(&node.out());
+
+    node.reload(&mirror("exclude = ['unselected']"));
+    node.wait_level_with(&node);
+    node.out().remove("unselected");
+    node.wait_status("the removal", |status| status["shares"][0]["files"] == 2);
+    node.reload(&mirror(""));
+    node.folder("").write("outside", "through another link");
+    node.inbox().remove("removed-here");
+    node.inbox().wait_to_equal(&node.out());
+}
+
+#[test]
 fn data_with_temporary_looking_names_travels_and_the_rest_is_named() {
     let world = World::on("embedded");
     let node = world.producer("", &format!("exclude = ['secret*']\n{}", subscribing("")));

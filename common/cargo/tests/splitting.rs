@@ -102,6 +102,8 @@ fn a_file_that_can_be_read_in_two_ways_is_refused_with_its_line() {
             "may not be meant",
         ),
         ([MANIFEST.trim(), STATUS].concat(), "without a line end"),
+        (format!("{STATUS}FWB\r\n999-00000011PEKTNA/T1K40\r\n"), "or a version"),
+        (format!("{STATUS}F\0S\0U\0/\x001\x005\0\r\0\n\0"), "is in UTF-16"),
         ([&XML[..600], "\n", XML].concat(), "has no proper end"),
         (STATUS.repeat(10_001), "more than 10000 messages"),
     ] {

@@ -95,8 +95,17 @@ pub(crate) fn check(pattern: &str) -> Result<(), String> {
     let found = stray_characters(pattern, &bare)
         .or_else(|| other_syntax(pattern, &bare))
         .or_else(|| list(&bare))
+        .or_else(|| list_in_brackets(pattern))
         .or_else(|| foreign_path(&bare));
     found.map_or(Ok(()), |why| Err(format!("pattern {pattern:?} {why}")))
+}
+
+fn list_in_brackets(pattern: &str) -> Option<&'static str> {
+    let is_word = |word: &str| word.trim().len() > 1 && word.trim().chars().all(char::is_alphanumeric);
+    let mut classes = pattern.split('[').skip(1).filter_map(|rest| Some(rest.split_once(']')?.0));
+    classes.any(|class| class.contains(LIST_SIGNS) && class.split(LIST_SIGNS).any(is_word)).then_some(
+        "has several patterns in brackets, which stand for one character; write *.{doc,xls} for either",
+    )
 }
 
 /// Puts `_` for each `[…]`. A sign in brackets is meant as itself.

@@ -27,7 +27,10 @@ fn assert_refused(text: &str, cause: &str) {
 fn a_pattern_of_another_syntax_is_refused_wherever_patterns_are_taken() {
     let cases = [
         ("backslash", &[r"private\*.xls", r".*\.xls", r"D:\data\private"][..]),
-        ("several patterns", &["*.doc;*.xls", "*.doc, *.xls", "*.doc,*.xls", "*.doc *.xls", "*.doc|*.xls"]),
+        (
+            "several patterns",
+            &["*.doc;*.xls", "*.doc, *.xls", "*.doc,*.xls", "*.doc *.xls", "*.doc|*.xls", "*.[doc,xls]"],
+        ),
         ("several patterns", &["*.doc；*.xls", "*.{doc;xls}", "secret* private*"]),
         ("several patterns", &["*.doc:*.xls", "a.doc b.doc"]),
         ("space around one", &["*.{doc, xls}", "a{,.bak}"]),

@@ -7,6 +7,7 @@
 mod accept;
 mod catch_up;
 mod commit;
+mod drift;
 mod expire;
 mod fetch;
 mod hooks;
@@ -158,6 +159,7 @@ impl Feed {
         scope.supervise(format!("applying keep_for to {}", feed.name()), &feed, expire::run);
         scope.supervise(format!("verifying {}", feed.name()), &feed, Self::verify_on_schedule);
         scope.supervise(format!("checking the folder of {}", feed.name()), &feed, Self::verify_when_in_doubt);
+        scope.supervise(format!("watching the folder of {}", feed.name()), &feed, drift::run);
         scope.supervise(format!("separating links of {}", feed.name()), &feed, renames::separate_links);
         scope.supervise(format!("trimming the records of {}", feed.name()), &feed, Self::trim_daily);
         Ok(feed)

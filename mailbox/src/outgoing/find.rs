@@ -237,7 +237,13 @@ impl Finder {
                 match seen {
                     Seen::Nothing => {}
                     Seen::Folder => self.scans.push((Walk::below(path), true)),
-                    Seen::Unsettled(wait) => self.settler.again(path, pending, looked_at + wait),
+                    Seen::Unsettled(wait) => {
+                        // One that is closed a moment after its rename keeps its place among the others.
+                        if pending.is_renamed() && looked_at - pending.since() < TICK {
+                            self.hold_until = self.hold_until.max(looked_at + wait);
+                        }
+                        self.settler.again(path, pending, looked_at + wait)
+                    }
                     Seen::Finished(stat) => {
                         self.events += 1;
                         let had_event = pending.was_written() || pending.was_replaced();

@@ -228,15 +228,21 @@ impl Text<'_> {
         self.has_last_line |= ["LAST", "CONT"].iter().any(|word| line.text.eq_ignore_ascii_case(word));
 
         let Some(own_kind) = self.head.kind else { return Ok(None) };
+        if line.text.as_bytes().windows(4).any(|four| matches!(four, [1.., 0, 1.., 0])) {
+            return Err(
+                line.problem("is in UTF-16, unlike the lines before it, and may start another message")
+            );
+        }
         let may_be_airport = own_kind == "FFM" && !self.has_last_line && line.text.len() == 3;
         let is_own_root = self.head.is_broken_xml && !line.text.starts_with("<?xml");
         let kind = line.kind().filter(|_| !may_be_airport);
         let kind = kind.or_else(|| (!is_own_root && line.starts_xml(lines)).then_some("XML"));
         match kind {
-            None if line.ends_with_type()
+            None if (line.ends_with_type()
+                || (!may_be_airport && ["FWB", "FHL", "FFM"].contains(&line.text.as_ref())))
                 && lines.clone().next().is_some_and(|next| follows_type_line(&next)) =>
             {
-                Err(line.problem("runs into the next message without a line end"))
+                Err(line.problem("runs into the next message without a line end or a version"))
             }
             None => Ok(None),
             Some(_) if !self.head.has_envelope => Ok(Some(mark.unwrap_or(line.start()))),

@@ -7,11 +7,14 @@ use std::{
     os::unix::{ffi::OsStringExt, fs::MetadataExt},
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
 };
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 const TABLE: &str = "/proc/self/mounts";
+/// The table is read at least this often, since no event tells when a folder above a mount point is renamed.
+const FRESH: Duration = Duration::from_millis(500);
 
 /// One line of the kernel's table or of fstab(5), which have the same format.
 #[derive(Debug, Default, PartialEq)]
@@ -24,26 +27,35 @@ pub(super) struct Entry {
 /// What is mounted at one moment.
 pub(super) struct Mounts(Vec<Entry>);
 
+struct Reading {
+    table: File,
+    mounts: Arc<Mounts>,
+    at: Instant,
+}
+
 impl Mounts {
-    /// Returns the same `Arc` for as long as nothing is mounted or unmounted. That costs one system call.
+    /// Returns the same `Arc` for as long as the mounts stay as they are. That mostly costs one system call.
     pub(super) fn now() -> io::Result<Arc<Self>> {
-        static LAST: Mutex<Option<(File, Arc<Mounts>)>> = Mutex::new(None);
+        static LAST: Mutex<Option<Reading>> = Mutex::new(None);
         let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((table, mounts)) = &*last
-            && !has_changed(table)
-        {
-            return Ok(mounts.clone());
+        let mut unchanged = None;
+        if let Some(reading) = last.as_ref().filter(|reading| !has_changed(&reading.table)) {
+            if reading.at.elapsed() < FRESH {
+                return Ok(reading.mounts.clone());
+            }
+            unchanged = Some(reading.mounts.clone());
         }
         let unreadable = |error| io::Error::other(format!("cannot read {TABLE}: {error}"));
         let mut table =
-            last.take().map_or_else(|| File::open(TABLE), |(table, _)| Ok(table)).map_err(unreadable)?;
+            last.take().map_or_else(|| File::open(TABLE), |last| Ok(last.table)).map_err(unreadable)?;
         let mut text = Vec::new();
         table.rewind().and_then(|()| table.read_to_end(&mut text)).map_err(unreadable)?;
         let mut entries = parse(&text);
         // The automounter's entry is there whether or not its disk is.
         entries.retain(|entry| entry.filesystem != "autofs");
-        let mounts = Arc::new(Self(entries));
-        *last = Some((table, mounts.clone()));
+        let mounts =
+            unchanged.filter(|mounts| mounts.0 == entries).unwrap_or_else(|| Arc::new(Self(entries)));
+        *last = Some(Reading { table, mounts: mounts.clone(), at: Instant::now() });
         Ok(mounts)
     }
 

@@ -144,6 +144,11 @@ impl Pending {
         self.was_replaced
     }
 
+    /// Whether the last event was a rename to this name.
+    pub fn is_renamed(&self) -> bool {
+        self.hint == Hint::Renamed
+    }
+
     /// Whether a look has seen the file grow at its end.
     pub fn has_grown(&self) -> bool {
         self.history.as_ref().is_some_and(|history| history.grew_at.is_some())

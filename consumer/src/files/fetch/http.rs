@@ -135,7 +135,7 @@ impl Http {
         match (status, self.is_native) {
             (StatusCode::GONE, true) => gone().into(),
             (StatusCode::SERVICE_UNAVAILABLE, true) => {
-                Fault::Retry(why("; see `towpath status` at the producer")).into()
+                Fault::Retry(why("; the file is changing or unreadable, or the share is halted: see `towpath status` at the producer")).into()
             }
             (StatusCode::FORBIDDEN, true) => {
                 Miss::Unreachable(why("; the share may be only for approved nodes"))

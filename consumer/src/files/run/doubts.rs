@@ -36,7 +36,8 @@ impl Runner {
         if self.standing == before { Ok(()) } else { self.save_standing().await }
     }
 
-    /// Files that the subscription no longer selects stay where they are.
+    /// Files that the subscription no longer selects stay where they are. A mirror goes on knowing them as its
+    /// own, so that it can remove them if it selects them again and they are gone.
     async fn forget_unselected(&mut self) -> Result<()> {
         let (feed, mut after) = (self.feed.clone(), None);
         while let doubted @ [.., last] = &feed.records.after(after.as_ref(), true).await?[..] {
@@ -45,7 +46,14 @@ impl Runner {
             let jobs = feed.jobs.with_keys(unselected.iter().copied().map(RelPath::key)).await?;
             let (finished, batch) =
                 (jobs.iter().map(|job| job.id).collect(), [feed.records.delete(unselected)].into());
-            self.commit(Round { finished, batch, ..Round::default() }).await?;
+            let remembers = feed.common.settings.mode == Mode::Mirror && feed.into.keep_for.is_none();
+            let own = doubted.iter().filter(|record| {
+                remembers && record.saved.is_some() && !feed.into.selector.selects(&record.path)
+            });
+            let unlisted =
+                |record: &Record| (record.path.clone(), Record { listed: None, seq: 0, ..record.clone() });
+            let records = own.map(unlisted).collect();
+            self.commit(Round { finished, batch, records, ..Round::default() }).await?;
             after = Some(last.path.clone());
         }
         Ok(())

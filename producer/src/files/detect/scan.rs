@@ -22,7 +22,8 @@ use super::{
 use crate::files::FolderShare;
 
 const STEP: u32 = 2000;
-const WITH_EVENTS: Duration = Duration::from_secs(600);
+/// Events miss writes through a mapping or another link. Scans for those take at most 0.5% of the time, within these pauses.
+const WITH_EVENTS: [Duration; 2] = [Duration::from_secs(30), Duration::from_secs(600)];
 const WITHOUT_EVENTS: Duration = Duration::from_secs(2);
 
 pub(super) struct Scans {
@@ -87,7 +88,7 @@ impl Scans {
     /// Unless the interval is set by hand, scanning takes at most a fifth of the time.
     pub(super) fn next_periodic(&self, polling: bool) -> Option<Instant> {
         let (ended, took) = self.last_whole.filter(|_| self.is_idle())?;
-        let usual = if polling { WITHOUT_EVENTS } else { WITH_EVENTS };
+        let usual = if polling { WITHOUT_EVENTS } else { (took * 200).clamp(WITH_EVENTS[0], WITH_EVENTS[1]) };
         Some(ended + self.share.settings.scan_every.unwrap_or(usual.max(took * 4)))
     }
 
