@@ -228,7 +228,7 @@ impl Text<'_> {
         self.has_last_line |= ["LAST", "CONT"].iter().any(|word| line.text.eq_ignore_ascii_case(word));
 
         let Some(own_kind) = self.head.kind else { return Ok(None) };
-        if line.text.as_bytes().windows(4).any(|four| matches!(four, [1.., 0, 1.., 0])) {
+        if line.text.as_bytes().windows(4).any(|four| matches!(four, [1..=255, 0, 1..=255, 0])) {
             return Err(
                 line.problem("is in UTF-16, unlike the lines before it, and may start another message")
             );
