@@ -101,7 +101,7 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
                 },
             ),
         };
-        let check = Check::of(format!("{word} {} into {place}", subscription.id()), has_share.and(usable));
+        let check = Check::of(format!("{word} {} into {place}", subscription.id()), usable.and(has_share));
         checks.push(Check { warnings: caveat.into_iter().map(String::from).collect(), ..check });
     }
     for hook in

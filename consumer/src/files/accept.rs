@@ -179,7 +179,7 @@ fn carry_out(task: Task, action: Action, origin: Origin, round: &mut Round) {
 }
 
 impl Task {
-    fn has_content(&self) -> bool {
+    pub(super) fn has_content(&self) -> bool {
         self.item.put().is_some_and(|put| put.content.is_some())
     }
 

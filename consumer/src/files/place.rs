@@ -393,7 +393,9 @@ impl Task {
     /// The work file that is renamed into place.
     pub(super) fn part(&self) -> String {
         let hash = self.item.version().map(|version| version.hash).unwrap_or_default();
-        format!("part-{}-{}", Hash::of(self.item.path.as_bytes()).short(), hash.short())
+        // A download that is given up for a notice with the content may still be renaming its own.
+        let kind = if self.has_content() { "inline" } else { "part" };
+        format!("{kind}-{}-{}", Hash::of(self.item.path.as_bytes()).short(), hash.short())
     }
 
     /// The work file with the version before the one in place, of a file that is appended to.

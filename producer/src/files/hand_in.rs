@@ -153,6 +153,11 @@ impl FolderShare {
     ) -> Answer<T> {
         let halted =
             |why| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("the share is halted: {why}"));
+        // At a first start, a request may come before the detector has taken the folder on.
+        if self.journal.root().is_empty() {
+            // If this fails, so does the next step.
+            let _ = self.recognise_root().await;
+        }
         self.in_tree(work).await.map_err(halted)?.map_err(cannot_write)
     }
 

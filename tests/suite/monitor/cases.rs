@@ -318,7 +318,12 @@ fn case_10_check_and_the_console_say_where_nobody_would_be_reached() {
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn case_11_a_hostile_file_name_is_plain_text_in_the_page_the_spreadsheet_and_the_chat() {
     let post = with_robot("");
-    let (src, dst, proxy) = post.world.proxied_pair(LIVELY, &format!("retry_for = '1s'\n{LIVELY}"));
+    let (src, mut dst, proxy) = post.world.proxied_pair(LIVELY, "");
+    let keys = format!("via = 'http'\nretry_for = '1s'\n{LIVELY}");
+    dst.stop();
+    dst.configure(&format!("accept_commands_from = 'mon@'\n{}", subscribing(&keys)));
+    dst.start();
+    dst.wait_in_sync();
     proxy.set(Behaviour::Serve(noise(2, 20 * KIB)));
     let name = "=1+1 <@all> <script>alert(1)<.script>\u{7}";
     src.out().write(name, noise(1, 20 * KIB));
