@@ -115,6 +115,7 @@ mod tests {
     fn a_file_is_named_once_it_has_been_waited_for_a_minute() {
         let mut settler = Settler::new(Settling {
             settle: Duration::from_secs(2),
+            unseen_settle: Settling::DEFAULT_UNSEEN_SETTLE,
             after_close: true,
             after_rename: false,
             is_polled: false,
