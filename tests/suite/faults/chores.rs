@@ -48,10 +48,12 @@ impl Injector<'_> {
         self.scene.sites[site].move_home();
     }
 
-    /// The collector always goes, since it has most to lose.
+    /// The collector always goes, since it has most to lose. A subscription to an approved share stays, since it
+    /// would have to be approved anew.
     pub(super) fn unsubscribe(&mut self) {
         self.harm(Harm::Unsubscribed, &[Harm::Full(SUBSCRIBER)]);
-        let others = [Flow::Mirror, Flow::Rows].into_iter().filter(|_| self.rng.bool());
+        let are_open = !self.scene.plan.is_joined;
+        let others = [Flow::Mirror, Flow::Rows].into_iter().filter(|_| self.rng.bool() && are_open);
         let flows = others.chain([Flow::Collector]).collect();
         self.scene.subscribe_without(flows);
         self.scene.wait_beats(30);
