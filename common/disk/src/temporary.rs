@@ -40,12 +40,14 @@ fn is_random(name: &[u8]) -> bool {
     })
 }
 
-/// Of rsync's `.name.Ab3xYz` and mktemp's `tmp.Ab3xYz7Kq2`. With four digits in a row, it is a date or number.
+/// Of rsync's `.name.Ab3xYz` and mktemp's `tmp.Ab3xYz7Kq2`. With four digits in a row and few letters, it is a date
+/// or number.
 fn random_ending(name: &[u8]) -> Option<&[u8]> {
     let dot = name.iter().rposition(|&byte| byte == b'.')?;
     let ending = &name[dot + 1..];
     let is_shaped = matches!((&name[..dot], ending.len()), ([b'.', _, ..], 6) | (b"tmp", 10));
-    let is_number = ending.windows(4).any(|four| four.iter().all(u8::is_ascii_digit));
+    let is_number = ending.windows(4).any(|four| four.iter().all(u8::is_ascii_digit))
+        && ending.iter().filter(|byte| byte.is_ascii_alphabetic()).count() <= 3;
     (is_shaped && !is_number && ending.iter().all(u8::is_ascii_alphanumeric)).then_some(ending)
 }
 

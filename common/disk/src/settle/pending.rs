@@ -234,7 +234,7 @@ impl Pending {
                 return Verdict::Finished;
             }
             let is_busy = history.rewrites > 0 || history.grew_at.is_some();
-            if is_busy { left.min(BUSY_INTERVAL) } else { left }
+            left.min(if is_busy { BUSY_INTERVAL } else { rules.settle.max(BUSY_INTERVAL) })
         };
         self.follow(&history, rules, now).unwrap_or(Verdict::Wait(wait))
     }

@@ -91,7 +91,7 @@ fn an_open_file_is_never_finished_however_long_it_pauses() {
         assert_eq!(play(SHARE, sees_writers, &pausing), [(32, 1, false), (95, 2, true)]);
         assert_eq!(play(OUT, sees_writers, &pausing), [(97, 2, true)]);
     }
-    assert_eq!(play(POLLED, true, &pausing), [(30, 1, false), (97, 2, true)]);
+    assert_eq!(play(POLLED, true, &pausing), [(30, 1, false), (95, 2, false), (97, 2, true)]);
 }
 
 #[test]
@@ -159,8 +159,8 @@ fn a_file_that_a_scan_finds_must_be_known_to_be_closed_or_have_been_quiet() {
     assert_eq!(judge(SHARE, Openness::Closed, Some(0)), Verdict::Finished);
     assert_eq!(judge(SHARE, Openness::Open, Some(9999)), wait(1));
     assert_eq!(judge(SHARE, Openness::Unknown, Some(45)), Verdict::Finished);
-    assert_eq!(judge(SHARE, Openness::Unknown, Some(5)), wait(40));
-    assert_eq!(judge(SHARE, Openness::Unknown, None), wait(45));
+    assert_eq!(judge(SHARE, Openness::Unknown, Some(44)), wait(1));
+    assert_eq!(judge(SHARE, Openness::Unknown, None), wait(2));
     assert_eq!(judge(POLLED, Openness::Closed, Some(0)), wait(2));
 }
 
