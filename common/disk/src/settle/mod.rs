@@ -72,8 +72,11 @@ impl Settler {
             Some((_, earlier)) => earlier.followed_by(fresh),
             None => fresh,
         };
-        let due = now + self.delay(&pending, now);
-        self.put(path, earlier_due.map_or(due, |earlier| earlier.min(due)), pending);
+        let delay = self.delay(&pending, now);
+        // Paths that are due at once keep the order of their hints, even if a scan has named them before.
+        let due =
+            earlier_due.filter(|_| !delay.is_zero()).map_or(now + delay, |earlier| earlier.min(now + delay));
+        self.put(path, due, pending);
     }
 
     fn delay(&self, pending: &Pending, now: Instant) -> Duration {
