@@ -196,6 +196,17 @@ impl Link {
         }
         cause
     }
+
+    /// Ends the connections that are left. A reader whose start was given up could else keep messages from its successor.
+    fn close(&self) {
+        for connection in self.readers.all_connections().into_iter().chain([self.sending.clone()]) {
+            if connection.status().connected() {
+                tokio::spawn(
+                    async move { timeout(CONNECT_TIMEOUT, connection.close(200, "done".into())).await },
+                );
+            }
+        }
+    }
 }
 
 async fn connect(url: &Url, options: &RabbitOptions, purpose: &str) -> Result<Connection, Error> {
@@ -227,6 +238,7 @@ pub(super) async fn keep(options: RabbitOptions, state: watch::Sender<State>) {
                 let _lost = link.lost.clone().drop_guard();
                 state.send_replace(State { address, link: Ok(link.clone()) });
                 let why = link.until_broken().await;
+                link.close();
                 if since.elapsed() > LONGEST_PAUSE {
                     backoff.reset();
                 }

@@ -76,6 +76,10 @@ impl Readers {
         Ok(ReaderChannel { channel: connection.create_channel().await?, _place: Some(place) })
     }
 
+    pub(super) fn all_connections(&self) -> Vec<Arc<Connection>> {
+        self.connections().iter().map(|(connection, _)| connection.clone()).collect()
+    }
+
     pub(super) fn are_connected(&self) -> bool {
         self.connections().iter().all(|(connection, _)| connection.status().connected())
     }
