@@ -239,7 +239,14 @@ impl Finder {
                     Seen::Folder => self.scans.push((Walk::below(path), true)),
                     Seen::Unsettled(wait) => {
                         // One that is closed a moment after its rename keeps its place among the others.
-                        if pending.is_renamed() && looked_at - pending.since() < TICK {
+                        let waited = looked_at - pending.since();
+                        let is_closing = pending.is_renamed() && waited < TICK;
+                        // So does one that a scan has found with them, and that settles a moment later than they do.
+                        let is_settling = self.hold_until + TICK > now
+                            && !pending.was_written()
+                            && pending.obstacle().is_none()
+                            && waited < rules.settle * 2 + TICK;
+                        if is_closing || is_settling {
                             self.hold_until = self.hold_until.max(looked_at + wait);
                         }
                         self.settler.again(path, pending, looked_at + wait)
