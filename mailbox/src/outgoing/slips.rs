@@ -69,7 +69,7 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
                 discard_if_ended(&mailbox, tray, slip).await?;
             }
         }
-        sleep((began.elapsed() * 20).max(Duration::from_secs(1))).await;
+        sleep((began.elapsed() * 20).clamp(Duration::from_secs(1), Duration::from_secs(20))).await;
         mailbox.out.to_review.notified().await;
     }
 }
