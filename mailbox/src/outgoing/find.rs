@@ -146,12 +146,13 @@ impl Finder {
 
     fn hint(&mut self, path: RelPath, hint: Hint) {
         if !is_unfinished(&path) {
-            // A change of its permissions does not undo that a file is finished.
-            let hint = if self.finished.remove(&path).is_some() && hint == Hint::Touched {
-                Hint::Renamed
-            } else {
-                hint
-            };
+            // Neither a change of its permissions nor a close without a write undoes that a file is finished.
+            let hint =
+                if self.finished.remove(&path).is_some() && matches!(hint, Hint::Touched | Hint::Closed) {
+                    Hint::Renamed
+                } else {
+                    hint
+                };
             self.settler.hint(path, hint, Instant::now());
         } else if hint == Hint::Gone {
             self.unsent.note_gone(&path);

@@ -113,7 +113,12 @@ impl Pending {
 
     /// Joins what was known of a path with what later hints say.
     pub fn followed_by(self, later: Self) -> Self {
-        let says_less = later.hint == Hint::Touched && self.hint != Hint::Gone;
+        let says_less = match later.hint {
+            Hint::Touched => self.hint != Hint::Gone,
+            // Its writer has renamed it first, and written nothing since.
+            Hint::Closed => self.hint == Hint::Renamed,
+            _ => false,
+        };
         let is_reopened = (self.hint, later.hint) == (Hint::Closed, Hint::Writing)
             && later.hinted_at.saturating_duration_since(self.hinted_at) < BUSY_INTERVAL;
         Self {

@@ -111,6 +111,7 @@ fn a_file_that_is_begun_again_at_once_is_never_passed_on_half_written() {
 #[test]
 fn a_letter_goes_at_once_if_renamed_and_else_after_its_last_piece() {
     assert_eq!(play(OUT, true, &[(0, Replace)]), [(0, 9, true)]);
+    assert_eq!(play(OUT, true, &[(0, Replace), (0, Close)]), [(0, 9, true)]);
     let pieces = looped(50, &[(0, Append), (0, Close)]);
     assert_eq!(play(OUT, true, &pieces[..10]), [(2, 5, true)]);
     assert_eq!(play(OUT, true, &pieces), []);
