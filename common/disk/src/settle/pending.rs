@@ -262,6 +262,8 @@ impl Pending {
 
     fn quiet_needed(&self, sighting: &Sighting, rules: &Settling) -> Duration {
         let needs_quiet = match self.hint {
+            // A file that is opened again is empty well before the event of that comes.
+            Hint::Closed if sighting.openness == Openness::Unknown && sighting.stamp.size == 0 => true,
             Hint::Closed => rules.after_close,
             Hint::Renamed => rules.after_rename,
             // That it is closed says as much as the event would have. But a new file has its name a

@@ -109,6 +109,13 @@ fn a_file_that_is_begun_again_at_once_is_never_passed_on_half_written() {
 }
 
 #[test]
+fn an_empty_file_whose_writers_are_out_of_sight_may_just_have_been_begun_again() {
+    let emptied = [(0, Truncate), (0, Close)];
+    assert_eq!(play(SHARE, true, &emptied), [(0, 0, true)]);
+    assert_eq!(play(SHARE, false, &emptied), [(2, 0, true)]);
+}
+
+#[test]
 fn a_letter_goes_at_once_if_renamed_and_else_after_its_last_piece() {
     assert_eq!(play(OUT, true, &[(0, Replace)]), [(0, 9, true)]);
     assert_eq!(play(OUT, true, &[(0, Replace), (0, Close)]), [(0, 9, true)]);
