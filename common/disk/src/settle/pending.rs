@@ -95,6 +95,11 @@ impl Sighting {
         let age = age.filter(|age| !rules.is_remote || *age > CLOCK_SKEW);
         Self { stamp, openness, age, is_appended_to: false, samples: None }
     }
+
+    /// A file that is opened again is empty well before the event of that comes.
+    fn may_be_emptied(&self) -> bool {
+        self.openness == Openness::Unknown && self.stamp.size == 0
+    }
 }
 
 impl Pending {
@@ -262,9 +267,7 @@ impl Pending {
 
     fn quiet_needed(&self, sighting: &Sighting, rules: &Settling) -> Duration {
         let needs_quiet = match self.hint {
-            // A file that is opened again is empty well before the event of that comes.
-            Hint::Closed if sighting.openness == Openness::Unknown && sighting.stamp.size == 0 => true,
-            Hint::Closed => rules.after_close,
+            Hint::Closed => rules.after_close || sighting.may_be_emptied(),
             Hint::Renamed => rules.after_rename,
             // That it is closed says as much as the event would have. But a new file has its name a
             // moment before it counts as open.
@@ -294,7 +297,7 @@ impl Pending {
     /// Whether a closed file that never rests for `settle` is replaced by one whole version after another.
     fn is_replaced_whole(&self, history: &History, rules: &Settling, now: Instant) -> bool {
         let waited = now - self.since;
-        if !rules.follows_busy_files || waited < rules.settle * 2 {
+        if !rules.follows_busy_files || waited < rules.settle * 2 || history.last.may_be_emptied() {
             return false;
         }
         let is_only_rewritten = history.rewrites_in_a_row >= 3;

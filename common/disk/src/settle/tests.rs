@@ -113,6 +113,7 @@ fn an_empty_file_whose_writers_are_out_of_sight_may_just_have_been_begun_again()
     let emptied = [(0, Truncate), (0, Close)];
     assert_eq!(play(SHARE, true, &emptied), [(0, 0, true)]);
     assert_eq!(play(SHARE, false, &emptied), [(2, 0, true)]);
+    assert_eq!(play(SHARE, false, &looped(100, &emptied)), []);
 }
 
 #[test]
