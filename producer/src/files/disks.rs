@@ -69,7 +69,7 @@ impl Disks {
     }
 
     pub(super) fn hides(&self, path: &RelPath) -> bool {
-        self.hidden.keys().any(|folder| path.as_path().starts_with(folder.as_path()))
+        self.hidden.keys().any(|folder| path.is_within(folder))
     }
 
     pub(super) fn is_mount_point(&self, path: &RelPath) -> bool {
@@ -86,9 +86,8 @@ impl Disks {
         share: &Arc<FolderShare>,
         gone: &[Entry],
     ) -> Result<BTreeSet<RelPath>> {
-        let is_on_a_disk = |path: &&RelPath| {
-            self.mounted.identities.keys().any(|folder| path.as_path().starts_with(folder.as_path()))
-        };
+        let is_on_a_disk =
+            |path: &&RelPath| self.mounted.identities.keys().any(|folder| path.is_within(folder));
         let mut paths =
             BTreeSet::from_iter(gone.iter().map(|entry| &entry.path).filter(is_on_a_disk).cloned());
         if paths.is_empty() {
