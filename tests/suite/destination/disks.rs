@@ -1,14 +1,11 @@
 //! Destinations whose disks come and go.
 
-use std::{path::PathBuf, process::Command};
-
 use crate::harness::*;
 
 /// A node that shares `out` with itself, on a machine where disks can be mounted.
 struct Machine {
     node: Node,
-    /// The mounts exist only for this process, and for those that enter its namespace.
-    mounts: Process,
+    mounts: Mounts,
 }
 
 impl Machine {
@@ -16,15 +13,9 @@ impl Machine {
     fn new(world: &World, path: &str, keys: &str) -> Self {
         let mut node = world.producer("", &subscribing(keys).replace("'in'", &format!("'{path}'")));
         let script = "mkdir one two mnt && mount -t tmpfs tmpfs one && mount -t tmpfs tmpfs two && touch fstab \
-            && { ! test -e /etc/fstab || mount --bind fstab /etc/fstab; } && echo ready && exec cat";
-        let words = ["unshare", "--map-root-user", "--mount", "sh", "-c", script];
-        let mounts = Process::spawn(&node.home, "mounts.log", &words);
-        mounts.wait_for("ready");
-        let id = mounts.id().to_string();
-        let home = node.home.to_str().unwrap();
-        node.entry = ["nsenter", "-t", &id, "-U", "-m", "--preserve-credentials", "env", "-C", home]
-            .map(Into::into)
-            .into();
+            && { ! test -e /etc/fstab || mount --bind fstab /etc/fstab; }";
+        let mounts = Mounts::new(&node.home, script, &node.home);
+        node.entry = mounts.entry.clone();
         Self { node, mounts }
     }
 
@@ -33,17 +24,8 @@ impl Machine {
         self.node.start_under(&Vec::from_iter(entry.iter().map(String::as_str)));
     }
 
-    /// It is repeated until it succeeds, since a disk is busy while the node looks at it.
-    fn shell(&self, script: &str) {
-        let [program, arguments @ ..] = &self.node.entry[..] else { unreachable!() };
-        eventually(script, || {
-            let output = Command::new(program).args(arguments).args(["sh", "-c", script]).output().unwrap();
-            output.status.success().then_some(()).ok_or(output)
-        });
-    }
-
     fn folder(&self, name: &str) -> Folder {
-        Folder { path: PathBuf::from(format!("/proc/{}/cwd", self.mounts.id())).join(name) }
+        Folder { path: self.mounts.reach(&self.node.home.join(name)) }
     }
 
     fn deliver(&self, name: &str, into: &str) {
@@ -70,11 +52,11 @@ fn nothing_is_written_under_a_bare_mount_point_and_a_removed_folder_is_made_agai
     let world = World::on("embedded");
     let mut machine =
         Machine::new(&world, "mnt/deep/in", &format!("retry_for = '0s'\n{}", on_saved(NOTE_CALL)));
-    machine.shell("mount --bind one mnt");
+    machine.mounts.shell("mount --bind one mnt");
     machine.start();
     machine.deliver("first", "one/deep/in");
 
-    machine.shell("umount mnt");
+    machine.mounts.shell("umount mnt");
     machine.expect_refusal("while-running", "no disk is mounted at");
     machine.node.stop();
     machine.start();
@@ -83,11 +65,11 @@ fn nothing_is_written_under_a_bare_mount_point_and_a_removed_folder_is_made_agai
     assert_eq!(machine.folder("mnt").list(true).unwrap().len(), 0);
     assert_eq!(machine.node.calls(), ["first"]);
 
-    machine.shell("mount --bind one mnt");
+    machine.mounts.shell("mount --bind one mnt");
     machine.node.wait_level_with(&machine.node);
     machine.folder("one/deep/in").wait_to_equal(&machine.node.out());
     assert_eq!(machine.node.calls().len(), 3);
-    machine.shell("rm -r mnt/deep");
+    machine.mounts.shell("rm -r mnt/deep");
     machine.deliver("last", "one/deep/in");
 }
 
@@ -103,7 +85,7 @@ fn a_first_start_waits_for_the_disk_that_fstab_names() {
     machine.start();
     machine.expect_refusal("a", "no disk is mounted at");
     assert!(!machine.folder("mnt").has("in"));
-    machine.shell("mount --bind one mnt");
+    machine.mounts.shell("mount --bind one mnt");
     machine.folder("one/in").wait_for("a", "a");
 }
 
@@ -115,11 +97,11 @@ fn another_disk_is_written_on_only_when_it_is_accepted_and_a_mirror_then_fills_i
     machine.start();
     machine.node.wait_in_sync();
     // No file is there to be hidden yet.
-    machine.shell("mount --bind one mnt");
+    machine.mounts.shell("mount --bind one mnt");
     machine.deliver("a", "one");
     machine.node.run(&["accept", "--folder", "mnt"]).expect(2, "nothing waits");
 
-    machine.shell("umount mnt && mount --bind two mnt");
+    machine.mounts.shell("umount mnt && mount --bind two mnt");
     machine.expect_refusal("b", "is another disk than before");
     // A folder that is new to the node is no exception.
     let newcomer = subscribing("name = 'new'").replace("'in'", "'mnt/new'");
@@ -133,7 +115,7 @@ fn another_disk_is_written_on_only_when_it_is_accepted_and_a_mirror_then_fills_i
     machine.node.run(&["accept", "--folder", "mnt"]).expect(0, "goes on");
     machine.folder("two").wait_to_equal(&machine.node.out());
 
-    machine.shell("umount mnt");
+    machine.mounts.shell("umount mnt");
     machine.expect_refusal("c", "no disk is mounted at");
     machine.node.run(&["accept", "--folder", "mnt"]).expect(0, "goes on");
     machine.folder("mnt").wait_to_equal(&machine.node.out());
@@ -147,21 +129,21 @@ fn a_disk_over_saved_files_and_one_that_leaves_from_below_both_stop_the_subscrip
     machine.start();
     machine.deliver("sub/a", "mnt/in");
     for (point, name) in [("mnt", "b"), ("mnt/in/sub", "sub/c")] {
-        machine.shell(&format!("mount --bind one {point}"));
+        machine.mounts.shell(&format!("mount --bind one {point}"));
         machine.expect_refusal(name, "hides the files that were written before");
         assert_eq!(machine.folder("one").list(true).unwrap().len(), 0);
-        machine.shell(&format!("umount {point}"));
+        machine.mounts.shell(&format!("umount {point}"));
         machine.folder("mnt/in").wait_for(name, name);
         machine.node.wait_in_sync();
     }
 
     // This one is a folder of the very disk that holds the rest.
-    machine.shell("mkdir -p elsewhere mnt/in/bound && mount --bind elsewhere mnt/in/bound");
+    machine.mounts.shell("mkdir -p elsewhere mnt/in/bound && mount --bind elsewhere mnt/in/bound");
     machine.deliver("bound/d", "mnt/in");
-    machine.shell("umount mnt/in/bound");
+    machine.mounts.shell("umount mnt/in/bound");
     machine.expect_refusal("bound/e", "no disk is mounted at");
     assert!(!machine.folder("mnt/in").has("bound/e"));
-    machine.shell("mount --bind elsewhere mnt/in/bound");
+    machine.mounts.shell("mount --bind elsewhere mnt/in/bound");
     machine.folder("elsewhere").wait_for("e", "bound/e");
 }
 
@@ -170,7 +152,7 @@ fn a_disk_over_saved_files_and_one_that_leaves_from_below_both_stop_the_subscrip
 fn a_renamed_folder_takes_no_room_and_a_sparse_file_only_what_it_holds() {
     let world = World::on("embedded");
     let mut machine = Machine::new(&world, "mnt", &format!("{MIRROR}\nkeep_versions = 2"));
-    machine.shell("mount -t tmpfs -o size=20m tmpfs mnt");
+    machine.mounts.shell("mount -t tmpfs -o size=20m tmpfs mnt");
     let (out, mirror) = (machine.node.out(), machine.folder("mnt"));
     for number in 0..130 {
         out.write(format!("old/{number}"), noise(number, 100 * KIB));
@@ -193,9 +175,9 @@ fn a_renamed_folder_takes_no_room_and_a_sparse_file_only_what_it_holds() {
     assert_eq!(inodes("new"), before);
     assert_eq!(machine.node.subscribed("received_bytes"), received);
 
-    machine.shell(
+    machine.mounts.shell(
         "echo start > image && truncate -s 40M image && echo middle >> image && truncate -s 64M image",
     );
-    machine.shell("mv image out");
+    machine.mounts.shell("mv image out");
     mirror.wait_to_equal(&out);
 }

@@ -39,7 +39,7 @@ pub(super) struct Site {
     pub(super) mailbox: Mailbox,
     pub(super) link: Proxy,
     /// Its disk is mounted only for this process, and for those that enter its namespace.
-    _disk: Process,
+    _mounts: Mounts,
     /// The top of that disk. It holds `disks`, the node's folder, and the link `home` to that.
     top: PathBuf,
     pub(super) is_suspended: bool,
@@ -66,27 +66,18 @@ impl Site {
         let annex = format!("{point}/disks/{}", Disk::Annex.path());
         let mount = format!(
             "mount -t tmpfs -o size={disk_size} tmpfs {point} && mkdir -p {annex} \
-            && mount -t tmpfs tmpfs {annex} && echo mounted && exec cat"
+            && mount -t tmpfs tmpfs {annex}"
         );
-        let disk = Process::spawn(
-            &outside,
-            "disk.log",
-            &["unshare", "--map-root-user", "--mount", "sh", "-c", &mount],
-        );
-        disk.wait_for("mounted");
-        let id = disk.id().to_string();
-        let top = PathBuf::from(format!("/proc/{id}/root{point}"));
+        let mounts = Mounts::new(&outside, &mount, &mailbox.home.join("home"));
+        let top = mounts.reach(&mailbox.home);
         fs::create_dir_all(top.join("node/taken")).unwrap();
         symlink("node", top.join("home")).unwrap();
         mailbox.home = top.join("home");
-        let home = format!("{point}/home");
-        mailbox.entry = ["nsenter", "-t", &id, "-U", "-m", "--preserve-credentials", "env", "-C", &home]
-            .map(Into::into)
-            .into();
+        mailbox.entry = mounts.entry.clone();
         let site = Self {
             mailbox,
             link: Proxy::start(),
-            _disk: disk,
+            _mounts: mounts,
             top,
             is_suspended: false,
             outside,

@@ -52,32 +52,18 @@ fn a_mailbox_whose_disk_is_away_waits_and_writes_nothing_under_the_mount_point()
         let mut b = world.mailbox(role, "");
         let script = format!(
             "rm -r mail && mkdir disk mnt && mount -t tmpfs tmpfs disk && mkdir disk/mail mnt/mail && {link} \
-            && mount --bind disk mnt && echo ready && exec cat"
+            && mount --bind disk mnt"
         );
-        let words = ["unshare", "--map-root-user", "--mount", "sh", "-c", &script];
-        let mounts = Process::spawn(&b.home, "mounts.log", &words);
-        mounts.wait_for("ready");
-        let id = mounts.id().to_string();
-        let home = b.home.to_str().unwrap().to_owned();
-        let entry = ["nsenter", "-t", &id, "-U", "-m", "--preserve-credentials", "env", "-C", &home];
-        let shell = |script: &str| {
-            until(script, || {
-                Command::new(entry[0])
-                    .args(&entry[1..])
-                    .args(["sh", "-c", script])
-                    .status()
-                    .unwrap()
-                    .success()
-            })
-        };
+        let mounts = Mounts::new(&b.home, &script, &b.home);
+        let entry = Vec::from_iter(mounts.entry.iter().map(String::as_str));
         let inbox = if role == "whole" { "disk/mail/IN" } else { "disk/mail" };
-        let inbox = Folder { path: format!("/proc/{id}/cwd/{inbox}").into() };
+        let inbox = Folder { path: mounts.reach(&b.home.join(inbox)) };
         b.start_under(&entry);
         a.write_to(&b, "first", "1");
         inbox.wait_for("first", "1");
         a.wait_counts(&[("backlog", 0), ("unreceipted", 0)]);
 
-        shell("umount mnt");
+        mounts.shell("umount mnt");
         a.write_to(&b, "second", "2");
         b.wait_problem("no disk is mounted at");
         b.stop();
@@ -86,7 +72,7 @@ fn a_mailbox_whose_disk_is_away_waits_and_writes_nothing_under_the_mount_point()
         a.wait_counts(&[("unreceipted", 1)]);
         assert_eq!(fs::read_dir(b.home.join("mnt/mail")).unwrap().count(), 0);
 
-        shell("mount --bind disk mnt");
+        mounts.shell("mount --bind disk mnt");
         inbox.wait_for("second", "2");
         a.wait_counts(&[("unreceipted", 0)]);
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use axum::http::StatusCode;
+use towpath_config::MAX_REGISTERED;
 use towpath_node::api::{Answer, Refusal};
 use towpath_wire::{
     Name, ShareId,
@@ -14,9 +15,6 @@ use super::{
     register::{Draft, ShareRecord},
     rights::{Right, Subject},
 };
-
-/// Of a node's shares, subscriptions, offers and addresses.
-const MOST_OF_EACH: usize = 2000;
 
 impl Register {
     fn published_by(&self, node: &Name) -> impl Iterator<Item = (&ShareId, &ShareRecord)> {
@@ -95,7 +93,7 @@ impl Draft {
     pub(super) fn register_node(&mut self, name: &Name, is_verified: bool, new: &Registration) -> Answer<()> {
         let is_member = self.register.nodes.get(name).is_some_and(|node| node.member.is_some());
         let counts = [new.shares.len(), new.wants.len(), new.offers.len(), new.addresses.len()];
-        if is_member != is_verified || counts.iter().any(|count| *count > MOST_OF_EACH) {
+        if is_member != is_verified || counts.iter().any(|count| *count > MAX_REGISTERED) {
             return Err(Refusal::mistaken(
                 "a node registers up to 2,000 shares, subscriptions, offers and addresses, under its own keys",
             ));

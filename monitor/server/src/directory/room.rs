@@ -1,13 +1,14 @@
 //! How much of the catalogue and the directory one node may take, so that it cannot fill them for the others.
 
 use axum::http::StatusCode;
+use towpath_config::{MAX_DIRECTORY_BYTES, MAX_REGISTERED};
 use towpath_node::api::{Answer, Refusal};
 use towpath_wire::{Name, ShareId};
 
 use super::register::Draft;
 
 const WHOLE_CATALOGUE: usize = 20_000;
-const OF_A_MEMBER: Room = Room { shares: 2000, listings: 4 << 20, names: 64 << 10 };
+const OF_A_MEMBER: Room = Room { shares: MAX_REGISTERED, listings: 4 << 20, names: MAX_DIRECTORY_BYTES };
 /// A node that has not joined can take any name, so all of those have one room between them.
 const OF_ALL_OTHERS: Room = Room { shares: 10_000, listings: 32 << 20, names: 512 << 10 };
 
