@@ -18,11 +18,16 @@ use crate::{
 /// Signs that people put between the items of a list.
 pub(crate) const LIST_SIGNS: [char; 6] = [',', ';', '|', '，', '；', '、'];
 
-/// Endings that are not the whole name of any usual hidden file.
+/// Endings by which a word is known to be the name of a file.
 const EXTENSIONS: [&str; 26] = [
     "bak", "bin", "csv", "dat", "doc", "docx", "grb", "grb2", "grib", "grib2", "gz", "jpeg", "jpg", "json",
     "key", "nc", "pdf", "pem", "png", "ppt", "pptx", "txt", "xls", "xlsx", "xml", "zip",
 ];
+
+/// Hidden files and folders whose whole name looks like an ending.
+const HIDDEN_NAMES: &str = "appledouble cache config directory env fseventsd git gitattributes gitignore gitkeep \
+    gnupg hg htaccess htpasswd idea keep local recycle snapshot snapshots ssh stfolder stversions svn sync \
+    temporaryitems thumbnails trash trashes venv vscode zfs";
 
 /// A glob without a date in it.
 pub(crate) struct Pattern(pub(crate) String);
@@ -172,11 +177,19 @@ fn other_syntax(pattern: &str, bare: &str) -> Option<&'static str> {
         Some("starts with %; write * for any text")
     } else if has_part_depth {
         Some("has ** inside a name, where it crosses no folder; write it as in 'temp/**/*.xls'")
-    } else if bare.strip_prefix('.').is_some_and(is_extension) {
-        Some("matches only a file whose whole name is that; put * in front")
+    } else if bare.strip_prefix('.').is_some_and(may_be_ending) {
+        Some(
+            "matches only a file whose whole name is that; put * in front, or write its dot as [.] if that is meant",
+        )
     } else {
         None
     }
+}
+
+fn may_be_ending(word: &str) -> bool {
+    word.starts_with(char::is_alphanumeric)
+        && word.chars().all(|sign| sign.is_alphanumeric() || sign == '.')
+        && !HIDDEN_NAMES.split(' ').any(|name| name.eq_ignore_ascii_case(word))
 }
 
 fn is_extension(word: &str) -> bool {

@@ -45,7 +45,7 @@ fn a_pattern_of_another_syntax_is_refused_wherever_patterns_are_taken() {
         ("negated", &["!public"]),
         ("like a topic", &["private.#"]),
         ("crosses no folder", &["private/**.xls"]),
-        ("put * in front", &[".xls"]),
+        ("put * in front", &[".xls", ".sql", ".tar.gz", ".p12", ".parquet"]),
         ("no path inside", &["../private", "a//b", ".", "./", "D:/private", "~/private", "$HOME/private"]),
     ];
     for (cause, patterns) in cases {
@@ -78,6 +78,10 @@ fn an_unusual_pattern_that_can_be_meant_excludes_its_file() {
         ("* - Copy*", "a - Copy.xls"),
         ("* (?).doc", "a (1).doc"),
         (".*", "a/.env"),
+        (".git", "a/.git/config"),
+        ("[.]tool", ".tool"),
+        ("übersicht*", "U\u{308}bersicht.xls"),
+        ("u\u{308}bersicht*", "übersicht.xls"),
         ("[.]*.swp", ".a.swp"),
         ("**/!*", "a/!b"),
         ("~$*", "~$a.doc"),

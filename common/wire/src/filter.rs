@@ -4,6 +4,7 @@ use globset::{Glob, GlobBuilder, GlobSet, GlobSetBuilder};
 use regex_automata::{meta::Regex, util::syntax};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
 
 use crate::{Invalid, RelPath, topic};
 
@@ -97,8 +98,8 @@ impl Patterns {
                 by_bytes.add(glob);
             }
             if needs_characters {
-                let folded = if case_sensitive { pattern.clone() } else { lower_case(pattern) };
-                expressions.extend(globs(&folded, true)?.iter().map(over_characters));
+                expressions
+                    .extend(globs(&comparable(pattern, case_sensitive), true)?.iter().map(over_characters));
             }
         }
         let compile = || {
@@ -118,8 +119,7 @@ impl Patterns {
     fn matches(&self, path: &RelPath) -> bool {
         let text = || str::from_utf8(path.as_bytes()).ok().filter(|text| !text.is_ascii());
         match self.by_characters.as_ref().and_then(|regex| Some((regex, text()?))) {
-            Some((regex, text)) if self.case_sensitive => regex.is_match(text),
-            Some((regex, text)) => regex.is_match(&lower_case(text)),
+            Some((regex, text)) => regex.is_match(&comparable(text, self.case_sensitive)),
             None => self.by_bytes.is_match(path.as_path()),
         }
     }
@@ -145,9 +145,12 @@ fn globs(pattern: &str, case_sensitive: bool) -> Result<Vec<Glob>, Invalid> {
     itself.into_iter().chain([format!("{glob}/**")]).map(build).collect()
 }
 
-/// Keeps the number of characters, and gives each the same form wherever it stands.
-fn lower_case(text: &str) -> String {
-    text.chars().map(|letter| letter.to_lowercase().next().unwrap_or(letter)).collect()
+/// Joins letters with their accents, which macOS writes apart. Folding case keeps the number of characters, and gives
+/// each the same form wherever it stands.
+fn comparable(text: &str, case_sensitive: bool) -> String {
+    let fold =
+        |letter: char| if case_sensitive { letter } else { letter.to_lowercase().next().unwrap_or(letter) };
+    text.nfc().map(fold).collect()
 }
 
 /// A glob's regular expression without its flag for bytes, and with each run of `\xNN` as the character that it spells.
