@@ -43,6 +43,13 @@ pub(crate) trait AnyFeed: Send + Sync {
     async fn status(&self) -> Result<SubscriptionStatus>;
 }
 
+/// The subscription and share of each feed that has not left the config.
+pub(crate) async fn running(store: &Store) -> Result<Vec<(String, ShareId)>> {
+    let sql = "SELECT subscription, share FROM feeds WHERE ended_at IS NULL";
+    let feeds: Vec<(String, String)> = sqlx::query_as(sql).fetch_all(store.reader()).await?;
+    feeds.into_iter().map(|(subscription, share)| Ok((subscription, share.parse()?))).collect()
+}
+
 /// A feed's row in the node's state.
 pub(crate) struct FeedRecord {
     store: Store,

@@ -40,6 +40,7 @@ impl Writer {
     pub(super) async fn open(feed: &Arc<Feed>) -> Result<Self> {
         let (Extract { mark, .. }, tables) = feed.insist(Want::Tables).await?;
         let (common, subscription) = (&feed.line.common, feed.line.common.settings.id());
+        let running = crate::feed::running(&common.node.store).await?;
         let order = Order {
             node: &common.node.name,
             subscription: &subscription,
@@ -47,6 +48,7 @@ impl Writer {
             into: &feed.into,
             is_mirror: common.settings.mode == Mode::Mirror,
             born: feed.record.created_at,
+            running: &running,
         };
         let (_alone, mut lease) = (feed.pool.preparing.lock().await, feed.lease().await?);
         let target = Target::open(&mut lease.db, order, &tables, &mark).await?;

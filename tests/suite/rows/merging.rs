@@ -42,6 +42,36 @@ fn many_sources_share_a_table_and_each_touches_only_its_own_rows() {
 
 #[test]
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
+fn a_second_share_is_kept_out_of_a_table_until_their_rows_can_be_told_apart() {
+    let world = World::new();
+    let (_east, _at_east) = branch(&world, Sqlite, "east", "rain", "(1, 1)");
+    let (_west, _at_west) = branch(&world, Sqlite, "west", "rain", "(1, 9), (2, 2)");
+    let centre = Database::new(&world, Postgres, "centre");
+    let both = |east, west| subscription("east@", &centre, east) + &subscription("west@", &centre, west);
+    let rows = "SELECT id, v FROM t ORDER BY id";
+    let node = world.node("centre", &subscription("east@", &centre, "")).started();
+    centre.wait_for(rows, &["1|1"]);
+    node.reload(&both("", ""));
+    node.wait_problem("it clashes with east");
+    centre.run("ALTER TABLE t ADD origin text");
+    let other = world.node("other", &subscription("west@", &centre, "constants.origin = 'w'")).started();
+    other.wait_problem("it clashes with east");
+    drop(other);
+    assert_eq!(centre.run(rows), ["1|1"]);
+
+    node.reload(&subscription("east@", &centre, "constants.origin = 'e'"));
+    centre.wait_for("SELECT origin FROM t", &["e"]);
+    node.reload(&both("constants.origin = 'e'", "constants.origin = 'w'"));
+    assert!(node.wait_parked(1)[0].to_string().contains("belongs to another source"));
+    centre.wait_for(rows, &["1|1", "2|2"]);
+
+    // A subscription that has left the config is in nobody's way.
+    node.reload(&subscription("west@", &centre, "constants.origin = 'e'"));
+    centre.wait_for("SELECT v FROM t WHERE id = 1", &["9"]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
 fn a_row_has_one_owner_even_where_the_key_does_not_name_it() {
     let link = Link::new(Sqlite, Postgres, PLAIN, "['t']", "constants.branch = 'east'");
     let link = link

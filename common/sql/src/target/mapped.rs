@@ -71,14 +71,13 @@ impl Mapped {
         Ok(serde_json::to_value(&self.lens)?)
     }
 
+    fn constants(&self) -> BTreeMap<String, String> {
+        let columns = self.plan.shape().columns;
+        self.plan.scope.iter().map(|(at, value)| (columns[*at].name.clone(), value.to_string())).collect()
+    }
+
     pub(super) fn scope(&self) -> String {
-        let constants = BTreeMap::from_iter(
-            self.plan
-                .scope
-                .iter()
-                .map(|(at, value)| (&self.plan.shape().columns[*at].name, value.to_string())),
-        );
-        fingerprint(&(&self.plan.target, constants))
+        fingerprint(&(&self.plan.target, self.constants()))
     }
 
     /// Brings what was noted about this table up to date with what is asked of it now.
@@ -110,7 +109,8 @@ impl Mapped {
             .outputs()
             .map(|(column, kind)| (column.name.clone(), kind.family().to_owned()))
             .collect();
-        Ok(Progress { terms, rollups, scope, families, ..progress })
+        let target = self.plan.target.to_string();
+        Ok(Progress { terms, rollups, scope, target, constants: self.constants(), families, ..progress })
     }
 
     /// A table without rows of this source is loaded. Any other is compared.

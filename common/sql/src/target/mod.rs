@@ -35,6 +35,8 @@ pub struct Order<'a> {
     pub is_mirror: bool,
     /// When the feed's state was made. If that is lost, so are its parked rows, and the tables are compared.
     pub born: i64,
+    /// The subscription and share of each feed that the node has now.
+    pub running: &'a [(String, ShareId)],
 }
 
 pub struct Target {
@@ -74,7 +76,16 @@ impl Target {
             next.tables.insert(name, table.progress(db, before.cloned(), is_altered, order.born).await?);
             tables.push(Arc::new(table));
         }
+        let running = order.running.iter();
+        let running = Vec::from_iter(
+            running.map(|(subscription, share)| Standing::feed(order.node, share, subscription)),
+        );
+        // A newcomer notes nothing, and so does not stop the feed that was there. Two that start together both stop.
+        if standing.tables.is_empty() {
+            next.require_own_rows(db, &running).await?;
+        }
         standing.replace(db, &next).await?;
+        next.require_own_rows(db, &running).await?;
         let tables = parents_first(tables, |table| (&table.plan.target, &table.plan.parents));
         Ok(Self {
             share: order.share.clone(),

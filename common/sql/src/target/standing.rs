@@ -35,6 +35,9 @@ pub(super) struct Progress {
     pub(super) terms: String,
     pub(super) rollups: String,
     pub(super) scope: String,
+    /// The table that its rows go into, and the constants that mark them there.
+    pub(super) target: String,
+    pub(super) constants: BTreeMap<String, String>,
     /// The family of the values that each column was last given.
     pub(super) families: BTreeMap<String, String>,
     /// The first load has yet to end. It goes on `from` there.
@@ -46,6 +49,14 @@ pub(super) struct Progress {
     pub(super) doubts: u32,
     /// It has rows that this feed may not have written. They are removed only on an operator's word.
     pub(super) spared: bool,
+}
+
+impl Progress {
+    /// Whether either could change or delete the other's rows. Format 1 has noted only the scope.
+    fn overlaps(&self, other: &Self) -> bool {
+        let differs = |(column, value)| other.constants.get(column).is_some_and(|theirs| theirs != value);
+        self.scope == other.scope || (self.target == other.target && !self.constants.iter().any(differs))
+    }
 }
 
 impl Standing {
@@ -113,6 +124,31 @@ impl Standing {
             POSITIONS.get(db, &self.feed).await?.is_some_and(|row| row[0] == self.mark.to_string()),
             MOVED
         );
+        Ok(())
+    }
+
+    /// Fails if a feed of another share writes rows that cannot be told from this one's. A feed of this node
+    /// counts only if it is among `running`.
+    pub(super) async fn require_own_rows(&self, db: &mut Database, running: &[String]) -> Result<()> {
+        let own = Vec::from_iter(self.feed.splitn(3, ' '));
+        for row in POSITIONS.all(db).await? {
+            let feed = &row[0];
+            let [node, share, _] = Vec::from_iter(feed.splitn(3, ' '))[..] else { continue };
+            if share == own[1] || (node == own[0] && !running.contains(feed)) {
+                continue;
+            }
+            let Ok(stored) = serde_json::from_str::<Stored>(&row[2]) else { continue };
+            let is_shared = |table: &&Progress| stored.tables.values().any(|other| table.overlaps(other));
+            if let Some(Progress { target, .. }) = self.tables.values().find(is_shared) {
+                bail!(
+                    "it clashes with {share}, which the node {node} saves into {target} too, and each would \
+                    overwrite the other's rows. Give them tables of their own; or add a text column \
+                    `origin`, and give both constants = {{ origin = \"{{source}}.{{share}}\" }}. If that subscription is no more, delete \
+                    the row {feed:?} from {}",
+                    POSITIONS.table
+                );
+            }
+        }
         Ok(())
     }
 
