@@ -172,12 +172,16 @@ fn a_restored_monitor_has_its_members_accounts_alerts_and_ledger() {
     let console = Console::of(&monitor);
     let alert = console.wait_alert("process_missing");
     admin(&monitor, &["password", "night", "--role", "operator"]);
+    let rotated = Console::with_role(&monitor, "operator");
+    admin(&monitor, &["password", "former", "--role", "admin"]);
     src.out().write("early", "x");
     let early = console.wait_for("/transfers?text=early", |found| found["items"][0].is_object());
 
     let out = src.out();
     let (_, backup) = under_load(|n| out.write(n.to_string(), "x"), || back_up(&monitor, "backup"));
     assert_eq!(backup.names(), ["admin-password", "identity", "ledger.db", "state.db"]);
+    Console::with_role(&monitor, "operator");
+    admin(&monitor, &["password", "former", "--role", "viewer"]);
     let late = join(world.subscriber("late", MIRROR));
     late.inbox().wait_to_equal(&out);
     monitor.kill();
@@ -195,6 +199,10 @@ fn a_restored_monitor_has_its_members_accounts_alerts_and_ledger() {
         let is_active = |one: &&Value| one["state"] == "active";
         members.as_array().unwrap().iter().filter(is_active).count() == 3
     });
+    // Logins that ended after the backup do not come back.
+    Console { url: console.url.clone(), ..rotated }.call("GET", "/alerts", Value::Null).expect(401, "");
+    monitor.process().wait_for("no longer works: the password of former");
+    assert!(!monitor.process().log().contains("the password of night"));
     // The nodes believe what it signs.
     admin(&monitor, &["disable", &late.name, "--yes"]);
     late.wait_problem("disabled");

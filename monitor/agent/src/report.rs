@@ -108,7 +108,7 @@ impl Reporter {
         let has_refused_rows = status.of == Kind::Rows && status.retrying + status.parked > 0;
         let problems = if has_refused_rows && !self.node.trust.may_quote_rows() {
             vec![format!(
-                "rows were refused; `towpath status` on {} says why, as does this once its accept_commands_from names the monitor",
+                "rows were refused; `towpath status` on {} says why, as do its parked items",
                 self.node.name
             )]
         } else {

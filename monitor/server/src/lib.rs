@@ -101,6 +101,7 @@ impl Monitor {
         scope.supervise("answering enquiries", &monitor, Self::answer_enquiries);
         scope.supervise("publishing the directory", &monitor.directory, Keeper::publish);
         scope.supervise("recovering a forgotten directory", &monitor.directory, Keeper::recover);
+        scope.supervise("listing logins in the directory", &monitor, Self::note_logins);
         scope.supervise("judging alerts", &monitor, Self::judge);
         scope.supervise("finding its place in the queue", &monitor, Self::send_marks);
         scope.supervise("expecting data", &monitor, Self::expect);
@@ -109,6 +110,13 @@ impl Monitor {
         // What this node's other roles say first must not go unheard.
         let _ = timeout(Duration::from_secs(2), monitor.queues.subscribe().wait_for(|&read| read == 3)).await;
         Ok(Some(monitor))
+    }
+
+    async fn note_logins(self) -> Result<()> {
+        loop {
+            self.directory.note_logins().await?;
+            self.accounts.changed.notified().await;
+        }
     }
 
     pub fn url(&self) -> &str {

@@ -39,5 +39,9 @@ fn a_node_that_has_not_joined_shows_its_log_and_parked_rows_only_to_the_nodes_th
     post.console.wait_for("/verifications", |all| all[0]["outcome"] == "different");
     let is_private = |key: &String| matches!(key.split('.').nth(1), Some("log" | "report"));
     let keys = Vec::from_iter(sent().into_iter().map(|one| one.key).filter(is_private));
+    post.console.wait_for(&node, |node| node["health"]["subscriptions"][0]["parked"] == 2);
+    for one in sent().iter().filter(|one| one.key.contains(".health") || one.key.contains(".receipt")) {
+        assert!(!String::from_utf8_lossy(&one.body).contains("second-key"), "{}", one.key);
+    }
     assert!(keys.len() >= 2 && keys.iter().all(|key| key.ends_with(&post.monitor.name)), "{keys:?}");
 }

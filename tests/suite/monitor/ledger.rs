@@ -105,7 +105,7 @@ fn rows_are_totalled_and_their_batches_followed() {
         assert_eq!((&found["items"][0]["op"], &found["items"][0]["size"]), (&json!("rows"), &json!(3)));
         let all = post.console.wait_for("/totals", |all| totals(all, &node.name)[2] == 2);
         assert_eq!(totals(&all, ""), [0, 0, 3, 0]);
-        post.console.wait_for("/exceptions?open=true", |all| all[0]["cause"].to_string().contains("CHECK"));
+        post.console.wait_for("/exceptions?open=true", |all| all[0]["cause"].to_string().contains("refused"));
         from.run("UPDATE t SET v = 3 WHERE id = 3");
         post.console.wait_for("/exceptions?open=true", |all| *all == json!([]));
     });

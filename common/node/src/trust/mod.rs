@@ -197,9 +197,9 @@ impl Trust {
         self.monitor() == Some(node) || crate::lock(&self.commanders).contains(node)
     }
 
-    /// Whether its health and receipts may quote rows. A node that knows of no monitor sends those to anyone.
+    /// Whether its health and receipts may quote rows. Anyone on the broker can read those of a node that has not joined.
     pub fn may_quote_rows(&self) -> bool {
-        self.monitor().is_some() || !crate::lock(&self.commanders).is_empty()
+        self.monitor().is_some()
     }
 
     pub(crate) fn status(&self, problems: &mut Vec<String>) -> Option<DirectoryStatus> {

@@ -24,6 +24,9 @@ pub struct Directory {
     pub shares: BTreeMap<ShareId, BTreeSet<Name>>,
     /// Route tables by name, as CSV.
     pub routes: BTreeMap<Name, String>,
+    /// An opaque id for each password and token of the console. Only the monitor reads them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub logins: Option<BTreeSet<String>>,
     /// The directories that this one follows from: the last of each run of the monitor, oldest first, and then itself.
     /// A higher `version` does not show that, since a restored monitor signs one without knowing its latest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

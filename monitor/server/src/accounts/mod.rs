@@ -1,6 +1,7 @@
 //! Who may use the console: users with passwords and sessions, and tokens for programs.
 
 mod guesses;
+mod logins;
 
 use std::{
     fs::{self, File},
@@ -21,13 +22,14 @@ use argon2::{
 use aws_lc_rs::digest::{SHA256, digest};
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use towpath_node::api::{Answer, Refusal};
 use towpath_node::{blocking, lock};
-use towpath_store::{Store, now};
+use towpath_store::{Query, Store, now};
 use utoipa::ToSchema;
 
 use guesses::Guesses;
+pub(crate) use logins::logins;
 
 pub(crate) const SESSION: Duration = Duration::from_secs(7 * 86_400);
 const FIRST_USER: &str = "admin";
@@ -74,6 +76,8 @@ pub(crate) struct Accounts {
     guesses: Mutex<Guesses>,
     /// Each hash takes 19 MiB.
     hashing: Semaphore,
+    /// A login has been made, changed or removed.
+    pub(crate) changed: Notify,
 }
 
 /// The password that `admin` was given at the first start, until it is changed.
@@ -117,6 +121,7 @@ impl Accounts {
             first_password,
             guesses: Mutex::default(),
             hashing: Semaphore::new(1),
+            changed: Notify::new(),
         };
         if accounts.users().await?.is_empty() {
             let (password, file) = (random(10)?, &accounts.first_password);
@@ -129,6 +134,13 @@ impl Accounts {
             tracing::info!("log in to the console as {FIRST_USER}, with the password in {}", file.display());
         }
         Ok(accounts)
+    }
+
+    /// Returns how many rows that has changed.
+    async fn change<const N: usize>(&self, queries: [Query; N]) -> Result<u64> {
+        let rows = self.store.commit(queries).await?;
+        self.changed.notify_one();
+        Ok(rows)
     }
 
     async fn hash(&self, password: &str) -> Result<String> {
@@ -240,7 +252,7 @@ impl Accounts {
             sqlx::query("UPDATE users SET password = ? WHERE name = ?").bind(self.hash(password).await?);
         let end = sqlx::query("DELETE FROM sessions WHERE user = ? COLLATE NOCASE AND digest IS NOT ?")
             .bind(user.to_owned());
-        if self.store.commit([set.bind(user.to_owned()), end.bind(session.map(fingerprint))]).await? == 0 {
+        if self.change([set.bind(user.to_owned()), end.bind(session.map(fingerprint))]).await? == 0 {
             return Err(Refusal::unknown(format!("user {user:?}; give a role to make one")));
         }
         if user.eq_ignore_ascii_case(FIRST_USER) {
@@ -259,7 +271,7 @@ impl Accounts {
                 "DELETE FROM users WHERE name = ?1 AND ?2 IS NULL AND EXISTS (SELECT 1 FROM users WHERE role = 'admin' AND name <> ?1)"
             }
         };
-        match self.store.commit([sqlx::query(sql).bind(user.to_owned()).bind(role.map(Role::name))]).await? {
+        match self.change([sqlx::query(sql).bind(user.to_owned()).bind(role.map(Role::name))]).await? {
             0 => Err(Refusal::mistaken(format!("{user:?} is no user, or is the last admin"))),
             _ => Ok(()),
         }
@@ -269,8 +281,7 @@ impl Accounts {
     pub(crate) async fn set_organisation(&self, user: &str, name: Option<&str>) -> Answer<()> {
         let query = sqlx::query("UPDATE users SET organisation = coalesce(?, organisation) WHERE name = ?");
         Ok(self
-            .store
-            .commit([query.bind(name.map(organisation).transpose()?).bind(user.to_owned())])
+            .change([query.bind(name.map(organisation).transpose()?).bind(user.to_owned())])
             .await
             .map(drop)?)
     }
@@ -280,20 +291,17 @@ impl Accounts {
         let secret = format!("towpath_{}", random(24)?);
         let query =
             sqlx::query("REPLACE INTO tokens VALUES (?, ?, ?, ?, ?)").bind(checked(name)?).bind(role.name());
-        self.store
-            .commit([query
-                .bind(fingerprint(&secret))
-                .bind(now())
-                .bind(organisation(of.unwrap_or_default())?)])
+        self.change([query
+            .bind(fingerprint(&secret))
+            .bind(now())
+            .bind(organisation(of.unwrap_or_default())?)])
             .await?;
         Ok(secret)
     }
 
     pub(crate) async fn remove_token(&self, name: &str) -> Answer<()> {
-        let removed = self
-            .store
-            .commit([sqlx::query("DELETE FROM tokens WHERE name = ?").bind(name.to_owned())])
-            .await?;
+        let removed =
+            self.change([sqlx::query("DELETE FROM tokens WHERE name = ?").bind(name.to_owned())]).await?;
         if removed == 0 { Err(Refusal::unknown(format!("token {name:?}"))) } else { Ok(()) }
     }
 }

@@ -13,7 +13,7 @@ use towpath_wire::{
 };
 
 use super::{
-    register::Draft,
+    register::{Draft, Register},
     rights::{Right, Subject},
 };
 
@@ -29,6 +29,15 @@ pub(super) enum Fact {
     Access(ShareId),
     Approval(ShareId, Name),
     Routes(Name),
+    /// That the login with this id works.
+    Login(String),
+}
+
+/// Whether the forgotten directory knew of a login, and no longer has it.
+pub(super) fn has_ended(register: &Register, forgotten: &Directory, login: &str) -> bool {
+    let made_in = register.changed_in.get(&Fact::Login(login.to_owned()));
+    made_in.is_some_and(|revision| forgotten.includes(*revision))
+        && forgotten.logins.as_ref().is_some_and(|logins| !logins.contains(login))
 }
 
 /// The facts on which two directories disagree.

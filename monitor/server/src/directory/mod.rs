@@ -29,15 +29,17 @@ use tokio::{
     time::timeout,
 };
 use towpath_node::{Node, api::Answer, crash, lock};
-use towpath_store::now;
+use towpath_store::{Batch, now};
 use towpath_wire::{
     Body, Message, Name,
     trust::{Directory, Invitation, Keys, Membership, Registered, Registration, Revision, SignedDirectory},
 };
 
+use crate::accounts;
 pub(crate) use audit::AuditSearch;
 pub(crate) use change::Outcome;
 pub use change::{Asked, Change, List, Task};
+use merge::Fact;
 use register::Draft;
 pub(crate) use register::{Actor, Register};
 pub(crate) use views::{Branch, MemberView, RequestView, RightView, ShareView};
@@ -118,8 +120,12 @@ impl Keeper {
     ) -> Result<()> {
         draft.settle();
         let latest = self.node.trust.view().directory.clone();
-        let mut next =
-            Directory { lineage: latest.lineage.clone(), ..draft.register.directory(latest.version) };
+        let logins = BTreeSet::from_iter(accounts::logins(&self.node.store).await?.into_keys());
+        let mut next = Directory {
+            lineage: latest.lineage.clone(),
+            logins: Some(logins.clone()),
+            ..draft.register.directory(latest.version)
+        };
         if next == *latest && latest.version > 0 && merged.is_none() {
             return self.keep(before, draft, None).await;
         }
@@ -130,6 +136,11 @@ impl Keeper {
         next.lineage = Directory::lineage_of(revision, parents());
         for fact in merge::differences(&latest, &next).difference(&draft.recovered) {
             draft.register.changed_in.insert(fact.clone(), revision);
+        }
+        let changed_in = &mut draft.register.changed_in;
+        changed_in.retain(|fact, _| !matches!(fact, Fact::Login(login) if !logins.contains(login)));
+        for login in logins {
+            changed_in.entry(Fact::Login(login)).or_insert(revision);
         }
         let signed = next.sign(self.keys()?)?;
         self.keep(before, draft, Some(signed)).await
@@ -247,9 +258,31 @@ impl Keeper {
             let before = self.register();
             let mut draft = Draft::of(&before, &Actor::node(&self.node.name), Utc::now());
             draft.merge(&forgotten);
+            self.end_logins(&mut draft, &forgotten).await?;
             self.sign_and_keep(&before, draft, Some(&forgotten)).await?;
         }
         Ok(())
+    }
+
+    /// Ends the logins that were removed or changed after the backup.
+    async fn end_logins(&self, draft: &mut Draft, forgotten: &Directory) -> Result<()> {
+        let mut batch = Batch::default();
+        for (id, login) in accounts::logins(&self.node.store).await? {
+            if merge::has_ended(&draft.register, forgotten, &id) {
+                let what = login.end(&mut batch);
+                tracing::warn!(
+                    "this login was removed or changed after the backup, and no longer works: {what}"
+                );
+                draft.note("login ended", None, None, what);
+            }
+        }
+        self.node.store.commit(batch).await.map(drop)
+    }
+
+    /// Has the directory list the logins as they are now.
+    pub(crate) async fn note_logins(&self) -> Result<()> {
+        let noted = self.edit(&Actor::node(&self.node.name), |_| Ok(((), true))).await;
+        noted.map_err(|refusal| anyhow::anyhow!(refusal.why))
     }
 
     /// Takes back the directories that the monitor finds in its own queue, which keeps the newest.

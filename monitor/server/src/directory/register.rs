@@ -246,6 +246,7 @@ impl Register {
             members: self.members().map(member).collect(),
             shares,
             routes: self.routes.clone(),
+            logins: None,
             lineage: Vec::new(),
         }
     }
