@@ -76,6 +76,7 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
             Err(_) if share.is_relay && !share.path.exists() => writable(&share.path),
             readable => readable,
         };
+        let readable = source_disks(&config, share).and(readable);
         checks.push(Check::of(format!("share {} in {}", share.name, share.path.display()), readable));
     }
     for share in &config.table_shares {
@@ -283,6 +284,27 @@ async fn brokers(config: &Config) -> Vec<Check> {
 fn destination(config: &Config, folder: &Path) -> Result<()> {
     destination_disk(config, folder)?;
     writable(folder)
+}
+
+/// The node would take neither a bare mount point for an empty share, nor one inside it for an empty folder.
+fn source_disks(config: &Config, share: &towpath_config::Share) -> Result<()> {
+    let folder = towpath_config::real_path(&share.path);
+    let is_left_out = |point: &Path| {
+        let inside = point
+            .strip_prefix(&folder)
+            .ok()
+            .and_then(|path| RelPath::new(path.as_os_str().as_encoded_bytes()).ok());
+        inside.is_some_and(|path| !path.is_root() && (!share.recursive || share.selector.excludes(&path)))
+    };
+    let unmounted = Guard::new(&config.state_dir, &share.path).unmounted(towpath_disk::Access::Read)?;
+    match unmounted.iter().find(|point| !is_left_out(point)) {
+        Some(point) => anyhow::bail!(
+            "no disk is mounted at {}; mount it, or start the node and run `towpath accept {}`",
+            point.display(),
+            share.name
+        ),
+        None => Ok(()),
+    }
 }
 
 /// The node would wait for a folder whose disk is away.

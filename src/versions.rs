@@ -61,7 +61,7 @@ pub(crate) fn versions(
                 mtime: kept.stat.stamp.modified(),
                 size: kept.stat.stamp.size,
                 written_by: match reason {
-                    Reason::Former => None,
+                    Reason::Former | Reason::Finished => None,
                     Reason::Local => Some("local".into()),
                     Reason::Clash(writer) => Some(writer.clone()),
                 },

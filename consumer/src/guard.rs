@@ -82,18 +82,16 @@ impl Zone {
 pub(crate) struct Policy {
     /// The hosts of the broker that the notices come from.
     broker_hosts: Vec<String>,
-    /// It counts as if the broker were in this zone too.
-    trusted: Zone,
     allowed: Vec<AllowedHost>,
 }
 
 impl Policy {
-    pub(crate) fn new(broker: &Broker, trusted: Zone, allowed: &[AllowedHost]) -> Self {
+    pub(crate) fn new(broker: &Broker, allowed: &[AllowedHost]) -> Self {
         let broker_hosts = match broker {
             Broker::Embedded => vec![Ipv4Addr::LOCALHOST.to_string()],
             Broker::Rabbit { urls, .. } => urls.iter().map(|url| host_of(url).to_owned()).collect(),
         };
-        Self { broker_hosts, trusted, allowed: allowed.to_vec() }
+        Self { broker_hosts, allowed: allowed.to_vec() }
     }
 
     fn allows(&self, host: &str, address: IpAddr, broker: Zone) -> bool {
@@ -101,8 +99,7 @@ impl Policy {
             AllowedHost::Name(name) => name.eq_ignore_ascii_case(host.trim_end_matches('.')),
             AllowedHost::Network(network) => network.contains(&address.to_canonical()),
         };
-        let zone = Zone::of(address);
-        self.trusted.opens(zone) || broker.opens(zone) || self.allowed.iter().any(names_it)
+        broker.opens(Zone::of(address)) || self.allowed.iter().any(names_it)
     }
 }
 
@@ -226,9 +223,9 @@ mod tests {
 
     use super::{Zone::*, *};
 
-    fn policy(broker: &str, trusted: Zone, allowed: &[AllowedHost]) -> Policy {
+    fn policy(broker: &str, allowed: &[AllowedHost]) -> Policy {
         let urls = vec![format!("amqp://{broker}").parse().unwrap()];
-        Policy::new(&Broker::Rabbit { urls, quorum: false }, trusted, allowed)
+        Policy::new(&Broker::Rabbit { urls, quorum: false }, allowed)
     }
 
     /// Nothing is connected to: the guard only reads these URLs.
@@ -240,7 +237,7 @@ mod tests {
             (Private, "10.0.0.1 172.31.0.1 192.168.1.1 100.64.0.1 [fd12::1] [2002:a00:1::] [::10.0.0.1]"),
             (Public, "203.0.113.7 172.32.0.1 [2001:db8::1] [::ffff:203.0.113.7] [64:ff9b::cb00:7107]"),
         ];
-        let guard = AddressGuard::new(policy("203.0.113.1", Public, &[]));
+        let guard = AddressGuard::new(policy("203.0.113.1", &[]));
         for (zone, hosts) in cases {
             for host in hosts.split(' ') {
                 let verdict = guard.check(&format!("http://{host}/").parse().unwrap()).await;
@@ -253,21 +250,20 @@ mod tests {
     fn the_brokers_zone_and_the_config_open_others() {
         let named = [AllowedHost::Name("files".into()), AllowedHost::Network("10.1.0.0/16".parse().unwrap())];
         let cases = [
-            // host, address, broker, trusted, allowed
-            ("", "10.0.0.1", Public, Public, false),
-            ("", "10.0.0.1", Private, Public, true),
-            ("", "10.0.0.1", Loopback, Public, true),
-            ("", "10.0.0.1", Public, Private, true),
-            ("", "127.0.0.1", Private, Private, false),
-            ("", "127.0.0.1", Loopback, Public, true),
-            ("", "169.254.169.254", Loopback, Loopback, false),
-            ("", "::ffff:10.1.2.3", Public, Public, true),
-            ("files.", "127.0.0.1", Public, Public, true),
-            ("files.example.org", "127.0.0.1", Public, Public, false),
+            // host, address, broker, allowed
+            ("", "10.0.0.1", Public, false),
+            ("", "10.0.0.1", Private, true),
+            ("", "10.0.0.1", Loopback, true),
+            ("", "127.0.0.1", Private, false),
+            ("", "127.0.0.1", Loopback, true),
+            ("", "169.254.169.254", Loopback, false),
+            ("", "::ffff:10.1.2.3", Public, true),
+            ("files.", "127.0.0.1", Public, true),
+            ("files.example.org", "127.0.0.1", Public, false),
         ];
-        for (host, address, broker, trusted, expected) in cases {
-            let allows = policy("unused", trusted, &named).allows(host, address.parse().unwrap(), broker);
-            assert_eq!(allows, expected, "{host} {address} {broker:?} {trusted:?}");
+        for (host, address, broker, expected) in cases {
+            let allows = policy("unused", &named).allows(host, address.parse().unwrap(), broker);
+            assert_eq!(allows, expected, "{host} {address} {broker:?}");
         }
         assert_eq!(least_trusted(Loopback, Public), Public);
     }
@@ -284,13 +280,13 @@ mod tests {
         let guarded = GuardedClients::default();
         let get = |policy| guarded.get(&clients, &url, None, policy).unwrap().client.get(url.clone()).send();
 
-        let error = anyhow::Error::from(get(policy("203.0.113.1", Public, &[])).await.unwrap_err());
+        let error = anyhow::Error::from(get(policy("203.0.113.1", &[])).await.unwrap_err());
         assert!(error.root_cause().is::<Forbidden>(), "{error:#}");
         assert_eq!(server.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
 
         let server = tokio::net::TcpListener::from_std(server).unwrap();
         let named = [AllowedHost::Name("localhost".into())];
-        for policy in [policy("203.0.113.1", Public, &named), policy("localhost", Public, &[])] {
+        for policy in [policy("203.0.113.1", &named), policy("localhost", &[])] {
             tokio::select! {
                 accepted = server.accept() => drop(accepted.unwrap()),
                 answer = get(policy) => panic!("it did not connect: {answer:?}"),

@@ -31,7 +31,8 @@ impl Place {
 
     /// Whether this is `former`, where it was or somewhere else. It blocks.
     pub(crate) fn continues(&self, former: &Self, state_dir: &Path, settings: &Subscription) -> bool {
-        if self.name == former.name {
+        // Sarracenia repeats nothing, so a feed that started afresh would only lose the files that it has yet to fetch.
+        if self.name == former.name || settings.sr3.is_some() {
             return true;
         }
         let folder = Path::new(&self.name);
@@ -47,9 +48,14 @@ impl Place {
         if settings.to_folder().is_none() {
             return has_moved_along;
         }
+        // A collect folder may be empty, so all that shows its move to another disk is that it has left the old place.
+        let has_left = folder.exists() && !former_folder.exists();
         // A mirror that was left behind must be filled anew.
-        (has_moved_along && (settings.mode == Mode::Collect || folder.exists()))
-            || Guard::new(state_dir, folder).was_at(former_folder)
+        let is_kept = match settings.mode {
+            Mode::Collect => has_moved_along || has_left,
+            Mode::Mirror => has_moved_along && folder.exists(),
+        };
+        is_kept || Guard::new(state_dir, folder).was_at(former_folder)
     }
 }
 

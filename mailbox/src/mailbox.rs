@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use tokio::{
     sync::Mutex,
     time::{Instant, sleep, timeout_at},
@@ -27,6 +27,8 @@ use crate::{
     outgoing::{self, Outgoing},
     tray::Tray,
 };
+
+const NAMESAKE: &str = "another node on this broker has this mailbox too; give each its own `address`";
 
 pub(crate) struct Mailbox {
     pub(crate) office: Arc<Office>,
@@ -77,6 +79,7 @@ impl Mailbox {
         mailbox.supervise("reading receipts", outgoing::receipts::run);
         mailbox.supervise("filling BAK and ERR", outgoing::file::run);
         mailbox.supervise("checking filed letters against the state", outgoing::slips::run);
+        mailbox.supervise("looking for late writes", outgoing::late::run);
         mailbox.supervise("forgetting old letters", Self::trim);
         mailbox.supervise("using its address", Self::watch_for_namesakes);
         mailbox
@@ -118,15 +121,28 @@ impl Mailbox {
         Ok(self.node().trust.watch().wait_for(|view| self.unregistered(view).is_none()).await.map(drop)?)
     }
 
-    /// Two mailboxes with one address would take each other's letters.
+    /// Fails while another node reads this address's letters, so that the one that came first gets them all.
+    pub(crate) async fn require_unread_queue(&self) -> Result<()> {
+        // This node's own former reader may take a moment to go.
+        for _ in 0..10 {
+            if self.readers().await == 0 {
+                return Ok(());
+            }
+            sleep(Duration::from_millis(200)).await;
+        }
+        bail!("{NAMESAKE}. This one takes no letters meanwhile")
+    }
+
+    /// It is 0 where the broker cannot tell.
+    async fn readers(&self) -> u32 {
+        self.node().post.bus().readers(&self.queue(false).name).await.unwrap_or(0)
+    }
+
+    /// Two mailboxes with one address that connect at the same moment take each other's letters.
     async fn watch_for_namesakes(self: Arc<Self>) -> Result<()> {
         loop {
             sleep(Duration::from_secs(1)).await;
-            let readers = self.node().post.bus().readers(&self.queue(false).name).await.unwrap_or(0);
-            ensure!(
-                readers < 2,
-                "another node on this broker has this mailbox too; give each its own `address`"
-            );
+            ensure!(self.readers().await < 2, NAMESAKE);
             // All the mailboxes of a node together ask the broker no more than ten times a second.
             let addresses = lock(&self.office.addresses).len() as u32;
             sleep(Duration::from_secs(14).max(addresses * Duration::from_millis(100))).await;

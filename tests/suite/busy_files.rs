@@ -99,6 +99,19 @@ fn a_file_that_is_replaced_faster_than_it_travels_arrives() {
 
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
+fn a_first_sync_that_takes_over_a_minute_is_not_called_well() {
+    let world = World::new();
+    let src = world.producer("", "");
+    src.out().write("large", noise(1, 20 * MIB));
+    let src = src.started();
+    src.wait_in_sync();
+    let dst = world.subscriber("dst", "bandwidth = '50KB/s'").started();
+    let status = dst.wait_problem("large has waited");
+    assert_eq!(status["subscriptions"][0]["state"], "first_sync");
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
 fn a_newer_version_does_not_reset_the_lag() {
     let world = World::new();
     let (src, dst, proxy) = world.proxied_pair("", MIRROR);

@@ -136,6 +136,9 @@ fn the_spool_keeps_to_its_quota_and_its_time() {
     }
     src.wait_problem("1 announced without being held: `hold_quota` of 1.0 MiB is used up");
     assert_eq!(src.folder("state/spool").work_bytes(), 600 * KIB);
+    src.out().write("fits", "x");
+    src.wait_announced(3);
+    src.run(&["status"]).expect(1, "1 announced without being held");
 
     src.reload(&sharing("", "hold = '1s'"));
     wait_held(&src, 0);

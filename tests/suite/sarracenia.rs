@@ -167,23 +167,19 @@ fn a_feeds_files_are_checked_and_retried_and_its_bad_notices_are_parked() {
 
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
-fn a_rename_from_an_unknown_place_removes_no_namesake() {
-    let world = World::new();
-    let (spy, topic) = (world.spy(), world.name("v03.post"));
-    let keys = format!("name = 'radar'\nexchange = 'amq.topic'\ntopics = ['{topic}.#']\n{MIRROR}");
-    let dst = world.node("dst", &format!("[[subscribe]]\nformat = 'sr3'\npath = 'in'\n{keys}")).started();
-    dst.wait_in_sync();
-    for (path, operation) in
-        [("x", json!({})), ("archive/x", json!({ "rename": "/srv/tmp/x" })), ("last", json!({}))]
-    {
-        let notice = json!({
-            "pubTime": "20260101T060000.5", "baseUrl": "http://127.0.0.1/", "relPath": path, "fileOp": operation,
-            "content": { "encoding": "utf-8", "value": "same" },
-        });
-        spy.send("amq.topic", &topic, 1, &notice.to_string());
-        dst.inbox().wait_for(path, "same");
-    }
-    assert!(dst.inbox().has("x") && dst.process().log().contains("set `base_dir`"));
+fn without_base_dir_a_renamed_file_loses_its_old_name_and_a_namesake_stays() {
+    let feed = Scripted::without_base_dir(MIRROR);
+    let renamed = |from: &str| {
+        let mut notice = inline("same");
+        notice["fileOp"] = json!({ "rename": from });
+        notice
+    };
+    feed.site.data().write("x", "same");
+    feed.post("10", "x", inline("same"));
+    feed.post("10", "day/old", inline("same"));
+    feed.post("20", "archive/x", renamed("/srv/tmp/x"));
+    feed.post("20", "day/new", renamed("/srv/feed/day/old"));
+    assert_eq!(feed.outcome(), ["archive/x=same", "day/new=same", "x=same"]);
 }
 
 #[test]

@@ -134,6 +134,72 @@ fn a_file_that_stays_open_is_followed_by_mirrors_and_finished_for_nobody() {
 }
 
 #[test]
+fn a_log_that_is_started_anew_is_followed_and_its_finished_version_is_kept_meanwhile() {
+    let world = World::on("embedded");
+    let node = world.producer("", &subscribing(MIRROR)).started();
+    node.out().write("log", "yesterday");
+    node.inbox().wait_for("log", "yesterday");
+    let mut log = File::create(node.out().at("log")).unwrap();
+    until("the new log", || {
+        log.write_all(b"today\n").unwrap();
+        node.inbox().read("log").starts_with(b"today")
+    });
+    node.run(&["versions", "in/log", "--restore", "back"]).expect(0, "->");
+    assert_eq!(node.folder("back").read("log"), b"yesterday");
+    until("the note", || node.run(&["status"]).out.contains("written anew at the source"));
+    drop(log);
+    until("the kept version to go", || node.run(&["versions"]).out.contains("no such version"));
+    assert_eq!(node.inbox().read("log"), node.out().read("log"));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_writer_that_goes_on_after_its_letter_was_sent_is_told_of() {
+    let world = World::new();
+    let recipient = world.mailbox("b", "").opened();
+    let mut sender = world.mailbox("a", "");
+    start_blind(&mut sender);
+    sender.write_to(&recipient, "first", "makes the folder");
+    recipient.wait_letters(1);
+    let mut open = create_as_another_user(&sender.home.join("draft"));
+    open.write_all(b"half").unwrap();
+    fs::rename(sender.home.join("draft"), sender.tray("OUT").at(format!("{}/early", recipient.address)))
+        .unwrap();
+    if geteuid().is_root() {
+        sender.wait_filed(2);
+        open.write_all(b" and half").unwrap();
+        sender.wait_problem(
+            "early was written to after it was sent, and its recipients have only its first 4 B",
+        );
+    } else {
+        // The node owns the file, and so knows that it is open.
+        open.write_all(b" and half").unwrap();
+        drop(open);
+        recipient.tray("IN").wait_for("early", "half and half");
+    }
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_letter_that_is_opened_again_while_it_waits_in_out_loses_nothing() {
+    let world = World::new();
+    let proxy = Proxy::start();
+    let recipient = world.mailbox("b", "").opened();
+    let mut sender = world.mailbox_behind(&proxy, "a", "");
+    sender.start();
+    sender.write_to(&recipient, "letter", "half");
+    sender.wait_counts(&[("backlog", 1)]);
+    let path = sender.tray("OUT").at(format!("{}/letter", recipient.address));
+    let mut open = File::options().append(true).open(path).unwrap();
+    proxy.forward_to(&world.broker_address());
+    until("a copy in BAK", || !sender.tray("BAK").try_names().unwrap_or_default().is_empty());
+    open.write_all(b" and half").unwrap();
+    drop(open);
+    let names = recipient.wait_letters(2);
+    assert_eq!(recipient.tray("IN").read(&names[1]), b"half and half");
+}
+
+#[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn a_letter_that_is_written_in_place_goes_whole_and_a_renamed_one_does_not_wait() {
     let world = World::new();
@@ -191,4 +257,20 @@ fn hold_keeps_a_short_lived_file_of_a_new_folder() {
     fs::remove_dir_all(node.out().at("2026")).unwrap();
     names.iter().for_each(|name| node.inbox().wait_for(name, name));
     node.wait_status("an empty share", |status| status["shares"][0]["files"] == 0);
+}
+
+#[test]
+fn hold_keeps_large_files_that_are_removed_before_their_turn_to_be_read() {
+    let world = World::on("embedded");
+    let node = world.producer("", &format!("hold = '1h'\n{}", subscribing(""))).started();
+    node.wait_in_sync();
+    let content = noise(1, 24 * MIB);
+    let names = Vec::from_iter((10..26).map(|number| number.to_string()));
+    names.iter().for_each(|name| node.folder("drafts").write(name, &content));
+    names.iter().for_each(|name| node.folder("").rename(&format!("drafts/{name}"), &format!("out/{name}")));
+    // A small file is announced ahead of them, and shows that they have had their look.
+    node.out().write("small", "x");
+    node.wait_status("a first file", |status| status["shares"][0]["files"] != 0);
+    names.iter().for_each(|name| node.out().remove(name));
+    names.iter().for_each(|name| node.inbox().wait_for(name, &content));
 }

@@ -22,12 +22,12 @@ mod watch;
 mod writers;
 
 pub use chunks::cut;
-pub use guard::{Guard, check_state_disk, is_disk_away, mount_points_below};
+pub use guard::{Access, Guard, check_state_disk, is_disk_away, mount_points_below};
 pub use hash::hash_file;
 pub use lock::StateLock;
 pub use new_folder::NewFolder;
 pub use prefix::{Prefix, RunningHash, Samples};
-pub use provenance::{note_writer, noted_writer};
+pub use provenance::{may_be_written_by, note_writer, noted_writer};
 pub use settle::{Pending, Settler, Settling, Sighting, Verdict};
 pub use sparse::{append_sparse, copy};
 pub use staging::{Staging, free_bytes, set_attributes, write_behind};

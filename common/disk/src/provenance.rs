@@ -35,6 +35,13 @@ pub fn noted_writer(file: &File, path: &RelPath, content: &Hash) -> io::Result<O
     Ok(writer.map(|name| String::from_utf8_lossy(name).into_owned()))
 }
 
+/// Whether the file's note names this writer. Only [`noted_writer`] tells whether the note still holds.
+pub fn may_be_written_by(file: &File, writer: &str) -> bool {
+    let mut note = [0; 200];
+    fgetxattr(file, ATTRIBUTE, &mut note[..])
+        .is_ok_and(|length| note.get(8..length) == Some(writer.as_bytes()))
+}
+
 fn seal(path: &RelPath, content: &Hash) -> [u8; 8] {
     let mut seal = [0; 8];
     blake3::Hasher::new().update(&content.0).update(path.as_bytes()).finalize_xof().fill(&mut seal);

@@ -62,7 +62,7 @@ impl Tree {
 
     /// The kind of filesystem, if it is one that other machines or programs change unseen.
     pub fn remote_filesystem(&self) -> Option<&'static str> {
-        remote_filesystem(rustix::fs::fstatfs(&self.root).ok()?.f_type as u32)
+        remote_filesystem(&self.root)
     }
 
     pub fn is_writable(&self) -> io::Result<()> {
@@ -174,8 +174,12 @@ pub fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
 }
 
+pub(crate) fn remote_filesystem(file: &File) -> Option<&'static str> {
+    remote_kind(rustix::fs::fstatfs(file).ok()?.f_type as u32)
+}
+
 /// By the magic numbers of statfs(2).
-fn remote_filesystem(magic: u32) -> Option<&'static str> {
+fn remote_kind(magic: u32) -> Option<&'static str> {
     Some(match magic {
         0x6969 => "NFS",
         0x517b | 0xff53_4d42 | 0xfe53_4d42 => "SMB",
@@ -215,6 +219,6 @@ mod tests {
 
     #[test]
     fn network_filesystems_are_told_from_local_ones() {
-        assert_eq!([0x6969, 0xfe53_4d42, 0xef53].map(remote_filesystem), [Some("NFS"), Some("SMB"), None]);
+        assert_eq!([0x6969, 0xfe53_4d42, 0xef53].map(remote_kind), [Some("NFS"), Some("SMB"), None]);
     }
 }

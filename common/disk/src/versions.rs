@@ -23,6 +23,7 @@ const NAME: &str = "@%Y-%m-%dT%H-%M-%S%.9fZ";
 const FORMER: &str = ".towpath-versions";
 const DISPLACED: &str = ".towpath-displaced";
 const LOCAL: &str = "local";
+const FINISHED: &str = "finished";
 
 /// Why a version is kept.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,6 +32,8 @@ pub enum Reason {
     Former,
     /// It was written or changed in the destination. Towpath never removes it.
     Local,
+    /// It is the last finished version of a file that is being written anew, and a growing one has the name.
+    Finished,
     /// This writer saved it, and another writer's newer file has the name.
     Clash(String),
 }
@@ -63,6 +66,7 @@ impl Reason {
             match &*entry?.file_name().to_string_lossy() {
                 "." | ".." => {}
                 LOCAL => all.push(Self::Local),
+                FINISHED => all.push(Self::Finished),
                 writer => all.push(Self::Clash(writer.to_owned())),
             }
         }
@@ -74,6 +78,7 @@ impl Reason {
         match self {
             Self::Former => FORMER.into(),
             Self::Local => Path::new(DISPLACED).join(LOCAL),
+            Self::Finished => Path::new(DISPLACED).join(FINISHED),
             Self::Clash(writer) => Path::new(DISPLACED).join(writer),
         }
     }

@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::Stat;
+use crate::{Stat, tree::remote_filesystem};
 
 /// For how long one reading of `/proc` is used.
 const FRESH: Duration = Duration::from_millis(500);
@@ -33,9 +33,10 @@ pub enum Openness {
 type Links = HashMap<Vec<u8>, Vec<PathBuf>>;
 
 impl Openness {
-    /// `file` is open for reading only. `is_remote` says that other machines may write to it.
-    pub fn of(file: &File, name: &[u8], stat: &Stat, is_remote: bool) -> Self {
-        match (!is_remote).then(|| try_lease(file, libc::F_RDLCK)) {
+    /// `file` is open for reading only.
+    pub fn of(file: &File, name: &[u8], stat: &Stat) -> Self {
+        // A lease knows nothing of the writers on other machines.
+        match remote_filesystem(file).is_none().then(|| try_lease(file, libc::F_RDLCK)) {
             Some(Ok(())) => Self::Closed,
             Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => Self::Open,
             _ if is_in_proc(name, stat) => Self::Open,
@@ -117,10 +118,11 @@ mod tests {
         let path = folder.path().join("a");
         let [first, second] = [(); 2].map(|()| File::create(&path).unwrap());
         let file = File::open(&path).unwrap();
-        let openness = |is_remote| Openness::of(&file, b"a", &Stat::of(&file).unwrap(), is_remote);
+        let stat = Stat::of(&file).unwrap();
+        let seen = || (Openness::of(&file, b"a", &stat), is_in_proc(b"a", &stat));
         drop(first);
-        assert_eq!([false, true].map(openness), [Openness::Open; 2]);
+        assert_eq!(seen(), (Openness::Open, true));
         drop(second);
-        assert_eq!([false, true].map(openness), [Openness::Closed, Openness::Unknown]);
+        assert_eq!(seen(), (Openness::Closed, false));
     }
 }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use towpath_config::Mode;
 use towpath_disk::{Stamp, Tree};
 use towpath_node::blocking;
@@ -11,36 +11,53 @@ use towpath_wire::RelPath;
 
 use super::{Feed, records::Record};
 
-/// Between looks at a thousand files.
+/// Between rounds of all files.
 const PAUSE: Duration = Duration::from_secs(15);
+/// Within a round, it rests this many times as long as it has looked.
+const REST: u32 = 100;
 /// A file may differ for a moment because a change of it is being saved.
 const LASTING: Duration = Duration::from_secs(30);
 
 pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
-    let mut after = None;
-    // What the last verification was started for. If that has not been put right, `status` says so.
     let mut reported = Vec::new();
-    let mut differing = Vec::new();
+    let mut has_walked = false;
     while feed.common.settings.mode == Mode::Mirror && feed.common.settings.sr3.is_none() {
         sleep(PAUSE).await;
-        let mut records = feed.records.after(after.as_ref(), false).await?;
-        if records.is_empty() {
-            reported = std::mem::take(&mut differing);
-            records = feed.records.after(None, false).await?;
-        }
-        after = records.last().map(|record| record.path.clone());
-        let Some(first) = drifted(&feed, records).await.into_iter().next() else { continue };
-        if !reported.contains(&first) {
-            sleep(LASTING).await;
-            let again = feed.records.get([&first.path]).await?;
-            if !drifted(&feed, again.into_values().collect()).await.contains(&first) {
-                continue;
+        if !has_walked && let Some(strays) = feed.claim_strays().await? {
+            has_walked = true;
+            if strays.claimed > 0 {
+                feed.in_doubt.notify_one();
             }
-            feed.in_doubt.notify_one();
         }
-        differing.push(first);
+        reported = round(&feed, &reported).await?;
     }
     Ok(())
+}
+
+/// Looks at every file once, and returns one of each thousand that has differed. What the last round has `reported`
+/// starts no verification again: if that has not been put right, `status` says so.
+async fn round(feed: &Arc<Feed>, reported: &[Drifted]) -> Result<Vec<Drifted>> {
+    let mut after = None;
+    let mut suspects = Vec::new();
+    loop {
+        let began = Instant::now();
+        let records = feed.records.after(after.as_ref(), false).await?;
+        let Some(last) = records.last() else { break };
+        after = Some(last.path.clone());
+        suspects.extend(drifted(feed, records).await.into_iter().next());
+        sleep((began.elapsed() * REST).min(PAUSE)).await;
+    }
+    if suspects.iter().all(|suspect| reported.contains(suspect)) {
+        return Ok(suspects);
+    }
+    sleep(LASTING).await;
+    let again = feed.records.get(suspects.iter().map(|suspect| &suspect.path)).await?;
+    let mut differing = drifted(feed, again.into_values().collect()).await;
+    differing.retain(|found| suspects.contains(found));
+    if differing.iter().any(|found| !reported.contains(found)) {
+        feed.in_doubt.notify_one();
+    }
+    Ok(differing)
 }
 
 /// A file that is not as its record says.

@@ -77,7 +77,7 @@ fn remove_all(
         for record in records {
             let Some(saved) = record.saved.filter(|saved| saved.at < horizon) else { continue };
             let trimmed = aside.as_mut().map_or(Ok(()), |aside| aside.trim(&record.path, 0));
-            match trimmed.and_then(|()| remove(&mut staging, &record.path, &saved)) {
+            match trimmed.and_then(|()| remove(feed, &mut staging, &record.path, &saved)) {
                 Ok(()) => expired.push(Record { saved: Some(Saved { expired: true, ..saved }), ..record }),
                 Err(error) => outcome = Err(error),
             }
@@ -87,9 +87,12 @@ fn remove_all(
     (expired, outcome.and(flushed))
 }
 
-/// What someone has changed since is theirs.
-fn remove(staging: &mut Staging, path: &RelPath, saved: &Saved) -> io::Result<()> {
-    if staging.tree.stat(path)?.is_some() && is_as_saved(&mut staging.tree, path, saved) {
+/// What someone has changed since is theirs. What another subscription has too is left for that one to remove.
+fn remove(feed: &Feed, staging: &mut Staging, path: &RelPath, saved: &Saved) -> io::Result<()> {
+    if staging.tree.stat(path)?.is_some()
+        && is_as_saved(&mut staging.tree, path, saved)
+        && feed.neighbour_with(path, &saved.version.hash, true)?.is_none()
+    {
         staging.withdraw(path, "expired")?;
         staging.discard("expired")?;
     }

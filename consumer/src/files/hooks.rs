@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use towpath_config::Hook;
 use towpath_disk::is_disk_away;
 use towpath_node::{Program, crash};
-use towpath_store::{Batch, Fault, Job, Lane, NewJob, Scheduler};
+use towpath_store::{Backlog, Batch, Fault, Job, Lane, NewJob, Scheduler};
 use towpath_wire::{Outcome, Receipt, RelPath};
 
 use super::{Feed, Task, orphans, unread};
@@ -36,6 +36,14 @@ impl Task {
 pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
     orphans::end(&feed).await?;
     let Some(hook) = feed.into.on_saved.clone().map(Arc::new) else {
+        let Backlog { jobs, parked, .. } = feed.hooks.backlog().await?;
+        if jobs + parked > 0 {
+            tracing::warn!(
+                "{}: it has no on_saved any more, so {} calls are dropped",
+                feed.name(),
+                jobs + parked
+            );
+        }
         let mut batch = Batch::default();
         feed.hooks.clear(&mut batch);
         return feed.store().commit(batch).await.map(drop);

@@ -22,6 +22,7 @@ mod report;
 mod run;
 mod sr3;
 mod standing;
+mod strays;
 mod survey;
 mod tidy;
 mod verify;

@@ -12,6 +12,7 @@ use std::{
 };
 
 use tokio::runtime::Handle;
+use towpath_config::Mode;
 use towpath_disk::{Kind, Reason, Staging, Stat, Tree, Versions, hash_file, noted_writer};
 use towpath_node::lock;
 use towpath_wire::{Hash, RelPath, Version};
@@ -141,19 +142,20 @@ impl Feed {
         lock(&self.common.neighbours.0).iter().filter_map(Weak::upgrade).filter_map(as_seen_by).collect()
     }
 
-    /// Another feed of this node that has saved this content at the same place, and whose producer still
-    /// has it if `listed`.
+    /// Another feed of this node that has saved this content at the same place. With `wants_it`, that must
+    /// be a collector, or a mirror whose producer still has the content.
     pub(super) fn neighbour_with(
         &self,
         path: &RelPath,
         hash: &Hash,
-        listed: bool,
+        wants_it: bool,
     ) -> io::Result<Option<Arc<Self>>> {
         for (other, path) in self.neighbours(path) {
             let records = Handle::current().block_on(other.records.get([&path])).map_err(io::Error::other)?;
+            let is_collector = other.common.settings.mode == Mode::Collect;
             let has_it = records.get(&path).is_some_and(|record| {
                 record.saved.is_some_and(|saved| saved.version.hash == *hash && !saved.expired)
-                    && (!listed || record.listed == Some(*hash))
+                    && (!wants_it || is_collector || record.listed == Some(*hash))
             });
             if has_it {
                 return Ok(Some(other));

@@ -114,6 +114,9 @@ impl Staged {
             if let (Ok(done), Some(aside)) = (&done, &mut aside) {
                 step.release_set_aside(feed, &mut staging, aside, done);
             }
+            if done.is_ok() && step.finishes() {
+                step.release_finished(feed, &staging);
+            }
             results.push((step, done.map_err(|error| feed.cannot_write(&error))));
         }
         drop(alone);
@@ -213,10 +216,15 @@ impl Step {
             return Ok(Next::StayAside);
         }
         // What a growing version had is all in its successor.
-        let is_continued = self.saved.is_some_and(|saved| saved.growing)
-            && self.task.item.put().is_some_and(|put| put.appended);
-        if !(is_continued && occupant.owner == Owner::ThisFeed) {
+        let was_growing = self.saved.is_some_and(|saved| saved.growing);
+        let is_appended = self.task.item.put().is_some_and(|put| put.appended);
+        let is_own = occupant.owner == Owner::ThisFeed;
+        if !(is_own && was_growing && is_appended) {
             occupant.keep(feed, staging, path)?;
+        }
+        // A rewrite may never be finished, so its first part must not destroy the only whole copy.
+        if is_own && !was_growing && !is_appended && self.task.is_growing() && feed.into.keep_versions == 0 {
+            Versions::create(&staging.tree, Reason::Finished)?.keep(staging, path)?;
         }
         Ok(Next::Rename(Some(occupant.stat)))
     }
@@ -243,7 +251,7 @@ impl Step {
         self.saved.is_some_and(|saved| saved.version == *version) && !self.finishes()
     }
 
-    /// Whether it brings a finished version of a file that was saved as growing.
+    /// Whether it brings a finished version, or the removal, of a file that was saved as growing.
     fn finishes(&self) -> bool {
         self.saved.is_some_and(|saved| saved.growing) && !self.task.is_growing()
     }
@@ -328,6 +336,14 @@ impl Step {
                 Err(io::Error::other("someone else has just written to that name"))
             }
             _ => Ok(()),
+        }
+    }
+
+    /// Lets go of the finished version that was kept while the file grew.
+    fn release_finished(&self, feed: &Feed, staging: &Staging) {
+        let kept = Versions::of(&staging.tree, Reason::Finished);
+        if let Err(error) = kept.and_then(|kept| kept.map_or(Ok(()), |mut kept| kept.trim(self.path(), 0))) {
+            tracing::warn!("{}: cannot clear away a kept version of {}: {error}", feed.name(), self.path());
         }
     }
 

@@ -40,6 +40,23 @@ pub(super) struct Saved {
     pub(super) growing: bool,
 }
 
+/// The statement that adds records, with what it does about a path that has one.
+macro_rules! insert_records {
+    ($on_conflict:literal) => {
+        concat!(
+            "INSERT OR ",
+            $on_conflict,
+            " INTO saved_files
+                (feed, changed_at, path, epoch, seq, listed, passed, hash, size, mtime, mode, stamp, saved_at, expired,
+                    growing, sought_by)
+            SELECT ?1, ?2, value->>0, value->>1, value->>2, value->>3, value->>4, value->>'$[5][0].hash',
+                value->>'$[5][0].size', value->>'$[5][0].mtime', value->>'$[5][0].mode',
+                value->>'$[5][1]', value->>'$[5][2]', value->>'$[5][3]', coalesce(value->>'$[5][4]', 0), value->>6
+            FROM jsonb_each(?3)"
+        )
+    };
+}
+
 impl Records {
     pub(super) fn of(store: &Store, feed: FeedRecord) -> Self {
         Self { store: store.clone(), feed }
@@ -107,6 +124,18 @@ impl Records {
     }
 
     pub(super) fn put(&self, records: impl IntoIterator<Item = Record>) -> Query {
+        self.insert(insert_records!("REPLACE"), records)
+    }
+
+    /// Puts each record unless its path has become known as listed or saved.
+    pub(super) fn put_unknown(&self, records: Vec<Record>) -> [Query; 2] {
+        let sql = "DELETE FROM saved_files WHERE feed = ? AND listed IS NULL AND hash IS NULL
+            AND path IN (SELECT value FROM jsonb_each(?))";
+        let removals = self.query(sql).bind(json_rows(records.iter().map(|record| record.path.key())));
+        [removals, self.insert(insert_records!("IGNORE"), records)]
+    }
+
+    fn insert(&self, sql: &'static str, records: impl IntoIterator<Item = Record>) -> Query {
         let rows = records.into_iter().map(|Record { path, epoch, seq, listed, passed, saved }| {
             let sought_by = saved.map(|Saved { version, .. }| match version.size {
                 ..=INLINE_LIMIT => String::new(),
@@ -117,13 +146,6 @@ impl Records {
             });
             (path.key(), epoch, seq, listed, passed, saved, sought_by)
         });
-        let sql = "INSERT OR REPLACE INTO saved_files
-                (feed, changed_at, path, epoch, seq, listed, passed, hash, size, mtime, mode, stamp, saved_at, expired,
-                    growing, sought_by)
-            SELECT ?1, ?2, value->>0, value->>1, value->>2, value->>3, value->>4, value->>'$[5][0].hash',
-                value->>'$[5][0].size', value->>'$[5][0].mtime', value->>'$[5][0].mode',
-                value->>'$[5][1]', value->>'$[5][2]', value->>'$[5][3]', coalesce(value->>'$[5][4]', 0), value->>6
-            FROM jsonb_each(?3)";
         self.query(sql).bind(now()).bind(json_rows(rows))
     }
 
@@ -151,6 +173,13 @@ impl Records {
             FROM saved_files WHERE feed = ? AND listed IS NOT NULL";
         let row = self.query(sql).fetch_one(self.store.reader()).await?;
         Ok((row.try_get(0)?, row.try_get(1)?))
+    }
+
+    /// Whether the producer is not known to have most of the saved files.
+    pub(super) async fn are_mostly_unlisted(&self) -> Result<bool> {
+        let sql = "SELECT count(*) FILTER (WHERE listed IS NULL) * 2 > count(*) FROM saved_files
+            WHERE feed = ? AND hash IS NOT NULL AND NOT expired";
+        Ok(self.query(sql).fetch_one(self.store.reader()).await?.try_get(0)?)
     }
 
     /// Has the files that `start` passed over decided on anew.

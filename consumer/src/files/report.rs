@@ -180,11 +180,9 @@ impl Feed {
             ));
         }
         problems.extend(feed::problems(&[&self.jobs, &self.hooks], &backlog, last_verify.as_ref()).await?);
-        let mut notes = view.survey.notes;
         let lag = self.lag(&backlog, view.untold.as_ref()).await?;
         problems.extend(lag.at_source);
-        // A first sync is expected to take long.
-        if state == SubscriptionState::FirstSync { &mut notes } else { &mut problems }.extend(lag.here);
+        problems.extend(lag.here);
         Ok(SubscriptionStatus {
             name: self.common.settings.id(),
             from: self.share.to_string(),
@@ -192,7 +190,7 @@ impl Feed {
             path: self.folder.display().to_string(),
             state,
             problems,
-            notes,
+            notes: view.survey.notes,
             position,
             head,
             backlog: backlog.jobs,

@@ -87,6 +87,10 @@ fn look(feed: &Feed) -> io::Result<Survey> {
                 "files of {} that clash with a newer file in this folder, and are kept: {some}",
                 writer.replacen('@', " on the node ", 1)
             )),
+            Reason::Finished => survey.notes.push(format!(
+                "files that are being written anew at the source, and are not finished: {some}. `towpath versions` \
+                brings back the last finished version of each"
+            )),
             _ => survey.notes.push(format!(
                 "files that were written or changed here, and were kept when they were replaced: {some}. \
                 `towpath versions` brings them back; they stay until you remove them from {}",

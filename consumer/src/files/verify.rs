@@ -67,9 +67,11 @@ impl Feed {
         let _alone = self.verifying.lock().await;
         let checked = async {
             let source = if check.reads_all { check.inspect_source().await? } else { Inspection::default() };
-            anyhow::Ok((source, check.run().await?))
+            let walks = check.reads_all && self.common.settings.mode == Mode::Mirror;
+            let strays = if walks { check.feed.claim_strays().await? } else { None };
+            anyhow::Ok((source, strays, check.run().await?))
         };
-        let ((source, tally), error) = match checked.await {
+        let ((source, strays, tally), error) = match checked.await {
             Ok(found) => (found, None),
             Err(error) => (Default::default(), Some(format!("{error:#}"))),
         };
@@ -104,6 +106,7 @@ impl Feed {
         }
         // What the source holds back shows as lag for just as long as it does, so it is not stored.
         self.add_unannounced(&mut verification, source).await?;
+        verification.notes.extend(strays.and_then(|strays| strays.note()));
         Ok(verification)
     }
 
@@ -329,6 +332,10 @@ impl Check<'_> {
             list.after = Some(page.next);
         };
 
+        // Most of a mirror goes only on an operator's word, and nothing while the producer has nothing at all.
+        let is_spared = lock(&feed.view).standing.spared;
+        let trusted = tally.files > 0
+            && (self.replies.is_some() || !(is_spared || feed.records.are_mostly_unlisted().await?));
         let mut after = None;
         while whole
             && feed.common.settings.mode == Mode::Mirror
@@ -348,8 +355,6 @@ impl Check<'_> {
             };
             let extra =
                 records.iter().filter(is_extra).map(|record| (removal(record), DifferenceKind::Extra));
-            // What was spared goes only on an operator's word, and not while the producer has nothing at all.
-            let trusted = tally.files > 0 && (self.replies.is_some() || !lock(&feed.view).standing.spared);
             Self { repair: self.repair && trusted, ..self }.found(position, extra.collect(), tally).await?;
             after = Some(last.path.clone());
         }

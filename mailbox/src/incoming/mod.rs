@@ -56,6 +56,7 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
         mailbox.is_receiving.store(false, Relaxed);
         parts::Parts::remove_strays(&mailbox, i64::MAX).await?;
         mailbox.until_registered().await?;
+        mailbox.require_unread_queue().await?;
         let (mut urgent, mut normal) =
             (Lane::open(&mailbox, true).await?, Lane::open(&mailbox, false).await?);
         mailbox.is_receiving.store(true, Relaxed);

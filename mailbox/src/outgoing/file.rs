@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use chrono::Utc;
-use towpath_disk::{Stat, Tree, hash_file, is_absent};
+use towpath_disk::{Openness, Stat, Tree, hash_file, is_absent};
 use towpath_node::lock;
 use towpath_store::Batch;
 use towpath_wire::{
@@ -220,7 +220,10 @@ fn stage(
 ) -> io::Result<Option<Place>> {
     let (work, place) = (line.work(), &line.place);
     let Record { seq, letter, is_filed, .. } = &case.record;
-    if !is_filed && withdraw(desk, out, letter, &work)? {
+    if !is_filed && let Some(openness) = withdraw(desk, out, letter, &work)? {
+        if openness == Openness::Unknown {
+            mailbox.out.late_writes.watch(place.clone(), desk.staging.stat(&work)?.stamp);
+        }
         return desk.adopt(work, place.clone()).map(Some);
     }
     let write = |mut file: &File| match &case.content {
@@ -234,23 +237,28 @@ fn stage(
 }
 
 /// Makes the work file of a letter's file. What has taken that file's place is a letter of its own, and stays.
-fn withdraw(desk: &mut Desk, out: &mut Tree, letter: &Letter, work: &str) -> io::Result<bool> {
-    let Some(origin) = &letter.origin else { return Ok(false) };
+/// So does the file itself if a writer has opened it again. Returns what is known of its writers, if it was taken.
+fn withdraw(desk: &mut Desk, out: &mut Tree, letter: &Letter, work: &str) -> io::Result<Option<Openness>> {
+    let Some(origin) = &letter.origin else { return Ok(None) };
     let seems_own = |stat: &Stat| stat.stamp.inode == origin.inode && stat.stamp.size == letter.size;
     // A crash may have come after it was taken.
     if desk.staging.stat(work).is_err() {
         if !out.stat(&origin.path)?.as_ref().is_some_and(seems_own) {
-            return Ok(false);
+            return Ok(None);
         }
         match desk.staging.take(out, &origin.path, work) {
-            Err(error) if is_absent(&error) && out.stat(&origin.path)?.is_none() => return Ok(false),
+            Err(error) if is_absent(&error) && out.stat(&origin.path)?.is_none() => return Ok(None),
             taken => taken?,
         }
     }
     // Only now can it no longer be written anew. Two quick writes can leave one mtime.
     let taken = desk.staging.stat(work)?.stamp;
     let is_untouched = (taken.size, taken.mtime) == (letter.size, origin.mtime);
-    let is_own = match (letter.hash, desk.staging.read(work)) {
+    let opened = desk.staging.read(work);
+    let openness =
+        opened.as_ref().map_or(Openness::Unknown, |(file, stat)| Openness::of(file, work.as_bytes(), stat));
+    let is_own = match (letter.hash, opened) {
+        _ if openness == Openness::Open => false,
         (Some(hash), Ok((file, stat))) if letter.size <= SMALL || !is_untouched => {
             hash_file(&file, &stat)? == Some(hash)
         }
@@ -264,5 +272,5 @@ fn withdraw(desk: &mut Desk, out: &mut Tree, letter: &Letter, work: &str) -> io:
             place.names().filter_map(|name| folder.join(name.as_bytes()).ok()),
         )?;
     }
-    Ok(is_own)
+    Ok(is_own.then_some(openness))
 }

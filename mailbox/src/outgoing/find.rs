@@ -288,7 +288,7 @@ fn look(tree: &mut Tree, path: &RelPath, pending: &mut Pending, rules: &Settling
     // Why a file cannot be opened is told when it is taken.
     let opened = tree.open_file(path).ok();
     let (stat, openness) = match &opened {
-        Some((file, stat)) => (*stat, Openness::of(file, path.name(), stat, rules.is_remote)),
+        Some((file, stat)) => (*stat, Openness::of(file, path.name(), stat)),
         None => (stat, Openness::Unknown),
     };
     match pending.judge(Sighting::new(stat.stamp, openness, rules), rules, Instant::now()) {

@@ -3,7 +3,7 @@
 //! `find` sees finished files in OUT, and `take` reads them; `hand_in` takes letters from a command or the API.
 //! `draft` routes each, `several` splits a file of several messages, and `enter` records it with one copy for each recipient. `post` gives the copies to the
 //! broker, `receipts` closes them, and `roll` finds out which were lost. `file` moves letters to BAK or ERR,
-//! and `slips` takes those up again that a lost state has forgotten.
+//! and `slips` takes those up again that a lost state has forgotten. `late` notices writes to a file that was sent.
 
 mod copies;
 mod draft;
@@ -11,6 +11,7 @@ mod enter;
 pub(crate) mod file;
 mod find;
 mod hand_in;
+pub(crate) mod late;
 mod letters;
 mod moved;
 pub(crate) mod note;
@@ -41,6 +42,7 @@ use towpath_wire::{Address, mail::Line};
 
 use copies::Copies;
 pub(crate) use draft::too_large;
+use late::LateWrites;
 use letters::Letters;
 pub(crate) use letters::forget_ended;
 use routes::Table;
@@ -71,6 +73,7 @@ pub(crate) struct Outgoing {
     obstacles: Mutex<BTreeMap<(Address, bool), String>>,
     /// What lies in OUT and is not sent.
     unsent: Mutex<Vec<String>>,
+    late_writes: LateWrites,
     pub(crate) pending: AtomicU64,
     pub(crate) delivered: AtomicU64,
 }
@@ -94,6 +97,7 @@ impl Outgoing {
             calls,
             obstacles,
             unsent: Mutex::default(),
+            late_writes: LateWrites::default(),
             pending,
             delivered,
         }
@@ -112,7 +116,14 @@ impl Outgoing {
     pub(crate) fn problems(&self) -> Vec<String> {
         let mut obstacles = Vec::from_iter(lock(&self.obstacles).values().take(8).cloned());
         obstacles.dedup();
-        self.table.problem().into_iter().chain(obstacles).chain(lock(&self.unsent).clone()).collect()
+        let unsent = lock(&self.unsent).clone();
+        self.table
+            .problem()
+            .into_iter()
+            .chain(obstacles)
+            .chain(unsent)
+            .chain(self.late_writes.problems())
+            .collect()
     }
 }
 

@@ -6,12 +6,13 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     io,
     os::unix::ffi::OsStrExt,
+    path::PathBuf,
     sync::Arc,
     time::Instant,
 };
 
 use anyhow::{Context, Result};
-use towpath_disk::{Kind, Tree, mount_points_below};
+use towpath_disk::{Access, Kind, Tree, mount_points_below};
 use towpath_wire::RelPath;
 
 use super::{FolderShare, detect::Rules, journal::Entry};
@@ -30,6 +31,8 @@ pub(super) struct Disks {
     pub(super) mounted: Mounted,
     /// The folders that do not show the journal's files, and since when.
     hidden: BTreeMap<RelPath, Instant>,
+    /// Each disk that this machine is set up to have inside the folder has been seen, so the journal knows it.
+    has_seen_all: bool,
 }
 
 impl Disks {
@@ -60,11 +63,17 @@ impl Disks {
                 taken_on.remove(folder);
             }
         }
+        let awaited = if self.has_seen_all { Vec::new() } else { share.unmounted().await? };
+        let has_seen_all = awaited.is_empty();
+        for folder in awaited {
+            let since = self.hidden.get(&folder).copied().unwrap_or_else(Instant::now);
+            hidden.insert(folder, since);
+        }
         if taken_on != known {
             share.journal.set_disks(taken_on).await?;
         }
         let has_changed = mounted != self.mounted || hidden != self.hidden;
-        *self = Self { mounted, hidden };
+        *self = Self { mounted, hidden, has_seen_all };
         Ok(has_changed)
     }
 
@@ -105,7 +114,7 @@ impl Disks {
         let folder = self.hidden.keys().next()?;
         let (what, remedy) = match self.is_mount_point(folder) {
             true => ("another disk, which lacks files that were shared there", "Put back what was there"),
-            false => ("no disk mounted, and had one", "Mount it"),
+            false => ("no disk mounted, and should have one", "Mount it"),
         };
         Some(format!(
             "{} has {what}. Nothing in it is removed or shared. {remedy}, or run `towpath accept {}` to share it \
@@ -125,6 +134,18 @@ impl FolderShare {
         let differs = disks != self.journal.disks();
         self.journal.set_disks(disks).await?;
         Ok(differs)
+    }
+
+    /// The mount points inside the folder that are meant to have a disk, and have none.
+    async fn unmounted(self: &Arc<Self>) -> Result<Vec<RelPath>> {
+        let found = self.in_tree(|share, _| {
+            let root = share.settings.path.canonicalize()?;
+            let inside =
+                |point: PathBuf| RelPath::new(point.strip_prefix(&root).ok()?.as_os_str().as_bytes()).ok();
+            let folders = share.guard().unmounted(Access::Read)?.into_iter().filter_map(inside);
+            io::Result::Ok(folders.filter(|folder| !folder.is_root() && !share.is_left_out(folder)).collect())
+        });
+        found.await?.context("cannot tell which disks are meant to be mounted in its folder")
     }
 
     async fn mounted(self: &Arc<Self>) -> Result<Mounted> {

@@ -5,7 +5,8 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use towpath_disk::Tree;
+use towpath_config::real_path;
+use towpath_disk::{Access, Guard, Tree};
 use towpath_node::blocking;
 use towpath_wire::RelPath;
 
@@ -35,7 +36,11 @@ impl FolderShare {
     pub(super) async fn recognise_root(self: &Arc<Self>) -> Result<()> {
         let share = self.clone();
         let (_, identity) = blocking(move || {
-            if share.settings.is_relay && share.journal.root().is_empty() {
+            let is_new = share.journal.root().is_empty();
+            if is_new {
+                share.require_mounted()?;
+            }
+            if is_new && share.settings.is_relay {
                 // Its subscription may not have saved anything yet. If this fails, so does the next step.
                 let _ = Tree::create(&share.settings.path);
             }
@@ -72,10 +77,32 @@ impl FolderShare {
     /// Takes on whatever folder is there, with the disks inside it. Returns whether that changed anything.
     pub(crate) async fn accept(self: &Arc<Self>) -> Result<bool> {
         let share = self.clone();
-        let identity = blocking(move || share.open_any().map(|(_, identity)| identity)).await?;
-        let differs = identity != self.journal.root();
+        let (identity, had_unmounted) = blocking(move || {
+            let (_, identity) = share.open_any()?;
+            anyhow::Ok((identity, share.guard().waive_unmounted(Access::Read)?))
+        })
+        .await?;
+        let differs = had_unmounted || identity != self.journal.root();
         self.journal.set_root(identity).await?;
         Ok(self.accept_disks().await? || differs)
+    }
+
+    pub(super) fn guard(&self) -> Guard {
+        Guard::new(&self.node.state_dir, &self.settings.path)
+    }
+
+    /// A bare mount point would pass for an empty share. It blocks.
+    fn require_mounted(&self) -> Result<(), Halted> {
+        let unmounted = self.guard().unmounted(Access::Read).map_err(|error| Halted(error.to_string()))?;
+        let folder = real_path(&self.settings.path);
+        match unmounted.iter().find(|point| folder.starts_with(point)) {
+            Some(point) => Err(Halted(format!(
+                "no disk is mounted at {}; mount it, or run `towpath accept {}` to share what is there now",
+                point.display(),
+                self.id.share
+            ))),
+            None => Ok(()),
+        }
     }
 
     fn open_any(&self) -> Result<(Tree, String), Halted> {

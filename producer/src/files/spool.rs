@@ -9,6 +9,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -21,6 +22,8 @@ use towpath_wire::{Hash, Name};
 use super::journal::{Held, Journal};
 
 const FOLDER: &str = "spool";
+/// A version that was not held may have been lost. So `status` tells of it for long enough that an alert opens.
+const TOLD_FOR: Duration = Duration::from_secs(600);
 
 /// For a backup: the versions that `hold` keeps.
 pub const HELD_FILES: Spooled = Spooled {
@@ -39,8 +42,15 @@ pub(super) struct Spool {
     /// Names are this and a number.
     epoch: String,
     made: AtomicU64,
-    /// Why the latest version was not copied, and how many in a row were not.
-    failure: Mutex<Option<(String, u64)>>,
+    failure: Mutex<Option<Failure>>,
+}
+
+/// Versions that were not copied, each soon after the one before.
+struct Failure {
+    count: u64,
+    /// Why the last one was not, and when that was.
+    why: String,
+    at: Instant,
 }
 
 /// A copy that the journal does not know yet. Dropping it removes it.
@@ -96,14 +106,14 @@ impl Spool {
             let made = made.and_then(|made| towpath_disk::copy(file, &made, size).map(|()| (copy, made)));
             made.map_err(|error| format!("cannot copy into {}: {error}", self.folder.display()))
         });
-        let mut failure = lock(&self.failure);
-        match (&copied, failure.take()) {
-            (Ok(_), _) => {}
-            (Err(why), Some((_, count))) => *failure = Some((why.clone(), count + 1)),
-            (Err(why), None) => {
+        if let Err(why) = &copied {
+            let mut failure = lock(&self.failure);
+            let earlier = failure.take().filter(|earlier| earlier.at.elapsed() < TOLD_FOR);
+            if earlier.is_none() {
                 tracing::warn!("share {}: versions are announced without being held: {why}", self.share);
-                *failure = Some((why.clone(), 1));
             }
+            let count = earlier.map_or(0, |earlier| earlier.count) + 1;
+            *failure = Some(Failure { count, why: why.clone(), at: Instant::now() });
         }
         copied.ok()
     }
@@ -136,7 +146,6 @@ impl Spool {
     pub(super) async fn remove(self: &Arc<Self>, held: Vec<Held>) {
         let spool = self.clone();
         blocking(move || held.iter().for_each(|held| spool.discard(&held.copy, held.size))).await;
-        *lock(&self.failure) = None;
     }
 
     fn discard(&self, name: &str, size: u64) {
@@ -148,7 +157,8 @@ impl Spool {
     pub(super) fn problem(&self) -> Option<String> {
         lock(&self.failure)
             .as_ref()
-            .map(|(why, count)| format!("{count} announced without being held: {why}"))
+            .filter(|failure| failure.at.elapsed() < TOLD_FOR)
+            .map(|Failure { count, why, .. }| format!("{count} announced without being held: {why}"))
     }
 }
 

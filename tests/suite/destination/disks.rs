@@ -91,6 +91,23 @@ fn a_first_start_waits_for_the_disk_that_fstab_names() {
 
 #[test]
 #[ignore = "needs root or user namespaces: run tests/run"]
+fn a_new_share_waits_for_the_disks_that_fstab_names() {
+    let world = World::on("embedded");
+    let mut machine = Machine::new(&world, "in", "");
+    let fstab = "UUID=1 HOME/out ext4 nofail 0 2\nUUID=2 HOME/out/archive ext4 nofail,ro 0 2\n";
+    machine.node.folder("").write("fstab", fstab.replace("HOME", machine.node.home.to_str().unwrap()));
+    machine.node.run(&["check"]).expect(1, "no disk is mounted at");
+    machine.start();
+    machine.node.wait_problem("/out; mount it");
+    machine.mounts.shell("mkdir -p one/archive && mount --bind one out");
+    machine.node.wait_problem("/out/archive has no disk mounted");
+    machine.node.run(&["accept", "grid"]).expect(0, "");
+    machine.node.wait_in_sync();
+    machine.node.run(&["check"]).expect(0, "");
+}
+
+#[test]
+#[ignore = "needs root or user namespaces: run tests/run"]
 fn another_disk_is_written_on_only_when_it_is_accepted_and_a_mirror_then_fills_it() {
     let world = World::on("embedded");
     let mut machine = Machine::new(&world, "mnt", MIRROR);

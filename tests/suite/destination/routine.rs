@@ -37,6 +37,11 @@ fn a_moved_node_or_destination_repeats_no_delivery() {
     node.configure(&sharing("", &subscribing(&consuming()).replace("'in'", "'renamed'")));
     node.start();
     deliver(&mut node, "fourth");
+    let far = world.path("far");
+    shell(&node, &format!("mv renamed {}", far.display()));
+    node.configure(&sharing("", &subscribing(&consuming()).replace("'in'", &format!("{far:?}"))));
+    node.start();
+    deliver(&mut node, "fifth");
 
     node.configure(&sharing("", &subscribing("").replace("'in'", "'new'")));
     node.start();

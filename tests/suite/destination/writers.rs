@@ -94,6 +94,49 @@ fn what_towpath_wrote_itself_is_not_kept_even_after_it_has_lost_its_state() {
     assert_eq!(kept(&node, "in/a"), [""; 0]);
 }
 
+#[test]
+fn a_mirror_that_has_lost_its_state_still_removes_what_the_source_has_removed() {
+    let world = World::on("embedded");
+    let mut node = world.producer("", &subscribing(MIRROR)).started();
+    let names = ["a", "b", "c", "d", "deep/e"];
+    names.iter().for_each(|name| node.out().write(name, name));
+    node.inbox().wait_to_equal(&node.out());
+    let forget_while_removing = |node: &mut Node, names: &[&str]| {
+        node.stop();
+        fs::remove_dir_all(node.home.join("state")).unwrap();
+        names.iter().for_each(|name| node.out().remove(name));
+        node.start();
+    };
+    node.inbox().write("d", "edited here");
+    forget_while_removing(&mut node, &["d", "deep/e"]);
+    node.inbox().wait_gone("deep/e");
+    node.run(&["verify"]).expect(0, "did not save, and leaves alone: 1, such as d");
+
+    // Most of a mirror goes only on an operator's word.
+    forget_while_removing(&mut node, &["b", "c"]);
+    node.wait_problem("verify --repair");
+    assert_eq!(node.inbox().names(), ["a", "b", "c", "d"]);
+    node.run(&["verify", "--repair"]).expect(0, "repaired");
+    assert_eq!(node.inbox().names(), ["a", "d"]);
+}
+
+#[test]
+fn a_mirror_removes_no_file_that_a_collector_in_its_folder_has_too() {
+    let world = World::on("embedded");
+    let collecting = mirroring("west", "in").replace(MIRROR, "");
+    let node = source(&world, &(mirroring("east", "in") + &collecting));
+    for share in ["west", "east"] {
+        publish(&node, &format!("{share}/common"), "same", 1);
+        publish(&node, &format!("{share}/{share}"), "marker", 1);
+        node.inbox().wait_for(share, "marker");
+    }
+    node.folder("west").remove("common");
+    node.run(&["verify"]).expect(0, "");
+    ["common", "east"].iter().for_each(|name| node.folder("east").remove(name));
+    node.inbox().wait_gone("east");
+    assert_eq!(node.inbox().read("common"), b"same");
+}
+
 /// `nodes` follow the shares `east` and `west` of `src` into the first one's folder `in`.
 fn the_newer_of_two_writers_has_the_name(src: &Node, nodes: &[&Node]) {
     let inbox = nodes[0].inbox();

@@ -160,8 +160,14 @@ fn folders_that_cannot_be_written_are_told_of_and_lose_nothing() {
 
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
-fn two_nodes_with_one_address_are_told_so() {
+fn a_second_node_with_one_address_gets_no_letters_and_is_told_so() {
     let world = World::new();
     let a = world.mailbox("a", "").opened();
-    world.node("twin", &a.config("", "")).started().wait_problem("has this mailbox too");
+    let twin = world.node("twin", &a.config("", "")).started();
+    twin.wait_problem("has this mailbox too");
+    let b = world.mailbox("b", "").opened();
+    for count in 1..=4 {
+        b.write_to(&a, &count.to_string(), "x");
+        a.wait_letters(count);
+    }
 }

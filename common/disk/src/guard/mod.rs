@@ -33,6 +33,13 @@ pub struct Guard {
     approved: Mutex<Option<(Arc<Mounts>, Option<FolderId>)>>,
 }
 
+/// What a folder is used for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
 /// Why a folder must not be written in for now. It is the payload of an [`io::Error`].
 #[derive(Debug)]
 struct DiskAway {
@@ -135,7 +142,7 @@ impl Guard {
             }
             None => {}
         }
-        if let Some(point) = self.missing_mounts(mounts, &real)?.first() {
+        if let Some(point) = self.missing_mounts(mounts, &real, Access::Write)?.first() {
             return Err(away(point, Cause::Unmounted));
         }
         for disk in known.iter().flat_map(|known| &known.below) {
@@ -189,8 +196,8 @@ impl Guard {
     }
 
     /// The mount points above and below `folder` that have had a disk, or are meant to, and have none.
-    fn missing_mounts(&self, mounts: &Mounts, folder: &Path) -> io::Result<Vec<PathBuf>> {
-        let mut missing = planned_and_missing(mounts, folder);
+    fn missing_mounts(&self, mounts: &Mounts, folder: &Path, access: Access) -> io::Result<Vec<PathBuf>> {
+        let mut missing = planned_and_missing(mounts, folder, access);
         for point in folder.ancestors().filter(|point| !mounts.has(point)) {
             // A sandbox makes mount points of plain folders, which are still right outside it.
             if let Some(MountPoint::Had(top)) = self.memory.mount_point(point)?
@@ -231,11 +238,21 @@ impl Guard {
                 was_waiting = true;
             }
         }
-        for point in self.missing_mounts(&*Mounts::now()?, &real)? {
-            self.memory.set_mount_point(&point, &MountPoint::Waived)?;
-            was_waiting = true;
+        Ok(self.waive_unmounted(Access::Write)? || was_waiting)
+    }
+
+    /// The mount points at, above and below the folder that should have a disk and have none. They have no symlink in them.
+    pub fn unmounted(&self, access: Access) -> io::Result<Vec<PathBuf>> {
+        self.missing_mounts(&*Mounts::now()?, &resolve(&self.folder), access)
+    }
+
+    /// Has those mount points count as plain folders. Returns whether there were any.
+    pub fn waive_unmounted(&self, access: Access) -> io::Result<bool> {
+        let points = self.unmounted(access)?;
+        for point in &points {
+            self.memory.set_mount_point(point, &MountPoint::Waived)?;
         }
-        Ok(was_waiting)
+        Ok(!points.is_empty())
     }
 
     /// Whether the folder is the one that was last seen at `former`, and has been renamed since.
@@ -261,7 +278,10 @@ pub fn check_state_disk(state_dir: &Path) -> io::Result<()> {
         return Ok(());
     }
     let real = resolve(state_dir);
-    match planned_and_missing(&*Mounts::now()?, &real).iter().find(|point| real.starts_with(point)) {
+    match planned_and_missing(&*Mounts::now()?, &real, Access::Write)
+        .iter()
+        .find(|point| real.starts_with(point))
+    {
         Some(point) => Err(io::Error::other(format!(
             "no disk is mounted at {}; mount it, or make the state folder by hand if it belongs there without one",
             point.display()
@@ -270,17 +290,19 @@ pub fn check_state_disk(state_dir: &Path) -> io::Result<()> {
     }
 }
 
-/// A disk below the folder counts only if it is meant to be mounted at all times, and to be written on.
-fn planned_and_missing(mounts: &Mounts, folder: &Path) -> Vec<PathBuf> {
+/// A disk below the folder counts only if it is meant to be mounted at all times, and allows the `access`.
+fn planned_and_missing(mounts: &Mounts, folder: &Path, access: Access) -> Vec<PathBuf> {
     let mut missing = Vec::new();
     for mut entry in mounts::planned() {
-        // Only the last name is left alone, so that no disk is touched that may be of no concern.
-        if let Some((above, name)) = entry.point.parent().zip(entry.point.file_name()) {
+        // A look at a mount point enters its disk, which may be of no concern and may hang.
+        if !mounts.has(&entry.point)
+            && let Some((above, name)) = entry.point.parent().zip(entry.point.file_name())
+        {
             let point = resolve(above).join(name);
             entry.point = if point.is_symlink() { resolve(&point) } else { point };
         }
-        let is_below =
-            entry.point.starts_with(folder) && !entry.has_option("noauto") && !entry.has_option("ro");
+        let is_usable = access == Access::Read || !entry.has_option("ro");
+        let is_below = entry.point.starts_with(folder) && !entry.has_option("noauto") && is_usable;
         let is_of_concern = entry.point != Path::new("/") && (folder.starts_with(&entry.point) || is_below);
         // Opening it has an automounter mount it.
         if is_of_concern && (Tree::open(&entry.point).is_err() || !mounts.fulfil(&entry)) {

@@ -200,7 +200,7 @@ impl Pending {
         }
     }
 
-    /// Judges an open file. With `remember`, a later look is compared with this one even if the verdict ends the wait.
+    /// Judges the file as it is now. With `remember`, a later look is compared with this one even if the verdict ends the wait.
     pub fn look(
         &mut self,
         file: &File,
@@ -267,7 +267,8 @@ impl Pending {
 
     fn quiet_needed(&self, sighting: &Sighting, rules: &Settling) -> Duration {
         let needs_quiet = match self.hint {
-            Hint::Closed => rules.after_close || sighting.may_be_emptied(),
+            // An empty file has often been made only to be written next.
+            Hint::Closed => rules.after_close || sighting.stamp.size == 0,
             Hint::Renamed => rules.after_rename,
             // That it is closed says as much as the event would have. But a new file has its name a
             // moment before it counts as open.
@@ -327,7 +328,9 @@ impl Pending {
             return None;
         }
         self.history.as_mut()?.tried_at = Some(now);
-        Some(Verdict::Growing { must_extend: may_be_rewrite })
+        // A log that has been started anew goes on growing. A writer that has stopped halfway does not.
+        let keeps_growing = history.grew_at.is_some_and(|at| at >= history.steady_since + FOLLOW_EVERY / 2);
+        Some(Verdict::Growing { must_extend: may_be_rewrite && !keeps_growing })
     }
 }
 

@@ -109,9 +109,11 @@ fn a_file_that_is_begun_again_at_once_is_never_passed_on_half_written() {
 }
 
 #[test]
-fn an_empty_file_whose_writers_are_out_of_sight_may_just_have_been_begun_again() {
+fn an_empty_file_may_be_about_to_be_written() {
     let emptied = [(0, Truncate), (0, Close)];
-    assert_eq!(play(SHARE, true, &emptied), [(0, 0, true)]);
+    assert_eq!(play(SHARE, true, &[(0, Truncate), (0, Close), (900, Append), (900, Close)]), [(0, 1, true)]);
+    assert_eq!(play(SHARE, true, &emptied), [(2, 0, true)]);
+    assert!(!play(SHARE, true, &looped(1000, &emptied)).is_empty());
     assert_eq!(play(SHARE, false, &emptied), [(2, 0, true)]);
     assert_eq!(play(SHARE, false, &looped(100, &emptied)), []);
 }

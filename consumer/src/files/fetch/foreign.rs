@@ -30,12 +30,16 @@ pub(super) async fn fetch(feed: &Arc<Feed>, task: &Task, put: &Put, foreign: &Fo
     Ok(Act::Learnt(version, file))
 }
 
-/// Whether the file server has a file at this URL now.
-pub(in crate::files) async fn is_served(feed: &Arc<Feed>, epoch: &Epoch, path: RelPath, url: &str) -> bool {
+/// Whether the file server has a file at this URL now. `None` if it does not tell.
+pub(in crate::files) async fn is_served(
+    feed: &Arc<Feed>,
+    epoch: &Epoch,
+    path: RelPath,
+    url: &str,
+) -> Option<bool> {
     let item = Item { seq: 0, path, change: Change::Remove };
     let task = Task { epoch: epoch.clone(), pin: None, item, foreign: None, overtakes: false };
-    let Ok(http) = Http::new(feed, &task, url) else { return false };
-    http.size().await.is_ok()
+    Http::new(feed, &task, url).ok()?.exists().await
 }
 
 async fn open(feed: &Arc<Feed>, task: &Task, version: Version, foreign: Foreign) -> Result<Part, Fault> {

@@ -13,7 +13,7 @@ use zstd::stream::raw::{DParameter, Decoder, Operation};
 use super::source::{Flow, Miss, gone};
 use crate::{
     files::{Feed, Task},
-    guard::{AddressGuard, Forbidden, GuardedClient, Policy, Zone},
+    guard::{AddressGuard, Forbidden, GuardedClient, Policy},
 };
 
 pub(super) struct Http {
@@ -40,7 +40,7 @@ impl Http {
         };
         let url = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| Fault::Park("the notice's `url` is not an http or https URL".into()))?;
-        let policy = policy(feed, ticket_in(feed, url.as_str()).is_some());
+        let policy = policy(feed);
         let client = feed.common.link.clients.get(&feed.common.node.clients, &url, pin.as_deref(), policy);
         let GuardedClient { client, guard } =
             client.map_err(|error| Fault::Retry(format!("cannot set up TLS: {error:#}")))?;
@@ -76,6 +76,16 @@ impl Http {
             response.headers().get(header::CONTENT_LENGTH).and_then(|size| size.to_str().ok()?.parse().ok());
         Ok(size
             .ok_or_else(|| Fault::Park(format!("neither the notice nor {} tells its size", self.origin)))?)
+    }
+
+    /// `None` if the server does not tell.
+    pub(super) async fn exists(&self) -> Option<bool> {
+        self.guard.check(&self.url).await.ok()?;
+        match self.client.head(self.url.clone()).send().await.ok()?.status() {
+            StatusCode::OK => Some(true),
+            StatusCode::NOT_FOUND | StatusCode::GONE => Some(false),
+            _ => None,
+        }
     }
 
     pub(super) async fn chunks(&self, offset: u64) -> Result<Flow, Miss> {
@@ -160,16 +170,10 @@ fn ticket_in<'a>(feed: &Feed, url: &'a str) -> Option<&'a str> {
     is_native.then_some(ticket)
 }
 
-/// Producers are commonly on a private network, or on this machine, wherever their broker is. Only a URL of a
-/// producer's own form is asked for on this machine. A Sarracenia feed is a stranger's, and gets neither by default.
-fn policy(feed: &Feed, is_native: bool) -> Policy {
-    let own_broker = &feed.common.node.clients.broker;
-    let (broker, trusted) = match &feed.common.settings.sr3 {
-        Some(sr3) => (&sr3.exchange.broker, Zone::Public),
-        None if is_native => (own_broker, Zone::Loopback),
-        None => (own_broker, Zone::Private),
-    };
-    Policy::new(broker, trusted, &feed.into.allow_hosts)
+/// It goes by the broker that the feed's notices come from.
+fn policy(feed: &Feed) -> Policy {
+    let foreign_broker = feed.common.settings.sr3.as_ref().map(|sr3| &sr3.exchange.broker);
+    Policy::new(foreign_broker.unwrap_or(&feed.common.node.clients.broker), &feed.into.allow_hosts)
 }
 
 fn broken(what: &str, origin: &str, error: reqwest::Error) -> String {

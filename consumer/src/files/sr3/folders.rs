@@ -5,19 +5,14 @@ use std::{collections::HashMap, fs, io, path::Path, sync::Arc};
 use anyhow::Result;
 use sqlx::Row;
 use towpath_config::Mode;
-use towpath_wire::{Change, Invalid, Put, Rejected, RelPath, sr3::Notice};
+use towpath_wire::{Change, Put, RelPath};
 
 use super::{
     Runner,
     history::{self, History, NewName, Order},
     translate::Translator,
 };
-use crate::files::{Feed, Task, fetch};
-
-/// The feed's folder is looked for no deeper than this on its producer's machine.
-const MAX_BASE_DEPTH: usize = 32;
-/// So many of a folder's files are asked for under its new name.
-const FILES_TRIED: usize = 4;
+use crate::files::{Feed, Task};
 
 impl Runner {
     /// Makes the folders, each with the time of its notice.
@@ -33,34 +28,6 @@ impl Runner {
             change(&self.feed, move |feed| make(feed, &present)).await;
         }
         Ok(())
-    }
-
-    /// A renamed folder's old name, where no `base_dir` tells how much of the producer's path to leave out. It is the
-    /// longest end of that path that has files, provided that the server has one of them under the new name.
-    pub(super) async fn find_former_folder(&self, notice: &Notice, url: &str) -> Result<Option<RelPath>> {
-        let told = Vec::from_iter(notice.renamed_from.iter().flat_map(|path| path.split('/')));
-        let ends = (0..told.len().min(MAX_BASE_DEPTH))
-            .filter_map(|start| RelPath::new(told[start..].join("/")).ok());
-        let new_name = NewName { path: notice.path.clone(), url: url.to_owned() };
-        for folder in ends.filter(|folder| !folder.is_root() && *folder != notice.path) {
-            let files = listed_below(&self.feed, &folder, None).await?;
-            if files.is_empty() {
-                continue;
-            }
-            for moved in files.iter().take(FILES_TRIED).filter_map(|file| new_name.of(&folder, file)) {
-                if fetch::is_served(&self.feed, &self.position.epoch, moved.path, &moved.url).await {
-                    return Ok(Some(folder));
-                }
-            }
-            let why = format!(
-                "it is a renamed folder, but its server does not show that it was {folder}; set `base_dir`, and \
-                rename it here by hand"
-            );
-            let doubt = Rejected { seq: 0, path: notice.path.to_string(), reason: Invalid(why) };
-            self.feed.common.malformed.park_items(&self.feed.share, &self.position.epoch, &[doubt]).await?;
-            return Ok(None);
-        }
-        Ok(notice.former("/"))
     }
 
     /// Follows a folder's rename, or without a new name its removal. After a crash the notice comes again, and
@@ -146,7 +113,11 @@ impl Runner {
 }
 
 /// The next thousand files that the producer has had below the folder, in the order of their paths.
-async fn listed_below(feed: &Feed, folder: &RelPath, after: Option<&RelPath>) -> Result<Vec<RelPath>> {
+pub(super) async fn listed_below(
+    feed: &Feed,
+    folder: &RelPath,
+    after: Option<&RelPath>,
+) -> Result<Vec<RelPath>> {
     // "0" follows "/".
     let sql = "SELECT path FROM saved_files WHERE feed = ? AND path > ? AND path < ? AND listed IS NOT NULL
         ORDER BY path LIMIT 1000";

@@ -4,6 +4,7 @@
 //! Its `history` keeps out those that a later one has overtaken.
 
 mod folders;
+mod former;
 mod history;
 mod translate;
 
@@ -44,8 +45,6 @@ struct Runner {
     settings: Sr3Feed,
     position: Position,
     downloads: Scheduler<Task, Act>,
-    /// It is yet to tell of `base_dir`, at the first rename.
-    owes_advice: bool,
 }
 
 pub(super) async fn run(
@@ -123,8 +122,7 @@ impl Runner {
         Round::recovering(&feed).await?.commit(&feed).await?;
         let known = feed.records.feed.standing::<Standing>().await?.and_then(|standing| standing.position);
         let position = known.unwrap_or_else(|| Position { epoch: Epoch::random(), seq: 0, began: 0 });
-        let owes_advice = settings.base_dir.is_none() && feed.common.settings.mode == Mode::Mirror;
-        Ok(Self { downloads: fetch::scheduler(&feed), feed, settings, position, owes_advice })
+        Ok(Self { downloads: fetch::scheduler(&feed), feed, settings, position })
     }
 
     fn standing(&self) -> Standing {
@@ -152,7 +150,6 @@ impl Runner {
             }
         }
         self.feed.common.malformed.park_items(&self.feed.share, &self.position.epoch, &rejected).await?;
-        self.advise(&notices);
 
         let mut files = Vec::new();
         let mut new_folders = Vec::new();
@@ -177,6 +174,16 @@ impl Runner {
                         }
                     }
                 }
+                Event::File(file) if self.must_find_former(&notice) => {
+                    let candidates = former::candidates(&notice);
+                    if files.iter().any(|earlier: &Notice| candidates.contains(&earlier.path)) {
+                        self.take_files(std::mem::take(&mut files)).await?;
+                    }
+                    let former = self.find_former_file(&notice, &file.url).await?;
+                    let renamed_from = former.map(|path| path.as_path().to_string_lossy().into_owned());
+                    files.push(Notice { renamed_from: renamed_from.or(notice.renamed_from), ..notice });
+                    continue;
+                }
                 _ => {
                     files.push(notice);
                     continue;
@@ -194,23 +201,15 @@ impl Runner {
         Ok(())
     }
 
-    fn former(&self, notice: &Notice) -> Option<RelPath> {
-        notice.former(self.settings.base_dir.as_deref().unwrap_or("/"))
+    /// Whether a mirror is told of a rename, and not of how much of the old path to leave out.
+    fn must_find_former(&self, notice: &Notice) -> bool {
+        notice.renamed_from.is_some()
+            && self.settings.base_dir.is_none()
+            && self.feed.common.settings.mode == Mode::Mirror
     }
 
-    /// Tells of `base_dir` at the first rename.
-    fn advise(&mut self, notices: &[Notice]) {
-        if let Some(former) = notices.iter().find_map(|notice| notice.renamed_from.as_ref())
-            && std::mem::take(&mut self.owes_advice)
-        {
-            let advice =
-                "for old names to be removed, set `base_dir` to the part before the feed's own paths";
-            tracing::warn!(
-                "{}: {:.300} was renamed; {advice}",
-                self.feed.name(),
-                former.escape_debug().to_string()
-            );
-        }
+    fn former(&self, notice: &Notice) -> Option<RelPath> {
+        notice.former(self.settings.base_dir.as_deref().unwrap_or("/"))
     }
 
     async fn take_files(&mut self, mut notices: Vec<Notice>) -> Result<()> {

@@ -17,6 +17,8 @@ use super::{
 
 /// Two files of any size are read at once, and two more if they are smaller than this.
 const HUGE: u64 = 256 << 20;
+/// How many files are kept open while they wait. Each takes a descriptor.
+const MAX_PINNED: usize = 1024;
 
 /// A file's size, then its number in the order of arrival.
 type Turn = (u64, u64);
@@ -29,6 +31,7 @@ pub(super) struct Hashing {
     waiting: BTreeMap<Turn, Box<Reading>>,
     reading: JoinSet<(RelPath, Seen)>,
     arrivals: u64,
+    pinned: usize,
 }
 
 struct Wanted {
@@ -36,6 +39,7 @@ struct Wanted {
     stat: Stat,
     added_at: Instant,
     pending: Pending,
+    is_pinned: bool,
 }
 
 impl Hashing {
@@ -47,27 +51,38 @@ impl Hashing {
             waiting: BTreeMap::new(),
             reading: JoinSet::new(),
             arrivals: 0,
+            pinned: 0,
         }
     }
 
     /// The path must not be wanted already.
-    pub(super) fn add(&mut self, reading: Box<Reading>, pending: Pending) {
+    pub(super) fn add(&mut self, mut reading: Box<Reading>, pending: Pending) {
+        reading.pinned.take_if(|_| self.pinned >= MAX_PINNED);
+        let is_pinned = reading.pinned.is_some();
+        self.pinned += usize::from(is_pinned);
         self.arrivals += 1;
         let stat = reading.stat;
         let turn = (stat.stamp.size, self.arrivals);
         self.inodes.insert(stat.stamp.inode, turn);
-        self.wanted.insert(reading.path.clone(), Wanted { turn, stat, added_at: Instant::now(), pending });
+        self.wanted.insert(
+            reading.path.clone(),
+            Wanted { turn, stat, added_at: Instant::now(), pending, is_pinned },
+        );
         self.waiting.insert(turn, reading);
     }
 
-    /// Such a file is read to its end, or one that changes often would never be.
+    /// Such a file is read to its end, or one that changes often would never be. One that is pinned
+    /// keeps its turn whatever happens to its name.
     pub(super) fn is_reading(&self, path: &RelPath) -> bool {
-        self.wanted.get(path).is_some_and(|wanted| !self.waiting.contains_key(&wanted.turn))
+        self.wanted
+            .get(path)
+            .is_some_and(|wanted| wanted.is_pinned || !self.waiting.contains_key(&wanted.turn))
     }
 
     /// Takes out a file that waits, or has been read.
     pub(super) fn remove(&mut self, path: &RelPath) -> Option<Pending> {
-        let Wanted { turn, stat, pending, .. } = self.wanted.remove(path)?;
+        let Wanted { turn, stat, pending, is_pinned, .. } = self.wanted.remove(path)?;
+        self.pinned -= usize::from(is_pinned);
         self.waiting.remove(&turn);
         if self.inodes.get(&stat.stamp.inode) == Some(&turn) {
             self.inodes.remove(&stat.stamp.inode);
@@ -96,9 +111,12 @@ impl Hashing {
             self.reading.spawn(async move {
                 let path = reading.path.clone();
                 let share = looker.share.clone();
-                let seen = share.in_tree(move |_, tree| match tree.open_file(&reading.path) {
-                    Ok((file, _)) => reading.read(&looker, &file),
-                    Err(error) => Seen::of(error, Kind::File),
+                let seen = share.in_tree(move |_, tree| {
+                    let open = || tree.open_file(&reading.path).map(|(file, _)| Arc::new(file));
+                    match reading.pinned.clone().map_or_else(open, Ok) {
+                        Ok(file) => reading.read(&looker, &file),
+                        Err(error) => Seen::of(error, Kind::File),
+                    }
                 });
                 (path, seen.await.unwrap_or(Seen::Unsettled(Duration::ZERO)))
             });

@@ -111,7 +111,7 @@ impl Looker {
         candidate: &mut Candidate,
         settling: &Settling,
     ) -> io::Result<Seen> {
-        let openness = Openness::of(&file, candidate.path.name(), &stat, settling.is_remote);
+        let openness = Openness::of(&file, candidate.path.name(), &stat);
         // The writer that holds it open has changed nothing yet. An event or a scan tells when it does.
         if openness == Openness::Open && candidate.is_journalled(&stat) && is_old(&stat) {
             return Ok(Seen::Same);
@@ -134,7 +134,9 @@ impl Looker {
         match verdict {
             Verdict::Wait(wait) => {
                 // Its close may have come before its folder was watched.
-                if holds && openness != Openness::Open && !pending.was_written() && !settling.after_close {
+                let may_be_closed = openness != Openness::Open && !pending.was_written();
+                let is_empty = openness == Openness::Closed && stat.stamp.size == 0;
+                if holds && (may_be_closed || is_empty) && !settling.after_close {
                     self.pins.hold(path, file, stat);
                 }
                 return Ok(Seen::Unsettled(wait));
@@ -154,7 +156,13 @@ impl Looker {
         if holds && reading.is_closed && reading.is_growing {
             self.pins.hold(path, file.try_clone()?, stat);
         }
-        Ok(if reading.is_large() { Seen::Large(Box::new(reading)) } else { reading.read(self, &file) })
+        if !reading.is_large() {
+            return Ok(reading.read(self, &file));
+        }
+        if holds && !reading.is_growing && is_new(&stat) {
+            reading.pinned = Some(Arc::new(file));
+        }
+        Ok(Seen::Large(Box::new(reading)))
     }
 
     fn may_be_stale(&self, path: &RelPath, stat: &Stat) -> bool {
@@ -166,6 +174,11 @@ impl Looker {
 /// Two writes within one tick of the clock leave the same stamp. No later one can hide behind an old stamp.
 fn is_old(stat: &Stat) -> bool {
     (chrono::Utc::now() - stat.stamp.modified()).num_seconds().abs() > 2
+}
+
+/// A file that has lain there for minutes is unlikely to be removed in the next moments.
+fn is_new(stat: &Stat) -> bool {
+    (chrono::Utc::now() - chrono::DateTime::from_timestamp_nanos(stat.stamp.ctime)).num_minutes() < 5
 }
 
 impl Candidate {

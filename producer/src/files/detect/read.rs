@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io,
+    os::unix::fs::MetadataExt,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Instant,
 };
@@ -30,6 +31,8 @@ pub(super) struct Reading {
     may_be_append: bool,
     /// The hash of the journal's version, if only what follows that is read.
     resumed: Option<RunningHash>,
+    /// For `hold`: the file itself, in case it loses its name while it waits to be read.
+    pub(super) pinned: Option<Arc<File>>,
 }
 
 pub(super) struct Read {
@@ -61,6 +64,7 @@ impl Reading {
             must_extend: false,
             may_be_append: has_grown || known.as_ref().is_some_and(is_longer),
             resumed: None,
+            pinned: None,
             known,
         }
     }
@@ -149,6 +153,8 @@ impl Reading {
         if let Some(copied) = copied.filter(|_| is_contended) {
             share.formers.keep_copy(hash, Arc::new(copied), stamp.size);
         }
+        // Whatever is written under its name is another file.
+        let is_gone = self.pinned.is_some() && file.metadata()?.nlink() == 0;
         let stat = if opened.stamp.unwritten_since(&stamp) { opened } else { self.stat };
         Ok(Some(Read {
             stat,
@@ -157,8 +163,8 @@ impl Reading {
             is_growing: self.is_growing,
             arrived_growing: false,
             is_appended,
-            survives_writes,
-            is_gone: false,
+            survives_writes: survives_writes || is_gone,
+            is_gone,
         }))
     }
 
