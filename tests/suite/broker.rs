@@ -134,12 +134,23 @@ fn amqps_quorum_queues_and_a_list_with_a_dead_broker_work_together() {
 
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
-fn two_nodes_with_one_name_are_told_so() {
+fn a_second_node_with_one_name_does_nothing_until_the_first_has_gone() {
     let world = World::new();
-    let (first, mut second) = (world.node("first", "").started(), world.node("second", ""));
+    let (mut first, dst) = world.pair("", MIRROR);
+    first.out().write("a", "new");
+    dst.inbox().wait_for("a", "new");
+    let mut second = world.node("second", "");
     second.name = first.name.clone();
     second.folder("").write("towpath.toml", first.folder("").read("towpath.toml"));
-    second.started().wait_problem("give each its own `node`");
+    second.out().write("a", "stale");
+    second.start();
+    second.wait_problem("give each its own `node`. This one does nothing");
+    for _ in 0..4 {
+        dst.run(&["verify"]).expect(0, "no difference");
+        assert_eq!(dst.inbox().read("a"), b"new");
+    }
+    first.stop();
+    dst.inbox().wait_for("a", "stale");
 }
 
 #[test]

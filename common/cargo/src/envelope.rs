@@ -94,6 +94,9 @@ pub(crate) fn find(lines: &mut [Line]) -> Option<(Envelope, usize)> {
 /// The form with address lines and an origin line.
 fn plain(lines: &[Line]) -> Option<(Envelope, usize)> {
     let mut envelope = Envelope::default();
+    // Words of a title or remark above the envelope may be shaped like addresses.
+    let mut first_line = None;
+    let mut is_under_text = false;
     for (used, (_, line)) in (1..).zip(lines.iter().take(10)) {
         let line = line.trim().to_ascii_uppercase();
         if used == 1 && fields!(&line, "ZCZC.*|[A-Z]{3}[0-9]{3,4}(?: [0-9]{6})?") == Some([]) {
@@ -108,13 +111,22 @@ fn plain(lines: &[Line]) -> Option<(Envelope, usize)> {
             let rest = line.replacen(&[type_b, aftn].concat(), "", 1);
             let rest = Vec::from_iter(rest.trim_start_matches('.').split_whitespace()).join(" ");
             envelope.others.extend((!rest.is_empty()).then(|| format!("origin line: {rest:.200}")));
+            if is_under_text {
+                envelope.to.clear();
+                envelope.misspelt = Vec::from_iter(first_line);
+            }
             return (envelope.to.len() + envelope.misspelt.len() > 0).then_some((envelope, used));
         }
         let mut words = line.split_whitespace().peekable();
-        if envelope.to.is_empty() && envelope.priority.is_none() {
-            envelope.priority = words.next_if(|word| word.len() == 2).map(str::to_owned);
-        }
+        let priority = words.next_if(|word| word.len() == 2).map(str::to_owned);
         words.take(MOST_RECIPIENTS + 1).for_each(|word| envelope.add(word));
+        if first_line.is_none() {
+            is_under_text = priority.is_none() && !envelope.misspelt.is_empty();
+            first_line = Some(format!("{line:.40}"));
+            envelope.priority = priority;
+        } else {
+            is_under_text |= priority.is_some();
+        }
         if envelope.to.is_empty() && envelope.priority.is_none() {
             return None;
         }

@@ -130,7 +130,7 @@ impl Routes {
                     "it has zero bytes, as a workbook has, or UTF-16 without a byte order mark; save it as CSV in UTF-8"
                 }
                 false => {
-                    "there is no header; write type,sender,origin,carrier,flight,stop1,stop2,final,to, and save it as CSV"
+                    "there is no header with the columns `type` and `to`; write type,sender,origin,carrier,flight,stop1,stop2,final,to, and save it as CSV"
                 }
             };
             BadRows(vec![Problem::new(1, cause)])

@@ -216,6 +216,21 @@ fn an_odd_stop_a_footer_or_a_misspelt_recipient_changes_no_fact() {
 }
 
 #[test]
+fn no_word_of_a_line_above_the_envelope_is_a_recipient() {
+    for head in [
+        "Received from CCCFFZZ\nQD TNAFFZZ",
+        "Subject: manifest\nTNAFFZZ",
+        "URGENT MESSAGE\nQD TNAFFZZ",
+        "MESSAGES\nQD TNAFFZZ",
+        "To CCCFFZZ\nQD TNAFFZZ",
+    ] {
+        let envelope = read(&format!("{head}\n.PEKFMZZ 010800\n{}", own("manifest.ffm"))).envelope.unwrap();
+        assert_eq!(envelope.to, [], "{head}");
+        assert_eq!(envelope.misspelt, [head.lines().next().unwrap().to_uppercase()]);
+    }
+}
+
+#[test]
 fn what_the_model_has_no_place_for_is_listed() {
     for (text, loss) in [
         ("FSU/15\n999-10000045PEKTNA/T1K3\nCRC/17JUL1605/PEK/T1K3/ZZ9374/18JUL/PEKTNA".into(), "date 18JUL"),

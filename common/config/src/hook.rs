@@ -50,6 +50,11 @@ impl Hook {
             "name a program and its arguments, as in ['gzip', '-9']"
         } else if arguments.is_empty() && program.contains(' ') && !section.resolve(program).exists() {
             "no shell reads this; list the program and each argument apart, as in ['gzip', '-9']"
+        } else if arguments
+            .iter()
+            .any(|word| [">", ">>", "<", "|", "&&", "||", "2>&1"].contains(&word.as_str()))
+        {
+            "no shell reads this, so signs such as > and | do nothing; write a script, or ['sh', '-c', '…', 'sh']"
         } else if words.iter().any(|word| word.contains(Self::SLOT) && word != Self::SLOT)
             || program == Self::SLOT
         {

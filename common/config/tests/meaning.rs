@@ -154,6 +154,7 @@ fn a_path_of_another_kind_is_refused_in_every_key_that_takes_one() {
     assert_refused("share = { name = 'a', path = 'out/{share}' }", "placeholder");
     assert_refused("share = { name = 'a', path = '//server/share' }", "network path");
     assert_refused(&format!("{SUBSCRIBE}on_saved = ['gzip', '{{file}}']"), "the only placeholder");
+    assert_refused(&format!("{SUBSCRIBE}on_saved = ['echo', '{{path}}', '>', 'log']"), "no shell reads this");
     assert_refused(&format!("{FEED}base_dir = '~/feed'"), "~ is not");
     load(&format!("{FEED}base_dir = 'D:/feed'")).unwrap();
 }

@@ -23,14 +23,21 @@ fn is_temporary_name(name: &[u8]) -> bool {
         || (name.starts_with(b"~") && ends_in(b".tmp"))
         // Vim hides its own. One in plain sight may be a radar's sweep.
         || (name.starts_with(b".") && ends_in(b".swp"))
+        // The name that rsync's manual gives for `--partial-dir`.
+        || name == b".rsync-partial"
         || name.strip_prefix(b".nfs").is_some_and(is_of_nfs)
         || is_random(name)
 }
 
 /// Whether the file's name would be rsync's or mktemp's, but that its ending may be a word. By chance, some of
-/// theirs are like that.
+/// theirs are like that. So are all of Python's, such as `tmpwbc3itb3`.
 pub fn may_be_temporary(path: &RelPath) -> bool {
-    random_ending(path.name()).is_some()
+    let is_of_python = |rest: &[u8]| {
+        let random = rest.get(..8).filter(|_| matches!(rest.get(8), None | Some(b'.')));
+        random
+            .is_some_and(|random| random.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')))
+    };
+    random_ending(path.name()).is_some() || path.name().strip_prefix(b"tmp").is_some_and(is_of_python)
 }
 
 fn is_random(name: &[u8]) -> bool {
@@ -58,7 +65,7 @@ mod tests {
     #[test]
     fn the_names_of_data_are_told_from_those_of_unfinished_files() {
         let temporary = "a.tmp x.tmp/a a.PART ~WRL0001.TMP ~$a.docx .a.txt.swp a~ .nfs000000000012abcd00000001 \
-            .a.grb.Xk3pQa tmp.AbCdEf1234 tmp.AbCdEf1234/a";
+            .a.grb.Xk3pQa tmp.AbCdEf1234 tmp.AbCdEf1234/a d/.rsync-partial/a";
         let data = "gfs.t00z.TMP gfs.TMP/f003.grb2 tmp.2026010100 tmp.202601010Z .rain.202601 .rain.2026Q1 \
             .model.GFS025 .obs.Jan026 .env.sample .t.t00z12 t2m.202601 radar.swp .nfsmounts tmp/a";
         for (names, expected) in [(temporary, true), (data, false)] {
@@ -68,5 +75,6 @@ mod tests {
         }
         let may_be = |name| may_be_temporary(&RelPath::new(name).unwrap());
         assert_eq!([".a.grb.x3k9qa", ".rain.202601", "a.grb"].map(may_be), [true, false, false]);
+        assert_eq!(["tmpwbc3itb3", "tmpwbc3itb3.nc", "tmp850.grb"].map(may_be), [true, true, false]);
     }
 }

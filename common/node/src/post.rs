@@ -19,6 +19,8 @@ use crate::{Incoming, Refusals, Scope, Trust, lock};
 
 /// How long a queue is left unread while the node cannot tell whether a newer directory waits for it.
 const DIRECTORY_WAIT: Duration = Duration::from_secs(5);
+/// Another node with this name may be away for this long before this one takes its place.
+const NAMESAKE_GRACE: Duration = Duration::from_secs(30);
 
 pub type Messages = BoxStream<'static, Incoming>;
 
@@ -31,6 +33,9 @@ struct Inner {
     trust: Arc<Trust>,
     /// By the id of their request.
     askers: Mutex<HashMap<String, Asker>>,
+    /// No other node had this name at some time since the start. Until then no queue is read, and so nothing is
+    /// announced or answered.
+    has_name: watch::Sender<bool>,
     /// Whether the reply queue is being read.
     listening: watch::Sender<bool>,
     outbox: mpsc::Sender<Note>,
@@ -66,9 +71,11 @@ impl Post {
             bus,
             trust,
             askers: Mutex::default(),
+            has_name: watch::channel(false).0,
             listening: watch::channel(false).0,
             outbox,
         }));
+        scope.spawn(post.clone().claim_name());
         scope.spawn(post.clone().empty_outbox(notes));
         scope.supervise("reading replies", &post, Self::read_replies);
         post
@@ -179,7 +186,36 @@ impl Post {
         deliveries.filter_map(admit).boxed()
     }
 
+    /// How many other nodes on the broker have this one's name. It is 0 where the broker cannot tell.
+    pub(crate) async fn namesakes(&self) -> u32 {
+        let readers = self.0.bus.readers(&Queue::replies(&self.0.node).name).await.unwrap_or(0);
+        readers.saturating_sub(self.has_name().into())
+    }
+
+    pub(crate) fn has_name(&self) -> bool {
+        *self.0.has_name.borrow()
+    }
+
+    /// Waits until no other node has this name. A copy of a producer would otherwise roll its mirrors back.
+    async fn claim_name(self) {
+        self.0.bus.connected().await;
+        let began = Instant::now();
+        let mut last_seen = began;
+        loop {
+            if self.namesakes().await > 0 {
+                last_seen = Instant::now();
+            // What was there only briefly is this node's own last connection, which the broker had yet to drop.
+            } else if last_seen.elapsed() >= NAMESAKE_GRACE.min((last_seen - began) / 2) {
+                break;
+            }
+            sleep((began.elapsed() / 4).clamp(Duration::from_millis(50), Duration::from_secs(1))).await;
+            self.0.bus.connected().await;
+        }
+        self.0.has_name.send_replace(true);
+    }
+
     pub(crate) async fn consume(&self, queue: &Queue) -> Result<Deliveries> {
+        let _ = self.0.has_name.subscribe().wait_for(|has_name| *has_name).await;
         loop {
             self.0.bus.connected().await;
             match self.0.bus.consume(queue).await {

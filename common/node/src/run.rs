@@ -10,7 +10,6 @@ use tokio::{
     time::{sleep, timeout},
 };
 use towpath_config::Config;
-use towpath_wire::Queue;
 
 use crate::{Node, Post, Role, Trust, commands, every, running::Running, stalls, supervisor};
 
@@ -88,13 +87,15 @@ impl Node {
     /// Two nodes with one name would take each other's messages.
     async fn watch_for_namesakes(self: Arc<Self>) -> Result<()> {
         loop {
-            let readers = self.post.bus().readers(&Queue::replies(&self.name).name).await.unwrap_or(0);
+            sleep(Duration::from_secs(2)).await;
+            let namesakes = self.post.namesakes().await;
+            let meanwhile = if self.post.has_name() { "" } else { ". This one does nothing meanwhile" };
             ensure!(
-                readers < 2,
-                "another node on this broker is named {} too; give each its own `node`",
+                namesakes == 0,
+                "another node on this broker is named {} too; give each its own `node`{meanwhile}",
                 self.name
             );
-            sleep(Duration::from_secs(15)).await;
+            sleep(Duration::from_secs(13)).await;
         }
     }
 }

@@ -30,8 +30,11 @@ impl Feed {
             lag.seconds = (now() - oldest).max(0) as u64 / 1000;
         }
         if lag.seconds >= long {
-            let download =
-                self.jobs.oldest().await?.map(|job| (job, "to be saved; see its link and `bandwidth`"));
+            let download = self
+                .jobs
+                .oldest()
+                .await?
+                .map(|job| (job, "to be saved; if nothing else is wrong, see its link and `bandwidth`"));
             let call = self.hooks.oldest().await?.map(|job| (job, "for `on_saved`; see that it keeps up"));
             let oldest = download.into_iter().chain(call).min();
             lag.here = oldest.map(|((_, path), why)| format!("{path} has waited {} s {why}", lag.seconds));

@@ -78,7 +78,7 @@ fn look(feed: &Feed) -> io::Result<Survey> {
                 survey.problems.push(format!(
                     "files that clash with a newer file of another subscription in this folder: {some}. They are \
                     kept, and `towpath versions` brings them back; give each subscription its own folder, or \
-                    exclude those names from one"
+                    exclude those names from one. If the other is no more, remove its file"
                 ));
                 let paths = kept.into_iter().map(|kept| kept.path);
                 survey.vacant = paths.filter(|path| matches!(tree.stat(path), Ok(None))).collect();

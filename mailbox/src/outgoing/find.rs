@@ -15,7 +15,7 @@ use towpath_disk::{
 use towpath_node::{Hints, blocking};
 use towpath_wire::RelPath;
 
-use super::unsent::{Unsent, overdue};
+use super::unsent::{Unsent, is_housekeeping, overdue};
 use crate::folder::Folder;
 
 /// Beyond this many files at once, scans pause, and later files may be taken before earlier ones.
@@ -31,14 +31,30 @@ pub(super) struct Finder {
     watch: towpath_config::Watch,
     hints: Hints,
     settler: Settler,
-    /// With each, whether it may find files of which no event has told.
-    scans: Vec<(Walk, bool)>,
+    scans: Vec<Scan>,
     next_scan: Instant,
     /// With each, its place among the events. It is 0 for what a scan has found.
     finished: HashMap<RelPath, (Stat, u64)>,
     events: u64,
     /// What a scan has found is older than what events tell of meanwhile, which must wait until it has settled.
     hold_until: Instant,
+    /// Only the files below this folder wait for that.
+    held_below: RelPath,
+    /// The inodes of finished files that a rename seems to have replaced.
+    displaced: HashMap<RelPath, u64>,
+}
+
+struct Scan {
+    folder: RelPath,
+    walk: Walk,
+    /// It may find files of which no event has told.
+    is_news: bool,
+}
+
+impl Scan {
+    fn of(folder: RelPath, is_news: bool) -> Self {
+        Self { walk: Walk::below(folder.clone()), folder, is_news }
+    }
 }
 
 enum Seen {
@@ -52,7 +68,9 @@ enum Seen {
 fn is_unfinished(path: &RelPath) -> bool {
     let is_suspect = |name: &[u8]| {
         let name = name.to_ascii_lowercase();
-        name.starts_with(b".") || name.ends_with(b".tmp") || name.ends_with(b".swp")
+        name.starts_with(b".")
+            || is_housekeeping(&name)
+            || [".tmp", ".temp", ".swp", ".bak"].iter().any(|ending| name.ends_with(ending.as_bytes()))
     };
     is_temporary(path) || path.names().any(is_suspect)
 }
@@ -76,11 +94,13 @@ impl Finder {
             unsent: Unsent::default(),
             watch: mailbox.watch,
             settler: Settler::new(rules),
-            scans: vec![(Walk::below(RelPath::root()), true)],
+            scans: vec![Scan::of(RelPath::root(), true)],
             next_scan: now + SCAN_PAUSES[1],
             finished: HashMap::new(),
             events: 0,
             hold_until: now,
+            held_below: RelPath::root(),
+            displaced: HashMap::new(),
         })
     }
 
@@ -106,7 +126,8 @@ impl Finder {
             let now = Instant::now();
             self.look_at_what_is_due(now).await?;
             if self.scans.is_empty() || !self.has_room() {
-                let mut all = Vec::from_iter(self.finished.extract_if(|_, _| self.hold_until <= now));
+                let is_free = |path: &RelPath| self.hold_until <= now || !path.is_within(&self.held_below);
+                let mut all = Vec::from_iter(self.finished.extract_if(|path, _| is_free(path)));
                 // A rename sets the ctime too. The clock behind it is coarse, so there are ties.
                 all.sort_by_cached_key(|(path, (Stat { stamp, .. }, event))| {
                     (stamp.ctime, *event, stamp.mtime, path.as_bytes().len(), path.clone())
@@ -146,6 +167,7 @@ impl Finder {
 
     fn hint(&mut self, path: RelPath, hint: Hint) {
         if !is_unfinished(&path) {
+            self.note_replacement(&path, hint);
             // Neither a change of its permissions nor a close without a write undoes that a file is finished.
             let hint =
                 if self.finished.remove(&path).is_some() && matches!(hint, Hint::Touched | Hint::Closed) {
@@ -159,6 +181,31 @@ impl Finder {
         } else {
             self.unsent.note_left_out(path);
         }
+    }
+
+    /// Notes a file that is renamed over a letter which has not been taken yet.
+    fn note_replacement(&mut self, path: &RelPath, hint: Hint) {
+        if hint == Hint::Gone {
+            self.displaced.remove(path);
+        } else if hint == Hint::Renamed {
+            // A scan may have met this very file before the event of its rename.
+            if let Some((stat, _)) = self.finished.get(path) {
+                self.displaced.insert(path.clone(), stat.stamp.inode);
+            } else if self.settler.get(path).is_some_and(Pending::is_renamed) {
+                self.unsent.note_replaced(path);
+            }
+        }
+    }
+
+    /// Keeps the finished files below `folder` from being taken before then.
+    fn hold(&mut self, folder: &RelPath, until: Instant) {
+        if self.hold_until <= Instant::now() {
+            self.held_below = folder.clone();
+        }
+        while !folder.is_within(&self.held_below) {
+            self.held_below = self.held_below.folder();
+        }
+        self.hold_until = self.hold_until.max(until);
     }
 
     fn take_hints(&mut self) {
@@ -175,21 +222,23 @@ impl Finder {
         if self.hints.has_lost_hints() {
             self.hints = watch(self.out.clone(), self.watch).await?;
             self.settler.doubt_open_files();
-            self.scans.push((Walk::below(RelPath::root()), true));
+            self.scans.push(Scan::of(RelPath::root(), true));
         } else if self.next_scan <= now {
-            self.scans.push((Walk::below(RelPath::root()), is_polled));
+            self.scans.push(Scan::of(RelPath::root(), is_polled));
         }
         Ok(())
     }
 
     async fn scan(&mut self) -> Result<()> {
-        while let Some((mut walk, is_news)) = self.has_room().then(|| self.scans.pop()).flatten() {
+        while let Some(Scan { folder, mut walk, is_news }) =
+            self.has_room().then(|| self.scans.pop()).flatten()
+        {
             self.hints.catch_up().await;
             let began = Instant::now();
             let step =
                 move |tree: &mut Tree| (walk.advance(tree, STEP, |folder| !is_unfinished(folder)), walk);
             let (found, walk) = self.in_out(step).await?;
-            self.scans.extend((!walk.is_done()).then_some((walk, is_news)));
+            self.scans.extend((!walk.is_done()).then(|| Scan { folder: folder.clone(), walk, is_news }));
             self.take_hints();
             let now = Instant::now();
             let pause = SCAN_PAUSES[usize::from(self.hints.polling().is_some())];
@@ -212,7 +261,7 @@ impl Finder {
                     let rules = &self.settler.rules;
                     let age = Sighting::new(stat.stamp, Openness::Unknown, rules).age.unwrap_or_default();
                     if let Some(left) = rules.settle.checked_sub(age).filter(|_| is_news) {
-                        self.hold_until = self.hold_until.max(now + left + Duration::from_millis(20));
+                        self.hold(&folder, now + left + Duration::from_millis(20));
                     }
                     self.settler.hint(path, Hint::Touched, now);
                 }
@@ -237,7 +286,7 @@ impl Finder {
             for (seen, path, pending) in looked {
                 match seen {
                     Seen::Nothing => {}
-                    Seen::Folder => self.scans.push((Walk::below(path), true)),
+                    Seen::Folder => self.scans.push(Scan::of(path, true)),
                     Seen::Unsettled(wait) => {
                         // One that is closed a moment after its rename keeps its place among the others.
                         let waited = looked_at - pending.since();
@@ -248,11 +297,15 @@ impl Finder {
                             && pending.obstacle().is_none()
                             && waited < rules.settle * 2 + TICK;
                         if is_closing || is_settling {
-                            self.hold_until = self.hold_until.max(looked_at + wait);
+                            let folder = if is_closing { RelPath::root() } else { self.held_below.clone() };
+                            self.hold(&folder, looked_at + wait);
                         }
                         self.settler.again(path, pending, looked_at + wait)
                     }
                     Seen::Finished(stat) => {
+                        if self.displaced.remove(&path).is_some_and(|inode| inode != stat.stamp.inode) {
+                            self.unsent.note_replaced(&path);
+                        }
                         self.events += 1;
                         let had_event = pending.was_written() || pending.was_replaced();
                         self.finished.insert(path, (stat, if had_event { self.events } else { 0 }));

@@ -7,11 +7,11 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use chrono::Utc;
 use tokio::time::sleep;
 use towpath_cargo::Routes;
-use towpath_disk::{Stamp, Stat};
+use towpath_disk::{Openness, Stamp, Stat};
 use towpath_node::{blocking, lock};
 use towpath_wire::{Name, trust::Directory};
 
@@ -36,6 +36,19 @@ pub fn read_routes(file: &Path) -> Result<(Routes, String)> {
     let text = Routes::decode(&bytes);
     let routes = Routes::parse(&text).with_context(|| file.display().to_string())?;
     Ok((routes, text))
+}
+
+/// A file that is still being written may be half a table, and so send letters to the wrong company.
+/// `None` unless it is closed, and keeps this stamp while it is read.
+fn read_finished(file: &Path, stamp: Stamp) -> Option<Result<(Routes, String)>> {
+    let is_finished = || {
+        let Ok((stat, opened)) = File::open(file).and_then(|file| Ok((Stat::of(&file)?, file))) else {
+            return true;
+        };
+        let name = file.file_name().unwrap_or_default().as_encoded_bytes();
+        stat.stamp == stamp && Openness::of(&opened, name, &stat) != Openness::Open
+    };
+    is_finished().then(|| read_routes(file)).filter(|_| is_finished())
 }
 
 impl Table {
@@ -86,7 +99,10 @@ impl Mailbox {
             }
         };
         let (address, store) = (self.address().to_string(), self.store());
-        let problem = match blocking(move || read_routes(&file)).await {
+        let unfinished = anyhow!("{} is still open for writing", file.display());
+        let found = blocking(move || read_finished(&file, stamp)).await;
+        read.0 = found.is_some().then_some(stamp);
+        let problem = match found.unwrap_or(Err(unfinished)) {
             Ok((routes, text)) => {
                 store
                     .commit([sqlx::query("REPLACE INTO mail_routes VALUES (?, ?)").bind(address).bind(text)])
@@ -96,16 +112,21 @@ impl Mailbox {
                 None
             }
             Err(why) => {
-                let kept = sqlx::query_scalar("SELECT csv FROM mail_routes WHERE mailbox = ?").bind(address);
-                let kept: Option<String> = kept.fetch_optional(store.reader()).await?;
-                read.1 = kept.and_then(|text| Routes::parse(&text).ok()).map(Arc::new);
+                if read.1.is_none() {
+                    let kept =
+                        sqlx::query_scalar("SELECT csv FROM mail_routes WHERE mailbox = ?").bind(address);
+                    let kept: Option<String> = kept.fetch_optional(store.reader()).await?;
+                    read.1 = kept.and_then(|text| Routes::parse(&text).ok()).map(Arc::new);
+                }
                 let meanwhile =
                     if read.1.is_some() { "the table before it stays" } else { "no letter leaves" };
                 Some(format!("{why:#}. Until that is mended, {meanwhile}"))
             }
         };
-        problem.iter().for_each(|problem| tracing::warn!("mailbox {}: {problem}", self.address()));
-        (read.0, *lock(&table.problem)) = (Some(stamp), problem);
+        let before = std::mem::replace(&mut *lock(&table.problem), problem.clone());
+        if let Some(problem) = problem.filter(|problem| before.as_ref() != Some(problem)) {
+            tracing::warn!("mailbox {}: {problem}", self.address());
+        }
         Ok(read.1.clone())
     }
 }

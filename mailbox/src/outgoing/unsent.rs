@@ -17,8 +17,15 @@ const MAX_KNOWN: usize = 100;
 const MAX_NAMED: usize = 10;
 
 /// What file managers, version control and file servers keep in any folder. Nobody means these to be sent.
-const HOUSEKEEPING: [&str; 9] =
-    [".DS_Store", ".directory", ".git", ".gitignore", ".gitkeep", ".keep", ".snapshot", ".stfolder", ".zfs"];
+const HOUSEKEEPING: &str =
+    ".DS_Store .directory .git .gitignore .gitkeep .keep .snapshot .stfolder .zfs Thumbs.db desktop.ini";
+/// A letter that was replaced is told of for long enough that an alert opens.
+const TOLD_FOR: Duration = Duration::from_secs(600);
+
+pub(super) fn is_housekeeping(name: &[u8]) -> bool {
+    RelPath::is_work_file(name)
+        || HOUSEKEEPING.split(' ').any(|known| known.as_bytes().eq_ignore_ascii_case(name))
+}
 
 #[derive(Default)]
 pub(super) struct Unsent {
@@ -26,14 +33,13 @@ pub(super) struct Unsent {
     left_out: BTreeMap<RelPath, Instant>,
     /// What a scan could not read, and why.
     unreadable: BTreeMap<RelPath, String>,
+    /// The last letter over which another was renamed before it was taken, and when.
+    replaced: Option<(RelPath, Instant)>,
     reviewed_at: Option<Instant>,
 }
 
 impl Unsent {
     pub(super) fn note_left_out(&mut self, path: RelPath) {
-        let is_housekeeping = |name: &[u8]| {
-            RelPath::is_work_file(name) || HOUSEKEEPING.iter().any(|known| known.as_bytes() == name)
-        };
         if self.left_out.len() < MAX_KNOWN && !path.names().any(is_housekeeping) {
             self.left_out.entry(path).or_insert_with(Instant::now);
         }
@@ -49,8 +55,13 @@ impl Unsent {
         }
     }
 
+    pub(super) fn note_replaced(&mut self, path: &RelPath) {
+        tracing::warn!("{}", describe_replaced(path));
+        self.replaced = Some((path.clone(), Instant::now()));
+    }
+
     pub(super) fn is_empty(&self) -> bool {
-        self.left_out.is_empty() && self.unreadable.is_empty()
+        self.left_out.is_empty() && self.unreadable.is_empty() && self.replaced.is_none()
     }
 
     /// Whether it is time for the next review. If so, that counts as begun.
@@ -64,7 +75,8 @@ impl Unsent {
 
     /// Forgets what has gone or can be read again, and describes the rest. It blocks.
     pub(super) fn review(&mut self, out: &mut Tree) -> Vec<String> {
-        let mut problems = Vec::new();
+        self.replaced.take_if(|(_, at)| at.elapsed() > TOLD_FOR);
+        let mut problems = Vec::from_iter(self.replaced.iter().map(|(path, _)| describe_replaced(path)));
         self.unreadable.retain(|path, _| match out.stat(path) {
             Ok(Some(stat)) if stat.kind == Kind::Folder => out.is_listable(path).is_err(),
             found => found.is_err(),
@@ -86,6 +98,12 @@ impl Unsent {
         });
         problems
     }
+}
+
+fn describe_replaced(path: &RelPath) -> String {
+    format!(
+        "a letter is lost, as another was renamed to OUT/{path} before it was taken; give each its own name"
+    )
 }
 
 fn is_empty_folder(out: &mut Tree, path: &RelPath, kind: Kind) -> bool {

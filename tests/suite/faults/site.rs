@@ -210,9 +210,15 @@ impl Site {
     pub(super) fn fill_disk(&self) {
         let ballast = File::create(self.home.join("ballast")).unwrap();
         until("a full disk", || {
-            let disk = statvfs(&self.home).unwrap();
-            let (size, free) = (ballast.metadata().unwrap().len(), disk.f_bavail * disk.f_frsize);
-            free == 0 || fallocate(&ballast, FallocateFlags::empty(), size, free).is_ok()
+            // In steps, since a call takes nothing if others have taken some of the room meanwhile.
+            loop {
+                let disk = statvfs(&self.home).unwrap();
+                let step = (disk.f_bavail * disk.f_frsize).min(4 * MIB as u64);
+                let size = ballast.metadata().unwrap().len();
+                if step == 0 || fallocate(&ballast, FallocateFlags::empty(), size, step).is_err() {
+                    return step == 0;
+                }
+            }
         });
     }
 

@@ -91,16 +91,39 @@ fn status_names_what_lies_in_out_and_is_not_sent() {
     };
     leave("before.TMP");
     leave(".gitkeep");
+    leave("Thumbs.db");
     let a = a.opened();
     leave(".after");
-    out.write("fresh.tmp", "");
+    out.write("fresh.temp", "");
     a.wait_problem("before.TMP is not sent, as its name looks temporary");
     let status = a.wait_problem(".after is not sent");
     assert_eq!(status["mailboxes"][0]["problems"].as_array().unwrap().len(), 2, "{status}");
 
     out.rename("before.TMP", "before");
     out.remove(".after");
-    out.remove("fresh.tmp");
+    out.remove("fresh.temp");
     b.tray("IN").wait_for("before", "before.TMP");
     a.wait_status("no problem", |status| status["mailboxes"][0]["problems"] == json!([]));
+    assert_eq!(b.letters(), ["before"]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_folder_that_settles_in_out_holds_up_no_other_letter_and_a_replaced_one_is_told_of() {
+    let world = World::new();
+    let b = world.mailbox("b", "").opened();
+    let a = world.mailbox("a", "settle = '1h'");
+    fs::create_dir(a.tray("OUT").at(&b.address)).unwrap();
+    let a = a.opened();
+    let home = a.folder("");
+    home.write("batch/fresh", "x");
+    home.rename("batch", &format!("mail/OUT/{}/batch", b.address));
+    a.wait_counts(&[("pending", 1)]);
+    a.write_to(&b, "beside", "x");
+    assert_eq!(b.wait_letters(1), ["beside"]);
+
+    a.write_to(&b, "batch/again", "first");
+    a.wait_counts(&[("pending", 2)]);
+    a.write_to(&b, "batch/again", "second");
+    a.wait_problem("batch/again before it was taken");
 }

@@ -72,7 +72,16 @@ fn a_changed_table_is_taken_up_and_a_bad_one_leaves_the_old_in_place() {
     a.drop_off("after a restart", status(4, 1));
     a.start();
     c.wait_letters(3);
+
+    let mut half = std::fs::File::create(a.home.join("routes.csv")).unwrap();
+    std::io::Write::write_all(&mut half, format!("{HEADER},,,,,,,TNA,{},\n", b.address).as_bytes()).unwrap();
+    a.wait_problem("routes.csv is still open for writing");
+    a.drop_off("meanwhile", status(5, 1));
+    c.wait_letters(4);
     assert_eq!(b.letters(), ["waits"]);
+    drop(half);
+    a.drop_off("afterwards", status(6, 1));
+    b.wait_letters(2);
 }
 
 #[test]

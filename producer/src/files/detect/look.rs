@@ -118,7 +118,7 @@ impl Looker {
         }
         candidate.needs_events = openness == Openness::Unknown;
         let Candidate { path, pending, known, .. } = candidate;
-        // If it is rsync's, it is renamed as soon as it is closed.
+        // If it is rsync's or Python's, it is renamed as soon as it is closed.
         let settling = &match self.share.settings.skip_temporary && may_be_temporary(path) {
             true => Settling { after_close: true, follows_busy_files: false, ..*settling },
             false => *settling,
