@@ -17,6 +17,34 @@ use crate::{feed, packets::Window, receipts, subscription::Common};
 
 /// A producer sends a head every five seconds.
 const SILENCE: Duration = Duration::from_secs(30);
+/// A pause between its messages that is longer than this is an interruption.
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// A share may be stalled for this long before its heads say so.
+const UNTOLD_STALL: Duration = Duration::from_secs(30);
+/// The changes of an interruption are heard of within this time of its end.
+const AFTERMATH: Duration = Duration::from_secs(10);
+
+/// A time in which the producer could not tell of its changes.
+#[derive(Clone, Copy)]
+struct Interruption {
+    start: Instant,
+    end: Instant,
+}
+
+impl Interruption {
+    /// Joins it with one that it follows closely.
+    fn after(self, earlier: Option<Self>) -> Self {
+        match earlier.filter(|earlier| self.start <= earlier.end + AFTERMATH) {
+            Some(earlier) => Self { start: self.start.min(earlier.start), ..self },
+            None => self,
+        }
+    }
+
+    /// How old a change may have been when it was heard of at that time.
+    fn age_at(self, heard_at: Instant) -> Duration {
+        if heard_at <= self.end + AFTERMATH { heard_at - self.start } else { Duration::ZERO }
+    }
+}
 
 pub(crate) struct Line {
     pub(crate) common: Common,
@@ -25,6 +53,7 @@ pub(crate) struct Line {
     pub(crate) received_bytes: AtomicU64,
     tally: Mutex<Tally>,
     heard_at: Mutex<Option<Instant>>,
+    interruption: Mutex<Option<Interruption>>,
     /// Why the last request got no answer.
     unanswered: Mutex<Option<String>>,
 }
@@ -38,6 +67,7 @@ impl Line {
             received_bytes: AtomicU64::new(0),
             tally: Mutex::new(Tally { since: Utc::now().trunc_subsecs(3), ..Tally::default() }),
             heard_at: Mutex::default(),
+            interruption: Mutex::default(),
             unanswered: Mutex::default(),
         })
     }
@@ -52,7 +82,29 @@ impl Line {
 
     /// Notes that the producer has spoken.
     pub(crate) fn hear(&self) {
-        *lock(&self.heard_at) = Some(Instant::now());
+        let now = Instant::now();
+        let before = lock(&self.heard_at).replace(now);
+        if let Some(before) = before.filter(|before| now - *before > LONGEST_PAUSE) {
+            self.note_interruption(before);
+        }
+    }
+
+    /// Notes that it has said that its share is halted.
+    pub(crate) fn hear_of_halt(&self) {
+        let now = Instant::now();
+        self.note_interruption(now.checked_sub(UNTOLD_STALL).unwrap_or(now));
+    }
+
+    fn note_interruption(&self, start: Instant) {
+        let mut last = lock(&self.interruption);
+        *last = Some(Interruption { start, end: Instant::now() }.after(*last));
+    }
+
+    /// The age of a change that was heard of so long ago. One that follows an interruption counts from its start, so
+    /// that the lag does not fall to nothing just as the backlog becomes known.
+    pub(crate) fn age_of_change(&self, known_for: Duration) -> Duration {
+        let last = lock(&self.interruption).zip(Instant::now().checked_sub(known_for));
+        known_for + last.map_or(Duration::ZERO, |(interruption, heard_at)| interruption.age_at(heard_at))
     }
 
     pub(crate) fn heard_at(&self) -> Option<Instant> {
@@ -106,5 +158,20 @@ impl Line {
     /// For a head that says why its share is halted.
     pub(crate) fn halted(&self, why: &str) -> String {
         format!("{} has halted the share: {why:.500}", self.share.source)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_that_is_heard_of_after_an_interruption_is_as_old_as_that() {
+        let zero = Instant::now();
+        let at = |second| zero + Duration::from_secs(second);
+        let between = |start, end| Interruption { start: at(start), end: at(end) };
+        let joined = between(65, 120).after(Some(between(10, 60)));
+        assert_eq!([5, 125, 131].map(|second| joined.age_at(at(second)).as_secs()), [0, 115, 0]);
+        assert_eq!(between(200, 220).after(Some(joined)).age_at(at(220)).as_secs(), 20);
     }
 }

@@ -21,6 +21,7 @@ const LASTING: Duration = Duration::from_secs(30);
 pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
     let mut reported = Vec::new();
     let mut has_walked = false;
+    let mut recheck = None;
     while feed.common.settings.mode == Mode::Mirror && feed.common.settings.sr3.is_none() {
         sleep(PAUSE).await;
         if !has_walked && let Some(strays) = feed.claim_strays().await? {
@@ -30,8 +31,26 @@ pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
             }
         }
         reported = round(&feed, &reported).await?;
+        recheck = recheck_differences(&feed, recheck).await?;
     }
     Ok(())
+}
+
+/// What a verification has left may pass by itself, and `status` must not go on telling of it. So it is made again
+/// whenever the differences have lasted twice as long. `waiting` has when they were first seen, and that duration.
+async fn recheck_differences(
+    feed: &Feed,
+    waiting: Option<(Instant, Duration)>,
+) -> Result<Option<(Instant, Duration)>> {
+    if feed.records.feed.verification().await?.is_none_or(|last| last.remaining == 0) {
+        return Ok(None);
+    }
+    let (since, due_after) = waiting.unwrap_or((Instant::now(), LASTING));
+    if since.elapsed() < due_after {
+        return Ok(Some((since, due_after)));
+    }
+    feed.in_doubt.notify_one();
+    Ok(Some((since, since.elapsed() * 2)))
 }
 
 /// Looks at every file once, and returns one of each thousand that has differed. What the last round has `reported`

@@ -1,5 +1,7 @@
 //! The age of the oldest change that has not arrived, whether it is held up here or at the source.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use tokio::time::Instant;
 use towpath_store::{Backlog, now};
@@ -27,7 +29,8 @@ impl Feed {
         let long = Overdue::LONG.as_secs();
         let mut lag = Lag::default();
         if let Some(oldest) = backlog.oldest {
-            lag.seconds = (now() - oldest).max(0) as u64 / 1000;
+            let known_for = Duration::from_millis((now() - oldest).max(0) as u64);
+            lag.seconds = self.line.age_of_change(known_for).as_secs();
         }
         if lag.seconds >= long {
             let download = self

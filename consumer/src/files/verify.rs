@@ -4,7 +4,7 @@
 //! Both sides sum their files into buckets, and only the buckets that differ are listed.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     hash::{BuildHasher, RandomState},
     sync::Arc,
     time::Duration,
@@ -20,14 +20,14 @@ use tokio::{
 use towpath_config::Mode;
 use towpath_disk::{Tree, hash_file};
 use towpath_node::{blocking, commands::Replies, lock};
-use towpath_store::now;
+use towpath_store::{Job, now};
 use towpath_wire::{
     Body, Buckets, Change, Digest, Digests, Epoch, Hash, Inspect, Inspection, Item, Kind, List, Position,
     RelPath,
     command::{Checked, Difference, DifferenceKind, Reply, Step, Subject, Verification},
 };
 
-use super::{Feed, Input, records::Record};
+use super::{Feed, Input, Task, records::Record};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 /// How many differences a verification names.
@@ -41,7 +41,8 @@ impl Feed {
         repair: bool,
         replies: &Replies,
     ) -> Result<Verification> {
-        self.verify(Check { feed: self, reads_all: true, repair, replies: Some(replies) }).await
+        self.verify(Check { feed: self, reads_all: true, suspects: &[], repair, replies: Some(replies) })
+            .await
     }
 
     pub(super) async fn verify_on_schedule(self: Arc<Self>) -> Result<()> {
@@ -55,8 +56,15 @@ impl Feed {
 
     /// Tries again after each `pause`, until it could be done.
     pub(super) async fn verify_unasked(self: &Arc<Self>, pause: Duration) -> Result<()> {
-        let check =
-            Check { feed: self, reads_all: false, repair: self.common.settings.repair, replies: None };
+        // Damage that only a reading of the content has found must not pass for mended.
+        let last = self.records.feed.verification().await?.filter(|last| last.remaining > 0);
+        let check = Check {
+            feed: self,
+            reads_all: last.as_ref().is_some_and(|last| last.remaining > NAMED as u64),
+            suspects: last.as_ref().map_or(&[], |last| &last.differences),
+            repair: self.common.settings.repair,
+            replies: None,
+        };
         while self.verify(check).await?.error.is_some() {
             sleep(pause).await;
         }
@@ -66,8 +74,9 @@ impl Feed {
     async fn verify(&self, check: Check<'_>) -> Result<Verification> {
         let _alone = self.verifying.lock().await;
         let checked = async {
-            let source = if check.reads_all { check.inspect_source().await? } else { Inspection::default() };
-            let walks = check.reads_all && self.common.settings.mode == Mode::Mirror;
+            let is_by_hand = check.replies.is_some();
+            let source = if is_by_hand { check.inspect_source().await? } else { Inspection::default() };
+            let walks = is_by_hand && self.common.settings.mode == Mode::Mirror;
             let strays = if walks { check.feed.claim_strays().await? } else { None };
             anyhow::Ok((source, strays, check.run().await?))
         };
@@ -136,6 +145,8 @@ struct Check<'a> {
     feed: &'a Arc<Feed>,
     /// Whether files are read even if their stamps are as they were.
     reads_all: bool,
+    /// These are read in any case.
+    suspects: &'a [Difference],
     repair: bool,
     replies: Option<&'a Replies>,
 }
@@ -256,6 +267,11 @@ impl Check<'_> {
     /// The content that the feed can vouch for at each record's path.
     async fn held(self, records: Vec<Record>) -> Vec<Option<Hash>> {
         let (feed, reads_all) = (self.feed.clone(), self.reads_all);
+        let suspects =
+            HashSet::<RelPath>::from_iter(self.suspects.iter().filter_map(|one| match &one.subject {
+                Subject::File(path) => Some(path.clone()),
+                _ => None,
+            }));
         blocking(move || {
             let (settings, mut tree) = (&feed.common.settings, Tree::open(&feed.folder).ok());
             let held = |record: &Record| match record.saved {
@@ -269,7 +285,9 @@ impl Check<'_> {
                 saved => {
                     let (saved, (file, stat)) = (saved?, tree.as_mut()?.open_file(&record.path).ok()?);
                     match (stat.stamp, saved.stamp) {
-                        (now, then) if now == then && !reads_all => Some(saved.version.hash),
+                        (now, then) if now == then && !reads_all && !suspects.contains(&record.path) => {
+                            Some(saved.version.hash)
+                        }
                         // No content has this hash, so the file counts as different.
                         (now, then) if (now.mtime, now.mode) != (then.mtime, then.mode) => {
                             Some(Hash::default())
@@ -311,7 +329,7 @@ impl Check<'_> {
             items.retain(|item| feed.into.growing || !item.put().is_some_and(|put| put.growing));
             items.retain(|item| !records.get(&item.path).is_some_and(is_later));
             let records: Vec<Record> = records.into_values().collect();
-            let held: std::collections::HashMap<RelPath, _> = records
+            let held: HashMap<RelPath, _> = records
                 .iter()
                 .map(|record| record.path.clone())
                 .zip(self.held(records.clone()).await)
@@ -324,7 +342,8 @@ impl Check<'_> {
                     }
                 }
             });
-            self.found(position, differing.collect(), tally).await?;
+            let differing = self.without_busy(differing.collect(), &records).await?;
+            self.found(position, differing, tally).await?;
             self.step("comparing", page.next.seq, page.head);
             if !page.more {
                 break page.whole;
@@ -355,10 +374,34 @@ impl Check<'_> {
             };
             let extra =
                 records.iter().filter(is_extra).map(|record| (removal(record), DifferenceKind::Extra));
-            Self { repair: self.repair && trusted, ..self }.found(position, extra.collect(), tally).await?;
+            let extra = self.without_busy(extra.collect(), records).await?;
+            Self { repair: self.repair && trusted, ..self }.found(position, extra, tally).await?;
             after = Some(last.path.clone());
         }
         Ok(())
+    }
+
+    /// Leaves out the files that the feed has changed since these records of them were read. Unless a person is
+    /// asking, it also leaves out those that it is still trying to save, since `status` tells of them anyway.
+    async fn without_busy(
+        self,
+        mut differing: Vec<(Item, DifferenceKind)>,
+        records: &[Record],
+    ) -> Result<Vec<(Item, DifferenceKind)>> {
+        if differing.is_empty() {
+            return Ok(differing);
+        }
+        // In this order, a job that ends meanwhile shows in its record.
+        let jobs = self.feed.jobs.with_keys(differing.iter().map(|(item, _)| item.path.key())).await?;
+        let is_excused = |job: &&Job<Task>| !job.parked && self.replies.is_none();
+        let tried =
+            HashSet::<&RelPath>::from_iter(jobs.iter().filter(is_excused).map(|job| &job.payload.item.path));
+        let now = self.feed.records.get(differing.iter().map(|(item, _)| &item.path)).await?;
+        let before = HashMap::<_, _>::from_iter(records.iter().map(|record| (&record.path, record)));
+        differing.retain(|(Item { path, .. }, _)| {
+            !tried.contains(path) && now.get(path) == before.get(path).copied()
+        });
+        Ok(differing)
     }
 
     async fn found(

@@ -200,7 +200,8 @@ impl Feed {
             .map(|why| self.line.halted(why));
         let mut problems = Vec::from_iter([view.halted.clone(), cut_off, source].into_iter().flatten());
         problems.extend(feed::problems(&[&self.jobs], &backlog, last_verify.as_ref()).await?);
-        let lag = view.lag();
+        let lag =
+            if view.unwritten.is_empty() { Duration::ZERO } else { self.line.age_of_change(view.lag()) };
         problems.extend((lag >= Overdue::LONG).then(|| {
             format!(
                 "rows have waited {} s to be written; see that the database and the link to it keep up",

@@ -121,6 +121,19 @@ fn a_mirror_that_has_lost_its_state_still_removes_what_the_source_has_removed() 
 }
 
 #[test]
+fn a_difference_that_has_passed_by_itself_leaves_status() {
+    let world = World::on("embedded");
+    let node = world.producer("", &subscribing(MIRROR)).started();
+    publish(&node, "out/a", "one", 2);
+    node.inbox().wait_for("a", "one");
+    node.inbox().remove("a");
+    node.run(&["verify"]).expect(1, "");
+    publish(&node, "out/a", "two", 1);
+    node.inbox().wait_for("a", "two");
+    node.wait_status("all to be well", |status| status["ok"] == true);
+}
+
+#[test]
 fn a_mirror_removes_no_file_that_a_collector_in_its_folder_has_too() {
     let world = World::on("embedded");
     let collecting = mirroring("west", "in").replace(MIRROR, "");

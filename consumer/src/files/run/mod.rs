@@ -245,6 +245,9 @@ impl Runner {
     fn take_head(&mut self, head: Head) {
         let mut view = lock(&self.feed.view);
         self.feed.line.hear();
+        if head.halted.is_some() {
+            self.feed.line.hear_of_halt();
+        }
         view.halted = head.halted.clone();
         if self.standing.has_adopted(&head.epoch) {
             view.head = view.head.max(head.seq);
