@@ -90,13 +90,16 @@ fn next_files(feed: &Feed, walk: &mut Walk, tree: &mut Tree) -> Vec<RelPath> {
     walk.advance(tree, STEP, |folder| !selector.excludes(folder)).into_iter().filter_map(selected).collect()
 }
 
-/// `None` unless the feed has saved this very content under this name.
+/// `None` unless the feed has saved this very content under this name, and has not left it to another subscription.
 fn own_file(feed: &Feed, tree: &mut Tree, path: &RelPath) -> io::Result<Option<Saved>> {
     let (file, stat) = tree.open_file(path)?;
     if !may_be_written_by(&file, &feed.writer) {
         return Ok(None);
     }
     let Some(hash) = hash_file(&file, &stat)? else { return Ok(None) };
+    if feed.neighbour_with(path, &hash, true)?.is_some() {
+        return Ok(None);
+    }
     let saved =
         Saved { version: stat.version(hash), stamp: stat.stamp, at: now(), expired: false, growing: false };
     Ok(noted_writer(&file, path, &hash)?.map(|_| saved))

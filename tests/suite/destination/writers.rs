@@ -209,6 +209,7 @@ fn two_subscriptions_lose_nothing_to_each_other() {
 
     // One that both have stays for as long as either has it.
     publish(&node, "east/common", "same", 2);
+    node.inbox().wait_for("common", "same");
     publish(&node, "west/common", "same", 1);
     publish(&node, "east/marker", "", 1);
     publish(&node, "west/marker-too", "", 1);
