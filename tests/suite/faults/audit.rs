@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     check::{Complaints, files},
     record::Letter,
-    scene::{MONITOR, SOURCE, Scene},
+    scene::{MONITOR, SOURCE, SUBSCRIBER, Scene},
 };
 use crate::harness::*;
 
@@ -64,8 +64,14 @@ impl Scene {
             complaints.extend(last_rows.is_none().then(|| "the ledger has no rows".into()));
             arrived.extend(last_rows);
             let open = console.get("/exceptions?open=true");
-            complaints
-                .extend(open.as_array().unwrap().iter().map(|one| format!("the ledger has left open {one}")));
+            // The witness mirrors a folder that is mostly empty. So what it has forgotten is most of what it has, and
+            // waits for an operator.
+            let has_forgotten = self.record().trays[SUBSCRIBER].life > 0;
+            let is_excused = |one: &&Value| {
+                has_forgotten && one["kind"] == "verification" && one["subscription"] == "witness"
+            };
+            let open = open.as_array().unwrap().iter().filter(|one| !is_excused(one));
+            complaints.extend(open.map(|one| format!("the ledger has left open {one}")));
         }
         for transfer in arrived.iter().map(|item| console.get(&format!("/transfers/{}", item["id"]))) {
             let is_saved = ["saved", "unchanged"].contains(&&*text(&transfer["deliveries"][0]["outcome"]));
