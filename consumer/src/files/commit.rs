@@ -112,7 +112,18 @@ impl Round {
             });
             anyhow::Ok(placed.collect())
         });
-        Self { steps: steps.await?, ..Self::default() }.load_records(feed).await
+        let mut steps: Vec<(Step, Act)> = steps.await?;
+        // A download's job ends with its file. Otherwise a file that `on_saved` has taken away would come again.
+        let mut jobs = feed.jobs.with_keys(steps.iter().map(|(step, _)| step.task.item.path.key())).await?;
+        for (Step { task, job, .. }, _) in &mut steps {
+            let is_its = |Job { payload: other, .. }: &Job<Task>| {
+                other.item.path == task.item.path
+                    && other.epoch == task.epoch
+                    && other.item.seq == task.item.seq
+            };
+            *job = jobs.iter().position(is_its).map(|place| jobs.swap_remove(place));
+        }
+        Self { steps, ..Self::default() }.load_records(feed).await
     }
 
     async fn load_records(mut self, feed: &Feed) -> Result<Self> {

@@ -49,6 +49,19 @@ fn a_moved_node_or_destination_repeats_no_delivery() {
 }
 
 #[test]
+fn a_download_that_a_crash_leaves_in_place_is_delivered_once() {
+    let world = World::on("embedded");
+    let mut node = world.producer("", &subscribing(&consuming()));
+    node.out().write("large", noise(1, 100 * KIB));
+    node.start_doomed("placed");
+    node.wait_for_crash();
+    node.start();
+    until("its call", || !node.calls().is_empty());
+    node.wait_level_with(&node);
+    assert_eq!(node.calls(), ["large"]);
+}
+
+#[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn a_mirror_that_hears_of_both_names_at_once_renames_its_files() {
     let world = World::new();
