@@ -11,7 +11,7 @@ use std::{
 use chrono::{SubsecRound, Utc};
 use tokio::time::Instant;
 use towpath_node::lock;
-use towpath_wire::{Epoch, Receipt, ShareId, Tally};
+use towpath_wire::{Epoch, Head, Receipt, ShareId, Tally};
 
 use crate::{feed, packets::Window, receipts, subscription::Common};
 
@@ -89,10 +89,12 @@ impl Line {
         }
     }
 
-    /// Notes that it has said that its share is halted.
-    pub(crate) fn hear_of_halt(&self) {
-        let now = Instant::now();
-        self.note_interruption(now.checked_sub(UNTOLD_STALL).unwrap_or(now));
+    /// Notes an interruption if the head says that the share is halted.
+    pub(crate) fn note_head(&self, head: &Head) {
+        if head.halted.is_some() {
+            let now = Instant::now();
+            self.note_interruption(now.checked_sub(UNTOLD_STALL).unwrap_or(now));
+        }
     }
 
     fn note_interruption(&self, start: Instant) {

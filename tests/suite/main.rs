@@ -18,6 +18,7 @@ mod differences;
 mod downloads;
 mod faults;
 mod flow;
+mod forgetting;
 mod groups;
 mod harness;
 mod holding;

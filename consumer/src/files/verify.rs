@@ -74,7 +74,7 @@ impl Feed {
     async fn verify(&self, check: Check<'_>) -> Result<Verification> {
         let _alone = self.verifying.lock().await;
         let checked = async {
-            let is_by_hand = check.replies.is_some();
+            let is_by_hand = check.is_by_hand();
             let source = if is_by_hand { check.inspect_source().await? } else { Inspection::default() };
             let walks = is_by_hand && self.common.settings.mode == Mode::Mirror;
             let strays = if walks { check.feed.claim_strays().await? } else { None };
@@ -160,6 +160,10 @@ struct Tally {
 }
 
 impl Check<'_> {
+    fn is_by_hand(self) -> bool {
+        self.replies.is_some()
+    }
+
     async fn run(self) -> Result<Tally> {
         let mut tally = self.compare().await?;
         tally.remaining = match self.repair && tally.found > 0 {
@@ -354,7 +358,7 @@ impl Check<'_> {
         // Most of a mirror goes only on an operator's word, and nothing while the producer has nothing at all.
         let is_spared = lock(&feed.view).standing.spared;
         let trusted = tally.files > 0
-            && (self.replies.is_some() || !(is_spared || feed.records.are_mostly_unlisted().await?));
+            && (self.is_by_hand() || !(is_spared || feed.records.are_mostly_unlisted().await?));
         let mut after = None;
         while whole
             && feed.common.settings.mode == Mode::Mirror
@@ -393,7 +397,7 @@ impl Check<'_> {
         }
         // In this order, a job that ends meanwhile shows in its record.
         let jobs = self.feed.jobs.with_keys(differing.iter().map(|(item, _)| item.path.key())).await?;
-        let is_excused = |job: &&Job<Task>| !job.parked && self.replies.is_none();
+        let is_excused = |job: &&Job<Task>| !job.parked && !self.is_by_hand();
         let tried =
             HashSet::<&RelPath>::from_iter(jobs.iter().filter(is_excused).map(|job| &job.payload.item.path));
         let now = self.feed.records.get(differing.iter().map(|(item, _)| &item.path)).await?;

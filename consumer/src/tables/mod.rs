@@ -153,9 +153,7 @@ impl AnyFeed for Feed {
                 let mut view = lock(&self.view);
                 view.must_ask |= view.position.as_ref().is_some_and(|position| position.epoch != head.epoch);
                 view.hear_of(head.seq);
-                if head.halted.is_some() {
-                    self.line.hear_of_halt();
-                }
+                self.line.note_head(&head);
                 view.source_halted = head.halted;
                 ack.done();
             }

@@ -78,7 +78,7 @@ impl Http {
             .ok_or_else(|| Fault::Park(format!("neither the notice nor {} tells its size", self.origin)))?)
     }
 
-    /// `None` if the server does not tell.
+    /// Whether the server has the file. `None` if it does not tell.
     pub(super) async fn exists(&self) -> Option<bool> {
         self.guard.check(&self.url).await.ok()?;
         match self.client.head(self.url.clone()).send().await.ok()?.status() {
@@ -170,7 +170,7 @@ fn ticket_in<'a>(feed: &Feed, url: &'a str) -> Option<&'a str> {
     is_native.then_some(ticket)
 }
 
-/// It goes by the broker that the feed's notices come from.
+/// Which addresses the feed may download from. That goes by the broker that the feed's notices come from.
 fn policy(feed: &Feed) -> Policy {
     let foreign_broker = feed.common.settings.sr3.as_ref().map(|sr3| &sr3.exchange.broker);
     Policy::new(foreign_broker.unwrap_or(&feed.common.node.clients.broker), &feed.into.allow_hosts)

@@ -245,9 +245,7 @@ impl Runner {
     fn take_head(&mut self, head: Head) {
         let mut view = lock(&self.feed.view);
         self.feed.line.hear();
-        if head.halted.is_some() {
-            self.feed.line.hear_of_halt();
-        }
+        self.feed.line.note_head(&head);
         view.halted = head.halted.clone();
         if self.standing.has_adopted(&head.epoch) {
             view.head = view.head.max(head.seq);

@@ -17,7 +17,7 @@ const MAX_BASE_DEPTH: usize = 32;
 /// So many of a folder's files are asked for under its new name.
 const FILES_TRIED: usize = 4;
 
-/// What its old name may be, longest first.
+/// What the old name of a renamed file or folder may be, longest first.
 pub(super) fn candidates(notice: &Notice) -> Vec<RelPath> {
     let told = Vec::from_iter(notice.renamed_from.iter().flat_map(|path| path.split('/')));
     let ends =
@@ -26,7 +26,7 @@ pub(super) fn candidates(notice: &Notice) -> Vec<RelPath> {
 }
 
 impl Runner {
-    /// It is the longest candidate that the feed knows, provided that the server no longer has a file of that name.
+    /// A file's old name is the longest candidate that the feed knows, provided that the server no longer has a file of that name.
     pub(super) async fn find_former_file(&self, notice: &Notice, url: &str) -> Result<Option<RelPath>> {
         let candidates = candidates(notice);
         let records = self.feed.records.get(&candidates).await?;
@@ -44,7 +44,7 @@ impl Runner {
         Ok((is_there == Some(false)).then_some(former))
     }
 
-    /// It is the longest candidate that has files, provided that the server has one of them under the new name.
+    /// A folder's old name is the longest candidate that has files, provided that the server has one of them under the new name.
     pub(super) async fn find_former_folder(&self, notice: &Notice, url: &str) -> Result<Option<RelPath>> {
         let new_name = NewName { path: notice.path.clone(), url: url.to_owned() };
         for folder in candidates(notice) {
