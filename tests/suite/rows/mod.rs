@@ -55,6 +55,13 @@ fn filled(engine: Engine, count: usize) -> String {
     format!("{PLAIN} INSERT INTO t SELECT n, 0 FROM {}", series(engine, count))
 }
 
+/// Waits until a session of a PostgreSQL database waits for a lock.
+#[track_caller]
+fn wait_until_blocked(database: &Database) {
+    let waiting = "SELECT pid::text FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+    until("a session to wait for the lock", || !database.run(waiting).is_empty());
+}
+
 impl Link {
     /// Nothing runs yet.
     fn new(from: Engine, to: Engine, schema: &str, share_keys: &str, subscription_keys: &str) -> Self {

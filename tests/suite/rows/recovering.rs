@@ -188,6 +188,21 @@ fn a_restored_database_on_either_side_is_noticed() {
 
 #[test]
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
+fn a_restore_between_reading_changes_and_clearing_them_is_noticed() {
+    let link = Link::of(Postgres, Sqlite, &filled(Postgres, 10)).in_sync();
+    let mut restore = link.from.connect();
+    restore.run("BEGIN; UPDATE towpath_checkpoints SET mark = 'older'");
+    link.from.run("UPDATE t SET v = 1");
+    link.wait_equal(ALL);
+    wait_until_blocked(&link.from);
+    // As in a restore, no trigger sees the rows go back.
+    restore.run("SET LOCAL session_replication_role = replica; UPDATE t SET v = 0; COMMIT");
+    link.wait_equal(ALL);
+    link.dst.wait_in_sync();
+}
+
+#[test]
+#[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
 fn a_lost_state_folder_on_either_side_loses_no_row() {
     let mut link = Link::of(MariaDb, Postgres, &filled(MariaDb, 10)).in_sync();
     for at_source in [true, false] {

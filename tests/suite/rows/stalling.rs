@@ -33,9 +33,7 @@ fn a_locked_source_with_eight_verifying_subscriptions_holds_up_no_other_share_an
         let name = format!("copy-{number}");
         Process::spawn(&dst.home, &format!("{name}.log"), &["towpath", "verify", &name])
     }));
-    let waiting = "SELECT count(*)::text FROM pg_locks
-        WHERE NOT granted AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
-    until("the share to wait for the lock", || from.run(waiting) != ["0"]);
+    wait_until_blocked(&from);
     // More requests than the broker delivers unacknowledged.
     let request = serde_json::json!({
         "v": 1, "kind": "select", "source": dst.name, "to": src.name, "share": "rain", "want": "tables",

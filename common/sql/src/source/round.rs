@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, time::Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
 use towpath_wire::{LONGEST_TRAIL, ShareId, Want};
 
@@ -38,7 +38,8 @@ impl Source {
         let has_triggers = !locked.is_empty();
         self.db.run_script(&self.db.engine.snapshot(&locked)).await?;
         let found = self.find(began).await?;
-        let broken = self.find_break(journal, has_triggers, &found).await?;
+        let checkpoint = if has_triggers { Some(self.read_checkpoint().await?) } else { None };
+        let broken = self.find_break(journal, checkpoint.as_deref(), &found);
         if let Some(why) = broken {
             self.memory.terms = self.terms.clone();
             journal.restart(why).await?;
@@ -55,19 +56,7 @@ impl Source {
         self.db.run("COMMIT").await?;
 
         if !clearing.is_empty() || (broken.is_some() && has_triggers) {
-            self.db.run(self.db.engine.begin()).await?;
-            self.db.run_all(clearing).await.context("cannot empty a change table")?;
-            let mark = journal.end().to_string();
-            if has_triggers {
-                let sql = format!(
-                    "UPDATE {} SET mark = ? WHERE {} = ?",
-                    CHECKPOINTS.table,
-                    CHECKPOINTS.key(self.db.engine)
-                );
-                self.db.run(with_texts(self.db.engine, &sql, &[&mark, &self.id.to_string()])).await?;
-            }
-            self.db.run("COMMIT").await?;
-            self.memory.checkpoint = mark;
+            self.clear(clearing, checkpoint.as_deref(), journal.end().to_string()).await?;
         }
         let lows = self
             .tables
@@ -104,27 +93,47 @@ impl Source {
         Ok(all)
     }
 
+    async fn read_checkpoint(&mut self) -> Result<String> {
+        let row = CHECKPOINTS.get(&mut self.db, &self.id.to_string()).await?;
+        Ok(row.context(super::NOT_INSTALLED)?.concat())
+    }
+
+    /// Deletes the entries that were read, and moves the checkpoint from where the snapshot had it to `mark`.
+    ///
+    /// A restore waits for the snapshot's locks, so it is likely to come just before this. To write over
+    /// the restored checkpoint would hide it.
+    async fn clear(&mut self, clearing: Vec<String>, checkpoint: Option<&str>, mark: String) -> Result<()> {
+        let engine = self.db.engine;
+        self.db.run(engine.begin()).await?;
+        self.db.run_all(clearing).await.context("cannot empty a change table")?;
+        if let Some(checkpoint) = checkpoint.filter(|checkpoint| *checkpoint != mark) {
+            let (table, key) = (CHECKPOINTS.table, CHECKPOINTS.key(engine));
+            let sql = format!("UPDATE {table} SET mark = ? WHERE {key} = ? AND mark = ?");
+            let moved =
+                self.db.run(with_texts(engine, &sql, &[&mark, &self.id.to_string(), checkpoint])).await?;
+            ensure!(moved == 1, "its row in {table} was changed meanwhile, as by a restore");
+        }
+        self.db.run("COMMIT").await?;
+        self.memory.checkpoint = mark;
+        Ok(())
+    }
+
     /// Why the journal, with what was found, might not tell all that has become of the tables.
-    async fn find_break(
+    fn find_break(
         &mut self,
         journal: &dyn Journal,
-        has_triggers: bool,
+        checkpoint: Option<&str>,
         found: &[(usize, Found)],
-    ) -> Result<Option<&'static str>> {
+    ) -> Option<&'static str> {
         let mut is_in_step = true;
-        if has_triggers {
-            let mark = CHECKPOINTS
-                .get(&mut self.db, &self.id.to_string())
-                .await?
-                .context(super::NOT_INSTALLED)?
-                .concat();
+        if let Some(mark) = checkpoint {
             // A crash may have come between writing the mark and remembering it.
             is_in_step = mark == self.memory.checkpoint || mark == journal.end().to_string();
             if is_in_step {
-                self.memory.checkpoint = mark;
+                self.memory.checkpoint = mark.to_owned();
             }
         }
-        Ok(if self.memory.terms != self.terms {
+        if self.memory.terms != self.terms {
             Some("what it shares is new")
         } else if !is_in_step {
             Some("its triggers are new, or its database or state folder was restored")
@@ -133,7 +142,7 @@ impl Source {
                 .iter()
                 .any(|(_, found)| found.is_incomplete)
                 .then_some("a table has changed without its keys being noted")
-        })
+        }
     }
 
     /// Rows go parents first, and then what is gone children first.
