@@ -1,7 +1,6 @@
 //! One comparison of a feed's tables with their source, and the mending of what differs.
 
 use std::{
-    collections::HashSet,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -13,24 +12,18 @@ use tokio::{
 };
 use towpath_config::Mode;
 use towpath_node::{commands::Replies, lock};
-use towpath_sql::target::{Comparison, Edits, Mapped, Reached, Suspects};
+use towpath_sql::target::{Comparison, Edits, Mapped, Reached, Suspects, Touched};
 use towpath_wire::{
     Want,
     command::{Difference, DifferenceKind, Reply, Step, Subject},
 };
 
-use super::{
-    Feed,
-    writer::{MOST_TOUCHED, Writer},
-};
+use super::{Feed, writer::Writer};
 
 const PATIENCE: Duration = Duration::from_secs(240);
 /// How many differences a verification names.
 const NAMED: usize = 100;
 const INTERRUPTED: &str = "the subscription was interrupted meanwhile; try again";
-
-/// The keys that the stream has written meanwhile. The source may have listed its rows before it had them.
-pub(super) type Touched = Arc<Mutex<HashSet<u64>>>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Occasion {
@@ -47,7 +40,7 @@ pub(super) struct Check<'a> {
     pub(super) occasion: Occasion,
     pub(super) repair: bool,
     pub(super) replies: Option<&'a Replies>,
-    pub(super) touched: &'a Touched,
+    pub(super) touched: &'a Arc<Mutex<Touched>>,
 }
 
 #[derive(Default)]
@@ -118,7 +111,7 @@ impl<'a> Check<'a> {
         for (table, extra, has_shrunk) in extras.into_iter().rev() {
             let (before, mut may_remove) = (tally.remaining, None);
             for chunk in extra.take_while(|_| settings.mode == Mode::Mirror) {
-                let (mut rows, mut writer) = (chunk?, self.writer().await?);
+                let (rows, mut writer) = (chunk?, self.writer().await?);
                 if may_remove.is_none() {
                     // A removal that is still on its way is no difference.
                     writer.reread(table.name(), &mut Vec::new()).await?;
@@ -129,15 +122,7 @@ impl<'a> Check<'a> {
                     lease.release();
                     may_remove = Some(self.repair && (is_safe || self.occasion == Occasion::ByHand));
                 }
-                {
-                    let touched = lock(self.touched);
-                    ensure!(
-                        touched.len() < MOST_TOUCHED,
-                        "more than {MOST_TOUCHED} rows have changed meanwhile; try again"
-                    );
-                    rows.retain(|row| !touched.contains(&row.digest));
-                }
-                let edits = writer.target.removing(table.name(), rows)?;
+                let edits = writer.target.removing(table.name(), rows, &lock(self.touched))?;
                 self.mend(&mut writer, table, &edits, may_remove == Some(true), &mut tally).await?;
             }
             tally.compared.push((
@@ -165,7 +150,7 @@ impl<'a> Check<'a> {
                     writer.reread(table.name(), &mut Vec::new()).await?;
                 }
                 if writer.target.loading().is_none() {
-                    lock(self.touched).clear();
+                    *lock(self.touched) = Touched::default();
                     writer.touched = Arc::downgrade(self.touched);
                     return Ok((writer.target.tables().to_vec(), writer.target.doubted()));
                 }

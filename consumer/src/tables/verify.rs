@@ -1,17 +1,21 @@
 //! When a feed's tables are compared with their source: by hand, on a schedule, and whenever the stream may not have told all.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use chrono::{SubsecRound, Utc};
 use futures_util::StreamExt;
 use tokio::time::{Instant, sleep};
 use towpath_node::{commands::Replies, lock};
+use towpath_sql::target::Touched;
 use towpath_wire::{Kind, command::Verification, jitter};
 
 use super::{
     Feed,
-    check::{Check, Occasion, Tally, Touched},
+    check::{Check, Occasion, Tally},
 };
 
 /// How often tables with `capture = "none"` are compared, unless `verify_every` is shorter.
@@ -76,7 +80,7 @@ impl Feed {
         replies: Option<&Replies>,
     ) -> Result<Verification> {
         let _alone = self.verifying.lock().await;
-        let touched = Touched::default();
+        let touched = Arc::default();
         let (tally, error) =
             match (Check { feed: self, occasion, repair, replies, touched: &touched }).run().await {
                 Ok(tally) => (tally, None),
@@ -117,7 +121,7 @@ impl Feed {
     }
 
     /// Only now that the result shows may the feed count as in sync.
-    async fn settle(&self, compared: &[(String, u32, bool)], touched: &Touched) -> Result<()> {
+    async fn settle(&self, compared: &[(String, u32, bool)], touched: &Arc<Mutex<Touched>>) -> Result<()> {
         if let Some(writer) =
             self.writer.lock().await.as_mut().filter(|writer| writer.touched.ptr_eq(&Arc::downgrade(touched)))
         {

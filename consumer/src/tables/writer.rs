@@ -15,7 +15,7 @@ use towpath_config::Mode;
 use towpath_node::{crash, lock};
 use towpath_sql::{
     Cell,
-    target::{Applied, Edits, Order, Reached, Target},
+    target::{Applied, Edits, Order, Reached, Target, Touched},
 };
 use towpath_wire::{Extract, Mark, Want};
 
@@ -23,8 +23,6 @@ use super::{Feed, inbox::Run};
 
 /// The most bytes of keys in one request.
 const KEYS: usize = 512 << 10;
-/// While it compares, a verification notes at most so many rows that the stream writes.
-pub(super) const MOST_TOUCHED: usize = 2_000_000;
 
 type Answering = AbortOnDropHandle<Result<(Extract, Bytes)>>;
 
@@ -33,7 +31,7 @@ pub(super) struct Writer {
     pub(super) target: Target,
     /// The page that has been asked for while the one before is written.
     ahead: Option<(Want, Answering)>,
-    pub(super) touched: Weak<Mutex<HashSet<u64>>>,
+    pub(super) touched: Weak<Mutex<Touched>>,
 }
 
 impl Writer {
@@ -119,9 +117,7 @@ impl Writer {
         let mut edits = Edits::default();
         batches.into_iter().try_for_each(|(seq, tables)| self.target.read(&mut edits, &tables, seq))?;
         if let Some(touched) = self.touched.upgrade() {
-            let mut touched = lock(&touched);
-            let room = MOST_TOUCHED - touched.len();
-            touched.extend(self.target.touched(&edits).take(room));
+            self.target.note_touched(&edits, &mut lock(&touched));
         }
         self.write(&edits, Reached::Batch(&mark)).await?;
         crash::point("rows-committed");

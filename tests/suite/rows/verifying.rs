@@ -52,6 +52,26 @@ fn changes_on_their_way_are_no_differences() {
 
 #[test]
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
+fn an_extra_row_is_found_while_the_stream_writes_its_key_in_another_table() {
+    let schema =
+        ["t", "busy", "slow"].map(|name| format!("CREATE TABLE {name} (id int PRIMARY KEY, v int);"));
+    let link = Link::new(Postgres, Postgres, &schema.concat(), "['t', 'busy', 'slow']", "").in_sync();
+    link.to.run("INSERT INTO t VALUES (7, 0)");
+    let mut lock = link.to.connect();
+    lock.run("BEGIN; LOCK TABLE slow IN ACCESS EXCLUSIVE MODE");
+    std::thread::scope(|scope| {
+        let verifying = scope.spawn(|| link.dst.run(&["verify", "--repair"]));
+        wait_until_blocked(&link.to);
+        link.from.run("INSERT INTO busy VALUES (7, 1)");
+        link.wait_equal("SELECT * FROM busy");
+        drop(lock);
+        verifying.join().unwrap().expect(0, "1 difference, repaired");
+    });
+    assert_eq!(link.to.run(ALL), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
 fn a_table_that_has_rows_already_is_compared_first_and_loses_none_unasked() {
     let link = Link::new(Sqlite, Postgres, &filled(Sqlite, 1000), "['t']", "verify_every = '1s'");
     let link = link

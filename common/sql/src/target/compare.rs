@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use towpath_wire::command::{Difference, DifferenceKind, Subject};
 
 use super::{
@@ -24,6 +24,7 @@ use crate::{
 
 /// About so many rows of a side are in memory at once.
 const PART: u64 = 100_000;
+const MOST_TOUCHED: usize = 2_000_000;
 
 /// Each side is read twice: for its sums, and then for the rows of the buckets that differ.
 pub struct Comparison {
@@ -50,8 +51,16 @@ pub struct Suspects {
 
 #[derive(serde::Serialize, serde::Deserialize)]
 pub struct Extra {
-    pub digest: u64,
+    digest: u64,
     key: Vec<Cell>,
+}
+
+/// The rows that the stream has stored during a comparison. The source may have listed its rows before it had them.
+#[derive(Default)]
+pub struct Touched {
+    /// By the place of their table, the digests of their keys.
+    keys: HashMap<usize, HashSet<u64>>,
+    count: usize,
 }
 
 impl Comparison {
@@ -155,11 +164,29 @@ impl Comparison {
 }
 
 impl Target {
-    /// Edits that remove these rows of a table.
-    pub fn removing(&self, table: &str, rows: Vec<Extra>) -> Result<Edits> {
+    /// Adds the rows that these edits store.
+    pub fn note_touched(&self, edits: &Edits, touched: &mut Touched) {
+        for Edit { table, act, .. } in &edits.list {
+            if let Act::Put(row) = act
+                && touched.count < MOST_TOUCHED
+            {
+                let digest = self.tables[*table].plan.shape().key_digest(row) as u64;
+                touched.count += usize::from(touched.keys.entry(*table).or_default().insert(digest));
+            }
+        }
+    }
+
+    /// Edits that remove these rows of a table, except those that the stream has stored meanwhile.
+    pub fn removing(&self, table: &str, rows: Vec<Extra>, touched: &Touched) -> Result<Edits> {
+        ensure!(
+            touched.count < MOST_TOUCHED,
+            "more than {MOST_TOUCHED} rows have changed meanwhile; try again"
+        );
         let (table, mut edits) = (self.place(table)?, Edits::default());
         let trail = edits.trail([&self.share].into_iter())?;
-        for Extra { key, .. } in rows {
+        let is_untouched =
+            |row: &Extra| touched.keys.get(&table).is_none_or(|keys| !keys.contains(&row.digest));
+        for Extra { key, .. } in rows.into_iter().filter(is_untouched) {
             edits.list.push(Edit {
                 table,
                 trail,

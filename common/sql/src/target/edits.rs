@@ -188,12 +188,4 @@ impl Target {
     pub fn rows<'a>(&'a self, edits: &'a Edits) -> impl Iterator<Item = (RowId, bool)> + 'a {
         edits.list.iter().map(|edit| (self.id(edit), matches!(edit.act, Act::Keep)))
     }
-
-    /// The digests of the keys that they store.
-    pub fn touched<'a>(&'a self, edits: &'a Edits) -> impl Iterator<Item = u64> + 'a {
-        edits.list.iter().filter_map(|edit| match &edit.act {
-            Act::Put(row) => Some(self.tables[edit.table].plan.shape().key_digest(row) as u64),
-            _ => None,
-        })
-    }
 }

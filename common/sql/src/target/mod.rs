@@ -21,7 +21,7 @@ use crate::{
     table::parents_first,
 };
 pub use apply::{Applied, Reached, Refusal};
-pub use compare::{Comparison, Extra, Suspects};
+pub use compare::{Comparison, Extra, Suspects, Touched};
 pub use edits::{Altered, Edits, RowId};
 pub use mapped::Mapped;
 use standing::{Progress, Standing};
