@@ -114,9 +114,12 @@ impl Scene {
                 .databases
                 .each_ref()
                 .map(|(database, _)| HashSet::<String>::from_iter(database.run(&sql)));
-            Vec::from_iter(
-                source.symmetric_difference(&target).map(|row| format!("only one {table} has the row {row}")),
-            )
+            let only = |side, rows: &HashSet<String>, others| {
+                Vec::from_iter(
+                    rows.difference(others).map(|row| format!("only the {side}'s {table} has the row {row}")),
+                )
+            };
+            [only("source", &source, &target), only("target", &target, &source)].concat()
         };
         TABLES.into_iter().flat_map(differences).collect()
     }

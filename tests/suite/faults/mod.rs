@@ -81,6 +81,9 @@ seeds!(seed_0 0, seed_1 1, seed_2 2, seed_3 3);
 fn the_checker_notices_each_kind_of_wrong_result() {
     let _turn = turn();
     let mut scene = Scene::start("checker", Plan::of(0));
+    // The first mark was written before the ledger had to listen.
+    scene.wait_beats(1);
+    scene.see_traffic_flow();
     let console = scene.finish();
     let notices = |text: &str| {
         let complaints = scene.complaints(&console).concat();
@@ -95,7 +98,7 @@ fn the_checker_notices_each_kind_of_wrong_result() {
     bak.remove(&bak.names()[0]);
     notices("0 times in BAK");
     scene.databases[SUBSCRIBER].0.run("UPDATE gauge SET note = 'other' WHERE id = 0");
-    notices("only one gauge has the row 0|");
+    notices("only the target's gauge has the row 0|");
     scene.record().edits.insert(("plans/0.txt".into(), blake3::hash(b"an edit")));
     notices("does not bring back the edit");
     scene.sites[SUBSCRIBER].inbox().remove("annex/0.txt");
