@@ -199,7 +199,7 @@ impl Scene {
 pub(super) fn damage(record: &Record) -> Complaints {
     let unwritten = record.seen.difference(&record.written).filter(|seen| !record.edits.contains(seen));
     let mut complaints = Vec::from_iter(
-        unwritten.map(|(path, _)| format!("{path} was seen with a content that it never had")),
+        unwritten.map(|(path, hash)| format!("{path} was seen with a content that it never had: {hash}")),
     );
     let is_doubled = |lives: &[usize]| lives.windows(2).any(|pair| pair[0] == pair[1]);
     let reports: HashMap<_, _> = record.reports.iter().map(|report| (report.hash, &report.path)).collect();

@@ -32,6 +32,8 @@ impl Injector<'_> {
         let number = record.edits.len() / 2;
         for path in [format!("plans/{number}.txt"), format!("plans/own-{number}.txt")] {
             let edit = format!("{path}, as it was written at the destination");
+            // It is written in place, so a reader may find it empty.
+            record.written.insert((path.clone(), blake3::hash(b"")));
             fs::write(users.desks[SUBSCRIBER].mirror().at(&path), &edit).unwrap();
             users.desks[SOURCE].write_file(&mut record, &path, b"the source's next version");
             record.edits.insert((path, blake3::hash(edit.as_bytes())));
