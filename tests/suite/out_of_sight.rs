@@ -91,13 +91,17 @@ fn a_disk_is_guarded_after_a_folder_above_it_is_renamed() {
     fs::create_dir_all(node.out().at("old/inner")).unwrap();
     start_after(&mut node, "mount --bind disk out/old/inner");
     node.inbox().wait_for("old/inner/a", "x");
-    node.out().rename("old", "new");
-    node.inbox().wait_gone("old");
-    node.inbox().wait_for("new/inner/a", "x");
-    node.wait_in_sync();
-    among_mounts(&node, "umount --lazy out/new/inner");
-    node.wait_problem("new/inner has no disk mounted");
-    assert!(node.inbox().has("new/inner/a"));
+    for (from, to) in [("old", "new"), ("new", "newer"), ("newer", "newest")] {
+        let file = format!("{to}/inner/a");
+        node.out().rename(from, to);
+        node.inbox().wait_for(&file, "x");
+        among_mounts(&node, &format!("umount --lazy out/{to}/inner"));
+        node.wait_problem(&format!("{to}/inner has no disk mounted"));
+        node.inbox().wait_gone(from);
+        assert!(node.inbox().has(&file));
+        among_mounts(&node, &format!("mount --bind disk out/{to}/inner"));
+        node.wait_in_sync();
+    }
 }
 
 #[test]

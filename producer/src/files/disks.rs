@@ -8,7 +8,7 @@ use std::{
     os::unix::ffi::OsStrExt,
     path::PathBuf,
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -37,8 +37,9 @@ pub(super) struct Disks {
 
 impl Disks {
     /// Compares what is mounted with the journal. Returns whether anything has changed since the last call.
-    pub(super) async fn survey(&mut self, share: &Arc<FolderShare>) -> Result<bool> {
-        let mounted = share.mounted().await?;
+    /// It may miss that a disk has moved with a folder within the last `max_age`.
+    pub(super) async fn survey(&mut self, share: &Arc<FolderShare>, max_age: Duration) -> Result<bool> {
+        let mounted = share.mounted(max_age).await?;
         let known = share.journal.disks();
         let mut taken_on = known.clone();
         let mut hidden = BTreeMap::new();
@@ -128,7 +129,7 @@ impl Disks {
 impl FolderShare {
     /// Takes on whatever is mounted now. Returns whether that changed anything.
     pub(super) async fn accept_disks(self: &Arc<Self>) -> Result<bool> {
-        let identities = self.mounted().await?.identities.into_iter();
+        let identities = self.mounted(Duration::ZERO).await?.identities.into_iter();
         let disks =
             BTreeMap::from_iter(identities.filter_map(|(folder, identity)| Some((folder, identity?))));
         let differs = disks != self.journal.disks();
@@ -148,11 +149,11 @@ impl FolderShare {
         found.await?.context("cannot tell which disks are meant to be mounted in its folder")
     }
 
-    async fn mounted(self: &Arc<Self>) -> Result<Mounted> {
-        let found = self.in_tree(|share, tree| {
+    async fn mounted(self: &Arc<Self>, max_age: Duration) -> Result<Mounted> {
+        let found = self.in_tree(move |share, tree| {
             let root = share.settings.path.canonicalize()?;
             let mut mounted = Mounted { remote: tree.remote_filesystem(), ..Mounted::default() };
-            for point in mount_points_below(&root)? {
+            for point in mount_points_below(&root, max_age)? {
                 let below = point.strip_prefix(&root).map_err(io::Error::other)?;
                 let Ok(folder) = RelPath::new(below.as_os_str().as_bytes()) else { continue };
                 if share.is_left_out(&folder) || point.is_file() {

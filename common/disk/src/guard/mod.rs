@@ -13,6 +13,7 @@ use std::{
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
+    time::Duration,
 };
 
 use towpath_wire::RelPath;
@@ -267,9 +268,10 @@ impl Guard {
     }
 }
 
-/// Where disks are mounted inside a folder, whose path has no symlink in it.
-pub fn mount_points_below(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    Ok(Mounts::now()?.below(folder).map(|entry| entry.point.clone()).collect())
+/// Where disks are mounted inside a folder, whose path has no symlink in it. Every mount and unmount shows at
+/// once, and the renaming of a folder above a mount point after at most `max_age`.
+pub fn mount_points_below(folder: &Path, max_age: Duration) -> io::Result<Vec<PathBuf>> {
+    Ok(Mounts::read_within(max_age)?.below(folder).map(|entry| entry.point.clone()).collect())
 }
 
 /// Fails if a state folder has yet to be made, and would be made under a bare mount point.

@@ -36,11 +36,16 @@ struct Reading {
 impl Mounts {
     /// Returns the same `Arc` for as long as the mounts stay as they are. That mostly costs one system call.
     pub(super) fn now() -> io::Result<Arc<Self>> {
+        Self::read_within(FRESH)
+    }
+
+    /// Like [`Self::now`], but shows every rename that is older than `max_age`.
+    pub(super) fn read_within(max_age: Duration) -> io::Result<Arc<Self>> {
         static LAST: Mutex<Option<Reading>> = Mutex::new(None);
         let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
         let mut unchanged = None;
         if let Some(reading) = last.as_ref().filter(|reading| !has_changed(&reading.table)) {
-            if reading.at.elapsed() < FRESH {
+            if reading.at.elapsed() < max_age {
                 return Ok(reading.mounts.clone());
             }
             unchanged = Some(reading.mounts.clone());

@@ -106,7 +106,7 @@ impl Detector {
     async fn start(share: &Arc<FolderShare>) -> Result<Self> {
         let rules = Arc::new(Rules::new(&share.settings));
         let mut disks = Disks::default();
-        disks.survey(share).await?;
+        disks.survey(share, TICK).await?;
         let source = hints(share, &disks).await?;
         tracing::info!("sharing {} as {}", share.settings.path.display(), share.id);
         let looker = Arc::new(Looker {
@@ -149,7 +149,7 @@ impl Detector {
             }
             self.take_hints();
             if self.may_scan() {
-                self.scans.step(&mut self.source, &mut self.settler, &mut self.skips, &self.hashing).await?;
+                self.scan().await?;
             }
             self.look_at_what_is_due().await?;
             self.show_condition().await?;
@@ -157,10 +157,20 @@ impl Detector {
         }
     }
 
+    async fn scan(&mut self) -> Result<()> {
+        let named =
+            self.scans.step(&mut self.source, &mut self.settler, &mut self.skips, &self.hashing).await?;
+        // A disk must be known before its files are journalled, or they would pass for deleted when it goes.
+        if named > 0 {
+            self.survey_disks(Duration::ZERO).await?;
+        }
+        Ok(())
+    }
+
     async fn tick(&mut self) -> Result<()> {
         let now = Instant::now();
         self.next_tick = now + TICK;
-        self.survey_disks().await?;
+        self.survey_disks(TICK / 2).await?;
         for path in self.skips.due_for_retry(now) {
             self.settler.hint(path, Hint::Touched, now);
         }
@@ -187,8 +197,8 @@ impl Detector {
     }
 
     /// Returns whether the disks inside the folder have changed. A new one has yet to be watched and scanned.
-    async fn survey_disks(&mut self) -> Result<bool> {
-        let has_changed = self.disks.survey(&self.share).await?;
+    async fn survey_disks(&mut self, max_age: Duration) -> Result<bool> {
+        let has_changed = self.disks.survey(&self.share, max_age).await?;
         if has_changed {
             self.disks.problem(&self.share).inspect(|why| tracing::warn!("share {}: {why}", self.share.id));
             self.source.doubt(true);

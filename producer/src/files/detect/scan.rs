@@ -98,6 +98,8 @@ impl Scans {
         }
     }
 
+    /// Returns how many paths it has named.
+    ///
     /// Sweeps come last, so that the files of a renamed folder are announced before they are withdrawn.
     pub(super) async fn step(
         &mut self,
@@ -105,7 +107,7 @@ impl Scans {
         settler: &mut Settler,
         skips: &mut Skips,
         hashing: &Hashing,
-    ) -> Result<()> {
+    ) -> Result<usize> {
         if self.walking.len() < 4
             && let Some(folder) = self.to_walk.pop_first()
         {
@@ -131,12 +133,13 @@ impl Scans {
             None => (self.sweep_on().await?, Hint::Touched),
         };
         let now = Instant::now();
+        let named = paths.len();
         for path in paths {
             if settler.get(&path).is_none() || hint == Hint::Touched {
                 settler.hint(path, hint, now);
             }
         }
-        Ok(())
+        Ok(named)
     }
 
     async fn walk_on(
