@@ -134,6 +134,42 @@ fn amqps_quorum_queues_and_a_list_with_a_dead_broker_work_together() {
 
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
+fn quorum_queues_that_the_broker_was_making_when_it_died_are_made_anew_and_no_others() {
+    let rabbit = Rabbit::start(&[]);
+    let world = World::on(&rabbit.url);
+    let [src, away, mut dst] = ["src", "away", "dst"].map(|role| {
+        let mailbox = world.mailbox(role, "");
+        mailbox.configure(&mailbox.config("queue_type = 'quorum'", ""));
+        mailbox
+    });
+    let (mut src, away) = (src.opened(), away.away());
+    src.write_to(&away, "queued", "x");
+    let spy = world.spy();
+    until("the letter in the queue", || spy.depth(&away.queue()).is_some_and(|depth| depth > 0));
+    drop(spy);
+    src.stop();
+
+    // From here on, the broker records a new queue and then waits for ever to start it.
+    rabbit.control(&["eval", "sys:suspend(ra_server_sup_sup)."]);
+    dst.start();
+    let listing = "[Name || {resource, _, queue, Name} <- rabbit_amqqueue:list_names()].";
+    until("a half made queue", || rabbit.control(&["eval", listing]).contains(&dst.queue()));
+    rabbit.kill();
+    // What the node knew of it is lost too.
+    dst.kill();
+    rabbit.start_again();
+
+    // The sender is not running, so only the queue can have this letter.
+    let away = away.opened();
+    away.tray("IN").wait_for("queued", "x");
+    let (src, dst) = (src.opened(), dst.opened());
+    src.write_to(&dst, "new", "y");
+    dst.tray("IN").wait_for("new", "y");
+    until("no mark", || !rabbit.control(&["list_exchanges", "name"]).contains("Q."));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
 fn a_second_node_with_one_name_does_nothing_until_the_first_has_gone() {
     let world = World::new();
     let (mut first, dst) = world.pair("", MIRROR);
@@ -171,7 +207,8 @@ fn the_manuals_permissions_let_a_node_work_under_its_own_name_alone() {
     rabbit.shell(&recipe.replace("add_user \"$node\"", "add_user \"$node\" secret"));
     for (node, from, to) in [(&src, "harbour:secret", "guest:guest"), (&harbour, &harbour.name, "harbour")] {
         let config = String::from_utf8(node.folder("").read("towpath.toml")).unwrap();
-        node.folder("").write("towpath.toml", config.replace(from, to));
+        // Making a quorum queue takes all that a classic one takes, and more.
+        node.folder("").write("towpath.toml", format!("queue_type = 'quorum'\n{}", config.replace(from, to)));
     }
     src.out().write("a", noise(1, 100 * KIB));
     let (src, mut harbour) = (src.started(), harbour);

@@ -27,8 +27,8 @@ pub(super) async fn declare_exchanges(channel: &Channel, passive: bool) -> Resul
     Ok(())
 }
 
-pub(super) async fn declare(channel: &Channel, queue: &Queue, quorum: bool) -> Result<ShortString, Error> {
-    let name = short(&queue.name)?;
+/// Makes the queue if need be, without its bindings.
+pub(super) async fn declare(channel: &Channel, queue: &Queue, quorum: bool) -> Result<(), Error> {
     let kind = if quorum && !queue.temporary { "quorum" } else { "classic" };
     let mut arguments = FieldTable::default();
     arguments.insert("x-queue-type".into(), AMQPValue::LongString(kind.into()));
@@ -46,14 +46,19 @@ pub(super) async fn declare(channel: &Channel, queue: &Queue, quorum: bool) -> R
         auto_delete: queue.temporary,
         ..Default::default()
     };
-    channel.queue_declare(name.clone(), options, arguments).await?;
+    channel.queue_declare(short(&queue.name)?, options, arguments).await?;
+    Ok(())
+}
+
+pub(super) async fn bind(channel: &Channel, queue: &Queue) -> Result<(), Error> {
+    let name = short(&queue.name)?;
     for binding in &queue.bindings {
         let (exchange, pattern) = (binding.exchange.name().into(), short(&binding.pattern)?);
         channel
             .queue_bind(name.clone(), exchange, pattern, Default::default(), FieldTable::default())
             .await?;
     }
-    Ok(name)
+    Ok(())
 }
 
 pub(super) async fn publish(
@@ -117,6 +122,9 @@ impl From<lapin::Error> for Error {
                         format!(
                             "{said}; if `queue_type` was changed, delete that queue and Towpath makes it anew"
                         )
+                    }
+                    AMQPErrorKind::Hard(AMQPHardError::INTERNALERROR) => {
+                        format!("the broker says: {said}; see its log")
                     }
                     _ => format!("the broker says: {said}"),
                 }

@@ -5,6 +5,7 @@ mod deadline;
 mod guest;
 mod link;
 mod permissions;
+mod quorum;
 mod readers;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
@@ -182,11 +183,15 @@ impl Bus for Rabbit {
     async fn consume(&self, queue: &Queue) -> Result<Deliveries, Error> {
         let link = self.link()?;
         link.in_turn(async {
+            if self.quorum && !queue.temporary {
+                quorum::make(&link, queue).await?;
+            }
             // A temporary queue belongs to the connection that made it, so all of them are on one.
             let reader =
                 if queue.temporary { link.channel().await?.into() } else { link.reader_channel().await? };
-            let name = amqp::declare(&reader.channel, queue, self.quorum).await?;
-            read(&link, reader, name, queue.prefetch).await
+            amqp::declare(&reader.channel, queue, self.quorum).await?;
+            amqp::bind(&reader.channel, queue).await?;
+            read(&link, reader, amqp::short(&queue.name)?, queue.prefetch).await
         })
         .await
     }
@@ -196,6 +201,9 @@ impl Bus for Rabbit {
         link.in_turn(async {
             let channel = link.channel().await?;
             channel.queue_delete(amqp::short(queue)?, Default::default()).await?;
+            if self.quorum {
+                quorum::unmark(&channel, amqp::short(queue)?).await?;
+            }
             Ok(channel.close(200, "done".into()).await?)
         })
         .await

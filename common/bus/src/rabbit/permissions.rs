@@ -100,7 +100,7 @@ impl Trial {
     /// Fails if the queue that is there has other settings, as after a change of `queue_type`.
     async fn redeclare(&self, queue: &Queue) -> Result<(), Error> {
         let channel = self.link.channel().await?;
-        amqp::declare(&channel, &Queue { bindings: Vec::new(), ..queue.clone() }, self.quorum).await?;
+        amqp::declare(&channel, queue, self.quorum).await?;
         verdict(channel, Ok(())).await
     }
 
