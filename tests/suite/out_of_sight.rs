@@ -91,10 +91,14 @@ fn a_disk_is_guarded_after_a_folder_above_it_is_renamed() {
     fs::create_dir_all(node.out().at("old/inner")).unwrap();
     start_after(&mut node, "mount --bind disk out/old/inner");
     node.inbox().wait_for("old/inner/a", "x");
-    for (from, to) in [("old", "new"), ("new", "newer"), ("newer", "newest")] {
+    for (from, to, is_hasty) in [("old", "new", false), ("new", "newer", true), ("newer", "newest", true)] {
         let file = format!("{to}/inner/a");
         node.out().rename(from, to);
         node.inbox().wait_for(&file, "x");
+        if !is_hasty {
+            node.inbox().wait_gone(from);
+            node.wait_in_sync();
+        }
         among_mounts(&node, &format!("umount --lazy out/{to}/inner"));
         node.wait_problem(&format!("{to}/inner has no disk mounted"));
         node.inbox().wait_gone(from);

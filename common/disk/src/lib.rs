@@ -22,7 +22,7 @@ mod watch;
 mod writers;
 
 pub use chunks::cut;
-pub use guard::{Access, Guard, check_state_disk, is_disk_away, mount_points_below};
+pub use guard::{Access, Guard, Reading, check_state_disk, is_disk_away, mount_points_below};
 pub use hash::hash_file;
 pub use lock::StateLock;
 pub use new_folder::NewFolder;

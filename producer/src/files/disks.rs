@@ -8,11 +8,11 @@ use std::{
     os::unix::ffi::OsStrExt,
     path::PathBuf,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use anyhow::{Context, Result};
-use towpath_disk::{Access, Kind, Tree, mount_points_below};
+use towpath_disk::{Access, Kind, Reading, Tree, mount_points_below};
 use towpath_wire::RelPath;
 
 use super::{FolderShare, detect::Rules, journal::Entry};
@@ -37,9 +37,8 @@ pub(super) struct Disks {
 
 impl Disks {
     /// Compares what is mounted with the journal. Returns whether anything has changed since the last call.
-    /// It may miss that a disk has moved with a folder within the last `max_age`.
-    pub(super) async fn survey(&mut self, share: &Arc<FolderShare>, max_age: Duration) -> Result<bool> {
-        let mounted = share.mounted(max_age).await?;
+    pub(super) async fn survey(&mut self, share: &Arc<FolderShare>, reading: Reading) -> Result<bool> {
+        let mounted = share.mounted(reading).await?;
         let known = share.journal.disks();
         let mut taken_on = known.clone();
         let mut hidden = BTreeMap::new();
@@ -129,7 +128,7 @@ impl Disks {
 impl FolderShare {
     /// Takes on whatever is mounted now. Returns whether that changed anything.
     pub(super) async fn accept_disks(self: &Arc<Self>) -> Result<bool> {
-        let identities = self.mounted(Duration::ZERO).await?.identities.into_iter();
+        let identities = self.mounted(Reading::Fresh).await?.identities.into_iter();
         let disks =
             BTreeMap::from_iter(identities.filter_map(|(folder, identity)| Some((folder, identity?))));
         let differs = disks != self.journal.disks();
@@ -149,11 +148,11 @@ impl FolderShare {
         found.await?.context("cannot tell which disks are meant to be mounted in its folder")
     }
 
-    async fn mounted(self: &Arc<Self>, max_age: Duration) -> Result<Mounted> {
+    async fn mounted(self: &Arc<Self>, reading: Reading) -> Result<Mounted> {
         let found = self.in_tree(move |share, tree| {
             let root = share.settings.path.canonicalize()?;
             let mut mounted = Mounted { remote: tree.remote_filesystem(), ..Mounted::default() };
-            for point in mount_points_below(&root, max_age)? {
+            for point in mount_points_below(&root, reading)? {
                 let below = point.strip_prefix(&root).map_err(io::Error::other)?;
                 let Ok(folder) = RelPath::new(below.as_os_str().as_bytes()) else { continue };
                 if share.is_left_out(&folder) || point.is_file() {

@@ -13,7 +13,6 @@ use std::{
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
-    time::Duration,
 };
 
 use towpath_wire::RelPath;
@@ -21,6 +20,7 @@ use towpath_wire::RelPath;
 use crate::{Tree, is_absent};
 use memory::{Disk, FolderId, Location, Memory, MountPoint};
 use mounts::Mounts;
+pub use mounts::Reading;
 
 type HasFiles = Box<dyn Fn(&RelPath) -> bool + Send + Sync>;
 
@@ -268,10 +268,9 @@ impl Guard {
     }
 }
 
-/// Where disks are mounted inside a folder, whose path has no symlink in it. Every mount and unmount shows at
-/// once, and the renaming of a folder above a mount point after at most `max_age`.
-pub fn mount_points_below(folder: &Path, max_age: Duration) -> io::Result<Vec<PathBuf>> {
-    Ok(Mounts::read_within(max_age)?.below(folder).map(|entry| entry.point.clone()).collect())
+/// Where disks are mounted inside a folder, whose path has no symlink in it.
+pub fn mount_points_below(folder: &Path, reading: Reading) -> io::Result<Vec<PathBuf>> {
+    Ok(Mounts::read(reading)?.below(folder).map(|entry| entry.point.clone()).collect())
 }
 
 /// Fails if a state folder has yet to be made, and would be made under a bare mount point.

@@ -13,8 +13,17 @@ use std::{
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 const TABLE: &str = "/proc/self/mounts";
-/// The table is read at least this often, since no event tells when a folder above a mount point is renamed.
-const FRESH: Duration = Duration::from_millis(500);
+/// How long [`Reading::Cached`] may miss a rename.
+const CACHED_FOR: Duration = Duration::from_millis(500);
+
+/// How to read what is mounted. Every mount and unmount shows at once either way. But no event tells when a folder
+/// above a mount point is renamed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reading {
+    /// It mostly costs one system call, and may miss such a rename for half a second.
+    Cached,
+    Fresh,
+}
 
 /// One line of the kernel's table or of fstab(5), which have the same format.
 #[derive(Debug, Default, PartialEq)]
@@ -27,28 +36,27 @@ pub(super) struct Entry {
 /// What is mounted at one moment.
 pub(super) struct Mounts(Vec<Entry>);
 
-struct Reading {
+struct Cache {
     table: File,
     mounts: Arc<Mounts>,
     at: Instant,
 }
 
 impl Mounts {
-    /// Returns the same `Arc` for as long as the mounts stay as they are. That mostly costs one system call.
     pub(super) fn now() -> io::Result<Arc<Self>> {
-        Self::read_within(FRESH)
+        Self::read(Reading::Cached)
     }
 
-    /// Like [`Self::now`], but shows every rename that is older than `max_age`.
-    pub(super) fn read_within(max_age: Duration) -> io::Result<Arc<Self>> {
-        static LAST: Mutex<Option<Reading>> = Mutex::new(None);
+    /// Returns the same `Arc` for as long as the mounts stay as they are.
+    pub(super) fn read(reading: Reading) -> io::Result<Arc<Self>> {
+        static LAST: Mutex<Option<Cache>> = Mutex::new(None);
         let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
         let mut unchanged = None;
-        if let Some(reading) = last.as_ref().filter(|reading| !has_changed(&reading.table)) {
-            if reading.at.elapsed() < max_age {
-                return Ok(reading.mounts.clone());
+        if let Some(cache) = last.as_ref().filter(|cache| !has_changed(&cache.table)) {
+            if reading == Reading::Cached && cache.at.elapsed() < CACHED_FOR {
+                return Ok(cache.mounts.clone());
             }
-            unchanged = Some(reading.mounts.clone());
+            unchanged = Some(cache.mounts.clone());
         }
         let unreadable = |error| io::Error::other(format!("cannot read {TABLE}: {error}"));
         let mut table =
@@ -60,7 +68,7 @@ impl Mounts {
         entries.retain(|entry| entry.filesystem != "autofs");
         let mounts =
             unchanged.filter(|mounts| mounts.0 == entries).unwrap_or_else(|| Arc::new(Self(entries)));
-        *last = Some(Reading { table, mounts: mounts.clone(), at: Instant::now() });
+        *last = Some(Cache { table, mounts: mounts.clone(), at: Instant::now() });
         Ok(mounts)
     }
 

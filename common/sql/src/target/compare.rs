@@ -24,6 +24,7 @@ use crate::{
 
 /// About so many rows of a side are in memory at once.
 const PART: u64 = 100_000;
+/// One comparison notes the keys of at most so many rows that the stream stores meanwhile.
 const MOST_TOUCHED: usize = 2_000_000;
 
 /// Each side is read twice: for its sums, and then for the rows of the buckets that differ.

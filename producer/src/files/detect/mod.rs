@@ -21,7 +21,7 @@ use std::{
 
 use anyhow::Result;
 use tokio::time::{sleep, sleep_until};
-use towpath_disk::{Hint, Pending, Settler, Settling};
+use towpath_disk::{Hint, Pending, Reading, Settler, Settling};
 use towpath_node::{Hints, lock};
 use towpath_wire::RelPath;
 
@@ -106,7 +106,7 @@ impl Detector {
     async fn start(share: &Arc<FolderShare>) -> Result<Self> {
         let rules = Arc::new(Rules::new(&share.settings));
         let mut disks = Disks::default();
-        disks.survey(share, TICK).await?;
+        disks.survey(share, Reading::Cached).await?;
         let source = hints(share, &disks).await?;
         tracing::info!("sharing {} as {}", share.settings.path.display(), share.id);
         let looker = Arc::new(Looker {
@@ -162,7 +162,7 @@ impl Detector {
             self.scans.step(&mut self.source, &mut self.settler, &mut self.skips, &self.hashing).await?;
         // A disk must be known before its files are journalled, or they would pass for deleted when it goes.
         if named > 0 {
-            self.survey_disks(Duration::ZERO).await?;
+            self.survey_disks(Reading::Fresh).await?;
         }
         Ok(())
     }
@@ -170,7 +170,7 @@ impl Detector {
     async fn tick(&mut self) -> Result<()> {
         let now = Instant::now();
         self.next_tick = now + TICK;
-        self.survey_disks(TICK / 2).await?;
+        self.survey_disks(Reading::Cached).await?;
         for path in self.skips.due_for_retry(now) {
             self.settler.hint(path, Hint::Touched, now);
         }
@@ -197,8 +197,8 @@ impl Detector {
     }
 
     /// Returns whether the disks inside the folder have changed. A new one has yet to be watched and scanned.
-    async fn survey_disks(&mut self, max_age: Duration) -> Result<bool> {
-        let has_changed = self.disks.survey(&self.share, max_age).await?;
+    async fn survey_disks(&mut self, reading: Reading) -> Result<bool> {
+        let has_changed = self.disks.survey(&self.share, reading).await?;
         if has_changed {
             self.disks.problem(&self.share).inspect(|why| tracing::warn!("share {}: {why}", self.share.id));
             self.source.doubt(true);

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use towpath_disk::{Hint, Pending};
+use towpath_disk::{Hint, Pending, Reading};
 use towpath_node::{Arrival, Arrivals, crash};
 use towpath_wire::RelPath;
 
@@ -136,7 +136,7 @@ impl Detector {
             return Ok(Vec::new());
         }
         // A disk may have been away when they were looked for.
-        let disks_changed = self.survey_disks(Duration::ZERO).await?;
+        let disks_changed = self.survey_disks(Reading::Fresh).await?;
         let back = self.disks.found_again(&self.share, &gone).await?;
         let now = Instant::now();
         gone.retain(|Entry { path, stat, .. }| {
