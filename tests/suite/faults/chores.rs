@@ -29,11 +29,11 @@ impl Injector<'_> {
         self.mend(|harm| matches!(harm, Harm::Full(_)));
         let users = &self.scene.load.users;
         let mut record = users.record();
+        // They are written in place, so the onlooker would find them empty for a moment.
+        let _alone = users.looking.lock();
         let number = record.edits.len() / 2;
         for path in [format!("plans/{number}.txt"), format!("plans/own-{number}.txt")] {
             let edit = format!("{path}, as it was written at the destination");
-            // It is written in place, so a reader may find it empty.
-            record.written.insert((path.clone(), blake3::hash(b"")));
             fs::write(users.desks[SUBSCRIBER].mirror().at(&path), &edit).unwrap();
             users.desks[SOURCE].write_file(&mut record, &path, b"the source's next version");
             record.edits.insert((path, blake3::hash(edit.as_bytes())));

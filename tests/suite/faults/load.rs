@@ -28,6 +28,8 @@ pub(super) struct Users {
     pub(super) source: Database,
     /// Held for each transaction, and while the source is restored.
     pub(super) writing_rows: Mutex<()>,
+    /// Held for each look at the mirror, and while a user edits a file there.
+    pub(super) looking: Mutex<()>,
     record: Mutex<Record>,
     has_stopped_writing: AtomicBool,
     has_stopped_reading: AtomicBool,
@@ -70,7 +72,9 @@ impl Users {
     fn read(&self) {
         let mut onlooker = Onlooker::default();
         while !self.has_stopped_reading.load(Relaxed) {
+            let alone = self.looking.lock();
             let seen = onlooker.look(&self.desks[1]);
+            drop(alone);
             let mut record = self.record();
             record.seen.extend(seen);
             self.desks.iter().zip(&mut record.trays).for_each(|(desk, tray)| empty_in(desk, tray));
@@ -90,9 +94,16 @@ pub(super) struct Load {
 
 impl Load {
     pub(super) fn start(desks: [Desk; 2], source: Database, rng: &mut Rng) -> Self {
-        let (writing_rows, record, has_stopped_writing, has_stopped_reading) = Default::default();
-        let users =
-            Arc::new(Users { desks, source, writing_rows, record, has_stopped_writing, has_stopped_reading });
+        let (writing_rows, looking, record, has_stopped_writing, has_stopped_reading) = Default::default();
+        let users = Arc::new(Users {
+            desks,
+            source,
+            writing_rows,
+            looking,
+            record,
+            has_stopped_writing,
+            has_stopped_reading,
+        });
         let mut spawn = |work: fn(&Users, Rng)| {
             let (users, rng) = (users.clone(), rng.fork());
             thread::spawn(move || work(&users, rng))
