@@ -134,38 +134,77 @@ fn amqps_quorum_queues_and_a_list_with_a_dead_broker_work_together() {
 
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
-fn quorum_queues_that_the_broker_was_making_when_it_died_are_made_anew_and_no_others() {
+fn new_quorum_queues_that_a_crash_of_the_broker_has_broken_are_made_anew_and_no_others() {
     let rabbit = Rabbit::start(&[]);
     let world = World::on(&rabbit.url);
-    let [src, away, mut dst] = ["src", "away", "dst"].map(|role| {
+    let [src, sound, forgotten, mut half_made] = ["src", "sound", "forgotten", "half"].map(|role| {
         let mailbox = world.mailbox(role, "");
         mailbox.configure(&mailbox.config("queue_type = 'quorum'", ""));
         mailbox
     });
-    let (mut src, away) = (src.opened(), away.away());
-    src.write_to(&away, "queued", "x");
+    let (sound, forgotten, mut src) = (sound.away(), forgotten.away(), src.opened());
+    src.write_to(&sound, "queued", "x");
     let spy = world.spy();
-    until("the letter in the queue", || spy.depth(&away.queue()).is_some_and(|depth| depth > 0));
+    until("the letter in the queue", || spy.depth(&sound.queue()).is_some_and(|depth| depth > 0));
     drop(spy);
     src.stop();
 
+    // As if the name of this queue had not reached the broker's disk.
+    let id = format!("ra_directory:uid_of(quorum_queues, '%2F_{}')", forgotten.queue());
+    let forget =
+        format!("ra_directory:unregister_name(quorum_queues, {id}), [dets:sync(T) || T <- dets:all()].");
+    rabbit.control(&["eval", &forget]);
     // From here on, the broker records a new queue and then waits for ever to start it.
     rabbit.control(&["eval", "sys:suspend(ra_server_sup_sup)."]);
-    dst.start();
+    half_made.start();
     let listing = "[Name || {resource, _, queue, Name} <- rabbit_amqqueue:list_names()].";
-    until("a half made queue", || rabbit.control(&["eval", listing]).contains(&dst.queue()));
+    until("a half made queue", || rabbit.control(&["eval", listing]).contains(&half_made.queue()));
     rabbit.kill();
-    // What the node knew of it is lost too.
-    dst.kill();
+    half_made.kill();
     rabbit.start_again();
 
     // The sender is not running, so only the queue can have this letter.
-    let away = away.opened();
-    away.tray("IN").wait_for("queued", "x");
-    let (src, dst) = (src.opened(), dst.opened());
-    src.write_to(&dst, "new", "y");
-    dst.tray("IN").wait_for("new", "y");
+    let mut recipients = [sound, forgotten, half_made];
+    recipients.iter_mut().for_each(|recipient| recipient.start());
+    recipients[0].tray("IN").wait_for("queued", "x");
+    for broken in &recipients[1..] {
+        broken.process().wait_for("has no leader");
+    }
+    src.start();
+    for recipient in &recipients {
+        recipient.wait_status("its queues", |status| status["mailboxes"][0]["state"] != "waiting");
+        src.write_to(recipient, "new", "y");
+        recipient.tray("IN").wait_for("new", "y");
+    }
     until("no mark", || !rabbit.control(&["list_exchanges", "name"]).contains("Q."));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn an_old_quorum_queue_that_does_not_answer_is_named_and_keeps_its_letters() {
+    let rabbit = Rabbit::start(&[]);
+    let world = World::on(&rabbit.url);
+    let [mut src, mut dst] = ["src", "dst"].map(|role| {
+        let mailbox = world.mailbox(role, "");
+        mailbox.configure(&mailbox.config("queue_type = 'quorum'", ""));
+        mailbox.opened()
+    });
+    until("no mark", || !rabbit.control(&["list_exchanges", "name"]).contains("Q."));
+    dst.stop();
+    src.write_to(&dst, "queued", "x");
+    let spy = world.spy();
+    until("the letter in the queue", || spy.depth(&dst.queue()).is_some_and(|depth| depth > 0));
+    src.stop();
+
+    rabbit.control(&["eval", &format!("sys:suspend('%2F_{}').", dst.queue())]);
+    dst.start();
+    dst.wait_problem(&format!("the queue {} does not answer", dst.queue()));
+    for _ in 0..28 {
+        std::thread::sleep(std::time::Duration::from_secs(5));
+        eprintln!("{}", dst.run(&["status"]).out.lines().next().unwrap());
+    }
+    rabbit.control(&["eval", &format!("sys:resume('%2F_{}').", dst.queue())]);
+    dst.tray("IN").wait_for("queued", "x");
 }
 
 #[test]

@@ -24,6 +24,7 @@ mod run;
 mod running;
 mod schedule;
 mod scope;
+mod silent_queues;
 mod stalls;
 mod supervisor;
 mod tail;

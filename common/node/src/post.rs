@@ -15,7 +15,7 @@ use tokio::{
 use towpath_bus::{Deliveries, SharedBus};
 use towpath_wire::{Body, Frame, Message, Name, Notice, Queue, Refusal, Rows};
 
-use crate::{Incoming, Refusals, Scope, Trust, lock};
+use crate::{Incoming, Refusals, Scope, Trust, lock, silent_queues::SilentQueues};
 
 /// How long a queue is left unread while the node cannot tell whether a newer directory waits for it.
 const DIRECTORY_WAIT: Duration = Duration::from_secs(5);
@@ -38,6 +38,7 @@ struct Inner {
     has_name: watch::Sender<bool>,
     /// Whether the reply queue is being read.
     listening: watch::Sender<bool>,
+    silent_queues: SilentQueues,
     outbox: mpsc::Sender<Note>,
 }
 
@@ -73,6 +74,7 @@ impl Post {
             askers: Mutex::default(),
             has_name: watch::channel(false).0,
             listening: watch::channel(false).0,
+            silent_queues: SilentQueues::default(),
             outbox,
         }));
         scope.spawn(post.clone().claim_name());
@@ -218,11 +220,16 @@ impl Post {
         let _ = self.0.has_name.subscribe().wait_for(|has_name| *has_name).await;
         loop {
             self.0.bus.connected().await;
-            match self.0.bus.consume(queue).await {
+            match self.0.silent_queues.watch(&queue.name, self.0.bus.consume(queue)).await {
                 Ok(deliveries) => return Ok(deliveries),
                 Err(error) => self.unless_disconnected(error.into()).await?,
             }
         }
+    }
+
+    /// Names a queue that the broker does not let the node read.
+    pub(crate) fn problem(&self) -> Option<String> {
+        self.0.silent_queues.problem()
     }
 
     /// Passes on an error of the bus, unless a lost connection explains it: `status` tells of that already.

@@ -161,6 +161,7 @@ impl Running {
                 .chain(self.node.log.problem())
                 .chain(self.node.scope.failures())
                 .chain(stalls::all())
+                .chain(self.node.post.problem())
                 .collect(),
             broker: self.node.post.bus().status(),
             directory: None,

@@ -29,7 +29,7 @@ impl Injector<'_> {
         self.mend(|harm| matches!(harm, Harm::Full(_)));
         let users = &self.scene.load.users;
         let mut record = users.record();
-        // They are written in place, so the onlooker would find them empty for a moment.
+        // The files are written in place, so the onlooker would find them empty for a moment.
         let _alone = users.looking.lock();
         let number = record.edits.len() / 2;
         for path in [format!("plans/{number}.txt"), format!("plans/own-{number}.txt")] {

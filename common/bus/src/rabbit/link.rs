@@ -157,7 +157,12 @@ impl Link {
 
     /// A channel that a reader may keep.
     pub(super) async fn reader_channel(&self) -> Result<ReaderChannel, Error> {
-        self.readers.channel(connect(&self.url, &self.options, "receiving")).await
+        self.readers.channel(self.separate_connection("receiving")).await
+    }
+
+    /// One more connection to the same broker.
+    pub(super) async fn separate_connection(&self, purpose: &str) -> Result<Connection, Error> {
+        connect(&self.url, &self.options, purpose).await
     }
 
     pub(super) fn is_blocked(&self) -> bool {

@@ -1,87 +1,142 @@
-//! Makes quorum queues so that a crash of the broker cannot leave one broken.
+//! Replaces a new quorum queue that a crash of the broker has broken.
 //!
-//! If RabbitMQ dies while it makes a quorum queue, that queue comes back without a leader and never elects one. It
-//! can be declared and bound, but takes no message and gives none. The only cure is to delete it. To a client it looks
-//! just like a queue whose cluster has lost its majority for a while, and that one holds messages and must stay.
+//! If RabbitMQ dies while it makes a quorum queue, or in the seconds after that, the queue can come back without a
+//! leader and never elect one. It can be declared and bound, but takes no message and gives none. The only cure is to
+//! delete it. To a client it looks just like a queue whose cluster has lost its majority for a while, and that one
+//! holds messages and must stay.
 //!
-//! So a mark on the broker says that a queue is being made. It is removed before the queue is bound, which means that
-//! a marked queue is empty. The mark is an exchange with the queue's name, since that needs no further permission.
+//! So a queue has a mark on the broker for as long as it is new, and only a marked queue is ever deleted for not
+//! answering. The mark is an exchange with the queue's name, since that needs no further permission.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use lapin::{
     Channel, ErrorKind, ExchangeKind,
-    options::{ExchangeDeclareOptions, ExchangeDeleteOptions, QueueDeclareOptions},
-    protocol::{AMQPErrorKind, AMQPSoftError},
-    types::ShortString,
+    options::{
+        BasicGetOptions, ExchangeBindOptions, ExchangeDeclareOptions, ExchangeDeleteOptions,
+        QueueDeclareOptions,
+    },
+    protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError},
+    types::{FieldTable, ShortString},
 };
+use tokio::time::{sleep, timeout};
 use towpath_wire::Queue;
 
 use super::{amqp, link::Link};
 use crate::Error;
 
-/// The members of a group share a queue, so a mark may be that of one who is at work. It gets this long to finish.
-const TIME_TO_MAKE: Duration = Duration::from_secs(5);
+/// How long a queue keeps its mark. RabbitMQ 3.10 takes up to 3 s to write a new queue's name to its disk.
+const NEW_FOR: Duration = Duration::from_secs(15);
+/// How long a marked queue has to answer. An election takes a second or two.
+const TIME_TO_ANSWER: Duration = Duration::from_secs(10);
 
-/// Makes the queue, without bindings, if it is missing or was left half made.
-pub(super) async fn make(link: &Link, queue: &Queue) -> Result<(), Error> {
-    let name = amqp::short(&queue.name)?;
-    let mut is_half_made = is_marked(link, &name).await?;
-    if is_half_made {
-        tokio::time::sleep(TIME_TO_MAKE).await;
-        is_half_made = is_marked(link, &name).await?;
-    }
-    if !is_half_made && exists(link, &name).await? {
-        return Ok(());
-    }
-    let channel = link.channel().await?;
-    if is_half_made {
-        tracing::warn!("the making of the queue {name} was cut short, so it is made anew");
-        channel.queue_delete(name.clone(), Default::default()).await?;
-    }
-    mark(&channel, &name).await?;
-    amqp::declare(&channel, queue, true).await?;
-    unmark(&channel, name).await?;
-    Ok(channel.close(200, "done".into()).await?)
+enum Found {
+    Missing,
+    /// It reports no message and no reader, as a queue without a leader does too.
+    Idle,
+    InUse,
 }
 
-/// The exchange is bound to itself, so that it counts as in use.
+/// Makes the queue, without bindings, if it is missing or broken.
+pub(super) async fn make(link: &Arc<Link>, queue: &Queue) -> Result<(), Error> {
+    let name = amqp::short(&queue.name)?;
+    let was_marked = is_marked(link, &name).await?;
+    let must_make = match look_up(link, &name).await? {
+        Found::Missing => true,
+        Found::Idle if was_marked && !has_leader(link, &name).await? => {
+            tracing::warn!("the new queue {name} has no leader on the broker, so it is made anew");
+            let channel = link.channel().await?;
+            channel.queue_delete(name.clone(), Default::default()).await?;
+            channel.close(200, "done".into()).await?;
+            true
+        }
+        Found::Idle | Found::InUse => false,
+    };
+    if must_make {
+        let channel = link.channel().await?;
+        mark(&channel, &name).await?;
+        amqp::declare(&channel, queue, true).await?;
+        channel.close(200, "done".into()).await?;
+    }
+    if must_make || was_marked {
+        tokio::spawn(unmark_later(link.clone(), name));
+    }
+    Ok(())
+}
+
+/// Binds the exchange to itself, so that it counts as in use.
 async fn mark(channel: &Channel, name: &ShortString) -> Result<(), Error> {
     let options = ExchangeDeclareOptions { durable: true, internal: true, ..Default::default() };
-    channel.exchange_declare(name.clone(), ExchangeKind::Fanout, options, Default::default()).await?;
-    let (options, arguments) = Default::default();
-    Ok(channel.exchange_bind(name.clone(), name.clone(), "".into(), options, arguments).await?)
+    channel.exchange_declare(name.clone(), ExchangeKind::Fanout, options, FieldTable::default()).await?;
+    let options = ExchangeBindOptions::default();
+    Ok(channel.exchange_bind(name.clone(), name.clone(), "".into(), options, FieldTable::default()).await?)
 }
 
-/// That there is no mark is no error.
+/// Removes the mark. Succeeds if there is none.
 pub(super) async fn unmark(channel: &Channel, name: ShortString) -> Result<(), Error> {
     Ok(channel.exchange_delete(name, Default::default()).await?)
 }
 
-/// It asks to delete the exchange unless that is in use. A passive declaration would tell the same, but would put an
-/// error in the broker's log for every sound queue.
+/// Leaves the mark if the connection is lost meanwhile, since the broker may have crashed. The next reader finds it.
+async fn unmark_later(link: Arc<Link>, name: ShortString) -> Result<(), Error> {
+    tokio::select! {
+        () = link.lost() => return Ok(()),
+        () = sleep(NEW_FOR) => {}
+    }
+    link.in_turn(async {
+        let channel = link.channel().await?;
+        unmark(&channel, name).await?;
+        Ok(channel.close(200, "done".into()).await?)
+    })
+    .await
+}
+
+/// Tries to delete the exchange on condition that it is unused, which fails only for a mark. A passive declaration
+/// would tell the same, but would put an error in the broker's log for every queue without one.
 async fn is_marked(link: &Link, name: &ShortString) -> Result<bool, Error> {
     let channel = link.channel().await?;
     let if_unused = ExchangeDeleteOptions { if_unused: true, ..Default::default() };
     match channel.exchange_delete(name.clone(), if_unused).await {
-        Ok(()) => Ok(channel.close(200, "done".into()).await.map(|()| false)?),
-        Err(error) if says(&error, AMQPSoftError::PRECONDITIONFAILED, "in use") => Ok(true),
+        Ok(()) => {
+            channel.close(200, "done".into()).await?;
+            Ok(false)
+        }
+        Err(error) if has_code(&error, AMQPErrorKind::Soft(AMQPSoftError::PRECONDITIONFAILED)) => Ok(true),
         Err(error) => Err(error.into()),
     }
 }
 
-/// A queue that is out of reach is NOT_FOUND too, in other words. That is an error here, since it must not be marked.
-async fn exists(link: &Link, name: &ShortString) -> Result<bool, Error> {
+async fn look_up(link: &Link, name: &ShortString) -> Result<Found, Error> {
     let channel = link.channel().await?;
     let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-    match channel.queue_declare(name.clone(), passive, Default::default()).await {
-        Ok(_) => Ok(channel.close(200, "done".into()).await.map(|()| true)?),
-        Err(error) if says(&error, AMQPSoftError::NOTFOUND, "no queue") => Ok(false),
+    match channel.queue_declare(name.clone(), passive, FieldTable::default()).await {
+        Ok(queue) => {
+            channel.close(200, "done".into()).await?;
+            let is_idle = queue.message_count() == 0 && queue.consumer_count() == 0;
+            Ok(if is_idle { Found::Idle } else { Found::InUse })
+        }
+        // A queue that is out of reach also gives NOT_FOUND, with a different text. It must not be marked.
+        Err(error) if error.to_string().contains("NOT_FOUND - no queue") => Ok(Found::Missing),
         Err(error) => Err(error.into()),
     }
 }
 
-fn says(error: &lapin::Error, code: AMQPSoftError, words: &str) -> bool {
-    matches!(error.kind(), ErrorKind::ProtocolError(refusal)
-        if *refusal.kind() == AMQPErrorKind::Soft(code) && refusal.get_message().as_str().contains(words))
+/// Asks for a message, which only a leader answers. If one has just come, it goes back unacknowledged. This takes a
+/// connection of its own, because the broker ends the connection on which such a request fails.
+async fn has_leader(link: &Link, name: &ShortString) -> Result<bool, Error> {
+    let connection = link.separate_connection("probing").await?;
+    let channel = connection.create_channel().await?;
+    match timeout(TIME_TO_ANSWER, channel.basic_get(name.clone(), BasicGetOptions::default())).await {
+        Ok(Ok(_)) => {
+            connection.close(200, "done".into()).await?;
+            Ok(true)
+        }
+        Ok(Err(error)) if has_code(&error, AMQPErrorKind::Hard(AMQPHardError::INTERNALERROR)) => Ok(false),
+        Ok(Err(error)) => Err(error.into()),
+        Err(_) => Ok(false),
+    }
+}
+
+fn has_code(error: &lapin::Error, code: AMQPErrorKind) -> bool {
+    matches!(error.kind(), ErrorKind::ProtocolError(refusal) if *refusal.kind() == code)
 }
