@@ -1,5 +1,7 @@
 //! Brokers that refuse, restart, forget or overflow.
 
+use std::time::{Duration, Instant};
+
 use serde_json::json;
 
 use crate::harness::*;
@@ -177,6 +179,20 @@ fn new_quorum_queues_that_a_crash_of_the_broker_has_broken_are_made_anew_and_no_
         recipient.tray("IN").wait_for("new", "y");
     }
     until("no mark", || !rabbit.control(&["list_exchanges", "name"]).contains("Q."));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_quorum_queue_that_is_made_twice_in_a_row_keeps_its_second_mark_for_the_whole_time() {
+    let world = World::new();
+    let (spy, dst) = (world.spy(), world.mailbox("dst", ""));
+    dst.configure(&dst.config("queue_type = 'quorum'", ""));
+    let dst = dst.opened();
+    let deleted_at = Instant::now();
+    spy.delete(&dst.queue());
+    until("the queue to be back", || spy.depth(&dst.queue()).is_some());
+    until("the end of its mark", || !spy.has_exchange(&dst.queue()));
+    assert!(deleted_at.elapsed() >= Duration::from_secs(15));
 }
 
 #[test]

@@ -202,6 +202,20 @@ impl Spy {
         self.runtime.block_on(self.channel.queue_delete(queue.into(), Default::default())).unwrap();
     }
 
+    pub(crate) fn has_exchange(&self, exchange: &str) -> bool {
+        self.runtime.block_on(async {
+            let channel = self.connection.create_channel().await.unwrap();
+            let passive = ExchangeDeclareOptions { passive: true, ..Default::default() };
+            let found = channel.exchange_declare(
+                exchange.into(),
+                ExchangeKind::Fanout,
+                passive,
+                FieldTable::default(),
+            );
+            found.await.is_ok() && channel.close(200, "done".into()).await.is_ok()
+        })
+    }
+
     /// How many messages wait in a queue. `None` if there is no such queue.
     pub(crate) fn depth(&self, queue: &str) -> Option<u32> {
         self.runtime.block_on(async {

@@ -21,6 +21,7 @@ use lapin::{
 };
 use tokio::time::{sleep, timeout};
 use towpath_wire::Queue;
+use uuid::Uuid;
 
 use super::{amqp, link::Link};
 use crate::Error;
@@ -52,24 +53,29 @@ pub(super) async fn make(link: &Arc<Link>, queue: &Queue) -> Result<(), Error> {
         }
         Found::Idle | Found::InUse => false,
     };
-    if must_make {
-        let channel = link.channel().await?;
-        mark(&channel, &name).await?;
-        amqp::declare(&channel, queue, true).await?;
-        channel.close(200, "done".into()).await?;
-    }
     if must_make || was_marked {
-        tokio::spawn(unmark_later(link.clone(), name));
+        let channel = link.channel().await?;
+        let key = mark(&channel, &name).await?;
+        if must_make {
+            amqp::declare(&channel, queue, true).await?;
+        }
+        channel.close(200, "done".into()).await?;
+        tokio::spawn(unmark_later(link.clone(), name, key));
     }
     Ok(())
 }
 
-/// Binds the exchange to itself, so that it counts as in use.
-async fn mark(channel: &Channel, name: &ShortString) -> Result<(), Error> {
-    let options = ExchangeDeclareOptions { durable: true, internal: true, ..Default::default() };
+/// Replaces any earlier mark. The exchange is bound to itself, and goes when that binding does. Returns the binding's
+/// key, which is unique, so that the end of an earlier mark's time cannot remove this one.
+async fn mark(channel: &Channel, name: &ShortString) -> Result<ShortString, Error> {
+    unmark(channel, name.clone()).await?;
+    let options =
+        ExchangeDeclareOptions { durable: true, internal: true, auto_delete: true, ..Default::default() };
     channel.exchange_declare(name.clone(), ExchangeKind::Fanout, options, FieldTable::default()).await?;
+    let key = amqp::short(&Uuid::new_v4().to_string())?;
     let options = ExchangeBindOptions::default();
-    Ok(channel.exchange_bind(name.clone(), name.clone(), "".into(), options, FieldTable::default()).await?)
+    channel.exchange_bind(name.clone(), name.clone(), key.clone(), options, FieldTable::default()).await?;
+    Ok(key)
 }
 
 /// Removes the mark. Succeeds if there is none.
@@ -78,14 +84,14 @@ pub(super) async fn unmark(channel: &Channel, name: ShortString) -> Result<(), E
 }
 
 /// Leaves the mark if the connection is lost meanwhile, since the broker may have crashed. The next reader finds it.
-async fn unmark_later(link: Arc<Link>, name: ShortString) -> Result<(), Error> {
+async fn unmark_later(link: Arc<Link>, name: ShortString, key: ShortString) -> Result<(), Error> {
     tokio::select! {
         () = link.lost() => return Ok(()),
         () = sleep(NEW_FOR) => {}
     }
     link.in_turn(async {
         let channel = link.channel().await?;
-        unmark(&channel, name).await?;
+        channel.exchange_unbind(name.clone(), name, key, Default::default(), FieldTable::default()).await?;
         Ok(channel.close(200, "done".into()).await?)
     })
     .await
