@@ -59,7 +59,7 @@ pub use program::Program;
 pub use refusals::Refusals;
 pub use schedule::every;
 pub use scope::Scope;
-pub use stalls::{blocking, stall_in_scope};
+pub use stalls::{blocking, stall_in_scope, waiting_for_input};
 pub use supervisor::supervise;
 pub use tail::tail;
 pub use trust::{Identity, Incoming, Trust, View};

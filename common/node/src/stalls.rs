@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
     sync::{
         Arc, Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -31,6 +31,8 @@ thread_local! {
     static RUN_TIME_FILE: Option<Arc<Path>> = std::fs::read_link("/proc/thread-self")
         .ok()
         .map(|thread| PathBuf::from("/proc").join(thread).join("schedstat").into());
+    /// Whether this thread is in [`waiting_for_input`].
+    static IS_WAITING: Arc<AtomicBool> = Arc::default();
 }
 
 /// The blocking calls of the process that have not returned, by their ids.
@@ -52,6 +54,7 @@ struct Call {
     /// `None` until the call has a thread.
     run_time_file: Option<Arc<Path>>,
     run_time: Option<Vec<u8>>,
+    is_waiting: Arc<AtomicBool>,
     progressed_at: Instant,
     is_stalled: bool,
 }
@@ -84,6 +87,16 @@ pub(crate) async fn blocking_for<T: Send + 'static>(
     }
 }
 
+/// Lets blocking work wait for something other than a disk, such as the next piece of a download. That is no stall.
+pub fn waiting_for_input<T>(wait: impl FnOnce() -> T) -> T {
+    IS_WAITING.with(|is_waiting| {
+        is_waiting.store(true, Relaxed);
+        let input = wait();
+        is_waiting.store(false, Relaxed);
+        input
+    })
+}
+
 /// Describes a stalled call in the scope of the task that asks, if there is one.
 pub fn stall_in_scope() -> Option<String> {
     Caller::current()?.stalls.first()
@@ -112,7 +125,7 @@ fn inspect(now: Instant) -> Vec<String> {
     let mut news = Vec::new();
     for (id, call) in lock(&CALLS).iter_mut() {
         let run_time = call.run_time_file.as_ref().and_then(|file| std::fs::read(file).ok());
-        if run_time != call.run_time {
+        if run_time != call.run_time || call.is_waiting.load(Relaxed) {
             call.run_time = run_time;
             call.progressed_at = now;
         }
@@ -168,6 +181,7 @@ impl Registration {
             caller,
             run_time_file: None,
             run_time: None,
+            is_waiting: Arc::default(),
             progressed_at: Instant::now(),
             is_stalled: false,
         };
@@ -179,6 +193,7 @@ impl Registration {
         let file = RUN_TIME_FILE.with(Clone::clone);
         if let Some(call) = lock(&CALLS).get_mut(&self.0) {
             call.run_time_file = file;
+            call.is_waiting = IS_WAITING.with(Arc::clone);
         }
     }
 }
@@ -200,15 +215,18 @@ mod tests {
     use crate::Scope;
 
     #[tokio::test]
-    async fn a_call_that_hangs_is_named_until_it_returns_and_a_long_one_that_works_is_not() {
-        let (hanging, working) = (Scope::default(), Scope::default());
+    async fn a_call_that_hangs_is_named_until_it_returns_and_one_that_works_or_waits_for_input_is_not() {
+        let (hanging, working, waiting) = (Scope::default(), Scope::default(), Scope::default());
         let (unblock, blocked) = mpsc::channel::<()>();
         let (finish, unfinished) = mpsc::channel::<()>();
         let hang = hanging.attribute("watching a.b", blocking(move || blocked.recv()));
         let work = move || while unfinished.recv_timeout(Duration::from_millis(1)).is_err() {};
         let work = working.attribute("hashing", blocking(work));
+        let (_source, input) = mpsc::channel::<()>();
+        let wait = waiting.attribute("downloading", blocking(move || waiting_for_input(|| input.recv())));
         // The calls outlive the callers that stop waiting for them.
-        let _ = tokio::time::timeout(Duration::from_millis(1), async { tokio::join!(hang, work) }).await;
+        let _ =
+            tokio::time::timeout(Duration::from_millis(1), async { tokio::join!(hang, work, wait) }).await;
 
         let mut now = Instant::now();
         let mut inspect_until = async |holds: &dyn Fn() -> bool| {
@@ -222,7 +240,10 @@ mod tests {
             }
             panic!("{:?}", all());
         };
-        inspect_until(&|| hanging.stall().is_some() && working.stall().is_none()).await;
+        inspect_until(&|| {
+            hanging.stall().is_some() && working.stall().is_none() && waiting.stall().is_none()
+        })
+        .await;
         assert!(all().iter().any(|text| text.starts_with("watching a.b: a disk has not answered")));
         assert_eq!(hanging.attribute("announcing", async { stall_in_scope() }).await, hanging.stall());
         unblock.send(()).unwrap();

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::sync::mpsc;
 use towpath_disk::{Staging, append_sparse, write_behind};
-use towpath_node::{blocking, lock};
+use towpath_node::{blocking, lock, waiting_for_input};
 use towpath_store::Fault;
 use towpath_wire::{Hash, Version, sr3::Identity};
 
@@ -153,7 +153,7 @@ impl Part {
             }
             let mut unstarted = self.held();
             let mut taken = 0;
-            while let Some(piece) = receiver.blocking_recv() {
+            while let Some(piece) = waiting_for_input(|| receiver.blocking_recv()) {
                 if self.held() + piece.len() as u64 > self.version.size {
                     return Err(
                         self.spoilt(Fault::Retry("what came is longer than the announced file".into()))
