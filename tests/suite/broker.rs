@@ -134,16 +134,20 @@ fn amqps_quorum_queues_and_a_list_with_a_dead_broker_work_together() {
     dst.inbox().wait_for("a", "x");
 }
 
+/// A mailbox that uses quorum queues. It is not started yet.
+fn quorum_mailbox(world: &World, role: &str) -> Mailbox {
+    let mailbox = world.mailbox(role, "");
+    mailbox.configure(&mailbox.config("queue_type = 'quorum'", ""));
+    mailbox
+}
+
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn new_quorum_queues_that_a_crash_of_the_broker_has_broken_are_made_anew_and_no_others() {
     let rabbit = Rabbit::start(&[]);
     let world = World::on(&rabbit.url);
-    let [src, sound, forgotten, mut half_made] = ["src", "sound", "forgotten", "half"].map(|role| {
-        let mailbox = world.mailbox(role, "");
-        mailbox.configure(&mailbox.config("queue_type = 'quorum'", ""));
-        mailbox
-    });
+    let [src, sound, forgotten, mut half_made] =
+        ["src", "sound", "forgotten", "half"].map(|role| quorum_mailbox(&world, role));
     let (sound, forgotten, mut src) = (sound.away(), forgotten.away(), src.opened());
     src.write_to(&sound, "queued", "x");
     let spy = world.spy();
@@ -185,9 +189,7 @@ fn new_quorum_queues_that_a_crash_of_the_broker_has_broken_are_made_anew_and_no_
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn a_quorum_queue_that_is_made_twice_in_a_row_keeps_its_second_mark_for_the_whole_time() {
     let world = World::new();
-    let (spy, dst) = (world.spy(), world.mailbox("dst", ""));
-    dst.configure(&dst.config("queue_type = 'quorum'", ""));
-    let dst = dst.opened();
+    let (spy, dst) = (world.spy(), quorum_mailbox(&world, "dst").opened());
     let deleted_at = Instant::now();
     spy.delete(&dst.queue());
     until("the queue to be back", || spy.depth(&dst.queue()).is_some());
@@ -200,11 +202,7 @@ fn a_quorum_queue_that_is_made_twice_in_a_row_keeps_its_second_mark_for_the_whol
 fn an_old_quorum_queue_that_does_not_answer_is_named_and_keeps_its_letters() {
     let rabbit = Rabbit::start(&[]);
     let world = World::on(&rabbit.url);
-    let [mut src, mut dst] = ["src", "dst"].map(|role| {
-        let mailbox = world.mailbox(role, "");
-        mailbox.configure(&mailbox.config("queue_type = 'quorum'", ""));
-        mailbox.opened()
-    });
+    let [mut src, mut dst] = ["src", "dst"].map(|role| quorum_mailbox(&world, role).opened());
     until("no mark", || !rabbit.control(&["list_exchanges", "name"]).contains("Q."));
     dst.stop();
     src.write_to(&dst, "queued", "x");
@@ -215,10 +213,6 @@ fn an_old_quorum_queue_that_does_not_answer_is_named_and_keeps_its_letters() {
     rabbit.control(&["eval", &format!("sys:suspend('%2F_{}').", dst.queue())]);
     dst.start();
     dst.wait_problem(&format!("the queue {} does not answer", dst.queue()));
-    for _ in 0..28 {
-        std::thread::sleep(std::time::Duration::from_secs(5));
-        eprintln!("{}", dst.run(&["status"]).out.lines().next().unwrap());
-    }
     rabbit.control(&["eval", &format!("sys:resume('%2F_{}').", dst.queue())]);
     dst.tray("IN").wait_for("queued", "x");
 }
