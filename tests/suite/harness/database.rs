@@ -7,8 +7,19 @@ use super::{World, eventually, setting};
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Engine {
     Postgres,
+    /// With `TOWPATH_TEST_MYSQL_FOR_MARIADB`, MySQL serves in its place.
     MariaDb,
+    /// A test that names it has `mysql` in its name, so that it can be left out where that server is missing.
+    MySql,
     Sqlite,
+}
+
+impl Engine {
+    /// Whether MySQL itself is the server.
+    pub(crate) fn is_real_mysql(self) -> bool {
+        self == Self::MySql
+            || (self == Self::MariaDb && std::env::var_os("TOWPATH_TEST_MYSQL_FOR_MARIADB").is_some())
+    }
 }
 
 pub(crate) const ENGINES: [Engine; 3] = [Engine::Postgres, Engine::MariaDb, Engine::Sqlite];
@@ -24,7 +35,8 @@ impl Database {
         let name = format!("{}_{engine:?}", world.name(role)).replace('-', "_").to_lowercase();
         match engine {
             Engine::Postgres => Self::on(engine, &setting("TOWPATH_TEST_POSTGRES"), &name),
-            Engine::MariaDb => Self::on(engine, &setting("TOWPATH_TEST_MYSQL"), &name),
+            _ if engine.is_real_mysql() => Self::on(engine, &setting("TOWPATH_TEST_MYSQL"), &name),
+            Engine::MariaDb | Engine::MySql => Self::on(engine, &setting("TOWPATH_TEST_MARIADB"), &name),
             Engine::Sqlite => {
                 std::fs::write(world.path(&name), "").unwrap();
                 Self::at(&world.path(&name))
@@ -52,7 +64,7 @@ impl Database {
         let driver = match self.engine {
             Engine::Postgres => "Driver={PostgreSQL Unicode};UseDeclareFetch=1",
             Engine::MariaDb => "Driver={MariaDB Unicode}",
-            Engine::Sqlite => return None,
+            Engine::MySql | Engine::Sqlite => return None,
         };
         let url = url::Url::parse(&self.url).unwrap();
         let (port, name, user) = (url.port().unwrap(), &url.path()[1..], url.username());
@@ -78,8 +90,8 @@ impl Database {
                     Open::Postgres(PgConnection::connect(&self.url).await?),
                     "SET TimeZone = 'UTC'; SET DateStyle = ISO",
                 ),
-                Engine::MariaDb => (
-                    Open::MariaDb(MySqlConnection::connect(&self.url).await?),
+                Engine::MariaDb | Engine::MySql => (
+                    Open::MySql(MySqlConnection::connect(&self.url).await?),
                     "SET sql_mode = 'ANSI_QUOTES,NO_BACKSLASH_ESCAPES', time_zone = '+00:00'",
                 ),
                 Engine::Sqlite => (
@@ -111,7 +123,7 @@ pub(crate) struct Session {
 
 enum Open {
     Postgres(PgConnection),
-    MariaDb(MySqlConnection),
+    MySql(MySqlConnection),
     Sqlite(SqliteConnection),
 }
 
@@ -138,7 +150,7 @@ impl Session {
         }
         match &mut self.open {
             Open::Postgres(connection) => run!(connection),
-            Open::MariaDb(connection) => run!(connection),
+            Open::MySql(connection) => run!(connection),
             Open::Sqlite(connection) => run!(connection),
         }
     }

@@ -7,7 +7,7 @@ use super::*;
 fn own_tables(database: &Database) -> Vec<String> {
     let names = match database.engine {
         Postgres => "SELECT tablename AS name FROM pg_tables UNION ALL SELECT proname FROM pg_proc",
-        MariaDb => {
+        MariaDb | MySql => {
             "SELECT table_name AS name FROM information_schema.tables WHERE table_schema = database()
             UNION ALL SELECT trigger_name FROM information_schema.triggers WHERE trigger_schema = database()"
         }

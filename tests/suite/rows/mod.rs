@@ -40,7 +40,16 @@ fn subscription(from: &str, database: &Database, keys: &str) -> String {
 fn series(engine: Engine, count: usize) -> String {
     match engine {
         Postgres => format!("generate_series(1::bigint, {count}) AS series (n)"),
-        MariaDb => format!("(SELECT seq AS n FROM seq_1_to_{count}) AS series"),
+        MariaDb | MySql => {
+            let digits =
+                Vec::from_iter((0..10).map(|digit| format!("SELECT {digit} AS d"))).join(" UNION ALL ");
+            let places = 0..count.to_string().len() as u32;
+            let sum = String::from_iter(
+                places.clone().map(|place| format!(" + p{place}.d * {}", 10u64.pow(place))),
+            );
+            let tables = Vec::from_iter(places.map(|place| format!("({digits}) AS p{place}"))).join(", ");
+            format!("(SELECT 1{sum} AS n FROM {tables} WHERE 1{sum} <= {count}) AS series")
+        }
         Sqlite => format!(
             "(WITH RECURSIVE up (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up WHERE n < {count}) SELECT n FROM up)"
         ),

@@ -44,7 +44,7 @@ fn watching_for_stale_writes(engine: Engine) -> String {
             "CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {note}; RETURN NULL; END';
             CREATE TRIGGER note AFTER UPDATE ON t FOR EACH ROW EXECUTE FUNCTION note()"
         ),
-        MariaDb => format!("CREATE TRIGGER note AFTER UPDATE ON t FOR EACH ROW {note}"),
+        MariaDb | MySql => format!("CREATE TRIGGER note AFTER UPDATE ON t FOR EACH ROW {note}"),
         Sqlite => format!("CREATE TRIGGER note AFTER UPDATE ON t BEGIN {note}; END"),
     };
     format!("{PLAIN} CREATE TABLE stale (id int); {trigger}")

@@ -6,7 +6,7 @@ use super::*;
 fn locking(engine: Engine) -> &'static str {
     match engine {
         Postgres => "BEGIN; LOCK TABLE t IN ACCESS EXCLUSIVE MODE",
-        MariaDb => "LOCK TABLES t WRITE",
+        MariaDb | MySql => "LOCK TABLES t WRITE",
         Sqlite => "BEGIN EXCLUSIVE",
     }
 }
