@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use towpath_config::TableMapping;
+use towpath_config::{DatabaseUrl, TableMapping};
 use towpath_sql::{Access, Copied, Copier, Database};
 
 use crate::{
@@ -18,8 +18,10 @@ pub(crate) async fn copy(task: cli::Copy, out: Output) -> Result<bool> {
             Mistaken("one SQLite file cannot be read and written at once; copy into another".into()).into()
         );
     }
-    let from = Database::open(&task.from, Access::Read).await.context("cannot open the source database")?;
-    let to = Database::open(&task.to, access).await.context("cannot open the target database")?;
+    let from = for_driver(&task.from).context("cannot open the source database")?;
+    let to = for_driver(&task.to).context("cannot open the target database")?;
+    let from = Database::open(&from, Access::Read).await.context("cannot open the source database")?;
+    let to = Database::open(&to, access).await.context("cannot open the target database")?;
     [&from, &to]
         .into_iter()
         .filter_map(Database::caveat)
@@ -41,6 +43,12 @@ pub(crate) async fn copy(task: cli::Copy, out: Output) -> Result<bool> {
     let ok = all.iter().all(|copied| copied.refused == 0);
     out.report(&json!({ "ok": ok, "tables": all }), || [])?;
     Ok(ok)
+}
+
+/// A server's URL is read as in a config. Any other goes to its driver as it is.
+fn for_driver(url: &str) -> Result<String> {
+    let server = DatabaseUrl::of_argument(url).transpose().map_err(anyhow::Error::msg)?;
+    Ok(server.as_ref().map_or(url, DatabaseUrl::with_password).to_owned())
 }
 
 fn tables(task: &cli::Copy) -> Result<Vec<(String, TableMapping)>> {

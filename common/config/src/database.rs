@@ -6,10 +6,15 @@ use toml::de::DeValue;
 use url::Url;
 
 use crate::{
+    database_options::{self, Surroundings},
     real_path,
     section::Source,
     setting::{Fault, Setting, text},
 };
+
+const FORM: &str = "write postgres://user:password@host/name, the same with mysql://, sqlite://path, or odbc:DSN=name; \
+    in a password, write / ? # as %2F %3F %23, or give it as ${NAME}";
+const ODBC_FORM: &str = "write odbc: and a connection string with a DSN or a Driver, as in odbc:DSN=branch;UID=towpath;PWD={${PW}}";
 
 /// It prints without its password.
 #[derive(Clone, PartialEq)]
@@ -20,6 +25,7 @@ pub struct DatabaseUrl {
 }
 
 impl DatabaseUrl {
+    /// As the driver takes it: a server's options are in sqlx's spelling, with the config's `ca_file` among them.
     pub fn with_password(&self) -> &str {
         &self.whole
     }
@@ -63,47 +69,65 @@ impl DatabaseUrl {
         })
     }
 
-    fn of_server(text: &str) -> Option<Self> {
-        let url = Url::parse(text).ok()?;
-        let scheme = match url.scheme() {
-            "postgres" | "postgresql" => "postgres",
-            "mysql" | "mariadb" => "mysql",
-            _ => return None,
-        };
+    /// A server's URL that was given on the command line, where paths start at the current folder.
+    /// `None` if the text does not start like one.
+    pub fn of_argument(text: &str) -> Option<Result<Self, String>> {
+        let (scheme, _) = text.trim().split_once(':')?;
+        engine_of(&scheme.to_lowercase()).map(|_| Self::of_server(text.trim(), Path::new(""), None))
+    }
+
+    fn of_server(text: &str, folder: &Path, ca_file: Option<&Path>) -> Result<Self, String> {
+        let mut url = Url::parse(text).map_err(|_| FORM)?;
+        let scheme = engine_of(url.scheme()).ok_or(FORM)?;
+        // An @ after the host means that a sign in the password ended the login early.
+        if url[url::Position::BeforePath..].contains('@') {
+            return Err(FORM.into());
+        }
+        let variable = |name: &str| std::env::var(name).ok();
+        database_options::translate(&mut url, &Surroundings { folder, ca_file, variable: &variable })?;
         let place = &url[url::Position::BeforeHost..url::Position::AfterPath];
         let user = if url.username().is_empty() { String::new() } else { format!("{}@", url.username()) };
-        // An @ after the host means that a sign in the password ended the login early.
-        (!url[url::Position::BeforePath..].contains('@')).then(|| Self {
+        Ok(Self {
             whole: url.to_string(),
             masked: format!("{scheme}://{user}{place}"),
             place: format!("{scheme}://{place}"),
         })
     }
+
+    fn of_sqlite(path: &str, source: &Source) -> Result<Self, &'static str> {
+        match path.strip_prefix("//").unwrap_or(path) {
+            "" | ":memory:" => Err("name the database's file, as in sqlite://readings.db"),
+            path if path.contains('?') => {
+                Err("an SQLite URL is the file's path alone; remove the ? and what follows")
+            }
+            path => {
+                // SQLAlchemy's URLs have a fourth slash before an absolute path.
+                let path = path.strip_prefix('/').filter(|rest| rest.starts_with('/')).unwrap_or(path);
+                crate::path::check(path).map(|()| Self::of_file(&source.resolve(path)))
+            }
+        }
+    }
+}
+
+/// The one scheme that stands for all those of a kind of server.
+fn engine_of(scheme: &str) -> Option<&'static str> {
+    match scheme {
+        "postgres" | "postgresql" => Some("postgres"),
+        "mysql" | "mariadb" => Some("mysql"),
+        _ => None,
+    }
 }
 
 impl Setting for DatabaseUrl {
     fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
-        const FORM: &str = "write postgres://user:password@host/name, the same with mysql://, sqlite://path, or odbc:DSN=name; \
-            in a password, write / ? # as %2F %3F %23, or give it as ${NAME}";
-        text(value, |text| {
-            match text.trim().split_once(':') {
+        text(value, |text| match text.trim().split_once(':') {
             Some((scheme, path)) if scheme.eq_ignore_ascii_case("sqlite") => {
-                match path.strip_prefix("//").unwrap_or(path) {
-                    "" | ":memory:" => Err("name the database's file, as in sqlite://readings.db"),
-                    path if path.contains('?') => {
-                        Err("an SQLite URL is the file's path alone; remove the ? and what follows")
-                    }
-                    path => {
-                        // SQLAlchemy's URLs have a fourth slash before an absolute path.
-                        let path = path.strip_prefix('/').filter(|rest| rest.starts_with('/')).unwrap_or(path);
-                        crate::path::check(path).map(|()| Self::of_file(&source.resolve(path)))
-                    }
-                }
+                Self::of_sqlite(path, source).map_err(String::from)
             }
-            Some((scheme, settings)) if scheme.eq_ignore_ascii_case("odbc") => Self::of_odbc(settings)
-                .ok_or("write odbc: and a connection string with a DSN or a Driver, as in odbc:DSN=branch;UID=towpath;PWD={${PW}}"),
-            _ => Self::of_server(text.trim()).ok_or(FORM),
-        }
+            Some((scheme, settings)) if scheme.eq_ignore_ascii_case("odbc") => {
+                Self::of_odbc(settings).ok_or(ODBC_FORM.into())
+            }
+            _ => Self::of_server(text.trim(), source.folder(), source.ca_file.get().map(AsRef::as_ref)),
         })
     }
 }

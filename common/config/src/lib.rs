@@ -7,6 +7,7 @@ mod broker;
 mod broker_access;
 mod channel;
 mod database;
+mod database_options;
 mod environment;
 mod file;
 mod folders;
@@ -87,7 +88,7 @@ pub struct Config {
     pub file: PathBuf,
     pub node: Name,
     pub broker: Broker,
-    /// Authorities to trust besides the system's, for the broker and for file servers.
+    /// Authorities to trust besides the system's, for the broker, file servers and databases.
     pub ca_file: Option<PathBuf>,
     pub state_dir: PathBuf,
     pub listener: Listener,
@@ -135,7 +136,7 @@ impl Config {
             top.refuse("node", why);
         }
         let broker = Broker::read(&mut top);
-        let ca_file = top.get("ca_file");
+        let ca_file = top.get("ca_file").map(|file| source.ca_file.get_or_init(|| file).clone());
         let listener = Listener::read(&mut top, 7460);
         let packet_size =
             top.get("packet_size").map_or(256 << 10, |Size::<4096, { 1 << 20 }>(size)| size as u32);

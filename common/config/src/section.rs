@@ -3,7 +3,7 @@
 //! No message quotes a line of the file, because any line may hold a password.
 
 use std::{
-    cell::RefCell,
+    cell::{OnceCell, RefCell},
     collections::{BTreeMap, HashSet},
     fmt::Display,
     path::{Path, PathBuf},
@@ -25,6 +25,8 @@ pub(crate) struct Source {
     mistakes: RefCell<Vec<Mistake>>,
     /// Lines that are not TOML. What the parser guessed of them is not worth a second message.
     garbled: RefCell<Vec<usize>>,
+    /// The node's `ca_file`. It is read before any database's URL, which needs it.
+    pub(crate) ca_file: OnceCell<PathBuf>,
     /// Only while the schema is made.
     pub(crate) survey: RefCell<Option<Survey>>,
 }
@@ -33,16 +35,20 @@ impl Source {
     pub(crate) fn new(file: PathBuf, text: &str) -> Self {
         let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
         let (mistakes, garbled, survey) = Default::default();
-        Self { file, line_ends, mistakes, garbled, survey }
+        Self { file, line_ends, mistakes, garbled, ca_file: OnceCell::new(), survey }
     }
 
     pub(crate) fn file(&self) -> &Path {
         &self.file
     }
 
+    pub(crate) fn folder(&self) -> &Path {
+        self.file.parent().unwrap_or(&self.file)
+    }
+
     /// Relative paths start at the file's folder.
     pub(crate) fn resolve(&self, path: &str) -> PathBuf {
-        self.file.parent().unwrap_or(&self.file).join(path).components().collect()
+        self.folder().join(path).components().collect()
     }
 
     pub(crate) fn syntax(&self, error: &toml::de::Error, text: &str) {

@@ -172,6 +172,20 @@ impl Servers {
         )
     }
 
+    /// One server that takes nothing but TLS, with an empty database.
+    pub(crate) fn start_with_tls(engine: Engine) -> (Self, Database) {
+        let servers = Self(tempfile::tempdir().unwrap());
+        super::script("databases", "certify", servers.0.path(), &[]).unwrap();
+        let server = format!("{engine:?}").to_lowercase();
+        let url = super::script("databases", "start", servers.0.path(), &[&server]).unwrap();
+        (servers, Database::on(engine, url.trim(), "own"))
+    }
+
+    /// `ca.pem`, `server.pem` or `server.key`.
+    pub(crate) fn tls_file(&self, name: &str) -> std::path::PathBuf {
+        self.0.path().join(name)
+    }
+
     pub(crate) fn start_again(&self) -> String {
         super::script("databases", "start", self.0.path(), &[]).unwrap()
     }

@@ -7,6 +7,7 @@ mod cases;
 mod dialects;
 mod merging;
 mod recovering;
+mod securing;
 mod stalling;
 mod types;
 mod verifying;

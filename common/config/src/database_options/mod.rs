@@ -1,0 +1,322 @@
+//! The options after the `?` of a database server's URL, above all those of TLS.
+//!
+//! Each client library spells TLS in its own way. sqlx knows few of the spellings and ignores the others, and then
+//! connects with less protection than was asked for. So each option is translated here, or it is a mistake.
+
+use std::path::{Path, PathBuf};
+
+use url::Url;
+
+use Mode::*;
+
+/// What a URL is read against.
+pub(crate) struct Surroundings<'a> {
+    /// Relative paths start here.
+    pub(crate) folder: &'a Path,
+    pub(crate) ca_file: Option<&'a Path>,
+    /// Reads an environment variable.
+    pub(crate) variable: &'a dyn Fn(&str) -> Option<String>,
+}
+
+/// Replaces the options of `url` by those that mean the same to sqlx. No error repeats a value, which may be a secret.
+pub(crate) fn translate(url: &mut Url, surroundings: &Surroundings) -> Result<(), String> {
+    let dialect = Dialect::of(url);
+    let mut tls = Tls::default();
+    let mut options = Vec::new();
+    let mut follows_password = false;
+    for (key, value) in url.query_pairs() {
+        if let Some(known) = dialect.plain_key(&key) {
+            follows_password |= known == "password";
+            options.push((known, value.into_owned()));
+            continue;
+        }
+        match tls.read(dialect, &fold(&key), value.trim(), surroundings.folder) {
+            Ok(()) => {}
+            // The "key" may be the rest of a password that has an &.
+            Err(Refusal::UnknownKey) if follows_password => {
+                return Err("an option after `password` is unknown; in a password, write & as %26".into());
+            }
+            Err(Refusal::UnknownKey) => return Err(dialect.unknown(&key)),
+            Err(Refusal::Value(why)) => return Err(format!("the URL's option `{key}`: {why}")),
+        }
+    }
+    options.extend(tls.into_options(dialect, surroundings)?);
+    url.query_pairs_mut().clear().extend_pairs(options);
+    Ok(())
+}
+
+/// Makes `sslMode`, `ssl-mode` and `SSL_MODE` the same.
+fn fold(word: &str) -> String {
+    word.to_lowercase().replace(['-', '_'], "")
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Dialect {
+    Postgres,
+    MySql,
+    MariaDb,
+}
+
+impl Dialect {
+    fn of(url: &Url) -> Self {
+        match url.scheme() {
+            "mysql" => Self::MySql,
+            "mariadb" => Self::MariaDb,
+            _ => Self::Postgres,
+        }
+    }
+
+    /// The keys that sqlx knows, and whose values go to it as they are.
+    fn plain_keys(self) -> &'static [&'static str] {
+        match self {
+            Self::Postgres => &[
+                "host",
+                "hostaddr",
+                "port",
+                "dbname",
+                "user",
+                "password",
+                "application_name",
+                "options",
+                "statement-cache-capacity",
+            ],
+            Self::MySql | Self::MariaDb => &[
+                "socket",
+                "charset",
+                "collation",
+                "timezone",
+                "tls-sni-servername",
+                "statement-cache-capacity",
+            ],
+        }
+    }
+
+    /// How sqlx spells `key`, if that is a plain one.
+    fn plain_key(self, key: &str) -> Option<String> {
+        if self == Self::Postgres && key.starts_with("options[") && key.ends_with(']') {
+            return Some(key.to_owned());
+        }
+        self.plain_keys().iter().find(|known| fold(known) == fold(key)).map(|known| known.to_string())
+    }
+
+    /// The keys of the mode, the authorities, the client's certificate and its private key.
+    fn tls_keys(self) -> [&'static str; 4] {
+        match self {
+            Self::Postgres => ["sslmode", "sslrootcert", "sslcert", "sslkey"],
+            Self::MySql | Self::MariaDb => ["ssl-mode", "ssl-ca", "ssl-cert", "ssl-key"],
+        }
+    }
+
+    /// In the order of [`Mode`].
+    fn modes(self) -> [&'static str; 5] {
+        match self {
+            Self::Postgres => ["disable", "prefer", "require", "verify-ca", "verify-full"],
+            Self::MySql | Self::MariaDb => {
+                ["DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY"]
+            }
+        }
+    }
+
+    fn unknown(self, key: &str) -> String {
+        let keys = [&self.tls_keys(), self.plain_keys()].concat();
+        let is_near = |known: &&&str| strsim::damerau_levenshtein(&fold(known), &fold(key)) <= 2;
+        let advice = match keys.iter().find(is_near) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None => format!("remove it, or use one of {}", keys.join(", ")),
+        };
+        format!("the URL's option `{}` is unknown; {advice}", key.escape_debug())
+    }
+}
+
+/// From the least protection to the most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Mode {
+    Disable,
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyFull,
+}
+
+impl Mode {
+    fn named(word: &str) -> Option<Self> {
+        Some(match fold(word).as_str() {
+            "disable" | "disabled" | "none" => Disable,
+            // sqlx never uses TLS under `allow`, so a server that demands TLS could not be reached.
+            "allow" | "prefer" | "preferred" => Prefer,
+            "require" | "required" | "trust" | "skipverify" | "noverify" => Require,
+            "verifyca" => VerifyCa,
+            "verifyfull" | "verifyidentity" => VerifyFull,
+            _ => return None,
+        })
+    }
+}
+
+enum Refusal {
+    UnknownKey,
+    Value(String),
+}
+
+impl<T: Into<String>> From<T> for Refusal {
+    fn from(why: T) -> Self {
+        Self::Value(why.into())
+    }
+}
+
+/// What the options say about TLS. Several may bear on the mode, so each sets a bound or a default for it.
+#[derive(Default)]
+struct Tls {
+    at_least: Option<Mode>,
+    at_most: Option<Mode>,
+    /// The mode, as far as the bounds allow it.
+    default: Option<Mode>,
+    authorities: Option<PathBuf>,
+    certificate: Option<PathBuf>,
+    private_key: Option<PathBuf>,
+}
+
+impl Tls {
+    /// `key` is folded.
+    fn read(&mut self, dialect: Dialect, key: &str, value: &str, folder: &Path) -> Result<(), Refusal> {
+        let is_on = || flag(value).ok_or("write true or false");
+        match key {
+            "sslmode" | "ssl" | "tls" => match (Mode::named(value), flag(value)) {
+                (Some(mode), _) => {
+                    self.raise(mode);
+                    self.limit(mode);
+                }
+                (None, Some(is_on)) => self.switch(is_on, VerifyFull),
+                (None, None) => return Err(format!("choose one of {}", dialect.modes().join(", ")).into()),
+            },
+            // MariaDB's JDBC driver verifies the server under this key, and MySQL's does not.
+            "usessl" => self.switch(is_on()?, if dialect == Dialect::MySql { Require } else { VerifyFull }),
+            "requiressl" => self.raise(if is_on()? { Require } else { Disable }),
+            "ssldisabled" | "skipssl" | "disablessl" => {
+                self.limit(if is_on()? { Disable } else { VerifyFull })
+            }
+            "verifyservercertificate" | "sslverifycert" if is_on()? => self.raise(VerifyCa),
+            "sslverifyservercert" | "sslverifyidentity" if is_on()? => self.raise(VerifyFull),
+            "verifyservercertificate" | "sslverifycert" | "sslverifyservercert" => self.limit(Require),
+            "sslverifyidentity" => self.limit(VerifyCa),
+            "trustservercertificate" => self.limit(if is_on()? { Require } else { VerifyFull }),
+            "disablesslhostnameverification" => self.limit(if is_on()? { VerifyCa } else { VerifyFull }),
+            "sslfactory" => match value.to_lowercase().strip_prefix("org.postgresql.ssl.") {
+                Some("nonvalidatingfactory") => self.limit(Require),
+                Some("defaultjavasslfactory" | "libpqfactory") => {}
+                _ => return Err("no Java class can be used here; remove it".into()),
+            },
+            // Anybody can get a certificate from a public authority, so only the host's name proves something.
+            "sslrootcert" | "sslca" | "serversslcert" if value.eq_ignore_ascii_case("system") => {
+                self.raise(VerifyFull);
+            }
+            "sslrootcert" | "sslca" | "serversslcert" => self.authorities = Some(file(value, folder)?),
+            "sslcert" => self.certificate = Some(file(value, folder)?),
+            "sslkey" => self.private_key = Some(file(value, folder)?),
+            // These are accepted where they ask for what is done anyway.
+            "channelbinding" | "gssencmode" if matches!(Mode::named(value), Some(Disable | Prefer)) => {}
+            "allowpublickeyretrieval" | "sslsni" if is_on()? => {}
+            "channelbinding" | "gssencmode" | "allowpublickeyretrieval" | "sslsni" => {
+                let [mode_key, ..] = dialect.tls_keys();
+                let [.., strictest] = dialect.modes();
+                return Err(
+                    format!("this value is not supported; write {mode_key}={strictest} instead").into()
+                );
+            }
+            _ => return Err(Refusal::UnknownKey),
+        }
+        Ok(())
+    }
+
+    fn raise(&mut self, mode: Mode) {
+        self.at_least = self.at_least.max(Some(mode));
+    }
+
+    fn limit(&mut self, mode: Mode) {
+        self.at_most = Some(self.at_most.map_or(mode, |other| other.min(mode)));
+    }
+
+    /// For a key that turns TLS on or off. Other keys may then choose another mode than `default`.
+    fn switch(&mut self, is_on: bool, default: Mode) {
+        if is_on {
+            self.raise(Prefer);
+            self.default = self.default.max(Some(default));
+        } else {
+            self.limit(Disable);
+        }
+    }
+
+    fn mode(&self, dialect: Dialect, surroundings: &Surroundings) -> Result<Mode, String> {
+        let at_least = self.at_least.unwrap_or(Disable);
+        let at_most = self.at_most.unwrap_or(VerifyFull);
+        if at_least > at_most {
+            let [lower, higher] = [at_most, at_least].map(|mode| dialect.modes()[mode as usize]);
+            return Err(format!(
+                "the URL's TLS options contradict each other: one allows no more than {lower}, and one needs {higher}"
+            ));
+        }
+        let is_postgres = dialect == Dialect::Postgres;
+        let inherited = (surroundings.variable)("PGSSLMODE").filter(|_| is_postgres);
+        let inherited = inherited.as_deref().and_then(Mode::named);
+        let implied = self.authorities.is_some().then_some(VerifyCa);
+        let mode = self.default.max(inherited).max(implied).unwrap_or(Prefer).clamp(at_least, at_most);
+        // libpq verifies the server under `require` too, once it is given authorities.
+        Ok(if is_postgres && mode == Require && self.authorities.is_some() { VerifyCa } else { mode })
+    }
+
+    fn into_options(
+        self,
+        dialect: Dialect,
+        surroundings: &Surroundings,
+    ) -> Result<Vec<(String, String)>, String> {
+        let mode = self.mode(dialect, surroundings)?;
+        let [mode_key, authorities_key, certificate_key, private_key_key] = dialect.tls_keys();
+        let mut options = vec![(mode_key.to_owned(), dialect.modes()[mode as usize].to_owned())];
+        if mode == Disable {
+            return Ok(options);
+        }
+        let files = [
+            (authorities_key, &self.authorities),
+            (certificate_key, &self.certificate),
+            (private_key_key, &self.private_key),
+        ];
+        for (key, file) in files.into_iter().filter_map(|(key, file)| Some((key, file.as_ref()?))) {
+            // The driver's own error would not say which file is missing.
+            if file.try_exists().is_ok_and(|exists| !exists) {
+                return Err(format!("the file that the URL names as `{key}` does not exist"));
+            }
+            options.push((key.to_owned(), file.to_string_lossy().into_owned()));
+        }
+        // sqlx takes one file of authorities besides the system's. One that is named for databases comes first.
+        let is_inherited = dialect == Dialect::Postgres && (surroundings.variable)("PGSSLROOTCERT").is_some();
+        if let Some(ca_file) = surroundings.ca_file
+            && mode >= VerifyCa
+            && self.authorities.is_none()
+            && !is_inherited
+        {
+            options.push((authorities_key.to_owned(), ca_file.to_string_lossy().into_owned()));
+        }
+        Ok(options)
+    }
+}
+
+/// A key without a value is on, as on a command line.
+fn flag(value: &str) -> Option<bool> {
+    match value.to_lowercase().as_str() {
+        "" | "true" | "1" | "yes" | "on" => Some(true),
+        "false" | "0" | "no" | "off" => Some(false),
+        _ => None,
+    }
+}
+
+fn file(value: &str, folder: &Path) -> Result<PathBuf, &'static str> {
+    // MySQL's and MariaDB's shells put a path in parentheses.
+    let path = value.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).unwrap_or(value);
+    if path.is_empty() {
+        return Err("name a PEM file");
+    }
+    crate::path::check(path)?;
+    Ok(folder.join(path).components().collect())
+}
+
+#[cfg(test)]
+mod tests;
