@@ -5,12 +5,14 @@ mod capturing;
 mod cases;
 #[cfg(feature = "odbc")]
 mod dialects;
+mod keys;
 mod merging;
 mod recovering;
 mod securing;
 mod stalling;
 mod types;
 mod verifying;
+mod whole_schemas;
 
 use serde_json::Value;
 
@@ -55,6 +57,11 @@ fn series(engine: Engine, count: usize) -> String {
             "(WITH RECURSIVE up (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up WHERE n < {count}) SELECT n FROM up)"
         ),
     }
+}
+
+/// For the tests that draw random values. `TOWPATH_TEST_SEED` chooses another.
+fn seed() -> u64 {
+    std::env::var("TOWPATH_TEST_SEED").map_or(1, |seed| seed.parse().unwrap())
 }
 
 const PLAIN: &str = "CREATE TABLE t (id int PRIMARY KEY, v int);";
