@@ -35,6 +35,7 @@ impl Scene {
             }
         });
         self.assert_undamaged();
+        assert!(self.record().sums > 0, "the target's amounts were never summed");
         console
     }
 
@@ -57,12 +58,13 @@ impl Scene {
 
     /// Those of the first check that has any.
     pub(super) fn complaints(&self, console: &Console) -> Complaints {
-        let checks: [&dyn Fn() -> Complaints; 8] = [
+        let checks: [&dyn Fn() -> Complaints; 9] = [
             &|| missing_letters(&self.record()),
             &|| missing_reports(&self.record()),
             &|| self.unequal_trees(),
             &|| self.lost_edits(),
             &|| self.unequal_tables(),
+            &|| self.unequal_hard_rows().unwrap_or_else(|error| vec![error.to_string()]),
             &|| self.misfiled_letters(),
             &|| self.ledger_errors(console, u64::MAX),
             &|| self.leftovers(),
@@ -201,6 +203,8 @@ pub(super) fn damage(record: &Record) -> Complaints {
     let mut complaints = Vec::from_iter(
         unwritten.map(|(path, hash)| format!("{path} was seen with a content that it never had: {hash}")),
     );
+    let in_part = |sum| format!("a transaction was seen in part: the amounts summed to {sum}");
+    complaints.extend(record.wrong_sums.iter().map(in_part));
     let is_doubled = |lives: &[usize]| lives.windows(2).any(|pair| pair[0] == pair[1]);
     let reports: HashMap<_, _> = record.reports.iter().map(|report| (report.hash, &report.path)).collect();
     for (hash, lives) in &record.trays[SUBSCRIBER].reports {

@@ -21,6 +21,8 @@ pub(super) enum Fault {
     DeadLink,
     /// Its open connections never carry anything again, and their clients are not told.
     SilentLink,
+    /// The same for the open connections to each database in turn, while new ones work.
+    SilentDatabases,
     SlowLink,
     DamagedDownloads,
     DatabaseRestart,
@@ -45,10 +47,10 @@ pub(super) enum Fault {
 
 use Fault::*;
 
-const DECK: [(Fault, usize); 29] = [
+const DECK: [(Fault, usize); 30] = [
     (Kill, 3),
     (Suspend, 2),
-    (CrashPoint, 8),
+    (CrashPoint, 7),
     (BrokerRestart, 1),
     (BrokerKill, 1),
     (BrokerDataLoss, 1),
@@ -67,6 +69,7 @@ const DECK: [(Fault, usize); 29] = [
     (RestoredSource, 1),
     (ClockJump, 2),
     (SilentLink, 1),
+    (SilentDatabases, 1),
     (UnmountedMirror, 1),
     (UnmountedMailbox, 1),
     (UnmountedAnnex, 1),

@@ -170,7 +170,7 @@ impl Scene {
         if statuses.iter().any(|status| names.is_failed_by(status)) { Ok(()) } else { Err(statuses.into()) }
     }
 
-    fn status_of(&self, site: usize) -> Value {
+    pub(super) fn status_of(&self, site: usize) -> Value {
         let failure = json!({ "ok": false });
         // The command would fail after half a minute.
         if self.sites[site].is_suspended {

@@ -109,6 +109,7 @@ impl<'a> Injector<'a> {
         (0..3).for_each(|site| self.scene.wait_until_up(site));
         self.scene.see_ledger_listen();
         self.scene.audit_ledger();
+        self.scene.see_rows_follow();
         self.scene.has_forgotten = false;
     }
 
@@ -149,6 +150,7 @@ impl<'a> Injector<'a> {
                 self.scene.wait_beats(10);
                 self.link(link).abandon_connections();
             }
+            SilentDatabases => self.silence_databases(),
             SlowLink => self.spoil(link, Behaviour::Slow),
             DamagedDownloads => {
                 self.heal();
@@ -303,12 +305,24 @@ impl<'a> Injector<'a> {
         });
     }
 
+    /// No other fault comes meanwhile, since a restart would make new connections for the nodes.
+    fn silence_databases(&mut self) {
+        self.heal();
+        for site in [SOURCE, SUBSCRIBER] {
+            self.scene.databases[site].1.abandon_connections();
+            self.scene.see_traffic_flow();
+        }
+    }
+
     /// Kills a node that will not remember what it has done, nor which disks it had.
     fn forget(&mut self, site: usize) {
         self.kill(site);
         self.mend(|harm| harm.is_unmount_at(site));
         self.scene.has_forgotten = true;
         self.scene.excuse_letters(STRANGER);
+        if site != MONITOR {
+            self.scene.excuse_sums();
+        }
         let users = &self.scene.load.users;
         if let Some(desk) = users.desks.get(site) {
             let mut record = users.record();
@@ -347,6 +361,7 @@ impl<'a> Injector<'a> {
                 Harm::NoDatabase | Harm::Link(DOWNLOADS..) | Harm::Suspended(SOURCE) | Harm::Locked(SOURCE)
             )
         });
+        self.scene.excuse_sums();
         let (users, engine) = (&self.scene.load.users, self.scene.databases[SOURCE].0.engine);
         let _alone = users.writing_rows.lock();
         // It may be chosen as the victim of a deadlock.

@@ -6,7 +6,6 @@ use std::{
 };
 
 use super::scene::{SOURCE, SUBSCRIBER, Scene};
-use crate::harness::*;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Flow {
@@ -37,7 +36,7 @@ impl Scene {
         let oldest = match flow {
             Flow::Mirror => self.oldest_unmirrored(),
             Flow::Collector => self.oldest_uncollected(),
-            Flow::Rows => self.oldest_unapplied(),
+            Flow::Rows => self.oldest_unapplied().into_iter().chain(self.oldest_difference()).min(),
             Flow::LettersFrom(site) => self.oldest_undelivered(site),
         };
         oldest.map_or(Duration::ZERO, |oldest| oldest.elapsed())
@@ -66,17 +65,18 @@ impl Scene {
 
     /// Each transaction puts its number into one row.
     fn oldest_unapplied(&self) -> Option<Instant> {
-        let target = &self.databases[SUBSCRIBER].0;
-        let never_wait = match target.engine {
-            Engine::Postgres => "SET lock_timeout = 1000",
-            _ => "SET lock_wait_timeout = 1",
-        };
-        let sql = format!("{never_wait}; SELECT v FROM gauge WHERE id = -1");
-        let rows = target.try_connect().and_then(|mut session| session.try_run(&sql)).unwrap_or_default();
+        let rows =
+            self.read_without_waiting(SUBSCRIBER, "SELECT v FROM gauge WHERE id = -1").unwrap_or_default();
         let applied = rows.first().map_or(0, |number| number.parse().unwrap());
         let mut record = self.record();
         record.applied_transactions = record.applied_transactions.max(applied);
         record.transactions.get(record.applied_transactions).copied()
+    }
+
+    /// A change that fires no trigger can be missed while its transaction's number arrives. So those rows are compared.
+    fn oldest_difference(&self) -> Option<Instant> {
+        let found = self.unequal_hard_rows().ok()?;
+        self.record().differences.note(found, Instant::now())
     }
 
     /// A letter in ERR has come to its end, until it is sent again.

@@ -16,6 +16,7 @@ use super::{
     readers::{Onlooker, empty_in, empty_taken, remove_reports},
     record::Record,
     scene::{SOURCE, SUBSCRIBER},
+    tables::BALANCE,
     writers::{Desk, send_a_letter, transaction},
 };
 use crate::harness::*;
@@ -26,6 +27,7 @@ const GLANCE: Duration = Duration::from_millis(25);
 pub(super) struct Users {
     pub(super) desks: [Desk; 2],
     pub(super) source: Database,
+    target: Database,
     /// Held for each transaction, and while the source is restored.
     pub(super) writing_rows: Mutex<()>,
     /// Held for each look at the mirror, and while a user edits a file there.
@@ -59,13 +61,35 @@ impl Users {
     fn write_rows(&self, mut rng: Rng) {
         let mut session = None;
         while !self.has_stopped_writing.load(Relaxed) {
-            let sql = transaction(self.record().transactions.len() + 1, &mut rng);
+            let sql = transaction(self.source.engine, self.record().transactions.len() + 1, &mut rng);
             let alone = self.writing_rows.lock();
             session = session.or_else(|| self.source.try_connect().ok());
             session.take_if(|session| session.try_run(&sql).is_err());
             drop(alone);
             self.record().transactions.extend(session.is_some().then(Instant::now));
             thread::sleep(BEAT);
+        }
+    }
+
+    fn sum_amounts(&self) {
+        let mut session = None;
+        while !self.has_stopped_reading.load(Relaxed) {
+            let followed_before = self.record().follows_stream;
+            session = session.or_else(|| self.target.try_connect().ok());
+            match session.as_mut().map(|session| session.try_run(BALANCE)) {
+                Some(Ok(sum)) => {
+                    let mut record = self.record();
+                    if followed_before && record.follows_stream {
+                        record.sums += 1;
+                        record.wrong_sums.extend(sum.into_iter().filter(|sum| sum != "0"));
+                    }
+                }
+                _ => {
+                    session = None;
+                    thread::sleep(BEAT);
+                }
+            }
+            thread::sleep(GLANCE);
         }
     }
 
@@ -89,15 +113,16 @@ impl Users {
 pub(super) struct Load {
     pub(super) users: Arc<Users>,
     writers: Vec<JoinHandle<()>>,
-    reader: Option<JoinHandle<()>>,
+    readers: Vec<JoinHandle<()>>,
 }
 
 impl Load {
-    pub(super) fn start(desks: [Desk; 2], source: Database, rng: &mut Rng) -> Self {
+    pub(super) fn start(desks: [Desk; 2], [source, target]: [Database; 2], rng: &mut Rng) -> Self {
         let (writing_rows, looking, record, has_stopped_writing, has_stopped_reading) = Default::default();
         let users = Arc::new(Users {
             desks,
             source,
+            target,
             writing_rows,
             looking,
             record,
@@ -109,7 +134,8 @@ impl Load {
             thread::spawn(move || work(&users, rng))
         };
         let writers = vec![spawn(Users::write_files_and_letters), spawn(Users::write_rows)];
-        Self { reader: Some(spawn(|users, _| users.read())), writers, users }
+        let readers = vec![spawn(|users, _| users.read()), spawn(|users, _| users.sum_amounts())];
+        Self { users, writers, readers }
     }
 
     pub(super) fn stop_writing(&mut self) {
@@ -123,7 +149,7 @@ impl Drop for Load {
         [&self.users.has_stopped_writing, &self.users.has_stopped_reading]
             .iter()
             .for_each(|flag| flag.store(true, Relaxed));
-        let ends = Vec::from_iter(self.writers.drain(..).chain(self.reader.take()).map(JoinHandle::join));
+        let ends = Vec::from_iter(self.writers.drain(..).chain(self.readers.drain(..)).map(JoinHandle::join));
         assert!(thread::panicking() || ends.iter().all(Result::is_ok), "a user's program failed");
     }
 }

@@ -1,6 +1,6 @@
 //! Files, rows and letters flow together while faults are injected; then all is healed and checked.
 //!
-//! A `scene` has three `site`s. `writers`, `programs` and `readers` are the users' programs, which `load` runs and whose
+//! A `scene` has three `site`s. `writers`, `tables`, `programs` and `readers` are the users' programs, which `load` runs and whose
 //! doings `record` keeps. `inject` and `chores` do the harm that the `deck` deals. `check` and `audit` judge the result,
 //! and `honesty` what the nodes say while `lateness` finds a flow behind. `tests/faults` runs what is in `long`.
 
@@ -18,6 +18,7 @@ mod readers;
 mod record;
 mod scene;
 mod site;
+mod tables;
 mod writers;
 
 use std::{
@@ -33,6 +34,7 @@ use tokio::{
 use crate::harness::*;
 use deck::{Fault, QUARTER, deck};
 use inject::Injector;
+use lateness::Flow;
 use scene::{Plan, SOURCE, SUBSCRIBER, Scene};
 
 /// Returns how many of each fault it has injected, and what has come through.
@@ -97,6 +99,9 @@ fn the_checker_notices_each_kind_of_wrong_result() {
     let bak = scene.sites[SOURCE].tray("BAK");
     bak.remove(&bak.names()[0]);
     notices("0 times in BAK");
+    scene.databases[SUBSCRIBER].0.run("INSERT INTO stock VALUES (-1, 'S', 0)");
+    notices("only the target has the row stock|-1|S|0");
+    until("that difference to count as lateness", || scene.lateness(Flow::Rows) > Duration::from_secs(1));
     scene.databases[SUBSCRIBER].0.run("UPDATE gauge SET note = 'other' WHERE id = 0");
     notices("only the target's gauge has the row 0|");
     scene.record().edits.insert(("plans/0.txt".into(), blake3::hash(b"an edit")));
@@ -113,12 +118,15 @@ fn the_checker_notices_each_kind_of_wrong_result() {
     scene.record().trays[SUBSCRIBER].letters.clear();
     notices("never came");
     scene.record().trays[SOURCE].letters.values_mut().for_each(|lives| lives.push(0));
+    scene.databases[SUBSCRIBER].0.run("UPDATE entry SET amount = amount + 7 WHERE id = 0");
+    until("the reader to see the sum", || !scene.record().wrong_sums.is_empty());
     let damage = check::damage(&scene.record()).concat();
     for text in [
         "came twice",
         "mark was seen with a content that it never had",
         "a report that was not finished",
         "marks/1 was collected twice",
+        "the amounts summed to 7",
     ] {
         assert!(damage.contains(text), "wanted {text:?}, got {damage:?}");
     }

@@ -1,13 +1,13 @@
 //! What the users' programs have written, and what they have seen. No node has a say in it.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     time::Instant,
 };
 
 use blake3::Hash;
 
-use super::scene::SUBSCRIBER;
+use super::{scene::SUBSCRIBER, tables::Differences};
 
 #[derive(Default)]
 pub(super) struct Record {
@@ -16,6 +16,12 @@ pub(super) struct Record {
     /// When each was committed, and how many the target has been seen to have.
     pub(super) transactions: Vec<Instant>,
     pub(super) applied_transactions: usize,
+    pub(super) differences: Differences,
+    /// The target's tables are neither being loaded nor compared, so each transaction must show there whole.
+    pub(super) follows_stream: bool,
+    /// How often the target's amounts were summed meanwhile, and each result that was not 0.
+    pub(super) sums: usize,
+    pub(super) wrong_sums: BTreeSet<String>,
     /// Each content that a shared path has had, and each that it was seen with in a mirror.
     pub(super) written: HashSet<(String, Hash)>,
     pub(super) seen: HashSet<(String, Hash)>,

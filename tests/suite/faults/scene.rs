@@ -1,6 +1,6 @@
 //! Three nodes with their own brokers and databases, at work; and what their operator does.
 //!
-//! The source shares a folder and two tables, and the subscriber mirrors both. A second folder has `hold`, and the
+//! The source shares a folder and some tables, and the subscriber mirrors both. A second folder has `hold`, and the
 //! subscriber collects its reports with `on_saved`. It also mirrors them, as a witness of what has been announced.
 //! Each of the two has a mailbox.
 
@@ -15,6 +15,7 @@ use super::{
     readers::TAKE,
     record::Record,
     site::{Disk, Health, Site},
+    tables::{HARD_TABLES, common_schema, source_schema},
     writers::{Desk, TABLES, schema},
 };
 use crate::harness::*;
@@ -121,6 +122,8 @@ impl Scene {
         let (world, (servers, mut databases)) = (World::on(&brokers[0].url), Servers::start());
         databases.rotate_left(plan.is_from_mariadb.into());
         databases[SOURCE].run(&schema());
+        databases[SOURCE].run(&source_schema(databases[SOURCE].engine));
+        databases[SUBSCRIBER].run(&common_schema(databases[SUBSCRIBER].engine));
         let disk_size = if plan.haste.is_some() { "4g" } else { "400m" };
         let sites =
             [("src", &[Disk::Mail, Disk::Annex][..]), ("dst", &[Disk::Mail, Disk::Mirror]), ("mon", &[])]
@@ -132,7 +135,7 @@ impl Scene {
         });
         fs::create_dir(desks[SOURCE].reports().path).unwrap();
         let mut scene = Self {
-            load: Load::start(desks, databases[SOURCE].clone(), &mut Rng::with_seed(plan.seed)),
+            load: Load::start(desks, databases.clone(), &mut Rng::with_seed(plan.seed)),
             sites,
             downloads: Proxy::start(),
             databases: databases.map(|database| (database, Proxy::start())),
@@ -163,6 +166,7 @@ impl Scene {
         scene.wait("the lasting files", |scene| scene.lost_files().pop().map_or(Ok(()), Err));
         scene.record().ledger_since = u64::MAX;
         scene.see_ledger_listen();
+        scene.see_rows_follow();
         scene
     }
 
@@ -175,11 +179,12 @@ impl Scene {
         self.downloads.forward_to(&server);
         let scheme = if is_joined { "https" } else { "http" };
         let access = if is_joined { "approved" } else { "open" };
+        let tables = [&TABLES[..], &HARD_TABLES].concat();
         let shares = format!(
             "listen = '{server}'\ntls = {is_joined}\nadvertise = '{scheme}://{}'
             [[share]]\nname = 'grid'\npath = 'out'\naccess = '{access}'
             [[share]]\nname = 'reports'\npath = 'reports'\nhold = '30d'
-            [[share]]\nname = 'rain'\ndatabase = '{}'\ntables = {TABLES:?}\naccess = '{access}'",
+            [[share]]\nname = 'rain'\ndatabase = '{}'\ntables = {tables:?}\naccess = '{access}'",
             self.downloads.address(),
             self.database_url(SOURCE)
         );
@@ -231,6 +236,9 @@ impl Scene {
     /// Changes the subscriber's config, so that it has every subscription but those of these flows.
     pub(super) fn subscribe_without(&mut self, flows: Vec<Flow>) {
         self.evidence.tell(("subscribing without", &flows));
+        if flows.contains(&Flow::Rows) {
+            self.excuse_sums();
+        }
         self.unsubscribed = flows;
         let config = self.subscriber_config();
         self.sites[SUBSCRIBER].change_config(&config);

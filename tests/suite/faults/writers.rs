@@ -8,7 +8,7 @@ use std::{
 
 use fastrand::Rng;
 
-use super::record::Record;
+use super::{record::Record, tables::hard_change};
 use crate::harness::*;
 
 pub(super) const TABLES: [&str; 2] = ["gauge", "bulletin"];
@@ -149,7 +149,7 @@ fn rows(ids: Range<u32>, value: u64, note: &str) -> String {
 }
 
 /// One transaction. It may collide with a key that is there, and then changes nothing.
-pub(super) fn transaction(number: usize, rng: &mut Rng) -> String {
+pub(super) fn transaction(engine: Engine, number: usize, rng: &mut Rng) -> String {
     let (first, value) = (rng.u32(1..KEYS), rng.u64(..1 << 62));
     let last = first + rng.u32(..20);
     let (range, replace) =
@@ -160,7 +160,7 @@ pub(super) fn transaction(number: usize, rng: &mut Rng) -> String {
                 rows(ids, value, note)
             )
         });
-    let statements = match rng.u32(..30) {
+    let statements = match rng.u32(..45) {
         0 => replace("bulletin", first % 8..first % 8 + 12, &hex::encode(noise(value, 30_000))),
         1..4 => format!("DELETE FROM gauge WHERE {range}"),
         4..7 => format!("UPDATE gauge SET id = {} WHERE id = {first}", KEYS + last % 100),
@@ -170,7 +170,8 @@ pub(super) fn transaction(number: usize, rng: &mut Rng) -> String {
             replace("bulletin", first % 20..first % 20 + 1, "雨")
         ),
         10..20 => replace("gauge", first..last + 1, "new"),
-        _ => format!("UPDATE gauge SET v = {value} WHERE {range}"),
+        20..30 => format!("UPDATE gauge SET v = {value} WHERE {range}"),
+        _ => hard_change(engine, rng),
     };
     format!("BEGIN; {statements}; UPDATE gauge SET v = {number} WHERE id = -1; COMMIT")
 }
