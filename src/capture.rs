@@ -5,12 +5,12 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::json;
 use towpath_config::{Capture, Config};
-use towpath_sql::source::Installer;
+use towpath_sql::source::{Installer, Task};
 use towpath_wire::ShareId;
 
 use crate::{
     cli::{CaptureTask, Shares},
-    output::{Mistaken, Output},
+    output::{Mistaken, Output, remark},
 };
 
 pub(crate) async fn capture(file: &Path, task: CaptureTask, out: Output) -> Result<bool> {
@@ -35,12 +35,15 @@ pub(crate) async fn capture(file: &Path, task: CaptureTask, out: Output) -> Resu
         let (id, database) =
             (ShareId { source: config.node.clone(), share: share.name.clone() }, &share.database);
         let context = || format!("share {} in {database}", share.name);
-        let installer = Installer::plan(share, &id, wanted).await.with_context(context)?;
+        let installer = Installer::plan(share, &id, Task { wants_triggers: wanted, is_for_dba: prints })
+            .await
+            .with_context(context)?;
         let (changed, sql) = (installer.has_work(), installer.script());
         let has_triggers = wanted && share.tables.iter().any(|table| table.capture == Capture::Triggers);
         let said = match (changed, has_triggers) {
-            (true, _) if prints => {
-                format!("-- For share {id}.\n{}\n{sql}", if has_triggers { RIGHTS } else { "" })
+            (true, _) if prints => format!("-- For share {id}. {IMPATIENT}\n\n{sql}"),
+            (false, _) if prints && !sql.is_empty() => {
+                format!("-- For share {id}, whose triggers are as it needs them.\n\n{sql}")
             }
             (true, true) => format!("{id}: the triggers are installed in {database}"),
             (true, false) => format!("{id}: the triggers and change tables are removed from {database}"),
@@ -50,16 +53,20 @@ pub(crate) async fn capture(file: &Path, task: CaptureTask, out: Output) -> Resu
             (false, false) => format!("{}{id}: it has no triggers", if prints { "-- " } else { "" }),
         };
         if !prints {
-            installer.run().await.with_context(context)?;
+            let warning = installer.remark().map(|said| format!("warning: {said}"));
+            let on_wait =
+                || remark(format!("{id}: a table is in use; waiting for a moment at which it is not"));
+            installer.run(on_wait).await.with_context(context)?;
+            warning.into_iter().for_each(remark);
         }
         if !out.json {
             crate::output::verbatim(said + "\n")?;
         }
-        results.push(json!({ "share": id, "changed": changed && !prints, "sql": changed.then_some(sql) }));
+        results.push(json!({ "share": id, "changed": changed && !prints, "sql": (changed || (prints && !sql.is_empty())).then_some(sql) }));
     }
     out.report(&json!({ "ok": true, "shares": results }), || [])?;
     Ok(true)
 }
 
-const RIGHTS: &str = "-- The node's account needs SELECT on the shared tables, SELECT and DELETE on the change tables made here,
--- and SELECT and UPDATE on towpath_checkpoints. On MySQL it also needs TRIGGER on the shared tables, to see theirs.\n";
+const IMPATIENT: &str =
+    "So as not to hold up the application, it soon gives up on a table that is in use. Then run it again.";

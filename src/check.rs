@@ -9,13 +9,14 @@ use serde::Serialize;
 use serde_json::json;
 use towpath_bus::{Operation, Rabbit};
 use towpath_config::{
-    Broker, Config, Converter, Destination, MAX_FOLLOWED, Mailbox, Sr3Exchange, Subscription, TableShare, Tls,
+    Broker, Config, Converter, Destination, MAX_FOLLOWED, Mailbox, Mode, Sr3Exchange, Subscription,
+    TableShare, Tls,
 };
 use towpath_disk::{Guard, Tree, check_state_disk};
 use towpath_node::{Identity, Listener, check_guest};
 use towpath_sql::{
-    Database,
     source::{self, Source},
+    target::{self, Saving},
 };
 use towpath_wire::{Kind, RelPath, ShareId, trust::Access};
 
@@ -85,7 +86,7 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
     let subscriptions = config.subscriptions.iter().map(|one| ("subscription", one, has_share(&config, one)));
     let offers = config.offers.iter().map(|offer| ("offer", offer.template(), Ok(())));
     for (word, subscription, has_share) in subscriptions.chain(offers) {
-        let mut caveat = None;
+        let mut warnings = Vec::new();
         let (place, usable) = match &subscription.into {
             Destination::Folder(into) => {
                 (into.base().display().to_string(), destination(&config, &into.base()))
@@ -98,12 +99,17 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
                         .filter(|folder| folder.is_dir())
                         .context("its folder does not exist")
                         .and_then(writable),
-                    _ => Database::probe(into.database.with_password()).await.map(|said| caveat = said),
+                    _ => {
+                        let is_mirror = subscription.mode == Mode::Mirror;
+                        let saving =
+                            Saving { node: &config.node, subscription: &subscription.id(), into, is_mirror };
+                        target::check(saving).await.map(|said| warnings = said)
+                    }
                 },
             ),
         };
         let check = Check::of(format!("{word} {} into {place}", subscription.id()), usable.and(has_share));
-        checks.push(Check { warnings: caveat.into_iter().map(String::from).collect(), ..check });
+        checks.push(Check { warnings, ..check });
     }
     for hook in
         config.subscriptions.iter().filter_map(|subscription| subscription.to_folder()?.on_saved.as_ref())
@@ -178,14 +184,15 @@ fn needs_joining(config: &Config) -> Vec<Check> {
 
 async fn tables(config: &Config, share: &TableShare) -> Check {
     let id = ShareId { source: config.node.clone(), share: share.name.clone() };
+    let mut warnings = Vec::new();
     let opened = async {
-        Source::open(share, &id, &config.state_dir, None).await?;
+        warnings = Source::open(share, &id, &config.state_dir, None).await?.warnings().await?;
         let faults = source::key_faults(share).await?;
         ensure!(faults.is_empty(), faults.join("; "));
         Ok(())
     };
     let check = Check::of(format!("share {} in {}", share.name, share.database), opened.await);
-    Check { warnings: source::warnings(share).await.unwrap_or_default(), ..check }
+    Check { warnings, ..check }
 }
 
 async fn sarracenia(config: &Config) -> Vec<Check> {

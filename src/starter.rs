@@ -9,7 +9,10 @@ use std::{
 
 use anyhow::{Context, Result};
 use towpath_config::Config;
-use towpath_sql::{Access, Database, source::Installer};
+use towpath_sql::{
+    Access, Database,
+    source::{Installer, Task},
+};
 use towpath_wire::{Hash, Name, ShareId};
 
 use crate::output::{Mistaken, say};
@@ -76,7 +79,10 @@ pub(crate) async fn quickstart(dir: &Path, broker: Option<&str>) -> Result<Confi
     for share in config.table_shares.iter().filter(|_| is_new) {
         Database::open(share.database.with_password(), Access::Write).await?.execute(SAMPLE_TABLE).await?;
         let id = ShareId { source: config.node.clone(), share: share.name.clone() };
-        Installer::plan(share, &id, true).await?.run().await?;
+        Installer::plan(share, &id, Task { wants_triggers: true, is_for_dba: false })
+            .await?
+            .run(|| {})
+            .await?;
     }
     Ok(config)
 }

@@ -97,17 +97,21 @@ fn share(share: &ShareStatus) -> Vec<String> {
     let mut lines = vec![String::new(), format!("share {}: {}", share.share, words(&share.state))];
     lines.extend(match &share.of {
         Shared::Files(files) => folder(&share.path, files, &unannounced),
-        Shared::Rows(SharedRows { tables, captured, journal_bytes }) => vec![format!(
-            "  {}: {}, {} captured since the start, {} in the journal{unannounced}",
-            share.path,
-            count(tables.len() as u64, "table"),
-            count(*captured, "row"),
-            ByteSize(*journal_bytes)
-        )],
+        Shared::Rows(rows) => tables(&share.path, rows, &unannounced),
     });
     lines.extend(share.subscribers.iter().map(subscriber));
     lines.extend(problems(&share.problems));
     lines
+}
+
+fn tables(database: &str, share: &SharedRows, unannounced: &str) -> Vec<String> {
+    let first = format!(
+        "  {database}: {}, {} captured since the start, {} in the journal{unannounced}",
+        count(share.tables.len() as u64, "table"),
+        count(share.captured, "row"),
+        ByteSize(share.journal_bytes)
+    );
+    [first].into_iter().chain(notes(&share.notes)).collect()
 }
 
 fn folder(path: &str, share: &SharedFiles, unannounced: &str) -> Vec<String> {

@@ -37,6 +37,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/1_journal.sql"),
     include_str!("../migrations/2_growing_files_and_disks.sql"),
     include_str!("../migrations/3_departed_collectors.sql"),
+    include_str!("../migrations/4_rounds_of_rows.sql"),
 ];
 
 type Folders = Arc<Fleet<Share, FolderShare>>;

@@ -64,6 +64,16 @@ impl IntoTables {
         wanted.map(|name| Ok((name.clone(), self.mapping(id, &name)?))).collect()
     }
 
+    /// The tables that it is sure to save, each with its mapping, unless that depends on the share.
+    pub fn named_targets(&self) -> impl Iterator<Item = (String, TableMapping)> {
+        let is_wanted = |name: &&String| {
+            (self.include.is_empty() || self.include.contains(name)) && !self.exclude.contains(name)
+        };
+        let named = self.include.iter().chain(self.tables.keys()).filter(is_wanted);
+        let mapped = named.map(|name| (name.clone(), self.tables.get(name).cloned().unwrap_or_default()));
+        mapped.filter(|(_, mapping)| mapping.into.as_ref().is_none_or(|into| !into.contains('{')))
+    }
+
     fn mapping(&self, id: &ShareId, table: &str) -> Result<TableMapping, String> {
         let mut mapping = self.tables.get(table).cloned().unwrap_or_default();
         for (name, value) in &self.constants {

@@ -10,12 +10,12 @@ use towpath_config::TableMapping;
 
 use crate::{
     Database,
+    database::COUNT,
     fit::interpret,
     plan::Plan,
     rollup::Rollup,
-    table::parents_first,
     value::{Row, weight},
-    write::{Guard, Step},
+    write::{Act, Edit, Edits, Rules, Sink, Subject, Writing},
 };
 
 /// A batch ends at so many rows, or bytes.
@@ -29,7 +29,16 @@ pub struct Copier {
     from: Arc<Mutex<Database>>,
     to: Database,
     /// The next to be copied is last.
-    plans: Vec<(Plan, Vec<Rollup>)>,
+    tables: Vec<Planned>,
+    /// Those that are copied, and are again if a trigger writes them afterwards.
+    done: Vec<Planned>,
+}
+
+struct Planned {
+    plan: Arc<Plan>,
+    rules: Rules,
+    rollups: Vec<Rollup>,
+    is_repeat: bool,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -82,29 +91,59 @@ impl Copier {
                 Rollup::all(&mut to, &plan, mapping).await.with_context(|| format!("table {name}"))?;
             unsorted.push((plan, rollups));
         }
-        let mut plans = parents_first(unsorted, |(plan, _)| (&plan.target, &plan.parents));
-        plans.reverse();
-        Ok(Self { from: Arc::new(from.into()), to, plans })
+        let whole = tables.iter().map(|(_, mapping)| mapping.only.is_empty());
+        let subjects = unsorted.iter().zip(whole).map(|((plan, _), is_whole)| Subject {
+            target: &plan.target,
+            source: is_whole.then_some(&plan.source),
+        });
+        let (rules, ancestry) = Rules::read(&mut to, &Vec::from_iter(subjects), &[]).await?;
+        let planned =
+            |((plan, rollups), rules)| Planned { plan: Arc::new(plan), rules, rollups, is_repeat: false };
+        let mut tables = ancestry.parents_first(unsorted.into_iter().zip(rules).map(planned).collect());
+        tables.reverse();
+        Ok(Self { from: Arc::new(from.into()), to, tables, done: Vec::new() })
     }
 
     /// `None` when all are copied.
     pub fn next_table(&self) -> Option<String> {
-        self.plans.last().map(|(plan, _)| plan.source.name.to_string())
+        self.tables.last().map(|table| table.plan.source.name.to_string())
     }
 
     /// How many rows the next table has. It reads the whole table to tell.
     pub async fn count_next(&mut self) -> Result<u64> {
         let mut from = self.from.lock().await;
-        let table = from.engine.quote_table(&self.plans.last().context("no table is left")?.0.source.name);
-        let count = from.rows(format!("SELECT CAST(count(*) AS CHAR(20)) FROM {table}")).await?;
-        Ok(count.concat().first().context("there is no count")?.to_string().trim().parse()?)
+        let table =
+            from.engine.quote_table(&self.tables.last().context("no table is left")?.plan.source.name);
+        from.number(format!("SELECT {COUNT} FROM {table}")).await
     }
 
     /// A dry run reads and converts every row, and writes nothing. `progress` is told how many rows are through.
     pub async fn copy_next(&mut self, dry_run: bool, progress: impl Fn(u64)) -> Result<Copied> {
-        let (plan, rollups) = self.plans.pop().context("no table is left")?;
+        let planned = self.tables.pop().context("no table is left")?;
+        let copied = self.copy(&planned, dry_run, progress).await?;
+        if copied.added + copied.changed > 0 && !planned.rules.is_always_unchecked() {
+            let is_spoilt = |done: &mut Planned| planned.rules.writes_into.contains(&done.plan.target);
+            self.tables.splice(
+                ..0,
+                self.done.extract_if(.., is_spoilt).map(|done| Planned { is_repeat: true, ..done }),
+            );
+        }
+        self.done.extend(
+            Some(planned).filter(|planned| !planned.is_repeat && !planned.plan.shape().key.is_empty()),
+        );
+        Ok(copied)
+    }
+
+    async fn copy(&mut self, planned: &Planned, dry_run: bool, progress: impl Fn(u64)) -> Result<Copied> {
+        let Planned { plan, rules, rollups, is_repeat } = planned;
         let (table, into) = (plan.source.name.to_string(), plan.target.to_string());
-        let changes = plan.changes.iter().chain(rollups.iter().flat_map(Rollup::changes)).cloned().collect();
+        let changes = plan
+            .changes
+            .iter()
+            .chain(rollups.iter().flat_map(Rollup::changes))
+            .filter(|_| !is_repeat)
+            .cloned()
+            .collect();
         let mut copied = Copied { table, into, changes, ..Copied::default() };
         for change in copied.changes.iter().filter(|_| !dry_run) {
             self.to
@@ -113,16 +152,15 @@ impl Copier {
                 .with_context(|| format!("cannot make {} ready", plan.target))?;
         }
         let (sender, mut batches) = mpsc::channel::<Vec<Row>>(1);
-        let (from, plan) = (self.from.clone(), Arc::new(plan));
         // On a task of its own, it decodes the next batch while this one waits for the target.
-        let reading = tokio::spawn(read(from, plan.clone(), sender));
+        let reading = tokio::spawn(read(self.from.clone(), plan.clone(), sender));
         let (mut refused, mut keys) = (Vec::new(), plan.may_merge_keys().then(HashSet::new));
         while let Some(mut batch) = batches.recv().await {
             let read = batch.len() as u64;
             batch.retain(|row| plan.selects(row));
             (copied.read, copied.left_out) =
                 (copied.read + read, copied.left_out + read - batch.len() as u64);
-            refused.extend(store(&mut self.to, &plan, batch, keys.as_mut(), dry_run, &mut copied).await?);
+            refused.extend(store(&mut self.to, planned, batch, keys.as_mut(), dry_run, &mut copied).await?);
             if refused.iter().map(|(row, _)| weight(row)).sum::<usize>() > MOST_RETRIED {
                 refused.drain(..).for_each(|(row, reason)| copied.refuse(plan.name(&row), reason));
             }
@@ -130,15 +168,15 @@ impl Copier {
         }
         // A row may point to one further down in its own table.
         let mut before = usize::MAX;
-        while plan.is_its_own_parent() && (1..before).contains(&refused.len()) {
+        while rules.is_its_own_parent() && (1..before).contains(&refused.len()) {
             before = refused.len();
             let rows = refused.into_iter().rev().map(|(row, _)| row).collect();
-            refused = store(&mut self.to, &plan, rows, None, dry_run, &mut copied).await?;
+            refused = store(&mut self.to, planned, rows, None, dry_run, &mut copied).await?;
         }
         refused.into_iter().for_each(|(row, reason)| copied.refuse(plan.name(&row), reason));
         reading.await?.with_context(|| format!("cannot read {}", plan.source.name))?;
         for rollup in rollups.iter().filter(|_| !dry_run) {
-            rollup.rebuild(&mut self.to, &plan).await?;
+            rollup.rebuild(&mut self.to, plan).await?;
         }
         Ok(copied)
     }
@@ -195,7 +233,7 @@ async fn read(from: Arc<Mutex<Database>>, plan: Arc<Plan>, batches: mpsc::Sender
             && let Some(row) = rows.try_next().await?
         {
             let typed = row.into_iter().zip(&columns).map(|(value, &(column, raw))| {
-                if raw { value } else { interpret(engine.decode(value, &column.kind), &column.kind) }
+                if raw { value } else { interpret(engine.decode(value, column), &column.kind) }
             });
             batch.push(typed.collect());
             bytes += batch.last().map_or(0, weight);
@@ -209,13 +247,14 @@ async fn read(from: Arc<Mutex<Database>>, plan: Arc<Plan>, batches: mpsc::Sender
 /// Returns the rows that the database refused, as they were read, each with its reason.
 async fn store(
     to: &mut Database,
-    plan: &Plan,
+    Planned { plan, rules, is_repeat, .. }: &Planned,
     batch: Vec<Row>,
     mut keys: Option<&mut HashSet<u128>>,
     dry_run: bool,
     copied: &mut Copied,
 ) -> Result<Vec<(Row, String)>> {
-    let (mut read, mut mapped) = (Vec::new(), Vec::new());
+    let mut read = Vec::new();
+    let mut edits = Edits::default();
     for row in batch {
         match plan.map(&row) {
             Ok(target)
@@ -225,19 +264,26 @@ async fn store(
             }
             Ok(target) => {
                 read.push(row);
-                mapped.push(target);
+                edits.list.push(Edit { table: 0, trail: 0, key: Vec::new(), act: Act::Put(target) });
             }
             Err(reason) => copied.refuse(plan.name(&row), reason),
         }
     }
-    let step = Step { seems_new: plan.is_new, ..Step::storing(plan, if dry_run { &[] } else { &mapped }) };
-    let written = to.write(&[step], Guard::Transaction).await?;
+    if dry_run {
+        return Ok(Vec::new());
+    }
+    let sinks = [Sink { plan, rules, rollups: &[], is_captured: false }];
+    let folder = std::env::temp_dir();
+    let mut writing = Writing::new(&sinks, &edits, &folder, plan.is_new && !is_repeat);
+    let written = loop {
+        let written = writing.write(to).await?;
+        if writing.commit(to).await? {
+            break written;
+        }
+    };
     copied.added += written.added;
     copied.changed += written.changed;
     copied.unchanged += written.unchanged;
-    Ok(written
-        .refused
-        .into_iter()
-        .map(|(_, place, reason)| (std::mem::take(&mut read[place]), reason))
-        .collect())
+    let refused = writing.refused.into_iter();
+    Ok(refused.map(|((_, place), refused)| (std::mem::take(&mut read[place]), refused.reason)).collect())
 }

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, bail};
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 
 use crate::{
     engine::{self, Engine, Parameter, Shape, Statement, typed},
+    error::plainly,
+    liveness::Liveness,
     table::{Column, Table, TableName},
     value::{Row, Value},
     watchdog::{Watchdog, WatchedSession},
@@ -29,30 +31,22 @@ pub struct Database {
     pub(crate) session: WatchedSession,
 }
 
-/// The data is at fault, and not the connection, the rights or the disk.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct AboutARow(pub(crate) String);
-
 impl Database {
     /// No error repeats the URL, which may hold a password.
     pub async fn open(url: &str, access: Access) -> Result<Self> {
-        let connected = tokio::time::timeout(Duration::from_secs(30), engine::connect(url, access)).await;
+        let connecting = async {
+            let (engine, mut session) = engine::connect(url, access).await?;
+            let liveness = Liveness::of(url, engine, &mut *session).await?;
+            anyhow::Ok(Self { engine, session: WatchedSession::new(session, liveness) })
+        };
+        let connected = tokio::time::timeout(Duration::from_secs(30), connecting).await;
         let connected = connected.ok().context("it did not answer within 30 s")?;
-        let (engine, session) =
-            connected.map_err(|error| error.downcast().map_or_else(|other| other, plainly))?;
-        Ok(Self { engine, session: WatchedSession::new(session) })
+        connected.map_err(|error| error.downcast().map_or_else(|other| other, plainly))
     }
 
     /// Has its calls watched by one who shows their stalls, and tries again when one has missed its deadline.
     pub fn watch_with(&mut self, watchdog: &Watchdog) {
         self.session.watchdog = watchdog.clone();
-    }
-
-    /// Whether it lets this login in, and is a database. It changes nothing, and returns its [`Self::caveat`].
-    pub async fn probe(url: &str) -> Result<Option<&'static str>> {
-        let mut db = Self::open(url, Access::Read).await?;
-        db.describe(&TableName::parse("towpath_positions")).await.map(|_| db.caveat())
     }
 
     /// What users must know before they rely on its engine.
@@ -128,22 +122,52 @@ impl Database {
             return Ok(None);
         }
         let uniques = self.rows(about(catalogue.uniques, name)).await?;
+        // A part without a name is an expression.
         let uniques = uniques
             .chunk_by(|a, b| a[0] == b[0])
+            .filter(|index| index.iter().all(|row| row[1] != Value::Null))
             .map(|index| index.iter().map(|row| row[1].to_string()).collect());
         let uniques = uniques.collect();
         let mut parents = self.texts(about(catalogue.parents, name)).await?;
         parents.sort();
+        parents.dedup();
         Ok(Some(Table { name: name.clone(), columns, uniques, parents }))
+    }
+
+    /// The schema in which this connection makes its tables, if the engine has schemas.
+    pub(crate) async fn home(&mut self) -> Result<Option<String>> {
+        let home = self.rows(self.engine.triggers().home()).await?.concat().pop();
+        Ok(home.filter(|home| *home != Value::Null).map(|home| home.to_string()))
     }
 
     /// A table or view that the user has named.
     pub(crate) async fn require(&mut self, name: &str) -> Result<Table> {
-        self.describe(&TableName::parse(name)).await?.context(
-            "the source has no such table or view; letter case counts, and a schema is written schema.table",
-        )
+        let table = self.describe(&TableName::parse(name)).await?.context(
+            "the source has no such table or view that the account may read; letter case counts, and a schema is written schema.table",
+        )?;
+        self.require_full_sight(&table.name).await?;
+        Ok(table)
+    }
+
+    /// Fails if a policy hides rows of this table from the account. They would pass for deleted.
+    pub(crate) async fn require_full_sight(&mut self, table: &TableName) -> Result<()> {
+        let Some(query) = self.engine.catalogue().hiding else { return Ok(()) };
+        match self.texts(about(query, table)).await?.first() {
+            Some(remedy) => bail!(
+                "row-level security hides rows of {table} from the account, and they would pass for deleted; {remedy}"
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// For a query that selects [`COUNT`].
+    pub(crate) async fn number(&mut self, statement: impl Into<Statement>) -> Result<u64> {
+        Ok(self.texts(statement).await?.first().context("there is no count")?.trim().parse()?)
     }
 }
+
+/// `count(*)` as every engine can give it.
+pub(crate) const COUNT: &str = "CAST(count(*) AS CHAR(20))";
 
 /// A query of the catalogue about one table.
 pub(crate) fn about(sql: &str, table: &TableName) -> Statement {
@@ -154,28 +178,4 @@ pub(crate) fn about(sql: &str, table: &TableName) -> Statement {
 /// A statement with one parameter.
 pub(crate) fn with_text(sql: &str, text: &str) -> Statement {
     Statement { sql: sql.to_owned(), parameters: vec![Parameter::One(Value::Text(text.to_owned()))] }
-}
-
-/// sqlx tells a cause twice, and wraps the database's words in its own.
-pub(crate) fn plainly(error: sqlx::Error) -> anyhow::Error {
-    match error {
-        sqlx::Error::Database(said) if said.code().is_some_and(|code| is_about_a_row(&code)) => {
-            AboutARow(said.message().to_owned()).into()
-        }
-        sqlx::Error::Database(said) => anyhow!("{}", said.message()),
-        sqlx::Error::Configuration(_) => {
-            anyhow!("its URL is not valid; in a password, write / ? # as %2F %3F %23")
-        }
-        sqlx::Error::Io(cause) => anyhow!("the connection failed: {cause}"),
-        other => other.into(),
-    }
-}
-
-pub(crate) fn is_about_a_row(code: &str) -> bool {
-    match code.parse::<u32>() {
-        // SQLite's TOOBIG, CONSTRAINT and MISMATCH.
-        Ok(number) if code.len() < 5 => matches!(number & 0xff, 18..=20),
-        // By SQLSTATE: a warning made an error, bad data, a constraint, too large for an index, and a trigger's refusal.
-        _ => ["01", "22", "23", "54", "P0", "45"].iter().any(|class| code.starts_with(class)),
-    }
 }

@@ -7,7 +7,7 @@ use towpath_config::Condition;
 
 use crate::{
     fit::{decimal, fit, interpret, spelt_out},
-    value::{Type, Value},
+    value::{Length, Type, Value},
 };
 
 /// Refuses a condition that no value could be compared with, since it would drop every row in silence.
@@ -39,8 +39,12 @@ pub(crate) fn check(condition: &Condition, kind: &Type) -> Result<()> {
 
 pub(crate) fn holds(Condition { any_of, min, max, .. }: &Condition, value: &Value, kind: &Type) -> bool {
     let value = &*spelt_out(value, kind);
-    let is = |literal: &String, wanted: fn(Ordering) -> bool| {
-        compare(value, &interpret(Value::Text(literal.clone()), kind)).is_some_and(wanted)
+    let is = |literal: &String, wanted: fn(Ordering) -> bool| match (value, kind) {
+        // The padding of a `char(n)` does not count.
+        (Value::Text(text), Type::Text(Length::Fixed(_))) => {
+            wanted(text.trim_end_matches(' ').cmp(literal.trim_end_matches(' ')))
+        }
+        _ => compare(value, &interpret(Value::Text(literal.clone()), kind)).is_some_and(wanted),
     };
     (any_of.is_empty() || any_of.iter().any(|literal| is(literal, Ordering::is_eq)))
         && min.iter().all(|min| is(min, Ordering::is_ge))

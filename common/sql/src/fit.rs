@@ -91,7 +91,8 @@ fn number(value: &Value, kind: &Type) -> Result<Value, &'static str> {
         (Value::Int(number), Type::Int { min, max }) => {
             return (min..=max).contains(&number).then(|| value.clone()).ok_or(TOO_LARGE);
         }
-        (Value::Float(_), Type::Float64) => return Ok(value.clone()),
+        // No decimal has the sign of a zero.
+        (Value::Float(0.0), Type::Float32) | (Value::Float(_), Type::Float64) => return Ok(value.clone()),
         (Value::Float(special), Type::Float32 | Type::Decimal(_) | Type::Numeric) if !special.is_finite() => {
             return Ok(value.clone());
         }

@@ -4,17 +4,22 @@
 //! `section`s for a `target`. There a `plan` maps each to the target's columns, `fit` makes it a value
 //! of the column's type or refuses it, and `write` stores what differs. `copy` does the last steps alone.
 
+mod ancestry;
 mod cell;
 mod copy;
 mod database;
 mod digest;
 mod engine;
+mod error;
 mod filter;
 mod fit;
+mod foreign_key;
 mod literal;
+mod liveness;
 mod notes;
 mod page;
 mod plan;
+mod rights;
 mod rollup;
 mod rule;
 mod schema;

@@ -5,6 +5,7 @@ use anyhow::Result;
 use crate::{
     Database,
     engine::{Engine, Statement, list},
+    error::Denied,
     table::{Column, TableName},
     value::{Type, Value},
 };
@@ -47,6 +48,14 @@ impl Notes {
             self.key(db.engine)
         );
         Ok(self.query(db, with_texts(db.engine, &sql, &[key])).await?.pop())
+    }
+
+    /// Whether it has a row with this key, as far as the account may see.
+    pub(crate) async fn has(&self, db: &mut Database, key: &str) -> Result<bool> {
+        match self.get(db, key).await {
+            Err(error) if error.is::<Denied>() => Ok(false),
+            row => Ok(row?.is_some()),
+        }
     }
 
     pub(crate) async fn all(&self, db: &mut Database) -> Result<Vec<Vec<String>>> {

@@ -1,4 +1,4 @@
-//! Goes through a table in the order of its key, a page at a time.
+//! Goes through a table in the order of its key, a page at a time; and counts its rows in a way that needs no key.
 
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Database,
     cell::Cell,
-    engine::{Shape, Statement, list},
+    database::COUNT,
+    engine::{Engine, Shape, Statement, list},
     value::{Row, Value, weight},
 };
 
@@ -34,13 +35,8 @@ impl Database {
         mut each: impl FnMut(Row) -> Result<()>,
     ) -> Result<Option<String>> {
         let (engine, mut statement) = (self.engine, Statement::default());
-        let mut conditions = Vec::from_iter(
-            shape.key_columns().map(|column| format!("{} IS NOT NULL", engine.stored(column))),
-        );
-        for (place, value) in scope {
-            let column = &shape.columns[*place];
-            conditions.push(engine.compare(column, "=", &engine.bind(&mut statement, value, column)));
-        }
+        let mut conditions = Vec::from_iter(shape.key_columns().map(|column| engine.has_value(column)));
+        conditions.extend(within(engine, &mut statement, shape, scope));
         // Rows beyond the budget are sent even though they are not used, so the limit starts low.
         let mut limit = budget.bytes >> 16;
         if let Some(from) = from {
@@ -67,4 +63,52 @@ impl Database {
         }
         Ok(None)
     }
+
+    /// How many rows have the values of `scope` and pass `counts`, which is given only the columns at `needed`.
+    ///
+    /// It is one statement without an order, so it sees whatever the pages and lookups may have missed.
+    pub(crate) async fn count(
+        &mut self,
+        shape: Shape<'_>,
+        scope: &[(usize, Value)],
+        needed: &[usize],
+        counts: impl Fn(&Row) -> bool,
+    ) -> Result<u64> {
+        if needed.is_empty() && scope.is_empty() {
+            return self.number(format!("SELECT {COUNT} FROM {}", shape.table)).await;
+        }
+        let needed = Vec::from_iter(needed.iter().chain(scope.iter().map(|(place, _)| place)));
+        let columns = Vec::from_iter(needed.iter().map(|&&place| shape.columns[place].clone()));
+        let narrow = Shape { table: shape.table, columns: &columns, key: &[] };
+        let mut statement = Statement::default();
+        let conditions = list(
+            within(self.engine, &mut statement, shape, scope).into_iter().chain(["1 = 1".into()]),
+            " AND ",
+        );
+        statement.sql =
+            format!("SELECT {} FROM {} kept WHERE {conditions}", narrow.selected(self.engine), shape.table);
+
+        let mut rows = self.read(narrow, statement);
+        let mut row = shape.row_of([]);
+        let mut count = 0;
+        while let Some(values) = rows.try_next().await? {
+            needed.iter().zip(values).for_each(|(&&place, value)| row[place] = value);
+            count += u64::from(counts(&row));
+        }
+        Ok(count)
+    }
+}
+
+/// The conditions that a row has the values of `scope`.
+fn within(
+    engine: &dyn Engine,
+    statement: &mut Statement,
+    shape: Shape,
+    scope: &[(usize, Value)],
+) -> Vec<String> {
+    let has = |(place, value): &(usize, Value)| {
+        let column = &shape.columns[*place];
+        engine.compare(column, "=", &engine.bind(statement, value, column))
+    };
+    scope.iter().map(has).collect()
 }

@@ -19,6 +19,12 @@ pub(crate) struct Section {
     /// Only where a subscriber has asked for the tables.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) capture: Option<String>,
+    /// Likewise: the shared tables that its foreign keys point to, if all rows of those are shared.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) parents: Vec<String>,
+    /// The table may have changed in ways that no batch tells, so it must be compared with its source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) compare: Option<Doubt>,
     /// The shares that these changes passed on their way to this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) trail: Vec<ShareId>,
@@ -35,6 +41,29 @@ pub(crate) struct Named {
     #[serde(rename = "type")]
     #[schemars(with = "String")]
     pub(crate) kind: Type,
+    /// Its values are filled up with spaces to the type's length. Those are left out of its cells.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) padded: bool,
+}
+
+/// What is known of changes whose keys are not.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Doubt {
+    /// The table may be another, or half restored. If most of its rows are missing, that may be a mishap.
+    Unexplained,
+    /// Statements have changed the table, so the rows that it lacks were deleted, however many they are.
+    Deliberate,
+}
+
+impl Named {
+    pub(crate) fn of(column: &Column) -> Self {
+        Self { name: column.name.clone(), kind: column.kind.clone(), padded: column.is_padded }
+    }
+
+    pub(crate) fn to_column(&self) -> Column {
+        Column { is_padded: self.padded, ..Column::new(&self.name, self.kind.clone(), "") }
+    }
 }
 
 impl Section {
@@ -58,13 +87,9 @@ impl Section {
     pub(crate) fn to_table(&self) -> Table {
         Table {
             name: TableName::parse(&self.table),
-            columns: self
-                .columns
-                .iter()
-                .map(|Named { name, kind }| Column::new(name, kind.clone(), ""))
-                .collect(),
+            columns: self.columns.iter().map(Named::to_column).collect(),
             uniques: vec![self.key.clone()],
-            parents: Vec::new(),
+            parents: self.parents.iter().map(|parent| TableName::parse(parent).name).collect(),
         }
     }
 }

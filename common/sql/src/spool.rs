@@ -35,6 +35,13 @@ impl<T: Serialize + DeserializeOwned + Send> Spool<T> {
         Ok(())
     }
 
+    pub(crate) fn items(self) -> Result<impl Iterator<Item = Result<T>> + Send + use<T>> {
+        let items = |chunk: Result<Vec<T>>| {
+            chunk.map_or_else(|error| vec![Err(error)], |items| items.into_iter().map(Ok).collect())
+        };
+        Ok(self.chunks()?.flat_map(items))
+    }
+
     pub(crate) fn chunks(mut self) -> Result<impl Iterator<Item = Result<Vec<T>>> + Send + use<T>> {
         self.file.as_mut().map(File::rewind).transpose()?;
         let spilled = self.file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n'));

@@ -47,6 +47,9 @@ pub(crate) struct Sums {
     pub(crate) sums: BTreeMap<u16, u64>,
     /// The rows of the buckets that were asked for.
     pub(crate) listed: Vec<Listed>,
+    /// With the last page of sums: how many rows the table has by its own count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) count: Option<u64>,
 }
 
 impl Sums {

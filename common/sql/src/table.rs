@@ -7,7 +7,7 @@ use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 use towpath_config::TableMapping;
 
-use crate::value::Type;
+use crate::value::{Length, Type};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TableName {
@@ -34,6 +34,21 @@ pub(crate) struct Column {
     pub(crate) declared: String,
     /// The database computes it.
     pub(crate) generated: bool,
+    /// Its values are filled up with spaces, as in PostgreSQL's `char(n)`. They are read, and travel, without those.
+    #[serde(default)]
+    pub(crate) is_padded: bool,
+    /// An identity, which can be inserted and not updated.
+    #[serde(skip)]
+    pub(crate) is_immutable: bool,
+    /// The database may store another value than it is given, and not say so.
+    #[serde(skip)]
+    pub(crate) may_alter: bool,
+    /// It has no default, collation or comment of a user's, so giving it a wider type loses nothing.
+    #[serde(skip)]
+    pub(crate) is_bare: bool,
+    /// It is NOT NULL.
+    #[serde(skip)]
+    pub(crate) is_required: bool,
     /// What its stored bytes really are.
     #[serde(skip)]
     pub(crate) encoding: Option<&'static Encoding>,
@@ -49,8 +64,21 @@ impl Column {
             kind,
             declared: declared.into(),
             generated: false,
+            is_padded: false,
+            is_immutable: false,
+            may_alter: false,
+            is_bare: false,
+            is_required: false,
             encoding: None,
             most_bytes: None,
+        }
+    }
+
+    /// The type of a column that is made for its values. That pads them only if this one does.
+    pub(crate) fn kind_to_make(&self) -> Type {
+        match self.kind {
+            Type::Text(Length::Fixed(size)) if !self.is_padded => Type::Text(Length::AtMost(size)),
+            _ => self.kind.clone(),
         }
     }
 }
@@ -61,6 +89,13 @@ impl TableName {
         let dot = text.match_indices('.').map(|(at, _)| at).find(|&at| !text[..at].ends_with('\\'));
         let plain = |part: &str| part.replace("\\.", ".");
         Self { schema: dot.map(|at| plain(&text[..at])), name: plain(&text[dot.map_or(0, |at| at + 1)..]) }
+    }
+
+    /// A name without a schema may be in any.
+    pub(crate) fn may_be(&self, other: &Self) -> bool {
+        let schemas = self.schema.as_ref().zip(other.schema.as_ref());
+        self.name.eq_ignore_ascii_case(&other.name)
+            && schemas.is_none_or(|(ours, theirs)| ours.eq_ignore_ascii_case(theirs))
     }
 
     /// The name of the table that its rows go into.
@@ -77,6 +112,10 @@ impl fmt::Display for TableName {
 }
 
 impl Table {
+    pub(crate) fn points_to(&self, other: &TableName) -> bool {
+        self.parents.iter().any(|parent| parent.eq_ignore_ascii_case(&other.name))
+    }
+
     /// Engines differ in the letter case that they give to names, so that counts only between equals.
     pub(crate) fn find(&self, name: &str) -> Option<usize> {
         let exact = self.columns.iter().position(|column| column.name == name);
@@ -89,25 +128,6 @@ impl Table {
             format!("{} has no column {name:?}; it has {names}", self.name)
         })
     }
-}
-
-/// Puts each table after those that it points to. In a circle of foreign keys, the order given decides.
-pub(crate) fn parents_first<T>(
-    mut unsorted: Vec<T>,
-    about: impl Fn(&T) -> (&TableName, &[String]),
-) -> Vec<T> {
-    let mut sorted = Vec::new();
-    while !unsorted.is_empty() {
-        let waits = |child: &T| {
-            let (name, parents) = about(child);
-            let mut others = unsorted.iter().map(|other| about(other).0).filter(|other| *other != name);
-            !parents.is_empty()
-                && others.any(|other| parents.iter().any(|parent| parent.eq_ignore_ascii_case(&other.name)))
-        };
-        let free = unsorted.iter().position(|table| !waits(table));
-        sorted.push(unsorted.remove(free.unwrap_or(0)));
-    }
-    sorted
 }
 
 /// Splits `decimal(10,2) unsigned` into `decimal unsigned` and its numbers.

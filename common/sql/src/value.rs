@@ -61,6 +61,18 @@ pub(crate) enum Length {
     Fixed(u32),
 }
 
+impl Length {
+    fn joined(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Any, _) | (_, Self::Any) => Self::Any,
+            (Self::Fixed(ours), Self::Fixed(theirs)) => Self::Fixed(ours.max(theirs)),
+            (Self::AtMost(ours) | Self::Fixed(ours), Self::AtMost(theirs) | Self::Fixed(theirs)) => {
+                Self::AtMost(ours.max(theirs))
+            }
+        }
+    }
+}
+
 impl Type {
     pub(crate) const TEXT: Self = Self::Text(Length::Any);
     pub(crate) const BYTES: Self = Self::Bytes(Length::Any);
@@ -76,6 +88,35 @@ impl Type {
     /// Whether it is an integer type whose every value fits a signed one of so many bits.
     pub(crate) fn fits_signed(&self, bits: u32) -> bool {
         matches!(*self, Self::Int { min, max } if min >= -(1 << (bits - 1)) && max < 1 << (bits - 1))
+    }
+
+    /// The least type that holds every value of both, if one of their kinds does.
+    pub(crate) fn joined(&self, other: &Self) -> Option<Self> {
+        self.joined_upward(other).or_else(|| other.joined_upward(self))
+    }
+
+    /// For types of which `other` is of the same kind, or of a wider one.
+    fn joined_upward(&self, other: &Self) -> Option<Self> {
+        Some(match (self, other) {
+            _ if self == other => self.clone(),
+            (Self::Int { min, max }, Self::Int { min: low, max: high }) => {
+                Self::Int { min: *min.min(low), max: *max.max(high) }
+            }
+            (Self::Int { min, max }, Self::Decimal(_)) => {
+                Self::Decimal(Some((min.abs().max(*max).ilog10() + 1, 0))).joined_upward(other)?
+            }
+            (Self::Decimal(Some((digits, scale))), Self::Decimal(Some((more, finer)))) => {
+                let whole = digits.saturating_sub(*scale).max(more.saturating_sub(*finer));
+                Self::Decimal(Some((whole + scale.max(finer), *scale.max(finer))))
+            }
+            (Self::Decimal(_), Self::Decimal(None))
+            | (Self::Float32, Self::Float64)
+            | (Self::Date, Self::DateTime(_)) => other.clone(),
+            (Self::Text(ours), Self::Text(theirs)) => Self::Text(ours.joined(*theirs)),
+            (Self::Bytes(ours), Self::Bytes(theirs)) => Self::Bytes(ours.joined(*theirs)),
+            (Self::Uuid | Self::Json, &Self::TEXT) => Self::TEXT,
+            _ => return None,
+        })
     }
 
     /// Types of one family hold the same sort of thing, in different sizes.

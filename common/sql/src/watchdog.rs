@@ -1,6 +1,6 @@
 //! Deadlines for calls to a database, and noticing one that has long had no answer.
 //!
-//! A query may take any time while rows come. Only silence counts.
+//! A query may take any time while rows come. Only silence counts, and a silent call ends early if the server knows nothing of it.
 
 use std::{
     pin::pin,
@@ -14,11 +14,12 @@ use futures_util::{
     future::poll_immediate,
     stream::{self, BoxStream},
 };
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::{
-    database::AboutARow,
     engine::{Session, Statement},
+    error::AboutARow,
+    liveness::Liveness,
     value::Row,
 };
 
@@ -33,6 +34,11 @@ const FIRST_DEADLINE: Duration = Duration::from_secs(120);
 const LONGEST_DEADLINE: Duration = Duration::from_secs(2 * 3600);
 /// A deadline that has not been missed for this long is the first one again.
 const RESET_AFTER: Duration = Duration::from_secs(86_400);
+
+/// After this much silence, the server is asked whether it is still working on the call.
+const ASK_AFTER: Duration = Duration::from_secs(8);
+/// The server knows nothing of a statement that is still on its way, so each gets the time that a link this slow would need.
+const SLOW_BYTES_PER_SECOND: u64 = 50_000;
 
 /// The context of an error that came after a stall. Such an error is not the quick failure of an old connection.
 #[derive(Debug, thiserror::Error)]
@@ -53,6 +59,16 @@ struct Inner {
 struct State {
     stalled_calls: usize,
     last_miss: Option<Miss>,
+    /// When a connection was last found lost, and how many were in a row.
+    last_loss: Option<(Instant, u32)>,
+}
+
+/// What the watchdog knows of one connection.
+#[derive(Default)]
+struct Connection {
+    /// It was given up in the middle of an exchange.
+    is_abandoned: bool,
+    liveness: Option<Liveness>,
 }
 
 struct Miss {
@@ -93,14 +109,51 @@ impl Watchdog {
         recent.map_or(self.0.first_deadline, |miss| LONGEST_DEADLINE.min(miss.deadline * 2))
     }
 
-    /// Sets `is_abandoned` if the deadline is missed. The connection is in the middle of an exchange then.
-    async fn wait<T>(&self, is_abandoned: &mut bool, call: impl Future<Output = Result<T>>) -> Result<T> {
-        ensure!(!*is_abandoned, Stalled);
+    /// How many connections were lost one right after the other.
+    fn losses(&self) -> u32 {
+        let is_recent = |(at, losses): &(Instant, u32)| at.elapsed() < ask_after(*losses) + ASK_AFTER * 8;
+        self.state().last_loss.filter(is_recent).map_or(0, |(_, losses)| losses)
+    }
+
+    /// `bytes` is the size of the call's statement.
+    async fn wait<T>(
+        &self,
+        connection: &mut Connection,
+        bytes: usize,
+        call: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        ensure!(!connection.is_abandoned, Stalled);
         let mut call = pin!(call);
         // Most rows have arrived already, and need no timer.
         if let Some(outcome) = poll_immediate(&mut call).await {
             return outcome;
         }
+        let losses = self.losses();
+        let lost = async {
+            sleep(ask_after(losses) + Duration::from_secs(bytes as u64 / SLOW_BYTES_PER_SECOND)).await;
+            match &connection.liveness {
+                Some(liveness) => Box::pin(liveness.lost()).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = self.until_deadline(&mut connection.is_abandoned, call) => return outcome,
+            () = lost => {}
+        }
+        connection.is_abandoned = true;
+        self.state().last_loss = Some((Instant::now(), losses + 1));
+        tracing::warn!("a connection to a database has gone silent, and is made again");
+        Err(anyhow!(
+            "the connection has gone silent; check the firewalls and proxies on the way to the database"
+        ))
+    }
+
+    async fn until_deadline<T>(
+        &self,
+        is_abandoned: &mut bool,
+        mut call: impl Future<Output = Result<T>> + Unpin,
+    ) -> Result<T> {
         let began = Instant::now();
         if let Ok(outcome) = timeout_at(began + self.0.stalled_after, &mut call).await {
             return outcome;
@@ -114,6 +167,11 @@ impl Watchdog {
         });
         outcome.map_err(|error| if error.is::<AboutARow>() { error } else { error.context(Stalled) })
     }
+}
+
+/// A huge row on a slow link looks like a lost answer each time. So from the third loss in a row, the wait doubles.
+fn ask_after(losses: u32) -> Duration {
+    ASK_AFTER * (1 << losses.saturating_sub(2).min(10))
 }
 
 impl<'a> StalledCall<'a> {
@@ -133,30 +191,35 @@ impl Drop for StalledCall<'_> {
 pub(crate) struct WatchedSession {
     session: Box<dyn Session>,
     pub(crate) watchdog: Watchdog,
-    is_abandoned: bool,
+    connection: Connection,
 }
 
 impl WatchedSession {
-    pub(crate) fn new(session: Box<dyn Session>) -> Self {
-        Self { session, watchdog: Watchdog::for_one_try(), is_abandoned: false }
+    pub(crate) fn new(session: Box<dyn Session>, liveness: Option<Liveness>) -> Self {
+        Self {
+            session,
+            watchdog: Watchdog::for_one_try(),
+            connection: Connection { is_abandoned: false, liveness },
+        }
     }
 
     pub(crate) fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>> {
         let watchdog = &self.watchdog;
-        let start = (self.session.query(statement), &mut self.is_abandoned);
-        let rows = stream::try_unfold(start, move |(mut rows, is_abandoned)| async move {
-            let row = watchdog.wait(is_abandoned, rows.try_next()).await?;
-            Ok(row.map(|row| (row, (rows, is_abandoned))))
+        let bytes = statement.weight();
+        let start = (self.session.query(statement), &mut self.connection);
+        let rows = stream::try_unfold(start, move |(mut rows, connection)| async move {
+            let row = watchdog.wait(connection, bytes, rows.try_next()).await?;
+            Ok(row.map(|row| (row, (rows, connection))))
         });
         rows.boxed()
     }
 
     pub(crate) async fn execute(&mut self, statement: Statement) -> Result<u64> {
-        self.watchdog.wait(&mut self.is_abandoned, self.session.execute(statement)).await
+        self.watchdog.wait(&mut self.connection, statement.weight(), self.session.execute(statement)).await
     }
 
     pub(crate) async fn execute_all(&mut self, statements: Vec<String>) -> Result<()> {
-        self.watchdog.wait(&mut self.is_abandoned, self.session.execute_all(statements)).await
+        self.watchdog.wait(&mut self.connection, 0, self.session.execute_all(statements)).await
     }
 
     pub(crate) fn most_bytes(&self) -> usize {
@@ -164,7 +227,7 @@ impl WatchedSession {
     }
 
     pub(crate) fn is_stale(&self) -> bool {
-        self.is_abandoned || self.session.is_stale()
+        self.connection.is_abandoned || self.session.is_stale()
     }
 }
 
@@ -176,17 +239,17 @@ mod tests {
     async fn a_silent_call_is_shown_and_given_up_and_the_next_try_may_take_longer() {
         let deadline = Duration::from_millis(20);
         let watchdog = Watchdog::new(Duration::from_millis(1), deadline);
-        let mut is_abandoned = false;
+        let mut connection = Connection::default();
         let mut was_shown = false;
         let silent = std::future::poll_fn(|_| {
             was_shown |= watchdog.stall().is_some();
             std::task::Poll::<Result<()>>::Pending
         });
-        assert!(watchdog.wait(&mut is_abandoned, silent).await.unwrap_err().is::<Stalled>());
+        assert!(watchdog.wait(&mut connection, 0, silent).await.unwrap_err().is::<Stalled>());
         assert!(was_shown && watchdog.stall().is_none());
         assert_eq!(watchdog.deadline(), deadline * 2);
         assert!(
-            watchdog.wait(&mut is_abandoned, async { Ok(()) }).await.is_err(),
+            watchdog.wait(&mut connection, 0, async { Ok(()) }).await.is_err(),
             "the connection is unusable"
         );
     }

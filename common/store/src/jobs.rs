@@ -200,6 +200,12 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         batch.push(sqlx::query(sql).bind(self.owner.clone()));
     }
 
+    /// Has the parked jobs tried again.
+    pub fn unpark_all(&self, batch: &mut Batch) {
+        let sql = "UPDATE jobs SET parked = 0, attempts = 0, failing_since = NULL, reason = NULL, due_at = ? WHERE owner = ? AND parked";
+        batch.push(sqlx::query(sql).bind(now()).bind(self.owner.clone()));
+    }
+
     pub fn hand_over(&self, batch: &mut Batch, heir: &Self) {
         batch.push(
             sqlx::query("UPDATE jobs SET owner = ? WHERE owner = ?")

@@ -49,6 +49,9 @@ pub struct Rows {
     pub mark: Mark,
     /// The batch that it follows.
     pub after: Mark,
+    /// The next batch was read at the same moment. To show one without the other could show part of a transaction.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub partial: bool,
     #[serde(default)]
     pub summary: Vec<Touched>,
     /// A batch that is too large for a notice is asked for.
@@ -58,6 +61,14 @@ pub struct Rows {
 }
 
 impl Rows {
+    /// How many of some batches that follow each other can be passed on as one, given whether each is `partial` and whether the
+    /// batch before them is. They are either whole rounds, or all of one round.
+    pub fn together(follows_partial: bool, partial: &[bool]) -> usize {
+        let mut ends =
+            partial.iter().enumerate().filter(|(_, is_partial)| !**is_partial).map(|(at, _)| at + 1);
+        if follows_partial { ends.next() } else { ends.next_back() }.unwrap_or(partial.len())
+    }
+
     /// Its bytes, and some more for each row: a small one takes far more memory than JSON.
     pub fn weight(&self) -> usize {
         let rows =
@@ -110,6 +121,9 @@ pub struct Extract {
     /// The journal does not go on from the mark that was named, so the subscriber must compare its tables.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reset: bool,
+    /// The changes end with a batch that is `partial`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub partial: bool,
     /// There is more than this answer holds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next: Option<String>,
@@ -125,4 +139,16 @@ pub struct Extract {
 pub struct Parcel {
     pub blake3: Hash,
     pub size: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_round_that_is_not_whole_is_mixed_with_no_other() {
+        assert_eq!(Rows::together(false, &[false, true, false, true]), 3);
+        assert_eq!(Rows::together(false, &[true, true]), 2);
+        assert_eq!(Rows::together(true, &[true, false, false]), 2);
+    }
 }

@@ -118,6 +118,9 @@ pub struct SharedRows {
     /// Rows that entered the journal since the share started.
     pub captured: u64,
     pub journal_bytes: u64,
+    /// Why some tables are compared more often than they would need to be.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -59,8 +59,10 @@ impl Feed {
 
     /// Asks until it is answered or refused.
     pub(super) async fn insist(&self, want: Want) -> Result<(Extract, Bytes)> {
-        let mut patience =
-            Duration::from_secs(if matches!(want, Want::Tables | Want::Changes { .. }) { 15 } else { 60 });
+        // An open feed hears from the producer's heads when the database is slow to describe its tables.
+        let is_quick =
+            matches!(want, Want::Changes { .. }) || (want == Want::Tables && !lock(&self.view).is_open);
+        let mut patience = Duration::from_secs(if is_quick { 15 } else { 60 });
         loop {
             // A producer that has never run has no queue yet, so what it was asked before its first head is lost.
             let (may_be_lost, first_word) = (self.line.heard_at().is_none() && want == Want::Tables, async {

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use towpath_bus::Ack;
 use towpath_wire::{Mark, Rows};
 
-/// Batches of this weight are written in one transaction.
+/// Batches of this weight are read as one.
 const TOGETHER: usize = 2 << 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
@@ -24,6 +24,8 @@ pub(super) struct Inbox {
 pub(super) struct Run {
     pub(super) batches: Vec<(u64, Bytes)>,
     pub(super) mark: Mark,
+    /// Its round goes on.
+    pub(super) is_partial: bool,
     pub(super) acks: Vec<Ack>,
 }
 
@@ -47,13 +49,19 @@ impl Inbox {
         }
     }
 
-    /// The batches that go on from `position`, as far as `upto`.
-    pub(super) fn take(&mut self, position: &Mark, upto: u64) -> Option<Run> {
-        let (mut run, mut weight) =
-            (Run { batches: Vec::new(), mark: position.clone(), acks: Vec::new() }, 0);
+    /// The batches that go on from `position`, as far as `upto`: whole rounds, or else parts of a single one.
+    /// `is_within` says whether `position` lies within a round.
+    pub(super) fn take(&mut self, position: &Mark, is_within: bool, upto: u64) -> Option<Run> {
+        let mut run =
+            Run { batches: Vec::new(), mark: position.clone(), is_partial: is_within, acks: Vec::new() };
+        let mut weight = 0;
+        let mut has_partial = is_within;
         while weight < TOGETHER
-            && let Some((rows, ack, _)) =
-                self.waiting.pop_front_if(|(rows, ..)| rows.mark.seq <= upto.min(run.mark.seq + 1))
+            && let Some((rows, ack, _)) = self.waiting.pop_front_if(|(rows, ..)| {
+                let is_of_another_round = !run.batches.is_empty() && !run.is_partial;
+                rows.mark.seq <= upto.min(run.mark.seq + 1)
+                    && !(is_of_another_round && (has_partial || rows.partial))
+            })
         {
             let its_weight = rows.weight();
             match rows.tables.filter(|_| rows.after == run.mark && rows.mark.seq == run.mark.seq + 1) {
@@ -61,6 +69,8 @@ impl Inbox {
                     weight += its_weight;
                     run.batches.push((rows.mark.seq, tables));
                     run.mark = rows.mark;
+                    run.is_partial = rows.partial;
+                    has_partial |= rows.partial;
                     run.acks.push(ack);
                 }
                 None => ack.done(),

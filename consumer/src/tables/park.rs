@@ -1,13 +1,13 @@
 //! Rows that were refused. A job holds only the key, so every try reads the source again.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     time::Duration,
 };
 
 use anyhow::{Result, ensure};
 use towpath_node::{AskError, crash};
-use towpath_sql::target::{Edits, Reached, Refusal, RowId, Target};
+use towpath_sql::target::{Edits, Reached, Refusal, RowId, Spill, Target};
 use towpath_store::{Batch, Fault, Job, Lane, NewJob, Scheduler, Verdict};
 
 use super::{Feed, writer::Writer};
@@ -51,41 +51,64 @@ impl Feed {
         Ok(())
     }
 
+    pub(super) async fn retry_parked(&self) -> Result<()> {
+        let mut batch = Batch::default();
+        self.jobs.unpark_all(&mut batch);
+        self.line.common.node.store.commit(batch).await?;
+        self.wake.notify_one();
+        Ok(())
+    }
+
     /// Ends the jobs of the rows that a later version has replaced.
-    pub(super) async fn unpark(&self, target: &Target, edits: &Edits, refused: &[Refusal]) -> Result<()> {
-        if !edits.is_empty() && self.jobs.any().await? {
-            let refused: HashSet<_> = refused.iter().map(|refusal| refusal.row.fingerprint()).collect();
+    pub(super) async fn unpark(
+        &self,
+        target: &Target,
+        spill: Option<&Spill>,
+        edits: &Edits,
+        refused: &[Refusal],
+    ) -> Result<()> {
+        if (edits.is_empty() && spill.is_none_or(Spill::is_empty)) || !self.jobs.any().await? {
+            return Ok(());
+        }
+        let refused: HashSet<_> = refused.iter().map(|refusal| refusal.row.fingerprint()).collect();
+        let finishing = |edits: &Edits| {
             let settled =
                 target.rows(edits).filter(|(_, is_kept)| !is_kept).map(|(row, _)| row.fingerprint());
             let mut batch = Batch::default();
             self.jobs.finish_keys(&mut batch, settled.filter(|key| !refused.contains(key)));
-            self.line.common.node.store.commit(batch).await?;
+            batch
+        };
+        let store = &self.line.common.node.store;
+        if let Some(spill) = spill {
+            for part in target.unspill(spill) {
+                store.commit(finishing(&part?)).await?;
+            }
         }
-        Ok(())
+        store.commit(finishing(edits)).await.map(drop)
     }
 }
 
 impl Writer {
     pub(super) async fn retry(&mut self, due: Vec<Job<RowId>>) -> Result<()> {
-        let (feed, mut by_table, mut batch) =
-            (self.feed.clone(), BTreeMap::<_, Vec<_>>::new(), Batch::default());
-        for job in due {
-            match self.target.tables().iter().position(|table| table.name() == job.payload.table) {
-                Some(place) => by_table.entry(place).or_default().push(job),
-                None => feed.jobs.finish(&mut batch, &[job.id]),
+        let feed = self.feed.clone();
+        let mut batch = Batch::default();
+        let is_followed =
+            |job: &Job<RowId>| self.target.tables().iter().any(|table| table.name() == job.payload.table);
+        let (mut due, obsolete): (Vec<_>, Vec<_>) = due.into_iter().partition(is_followed);
+        feed.jobs.finish(&mut batch, &Vec::from_iter(obsolete.iter().map(|job| job.id)));
+        // Somebody who asks for another try may just have altered a table.
+        self.review_target().await?;
+        let faults = match self.try_again(&due).await {
+            Err(error) if error.is::<AskError>() => {
+                due.iter().map(|job| (job.key.clone(), Fault::Unlikely(error.to_string()))).collect()
             }
-        }
-        let mut has_landed = false;
-        for jobs in by_table.into_values() {
-            let faults = match self.try_again(&jobs).await {
-                Err(error) if error.is::<AskError>() => {
-                    jobs.iter().map(|job| (job.key.clone(), Fault::Unlikely(error.to_string()))).collect()
-                }
-                faults => faults?,
-            };
-            has_landed |= faults.len() < jobs.len();
+            faults => faults?,
+        };
+        let has_landed = faults.len() < due.len();
+        due.sort_by(|a, b| a.payload.table.cmp(&b.payload.table));
+        for jobs in due.chunk_by(|a, b| a.payload.table == b.payload.table) {
             let mut parked = Vec::new();
-            for job in &jobs {
+            for job in jobs {
                 match faults.get(&job.key) {
                     Some(fault) if feed.jobs.fail(&mut batch, job, fault, Duration::MAX) == Verdict::Park => {
                         parked.push(fault.reason())
@@ -105,12 +128,12 @@ impl Writer {
         Ok(())
     }
 
-    /// For jobs of one table. Returns the faults of those that have failed again, by key.
+    /// Returns the faults of those that have failed again, by key.
     async fn try_again(&mut self, jobs: &[Job<RowId>]) -> Result<HashMap<String, Fault>> {
         let (feed, mut faults) = (self.feed.clone(), HashMap::new());
-        let mut keys = Vec::from_iter(jobs.iter().map(|job| job.payload.key.clone().into()));
-        while !keys.is_empty() {
-            let edits = self.reread(&jobs[0].payload.table, &mut keys).await?;
+        let mut rows = Vec::from_iter(jobs.iter().map(|job| job.payload.clone()));
+        while !rows.is_empty() {
+            let edits = self.gather(&mut rows).await?;
             let mut lease = feed.lease().await?;
             let mut applied =
                 self.target.apply(&mut lease.db, &edits, Reached::Nothing, |_| async { Ok(()) }).await?;

@@ -1,7 +1,7 @@
 //! What a feed says about itself: to `status`, and in receipts and progress messages to its producer.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -44,6 +44,11 @@ pub(super) struct View {
     pub(super) source_halted: Option<String>,
     /// A comparison of some of its tables that has left differences.
     pub(super) unmended: Option<Verification>,
+    /// The tables in which comparisons have left differences since the start.
+    pub(super) differing: BTreeSet<String>,
+    /// Some rows are parked, or are being tried again.
+    pub(super) has_refused: bool,
+    notes: Vec<String>,
 }
 
 /// When the first was heard of in a run of batches that ends with `seq`.
@@ -96,6 +101,7 @@ impl Feed {
         view.is_loading = target.loading().is_some() || target.is_unrolled();
         view.is_doubted = !target.doubted().is_empty();
         view.has_uncaptured = target.tables().iter().any(|table| table.is_uncaptured());
+        view.notes = target.notes();
         view.hear_of(0);
         self.stirred.notify_one();
         if view.is_doubted {
@@ -149,6 +155,10 @@ impl Feed {
             lock(&self.inbox).let_go_of_old();
             let (began, view) = (Instant::now(), lock(&self.view).clone());
             let backlog = self.jobs.backlog().await?;
+            let has_refused = backlog.jobs + backlog.parked > 0;
+            if std::mem::replace(&mut lock(&self.view).has_refused, has_refused) != has_refused {
+                self.wake.notify_one();
+            }
             let progress = Progress {
                 share: self.line.share.share.clone(),
                 subscription: self.line.common.settings.id(),
@@ -216,7 +226,7 @@ impl Feed {
             path: self.into.database.to_string(),
             state,
             problems,
-            notes: Vec::new(),
+            notes: view.notes.clone(),
             position,
             head: view.head.max(position),
             backlog: view.batches_behind() + backlog.jobs,

@@ -14,7 +14,7 @@ use towpath_wire::{Refusal, jitter};
 
 use super::{Feed, park, writer::Writer};
 
-/// An idle feed makes sure this often that its database still has its position, and that it has missed nothing.
+/// An idle feed makes sure this often that it has missed nothing.
 const LOOK_EVERY: Duration = Duration::from_secs(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
@@ -49,7 +49,11 @@ async fn work(feed: &Arc<Feed>, failures: &mut u32) -> Result<Infallible> {
     let (mut scheduler, mut look_at) = (park::scheduler(feed), Instant::now() + LOOK_EVERY);
     loop {
         let before = feed.commits.load(Relaxed);
-        let is_busy = feed.writer.lock().await.as_mut().context("it is closed")?.step().await?;
+        let (is_busy, review_at) = {
+            let mut writer = feed.writer.lock().await;
+            let writer = writer.as_mut().context("it is closed")?;
+            (writer.step().await?, writer.review_at())
+        };
         if !is_busy || feed.commits.load(Relaxed) != before {
             *failures = 0;
             if lock(&feed.view).halted.take().is_some() {
@@ -66,16 +70,13 @@ async fn work(feed: &Arc<Feed>, failures: &mut u32) -> Result<Infallible> {
             due = scheduler.finished() => due,
             () = std::future::ready(()), if is_busy => continue,
             () = feed.wake.notified() => continue,
-            () = sleep_until(look_at) => Vec::new(),
+            () = sleep_until(look_at.min(review_at)) => Vec::new(),
         };
         let mut writer = feed.writer.lock().await;
         let writer = writer.as_mut().context("it is closed")?;
         if !due.is_empty() {
             writer.retry(due.into_iter().map(|(job, _)| job).collect()).await?;
         } else if look_at <= Instant::now() {
-            let mut lease = feed.lease().await?;
-            writer.target.check_position(&mut lease.db).await?;
-            lease.release();
             lock(&feed.view).must_ask |= feed.line.heard_at().is_none_or(|at| at.elapsed() > LOOK_EVERY);
             look_at = Instant::now() + LOOK_EVERY;
         }

@@ -15,11 +15,12 @@ use towpath_wire::{Kind, command::Verification, jitter};
 
 use super::{
     Feed,
-    check::{Check, Occasion, Tally},
+    check::{Check, Compared, Occasion, Tally},
 };
 
 /// How often tables with `capture = "none"` are compared, unless `verify_every` is shorter.
 const UNCAPTURED_EVERY: Duration = Duration::from_secs(60);
+const LONGEST_REST: Duration = Duration::from_secs(3600);
 
 impl Feed {
     pub(super) async fn verify_all(
@@ -65,9 +66,13 @@ impl Feed {
         loop {
             self.doubting.notified().await;
             while lock(&self.view).is_doubted {
+                let began = Instant::now();
                 if let Some(why) = self.verify(Occasion::Doubt, true, None).await?.error {
                     anyhow::ensure!(!lock(&self.view).is_open || self.line.unanswered().is_some(), why);
                     sleep(jitter(Duration::from_secs(1))).await;
+                } else {
+                    // Tables that are doubted again and again leave their databases four fifths of the time.
+                    sleep((began.elapsed() * 4).min(LONGEST_REST)).await;
                 }
             }
         }
@@ -86,7 +91,9 @@ impl Feed {
                 Ok(tally) => (tally, None),
                 Err(error) => (Tally::default(), Some(format!("{error:#}"))),
             };
-        if tally.remaining > 0 || (tally.found > 0 && occasion != Occasion::Uncaptured) {
+        if tally.remaining > 0
+            || (tally.found > 0 && matches!(occasion, Occasion::ByHand | Occasion::Schedule))
+        {
             tracing::warn!(
                 "{}: verification found {} different, and left {}",
                 self.name(),
@@ -102,31 +109,51 @@ impl Feed {
             compared: tally.rows,
             found: tally.found,
             remaining: tally.remaining,
-            differences: tally.named,
+            differences: tally.named.clone(),
             checked: Default::default(),
             notes: Vec::new(),
             error,
         };
-        // One that failed, or left out a table, must not hide what the last whole one found.
-        if tally.is_whole {
-            self.record.save_verification(&verification).await?;
-            lock(&self.view).unmended = None;
-        } else if tally.remaining > 0 {
-            lock(&self.view).unmended = Some(verification.clone());
-        }
+        self.keep(&verification, tally.is_whole, &tally.compared).await?;
         if verification.error.is_none() {
             self.settle(&tally.compared, &touched).await?;
+        }
+        // A repair removes a row without knowing its key at the source, and so cannot end its job.
+        if repair && tally.found > 0 && tally.remaining == 0 {
+            self.retry_parked().await?;
         }
         Ok(verification)
     }
 
+    /// One that failed, or left out a table, must not hide what the last whole one found, unless it has mended just that.
+    async fn keep(&self, verification: &Verification, is_whole: bool, compared: &[Compared]) -> Result<()> {
+        let has_mended_all = {
+            let differing = &mut lock(&self.view).differing;
+            let had_some = !differing.is_empty();
+            differing.retain(|name| !is_whole && compared.iter().all(|one| one.table != *name));
+            differing.extend(compared.iter().filter(|one| one.remaining > 0).map(|one| one.table.clone()));
+            had_some && differing.is_empty()
+        };
+        if is_whole {
+            self.record.save_verification(verification).await?;
+        } else if has_mended_all && let Some(last) = self.record.verification().await? {
+            self.record.save_verification(&Verification { remaining: 0, ..last }).await?;
+        }
+        if is_whole || has_mended_all {
+            lock(&self.view).unmended = None;
+        } else if verification.remaining > 0 {
+            lock(&self.view).unmended = Some(verification.clone());
+        }
+        Ok(())
+    }
+
     /// Only now that the result shows may the feed count as in sync.
-    async fn settle(&self, compared: &[(String, u32, bool)], touched: &Arc<Mutex<Touched>>) -> Result<()> {
+    async fn settle(&self, compared: &[Compared], touched: &Arc<Mutex<Touched>>) -> Result<()> {
         if let Some(writer) =
             self.writer.lock().await.as_mut().filter(|writer| writer.touched.ptr_eq(&Arc::downgrade(touched)))
         {
             let mut lease = self.lease().await?;
-            for (table, doubts, has_extra) in compared {
+            for Compared { table, doubts, has_extra, .. } in compared {
                 writer.target.compared(&mut lease.db, table, *doubts, *has_extra).await?;
             }
             lease.release();

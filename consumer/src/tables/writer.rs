@@ -1,21 +1,23 @@
 //! Brings a feed's tables forward: by the stream, by pages of a first load, and by rows that are read again.
 //!
 //! What the source has read at a mark is written only while the feed stands at exactly that mark.
-//! So nothing older can overwrite something newer.
+//! So nothing older can overwrite something newer. A round of the source is written whole, so no transaction shows in part.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     sync::{Arc, Mutex, Weak, atomic::Ordering::Relaxed},
+    time::Duration,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use towpath_config::Mode;
 use towpath_node::{crash, lock};
 use towpath_sql::{
     Cell,
-    target::{Applied, Edits, Order, Reached, Target, Touched},
+    target::{ASKED_FOR, Altered, Applied, Edits, Order, Reached, RowId, Spill, Target, Touched},
 };
 use towpath_wire::{Extract, Mark, Want};
 
@@ -23,6 +25,14 @@ use super::{Feed, inbox::Run};
 
 /// The most bytes of keys in one request.
 const KEYS: usize = 512 << 10;
+/// Rows that are read again to be written together take at most about so much memory.
+const GATHERED: usize = 64 << 20;
+/// A mirror's first load follows the stream for at most so many bytes before a page. A stream that needs more may never end.
+const STREAM_FOR_A_PAGE: usize = 4 << 20;
+/// How often it makes sure that the database still has its position, and its tables as they were.
+const REVIEW_EVERY: Duration = Duration::from_secs(20);
+/// The same while rows are refused, since somebody is likely to alter a table then.
+const REVIEW_WHILE_REFUSING: Duration = Duration::from_secs(3);
 
 type Answering = AbortOnDropHandle<Result<(Extract, Bytes)>>;
 
@@ -32,6 +42,14 @@ pub(super) struct Writer {
     /// The page that has been asked for while the one before is written.
     ahead: Option<(Want, Answering)>,
     pub(super) touched: Weak<Mutex<Touched>>,
+    /// Rows that were read again, while more are. The stream keeps them up to date.
+    gathered: Option<Edits>,
+    /// Its first load has left the stream behind, and does so from now on.
+    has_skipped: bool,
+    /// The tables have changed, so it must be opened anew.
+    pub(super) is_outdated: bool,
+    /// When the database was last reviewed, and how long that took.
+    reviewed: (Instant, Duration),
 }
 
 impl Writer {
@@ -47,16 +65,63 @@ impl Writer {
             is_mirror: common.settings.mode == Mode::Mirror,
             born: feed.record.created_at,
             running: &running,
+            folder: &common.node.state_dir,
         };
         let (_alone, mut lease) = (feed.pool.preparing.lock().await, feed.lease().await?);
         let target = Target::open(&mut lease.db, order, &tables, &mark).await?;
         lease.release();
         lock(&feed.view).must_ask = true;
-        Ok(Self { feed: feed.clone(), target, ahead: None, touched: Weak::new() })
+        Ok(Self {
+            feed: feed.clone(),
+            target,
+            ahead: None,
+            touched: Weak::new(),
+            gathered: None,
+            has_skipped: false,
+            is_outdated: false,
+            reviewed: (Instant::now(), Duration::ZERO),
+        })
+    }
+
+    pub(super) fn review_at(&self) -> Instant {
+        let (at, took) = self.reviewed;
+        let is_refusing = lock(&self.feed.view).has_refused;
+        at + (took * 20).max(if is_refusing { REVIEW_WHILE_REFUSING } else { REVIEW_EVERY })
+    }
+
+    /// Fails if the database has gone back to an earlier position, or its tables were altered.
+    pub(super) async fn review_target(&mut self) -> Result<()> {
+        let began = Instant::now();
+        let feed = self.feed.clone();
+        let mut lease = feed.lease().await?;
+        self.target.review(&mut lease.db).await?;
+        lease.release();
+        self.reviewed = (Instant::now(), began.elapsed());
+        Ok(())
+    }
+
+    /// Fails if the share has other tables or columns now.
+    pub(super) async fn review_source(&mut self) -> Result<()> {
+        let (_, tables) = self.feed.insist(Want::Tables).await?;
+        if !self.target.is_ready_for(&tables)? {
+            self.outdate();
+            bail!(Altered::share());
+        }
+        Ok(())
+    }
+
+    /// Has the feed's task open another, whichever task has found that this one is no good.
+    pub(super) fn outdate(&mut self) {
+        self.is_outdated = true;
+        self.feed.wake.notify_one();
     }
 
     /// Does the next thing. Returns whether there was one.
     pub(super) async fn step(&mut self) -> Result<bool> {
+        ensure!(!self.is_outdated, Altered::share());
+        if self.review_at() <= Instant::now() {
+            self.review_target().await?;
+        }
         let (feed, loading) = (self.feed.clone(), self.target.loading());
         feed.show(&self.target);
         lock(&feed.inbox).set_open(loading.is_none());
@@ -64,77 +129,122 @@ impl Writer {
             Some((table, from)) => self.load(table, from).await?,
             None if self.target.is_unrolled() => {
                 let mut lease = feed.lease().await?;
-                self.target.roll_up(&mut lease.db, false).await?;
+                self.target.roll_up(&mut lease.db).await?;
                 lease.release();
             }
-            None if feed.is_behind() => self.advance(None).await?,
+            None if feed.is_behind() => _ = self.advance(None, usize::MAX).await?,
             None => return Ok(false),
         }
         feed.show(&self.target);
         Ok(true)
     }
 
-    /// Writes some of the batches that follow the position.
-    async fn advance(&mut self, upto: Option<u64>) -> Result<()> {
-        let (feed, after) = (self.feed.clone(), self.target.position().clone());
-        let waiting = lock(&feed.inbox).take(&after, upto.unwrap_or(u64::MAX));
-        let Run { batches, mark, acks } = match waiting {
-            Some(run) => run,
-            None if upto.is_none() && !feed.is_behind() => return Ok(()),
-            None => {
-                {
-                    let mut view = lock(&feed.view);
-                    (view.must_ask, view.is_asking) = (false, true);
-                }
-                let gap = lock(&feed.inbox).gap_ends();
-                let upto = upto.into_iter().chain(gap).min();
-                let (Extract { mark, reset, .. }, tables) =
-                    feed.insist(Want::Changes { after: after.clone(), upto }).await?;
-                if gap.is_some() && mark == after {
-                    // What waits is from a journal that is no more.
-                    lock(&feed.inbox).set_open(false);
-                }
-                if reset {
-                    tracing::warn!(
-                        "{}: the producer's journal does not go on from its position, so its tables are compared",
-                        feed.name()
-                    );
-                    let mut lease = feed.lease().await?;
-                    self.target.reset(&mut lease.db, &mark).await?;
-                    lease.release();
-                }
-                if *self.target.position() == mark {
-                    return Ok(());
-                }
-                ensure!(
-                    mark.seq > after.seq,
-                    "{} answers with a position that cannot be",
-                    feed.line.share.source
-                );
-                Run { batches: vec![(mark.seq, tables)], mark, acks: Vec::new() }
+    /// Writes some of the rounds that follow the position. It gives up a round that has not ended after `budget` bytes.
+    /// Returns how many it has read.
+    async fn advance(&mut self, upto: Option<u64>, budget: usize) -> Result<usize> {
+        let mut spill = Spill::default();
+        let mut after = self.target.position().clone();
+        let mut bytes = 0;
+        while bytes <= budget
+            && let Some(Run { batches, mark, is_partial, acks }) =
+                self.next_run(&after, !spill.is_empty(), upto).await?
+        {
+            let mut edits = Edits::default();
+            for (seq, tables) in &batches {
+                self.target.read(&mut edits, tables, *seq)?;
+                bytes += tables.len();
             }
-        };
-        let mut edits = Edits::default();
-        batches.into_iter().try_for_each(|(seq, tables)| self.target.read(&mut edits, &tables, seq))?;
-        if let Some(touched) = self.touched.upgrade() {
-            self.target.note_touched(&edits, &mut lock(&touched));
+            if let Some(touched) = self.touched.upgrade() {
+                self.target.note_touched(&edits, &mut lock(&touched));
+            }
+            self.gathered.iter_mut().for_each(|gathered| gathered.update(&edits));
+            if is_partial {
+                self.target.spill(&mut spill, &batches, &edits)?;
+                crash::point("rows-spilled");
+            } else {
+                drop(batches);
+                self.write(&edits, Reached::Batch(&mark, &spill)).await?;
+                crash::point("rows-committed");
+            }
+            // The journal keeps a part until the position has passed it.
+            acks.into_iter().for_each(|ack| ack.done());
+            if !is_partial {
+                break;
+            }
+            after = mark;
         }
-        self.write(&edits, Reached::Batch(&mark)).await?;
-        crash::point("rows-committed");
-        acks.into_iter().for_each(|ack| ack.done());
-        Ok(())
+        Ok(bytes)
     }
 
-    /// Follows the stream to a mark. Returns false if that mark is not on its way.
-    async fn reach(&mut self, mark: &Mark) -> Result<bool> {
+    /// The batches that follow a mark, from the inbox or else from the producer. `is_within` says whether the mark lies within
+    /// a round. `None` if there are none, or the journal does not go on from there.
+    async fn next_run(&mut self, after: &Mark, is_within: bool, upto: Option<u64>) -> Result<Option<Run>> {
+        let feed = self.feed.clone();
+        let waiting = lock(&feed.inbox).take(after, is_within, upto.unwrap_or(u64::MAX));
+        if waiting.is_some() || (upto.is_none() && !is_within && !feed.is_behind()) {
+            return Ok(waiting);
+        }
+        {
+            let mut view = lock(&feed.view);
+            (view.must_ask, view.is_asking) = (false, true);
+        }
+        let gap = lock(&feed.inbox).gap_ends();
+        let upto = upto.into_iter().chain(gap).min();
+        let (Extract { mark, reset, partial, .. }, tables) =
+            feed.insist(Want::Changes { after: after.clone(), upto }).await?;
+        if gap.is_some() && mark == *after {
+            // What waits is from a journal that is no more.
+            lock(&feed.inbox).set_open(false);
+        }
+        if reset {
+            tracing::warn!(
+                "{}: the producer's journal does not go on from its position, so its tables are compared",
+                feed.name()
+            );
+            let mut lease = feed.lease().await?;
+            self.target.reset(&mut lease.db, &mark).await?;
+            lease.release();
+            // What was skipped may have changed the gathered rows, or told of new tables or columns.
+            self.gathered = None;
+            self.review_source().await?;
+        }
+        if reset || mark == *after {
+            return Ok(None);
+        }
+        ensure!(mark.seq > after.seq, "{} answers with a position that cannot be", feed.line.share.source);
+        Ok(Some(Run { batches: vec![(mark.seq, tables)], mark, is_partial: partial, acks: Vec::new() }))
+    }
+
+    /// Follows the stream to a mark, or leaves it behind once that has taken `budget` bytes. Returns false if that mark is not
+    /// on its way.
+    async fn reach(&mut self, mark: &Mark, budget: usize) -> Result<bool> {
+        let mut spent = 0usize;
         while self.target.position() != mark {
             let before = self.target.position().clone();
-            self.advance(Some(mark.seq)).await?;
-            if before.seq >= mark.seq || *self.target.position() == before {
+            if spent >= budget && before.seq < mark.seq {
+                self.skip_to(mark).await?;
+                break;
+            }
+            spent += self.advance(Some(mark.seq), budget.saturating_sub(spent)).await?;
+            if before.seq >= mark.seq || (*self.target.position() == before && spent < budget) {
                 break;
             }
         }
         Ok(self.target.position() == mark)
+    }
+
+    async fn skip_to(&mut self, mark: &Mark) -> Result<()> {
+        let feed = self.feed.clone();
+        if !std::mem::replace(&mut self.has_skipped, true) {
+            tracing::info!(
+                "{}: the source changes faster than its first load goes on, so a comparison will follow that",
+                feed.name()
+            );
+        }
+        let mut lease = feed.lease().await?;
+        self.target.skip_to(&mut lease.db, mark).await?;
+        lease.release();
+        Ok(())
     }
 
     async fn load(&mut self, table: String, from: Option<String>) -> Result<()> {
@@ -147,9 +257,15 @@ impl Writer {
             let (feed, want) = (self.feed.clone(), page(Some(next)));
             (want.clone(), AbortOnDropHandle::new(tokio::spawn(async move { feed.insist(want).await })))
         });
-        if self.reach(&extract.mark).await? && self.target.loading() == Some((table.clone(), from)) {
+        let budget = match self.feed.line.common.settings.mode {
+            Mode::Mirror if self.has_skipped => 0,
+            Mode::Mirror => STREAM_FOR_A_PAGE,
+            // No comparison could bring the rows that have come and gone.
+            _ => usize::MAX,
+        };
+        if self.reach(&extract.mark, budget).await? && self.target.loading() == Some((table.clone(), from)) {
             let mut edits = Edits::default();
-            self.target.read(&mut edits, &tables, u64::MAX)?;
+            self.target.read(&mut edits, &tables, ASKED_FOR)?;
             drop(tables);
             self.write(&edits, Reached::Page(&table, extract.next)).await?;
             crash::point("page-committed");
@@ -169,11 +285,11 @@ impl Writer {
                 .feed
                 .insist(Want::Keys { table: table.to_owned(), keys: keys[..count].to_vec() })
                 .await?;
-            let is_there = self.reach(&extract.mark).await?;
+            let is_there = self.reach(&extract.mark, usize::MAX).await?;
             self.feed.show(&self.target);
             if is_there {
                 let mut edits = Edits::default();
-                self.target.read(&mut edits, &tables, u64::MAX)?;
+                self.target.read(&mut edits, &tables, ASKED_FOR)?;
                 let answered: HashSet<Cell> =
                     self.target.rows(&edits).map(|(row, _)| row.key.into()).collect();
                 let (mut asked, rest) = (Vec::from_iter(keys.drain(..count)), std::mem::take(keys));
@@ -185,13 +301,41 @@ impl Writer {
         }
     }
 
+    /// What the source has for as many of these rows as fit the memory, which are taken off the list. Rows that stand in each
+    /// other's way can only be written together.
+    pub(super) async fn gather(&mut self, rows: &mut Vec<RowId>) -> Result<Edits> {
+        self.gathered = Some(Edits::default());
+        let outcome = self.read_to_gather(rows).await;
+        let gathered = self.gathered.take();
+        outcome.and_then(|()| gathered.context("the producer's journal has begun anew meanwhile"))
+    }
+
+    async fn read_to_gather(&mut self, rows: &mut Vec<RowId>) -> Result<()> {
+        let mut by_table = BTreeMap::<_, Vec<Cell>>::new();
+        rows.drain(..).for_each(|row| by_table.entry(row.table).or_default().push(row.key.into()));
+        let mut weight = 0;
+        for (table, mut keys) in by_table {
+            while !keys.is_empty() && weight < GATHERED {
+                let edits = self.reread(&table, &mut keys).await?;
+                weight += edits.weight();
+                if let Some(gathered) = &mut self.gathered {
+                    gathered.append(edits);
+                }
+            }
+            let unread = keys.into_iter().filter_map(|key| serde_json::from_value(key).ok());
+            rows.extend(unread.map(|key| RowId { table: table.clone(), key }));
+        }
+        Ok(())
+    }
+
     /// Writes edits, parks what is refused, and sends receipts.
     pub(super) async fn write(&mut self, edits: &Edits, reached: Reached<'_>) -> Result<Applied> {
         let feed = self.feed.clone();
         let mut lease = feed.lease().await?;
+        let spill = if let Reached::Batch(_, spill) = reached { Some(spill) } else { None };
         let applied = self.target.apply(&mut lease.db, edits, reached, |refused| feed.park(refused)).await?;
         lease.release();
-        feed.unpark(&self.target, edits, &applied.refused).await?;
+        feed.unpark(&self.target, spill, edits, &applied.refused).await?;
         self.acknowledge(&applied);
         Ok(applied)
     }

@@ -115,6 +115,7 @@ impl TableShare {
         }
         (condition.halted, condition.has_begun) = (halted, true);
         condition.passed_over = source.map(Source::problems).unwrap_or_default();
+        condition.notes = source.map(Source::notes).unwrap_or_default();
     }
 
     /// Rows without a proper key are in no page and no comparison, so they are looked for.

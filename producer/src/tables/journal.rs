@@ -1,4 +1,6 @@
 //! A share's stream of rows: a chain of batches, each of which names the one before.
+//!
+//! The end moves by whole rounds, so it never lies within a transaction of the source.
 
 use std::sync::{
     Mutex,
@@ -26,6 +28,8 @@ pub(super) struct Journal {
     pub(super) ends: watch::Sender<u64>,
     pub(super) published: AtomicU64,
     pub(super) captured: AtomicU64,
+    /// The rows of the round that is being stored.
+    staged_rows: AtomicU64,
     memory: Mutex<Option<String>>,
 }
 
@@ -45,6 +49,7 @@ impl Journal {
             ends: watch::channel(seq).0,
             published: AtomicU64::new(published),
             captured: AtomicU64::new(0),
+            staged_rows: AtomicU64::new(0),
             memory: Mutex::new(memory),
         })
     }
@@ -62,12 +67,31 @@ impl Journal {
         lock(&self.memory).clone()
     }
 
-    /// Moves the end on by one, together with `batch` if there is one.
-    async fn advance(&self, batch: Option<Query>, memory: Option<String>) -> Result<()> {
-        let next = Mark { epoch: self.epoch.clone(), seq: self.end().seq + 1 };
+    /// The statements that store the batch at this place after the end. The first drops what a round that failed has left.
+    fn insert(&self, place: u64, Packed { tables, summary }: Packed, is_partial: bool) -> Vec<Query> {
+        let end = self.end();
+        let sql = "INSERT INTO row_batches (share, seq, epoch, after_epoch, made_at, size, summary, tables, is_partial)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        let after_epoch = if place == 0 { &end.epoch } else { &self.epoch };
+        let insert = self.query(sql).bind(storable(end.seq + place + 1)).bind(self.epoch.to_string());
+        let insert = insert.bind(after_epoch.to_string()).bind(now()).bind(tables.len() as i64);
+        let insert = insert.bind(json_rows(&summary)).bind(tables).bind(is_partial);
+
+        let rows = summary.iter().map(|table| table.rows + table.gone).sum::<u64>();
+        self.staged_rows.store(rows + if place == 0 { 0 } else { self.staged_rows.load(Relaxed) }, Relaxed);
+        (place == 0).then(|| self.drop_staged()).into_iter().chain([insert]).collect()
+    }
+
+    fn drop_staged(&self) -> Query {
+        self.query("DELETE FROM row_batches WHERE share = ? AND seq > ?").bind(storable(self.end().seq))
+    }
+
+    /// Moves the end on by `steps`, together with these statements.
+    async fn advance(&self, steps: u64, statements: Vec<Query>, memory: Option<String>) -> Result<()> {
+        let next = Mark { epoch: self.epoch.clone(), seq: self.end().seq + steps };
         let update = self.query("UPDATE table_shares SET epoch = ?2, seq = ?3, memory = ?4 WHERE name = ?1");
         let update = update.bind(next.epoch.to_string()).bind(next.seq as i64).bind(memory.clone());
-        self.store.commit(towpath_store::Batch::from_iter(batch.into_iter().chain([update]))).await?;
+        self.store.commit(towpath_store::Batch::from_iter(statements.into_iter().chain([update]))).await?;
         (*lock(&self.end), *lock(&self.memory)) = (next.clone(), memory);
         self.ends.send_replace(next.seq);
         Ok(())
@@ -75,7 +99,8 @@ impl Journal {
 
     /// The batches after `seq` and up to `upto`, until they have `bytes`. One that is larger than `largest` comes without its rows.
     pub(super) async fn after(&self, seq: u64, upto: u64, bytes: usize, largest: usize) -> Result<Vec<Rows>> {
-        let sql = "SELECT seq, epoch, after_epoch, summary, iif(size <= ?4, tables, NULL) AS tables
+        let sql =
+            "SELECT seq, epoch, after_epoch, is_partial, summary, iif(size <= ?4, tables, NULL) AS tables
             FROM row_batches WHERE share = ?1 AND seq > ?2 AND seq <= ?3 ORDER BY seq LIMIT ?5";
         let sizes = self
             .query("SELECT size FROM row_batches WHERE share = ? AND seq > ? ORDER BY seq LIMIT 256")
@@ -89,7 +114,7 @@ impl Journal {
         let query = self
             .query(sql)
             .bind(storable(seq))
-            .bind(storable(upto))
+            .bind(storable(upto.min(self.end().seq)))
             .bind(storable(largest as u64))
             .bind(count as i64);
         let batches = query.fetch(self.store.reader()).err_into().and_then(async |row| {
@@ -99,11 +124,18 @@ impl Journal {
                 share: self.id.share.clone(),
                 mark: Mark { epoch: epoch("epoch")?, seq },
                 after: Mark { epoch: epoch("after_epoch")?, seq: seq - 1 },
+                partial: row.try_get("is_partial")?,
                 summary: serde_json::from_str(row.try_get("summary")?)?,
                 tables: row.try_get::<Option<Vec<u8>>, _>("tables")?.map(Into::into),
             })
         });
         batches.try_collect().await
+    }
+
+    /// Whether the batch at `seq` is kept, and is not the last of its round.
+    pub(super) async fn is_partial(&self, seq: u64) -> Result<bool> {
+        let query = self.query("SELECT 1 FROM row_batches WHERE share = ? AND seq = ? AND is_partial");
+        Ok(query.bind(storable(seq)).fetch_optional(self.store.reader()).await?.is_some())
     }
 
     pub(super) async fn save_published(&self) -> Result<()> {
@@ -119,14 +151,21 @@ impl Journal {
             .try_get(0)?)
     }
 
-    /// Forgets the batches from before `time`, and the oldest beyond `quota`. If it `knows_all` its readers, also
-    /// those that each of them has.
+    /// Forgets the rounds from before `time`, and those that later ones of `quota` bytes follow. If it `knows_all` its readers,
+    /// also those that each of them has.
     pub(super) async fn trim(&self, time: i64, quota: u64, knows_all: bool) -> Result<()> {
         let sql = "SELECT max(seq) FROM
-                (SELECT seq, made_at, sum(size) OVER (ORDER BY seq DESC) - size AS later FROM row_batches WHERE share = ?1)
-            WHERE made_at < ?3 OR later >= ?4 OR seq <= min(?2, coalesce((SELECT min(seq) FROM subscribers WHERE share = ?1), ?2))";
+                (SELECT seq, made_at, is_partial, sum(size) OVER (ORDER BY seq DESC) - size AS later
+                FROM row_batches WHERE share = ?1 AND seq <= ?5)
+            WHERE NOT is_partial
+                AND (made_at < ?3 OR later >= ?4 OR seq <= min(?2, coalesce((SELECT min(seq) FROM subscribers WHERE share = ?1), ?2)))";
         let published = if knows_all { self.published.load(Relaxed) } else { 0 };
-        let last = self.query(sql).bind(published as i64).bind(time).bind(storable(quota));
+        let last = self
+            .query(sql)
+            .bind(published as i64)
+            .bind(time)
+            .bind(storable(quota))
+            .bind(storable(self.end().seq));
         if let Some(last) = last.fetch_one(self.store.reader()).await?.try_get::<Option<i64>, _>(0)? {
             self.store
                 .commit([self.query("DELETE FROM row_batches WHERE share = ? AND seq <= ?").bind(last)])
@@ -148,16 +187,15 @@ impl source::Journal for Journal {
         self.end()
     }
 
-    async fn append(&self, Packed { tables, summary }: Packed, memory: &str) -> Result<()> {
-        let sql = "INSERT INTO row_batches (share, seq, epoch, after_epoch, made_at, size, summary, tables) VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
-        let insert = self
-            .query(sql)
-            .bind(self.end().seq as i64 + 1)
-            .bind(self.epoch.to_string())
-            .bind(self.end().epoch.to_string());
-        let insert = insert.bind(now()).bind(tables.len() as i64).bind(json_rows(&summary)).bind(tables);
-        self.advance(Some(insert), Some(memory.to_owned())).await?;
-        self.captured.fetch_add(summary.iter().map(|table| table.rows + table.gone).sum(), Relaxed);
+    async fn stage(&self, place: u64, batch: Packed) -> Result<()> {
+        self.store.commit(towpath_store::Batch::from_iter(self.insert(place, batch, true))).await?;
+        crash::point("rows-staged");
+        Ok(())
+    }
+
+    async fn append(&self, place: u64, batch: Packed, memory: &str) -> Result<()> {
+        self.advance(place + 1, self.insert(place, batch, false), Some(memory.to_owned())).await?;
+        self.captured.fetch_add(self.staged_rows.load(Relaxed), Relaxed);
         crash::point("rows-journalled");
         Ok(())
     }
@@ -178,6 +216,6 @@ impl source::Journal for Journal {
         if self.memory().is_some() {
             tracing::warn!("{}: {why}, so its subscribers will compare their tables with it", self.id);
         }
-        self.advance(None, self.memory()).await
+        self.advance(1, vec![self.drop_staged()], self.memory()).await
     }
 }

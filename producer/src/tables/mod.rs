@@ -61,6 +61,7 @@ struct Condition {
     halted: Option<String>,
     passed_over: Vec<String>,
     key_faults: Vec<String>,
+    notes: Vec<String>,
 }
 
 impl TableShare {
@@ -154,6 +155,7 @@ impl TableShare {
                     .collect(),
                 captured: self.journal.captured.load(Relaxed),
                 journal_bytes: self.journal.bytes().await?,
+                notes: condition.notes,
             }),
         })
     }

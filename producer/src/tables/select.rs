@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use tokio::sync::oneshot;
-use towpath_sql::source::{self, Answer};
-use towpath_wire::{Body, Extract, Mark, Name, Read, Select, Want};
+use towpath_sql::source::{self, Answer, Summing};
+use towpath_wire::{Body, Extract, Mark, Name, Read, Rows, Select, Want};
 
 use super::TableShare;
 use crate::subscribers;
@@ -40,42 +40,59 @@ impl TableShare {
     /// With its rows, however many they are.
     pub(crate) async fn extract(&self, want: &Want) -> Result<Extract> {
         let (mark, answer) = match want {
-            Want::Changes { after, upto } => self.changes(after, upto.unwrap_or(u64::MAX)).await?,
-            Want::Sums { table, from, lens, buckets } => (
-                self.journal.end(),
-                Some(source::sums(&self.settings, table, from.as_deref(), lens, buckets.as_deref()).await?),
-            ),
+            Want::Changes { after, upto } => return self.changes(after, upto.unwrap_or(u64::MAX)).await,
+            Want::Sums { table, from, lens, buckets } => {
+                let summing = Summing { table, from: from.as_deref(), lens, buckets: buckets.as_deref() };
+                (
+                    self.journal.end(),
+                    Some(source::sums(&self.settings, self.journal.memory().as_deref(), summing).await?),
+                )
+            }
             _ => {
                 let (asker, answer) = oneshot::channel();
                 let _ = self.questions.send((want.clone(), asker)).await;
                 answer.await.ok().context("the share is being restarted")??
             }
         };
-        let (reset, Answer { tables, next }) =
-            (answer.is_none(), answer.unwrap_or(Answer { tables: b"[]".into(), next: None }));
-        let (share, head) = (self.id.share.clone(), self.journal.end().seq);
-        Ok(Extract { share, mark, head, reset, next, parcel: None, tables: Some(tables.into()) })
+        let Answer { tables, next } = answer.context("the share has not answered")?;
+        Ok(Extract { next, ..self.extract_of(mark, tables) })
+    }
+
+    fn extract_of(&self, mark: Mark, tables: Vec<u8>) -> Extract {
+        Extract {
+            share: self.id.share.clone(),
+            mark,
+            head: self.journal.end().seq,
+            reset: false,
+            partial: false,
+            next: None,
+            parcel: None,
+            tables: Some(tables.into()),
+        }
     }
 
     /// The batches that follow a mark, as one. If the journal does not go on from there, only its end.
-    async fn changes(&self, after: &Mark, upto: u64) -> Result<(Mark, Option<Answer>)> {
-        let (end, mut mark, mut sections) = (self.journal.end(), after.clone(), Vec::new());
+    async fn changes(&self, after: &Mark, upto: u64) -> Result<Extract> {
+        let end = self.journal.end();
+        let mut run: Vec<Rows> = Vec::new();
         let mut weight = 0;
         for batch in
             self.journal.after(after.seq, upto.max(after.seq.saturating_add(1)), CHANGES, usize::MAX).await?
         {
-            let follows = batch.after == mark && weight < CHANGES;
+            if batch.after != *run.last().map_or(after, |last| &last.mark) || weight >= CHANGES {
+                break;
+            }
             weight += batch.weight();
-            let Some(tables) = batch.tables.filter(|_| follows) else { break };
-            sections.push(tables[1..tables.len() - 1].to_vec());
-            mark = batch.mark;
+            run.push(batch);
         }
-        let tables = [b"[", &sections.join(&b',')[..], b"]"].concat();
-        Ok(if sections.is_empty() && *after != end {
-            (end, None)
-        } else {
-            (mark, Some(Answer { tables, next: None }))
-        })
+        let partial = Vec::from_iter(run.iter().map(|batch| batch.partial));
+        run.truncate(Rows::together(self.journal.is_partial(after.seq).await?, &partial));
+        let Some(last) = run.last() else {
+            return Ok(Extract { reset: *after != end, ..self.extract_of(end, b"[]".into()) });
+        };
+        let sections = run.iter().flat_map(|batch| &batch.tables).map(|tables| &tables[1..tables.len() - 1]);
+        let tables = [b"[", &Vec::from_iter(sections).join(&b',')[..], b"]"].concat();
+        Ok(Extract { partial: last.partial, ..self.extract_of(last.mark.clone(), tables) })
     }
 
     pub(crate) async fn packet(&self, read: &Read) -> Result<Body> {

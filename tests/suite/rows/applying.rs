@@ -145,7 +145,15 @@ fn roll_ups_follow_late_changed_and_deleted_rows() {
         link.to.wait_for(totals, &expected);
 
         link.to.run("UPDATE daily SET a = 0; UPDATE daily SET station = 'c' WHERE station = 'b'");
-        link.dst.run(&["verify", "--repair"]).expect(0, "no difference");
+        let found = link.dst.run(&["verify"]);
+        for line in [
+            "different daily: station = \"a\"",
+            "missing   daily: station = \"b\"",
+            "extra     daily: station = \"c\"",
+        ] {
+            found.expect(1, line);
+        }
+        link.dst.run(&["verify", "--repair"]).expect(0, "3 differences, repaired");
         assert_eq!(link.to.run(totals), expected);
 
         let monthly = "[subscribe.tables.t.rollups.monthly]\ntime = 'at'\nevery = 'month'\nzone = 'UTC'\ncolumns.n = 'count(mm)'";

@@ -45,46 +45,6 @@ fn run_alters_nothing_and_names_the_command_that_installs_triggers() {
 
 #[test]
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
-fn a_dba_can_run_the_printed_sql_for_an_account_with_few_rights() {
-    for from in [Postgres, MariaDb] {
-        let mut link = Link::of(from, Sqlite, PLAIN);
-        let (user, (login, place)) =
-            (link.world.name("user").replace('-', "_"), link.from.url.split_once('@').unwrap());
-        let (port, name) = place.strip_prefix("127.0.0.1:").unwrap().split_once('/').unwrap();
-        let (whom, client) = match from {
-            Postgres => (user.clone(), format!("psql -X -v ON_ERROR_STOP=1 {}", link.from.url)),
-            _ => (
-                format!("{user}@localhost"),
-                format!("mariadb --no-defaults -h 127.0.0.1 -P {port} -u root {name}"),
-            ),
-        };
-        link.from.run(&format!(
-            "CREATE USER {whom}; GRANT SELECT{} ON t TO {whom}",
-            if from == MariaDb { ", TRIGGER" } else { "" }
-        ));
-        let limited =
-            Database { engine: from, url: format!("{}://{user}@{place}", login.split_once(':').unwrap().0) };
-        link.src.configure(&share(&limited, "['t']"));
-        link.src.run(&["capture", "install"]).expect(1, "towpath capture sql");
-
-        let mut dba =
-            Process::spawn(&link.src.home, "dba", &["sh", "-c", &format!("$TOWPATH capture sql | {client}")]);
-        assert!(dba.wait().success(), "{}", dba.log());
-        let log = own_tables(&link.from).remove(0);
-        link.from.run(&format!(
-            "GRANT SELECT, DELETE ON {log} TO {whom}; GRANT SELECT, UPDATE ON towpath_checkpoints TO {whom}"
-        ));
-        link.src.start();
-        link.dst.start();
-        link.dst.wait_in_sync();
-        link.from.run("INSERT INTO t VALUES (1, 1)");
-        link.wait_equal(ALL);
-        link.from.wait_for(&format!("SELECT count(*) FROM {log}"), &["0"]);
-    }
-}
-
-#[test]
-#[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
 fn postgres_tells_of_a_change_without_being_polled() {
     let link = Link::of(Postgres, Sqlite, PLAIN);
     link.src.configure(&share(&link.from, "['t']").replace("50ms", "1h"));

@@ -205,30 +205,26 @@ fn case_10_a_collision_on_a_second_unique_column_overwrites_nothing() {
 
 #[test]
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
-fn case_11_deletes_without_a_trigger_are_followed_or_warned_of_and_mended() {
+fn case_11_deletes_without_a_trigger_are_followed() {
     let link = Link::of(Postgres, Sqlite, &format!("{PLAIN} INSERT INTO t VALUES (1, 1), (2, 2)")).in_sync();
     link.from.run("BEGIN; TRUNCATE t; INSERT INTO t VALUES (3, 3); COMMIT");
     link.to.wait_for(ALL, &["3|3"]);
 
     let cascading = "CREATE TABLE p (id int PRIMARY KEY); INSERT INTO p VALUES (1), (2);
         CREATE TABLE t (id int PRIMARY KEY, v int, FOREIGN KEY (v) REFERENCES p (id) ON DELETE CASCADE);";
-    for (from, schema, change, warning) in [
-        (MariaDb, PLAIN, "TRUNCATE t", "TRUNCATE fires no trigger"),
-        (MariaDb, cascading, "DELETE FROM p WHERE id = 1", "a foreign key that cascades"),
+    for (from, schema, change) in [
+        (MariaDb, PLAIN, "TRUNCATE t"),
+        (MariaDb, cascading, "DELETE FROM p WHERE id = 1"),
         (
             Sqlite,
             "CREATE TABLE t (id int PRIMARY KEY, v int UNIQUE);",
             "INSERT OR REPLACE INTO t VALUES (3, 1)",
-            "INSERT OR REPLACE",
         ),
     ] {
         let link =
             Link::of(from, Postgres, &format!("{schema} INSERT INTO t VALUES (1, 1), (2, 2)")).in_sync();
-        link.src.run(&["check"]).expect(0, warning);
         link.from.run(change);
-        link.dst.run(&["verify"]).expect(1, "extra     t: id = 1");
-        link.dst.run(&["verify", "--repair"]).expect(0, "repaired");
-        assert_eq!(link.to.run(ALL), link.from.run(ALL));
+        link.wait_equal(ALL);
     }
 }
 

@@ -1,16 +1,23 @@
 //! Shared tables and subscriptions to them, over RabbitMQ.
 
+mod accounts;
 mod applying;
 mod capturing;
 mod cases;
 #[cfg(feature = "odbc")]
 mod dialects;
+mod evolving;
 mod keys;
+mod leaking;
 mod merging;
+mod overriding;
 mod recovering;
 mod securing;
 mod stalling;
+mod transactions;
 mod types;
+mod unseen;
+mod values;
 mod verifying;
 mod whole_schemas;
 
@@ -72,6 +79,24 @@ fn filled(engine: Engine, count: usize) -> String {
     format!("{PLAIN} INSERT INTO t SELECT n, 0 FROM {}", series(engine, count))
 }
 
+/// A new account without rights: as a GRANT names it, and the database as it reaches that.
+fn account(world: &World, database: &Database, role: &str) -> (String, Database) {
+    let user = world.name(role).replace('-', "_");
+    let whom = if database.engine == Postgres { user.clone() } else { format!("'{user}'@'localhost'") };
+    database.run(&format!("CREATE USER {whom}"));
+    let mut url = url::Url::parse(&database.url).unwrap();
+    url.set_username(&user).unwrap();
+    (whom, Database { engine: database.engine, url: url.into() })
+}
+
+/// The database as it is reached through a proxy.
+fn behind(proxy: &Proxy, database: &Database) -> Database {
+    let (login, place) = database.url.split_once('@').unwrap();
+    let (server, name) = place.split_once('/').unwrap();
+    proxy.forward_to(server);
+    Database { engine: database.engine, url: format!("{login}@{}/{name}", proxy.address()) }
+}
+
 /// Waits until a session of a PostgreSQL database waits for a lock.
 #[track_caller]
 fn wait_until_blocked(database: &Database) {
@@ -124,6 +149,13 @@ impl Link {
     #[track_caller]
     fn assert_verified(&self) {
         self.dst.run(&["verify"]).expect(0, "no difference");
+    }
+
+    /// The subscriber has come to rest, and no row was ever refused.
+    #[track_caller]
+    fn assert_nothing_refused(&self) {
+        self.dst.wait_in_sync();
+        assert!(!self.dst.process().log().contains("refused"));
     }
 
     /// The stream alone has brought the target to where it is.

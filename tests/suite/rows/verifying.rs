@@ -98,7 +98,9 @@ fn a_table_that_has_rows_already_is_compared_first_and_loses_none_unasked() {
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
 fn a_source_that_has_lost_most_rows_empties_its_mirror_only_on_an_operators_word() {
     let link = Link::new(MariaDb, Sqlite, &filled(MariaDb, 500), "['t']", "verify_every = '1s'").in_sync();
-    link.from.run("TRUNCATE t");
+    // As in a restore that has got no further than the schema.
+    link.from.run(&format!("DROP TABLE t; {PLAIN}"));
+    link.src.run(&["capture", "install"]).expect(0, "installed");
     link.dst.wait_problem("left 500 different");
     assert_eq!(link.to.run("SELECT count(*) FROM t"), ["500"]);
     link.dst.run(&["verify", "--repair"]).expect(0, "500 differences, repaired");

@@ -9,6 +9,21 @@ use url::Url;
 
 use Mode::*;
 
+/// Options that URLs for other clients often have, folded. Towpath sees to these things itself.
+const WITHOUT_EFFECT: [&str; 11] = [
+    "autoreconnect",
+    "characterencoding",
+    "clientencoding",
+    "connecttimeout",
+    "keepalives",
+    "keepalivescount",
+    "keepalivesidle",
+    "keepalivesinterval",
+    "parsetime",
+    "servertimezone",
+    "useunicode",
+];
+
 /// What a URL is read against.
 pub(crate) struct Surroundings<'a> {
     /// Relative paths start here.
@@ -28,6 +43,9 @@ pub(crate) fn translate(url: &mut Url, surroundings: &Surroundings) -> Result<()
         if let Some(known) = dialect.plain_key(&key) {
             follows_password |= known == "password";
             options.push((known, value.into_owned()));
+            continue;
+        }
+        if WITHOUT_EFFECT.contains(&fold(&key).as_str()) {
             continue;
         }
         match tls.read(dialect, &fold(&key), value.trim(), surroundings.folder) {

@@ -6,7 +6,8 @@ mod mysql;
 mod odbc;
 mod oracle;
 mod placeholders;
-mod postgres;
+mod pooler;
+pub(crate) mod postgres;
 mod sql_server;
 mod sqlite;
 pub(crate) mod triggers;
@@ -16,6 +17,7 @@ use std::ops::Range;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
+use chrono::{DateTime, Utc};
 use futures_util::stream::BoxStream;
 
 use crate::{
@@ -37,6 +39,18 @@ pub(crate) enum Parameter {
     One(Value),
     /// A column's values as one array of text: all of them, and where each lies. Only PostgreSQL has these.
     Texts(String, Vec<Option<Range<usize>>>),
+}
+
+impl Statement {
+    /// About how many bytes its values have.
+    pub(crate) fn weight(&self) -> usize {
+        let weight = |parameter: &Parameter| match parameter {
+            Parameter::One(Value::Text(text)) | Parameter::Texts(text, _) => text.len(),
+            Parameter::One(Value::Bytes(bytes)) => bytes.len(),
+            Parameter::One(_) => 8,
+        };
+        self.parameters.iter().map(weight).sum()
+    }
 }
 
 impl From<String> for Statement {
@@ -63,8 +77,49 @@ pub(crate) struct Catalogue {
     pub(crate) uniques: &'static str,
     /// The tables that its foreign keys point to.
     pub(crate) parents: &'static str,
-    /// The names of its triggers that are switched on.
+    /// Its triggers that are switched on: the name, when it fires (see [`triggers::Trigger`]), and what changes when it is made anew.
     pub(crate) triggers: &'static str,
+    /// The name and the text of each trigger and rule that a write to it sets off, other than Towpath's.
+    pub(crate) reactions: &'static str,
+    /// A row if a policy hides some of its rows from the account. It says what to do about that.
+    pub(crate) hiding: Option<&'static str>,
+    /// For each unique key that [`Unchecked`] switches off too: its name, and the condition that the row `written` breaks it.
+    pub(crate) deferrable_uniques: Option<&'static str>,
+    /// This one takes a schema twice, and has a row for each column of each foreign key there, in order: its name; the schema and
+    /// name of the child, of the child's root, of the parent and of the parent's root; its actions on delete and on update; and
+    /// the column of the child and of the parent.
+    pub(crate) foreign_keys: &'static str,
+}
+
+/// Queries about the server's sessions. The last two take what the first gives.
+#[derive(Clone, Copy)]
+pub(crate) struct SessionQueries {
+    pub(crate) own_id: &'static str,
+    /// A row if that session is running a statement.
+    pub(crate) working: &'static str,
+    /// The statement that ends that session, if it is there.
+    pub(crate) ending: &'static str,
+}
+
+/// The statements between which foreign keys are neither checked nor followed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Unchecked {
+    pub(crate) begin: &'static str,
+    pub(crate) end: &'static str,
+    /// They work only outside a transaction.
+    pub(crate) spans_transaction: bool,
+    /// No trigger fires between them either.
+    pub(crate) stops_triggers: bool,
+    /// Where it takes a right of its own.
+    pub(crate) right: Option<Right>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Right {
+    /// What follows GRANT.
+    pub(crate) name: &'static str,
+    /// After the first, in a transaction that is rolled back, the second gives a row if the account has the right.
+    pub(crate) probe: [&'static str; 2],
 }
 
 /// One connection, with its session set to UTC and to refuse what it would otherwise bend.
@@ -122,6 +177,52 @@ pub(crate) trait Engine: Sync {
 
     fn triggers(&self) -> &'static dyn Triggers;
 
+    fn session_queries(&self) -> Option<SessionQueries> {
+        None
+    }
+
+    fn unchecked(&self) -> Option<Unchecked> {
+        None
+    }
+
+    /// Whether it knows `SET CONSTRAINTS`.
+    fn defers_constraints(&self) -> bool {
+        false
+    }
+
+    /// Whether a trigger can be dropped, and made again from its text, without another session noticing.
+    fn can_lift_triggers(&self) -> bool {
+        false
+    }
+
+    /// The statement after which the session's clock stands at this time; or, for `None`, runs again.
+    fn set_clock(&self, _time: Option<DateTime<Utc>>) -> Option<String> {
+        None
+    }
+
+    /// The statements that give a column of this quoted table the type `declared`, unless that must be done by hand.
+    fn retype(&self, _table: &str, _column: &Column, _declared: &str, _is_key: bool) -> Option<Vec<String>> {
+        None
+    }
+
+    /// A query for the account, as a GRANT names it. `None` if the engine has no accounts.
+    fn account(&self) -> Option<&'static str>;
+
+    /// A statement that fails as this `CREATE TABLE` would for lack of a right, and that a rollback undoes.
+    fn rehearse(&self, create: String) -> Option<String> {
+        Some(create)
+    }
+
+    /// What follows GRANT to let an account make tables in this quoted schema.
+    fn right_to_create(&self, _schema: &str) -> String {
+        "CREATE TABLE".into()
+    }
+
+    /// The statements after which a change of the schema soon gives up its wait for a lock.
+    fn impatience(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     /// Reads a row of [`Catalogue::columns`].
     fn column(&self, name: String, declared: &str, more: &[Value]) -> Column;
 
@@ -157,7 +258,7 @@ pub(crate) trait Engine: Sync {
     }
 
     /// Finishes a value that [`Self::select`] has read.
-    fn decode(&self, value: Value, _kind: &Type) -> Value {
+    fn decode(&self, value: Value, _column: &Column) -> Value {
         value
     }
 
@@ -193,6 +294,11 @@ pub(crate) trait Engine: Sync {
         format!("kept.{}", self.quote(&column.name))
     }
 
+    /// The condition that a stored column is not NULL.
+    fn has_value(&self, column: &Column) -> String {
+        format!("{} IS NOT NULL", self.stored(column))
+    }
+
     /// How an index names a column.
     fn index_part(&self, column: &Column) -> String {
         self.quote(&column.name)
@@ -204,11 +310,11 @@ pub(crate) trait Engine: Sync {
     }
 
     /// Why it cannot store this, though it fits the column's type.
-    fn objection(&self, value: &Value) -> Option<&'static str>;
+    fn objection(&self, value: &Value, column: &Column) -> Option<&'static str>;
 
-    /// Whether it has this value of its own, which no [`Value`] of that type stands for.
-    fn takes_as_written(&self, _text: &str, _kind: &Type) -> bool {
-        false
+    /// What it would read back, if the column takes this value though its [`Type`] does not.
+    fn takes_anyway(&self, _value: &Value, _column: &Column) -> Option<Value> {
+        None
     }
 
     /// What must come before a table can be made in this schema.
@@ -279,7 +385,7 @@ pub(crate) fn typed(engine: &dyn Engine, value: Value, column: &Column, is_key: 
         (value, _) if is_key && engine.keeps_spelling() => Some(interpret(value.clone(), &column.kind))
             .filter(|typed| stored_as_it_is(typed.clone()) == value)
             .unwrap_or(value),
-        (value, _) => interpret(engine.decode(value, &column.kind), &column.kind),
+        (value, _) => interpret(engine.decode(value, column), &column.kind),
     }
 }
 
@@ -353,8 +459,9 @@ impl Shape<'_> {
         )
     }
 
-    /// The places of the columns outside the key.
-    fn rest(&self) -> impl Iterator<Item = usize> {
-        (0..self.columns.len()).filter(|place| !self.key.contains(place))
+    /// The places of the columns that an update sets.
+    pub(crate) fn rest(&self) -> impl Iterator<Item = usize> {
+        (0..self.columns.len())
+            .filter(|place| !self.key.contains(place) && !self.columns[*place].is_immutable)
     }
 }

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
+use chrono::{DateTime, Utc};
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use sqlx::{
     AssertSqlSafe, Column as _, ConnectOptions, MySqlConnection, Row as _, TypeInfo,
@@ -9,13 +10,14 @@ use sqlx::{
 };
 
 use super::{
-    Catalogue, Engine, Parameter, Session, Shape, Statement, follows_by_parts,
+    Catalogue, Engine, Parameter, Session, SessionQueries, Shape, Statement, Unchecked, follows_by_parts,
     placeholders::{self, Placeholders},
     triggers::{self, Triggers},
     wkb,
 };
 use crate::{
-    database::plainly,
+    error::plainly,
+    literal,
     table::{Column, words_and_sizes},
     value::{Length, Row, Type, Value, try_row},
     watchdog::LOCK_TIMEOUT_SECONDS,
@@ -79,11 +81,40 @@ fn values(row: &MySqlRow) -> sqlx::Result<Row> {
     try_row((0..row.len()).map(value))
 }
 
+/// The labels of an `enum` or a `set`, as `word` says.
+fn labels(declared: &str, word: &str) -> Option<Vec<String>> {
+    let labels = declared.strip_prefix(word)?.strip_prefix("('")?.strip_suffix("')")?;
+    Some(labels.split("','").map(|label| label.replace("''", "'").replace("\\\\", "\\")).collect())
+}
+
+/// The number by which a value of an enum or a set is ordered. Compared with text, it would be by its letters.
+fn ordinal(value: &Value, column: &Column) -> Option<Value> {
+    let Value::Text(text) = value else { return None };
+    if let Type::Enum(labels) = &column.kind {
+        return Some(Value::Int(
+            labels.iter().position(|label| label == text).map_or(0, |at| at as i128 + 1),
+        ));
+    }
+    let members = labels(&column.declared, "set")?;
+    let bits = text.split(',').filter_map(|member| members.iter().position(|label| label == member));
+    Some(Value::Int(bits.fold(0, |all, bit| all | 1 << bit)))
+}
+
+/// Whether this is spelt as a date with a part that is zero, or that its month does not have.
+fn is_impossible_date(text: &str) -> bool {
+    let pattern = "0000-00-00 00:00:00.000000".bytes();
+    let has_form = text.len() >= 10
+        && text.len() <= pattern.len()
+        && text
+            .bytes()
+            .zip(pattern)
+            .all(|(byte, wanted)| byte == wanted || (wanted == b'0' && byte.is_ascii_digit()));
+    has_form && literal::moment(text).is_none()
+}
+
 fn kind(declared: &str, comment: &str) -> Type {
-    if let Some(labels) = declared.strip_prefix("enum('").and_then(|rest| rest.strip_suffix("')")) {
-        return Type::Enum(
-            labels.split("','").map(|label| label.replace("''", "'").replace("\\\\", "\\")).collect(),
-        );
+    if let Some(labels) = labels(declared, "enum") {
+        return Type::Enum(labels);
     }
     let (words, sizes) = words_and_sizes(declared);
     let integer = if words.contains("unsigned") { Type::unsigned } else { Type::signed };
@@ -122,10 +153,19 @@ impl Placeholders for MySql {
     const ROWS: [&str; 2] = ["(", ")"];
     const STRICTLY: &str = "";
 
+    /// In a list it converts neither character sets nor times as it does for `=`.
+    fn can_list(&self, column: &Column) -> bool {
+        matches!(column.kind, Type::Int { .. }) && column.declared.contains("int")
+    }
+
     /// Text would be compared with a decimal as a float, and no index serves a list of both signed and unsigned numbers.
     fn placeholder(&self, column: &Column) -> String {
         match column.kind {
+            _ if !column.declared.starts_with("decimal") && matches!(column.kind, Type::Decimal(_)) => {
+                "?".into()
+            }
             Type::Decimal(Some((digits @ ..=65, scale))) => format!("CAST(? AS DECIMAL({digits},{scale}))"),
+            Type::Time(_) => "CAST(? AS TIME(6))".into(),
             Type::Int { max, .. } if max > i64::MAX.into() => "CAST(? AS UNSIGNED)".into(),
             _ => "?".into(),
         }
@@ -136,11 +176,13 @@ impl Placeholders for MySql {
             (Value::Bytes(bytes), Type::Geometry) => Value::Bytes(wkb::to_mysql(bytes).unwrap_or_default()),
             // The shortest form of the largest float is a little larger than it.
             (Value::Float(number), Type::Float32) => Value::Float(f64::from(*number as f32)),
-            // An enum is ordered by the number of its label, and would be compared with text by its letters.
-            (Value::Text(text), Type::Enum(labels)) => labels
-                .iter()
-                .position(|label| label == text)
-                .map_or(value.clone(), |at| Value::Int(at as i128 + 1)),
+            // `float(p,s)` and `double(p,s)` print as decimals, and are found only by the floats that they are.
+            (Value::Decimal(_), _) if column.declared.starts_with("float") => {
+                value.to_string().parse::<f32>().map_or(value.clone(), |narrow| Value::Float(narrow.into()))
+            }
+            (Value::Decimal(_), _) if column.declared.starts_with("double") => {
+                value.to_string().parse().map_or(value.clone(), Value::Float)
+            }
             (Value::Instant(time), _) => Value::DateTime(time.naive_utc()),
             _ => value.clone(),
         }
@@ -178,26 +220,89 @@ impl Engine for MySql {
     fn setup(&self) -> Vec<String> {
         let all = [
             "SET time_zone = '+00:00', net_write_timeout = 3600,
-                sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ZERO_DATE,NO_ZERO_IN_DATE'",
+                sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'",
             // A stricter level would lock the gaps between rows, and so hold up the application.
             "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
         ];
-        // It would turn a long list of keys into a table without an index, and may then read that for each row.
-        let maria = (*self == Self::Maria).then_some("SET in_predicate_conversion_threshold = 0");
+        let particular = match self {
+            // It would turn a long list of keys into a table without an index, and may then read that for each row.
+            Self::Maria => "SET in_predicate_conversion_threshold = 0",
+            // Its catalogue would tell what a table was like up to a day ago.
+            Self::Oracle => "SET information_schema_stats_expiry = 0",
+        };
         let lock_timeouts = format!(
             "SET lock_wait_timeout = {LOCK_TIMEOUT_SECONDS}, innodb_lock_wait_timeout = {LOCK_TIMEOUT_SECONDS}"
         );
-        all.into_iter().chain(maria).map(String::from).chain([lock_timeouts]).collect()
+        all.into_iter().chain([particular]).map(String::from).chain([lock_timeouts]).collect()
     }
 
     fn triggers(&self) -> &'static dyn Triggers {
-        &triggers::MySql
+        if *self == Self::Maria { &triggers::MySql::MARIA } else { &triggers::MySql::ORACLE }
+    }
+
+    /// An id alone comes again after a restart.
+    fn session_queries(&self) -> Option<SessionQueries> {
+        Some(SessionQueries {
+            own_id: "SELECT CAST(concat(id, ' ', host) AS CHAR) FROM information_schema.processlist WHERE id = connection_id()",
+            working: "SELECT 'x' FROM information_schema.processlist WHERE concat(id, ' ', host) = ? AND command <> 'Sleep'",
+            ending: "SELECT CAST(concat('KILL ', id) AS CHAR) FROM information_schema.processlist WHERE concat(id, ' ', host) = ?",
+        })
+    }
+
+    fn unchecked(&self) -> Option<Unchecked> {
+        Some(Unchecked {
+            begin: "SET foreign_key_checks = 0",
+            end: "SET foreign_key_checks = 1",
+            spans_transaction: false,
+            stops_triggers: false,
+            right: None,
+        })
+    }
+
+    fn set_clock(&self, time: Option<DateTime<Utc>>) -> Option<String> {
+        match time {
+            Some(time) if time.timestamp() < 1 || time.timestamp() > i32::MAX.into() => None,
+            Some(time) => Some(format!("SET timestamp = {}", time.format("%s%.6f"))),
+            None => Some("SET timestamp = DEFAULT".into()),
+        }
+    }
+
+    fn retype(&self, table: &str, column: &Column, declared: &str, _: bool) -> Option<Vec<String>> {
+        let required = if column.is_required { " NOT NULL" } else { "" };
+        Some(vec![format!("ALTER TABLE {table} MODIFY {} {declared}{required}", self.quote(&column.name))])
+    }
+
+    fn account(&self) -> Option<&'static str> {
+        Some(
+            "SELECT CAST(concat(quote(left(account, char_length(account) - char_length(host) - 1)), '@', quote(host)) AS CHAR)
+            FROM (SELECT current_user() AS account, substring_index(current_user(), '@', -1) AS host) AS own",
+        )
+    }
+
+    /// No rollback undoes a change of the schema. But rights are checked when a statement is prepared.
+    fn rehearse(&self, create: String) -> Option<String> {
+        Some(format!("PREPARE towpath_rehearsal FROM '{}'", create.replace('\\', "\\\\").replace('\'', "''")))
+    }
+
+    fn right_to_create(&self, schema: &str) -> String {
+        format!("CREATE, ALTER, INDEX, SELECT, INSERT, UPDATE, DELETE ON {schema}.*")
+    }
+
+    fn impatience(&self) -> &'static [&'static str] {
+        &["SET lock_wait_timeout = 1"]
+    }
+
+    /// MySQL has no `IF NOT EXISTS` for an index. There the error tells.
+    fn if_absent(&self, create: String) -> String {
+        create.replacen("CREATE TABLE", "CREATE TABLE IF NOT EXISTS", 1)
     }
 
     fn catalogue(&self) -> Catalogue {
         Catalogue {
             columns: "SELECT CAST(column_name AS CHAR), CAST(column_type AS CHAR),
-                    CAST(coalesce(generation_expression, '') <> '' AS CHAR), CAST(column_comment AS CHAR)
+                    CAST(coalesce(generation_expression, '') <> '' AS CHAR), CAST(column_comment AS CHAR),
+                    CAST(is_nullable AS CHAR), CAST(coalesce(column_default, 'NULL') = 'NULL' AND extra = ''
+                        AND coalesce(collation_name, 'utf8mb4_nopad_bin') IN ('utf8mb4_nopad_bin', 'utf8mb4_0900_bin') AS CHAR)
                 FROM information_schema.columns WHERE table_schema = coalesce(?, database()) AND table_name = ?
                 ORDER BY ordinal_position",
             uniques: "SELECT CAST(index_name AS CHAR), CAST(column_name AS CHAR) FROM information_schema.statistics
@@ -205,14 +310,38 @@ impl Engine for MySql {
                 ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index",
             parents: "SELECT CAST(referenced_table_name AS CHAR) FROM information_schema.referential_constraints
                 WHERE constraint_schema = coalesce(?, database()) AND table_name = ?",
-            triggers: "SELECT CAST(trigger_name AS CHAR) FROM information_schema.triggers
+            triggers: "SELECT CAST(trigger_name AS CHAR), 'O', CAST(created AS CHAR) FROM information_schema.triggers
                 WHERE event_object_schema = coalesce(?, database()) AND event_object_table = ?",
+            reactions: "SELECT CAST(trigger_name AS CHAR), CAST(action_statement AS CHAR) FROM information_schema.triggers
+                WHERE event_object_schema = coalesce(?, database()) AND event_object_table = ? AND left(trigger_name, 8) <> 'towpath_'
+                ORDER BY trigger_name",
+            hiding: None,
+            deferrable_uniques: None,
+            foreign_keys: "SELECT CAST(part.constraint_name AS CHAR),
+                    CAST(part.table_schema AS CHAR), CAST(part.table_name AS CHAR),
+                    CAST(part.table_schema AS CHAR), CAST(part.table_name AS CHAR),
+                    CAST(referenced_table_schema AS CHAR), CAST(part.referenced_table_name AS CHAR),
+                    CAST(referenced_table_schema AS CHAR), CAST(part.referenced_table_name AS CHAR),
+                    CAST(delete_rule AS CHAR), CAST(update_rule AS CHAR), CAST(column_name AS CHAR), CAST(referenced_column_name AS CHAR)
+                FROM information_schema.key_column_usage AS part LEFT JOIN (
+                    SELECT DISTINCT constraint_name, table_name, delete_rule, update_rule FROM information_schema.referential_constraints
+                    WHERE constraint_schema = coalesce(?, database())
+                ) AS whole ON whole.constraint_name = part.constraint_name AND whole.table_name = part.table_name
+                WHERE part.table_schema = coalesce(?, database()) AND part.referenced_table_name IS NOT NULL
+                ORDER BY part.table_name, part.constraint_name, ordinal_position",
         }
     }
 
+    /// It rounds the numbers in JSON, reorders a set, and replaces what some character sets lack.
     fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
-        let comment = more.first().map(Value::to_string).unwrap_or_default();
-        Column::new(name, kind(declared, &comment), declared)
+        let fact = |place: usize| more.get(place).map(Value::to_string).unwrap_or_default();
+        let comment = fact(0);
+        Column {
+            may_alter: true,
+            is_required: fact(1) == "NO",
+            is_bare: fact(2) == "1" && (comment.is_empty() || comment == UTC),
+            ..Column::new(name, kind(declared, &comment), declared)
+        }
     }
 
     fn declare(&self, name: &str, wanted: &Type, keys: usize) -> (Column, String) {
@@ -271,13 +400,20 @@ impl Engine for MySql {
         }
     }
 
-    fn decode(&self, value: Value, kind: &Type) -> Value {
-        match (value, kind) {
+    fn decode(&self, value: Value, column: &Column) -> Value {
+        match (value, &column.kind) {
+            (Value::Text(text), Type::Bool | Type::Int { .. }) => {
+                text.parse().map_or(Value::Text(text), Value::Int)
+            }
             (Value::Bytes(stored), Type::Geometry) => {
                 Value::Bytes(wkb::from_mysql(&stored).unwrap_or(stored))
             }
-            (Value::Text(time), Type::Instant(_)) if !time.starts_with("0000-00") => {
-                Value::Text(time + "+00")
+            (Value::Text(time), Type::Instant(_)) if !is_impossible_date(&time) => Value::Text(time + "+00"),
+            // Columns differ in how many zeros they print after the seconds.
+            (Value::Text(time), Type::DateTime(_) | Type::Instant(_))
+                if time.contains('.') && is_impossible_date(&time) =>
+            {
+                Value::Text(time.trim_end_matches('0').trim_end_matches('.').into())
             }
             (value, _) => value,
         }
@@ -290,7 +426,8 @@ impl Engine for MySql {
 
     /// Its index is not used for a comparison of rows.
     fn follows(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
-        follows_by_parts(self, statement, shape, row)
+        let in_order = |(value, column)| ordinal(value, column).unwrap_or_else(|| Value::clone(value));
+        follows_by_parts(self, statement, shape, &row.iter().zip(shape.columns).map(in_order).collect())
     }
 
     fn index_part(&self, column: &Column) -> String {
@@ -307,9 +444,32 @@ impl Engine for MySql {
         .into()
     }
 
-    fn objection(&self, value: &Value) -> Option<&'static str> {
-        matches!(value, Value::Float(number) if !number.is_finite())
-            .then_some("is a value that MySQL's numbers do not have")
+    fn objection(&self, value: &Value, column: &Column) -> Option<&'static str> {
+        match (value, &column.kind) {
+            (Value::Float(number), _) if !number.is_finite() => {
+                Some("is a value that MySQL's numbers do not have")
+            }
+            (Value::Bytes(wkb), Type::Geometry) if !wkb::suits_mysql(wkb) => {
+                Some("is empty, curved or of more than two dimensions, which MySQL's geometry cannot be")
+            }
+            _ => None,
+        }
+    }
+
+    /// A `tinyint(1)` holds more than true and false, there is a year 0, and a date may be one that never was.
+    fn takes_anyway(&self, value: &Value, column: &Column) -> Option<Value> {
+        let number = || value.to_string().parse().ok();
+        match (value, &column.kind) {
+            (_, Type::Bool) => number().filter(|number| (-128..=255).contains(number)).map(Value::Int),
+            (_, Type::Int { min: 1901, .. }) => number().filter(|number| *number == 0).map(Value::Int),
+            (Value::Text(text), Type::Date) if text.len() == 10 && is_impossible_date(text) => {
+                Some(value.clone())
+            }
+            (Value::Text(text), Type::DateTime(_) | Type::Instant(_)) if is_impossible_date(text) => {
+                Some(self.decode(value.clone(), column))
+            }
+            _ => None,
+        }
     }
 
     fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {

@@ -19,7 +19,7 @@ use super::{
     sql_server::SqlServer,
 };
 use crate::{
-    database::{AboutARow, is_about_a_row},
+    error::{Code, classified},
     value::{Row, Value, weight},
 };
 
@@ -324,23 +324,18 @@ fn plainly(error: odbc_api::Error) -> anyhow::Error {
             .last();
     let words =
         bare.unwrap_or_default().lines().next().unwrap_or_default().trim_matches([' ', ';']).to_owned();
-    // These two give the refusal of a value, or that of a trigger, no SQLSTATE of its own.
-    let is_refusal = match record.native_error {
-        1 | 1400 | 1407 | 1426 | 1438 | 1461 | 2091 | 2290..=2292 | 12899 | 20000..=20999 => {
-            said.contains("ORA-")
-        }
-        2628 | 8114 | 50000.. => said.contains("SQL Server"),
-        _ => false,
-    };
-    match record.state.as_str() {
-        state if is_refusal || is_about_a_row(state) && !said.contains("Driver Manager") => {
-            AboutARow(words).into()
-        }
-        _ if said.contains("Driver Manager") => {
-            anyhow!("{words}; `odbcinst -q -d` and `-q -s` list the drivers and DSNs")
-        }
-        _ => anyhow!(words),
+    if said.contains("Driver Manager") {
+        return anyhow!("{words}; `odbcinst -q -d` and `-q -s` list the drivers and DSNs");
     }
+    let state = record.state.as_str();
+    let code = match record.native_error {
+        number if said.contains("ORA-") => Code::Oracle(number, state),
+        number if said.contains("SQL Server") => Code::SqlServer(number, state),
+        // PostgreSQL's driver has only small numbers.
+        number @ 1000.. => Code::MySql(number, state),
+        _ => Code::SqlState(state),
+    };
+    classified(code, words)
 }
 
 #[cfg(test)]

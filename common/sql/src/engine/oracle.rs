@@ -63,6 +63,8 @@ fn kind(declared: &str) -> Type {
     }
 }
 
+pub(super) use {about_a_table, stored_name};
+
 /// The expression that reads `name`, which has this column's type, whatever the session's settings.
 pub(super) fn spelt(name: &str, column: &Column) -> String {
     match column.kind {
@@ -155,12 +157,27 @@ impl Engine for Oracle {
         )
     }
 
+    /// Without the last setting, a character that the database lacks would be replaced.
     fn setup(&self) -> Vec<String> {
-        vec!["ALTER SESSION SET TIME_ZONE = '+00:00' NLS_NUMERIC_CHARACTERS = '.,' NLS_CALENDAR = 'GREGORIAN' NLS_SORT = BINARY NLS_COMP = BINARY".into()]
+        vec!["ALTER SESSION SET TIME_ZONE = '+00:00' NLS_NUMERIC_CHARACTERS = '.,' NLS_CALENDAR = 'GREGORIAN' NLS_SORT = BINARY NLS_COMP = BINARY \
+            NLS_NCHAR_CONV_EXCP = TRUE".into()]
     }
 
     fn triggers(&self) -> &'static dyn Triggers {
         &triggers::Oracle
+    }
+
+    fn defers_constraints(&self) -> bool {
+        true
+    }
+
+    fn account(&self) -> Option<&'static str> {
+        Some("SELECT '\"' || USER || '\"' FROM dual")
+    }
+
+    /// No rollback undoes a change of the schema.
+    fn rehearse(&self, _: String) -> Option<String> {
+        None
     }
 
     fn catalogue(&self) -> Catalogue {
@@ -180,13 +197,34 @@ impl Engine for Oracle {
                 FROM all_constraints child JOIN all_constraints parent
                     ON parent.owner = child.r_owner AND parent.constraint_name = child.r_constraint_name, asked
                 WHERE child.owner = home AND child.table_name = name"),
-            triggers: about_a_table!("SELECT LOWER(trigger_name) FROM all_triggers, asked
-                WHERE table_owner = home AND table_name = name AND status = 'ENABLED'"),
+            triggers: about_a_table!("SELECT LOWER(trigger_name), 'O', TO_CHAR(object_id)
+                FROM all_triggers own JOIN all_objects thing ON thing.owner = own.owner AND object_name = trigger_name, asked
+                WHERE table_owner = home AND table_name = name AND object_type = 'TRIGGER' AND own.status = 'ENABLED'"),
+            reactions: about_a_table!("SELECT LOWER(trigger_name), description FROM all_triggers, asked
+                WHERE table_owner = home AND table_name = name AND status = 'ENABLED' AND SUBSTR(trigger_name, 1, 8) <> 'TOWPATH_'
+                ORDER BY trigger_name"),
+            hiding: Some(about_a_table!("SELECT 'run GRANT EXEMPT ACCESS POLICY TO ' || USER FROM all_policies, asked
+                WHERE object_owner = home AND object_name = name AND enable = 'YES' AND sel = 'YES'
+                    AND NOT EXISTS (SELECT 1 FROM session_privs WHERE privilege = 'EXEMPT ACCESS POLICY')")),
+            deferrable_uniques: None,
+            foreign_keys: about_a_table!("SELECT child.constraint_name, ",
+                known_name!("child.owner"), ", ", known_name!("child.table_name"), ", ",
+                known_name!("child.owner"), ", ", known_name!("child.table_name"), ", ",
+                known_name!("theirs.owner"), ", ", known_name!("theirs.table_name"), ", ",
+                known_name!("theirs.owner"), ", ", known_name!("theirs.table_name"), ", delete_rule, 'NO ACTION', ",
+                known_name!("ours.column_name"), ", ", known_name!("theirs.column_name"), "
+                FROM all_constraints child
+                JOIN all_cons_columns ours ON ours.owner = child.owner AND ours.constraint_name = child.constraint_name
+                JOIN all_cons_columns theirs ON theirs.owner = child.r_owner AND theirs.constraint_name = child.r_constraint_name
+                    AND theirs.position = ours.position, asked
+                WHERE child.owner = home AND constraint_type = 'R' AND status = 'ENABLED' ORDER BY child.constraint_name, ours.position"),
         }
     }
 
     fn column(&self, name: String, declared: &str, _: &[Value]) -> Column {
-        Column::new(name, kind(declared), declared)
+        let kind = kind(declared);
+        let is_padded = matches!(kind, Type::Text(Length::Fixed(_)));
+        Column { is_padded, may_alter: true, ..Column::new(name, kind, declared) }
     }
 
     /// The national types hold every character, whatever the database's character set. Some take two units.
@@ -272,7 +310,7 @@ impl Engine for Oracle {
         }
     }
 
-    fn objection(&self, value: &Value) -> Option<&'static str> {
+    fn objection(&self, value: &Value, _: &Column) -> Option<&'static str> {
         matches!(value, Value::Decimal(number) if number.normalized().digits() > 38)
             .then_some("has more than the 38 digits that Oracle keeps")
     }

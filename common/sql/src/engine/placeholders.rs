@@ -9,11 +9,19 @@ use crate::{
 /// SQLite allows 32,766 in a statement. With far more than this, MySQL gives up on looking keys up by their index.
 const MOST_PARAMETERS: usize = 5000;
 
+/// Each row that is found is compared with up to so many keys, where those are not one list.
+const MOST_ALTERNATIVES: usize = 250;
+
 pub(super) trait Placeholders: Engine {
     /// What stands before and behind the list of rows that follows `IN`.
     const ROWS: [&str; 2];
     /// What follows `INSERT` and `UPDATE` to make any conflict an error.
     const STRICTLY: &str;
+
+    /// Whether `IN` finds a value of this column just as `=` does.
+    fn can_list(&self, _column: &Column) -> bool {
+        true
+    }
 
     fn placeholder(&self, _column: &Column) -> String {
         "?".into()
@@ -60,24 +68,37 @@ fn tuples(
     statements.collect()
 }
 
+/// `start`, and the condition that a row has the key of one of these. `name` says what the statement calls a column.
+fn with_keys<E: Placeholders>(
+    engine: &E,
+    shape: Shape,
+    rows: &[&Row],
+    start: &str,
+    name: impl Fn(&Column) -> String,
+) -> Vec<Statement> {
+    if shape.key_columns().all(|column| engine.can_list(column)) {
+        let [before, after] = E::ROWS;
+        let start = format!("{start} WHERE ({}) IN {before}", list(shape.key_columns().map(name), ", "));
+        return tuples(engine, shape, rows, shape.key, [&start, after]);
+    }
+    let equals = |column| format!("{} = {}", name(column), engine.placeholder(column));
+    let alternative = list(shape.key_columns().map(equals), " AND ");
+    let statement = |rows: &[&Row]| Statement {
+        sql: format!("{start} WHERE {}", vec![alternative.as_str(); rows.len()].join(" OR ")),
+        parameters: rows.iter().flat_map(|row| bound(engine, shape, row, shape.key)).collect(),
+    };
+    rows.chunks(MOST_ALTERNATIVES).map(statement).collect()
+}
+
 pub(super) fn lookup<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
-    let selected = shape.selected(engine);
-    let (key, [before, after]) =
-        (list(shape.key_columns().map(|column| engine.stored(column)), ", "), E::ROWS);
-    let start = format!("SELECT {selected} FROM {} kept WHERE ({key}) IN {before}", shape.table);
-    tuples(engine, shape, rows, shape.key, [&start, after])
+    let start = format!("SELECT {} FROM {} kept", shape.selected(engine), shape.table);
+    with_keys(engine, shape, rows, &start, |column| engine.stored(column))
 }
 
 pub(super) fn delete<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
-    let (key, [before, after]) =
-        (list(shape.key_columns().map(|column| engine.quote(&column.name)), ", "), E::ROWS);
-    tuples(
-        engine,
-        shape,
-        rows,
-        shape.key,
-        [&format!("DELETE FROM {} WHERE ({key}) IN {before}", shape.table), after],
-    )
+    with_keys(engine, shape, rows, &format!("DELETE FROM {}", shape.table), |column| {
+        engine.quote(&column.name)
+    })
 }
 
 pub(super) fn insert<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -> Vec<Statement> {

@@ -11,11 +11,11 @@ use sqlx::{
 };
 
 use super::{
-    Catalogue, Engine, Parameter, Session, Shape, Statement, list,
+    Catalogue, Engine, Parameter, Right, Session, SessionQueries, Shape, Statement, Unchecked, list, pooler,
     triggers::{self, Triggers},
 };
 use crate::{
-    database::plainly,
+    error::plainly,
     table::{Column, words_and_sizes},
     value::{Length, Row, Type, Value, try_row},
     watchdog::LOCK_TIMEOUT_SECONDS,
@@ -31,8 +31,27 @@ pub(super) const SPELLING: [&str; 4] = [
 
 pub(super) struct Postgres;
 
+/// A query in which `asked` has the `oid` of the table that it is about, and `tree` those of it and its partitions and children.
+macro_rules! about_a_table {
+    ($query:literal) => {
+        concat!(
+            "WITH RECURSIVE asked AS (SELECT to_regclass(concat(quote_ident($1) || '.', quote_ident($2)))::oid AS oid),
+            tree AS (SELECT oid FROM asked UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid) ",
+            $query
+        )
+    };
+}
+pub(super) use about_a_table;
+
+/// PgBouncer refuses a connection that starts with `extra_float_digits`.
+pub(crate) fn options(url: &str) -> sqlx::Result<PgConnectOptions> {
+    Ok(url.parse::<PgConnectOptions>()?.extra_float_digits(None).disable_statement_logging())
+}
+
 pub(super) async fn connect(url: &str) -> Result<(&'static dyn Engine, Box<dyn Session>)> {
-    let mut connection = url.parse::<PgConnectOptions>()?.disable_statement_logging().connect().await?;
+    let options = options(url)?;
+    let mut connection = options.connect().await?;
+    pooler::require_own_session(&mut connection, &options).await?;
     connection.execute_all(Postgres.setup()).await?;
     Ok((&Postgres, Box::new(connection)))
 }
@@ -95,7 +114,8 @@ fn values(row: &PgRow) -> sqlx::Result<Row> {
 fn kind(declared: &str) -> Type {
     let (words, sizes) = words_and_sizes(declared);
     let digits = sizes.first().copied().unwrap_or(6);
-    match (words.trim_start_matches("public."), &sizes[..]) {
+    // An extension's type may come with its schema.
+    match (words.rsplit('.').next().unwrap_or_default(), &sizes[..]) {
         ("boolean", _) => Type::Bool,
         ("smallint", _) => Type::signed(16),
         ("integer", _) => Type::signed(32),
@@ -155,43 +175,138 @@ impl Engine for Postgres {
         let planning =
             ["SET jit = off", "SET plan_cache_mode = force_custom_plan", "SET random_page_cost = 1.1"];
         let lock_timeout = format!("SET lock_timeout = '{LOCK_TIMEOUT_SECONDS}s'");
-        SPELLING.into_iter().chain(planning).map(String::from).chain([lock_timeout]).collect()
+        // With this, a query fails where a policy would hide rows from it, also behind a view.
+        let sight = ["SET row_security = off"];
+        SPELLING.into_iter().chain(planning).chain(sight).map(String::from).chain([lock_timeout]).collect()
     }
 
     fn triggers(&self) -> &'static dyn Triggers {
         &triggers::Postgres
     }
 
+    /// A process id alone comes again after a restart.
+    fn session_queries(&self) -> Option<SessionQueries> {
+        Some(SessionQueries {
+            own_id: "SELECT pid || ' ' || backend_start FROM pg_stat_get_activity(pg_backend_pid())",
+            working: "SELECT 'x'::text FROM pg_stat_activity
+                WHERE pid || ' ' || backend_start = $1 AND wait_event IS DISTINCT FROM 'ClientRead'",
+            ending: "SELECT format('SELECT pg_terminate_backend(%s)', pid) FROM pg_stat_activity WHERE pid || ' ' || backend_start = $1",
+        })
+    }
+
+    fn unchecked(&self) -> Option<Unchecked> {
+        let probe = [
+            "DO $$ BEGIN SET LOCAL session_replication_role = local; EXCEPTION WHEN insufficient_privilege THEN END $$",
+            "SELECT 'x'::text WHERE current_setting('session_replication_role') = 'local'",
+        ];
+        Some(Unchecked {
+            begin: "SET LOCAL session_replication_role = replica",
+            end: "SET LOCAL session_replication_role = DEFAULT",
+            spans_transaction: false,
+            stops_triggers: true,
+            right: Some(Right { name: "SET ON PARAMETER session_replication_role", probe }),
+        })
+    }
+
+    fn defers_constraints(&self) -> bool {
+        true
+    }
+
+    fn retype(&self, table: &str, column: &Column, declared: &str, _: bool) -> Option<Vec<String>> {
+        Some(vec![format!("ALTER TABLE {table} ALTER {} TYPE {declared}", self.quote(&column.name))])
+    }
+
+    fn account(&self) -> Option<&'static str> {
+        Some("SELECT quote_ident(current_user)")
+    }
+
+    fn right_to_create(&self, schema: &str) -> String {
+        format!("USAGE, CREATE ON SCHEMA {schema}")
+    }
+
+    fn impatience(&self) -> &'static [&'static str] {
+        &["SET lock_timeout = '300ms'"]
+    }
+
     fn catalogue(&self) -> Catalogue {
         Catalogue {
-            // The second type has no length, because a cast to one cuts what an assignment refuses.
-            columns: "SELECT attname::text, format_type(base, size), (attgenerated <> '')::int::text, format_type(base, -1),
-                    (SELECT json_agg(enumlabel ORDER BY enumsortorder)::text FROM pg_enum WHERE enumtypid = base)
-                FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid, LATERAL
-                    (SELECT coalesce(nullif(typbasetype, 0), atttypid) AS base, greatest(typtypmod, atttypmod) AS size) AS plain
-                WHERE attrelid = to_regclass(concat(quote_ident($1) || '.', quote_ident($2))) AND attnum > 0 AND NOT attisdropped
-                ORDER BY attnum",
+            // A domain counts as the type beneath it. The second type has no length, because a cast to one cuts what an
+            // assignment refuses.
+            columns: about_a_table!("SELECT attname::text, format_type(base, size), (attgenerated <> '')::int::text, format_type(base, -1),
+                    (SELECT json_agg(enumlabel ORDER BY enumsortorder)::text FROM pg_enum WHERE enumtypid = base),
+                    attidentity::text, attnotnull::text, (NOT atthasdef AND base = atttypid AND attcollation IN (0, 100))::text
+                FROM pg_attribute JOIN asked ON attrelid = asked.oid, LATERAL (
+                    WITH RECURSIVE layer (base, size, depth) AS (
+                        SELECT atttypid, atttypmod, 0
+                        UNION ALL
+                        SELECT typbasetype, greatest(size, typtypmod), depth + 1 FROM pg_type JOIN layer ON oid = base WHERE typtype = 'd')
+                    SELECT base, size FROM layer ORDER BY depth DESC LIMIT 1) AS plain
+                WHERE attnum > 0 AND NOT attisdropped ORDER BY attnum"),
             uniques: "SELECT indexrelid::text, attname::text
                 FROM pg_index, unnest(indkey) WITH ORDINALITY AS part (number, place), pg_attribute
                 WHERE indrelid = to_regclass(concat(quote_ident($1) || '.', quote_ident($2))) AND indisunique
                     AND indpred IS NULL AND indexprs IS NULL AND place <= indnkeyatts AND attrelid = indrelid AND attnum = number
                 ORDER BY indisprimary DESC, indexrelid, place",
-            parents: "SELECT relname::text FROM pg_constraint JOIN pg_class ON pg_class.oid = confrelid
-                WHERE conrelid = to_regclass(concat(quote_ident($1) || '.', quote_ident($2)))",
-            triggers: "SELECT tgname::text FROM pg_trigger
-                WHERE tgrelid = to_regclass(concat(quote_ident($1) || '.', quote_ident($2))) AND tgenabled IN ('O', 'A')",
+            parents: about_a_table!("SELECT DISTINCT relname::text FROM pg_constraint JOIN tree ON conrelid = tree.oid
+                JOIN pg_class ON pg_class.oid = coalesce(pg_partition_root(confrelid), confrelid)"),
+            // A trigger fires always only if it does so in every partition and child.
+            triggers: about_a_table!("SELECT tgname::text, CASE WHEN tgenabled = 'A' AND EXISTS (
+                        SELECT FROM tree LEFT JOIN pg_trigger AS copy ON copy.tgrelid = tree.oid AND copy.tgname = own.tgname
+                        WHERE copy.tgenabled IS DISTINCT FROM 'A') THEN 'O' ELSE tgenabled::text END, own.oid::text
+                FROM pg_trigger AS own JOIN asked ON tgrelid = asked.oid WHERE tgenabled <> 'D' AND NOT tgisinternal"),
+            reactions: about_a_table!("SELECT tgname::text, prosrc FROM pg_trigger JOIN tree ON tgrelid = tree.oid JOIN pg_proc ON pg_proc.oid = tgfoid
+                    WHERE tgenabled IN ('O', 'A') AND NOT tgisinternal AND left(tgname, 8) <> 'towpath_'
+                UNION SELECT rulename::text, pg_get_ruledef(pg_rewrite.oid) FROM pg_rewrite JOIN tree ON ev_class = tree.oid
+                    WHERE ev_enabled IN ('O', 'A') AND ev_type <> '1'
+                ORDER BY 1, 2"),
+            hiding: Some(about_a_table!(
+                "SELECT format('run ALTER ROLE %I BYPASSRLS', current_user) FROM asked WHERE row_security_active(oid)"
+            )),
+            deferrable_uniques: Some(about_a_table!("SELECT conname::text, format(
+                        'EXISTS (SELECT FROM %s other WHERE (other.tableoid, other.ctid) <> (written.tableoid, written.ctid) AND %s)',
+                        conrelid::regclass, string_agg(format('other.%1$I = written.%1$I', attname), ' AND ' ORDER BY attnum))
+                FROM pg_constraint JOIN asked ON conrelid = asked.oid JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey)
+                WHERE condeferrable AND contype IN ('p', 'u') GROUP BY conname, conrelid ORDER BY conname")),
+            // It lists those of every schema, and leaves out the copies that partitions get.
+            foreign_keys: "WITH named AS (SELECT pg_class.oid, nspname::text AS home, relname::text AS name
+                    FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace WHERE relkind IN ('r', 'p')),
+                action (code, words) AS (VALUES ('a', 'NO ACTION'), ('r', 'RESTRICT'), ('c', 'CASCADE'), ('n', 'SET NULL'), ('d', 'SET DEFAULT'))
+                SELECT conname::text, child.home, child.name, child_root.home, child_root.name,
+                    parent.home, parent.name, parent_root.home, parent_root.name,
+                    (SELECT words FROM action WHERE code = confdeltype::text), (SELECT words FROM action WHERE code = confupdtype::text),
+                    (SELECT attname::text FROM pg_attribute WHERE attrelid = conrelid AND attnum = ours),
+                    (SELECT attname::text FROM pg_attribute WHERE attrelid = confrelid AND attnum = theirs)
+                FROM pg_constraint JOIN named child ON child.oid = conrelid JOIN named parent ON parent.oid = confrelid
+                JOIN named child_root ON child_root.oid = coalesce(pg_partition_root(conrelid), conrelid)
+                JOIN named parent_root ON parent_root.oid = coalesce(pg_partition_root(confrelid), confrelid),
+                unnest(conkey, confkey) WITH ORDINALITY AS part (ours, theirs, place)
+                WHERE contype = 'f' AND conparentid = 0 AND $1::text IS NOT DISTINCT FROM $2::text
+                ORDER BY pg_constraint.oid, place",
         }
     }
 
     fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
-        let labels = more.get(1).and_then(|labels| serde_json::from_str(&labels.to_string()).ok());
-        let cast = more.first().map_or(declared.to_owned(), Value::to_string);
-        // Text is read as money by the server's locale, and a number is not.
-        let cast = if cast == "money" { "numeric::money".into() } else { cast };
-        Column::new(name, labels.map_or_else(|| kind(declared), Type::Enum), cast)
+        let fact = |place: usize| more.get(place).map(Value::to_string);
+        let labels = fact(1).and_then(|labels| serde_json::from_str(&labels).ok());
+        let kind = labels.map_or_else(|| kind(declared), Type::Enum);
+        let cast = fact(0).unwrap_or(declared.to_owned());
+        Column {
+            is_padded: matches!(kind, Type::Text(Length::Fixed(_))),
+            is_immutable: fact(2).as_deref() == Some("a"),
+            is_required: fact(3).as_deref() == Some("true"),
+            is_bare: fact(4).as_deref() == Some("true"),
+            // A type that Towpath knows only as text may respell or round it. A negative scale rounds too.
+            may_alter: match kind {
+                Type::TEXT => !matches!(declared, "text" | "character varying"),
+                Type::Decimal(None) => declared != "numeric",
+                _ => kind == Type::Geometry,
+            },
+            // Text is read as money by the server's locale, and a number is not.
+            ..Column::new(name, kind, if cast == "money" { "numeric::money".into() } else { cast })
+        }
     }
 
-    fn declare(&self, name: &str, wanted: &Type, _: usize) -> (Column, String) {
+    fn declare(&self, name: &str, wanted: &Type, keys: usize) -> (Column, String) {
         let declared = match wanted {
             Type::Bool => "boolean".into(),
             _ if wanted.fits_signed(16) => "smallint".into(),
@@ -202,19 +317,22 @@ impl Engine for Postgres {
             Type::Decimal(None) | Type::Numeric => "numeric".into(),
             Type::Float32 => "real".into(),
             Type::Float64 => "double precision".into(),
-            Type::Text(Length::AtMost(most @ 1..) | Length::Fixed(most @ 1..)) => {
-                format!("character varying({most})")
-            }
+            Type::Text(Length::AtMost(most @ 1..)) => format!("character varying({most})"),
+            Type::Text(Length::Fixed(size @ 1..)) => format!("character({size})"),
             Type::Text(_) | Type::Enum(_) | Type::Any => "text".into(),
             Type::Bytes(_) | Type::Geometry => "bytea".into(),
             Type::Date => "date".into(),
             Type::Time(_) => "time without time zone".into(),
             Type::DateTime(_) => "timestamp without time zone".into(),
             Type::Instant(_) => "timestamp with time zone".into(),
+            // No index takes `json`.
+            Type::Json if keys > 0 => "text".into(),
             Type::Json => "json".into(),
             Type::Uuid => "uuid".into(),
         };
-        (self.column(name.to_owned(), &declared, &[]), declared)
+        let cast =
+            Value::Text(if declared.starts_with("character(") { "bpchar".into() } else { declared.clone() });
+        (self.column(name.to_owned(), &declared, &[cast]), declared)
     }
 
     fn select(&self, column: &Column, raw: bool) -> String {
@@ -237,6 +355,31 @@ impl Engine for Postgres {
             }
             _ => cut,
         }
+    }
+
+    fn decode(&self, value: Value, column: &Column) -> Value {
+        let Value::Text(text) = &value else { return value };
+        let decoded = match column.kind {
+            // A float may have two shortest spellings, and PostgreSQL need not choose as Towpath does.
+            Type::Float64 => text.parse().ok().map(Value::Float),
+            Type::Float32 => text
+                .parse::<f32>()
+                .ok()
+                .and_then(|narrow| format!("{narrow:e}").parse().ok())
+                .map(Value::Float),
+            // Cast to text, a single address gains a netmask that it does not print with.
+            Type::TEXT if column.declared == "inet" => {
+                let whole = if text.contains(':') { "/128" } else { "/32" };
+                text.strip_suffix(whole).map(|address| Value::Text(address.into()))
+            }
+            _ => None,
+        };
+        decoded.unwrap_or(value)
+    }
+
+    /// `IS NOT NULL` would also ask that of each field of a composite value.
+    fn has_value(&self, column: &Column) -> String {
+        format!("{} IS DISTINCT FROM NULL", self.stored(column))
     }
 
     fn rewrites_json(&self, column: &Column) -> bool {
@@ -263,12 +406,15 @@ impl Engine for Postgres {
         statements
     }
 
-    fn objection(&self, value: &Value) -> Option<&'static str> {
+    fn objection(&self, value: &Value, _: &Column) -> Option<&'static str> {
         matches!(value, Value::Text(text) if text.contains('\0'))
             .then_some("has a NUL character, which PostgreSQL's text cannot hold")
     }
 
-    fn takes_as_written(&self, text: &str, kind: &Type) -> bool {
+    /// Its dates reach further than the years 1 to 9999.
+    fn takes_anyway(&self, value: &Value, column: &Column) -> Option<Value> {
+        let Value::Text(text) = value else { return None };
+        let kind = &column.kind;
         let is_far = text.ends_with(" BC")
             || text.find('-').is_some_and(|year| year > 4 && text[..year].parse::<u32>().is_ok());
         // Whether a far time has an offset must suit the column, as for any other.
@@ -278,9 +424,9 @@ impl Engine for Postgres {
             Type::Instant(6) => text.contains('+'),
             _ => false,
         };
-        (is_far && suits)
-            || (matches!(text, "infinity" | "-infinity")
-                && matches!(kind, Type::Date | Type::DateTime(_) | Type::Instant(_)))
+        let is_infinite =
+            matches!(text.as_str(), "infinity" | "-infinity") && kind.family().starts_with("dates");
+        ((is_far && suits) || is_infinite).then(|| value.clone())
     }
 
     fn make_schema(&self, schema: &str) -> Option<String> {

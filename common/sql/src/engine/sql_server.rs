@@ -2,6 +2,8 @@
 //!
 //! A column's declared type is followed by `collate` and its collation, or by `identity`, where it has one.
 
+use chrono::Timelike;
+
 use super::{
     Catalogue, Engine, Parameter, Shape, Statement, follows_by_parts, list,
     merging::{self, Merging},
@@ -26,6 +28,8 @@ macro_rules! about_a_table {
         )
     };
 }
+
+pub(super) use about_a_table;
 
 /// The type alone.
 fn plain(declared: &str) -> &str {
@@ -100,6 +104,14 @@ impl Engine for SqlServer {
         &triggers::SqlServer
     }
 
+    fn account(&self) -> Option<&'static str> {
+        Some("SELECT QUOTENAME(USER_NAME())")
+    }
+
+    fn impatience(&self) -> &'static [&'static str] {
+        &["SET LOCK_TIMEOUT 300"]
+    }
+
     fn catalogue(&self) -> Catalogue {
         Catalogue {
             columns: about_a_table!("SELECT name, CONCAT(word, CASE
@@ -120,12 +132,33 @@ impl Engine for SqlServer {
                 WHERE is_unique = 1 AND has_filter = 0 AND is_disabled = 0 AND key_ordinal > 0
                 ORDER BY is_primary_key DESC, whole.name, key_ordinal"),
             parents: about_a_table!("SELECT OBJECT_NAME(referenced_object_id) FROM sys.foreign_keys JOIN asked ON parent_object_id = id"),
-            triggers: about_a_table!("SELECT name FROM sys.triggers JOIN asked ON parent_id = id WHERE is_disabled = 0"),
+            triggers: about_a_table!("SELECT name, 'O', CONCAT(object_id, '') FROM sys.triggers JOIN asked ON parent_id = id WHERE is_disabled = 0"),
+            reactions: about_a_table!("SELECT name, ISNULL(OBJECT_DEFINITION(object_id), '') FROM sys.triggers JOIN asked ON parent_id = id
+                WHERE is_disabled = 0 AND LEFT(name, 8) <> 'towpath_' ORDER BY name"),
+            hiding: Some(about_a_table!("SELECT CONCAT('switch off the security policy ', whole.name)
+                FROM sys.security_predicates part JOIN asked ON target_object_id = id
+                JOIN sys.security_policies whole ON whole.object_id = part.object_id WHERE predicate_type = 0 AND is_enabled = 1")),
+            deferrable_uniques: None,
+            // It lists those of every schema.
+            foreign_keys: "SELECT name, child_home, child, child_home, child, parent_home, parent, parent_home, parent,
+                    delete_referential_action_desc, update_referential_action_desc,
+                    COL_NAME(part.parent_object_id, parent_column_id), COL_NAME(part.referenced_object_id, referenced_column_id)
+                FROM sys.foreign_keys whole JOIN sys.foreign_key_columns part ON constraint_object_id = whole.object_id
+                CROSS APPLY (SELECT OBJECT_SCHEMA_NAME(whole.parent_object_id) AS child_home, OBJECT_NAME(whole.parent_object_id) AS child,
+                    OBJECT_SCHEMA_NAME(whole.referenced_object_id) AS parent_home, OBJECT_NAME(whole.referenced_object_id) AS parent) named
+                WHERE is_disabled = 0 AND CONCAT(?, ?) IS NOT NULL ORDER BY whole.object_id, constraint_column_id",
         }
     }
 
+    /// A `varchar` replaces the characters that its code page lacks.
     fn column(&self, name: String, declared: &str, _: &[Value]) -> Column {
-        Column::new(name, kind(declared), declared)
+        let kind = kind(declared);
+        Column {
+            is_padded: matches!(kind, Type::Text(Length::Fixed(_))),
+            is_immutable: declared.ends_with(" identity"),
+            may_alter: true,
+            ..Column::new(name, kind, declared)
+        }
     }
 
     /// Some characters take two units of an `nvarchar`.
@@ -208,9 +241,22 @@ impl Engine for SqlServer {
         follows_by_parts(self, statement, shape, row)
     }
 
-    fn objection(&self, value: &Value) -> Option<&'static str> {
-        matches!(value, Value::Float(number) if !number.is_finite())
-            .then_some("is a value that SQL Server's numbers do not have")
+    fn objection(&self, value: &Value, column: &Column) -> Option<&'static str> {
+        match (value, plain(&column.declared)) {
+            (Value::Float(number), _) if !number.is_finite() => {
+                Some("is a value that SQL Server's numbers do not have")
+            }
+            (Value::DateTime(time), "smalldatetime") if time.second() != 0 => {
+                Some("would be rounded to a minute")
+            }
+            // Its steps of 1/300 s print as 0, 3 and 7 in the third digit.
+            (Value::DateTime(time), "datetime")
+                if !matches!(time.nanosecond() / 1_000_000 % 10, 0 | 3 | 7) =>
+            {
+                Some("would be rounded to 1/300 s; make the column a datetime2")
+            }
+            _ => None,
+        }
     }
 
     fn savepoint(&self) -> [&'static [&'static str]; 3] {
@@ -226,11 +272,11 @@ impl Engine for SqlServer {
         statement.parameters.push(Parameter::One(value.clone()));
         let collation = column.declared.find(" collate ").map_or("", |at| &column.declared[at..]);
         match (&column.kind, plain(&column.declared)) {
-            (Type::Text(Length::Any), _) => format!("CAST(? AS nvarchar(max)){collation}"),
-            (Type::Text(_), word) if word.starts_with('n') => format!("CAST(? AS nvarchar(4000)){collation}"),
-            (Type::Text(_), _) => format!("CAST(CAST(? AS nvarchar(max)){collation} AS varchar(8000))"),
-            (Type::Bytes(Length::Any), _) => "CAST(? AS varbinary(max))".into(),
-            (Type::Bytes(_), _) => "CAST(? AS varbinary(8000))".into(),
+            (Type::Text(Length::AtMost(_) | Length::Fixed(_)), word) if !word.starts_with('n') => {
+                format!("CAST(CAST(? AS nvarchar(max)){collation} AS varchar(max))")
+            }
+            (Type::Text(_), _) => format!("CAST(? AS nvarchar(max)){collation}"),
+            (Type::Bytes(_), _) => "CAST(? AS varbinary(max))".into(),
             (_, word) => format!("CAST(? AS {word})"),
         }
     }
@@ -256,5 +302,30 @@ impl Engine for SqlServer {
 
     fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
         merging::merge(self, shape, rows, shape.key, "DELETE;")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_that_would_be_rounded_is_refused_and_no_cast_cuts() {
+        for (declared, time, is_refused) in [
+            ("smalldatetime", "2026-01-01T08:00:00", false),
+            ("smalldatetime", "2026-01-01T08:00:29", true),
+            ("datetime", "2026-01-01T08:00:00.997", false),
+            ("datetime", "2026-01-01T08:00:00.999", true),
+            ("datetime2(3)", "2026-01-01T08:00:00.999", false),
+        ] {
+            let column = SqlServer.column("at".into(), declared, &[]);
+            let objection = SqlServer.objection(&Value::DateTime(time.parse().unwrap()), &column);
+            assert_eq!(objection.is_some(), is_refused, "{time} in {declared}");
+        }
+        for declared in ["varchar(8000)", "nvarchar(4000)", "varbinary(8000)"] {
+            let column = SqlServer.column("long".into(), declared, &[]);
+            let cast = SqlServer.bind(&mut Statement::default(), &Value::Null, &column);
+            assert!(!cast.contains("000") && column.may_alter, "{cast}");
+        }
     }
 }

@@ -15,13 +15,13 @@ use sqlx::{
 };
 
 use super::{
-    Catalogue, Engine, Parameter, Session, Shape, Statement,
+    Catalogue, Engine, Parameter, Session, Shape, Statement, Unchecked,
     placeholders::{self, Placeholders},
     triggers::{self, Triggers},
 };
 use crate::{
     Access,
-    database::plainly,
+    error::plainly,
     table::{Column, words_and_sizes},
     value::{Row, Type, Value},
 };
@@ -135,9 +135,40 @@ impl Engine for Sqlite {
         &triggers::Sqlite
     }
 
+    fn unchecked(&self) -> Option<Unchecked> {
+        Some(Unchecked {
+            begin: "PRAGMA foreign_keys = OFF",
+            end: "PRAGMA foreign_keys = ON",
+            spans_transaction: true,
+            stops_triggers: false,
+            right: None,
+        })
+    }
+
+    fn can_lift_triggers(&self) -> bool {
+        true
+    }
+
+    /// It cannot alter a column, so a new one takes the old one's place.
+    fn retype(&self, table: &str, column: &Column, declared: &str, is_key: bool) -> Option<Vec<String>> {
+        let name = self.quote(&column.name);
+        let steps = [
+            format!("ALTER TABLE {table} ADD towpath_wider {declared}"),
+            format!("UPDATE {table} SET towpath_wider = {name}"),
+            format!("ALTER TABLE {table} DROP {name}"),
+            format!("ALTER TABLE {table} RENAME towpath_wider TO {name}"),
+        ];
+        (!is_key).then(|| steps.into())
+    }
+
+    fn account(&self) -> Option<&'static str> {
+        None
+    }
+
     fn catalogue(&self) -> Catalogue {
         Catalogue {
-            columns: "SELECT name, type, hidden > 1 FROM pragma_table_xinfo(?2, coalesce(?1, 'main')) WHERE hidden != 1 ORDER BY cid",
+            columns: "SELECT name, type, hidden > 1, dflt_value IS NULL AND NOT \"notnull\"
+                FROM pragma_table_xinfo(?2, coalesce(?1, 'main')) WHERE hidden != 1 ORDER BY cid",
             uniques: "SELECT '' AS label, name, pk AS place FROM pragma_table_info(?2, coalesce(?1, 'main')) WHERE pk > 0
                 UNION ALL
                 SELECT list.name, part.name, seqno
@@ -145,12 +176,28 @@ impl Engine for Sqlite {
                 WHERE list.\"unique\" AND NOT partial AND origin != 'pk'
                 ORDER BY label, place",
             parents: "SELECT \"table\" FROM pragma_foreign_key_list(?2, coalesce(?1, 'main'))",
-            triggers: "SELECT name FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = ?2 COLLATE NOCASE",
+            triggers: "SELECT name, 'O', (SELECT schema_version FROM pragma_schema_version) FROM sqlite_schema
+                WHERE type = 'trigger' AND tbl_name = ?2 COLLATE NOCASE",
+            reactions: "SELECT name, sql FROM sqlite_schema
+                WHERE type = 'trigger' AND tbl_name = ?2 COLLATE NOCASE AND substr(name, 1, 8) <> 'towpath_' ORDER BY rowid",
+            hiding: None,
+            deferrable_uniques: None,
+            // A key that names no columns of its parent refers to the primary key.
+            foreign_keys: "SELECT child.name || ' ' || id, NULL, child.name, NULL, child.name, NULL, \"table\", NULL, \"table\",
+                    on_delete, on_update, \"from\", coalesce(\"to\", (SELECT name FROM pragma_table_info(\"table\") WHERE pk = seq + 1))
+                FROM sqlite_schema AS child, pragma_foreign_key_list(child.name)
+                WHERE child.type = 'table' AND ?1 IS ?2 ORDER BY child.name, id, seq",
         }
     }
 
-    fn column(&self, name: String, declared: &str, _: &[Value]) -> Column {
-        Column::new(name, kind(declared), declared)
+    fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
+        let kind = kind(declared);
+        Column {
+            // Without TEXT in its type, text that looks like a number becomes one.
+            may_alter: matches!(kind, Type::Json | Type::Uuid) && !declared.to_lowercase().contains("text"),
+            is_bare: more.first() == Some(&Value::Int(1)),
+            ..Column::new(name, kind, declared)
+        }
     }
 
     /// A type with TEXT in its name keeps its values as they are written.
@@ -188,7 +235,7 @@ impl Engine for Sqlite {
         format!("iif(octet_length({selected}) > {most}, zeroblob({most} + 1), {selected})")
     }
 
-    fn objection(&self, value: &Value) -> Option<&'static str> {
+    fn objection(&self, value: &Value, _: &Column) -> Option<&'static str> {
         matches!(value, Value::Float(number) if number.is_nan()).then_some("would become NULL in SQLite")
     }
 

@@ -34,7 +34,6 @@ pub(crate) struct Plan {
     pub(crate) changes: Vec<String>,
     /// Those make the table.
     pub(crate) is_new: bool,
-    pub(crate) parents: Vec<String>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -54,7 +53,6 @@ impl Plan {
         engine: &'static dyn Engine,
     ) -> Result<Self> {
         let (columns, inputs, key, reads, conditions, changes) = Default::default();
-        let parents = existing.as_ref().map(|table| table.parents.clone()).unwrap_or_default();
         let mut plan = Self {
             quoted: engine.quote_table(&target),
             engine,
@@ -68,7 +66,6 @@ impl Plan {
             conditions,
             changes,
             is_new: existing.is_none(),
-            parents,
         };
         for (name, condition) in &mapping.only {
             let column = plan.source.require(name)?;
@@ -181,7 +178,7 @@ impl Plan {
             engine.check_name(&name)?;
             let is_key = self.key.contains(&place);
             let (column, declared) =
-                engine.declare(&name, &input.1.kind, if is_key { self.key.len() } else { 0 });
+                engine.declare(&name, &self.kind_to_make(&input), if is_key { self.key.len() } else { 0 });
             definitions.push(format!(
                 "{} {declared}{}",
                 engine.quote(&name),
@@ -214,7 +211,7 @@ impl Plan {
                 }
                 None if !mapping.add_columns => continue,
                 None => {
-                    let (column, declared) = engine.declare(&name, &input.1.kind, 0);
+                    let (column, declared) = engine.declare(&name, &self.kind_to_make(&input), 0);
                     self.changes.push(format!(
                         "ALTER TABLE {} ADD {} {declared}",
                         self.quoted,
@@ -266,8 +263,28 @@ impl Plan {
         self.source.uniques.first().is_some_and(|key| origins == key.iter().collect())
     }
 
-    pub(crate) fn is_its_own_parent(&self) -> bool {
-        self.parents.iter().any(|parent| parent.eq_ignore_ascii_case(&self.target.name))
+    /// The places of the columns whose values have the type of a source column, each with that.
+    pub(crate) fn unconverted(&self) -> Vec<(usize, &Column)> {
+        let origins = (0..self.columns.len()).filter_map(|place| Some((place, self.origin(place)?)));
+        origins.filter(|(place, origin)| self.inputs[*place].1.kind == origin.kind).collect()
+    }
+
+    /// The places among `reads` that `only` looks at.
+    pub(crate) fn filtered_reads(&self) -> impl Iterator<Item = usize> {
+        self.conditions.iter().map(|(read, _)| *read)
+    }
+
+    /// The type of a column that is made for this input.
+    fn kind_to_make(&self, (input, rule): &(Input, Rule)) -> Type {
+        match input {
+            Input::Read(read)
+                if let origin = &self.source.columns[self.reads[*read].0]
+                    && origin.kind == rule.kind =>
+            {
+                origin.kind_to_make()
+            }
+            _ => rule.kind.clone(),
+        }
     }
 
     /// Each column that is written, with the type of what the mapping gives it.

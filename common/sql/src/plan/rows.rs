@@ -1,14 +1,17 @@
 //! What a plan makes of one row.
 
 use towpath_config::Condition;
+use towpath_wire::command::{Difference, DifferenceKind, Subject};
 
 use super::{Input, Plan};
 use crate::{
+    digest,
     engine::Engine,
     filter,
     fit::{Misfit, fit, spelt_out},
+    rule::Rule,
     table::Column,
-    value::{Row, Value, try_row},
+    value::{Length, Row, Type, Value, try_row},
 };
 
 impl Plan {
@@ -48,6 +51,10 @@ impl Plan {
             Input::Read(at) => spelt_out(&read[at], &self.source.columns[self.reads[at].0].kind).into_owned(),
             Input::Constant(ref text) => Value::Text(text.clone()),
         };
+        let value = match self.origin(place) {
+            Some(origin) if rule.is_empty() => with_padding(value, origin, column),
+            _ => value,
+        };
         let stored = rule
             .apply(value)
             .and_then(|value| storable(value, column, self.key.contains(&place), self.engine));
@@ -65,13 +72,38 @@ impl Plan {
 
     /// Whether a stored row is among those that this mapping could have written.
     pub(crate) fn owns(&self, stored: &Row) -> bool {
-        let passes = |(read, condition): &(usize, Condition)| {
-            let plain =
-                self.inputs.iter().position(|(input, rule)| *input == Input::Read(*read) && rule.is_empty());
-            plain.is_none_or(|place| filter::holds(condition, &stored[place], &self.inputs[place].1.kind))
+        let passes = |(place, condition): (usize, &Condition)| {
+            filter::holds(condition, &stored[place], &self.inputs[place].1.kind)
         };
         self.scope.iter().all(|(place, constant)| stored[*place].is(constant))
-            && self.conditions.iter().all(passes)
+            && self.stored_conditions().all(passes)
+    }
+
+    /// The conditions of `only` that a stored row shows, each with the place of its column.
+    pub(crate) fn stored_conditions(&self) -> impl Iterator<Item = (usize, &Condition)> {
+        self.conditions.iter().filter_map(|(read, condition)| {
+            let is_plain = |(input, rule): &(Input, Rule)| *input == Input::Read(*read) && rule.is_empty();
+            Some((self.inputs.iter().position(is_plain)?, condition))
+        })
+    }
+
+    /// What a message calls a row of the target.
+    pub(crate) fn difference(&self, row: &Row, kind: DifferenceKind) -> Difference {
+        let key = Vec::from_iter(
+            self.key.iter().map(|&at| format!("{} = {}", self.columns[at].name, row[at].brief())),
+        );
+        Difference { subject: Subject::Row { table: self.target.to_string(), key: key.join(", ") }, kind }
+    }
+
+    /// Says how the database has altered a row that it was given.
+    pub(crate) fn alteration(&self, row: &Row, stored: &Row) -> String {
+        let digest = |value, column| digest::of([(value, self.engine.rewrites_json(column))].into_iter());
+        let mut values = self.columns.iter().zip(row.iter().zip(stored));
+        let altered =
+            values.find(|(column, (ours, theirs))| digest(*ours, column) != digest(*theirs, column));
+        altered.map_or_else(String::new, |(column, (ours, theirs))| {
+            format!("{}: {} would be stored as {}", column.name, ours.brief(), theirs.brief())
+        })
     }
 
     /// The constant by which a stored row is another source's.
@@ -84,12 +116,37 @@ impl Plan {
     }
 }
 
+/// A padded value keeps its spaces in a column of varying length, and one that fills a padded column keeps them there.
+fn with_padding(mut value: Value, origin: &Column, target: &Column) -> Value {
+    let Value::Text(text) = &mut value else { return value };
+    match (&origin.kind, &target.kind) {
+        (&Type::Text(Length::Fixed(size)), kind) if origin.is_padded => {
+            let has_room = match *kind {
+                Type::Text(Length::AtMost(most)) => most >= size,
+                _ => matches!(*kind, Type::TEXT | Type::Any),
+            };
+            let lacking = if has_room { (size as usize).saturating_sub(text.chars().count()) } else { 0 };
+            text.extend(std::iter::repeat_n(' ', lacking));
+        }
+        (_, &Type::Text(Length::Fixed(size)))
+            if target.is_padded && text.chars().count() == size as usize =>
+        {
+            text.truncate(text.trim_end_matches(' ').len());
+        }
+        _ => {}
+    }
+    value
+}
+
 fn storable(value: Value, column: &Column, is_key: bool, engine: &dyn Engine) -> Result<Value, Misfit> {
     let value = match fit(value, &column.kind) {
-        Err((Value::Text(text), _)) if engine.takes_as_written(&text, &column.kind) => Value::Text(text),
+        Err((value, _)) if let Some(taken) = engine.takes_anyway(&value, column) => taken,
         fitted => engine.stores(fitted?),
     };
-    match engine.objection(&value).or((is_key && value == Value::Null).then_some("cannot be part of a key")) {
+    match engine
+        .objection(&value, column)
+        .or((is_key && value == Value::Null).then_some("cannot be part of a key"))
+    {
         Some(why) => Err((value, why)),
         None => Ok(value),
     }

@@ -1,35 +1,32 @@
 //! Tables of totals. A group that a write touches is computed again from the stored rows, in the same transaction.
 
 mod period;
+mod review;
 mod total;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
 use towpath_config::{Aggregate, TableMapping};
 
 use crate::{
-    Database,
-    database::AboutARow,
-    digest,
+    Database, digest,
     engine::{Shape, Statement, list},
-    page::Budget,
+    error::{AboutARow, NameTaken},
     plan::Plan,
     table::{Column, Table, TableName},
     value::{Row, Value},
-    write::Step,
 };
 use period::Calendar;
+pub use review::Review;
 use total::Total;
-
-const PAGE: Budget = Budget { rows: 5000, bytes: 8 << 20 };
-/// A rebuild remembers so many groups that it has done. If it forgets one, it only does that again.
-const REMEMBERED: usize = 500_000;
 
 pub(crate) struct Rollup {
     /// From a group's values, its start and its aggregates, to a row of the table of totals.
-    plan: Plan,
+    pub(crate) plan: Plan,
+    /// That table as it was found.
+    pub(crate) table: Option<Table>,
     calendar: Calendar,
     /// The table of rows, quoted, and the order of its rows within a group.
     of: String,
@@ -43,6 +40,12 @@ pub(crate) struct Rollup {
 
 /// The values that a group's rows have in common, then its start and its end.
 type Group = Row;
+
+/// Rows of the table of totals: those of groups that have rows, and the keys of those that have none.
+struct Computed {
+    filled: Vec<Row>,
+    emptied: Vec<Row>,
+}
 
 impl Rollup {
     /// Those that a mapping asks for. `rows` is the plan of the table that they are about.
@@ -93,7 +96,8 @@ impl Rollup {
         );
 
         let existing = db.describe(&name).await?;
-        let plan = Plan::new(totals, &TableMapping::default(), name, existing, engine)?.for_whole_rows()?;
+        let plan =
+            Plan::new(totals, &TableMapping::default(), name, existing.clone(), engine)?.for_whole_rows()?;
         ensure!(
             plan.is_made_of_source_key(plan.shape().key),
             "its table needs a key of {}",
@@ -101,6 +105,7 @@ impl Rollup {
         );
         Ok(Self {
             plan,
+            table: existing,
             calendar: Calendar::new(settings, &shape.columns[time])?,
             of: shape.table.to_owned(),
             order: list(
@@ -134,22 +139,16 @@ impl Rollup {
         self.group(self.places.iter().map(|&place| row[place].clone()))
     }
 
-    async fn recompute(&self, db: &mut Database, groups: Vec<Group>) -> Result<()> {
+    async fn compute(&self, db: &mut Database, groups: Vec<Group>) -> Result<Computed> {
         let (mut filled, mut emptied) = (Vec::new(), Vec::new());
         for group in groups {
-            let refused = |why| AboutARow(format!("roll-up {}: {why}", self.plan.target));
+            let refused = |why| AboutARow::value(format!("roll-up {}: {why}", self.plan.target));
             match self.total(db, group).await? {
                 (row, true) => filled.push(self.plan.map(&row).map_err(refused)?),
                 (row, false) => emptied.extend(self.plan.map_key(&row)),
             }
         }
-        for step in [
-            Step { removes: true, ..Step::storing(&self.plan, &emptied) },
-            Step::storing(&self.plan, &filled),
-        ] {
-            db.write_all(&step, &step.rows, false).await?;
-        }
-        Ok(())
+        Ok(Computed { filled, emptied })
     }
 
     /// The group with its aggregates, and whether it has any rows.
@@ -190,50 +189,6 @@ impl Rollup {
         Ok((group, has_rows))
     }
 
-    /// Computes every group of this source anew: those that have rows, then those that have totals.
-    pub(crate) async fn rebuild(&self, db: &mut Database, rows: &Plan) -> Result<()> {
-        self.index(db, rows).await?;
-        let (mut done, key) = (HashSet::new(), self.places.len());
-        // Its plan has its columns in the order of ours, and the constants first.
-        let scope = Vec::from_iter(rows.scope.iter().map(|(_, constant)| constant.clone()).enumerate());
-        for (plan, scope, places) in
-            [(rows, &rows.scope, self.places.clone()), (&self.plan, &scope, (0..key).collect())]
-        {
-            let mut from = None;
-            loop {
-                let (mut groups, mut strays) = (Vec::new(), Vec::new());
-                let note = |row: Row| {
-                    let group = self.group(places.iter().map(|&place| row[place].clone()));
-                    if std::ptr::eq(plan, &self.plan)
-                        && group.as_ref().is_some_and(|(_, group)| self.is_stray(&row, group))
-                    {
-                        strays.push(row);
-                    }
-                    groups.extend(group.filter(|(digest, _)| done.insert(*digest)).map(|(_, group)| group));
-                    Ok(())
-                };
-                from = db.page(plan.shape(), scope, from.as_deref(), PAGE, note).await?;
-                db.run(db.engine.begin()).await?;
-                let step = Step { removes: true, ..Step::storing(&self.plan, &strays) };
-                db.write_all(&step, &step.rows, false).await?;
-                self.recompute(db, groups).await?;
-                db.run("COMMIT").await?;
-                if from.is_none() {
-                    break;
-                } else if done.len() > REMEMBERED {
-                    done.clear();
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Whether a stored total starts where no group does, as after a change of `every` or `day_starts`.
-    fn is_stray(&self, total: &Row, group: &Group) -> bool {
-        let digest = |row: &Row| self.plan.shape().key_digest(row);
-        self.plan.map_key(group).is_ok_and(|key| digest(&key) != digest(total))
-    }
-
     /// Without an index, each group would cost a reading of the whole table.
     async fn index(&self, db: &mut Database, rows: &Plan) -> Result<()> {
         let columns = &self.columns[..self.places.len()];
@@ -251,7 +206,9 @@ impl Rollup {
             digest::fingerprint(&(&self.of, &names)),
             self.of
         );
-        if let Err(error) = db.run(db.engine.if_absent(sql)).await {
+        if let Err(error) = db.run(db.engine.if_absent(sql)).await
+            && !error.is::<NameTaken>()
+        {
             tracing::warn!(
                 "roll-ups are slow unless {} has an index on {parts}, and none could be made: {error:#}",
                 rows.target
@@ -275,7 +232,9 @@ impl<'a> Groups<'a> {
 
     pub(crate) async fn recompute(self, db: &mut Database) -> Result<()> {
         for (rollup, groups) in self.0 {
-            rollup.recompute(db, groups.into_values().collect()).await?;
+            let Computed { filled, emptied } = rollup.compute(db, groups.into_values().collect()).await?;
+            db.store(&rollup.plan, &emptied, true).await?;
+            db.store(&rollup.plan, &filled, false).await?;
         }
         Ok(())
     }

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::TryStreamExt;
 use towpath_config::TableShare;
-use towpath_wire::Want;
+use towpath_wire::{Want, trust::Secret};
 
-use super::{Source, shared::Shared};
+use super::{Memory, Source, shared::Shared};
 use crate::{
     Access, Database,
     cell::Cell,
@@ -30,7 +30,7 @@ impl Source {
         let named = |name: &str| {
             self.tables
                 .iter()
-                .map(|(shared, _)| shared)
+                .map(|table| &table.shared)
                 .find(|shared| shared.settings.name == name)
                 .context(no_table(name))
         };
@@ -41,9 +41,16 @@ impl Source {
         };
         match want {
             Want::Tables => {
-                for (shared, _) in &self.tables {
-                    packer.section(&shared.heading, &[]).capture =
-                        Some(shared.settings.capture.word().into());
+                let whole = self
+                    .tables
+                    .iter()
+                    .map(|table| &table.shared)
+                    .filter(|shared| shared.conditions.is_empty());
+                for shared in self.tables.iter().map(|table| &table.shared) {
+                    let parents = whole.clone().filter(|parent| shared.table.points_to(&parent.table.name));
+                    let section = packer.section(&shared.heading, &[]);
+                    section.capture = Some(shared.settings.capture.word().into());
+                    section.parents = parents.map(|parent| parent.settings.name.clone()).collect();
                 }
             }
             Want::Page { table, from } => {
@@ -54,7 +61,11 @@ impl Source {
                     }
                     Ok(())
                 };
-                next = self.db.page(shared.shape(), &[], from.as_deref(), PAGE, each).await?;
+                // A load that began under a lost secret begins again.
+                let secret = self.memory.secret.as_ref();
+                let from = from.as_deref().and_then(|from| unsealed(from, secret));
+                let end = self.db.page(shared.shape(), &[], from.as_deref(), PAGE, each).await?;
+                next = end.map(|end| sealed(end, shared, secret)).transpose()?;
             }
             Want::Keys { table, keys } => {
                 ensure!(keys.len() <= MOST_KEYS, "at most {MOST_KEYS} keys can be asked for at once");
@@ -94,14 +105,30 @@ fn no_table(name: &str) -> String {
     format!("the share has no table {:.200}", format!("{name:?}"))
 }
 
-/// It takes long and need not be exact, so it has a connection of its own.
-pub async fn sums(
-    settings: &TableShare,
-    table: &str,
-    from: Option<&str>,
-    lens: &Cell,
-    buckets: Option<&[u16]>,
-) -> Result<Answer> {
+const STARTING: &str = "the share is starting anew; try again";
+
+/// A page may end at a row that `only` withholds, and its bookmark has that row's key.
+fn sealed(bookmark: String, shared: &Shared, secret: Option<&Secret>) -> Result<String> {
+    Ok(if shared.conditions.is_empty() { bookmark } else { secret.context(STARTING)?.seal(&bookmark) })
+}
+
+fn unsealed(from: &str, secret: Option<&Secret>) -> Option<String> {
+    if Secret::has_sealed(from) { secret?.unseal(from) } else { Some(from.to_owned()) }
+}
+
+/// The fields of a [`Want::Sums`].
+pub struct Summing<'a> {
+    pub table: &'a str,
+    pub from: Option<&'a str>,
+    pub lens: &'a Cell,
+    pub buckets: Option<&'a [u16]>,
+}
+
+/// It takes long and need not be exact, so it has a connection of its own. `memory` is what the share's journal remembers.
+pub async fn sums(settings: &TableShare, memory: Option<&str>, summing: Summing<'_>) -> Result<Answer> {
+    let Summing { table, from, lens, buckets } = summing;
+    let Memory { secret, .. } = memory.map(serde_json::from_str).transpose()?.unwrap_or_default();
+    let from = from.map(|from| unsealed(from, secret.as_ref()).context(STARTING)).transpose()?;
     let table = settings.tables.iter().find(|shared| shared.name == table).context(no_table(table))?;
     let mut db = Database::open(settings.database.with_password(), Access::Read).await?;
     let shared = Shared::describe(&mut db, table).await?;
@@ -109,8 +136,9 @@ pub async fn sums(
         .context("the lens breaks the format")?
         .plan(&shared.heading)?;
     let (shape, mut sums) = (shared.shape(), Sums::default());
+    let is_wanted = |row: &_| shared.selects(row) && plan.selects(row);
     let each = |row| {
-        if shared.selects(&row) && plan.selects(&row) {
+        if is_wanted(&row) {
             // A row that cannot be mapped matches nothing in the target.
             let unmapped = |_| {
                 (
@@ -127,6 +155,11 @@ pub async fn sums(
         }
         Ok(())
     };
-    let next = db.page(shape, &[], from, Sums::budget(buckets), each).await?;
+    let end = db.page(shape, &[], from.as_deref(), Sums::budget(buckets), each).await?;
+    if end.is_none() && buckets.is_none() {
+        let needed = Vec::from_iter(shared.conditions.iter().map(|(at, _)| *at).chain(plan.filtered_reads()));
+        sums.count = Some(db.count(shape, &[], &needed, is_wanted).await?);
+    }
+    let next = end.map(|end| sealed(end, &shared, secret.as_ref())).transpose()?;
     Ok(Answer { tables: serde_json::to_vec(&sums)?, next })
 }

@@ -1,122 +1,208 @@
-//! `towpath capture`: the change tables and triggers of one share.
+//! `towpath capture`: makes and drops the change tables and triggers of one share.
+
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result};
+use tokio::time::{Instant, sleep};
 use towpath_config::{Capture, TableShare};
-use towpath_wire::ShareId;
+use towpath_wire::{ShareId, jitter};
 
-use super::shared::Shared;
-use crate::{
-    Access, Database,
-    database::{about, with_text},
-    digest::fingerprint,
-    engine::triggers::Log,
-    notes::Notes,
-    table::TableName,
+use super::{
+    access,
+    logs::{self, CHECKPOINTS, Coverage},
+    shared::Shared,
 };
+use crate::{Access, Database, database::with_text, engine::triggers::Log, error::LockTimeout};
 
-/// How far each share had emptied its change tables. A restored database shows an earlier mark.
-pub(super) const CHECKPOINTS: Notes = Notes { table: "towpath_checkpoints", columns: &["share", "mark"] };
+/// The application's writes queue behind a statement that waits for a table. So each waits only briefly, and then leaves the
+/// table alone for this long.
+const RETRY_AFTER: Duration = Duration::from_secs(3);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(600);
 
-/// What the names of all of a share's change tables and triggers start with.
-fn prefix(id: &ShareId) -> String {
-    format!("towpath_{:.8}_", fingerprint(id))
-}
-
-/// The places of the columns that a table's triggers note: its key, then those of `only`.
-pub(super) fn noted(shared: &Shared) -> Vec<usize> {
-    let key = shared.shape().key;
-    key.iter()
-        .copied()
-        .chain(shared.conditions.iter().map(|(at, _)| *at).filter(|at| !key.contains(at)))
-        .collect()
-}
-
-pub(super) async fn log_of(db: &mut Database, id: &ShareId, shared: &Shared) -> Result<Log> {
-    let home = db
-        .rows(db.engine.triggers().home())
-        .await?
-        .concat()
-        .pop()
-        .filter(|home| *home != crate::value::Value::Null);
-    let columns = Vec::from_iter(noted(shared).into_iter().map(|at| shared.shape().columns[at].clone()));
-    // Triggers that note other columns have another name, and so count as missing.
-    let layout = Vec::from_iter(columns.iter().map(|column| (&column.name, column.kind.family())));
-    let name = format!("{}{:.8}", prefix(id), fingerprint(&(&shared.settings.name, layout)));
-    Ok(Log {
-        name: TableName { schema: home.map(|home| home.to_string()), name },
-        of: shared.table.name.clone(),
-        columns,
-    })
-}
-
-pub(super) async fn is_installed(db: &mut Database, log: &Log) -> Result<bool> {
-    let present = db.texts(about(db.engine.catalogue().triggers, &log.of)).await?;
-    let has_triggers =
-        db.engine.triggers().suffixes().iter().all(|suffix| present.contains(&log.trigger(suffix)));
-    Ok(has_triggers && db.describe(&log.name).await?.is_some())
+/// What the database is to have, and who sees to it.
+#[derive(Clone, Copy)]
+pub struct Task {
+    /// Otherwise all is removed.
+    pub wants_triggers: bool,
+    /// The statements are printed for a DBA, and not run by the node's account.
+    pub is_for_dba: bool,
 }
 
 pub struct Installer {
     db: Database,
-    /// In groups, each with the table that it is about.
-    statements: Vec<(Option<String>, Vec<String>)>,
+    steps: Vec<Step>,
+    /// What the node's account needs.
+    grants: Vec<String>,
+    /// What its user should know.
+    remark: Option<String>,
+}
+
+/// Statements that are one transaction, where the engine allows that.
+struct Step {
+    /// The shared table that gets its triggers by them.
+    table: Option<String>,
+    statements: Vec<String>,
+}
+
+impl Step {
+    fn of(statements: Vec<String>) -> Self {
+        Self { table: None, statements }
+    }
 }
 
 impl Installer {
-    /// Works out what makes the database hold the triggers that the share needs, or none if not `wanted`.
-    pub async fn plan(settings: &TableShare, id: &ShareId, wanted: bool) -> Result<Self> {
+    /// Works out what makes the database hold the triggers that the share needs, and no others of it.
+    pub async fn plan(settings: &TableShare, id: &ShareId, task: Task) -> Result<Self> {
         let mut db = Database::open(settings.database.with_password(), Access::Capture).await?;
-        let (triggers, mut statements, mut kept) = (db.engine.triggers(), Vec::new(), Vec::new());
-        let has_checkpoints = db.describe(&CHECKPOINTS.name()).await?.is_some();
-        for table in settings.tables.iter().filter(|table| wanted && table.capture == Capture::Triggers) {
-            let shared = Shared::describe(&mut db, table).await?;
-            let log = log_of(&mut db, id, &shared).await?;
-            if !is_installed(&mut db, &log).await? {
-                statements.push((Some(table.name.clone()), triggers.install(&log)));
-            }
-            kept.push(log.name.name);
+        let mut tables = Vec::new();
+        for table in settings.tables.iter().filter(|_| task.wants_triggers) {
+            tables.push(Shared::describe(&mut db, table).await?);
         }
-        let present = db.rows(with_text(triggers.removals(), &format!("{}%", prefix(id)))).await?;
-        let unwanted =
-            present.iter().filter(|row| !kept.iter().any(|name| row[0].to_string().starts_with(name)));
-        let mut rest = Vec::from_iter(unwanted.map(|row| row[1].to_string()));
+        let captured =
+            Vec::from_iter(tables.iter().filter(|shared| shared.settings.capture == Capture::Triggers));
+        let logs = logs::logs_of(&mut db, id, captured.clone()).await?;
+        let grants = access::grants(&mut db, &tables, &logs).await?;
+        let mut installer = Self { db, steps: Vec::new(), grants, remark: None };
+        let unwanted = installer.unwanted(id, &logs).await?;
+        let has_triggers = !logs.is_empty();
 
-        // Changes may have gone unnoted. A mark that no journal has makes the subscribers compare.
+        let mut lacking = Vec::new();
+        for (shared, log) in captured.into_iter().zip(logs) {
+            if logs::survey(&mut installer.db, &log).await?.coverage != Coverage::Full {
+                lacking.push((shared.settings.name.clone(), log));
+            }
+        }
+        let is_installing = !lacking.is_empty();
+        if is_installing {
+            installer.install(lacking, task).await?;
+        }
+        installer.steps.extend(unwanted.into_iter().map(|drop| Step::of(vec![drop])));
+        installer.mark(id, has_triggers, is_installing).await?;
+        Ok(installer)
+    }
+
+    /// The statements that drop whatever the share has in the database and does not need.
+    async fn unwanted(&mut self, id: &ShareId, logs: &[Log]) -> Result<Vec<String>> {
+        let triggers = self.db.engine.triggers();
+        let names =
+            |log: &Log| triggers.wanted(log).into_iter().map(|one| one.name).chain([log.name.name.clone()]);
+        let wanted = BTreeSet::from_iter(logs.iter().flat_map(names));
+        let present = self.db.rows(with_text(triggers.removals(), &format!("{}%", logs::prefix(id)))).await?;
+        Ok(present
+            .iter()
+            .filter(|row| !wanted.contains(&row[0].to_string()))
+            .map(|row| row[1].to_string())
+            .collect())
+    }
+
+    async fn install(&mut self, mut lacking: Vec<(String, Log)>, task: Task) -> Result<()> {
+        let engine = self.db.engine;
+        if let Some(definer) = engine.triggers().definer() {
+            let own = self.db.account().await?.unwrap_or_default();
+            let is_allowed = !self.db.rows(with_text(definer.is_allowed, &own)).await?.is_empty();
+            if task.is_for_dba || (is_allowed && own != definer.lasting) {
+                let logs = lacking.iter().map(|(_, log)| log);
+                let tables = logs.flat_map(|log| {
+                    engine.triggers().wanted(log).into_iter().map(|one| one.table).chain([log.name.clone()])
+                });
+                let schemas = BTreeSet::from_iter(tables.filter_map(|table| table.schema));
+                self.steps.push(Step::of((definer.create)(&schemas)));
+                lacking.iter_mut().for_each(|(_, log)| log.definer = Some(definer.account));
+            } else if own != definer.lasting {
+                self.remark = Some(format!(
+                    "the triggers run as {own}, and writes to their tables fail if that account is dropped; \
+                    those that a DBA makes with `towpath capture sql` run as a locked account of their own"
+                ));
+            }
+        }
+        for (table, log) in lacking {
+            self.steps.push(Step { table: Some(table), statements: engine.triggers().install(&log) });
+        }
+        Ok(())
+    }
+
+    /// Changes may have gone unnoted. A mark that no journal has makes the subscribers compare.
+    async fn mark(&mut self, id: &ShareId, has_triggers: bool, is_installing: bool) -> Result<()> {
+        let db = &mut self.db;
+        let is_marked =
+            db.describe(&CHECKPOINTS.name()).await?.is_some() && CHECKPOINTS.has(db, &id.to_string()).await?;
         let forget =
             format!("DELETE FROM {} WHERE {} = '{id}'", CHECKPOINTS.table, CHECKPOINTS.key(db.engine));
-        let is_marked = has_checkpoints && CHECKPOINTS.get(&mut db, &id.to_string()).await?.is_some();
-        if !kept.is_empty() && (!statements.is_empty() || !is_marked) {
+        if has_triggers && (is_installing || !is_marked) {
             let mark = format!("INSERT INTO {} VALUES ('{id}', 'installed')", CHECKPOINTS.table);
-            rest.extend([CHECKPOINTS.create(db.engine), forget, mark]);
-        } else if kept.is_empty() && is_marked {
-            rest.push(forget);
+            self.steps.push(Step::of(vec![CHECKPOINTS.create(db.engine), forget, mark]));
+        } else if !has_triggers && is_marked {
+            self.steps.push(Step::of(vec![forget]));
         }
-        statements.extend((!rest.is_empty()).then_some((None, rest)));
-        Ok(Self { db, statements })
+        Ok(())
     }
 
     pub fn has_work(&self) -> bool {
-        !self.statements.is_empty()
+        !self.steps.is_empty()
     }
 
-    /// For the database's own command-line client.
+    pub fn remark(&self) -> Option<&str> {
+        self.remark.as_deref()
+    }
+
+    /// For the database's own command-line client. It ends with the GRANTs, even if there is no other work.
     pub fn script(&self) -> String {
-        self.db
-            .engine
-            .triggers()
-            .script(&Vec::from_iter(self.statements.iter().flat_map(|(_, group)| group.clone())))
+        let engine = self.db.engine;
+        let impatience = engine.impatience().iter().filter(|_| self.has_work()).map(ToString::to_string);
+        let steps = self.steps.iter().flat_map(|step| self.attempts(step)).flatten();
+        let statements = Vec::from_iter(impatience.chain(steps).chain(self.grants.clone()));
+        if statements.is_empty() { String::new() } else { engine.triggers().script(&statements) }
     }
 
-    pub async fn run(mut self) -> Result<()> {
-        for (table, group) in self.statements {
-            let outcome = self.db.run_all(group).await;
-            match table {
-                Some(table) => outcome.with_context(|| {
-                    format!("{table} cannot have triggers (a view takes capture = \"cursor\" or \"none\"; for a DBA, there is `towpath capture sql`)")
-                })?,
-                None => outcome?,
+    /// A step as runs of statements, each of which can be tried again.
+    fn attempts(&self, step: &Step) -> Vec<Vec<String>> {
+        let engine = self.db.engine;
+        match engine.triggers().is_transactional() {
+            true => {
+                vec![[vec![engine.begin().into()], step.statements.clone(), vec!["COMMIT".into()]].concat()]
+            }
+            false => step.statements.iter().map(|statement| vec![statement.clone()]).collect(),
+        }
+    }
+
+    /// `on_wait` is called when it first finds a table in use.
+    pub async fn run(mut self, on_wait: impl FnOnce()) -> Result<()> {
+        let mut on_wait = Some(on_wait);
+        self.db.run_all(self.db.engine.impatience().to_vec()).await?;
+        let obstacle = access::obstacle(&mut self.db).await?;
+        for step in std::mem::take(&mut self.steps) {
+            for statements in self.attempts(&step) {
+                let outcome = self.persist(statements, &mut on_wait).await;
+                match &step.table {
+                    Some(table) if outcome.as_ref().is_err_and(|error| !error.is::<LockTimeout>()) => {
+                        let advice =
+                            obstacle.as_deref().unwrap_or("a view takes capture = \"cursor\" or \"none\"");
+                        outcome.with_context(|| {
+                            format!("{table} cannot have triggers ({advice}; for a DBA, there is `towpath capture sql`)")
+                        })?
+                    }
+                    _ => outcome?,
+                }
             }
         }
         Ok(())
+    }
+
+    async fn persist(&mut self, statements: Vec<String>, on_wait: &mut Option<impl FnOnce()>) -> Result<()> {
+        let deadline = Instant::now() + GIVE_UP_AFTER;
+        loop {
+            match self.db.run_all(statements.clone()).await {
+                Err(error) if error.is::<LockTimeout>() && Instant::now() < deadline => {}
+                Err(error) if error.is::<LockTimeout>() => {
+                    return Err(error.context(
+                        "a table stays in use; end the transactions that are open on it, and try again",
+                    ));
+                }
+                outcome => return outcome,
+            }
+            self.db.run("ROLLBACK").await?;
+            on_wait.take().into_iter().for_each(|tell| tell());
+            sleep(jitter(RETRY_AFTER)).await;
+        }
     }
 }

@@ -1,12 +1,17 @@
 //! The database behind a share.
 //!
-//! A `watch` finds the keys that have changed in each `shared` table, and a `round` journals their rows.
+//! A `watch` finds the keys that have changed in each `shared` table, and a `round` journals their rows. What may
+//! have changed `unseen` is left to the subscribers to compare.
 
+mod access;
 mod answer;
+mod idle;
 mod inspect;
 mod install;
+mod logs;
 mod round;
 mod shared;
+mod unseen;
 mod watch;
 mod window;
 
@@ -17,34 +22,41 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use sqlx::postgres::PgListener;
+use sqlx::postgres::{PgListener, PgPoolOptions};
 use tokio::sync::Notify;
 use towpath_config::{Capture, TableShare};
-use towpath_wire::{Mark, ShareId, jitter};
+use towpath_wire::{Mark, ShareId, jitter, trust::Secret};
 
 pub use crate::section::Packed;
 use crate::{
-    Access, Database, Watchdog, cell::Cell, digest::fingerprint, engine::list, table::parents_first,
+    Access, Database, Watchdog,
+    ancestry::Ancestry,
+    cell::Cell,
+    digest::fingerprint,
+    engine::{list, postgres},
 };
-pub use answer::{Answer, sums};
-pub use inspect::{key_faults, warnings};
-pub use install::Installer;
+pub use answer::{Answer, Summing, sums};
+pub use inspect::key_faults;
+pub use install::{Installer, Task};
 use shared::Shared;
+use unseen::{Schedule, Sight, Signs};
 use watch::Watch;
 
-const NOT_INSTALLED: &str = "its triggers are missing; run `towpath capture install`, or give a DBA the output of `towpath capture sql`";
-const REVIEW_EVERY: Duration = Duration::from_secs(5);
+const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 /// Where a share's batches are kept. What a call has stored survives a crash.
 #[async_trait]
 pub trait Journal: Send + Sync {
     fn end(&self) -> Mark;
 
-    /// Stores a batch together with what [`Source::open`] is to be given next time.
-    async fn append(&self, batch: Packed, memory: &str) -> Result<()>;
+    /// Stores the batch at this place of a round, which goes on. Nobody sees it until the round has ended.
+    async fn stage(&self, place: u64, batch: Packed) -> Result<()>;
+
+    /// Stores the last batch of a round, together with what [`Source::open`] is to be given next time.
+    async fn append(&self, place: u64, batch: Packed, memory: &str) -> Result<()>;
 
     async fn remember(&self, memory: String) -> Result<()>;
 
@@ -57,19 +69,38 @@ pub struct Source {
     id: ShareId,
     /// For temporary files.
     folder: PathBuf,
+    /// The schema of the tables that are named without one.
+    home: Option<String>,
     /// Parents first.
-    tables: Vec<(Shared, Option<Watch>)>,
+    tables: Vec<Followed>,
     /// A fingerprint of the settings that decide which rows are shared.
     terms: String,
     memory: Memory,
     is_unsaved: bool,
     /// When the tables without triggers may be read again.
     poll_at: Instant,
-    review_at: Instant,
+    schedule: Schedule,
     /// By table, why a row was last left out.
     passed_over: BTreeMap<String, String>,
     /// A change has shown a key that is NULL, or that several rows may have.
     pub doubts_keys: bool,
+}
+
+struct Followed {
+    shared: Shared,
+    /// `None` without a capture.
+    watch: Option<Watch>,
+    sight: Sight,
+}
+
+impl Followed {
+    fn name(&self) -> &str {
+        &self.shared.settings.name
+    }
+
+    fn has_triggers(&self) -> bool {
+        self.shared.settings.capture == Capture::Triggers
+    }
 }
 
 /// What a source must know of its past.
@@ -79,9 +110,12 @@ struct Memory {
     terms: String,
     /// The mark in the database's `towpath_checkpoints`.
     checkpoint: String,
-    /// By table: a fingerprint of its columns, and the low end of its cursor's window.
+    /// By table: a fingerprint of its columns, the low end of its cursor's window, and what the catalogue showed.
     headings: BTreeMap<String, String>,
     lows: BTreeMap<String, Cell>,
+    signs: BTreeMap<String, Signs>,
+    /// It seals the key at which a page ends, where that may be of a row which is not shared.
+    secret: Option<Secret>,
 }
 
 impl fmt::Display for Memory {
@@ -130,26 +164,26 @@ impl Source {
                 .iter()
                 .map(|table| (&table.name, (&table.key, &table.only, &table.encoding, &table.capture))),
         );
-        let (terms, mut tables) = (fingerprint(&(settings.database.place(), terms)), Vec::new());
-        for table in &settings.tables {
-            let shared = Shared::describe(&mut db, table).await?;
-            let low = memory.lows.remove(&table.name).filter(|_| memory.terms == terms);
-            let watch = Watch::open(&mut db, id, &shared, low)
-                .await
-                .with_context(|| format!("table {}", table.name))?;
-            memory.lows.extend(watch.as_ref().and_then(Watch::low).map(|low| (table.name.clone(), low)));
-            tables.push((shared, watch));
+        let terms = fingerprint(&(settings.database.place(), terms));
+        if memory.terms != terms {
+            memory.lows.clear();
+            memory.signs.clear();
         }
+        if settings.tables.iter().any(|table| !table.only.is_empty()) {
+            memory.secret.get_or_insert_with(Secret::random);
+        }
+        let tables = follow(&mut db, id, settings, &mut memory.lows).await?;
         Ok(Self {
+            home: db.home().await?,
             db,
             id: id.clone(),
             folder: folder.to_owned(),
-            tables: parents_first(tables, |(shared, _)| (&shared.table.name, &shared.table.parents)),
+            tables,
             terms,
             memory,
             is_unsaved: true,
             poll_at: Instant::now(),
-            review_at: Instant::now() + REVIEW_EVERY,
+            schedule: Schedule::new(),
             passed_over: BTreeMap::new(),
             doubts_keys: false,
         })
@@ -157,38 +191,18 @@ impl Source {
 
     /// Whether a round might find anything. It fails if the tables are no longer as they were when opened.
     pub async fn is_due(&mut self) -> Result<bool> {
-        if self.review_at <= Instant::now() {
-            self.review().await?;
-        }
-        let is_polled =
-            self.tables.iter().any(|(_, watch)| watch.as_ref().is_some_and(|watch| watch.log.is_none()));
+        self.watch_catalogue().await?;
+        let is_polled = self.tables.iter().any(|table| table.watch.is_some() && !table.has_triggers());
         Ok(self.is_unsaved
+            || self.tables.iter().any(|table| table.sight.doubt.is_some())
             || (is_polled && self.poll_at <= Instant::now())
             || !self.tables_with_entries().await?.is_empty())
     }
 
-    async fn review(&mut self) -> Result<()> {
-        let began = Instant::now();
-        ensure!(!self.db.is_stale(), "the database's file was replaced");
-        for (shared, watch) in &self.tables {
-            let name = &shared.table.name;
-            ensure!(
-                self.db.describe(name).await?.as_ref() == Some(&shared.table),
-                "table {name} was altered"
-            );
-            if let Some(log) = watch.as_ref().and_then(|watch| watch.log.as_ref()) {
-                ensure!(install::is_installed(&mut self.db, log).await?, "table {name}: {NOT_INSTALLED}");
-            }
-        }
-        (self.review_at, self.is_unsaved) = (Instant::now() + REVIEW_EVERY.max(began.elapsed() * 50), true);
-        Ok(())
-    }
-
     /// The places of the tables whose triggers have noted something.
     async fn tables_with_entries(&mut self) -> Result<Vec<usize>> {
-        let logs = self.tables.iter().enumerate().filter_map(|(place, (_, watch))| {
-            Some((place, watch.as_ref().filter(|watch| watch.log.is_some())?))
-        });
+        let captured = self.tables.iter().enumerate().filter(|(_, table)| table.has_triggers());
+        let logs = captured.filter_map(|(place, table)| Some((place, table.watch.as_ref()?)));
         let probes = logs.map(|(place, watch)| {
             let first = self.db.engine.at_most(1, format!("SELECT id FROM {} ORDER BY id", watch.table()));
             format!("SELECT '{place}' FROM ({first}) one")
@@ -204,7 +218,7 @@ impl Source {
         let named = |shared: &Shared| {
             shared.heading.columns.iter().map(|one| (one.name.clone(), one.kind.to_string())).collect()
         };
-        self.tables.iter().map(|(shared, _)| (shared.settings.name.clone(), named(shared))).collect()
+        self.tables.iter().map(|table| (table.name().to_owned(), named(&table.shared))).collect()
     }
 
     /// Rows that could not be shared since it was opened.
@@ -213,19 +227,65 @@ impl Source {
     }
 }
 
+/// Opens the share's tables, parents first. `lows` says where the cursors were, and afterwards where they are.
+async fn follow(
+    db: &mut Database,
+    id: &ShareId,
+    settings: &TableShare,
+    lows: &mut BTreeMap<String, Cell>,
+) -> Result<Vec<Followed>> {
+    let mut all = Vec::new();
+    for table in &settings.tables {
+        all.push(Shared::describe(db, table).await?);
+    }
+    let captured = all.iter().filter(|shared| shared.settings.capture == Capture::Triggers);
+    let logs = logs::logs_of(db, id, captured.collect()).await?;
+    let mut sights = Vec::new();
+    for log in &logs {
+        let mut sight = Sight::default();
+        sight.survey(db, log).await.with_context(|| format!("table {}", log.of))?;
+        sights.push(sight);
+    }
+    access::require(db, &all, &logs).await?;
+
+    let ancestry =
+        Ancestry::new(all.len(), |child, parent| all[child].table.points_to(&all[parent].table.name));
+    let mut captured = logs.iter().zip(sights);
+    let mut tables = Vec::new();
+    for shared in all {
+        let name = &shared.settings.name;
+        let (log, sight) =
+            (shared.settings.capture == Capture::Triggers).then(|| captured.next()).flatten().unzip();
+        let watch = Watch::open(db, &shared, log, lows.remove(name))
+            .await
+            .with_context(|| format!("table {name}"))?;
+        lows.extend(watch.as_ref().and_then(Watch::low).map(|low| (name.clone(), low)));
+        tables.push(Followed { shared, watch, sight: sight.unwrap_or_default() });
+    }
+    Ok(ancestry.parents_first(tables))
+}
+
 /// Rings whenever a trigger has noted something, if the database can tell. Polling finds whatever this misses.
 pub async fn listen(settings: &TableShare, bell: &Notify) {
     let url = settings.database.with_password();
-    while url.starts_with("postgres")
-        && settings.tables.iter().any(|table| table.capture == Capture::Triggers)
+    if !url.starts_with("postgres") || settings.tables.iter().all(|table| table.capture != Capture::Triggers)
     {
-        if let Ok(mut listener) = PgListener::connect(url).await
-            && listener.listen("towpath").await.is_ok()
-        {
-            while listener.recv().await.is_ok() {
-                bell.notify_one();
-            }
+        return;
+    }
+    let listening = async || -> Result<()> {
+        // That refuses a pooler's shared session, in which LISTEN would stay for another program.
+        Database::open(url, Access::Read).await?;
+        let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
+        let mut listener =
+            PgListener::connect_with(&pool.connect_with(postgres::options(url)?).await?).await?;
+        listener.listen("towpath").await?;
+        loop {
+            listener.recv().await?;
+            bell.notify_one();
         }
-        tokio::time::sleep(jitter(REVIEW_EVERY)).await;
+    };
+    loop {
+        let _ = listening().await;
+        tokio::time::sleep(jitter(LISTEN_AGAIN_AFTER)).await;
     }
 }

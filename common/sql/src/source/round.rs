@@ -1,9 +1,12 @@
 //! One round of capture: from the keys that have changed to batches in the journal.
 //!
-//! All of it is read in one snapshot, so a child never comes without its parent. Entries are deleted
+//! All of it is read in one snapshot, so a child never comes without its parent, and no transaction in part. Entries are deleted
 //! only once their rows are journalled, and by their ids: one that is committed late is simply still there.
 
-use std::{collections::HashMap, time::Instant};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Instant,
+};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
@@ -11,12 +14,19 @@ use towpath_wire::{LONGEST_TRAIL, ShareId, Want};
 
 use super::{
     Answer, Journal, Source,
-    install::CHECKPOINTS,
+    logs::CHECKPOINTS,
     shared::Shared,
-    watch::{Entry, Found},
+    unseen::NOT_INSTALLED,
+    watch::{Before, Entry, Found},
 };
 use crate::{
-    Database, cell::Cell, digest::fingerprint, notes::with_texts, section::Packer, spool::Spool, value::Row,
+    Database,
+    cell::Cell,
+    digest::fingerprint,
+    notes::with_texts,
+    section::{Doubt, Packer},
+    spool::Spool,
+    value::Row,
 };
 
 /// A batch ends when it has about so many bytes.
@@ -29,12 +39,8 @@ impl Source {
     /// After an error, the source must be opened anew.
     pub async fn round(&mut self, journal: &dyn Journal, want: Option<&Want>) -> Result<Option<Answer>> {
         let began = Instant::now();
-        let locked = Vec::from_iter(
-            self.tables
-                .iter()
-                .filter(|(_, watch)| watch.as_ref().is_some_and(|watch| watch.log.is_some()))
-                .map(|(shared, _)| shared.shape().table),
-        );
+        let captured = self.tables.iter().filter(|table| table.has_triggers());
+        let locked = Vec::from_iter(captured.map(|table| table.shared.shape().table));
         let has_triggers = !locked.is_empty();
         self.db.run_script(&self.db.engine.snapshot(&locked)).await?;
         let found = self.find(began).await?;
@@ -43,9 +49,11 @@ impl Source {
         if let Some(why) = broken {
             self.memory.terms = self.terms.clone();
             journal.restart(why).await?;
+            // Every table is compared now, and what a restore has done to one was not deliberate.
+            self.tables.iter_mut().for_each(|table| table.sight.doubt = None);
         }
         let clearing = found.iter().flat_map(|(table, found)| {
-            self.tables[*table].1.iter().flat_map(|watch| watch.clearing(&self.db, &found.ids))
+            self.tables[*table].watch.iter().flat_map(|watch| watch.clearing(&self.db, &found.ids))
         });
         let clearing = Vec::from_iter(clearing);
         self.pack(journal, found).await?;
@@ -61,7 +69,7 @@ impl Source {
         let lows = self
             .tables
             .iter()
-            .filter_map(|(shared, watch)| Some((shared.settings.name.clone(), watch.as_ref()?.low()?)));
+            .filter_map(|table| Some((table.name().to_owned(), table.watch.as_ref()?.low()?)));
         self.memory.lows = lows.collect();
         if std::mem::take(&mut self.is_unsaved) || broken.is_some() {
             journal.remember(self.memory.to_string()).await?;
@@ -74,17 +82,16 @@ impl Source {
         let (noted, is_polling, mut all) =
             (self.tables_with_entries().await?, self.poll_at <= began, Vec::new());
         let polling = Instant::now();
-        for (place, (shared, watch)) in self.tables.iter_mut().enumerate() {
-            if let Some(watch) = watch
-                .as_mut()
-                .filter(|watch| if watch.log.is_some() { noted.contains(&place) } else { is_polling })
-            {
-                let found = watch.read(&mut self.db, shared, &self.folder, began).await;
-                let found =
-                    found.with_context(|| format!("cannot read the changes of {}", shared.settings.name))?;
-                self.doubts_keys |= found.has_keyless;
-                all.push((place, found));
+        for (place, table) in self.tables.iter_mut().enumerate() {
+            let is_due = if table.has_triggers() { noted.contains(&place) } else { is_polling };
+            let Some(watch) = table.watch.as_mut().filter(|_| is_due) else { continue };
+            let found = watch.read(&mut self.db, &table.shared, &self.folder, began).await;
+            let found = found.with_context(|| format!("cannot read the changes of {}", table.name()))?;
+            self.doubts_keys |= found.has_keyless;
+            if found.has_unseen {
+                table.sight.raise(Doubt::Deliberate);
             }
+            all.push((place, found));
         }
         if is_polling {
             // Reading a wide window again and again must leave the database to its users.
@@ -95,7 +102,7 @@ impl Source {
 
     async fn read_checkpoint(&mut self) -> Result<String> {
         let row = CHECKPOINTS.get(&mut self.db, &self.id.to_string()).await?;
-        Ok(row.context(super::NOT_INSTALLED)?.concat())
+        Ok(row.context(NOT_INSTALLED)?.concat())
     }
 
     /// Deletes the entries that were read, and moves the checkpoint from where the snapshot had it to `mark`.
@@ -147,59 +154,62 @@ impl Source {
 
     /// Rows go parents first, and then what is gone children first.
     async fn pack(&mut self, journal: &dyn Journal, found: Vec<(usize, Found)>) -> Result<()> {
-        let mut batches = Batches {
-            journal,
-            packer: Packer::default(),
-            memory: self.memory.to_string(),
-            has_repeats: false,
-        };
-        // A section without rows tells subscribers of new columns.
-        let headings = self
-            .tables
-            .iter()
-            .map(|(shared, _)| (shared.settings.name.clone(), fingerprint(&shared.heading)));
-        let before =
-            self.is_unsaved.then(|| std::mem::replace(&mut self.memory.headings, headings.collect()));
-        for (shared, _) in &self.tables {
-            let name = &shared.settings.name;
-            if before
-                .as_ref()
-                .and_then(|before| before.get(name))
-                .is_some_and(|before| Some(before) != self.memory.headings.get(name))
-            {
-                batches.packer.section(&shared.heading, &[]);
-            }
+        let mut batches = Batches { journal, packer: Packer::default(), staged: 0 };
+        if self.is_unsaved {
+            self.pack_headings(&mut batches.packer);
         }
         let mut all_gone = Vec::new();
         for (place, found) in found {
-            let (shared, mut gone) = (&self.tables[place].0, Spool::new(&self.folder));
+            let table = &mut self.tables[place];
+            let mut outcome = Outcome::new(Spool::new(&self.folder));
             for chunk in found.entries.chunks()? {
                 for (trail, entries) in by_trail(chunk?) {
-                    let too_large = batches.put(&mut self.db, shared, trail, entries, &mut gone).await;
-                    let too_large =
-                        too_large.with_context(|| format!("cannot read {}", shared.settings.name))?;
-                    self.passed_over.extend(too_large.map(|why| (shared.settings.name.clone(), why)));
+                    let packed = batches.put(&mut self.db, &table.shared, trail, entries, &mut outcome).await;
+                    packed.with_context(|| format!("cannot read {}", table.name()))?;
                 }
             }
-            all_gone.push((shared, gone));
+            self.passed_over.extend(outcome.left_out.map(|why| (table.name().to_owned(), why)));
+            self.doubts_keys |= outcome.has_repeats;
+            if outcome.has_withheld {
+                table.sight.raise(Doubt::Deliberate);
+            }
+            all_gone.push((place, outcome.gone));
         }
-        for (shared, gone) in all_gone.into_iter().rev() {
+        for (place, gone) in all_gone.into_iter().rev() {
             for chunk in gone.chunks()? {
                 for (key, trail) in chunk? {
-                    batches.packer.remove(&shared.heading, &trail, key);
-                    batches.flush(BATCH).await?;
+                    batches.make_room().await?.remove(&self.tables[place].shared.heading, &trail, key);
                 }
             }
         }
-        self.doubts_keys |= batches.has_repeats;
-        batches.flush(0).await
+        for table in &mut self.tables {
+            if let Some(doubt) = table.sight.doubt.take() {
+                batches.packer.section(&table.shared.heading, &[]).compare = Some(doubt);
+            }
+        }
+        if batches.packer.weight > 0 {
+            journal.append(batches.staged, batches.packer.take()?, &self.memory.to_string()).await?;
+        }
+        Ok(())
+    }
+
+    /// A section without rows tells subscribers of new columns.
+    fn pack_headings(&mut self, packer: &mut Packer) {
+        let before = std::mem::take(&mut self.memory.headings);
+        for table in &self.tables {
+            let now = fingerprint(&table.shared.heading);
+            if before.get(table.name()).is_some_and(|before| *before != now) {
+                packer.section(&table.shared.heading, &[]);
+            }
+            self.memory.headings.insert(table.name().to_owned(), now);
+        }
     }
 }
 
 /// A trail that cannot be read was not written by Towpath.
 fn by_trail(entries: Vec<Entry>) -> Vec<(Vec<ShareId>, Vec<Entry>)> {
     let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
-    entries.into_iter().for_each(|mut entry| groups.entry(entry.1.take()).or_default().push(entry));
+    entries.into_iter().for_each(|mut entry| groups.entry(entry.trail.take()).or_default().push(entry));
     let read = |trail: Option<String>| {
         serde_json::from_str::<Vec<_>>(&trail?).ok().filter(|trail| trail.len() <= LONGEST_TRAIL)
     };
@@ -209,57 +219,85 @@ fn by_trail(entries: Vec<Entry>) -> Vec<(Vec<ShareId>, Vec<Entry>)> {
 struct Batches<'a> {
     journal: &'a dyn Journal,
     packer: Packer,
-    memory: String,
-    /// A lookup has brought more rows than it had keys.
+    /// How many the journal has of this round.
+    staged: u64,
+}
+
+/// What has become of one table's entries, other than rows.
+struct Outcome {
+    /// The keys that have no row, each with its trail.
+    gone: Spool<(Vec<Cell>, Vec<ShareId>)>,
+    /// Why a row was left out.
+    left_out: Option<String>,
+    /// Several rows have one key.
     has_repeats: bool,
+    /// A row is not shared now, and may have been. Its key cannot be told, as it may never have been.
+    has_withheld: bool,
+}
+
+impl Outcome {
+    fn new(gone: Spool<(Vec<Cell>, Vec<ShareId>)>) -> Self {
+        Self { gone, left_out: None, has_repeats: false, has_withheld: false }
+    }
 }
 
 impl Batches<'_> {
-    /// Packs the rows that these keys now have, and spools the keys that have none. Returns why a row was left out.
+    /// Packs the rows that these keys now have.
     async fn put(
         &mut self,
         db: &mut Database,
         shared: &Shared,
         trail: Vec<ShareId>,
         entries: Vec<Entry>,
-        gone: &mut Spool<(Vec<Cell>, Vec<ShareId>)>,
-    ) -> Result<Option<String>> {
-        let (shape, mut left_out) = (shared.shape(), None);
-        let (mut keys, mut unmet): (Vec<Row>, HashMap<_, _>) = Default::default();
-        for Entry(key, _, was_selected) in entries {
+        outcome: &mut Outcome,
+    ) -> Result<()> {
+        let shape = shared.shape();
+        let mut keys: Vec<Row> = Vec::new();
+        let mut unmet = HashMap::new();
+        for Entry { key, before, .. } in entries {
             let key = shape.read_key(key)?;
             unmet.entry(shape.key_digest(&key)).or_insert_with(|| {
                 keys.push(key);
-                (keys.len() - 1, was_selected)
+                (keys.len() - 1, before)
             });
         }
+        // A collation may find a row by another spelling of its key. That row is sent too, and that spelling is gone.
+        let mut sent = HashSet::new();
         for lookup in db.engine.lookup(shape, &Vec::from_iter(&keys)) {
             let mut rows = db.read(shape, lookup);
             while let Some(row) = rows.try_next().await? {
-                let (digest, is_selected) = (shape.key_digest(&row), shared.selects(&row));
-                // Of a row that was never shared, not even the key is told.
-                let has_left =
-                    !is_selected && unmet.get(&digest).is_some_and(|(_, was_selected)| *was_selected);
-                self.has_repeats |= !unmet.contains_key(&digest) && !shared.has_indexed_key();
-                if !has_left && unmet.remove(&digest).is_some() && is_selected {
-                    match shared.cells(row) {
-                        Ok(cells) => self.packer.put(&shared.heading, &trail, cells),
-                        Err(why) => left_out = Some(why),
-                    }
-                    self.flush(BATCH).await?;
+                let digest = shape.key_digest(&row);
+                if !shared.selects(&row) {
+                    continue;
+                } else if !sent.insert(digest) {
+                    outcome.has_repeats |= !shared.has_indexed_key();
+                    continue;
+                }
+                unmet.remove(&digest);
+                match shared.cells(row) {
+                    Ok(cells) => self.make_room().await?.put(&shared.heading, &trail, cells),
+                    Err(why) => outcome.left_out = Some(why),
                 }
             }
         }
-        let mut places = Vec::from_iter(unmet.into_values().map(|(place, _)| place));
-        places.sort_unstable();
-        places.into_iter().try_for_each(|place| gone.push((shape.key_cells(&keys[place]), trail.clone())))?;
-        Ok(left_out)
-    }
-
-    async fn flush(&mut self, above: usize) -> Result<()> {
-        if self.packer.weight > above {
-            self.journal.append(self.packer.take()?, &self.memory).await?;
+        let mut unmet = Vec::from_iter(unmet.into_values());
+        unmet.sort_unstable_by_key(|(place, _)| *place);
+        for (place, before) in unmet {
+            match before {
+                Before::Shared => outcome.gone.push((shape.key_cells(&keys[place]), trail.clone()))?,
+                Before::Unknown => outcome.has_withheld = true,
+                Before::Absent => {}
+            }
         }
         Ok(())
+    }
+
+    /// A full batch is staged only when more follows, so the last of a round is never empty.
+    async fn make_room(&mut self) -> Result<&mut Packer> {
+        if self.packer.weight > BATCH {
+            self.journal.stage(self.staged, self.packer.take()?).await?;
+            self.staged += 1;
+        }
+        Ok(&mut self.packer)
     }
 }

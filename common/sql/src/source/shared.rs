@@ -71,8 +71,12 @@ impl Shared {
                 !key.contains(&at) && conditions.iter().all(|(other, _)| *other != at),
                 "{name} is in the key or in `only`, so it cannot have an `encoding`"
             );
-            columns[at] =
-                Column { kind: Type::TEXT, encoding: Some(rule::encoding(label)?), ..columns[at].clone() };
+            columns[at] = Column {
+                kind: Type::TEXT,
+                is_padded: false,
+                encoding: Some(rule::encoding(label)?),
+                ..columns[at].clone()
+            };
         }
         for (_, column) in columns[..published].iter_mut().enumerate().filter(|(at, _)| !key.contains(at)) {
             // An `encoding` may make a cut value shorter.
@@ -81,10 +85,7 @@ impl Shared {
         }
         let heading = Section {
             table: settings.name.clone(),
-            columns: columns[..published]
-                .iter()
-                .map(|column| Named { name: column.name.clone(), kind: column.kind.clone() })
-                .collect(),
+            columns: columns[..published].iter().map(Named::of).collect(),
             key: key.iter().map(|&at| columns[at].name.clone()).collect(),
             ..Section::default()
         };
@@ -141,13 +142,10 @@ impl Shared {
         let names = Vec::from_iter(self.shape().key_columns().map(|column| db.engine.stored(column)));
         let engine = db.engine;
         let rows = |which: String| engine.at_most(1, format!("SELECT 'x' FROM {} kept {which}", self.quoted));
-        let lacking = rows(format!("WHERE {} IS NULL", names.join(" IS NULL OR ")));
+        let has_key = list(self.shape().key_columns().map(|column| engine.has_value(column)), " AND ");
+        let lacking = rows(format!("WHERE NOT ({has_key})"));
         let mut faults = Vec::from_iter((!db.rows(lacking).await?.is_empty()).then(|| self.keyless()));
-        let twice = rows(format!(
-            "WHERE {} IS NOT NULL GROUP BY {} HAVING count(*) > 1",
-            names.join(" IS NOT NULL AND "),
-            names.join(", ")
-        ));
+        let twice = rows(format!("WHERE {has_key} GROUP BY {} HAVING count(*) > 1", names.join(", ")));
         if !self.has_indexed_key() && !db.rows(twice).await?.is_empty() {
             let key = self.heading.key.join(" and ");
             faults.push(format!(

@@ -7,24 +7,30 @@ use chrono::Utc;
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use towpath_config::{Capture, ChangeTable, Cursor};
-use towpath_wire::ShareId;
 
-use super::{install, shared::Shared, window::Window};
+use super::{
+    idle::{HIGHEST, Idle, Probes},
+    logs,
+    shared::Shared,
+    unseen::NOT_INSTALLED,
+    window::{Poll, Window},
+};
 use crate::{
     Database,
     cell::{self, Cell},
+    database::COUNT,
     engine::{
-        Shape, Statement,
-        triggers::{LOST, Log},
+        Engine, Shape, Statement,
+        triggers::{LOST, Log, UNSEEN},
         typed,
     },
     fit::fit,
     spool::Spool,
     table::{Column, Table},
-    value::{Row, Type, Value},
+    value::{Length, Row, Type, Value},
 };
 
-/// A number has no window of its own, so the first poll goes back so many rows.
+/// The first poll goes back at least so many rows, since a number has no age and a time may be wrong.
 const FIRST_POLL: usize = 10_000;
 
 pub(super) struct Watch {
@@ -39,33 +45,48 @@ pub(super) struct Watch {
     subject: Option<Column>,
     /// The first column: an id by which entries are deleted, or else a cursor.
     window: Option<Window>,
-    pub(super) log: Option<Log>,
+    idle: Idle,
 }
 
-/// A key that has changed, the trail of that change, and whether its row is known to have passed `only`.
+/// A key that has changed.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Entry(pub(super) Vec<Cell>, pub(super) Option<String>, pub(super) bool);
+pub(super) struct Entry {
+    pub(super) key: Vec<Cell>,
+    pub(super) trail: Option<String>,
+    pub(super) before: Before,
+}
+
+/// Whether subscribers had a row before its change.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum Before {
+    Shared,
+    Absent,
+    /// A user's change table does not show whether the row passed `only`.
+    Unknown,
+}
 
 pub(super) struct Found {
     pub(super) entries: Spool<Entry>,
     /// The runs of ids that were read.
     pub(super) ids: Vec<(i64, i64)>,
-    /// There have been changes whose keys are not known.
+    /// The triggers have failed to note some keys.
     pub(super) is_incomplete: bool,
+    /// An entry stands for many rows, as one for a TRUNCATE does.
+    pub(super) has_unseen: bool,
     pub(super) has_keyless: bool,
 }
 
 impl Watch {
-    /// `low` is where a cursor was.
+    /// `log` is the table's change table if it has triggers, and `low` is where a cursor was.
     pub(super) async fn open(
         db: &mut Database,
-        id: &ShareId,
         shared: &Shared,
+        log: Option<&Log>,
         low: Option<Cell>,
     ) -> Result<Option<Self>> {
         let (mut watch, cursor) = match &shared.settings.capture {
             Capture::None => return Ok(None),
-            Capture::Triggers => (Self::of_triggers(db, id, shared).await?, None),
+            Capture::Triggers => (Self::of_triggers(db, shared, log.context(NOT_INSTALLED)?).await?, None),
             Capture::ChangeTable(changes) => {
                 let watch = Self::of_change_table(db, shared, changes).await;
                 (watch.with_context(|| format!("change table {}", changes.table))?, changes.cursor.as_ref())
@@ -84,17 +105,15 @@ impl Watch {
     }
 
     fn of(db: &Database, table: &Table, first: &str) -> Result<Self> {
-        let (noted, trail, operation, subject, window, log) = Default::default();
-        let columns = vec![table.columns[table.require(first)?].clone()];
         Ok(Self {
             table: db.engine.quote_table(&table.name),
-            columns,
-            noted,
-            trail,
-            operation,
-            subject,
-            window,
-            log,
+            columns: vec![table.columns[table.require(first)?].clone()],
+            noted: Vec::new(),
+            trail: None,
+            operation: None,
+            subject: None,
+            window: None,
+            idle: Idle::new(),
         })
     }
 
@@ -104,17 +123,15 @@ impl Watch {
         Ok(self.columns.len() - 1)
     }
 
-    async fn of_triggers(db: &mut Database, id: &ShareId, shared: &Shared) -> Result<Self> {
-        let log = install::log_of(db, id, shared).await?;
-        ensure!(install::is_installed(db, &log).await?, super::NOT_INSTALLED);
-        let table = db.describe(&log.name).await?.context(super::NOT_INSTALLED)?;
+    async fn of_triggers(db: &mut Database, shared: &Shared, log: &Log) -> Result<Self> {
+        let table = db.describe(&log.name).await?.context(NOT_INSTALLED)?;
         let mut watch = Self::of(db, &table, "id")?;
         watch.trail = Some(watch.add(&table, "trail")?);
-        for (number, there) in install::noted(shared).into_iter().enumerate() {
+        for (number, there) in logs::noted(shared).into_iter().enumerate() {
             let here = watch.add(&table, &format!("c{number}"))?;
             watch.noted.push((here, there));
         }
-        Ok(Self { log: Some(log), ..watch })
+        Ok(watch)
     }
 
     async fn of_change_table(db: &mut Database, shared: &Shared, changes: &ChangeTable) -> Result<Self> {
@@ -177,14 +194,10 @@ impl Watch {
             self.table
         );
         let highest: Vec<Row> = db.read(shape, engine.at_most(FIRST_POLL, sql).into()).try_collect().await?;
-        let (mut window, mut credible) = (
-            Window::new(cursor.window, None),
-            highest.iter().flatten().filter(|value| Window::is_credible(value, Utc::now())),
-        );
-        window.low = match is_a_time {
-            true => credible.next().and_then(|high| window.before(high)),
-            false => credible.next_back().filter(|_| highest.len() == FIRST_POLL).cloned(),
-        };
+        let mut window = Window::new(cursor.window, None);
+        let credible = highest.iter().flatten().find(|value| Window::is_credible(value, Utc::now()));
+        let floor = highest.get(FIRST_POLL - 1).map(|row| row[0].clone());
+        window.low = floor.zip(credible).map(|(floor, highest)| window.low_end(floor, highest));
         Ok(window)
     }
 
@@ -199,8 +212,10 @@ impl Watch {
         &self.table
     }
 
-    fn statement(&self, db: &Database, shape: Shape, shared: &Shared) -> Statement {
-        let (engine, first, mut statement) = (db.engine, &self.columns[0], Statement::default());
+    /// A query for something of the entries that are to be read. `end` follows its conditions.
+    fn query(&self, engine: &dyn Engine, shared: &Shared, selected: &str, end: &str) -> Statement {
+        let first = &self.columns[0];
+        let mut statement = Statement::default();
         let mut conditions = vec![format!("{} IS NOT NULL", engine.stored(first))];
         if let Some(low) = self.window.as_ref().and_then(|window| window.low.as_ref()) {
             conditions.push(format!(
@@ -217,15 +232,19 @@ impl Watch {
             conditions
                 .push(format!("lower({}) IN (lower({plain}), lower({full}))", engine.select(subject, false)));
         }
-        let (selected, conditions) = (shape.selected(engine), conditions.join(" AND "));
+        let conditions = conditions.join(" AND ");
         Statement {
-            sql: format!(
-                "SELECT {selected} FROM {} kept WHERE {conditions} ORDER BY {}",
-                self.table,
-                engine.stored(first)
-            ),
+            sql: format!("SELECT {selected} FROM {} kept WHERE {conditions} {end}", self.table),
             ..statement
         }
+    }
+
+    fn probes(&self, engine: &dyn Engine, shared: &Shared) -> Probes {
+        let cursor = &self.columns[0];
+        let order = format!("ORDER BY {} DESC", engine.stored(cursor));
+        let all = self.query(engine, shared, &engine.select(cursor, false), &order);
+        let highest = Statement { sql: engine.at_most(HIGHEST, all.sql), ..all };
+        Probes { highest, count: self.query(engine, shared, COUNT, "") }
     }
 
     /// Reads all that the snapshot, which was begun at `began`, shows.
@@ -236,67 +255,110 @@ impl Watch {
         folder: &Path,
         began: Instant,
     ) -> Result<Found> {
-        let (engine, theirs, now) = (db.engine, shared.shape(), Utc::now());
-        let key = Vec::from_iter(
-            self.noted.iter().filter(|(_, there)| theirs.key.contains(there)).map(|(here, _)| *here),
-        );
+        let engine = db.engine;
+        let mut found = Found {
+            entries: Spool::new(folder),
+            ids: Vec::new(),
+            is_incomplete: false,
+            has_unseen: false,
+            has_keyless: false,
+        };
+        if self.window.is_some() && !self.idle.may_have_news(db, self.probes(engine, shared)).await? {
+            return Ok(found);
+        }
+        let is_key = |(_, there): &&(usize, usize)| shared.shape().key.contains(there);
+        let key = Vec::from_iter(self.noted.iter().filter(is_key).map(|(here, _)| *here));
         let shape = Shape { table: &self.table, columns: &self.columns, key: &key };
-        let mut found =
-            Found { entries: Spool::new(folder), ids: Vec::new(), is_incomplete: false, has_keyless: false };
-        let (mut seen, mut high, statement) = (HashSet::new(), None, self.statement(db, shape, shared));
-        let mut entries = db.read(shape, statement);
-        while let Some(mut entry) = entries.try_next().await? {
+        let order = format!("ORDER BY {}", engine.stored(&self.columns[0]));
+        let mut entries = db.read(shape, self.query(engine, shared, &shape.selected(engine), &order));
+
+        let now = Utc::now();
+        let mut poll = Poll { began, ended: began, lowest_new: None, highest: None };
+        let mut seen = HashSet::new();
+        let mut rows = 0;
+        while let Some(entry) = entries.try_next().await? {
+            rows += 1;
             match (&self.window, &entry[0], found.ids.last_mut()) {
                 (Some(window), cursor, _) => {
                     let digest = shape.row_digest(&entry, engine) as u64;
-                    high = Some(cursor.clone()).filter(|cursor| Window::is_credible(cursor, now)).or(high);
+                    let credible = Some(cursor).filter(|cursor| Window::is_credible(cursor, now));
+                    poll.highest = credible.cloned().or(poll.highest);
                     if !seen.insert(digest) || window.seen.contains(&digest) {
                         continue;
                     }
+                    poll.lowest_new = poll.lowest_new.or_else(|| credible.cloned());
                 }
                 (None, Value::Int(id), Some((_, last))) if *id == i128::from(*last) + 1 => *last += 1,
                 (None, Value::Int(id), _) => found.ids.extend(i64::try_from(*id).map(|id| (id, id))),
                 _ => {}
             }
-            let text = |place: Option<usize>| {
-                place.map(|at| &entry[at]).filter(|value| **value != Value::Null).map(Value::to_string)
-            };
-            let (trail, operation) =
-                (text(self.trail), text(self.operation).unwrap_or_default().to_lowercase());
-            if trail.as_deref() == Some(LOST) || matches!(operation.trim(), "t" | "truncate") {
-                found.is_incomplete = true;
-                continue;
-            }
-            let mut row = theirs.row_of([]);
-            for &(here, there) in &self.noted {
-                let (value, column) =
-                    (std::mem::replace(&mut entry[here], Value::Null), &theirs.columns[there]);
-                row[there] = match (&shared.settings.capture, &column.kind) {
-                    // The user's may hold a number as text, or the reverse, or what no key could be.
-                    (Capture::ChangeTable(_), kind)
-                        if !engine.keeps_spelling() || matches!(kind, Type::Int { .. } | Type::Text(_)) =>
-                    {
-                        fit(value, kind).unwrap_or(Value::Null)
-                    }
-                    _ => typed(engine, value, column, theirs.key.contains(&there)),
-                };
-            }
-            let is_selected = shared.selects_by(&row, |at| self.noted.iter().any(|(_, there)| *there == at));
-            if is_selected && theirs.key.iter().any(|&at| row[at] == Value::Null) {
-                found.has_keyless = true;
-            } else if is_selected {
-                found.entries.push(Entry(theirs.key_cells(&row), trail, self.log.is_some()))?;
-            }
+            self.take(engine, shared, entry, &mut found)?;
         }
         if let Some(window) = &mut self.window {
+            self.idle.note_reading(rows, poll.lowest_new.is_some());
             window.seen = seen;
-            high.into_iter().for_each(|high| window.advance(began, Instant::now(), high));
+            window.advance(Poll { ended: Instant::now(), ..poll });
         }
         Ok(found)
+    }
+
+    /// Adds what one new entry says.
+    fn take(&self, engine: &dyn Engine, shared: &Shared, mut entry: Row, found: &mut Found) -> Result<()> {
+        let text = |place: Option<usize>| {
+            place.map(|at| &entry[at]).filter(|value| **value != Value::Null).map(Value::to_string)
+        };
+        let trail = text(self.trail);
+        let operation = text(self.operation).unwrap_or_default().trim().to_lowercase();
+        if trail.as_deref() == Some(LOST) {
+            found.is_incomplete = true;
+            return Ok(());
+        }
+        if trail.as_deref() == Some(UNSEEN) || matches!(operation.as_str(), "t" | "truncate") {
+            found.has_unseen = true;
+            return Ok(());
+        }
+        let theirs = shared.shape();
+        let mut row = theirs.row_of([]);
+        for &(here, there) in &self.noted {
+            let value = std::mem::replace(&mut entry[here], Value::Null);
+            let column = &theirs.columns[there];
+            row[there] = match (&shared.settings.capture, &column.kind) {
+                // The user's may hold a number as text, or the reverse, or what no key could be.
+                (Capture::ChangeTable(_), kind)
+                    if !engine.keeps_spelling() || matches!(kind, Type::Int { .. } | Type::Text(_)) =>
+                {
+                    key_from(engine, value, column)
+                }
+                _ => typed(engine, value, column, theirs.key.contains(&there)),
+            };
+        }
+        let is_noted = |at: usize| self.noted.iter().any(|(_, there)| *there == at);
+        if !shared.selects_by(&row, is_noted) {
+            return Ok(());
+        }
+        if theirs.key.iter().any(|&at| row[at] == Value::Null) {
+            found.has_keyless = true;
+            return Ok(());
+        }
+        let before = match operation.as_str() {
+            _ if shared.conditions.iter().all(|(at, _)| is_noted(*at)) => Before::Shared,
+            "i" | "insert" => Before::Absent,
+            _ => Before::Unknown,
+        };
+        found.entries.push(Entry { key: theirs.key_cells(&row), trail, before })
     }
 
     /// The statements that delete the entries that were read, and no others.
     pub(super) fn clearing(&self, db: &Database, ids: &[(i64, i64)]) -> Vec<String> {
         db.engine.triggers().delete_runs(&self.table, &db.engine.quote(&self.columns[0].name), ids)
     }
+}
+
+/// A value of a user's change table as one of this column, or NULL if the column can have none like it.
+fn key_from(engine: &dyn Engine, mut value: Value, column: &Column) -> Value {
+    if let (Value::Text(text), Type::Text(Length::Fixed(_))) = (&mut value, &column.kind) {
+        text.truncate(text.trim_end_matches(' ').len());
+    }
+    fit(value, &column.kind)
+        .unwrap_or_else(|(value, _)| engine.takes_anyway(&value, column).unwrap_or(Value::Null))
 }

@@ -1,8 +1,9 @@
 //! Follows a column that rises with each change, though changes may be committed out of its order.
 //!
-//! Each poll reads again all that lies within the window, and tells what is new by its digest.
+//! A poll reads again all that lies within the window, and tells what is new by its digest.
 
 use std::{
+    cmp::Ordering,
     collections::{HashSet, VecDeque},
     time::{Duration, Instant},
 };
@@ -11,61 +12,88 @@ use chrono::{DateTime, TimeDelta, Utc};
 
 use crate::{filter::compare, value::Value};
 
+/// The window stays below all that so many polls have last found. So a few rows with values that are far too high do not
+/// carry it past those that are written after them.
+const REMEMBERED_POLLS: usize = 20;
+
 pub(super) struct Window {
     length: Duration,
     /// No row below this is read. Without it, all are.
     pub(super) low: Option<Value>,
-    /// The highest value at each of the last polls, oldest first.
-    highs: VecDeque<(Instant, Value)>,
+    /// The lowest new value of each of the last polls that found any.
+    lowest_news: VecDeque<Value>,
+    /// What the lowest of those was at some moments, oldest first.
+    floors: VecDeque<(Instant, Value)>,
     /// The rows of the last poll.
     pub(super) seen: HashSet<u64>,
 }
 
+/// What one poll has read.
+pub(super) struct Poll {
+    /// Its snapshot was taken between these.
+    pub(super) began: Instant,
+    pub(super) ended: Instant,
+    pub(super) lowest_new: Option<Value>,
+    /// The highest value that is not ahead of the clock.
+    pub(super) highest: Option<Value>,
+}
+
+fn is_below(a: &Value, b: &Value) -> bool {
+    compare(a, b) == Some(Ordering::Less)
+}
+
+fn lower(a: Value, b: Value) -> Value {
+    if is_below(&b, &a) { b } else { a }
+}
+
 impl Window {
     pub(super) fn new(length: Duration, low: Option<Value>) -> Self {
-        Self { length, low, highs: VecDeque::new(), seen: HashSet::new() }
+        Self { length, low, lowest_news: VecDeque::new(), floors: VecDeque::new(), seen: HashSet::new() }
     }
 
-    /// One row with a wrong date must not carry the window past all the others.
+    /// Whether a value can be one of the past. A time without a zone may be in any.
     pub(super) fn is_credible(value: &Value, now: DateTime<Utc>) -> bool {
-        let tomorrow = now + TimeDelta::days(1);
+        let furthest_east = now + TimeDelta::hours(14);
         match value {
-            Value::Instant(time) => *time <= tomorrow,
-            Value::DateTime(time) => time.and_utc() <= tomorrow,
-            Value::Date(date) => *date <= tomorrow.date_naive(),
+            Value::Instant(time) => *time <= now,
+            Value::DateTime(time) => time.and_utc() <= furthest_east,
+            Value::Date(date) => *date <= furthest_east.date_naive(),
             Value::Int(_) | Value::Decimal(_) | Value::Float(_) => true,
             _ => false,
         }
     }
 
-    /// For a time, the one that lies a window before it.
-    pub(super) fn before(&self, value: &Value) -> Option<Value> {
-        let length = TimeDelta::from_std(self.length).ok()?;
-        match value {
+    /// The low end for a table in which nothing is expected below `floor`. For a time, it is also a window below `highest`.
+    pub(super) fn low_end(&self, floor: Value, highest: &Value) -> Value {
+        let length = TimeDelta::from_std(self.length).unwrap_or(TimeDelta::MAX);
+        let earlier = match highest {
             Value::Instant(time) => time.checked_sub_signed(length).map(Value::Instant),
             Value::DateTime(time) => time.checked_sub_signed(length).map(Value::DateTime),
             Value::Date(date) => date.checked_sub_signed(length).map(Value::Date),
             _ => None,
-        }
+        };
+        earlier.into_iter().fold(floor, lower)
     }
 
-    /// Notes a poll whose snapshot was taken between `began` and `ended`.
-    ///
-    /// What it has missed is committed later, so it was written after `began` less the window, with a
-    /// value no lower than any that a poll before then had seen.
-    pub(super) fn advance(&mut self, began: Instant, ended: Instant, high: Value) {
-        let mut safe = None;
-        while self.highs.front().is_some_and(|(at, _)| *at + self.length <= began) {
-            safe = self.highs.pop_front().map(|(_, high)| high);
+    /// What a poll has missed is committed later. So it was written after the poll began less the window, with a value no
+    /// lower than the floor of that moment.
+    pub(super) fn advance(&mut self, Poll { began, ended, lowest_new, highest }: Poll) {
+        let mut floor = None;
+        while let Some((_, old)) = self.floors.pop_front_if(|(at, _)| *at + self.length <= began) {
+            floor = Some(old);
         }
-        let is_below = |a: &Value, b: &Value| compare(a, b).is_some_and(std::cmp::Ordering::is_lt);
-        let low =
-            safe.map(|safe| self.before(&high).filter(|earlier| is_below(earlier, &safe)).unwrap_or(safe));
-        if let Some(low) = low.filter(|low| self.low.as_ref().is_none_or(|old| is_below(old, low))) {
-            self.low = Some(low);
+        if let Some((floor, highest)) = floor.zip(highest) {
+            let low = self.low_end(floor, &highest);
+            if self.low.as_ref().is_none_or(|old| is_below(old, &low)) {
+                self.low = Some(low);
+            }
         }
-        if self.highs.back().is_none_or(|(at, _)| *at + self.length / 100 <= ended) {
-            self.highs.push_back((ended, high));
+        self.lowest_news.extend(lowest_new);
+        if self.lowest_news.len() > REMEMBERED_POLLS {
+            self.lowest_news.pop_front();
+        }
+        if self.floors.back().is_none_or(|(at, _)| *at + self.length / 100 <= ended) {
+            self.floors.extend(self.lowest_news.iter().cloned().reduce(lower).map(|floor| (ended, floor)));
         }
     }
 }
@@ -74,30 +102,32 @@ impl Window {
 mod tests {
     use super::*;
 
-    #[test]
-    fn the_low_end_is_what_was_highest_a_window_ago() {
-        let (mut window, start) = (Window::new(Duration::from_secs(60), None), Instant::now());
-        let mut poll = |second, high| {
+    /// Has a window of a minute find one value each second, and returns its low end.
+    fn low_after(values: impl Iterator<Item = Option<Value>>) -> Option<Value> {
+        let mut window = Window::new(Duration::from_secs(60), None);
+        let start = Instant::now();
+        let mut highest = None::<Value>;
+        for (second, value) in (0..).zip(values) {
             let at = start + Duration::from_secs(second);
-            window.advance(at, at, high);
-            window.low.as_ref().map(Value::to_string)
-        };
-        assert_eq!(poll(0, Value::Int(10)), None);
-        assert_eq!(poll(59, Value::Int(20)), None);
-        assert_eq!(poll(60, Value::Int(30)).unwrap(), "10");
-        assert_eq!(poll(118, Value::Int(40)).unwrap(), "10");
-        assert_eq!(poll(500, Value::Int(5)).unwrap(), "40");
-        assert_eq!(poll(900, Value::Int(5)).unwrap(), "40");
+            highest =
+                highest.into_iter().chain(value.clone()).reduce(|a, b| if is_below(&a, &b) { b } else { a });
+            window.advance(Poll { began: at, ended: at, lowest_new: value, highest: highest.clone() });
+        }
+        window.low
     }
 
     #[test]
-    fn a_time_is_read_again_for_a_window_however_long_the_table_rests() {
-        let (mut window, start) = (Window::new(Duration::from_secs(60), None), Instant::now());
-        let noon: DateTime<Utc> = "2026-01-01T12:00:00Z".parse().unwrap();
-        for at in [start, start + Duration::from_secs(3600)] {
-            window.advance(at, at, Value::Instant(noon));
-        }
-        assert_eq!(window.low, Some(Value::Instant(noon - TimeDelta::minutes(1))));
-        assert!(!Window::is_credible(&Value::Instant(noon + TimeDelta::days(2)), noon));
+    fn the_low_end_follows_what_was_new_a_window_and_twenty_polls_ago() {
+        let rising = |count| (0..count).map(|number| Some(Value::Int(number)));
+        assert_eq!(low_after(rising(60)), None);
+        assert_eq!(low_after(rising(200)), Some(Value::Int(120)));
+    }
+
+    #[test]
+    fn values_far_ahead_do_not_carry_the_window_along_however_long_the_table_rests() {
+        let noon = "2026-01-01T12:00:00".parse::<chrono::NaiveDateTime>().unwrap();
+        let time = |hours| Some(Value::DateTime(noon + TimeDelta::hours(hours)));
+        let low = low_after([0, 8, 4, 9].map(time).into_iter().chain(std::iter::repeat_n(None, 9000)));
+        assert_eq!(low, time(0));
     }
 }

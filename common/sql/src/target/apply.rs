@@ -1,26 +1,24 @@
 //! Writes edits, and the position that they lead to, in one transaction.
 
-use std::collections::HashSet;
-
-use anyhow::Result;
+use anyhow::{Result, bail};
 use towpath_wire::Mark;
 
-use super::{
-    Edits, RowId, Target,
-    edits::{Act, Edit},
-};
+use super::{Edits, Mapped, RowId, Spill, Target, spill::Whole, standing::Standing};
 use crate::{
     Database,
-    database::AboutARow,
-    write::{Guard, Step},
+    section::Doubt,
+    write::{Act, Refused, Sink, Writing, Written},
 };
 
 /// After so many rows that were all new, the next are taken to be. A wrong guess leaves an error in the server's log.
 const APPENDING: u64 = 10_000;
+/// When so many rows of one transaction are refused, something is wrong with the table and not with its rows.
+const MAX_REFUSED: usize = 100_000;
 
 /// What some edits bring a feed to.
 pub enum Reached<'a> {
-    Batch(&'a Mark),
+    /// The end of a round. The edits are its last part, and the others are spilled.
+    Batch(&'a Mark, &'a Spill),
     /// A page of a table's first load, and what the next starts from.
     Page(&'a str, Option<String>),
     Nothing,
@@ -42,6 +40,27 @@ pub struct Applied {
     pub refused: Vec<Refusal>,
 }
 
+pub(super) fn require_few(refused: &[Refusal]) -> Result<()> {
+    match refused.get(MAX_REFUSED) {
+        Some(Refusal { label, reason, .. }) => {
+            bail!("over {MAX_REFUSED} rows of one transaction are refused, such as {label}: {reason}")
+        }
+        None => Ok(()),
+    }
+}
+
+impl Mapped {
+    fn sink(&self, standing: &Standing) -> Sink<'_> {
+        let is_unrolled = standing.tables.get(self.name()).is_some_and(|progress| progress.unrolled);
+        Sink {
+            plan: &self.plan,
+            rules: &self.rules,
+            rollups: if is_unrolled { &[] } else { &self.rollups },
+            is_captured: self.is_shared_again(),
+        }
+    }
+}
+
 impl Target {
     /// `before_commit` is given the rows that were refused. Once the position has passed them, only it knows of them.
     /// After an error, the connection must be dropped.
@@ -52,93 +71,73 @@ impl Target {
         reached: Reached<'_>,
         before_commit: impl Fn(Vec<Refusal>) -> F,
     ) -> Result<Applied> {
+        let nothing = Spill::default();
+        let first = if let Reached::Batch(_, spill) = reached { spill } else { &nothing };
+        let whole = Whole { target: self, first, last: edits };
+        let sinks = Vec::from_iter(self.tables.iter().map(|table| table.sink(&self.standing)));
+        let mut writing = Writing::new(&sinks, &whole, &self.folder, self.appended >= APPENDING);
+        loop {
+            let written = writing.write(db).await?;
+            let next = self.standing_after(&whole, &reached, &written);
+            self.standing.replace(db, &next).await?;
+            let by_database = writing.refused.values().map(|Refused { table, key, reason }| {
+                self.refusal(self.row_id(*table, key), reason.clone(), true)
+            });
+            let refused = first.refused.iter().cloned().chain(self.unmapped(edits)).chain(by_database);
+            let refused = Vec::from_iter(refused.filter(|refusal| !refusal.row.key.is_empty()));
+            before_commit(refused.clone()).await?;
+            if writing.commit(db).await? {
+                let is_appending = written.changed + written.unchanged == 0 && refused.is_empty();
+                self.appended = if is_appending { self.appended + written.added } else { 0 };
+                self.standing = next;
+                return Ok(Applied {
+                    written: written.added + written.changed,
+                    unchanged: written.unchanged,
+                    refused,
+                });
+            }
+        }
+    }
+
+    fn standing_after(&self, whole: &Whole, reached: &Reached, written: &Written) -> Standing {
         let mut next = self.standing.clone();
         match reached {
-            Reached::Batch(mark) => next.mark = mark.clone(),
+            Reached::Batch(mark, _) => next.mark = (*mark).clone(),
             Reached::Page(table, from) => {
-                let progress = next.tables.entry(table.to_owned()).or_default();
-                (progress.loading, progress.from) = (from.is_some(), from);
+                let progress = next.tables.entry((*table).to_owned()).or_default();
+                progress.loading = from.is_some();
+                progress.from = from.clone();
             }
             Reached::Nothing => {}
         }
-        for &table in &edits.doubted {
-            next.tables.entry(self.tables[table].name().to_owned()).or_default().doubts += 1;
+        let told = whole
+            .first
+            .doubted
+            .iter()
+            .chain(&whole.last.doubted)
+            .map(|(table, doubt)| (&self.tables[*table], *doubt));
+        // A trigger here may write other rows than the one at the source did.
+        let written_by_triggers =
+            written.reacting.iter().flat_map(|&table| &self.tables[table].rules.writes_into);
+        let by_triggers = written_by_triggers
+            .flat_map(|name| self.tables.iter().filter(move |table| table.plan.target == *name));
+        for (table, doubt) in told.chain(by_triggers.map(|table| (table, Doubt::Deliberate))) {
+            next.tables.entry(table.name().to_owned()).or_default().doubt(doubt);
         }
-        let together = async {
-            db.run(db.engine.begin()).await?;
-            self.standing.replace(db, &next).await?;
-            let applied = self.write(db, edits, Guard::Savepoint).await?;
-            before_commit(applied.refused.clone()).await?;
-            db.run("COMMIT").await.map(|_| applied)
-        };
-        let applied = match together.await {
-            // A deferred constraint fails only at the end, so each part needs an end of its own to find the row.
-            // Should a crash come before the position, writing the rows again changes nothing.
-            Err(error) if error.is::<AboutARow>() => {
-                let _ = db.run("ROLLBACK").await;
-                let applied = self.write(db, edits, Guard::Transaction).await?;
-                before_commit(applied.refused.clone()).await?;
-                self.standing.replace(db, &next).await.map(|()| applied)?
-            }
-            outcome => outcome?,
-        };
-        self.standing = next;
-        Ok(applied)
+        next
     }
 
-    fn refusal(&self, edit: &Edit, reason: String, by_database: bool) -> Refusal {
-        let row = self.id(edit);
+    /// The rows that the mapping has refused.
+    pub(super) fn unmapped<'a>(&'a self, edits: &'a Edits) -> impl Iterator<Item = Refusal> + 'a {
+        edits.list.iter().filter_map(|edit| match &edit.act {
+            Act::Refuse(reason) => {
+                Some(self.refusal(self.row_id(edit.table, &edit.key), reason.clone(), false))
+            }
+            _ => None,
+        })
+    }
+
+    fn refusal(&self, row: RowId, reason: String, by_database: bool) -> Refusal {
         Refusal { label: format!("{}: {}", row.table, self.label(&row)), row, reason, by_database }
-    }
-
-    /// Stores parents first, and then removes children first.
-    async fn write(&mut self, db: &mut Database, edits: &Edits, guard: Guard) -> Result<Applied> {
-        let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
-        let mut refused = Vec::new();
-        // Keys that the source tells apart may be one here, and then the row that stays counts.
-        let has_removals = edits.list.iter().any(|edit| matches!(edit.act, Act::Remove(_)));
-        let digest = |table: usize, row| (table, self.tables[table].plan.shape().key_digest(row));
-        let stored = edits.list.iter().filter(|_| has_removals).filter_map(|edit| {
-            if let Act::Put(row) = &edit.act { Some(digest(edit.table, row)) } else { None }
-        });
-        let stored: HashSet<_> = stored.collect();
-        for edit in &edits.list {
-            let (removes, order, row) = match &edit.act {
-                Act::Put(row) => (false, edit.table, row),
-                Act::Remove(row) if !stored.contains(&digest(edit.table, row)) => {
-                    (true, usize::MAX - edit.table, row)
-                }
-                Act::Refuse(reason) => {
-                    refused.push(self.refusal(edit, reason.clone(), false));
-                    continue;
-                }
-                _ => continue,
-            };
-            groups.entry((removes, order, edit.trail)).or_default().push((edit, row));
-        }
-        let steps = Vec::from_iter(groups.iter().map(|(&(removes, _, trail), group)| {
-            let table = &self.tables[group[0].0.table];
-            let is_unrolled =
-                self.standing.tables.get(table.name()).is_some_and(|progress| progress.unrolled);
-            Step {
-                plan: &table.plan,
-                rows: group.iter().map(|(_, row)| *row).collect(),
-                removes,
-                seems_new: !removes && self.appended >= APPENDING,
-                rollups: if is_unrolled { &[] } else { &table.rollups },
-                trail: (!table.shared_by.is_empty()).then(|| edits.trails[trail].as_str()),
-            }
-        }));
-        let (written, groups) = (db.write(&steps, guard).await?, Vec::from_iter(groups.values()));
-        refused.extend(
-            written
-                .refused
-                .into_iter()
-                .map(|(step, place, reason)| self.refusal(groups[step][place].0, reason, true)),
-        );
-        refused.retain(|refusal| !refusal.row.key.is_empty());
-        let is_appending = written.changed + written.unchanged == 0 && refused.is_empty();
-        self.appended = if is_appending { self.appended + written.added } else { 0 };
-        Ok(Applied { written: written.added + written.changed, unchanged: written.unchanged, refused })
     }
 }

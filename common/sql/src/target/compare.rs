@@ -11,15 +11,13 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use towpath_wire::command::{Difference, DifferenceKind, Subject};
 
-use super::{
-    Edits, Mapped, Target,
-    edits::{Act, Edit},
-};
+use super::{Edits, Mapped, Target};
 use crate::{
     Database,
     cell::Cell,
     spool::Spool,
     sums::{self, BUCKETS, Listed, Sums},
+    write::{Act, Edit},
 };
 
 /// About so many rows of a side are in memory at once.
@@ -34,6 +32,8 @@ pub struct Comparison {
     balance: Vec<u64>,
     pub their_rows: u64,
     pub our_rows: u64,
+    /// The source's own count, if it has told that.
+    pub their_count: Option<u64>,
     buckets: Option<Vec<u16>>,
     /// The listed rows, the source's and the target's, spread by their key.
     parts: Vec<[Spool<Listed>; 2]>,
@@ -42,15 +42,23 @@ pub struct Comparison {
 type Chunks<T> = Box<dyn Iterator<Item = Result<Vec<T>>> + Send>;
 
 pub struct Suspects {
-    /// Keys as the source has them, of rows that may be missing or different.
-    pub keys: Chunks<Cell>,
+    pub keys: Chunks<Suspect>,
     /// Rows that only the target had.
     pub extra: Chunks<Extra>,
     /// How many of the source's rows have the key of another, and so cannot arrive, and the first such key.
     pub repeated: (u64, Option<String>),
 }
 
+/// A row that may be missing or different.
 #[derive(serde::Serialize, serde::Deserialize)]
+pub struct Suspect {
+    /// As the source has it.
+    pub key: Cell,
+    /// The digest of the row that the target had.
+    ours: Option<u64>,
+}
+
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Extra {
     digest: u64,
     key: Vec<Cell>,
@@ -62,6 +70,8 @@ pub struct Touched {
     /// By the place of their table, the digests of their keys.
     keys: HashMap<usize, HashSet<u64>>,
     count: usize,
+    /// By the place of their table, how many edits there have been of any kind.
+    edits: HashMap<usize, u64>,
 }
 
 impl Comparison {
@@ -72,6 +82,7 @@ impl Comparison {
             balance: vec![0; BUCKETS],
             their_rows: 0,
             our_rows: 0,
+            their_count: None,
             buckets: None,
             parts: Vec::new(),
         }
@@ -107,6 +118,7 @@ impl Comparison {
 
     fn add(&mut self, sums: Sums, side: usize) -> Result<u64> {
         if self.buckets.is_none() {
+            self.their_count = self.their_count.or(sums.count);
             let rows = if side == 0 { &mut self.their_rows } else { &mut self.our_rows };
             *rows = rows.saturating_add(sums.rows);
             for (bucket, sum) in sums.sums {
@@ -152,11 +164,12 @@ impl Comparison {
                     }
                     is_first
                 };
-                let mut differing = chunk?
-                    .into_iter()
-                    .filter(is_first)
-                    .filter(|(key, row, _)| stored.remove(key).is_none_or(|(ours, _)| ours != *row));
-                differing.try_for_each(|(.., cells)| keys.push(Cell::from(cells)))?;
+                for (key, row, cells) in chunk?.into_iter().filter(is_first) {
+                    let ours = stored.remove(&key).map(|(ours, _)| ours);
+                    if ours != Some(row) {
+                        keys.push(Suspect { key: cells.into(), ours })?;
+                    }
+                }
             }
             stored.into_iter().try_for_each(|(digest, (_, key))| extra.push(Extra { digest, key }))?;
         }
@@ -164,10 +177,48 @@ impl Comparison {
     }
 }
 
+impl Mapped {
+    /// Takes the edits of those suspects out whose rows here have changed since they were listed.
+    pub async fn spare_changed(
+        &self,
+        db: &mut Database,
+        edits: &mut Edits,
+        suspects: &[Suspect],
+    ) -> Result<()> {
+        let listed: HashMap<_, _> = suspects.iter().map(|suspect| (&suspect.key, suspect.ours)).collect();
+        let (places, rows): (Vec<_>, Vec<_>) = edits
+            .list
+            .iter()
+            .enumerate()
+            .filter_map(|(place, edit)| Some((place, edit.row(false).or(edit.row(true))?)))
+            .unzip();
+        let mut now = vec![None; rows.len()];
+        db.match_up_any(self.plan.shape(), &rows, |at, stored| {
+            now[at] = Some(sums::digests(&self.plan, &stored).1)
+        })
+        .await?;
+        for (place, now) in places.into_iter().zip(now) {
+            let edit = &mut edits.list[place];
+            if listed.get(&Cell::from(edit.key.clone())).is_some_and(|listed| *listed != now) {
+                edit.act = Act::Pass;
+            }
+        }
+        Ok(())
+    }
+
+    /// How many rows of this source the table has by its own count.
+    pub async fn count(&self, db: &mut Database) -> Result<u64> {
+        let plan = &self.plan;
+        let needed = Vec::from_iter(plan.stored_conditions().map(|(place, _)| place));
+        db.count(plan.shape(), &plan.scope, &needed, |row| plan.owns(row)).await
+    }
+}
+
 impl Target {
     /// Adds the rows that these edits store.
     pub fn note_touched(&self, edits: &Edits, touched: &mut Touched) {
         for Edit { table, act, .. } in &edits.list {
+            *touched.edits.entry(*table).or_default() += 1;
             if let Act::Put(row) = act
                 && touched.count < MOST_TOUCHED
             {
@@ -175,6 +226,11 @@ impl Target {
                 touched.count += usize::from(touched.keys.entry(*table).or_default().insert(digest));
             }
         }
+    }
+
+    /// By how many rows the stream may have changed a table's count meanwhile.
+    pub fn leeway(&self, table: &str, touched: &Touched) -> Result<u64> {
+        Ok(touched.edits.get(&self.place(table)?).copied().unwrap_or(0))
     }
 
     /// Edits that remove these rows of a table, except those that the stream has stored meanwhile.
@@ -205,31 +261,24 @@ impl Target {
         table: &str,
         edits: &Edits,
     ) -> Result<Vec<Difference>> {
-        let (table, mut found) = (&self.tables[self.place(table)?], Vec::new());
-        let plan = &table.plan;
-        let difference =
-            |key, kind| Difference { subject: Subject::Row { table: plan.target.to_string(), key }, kind };
-        let (mut puts, mut removals) = (Vec::new(), Vec::new());
-        for edit in &edits.list {
-            match &edit.act {
-                Act::Put(row) => puts.push(row),
-                Act::Remove(row) => removals.push(row),
-                Act::Refuse(_) => found.push(difference(self.label(&self.id(edit)), DifferenceKind::Missing)),
-                Act::Pass | Act::Keep => {}
-            }
-        }
-        let missing = db.match_up(plan, &puts, |row, stored| {
+        let plan = &self.tables[self.place(table)?].plan;
+        let unmapped = self.unmapped(edits).map(|refusal| Difference {
+            subject: Subject::Row { table: plan.target.to_string(), key: self.label(&refusal.row) },
+            kind: DifferenceKind::Missing,
+        });
+        let mut found = Vec::from_iter(unmapped);
+        let [puts, removals] = [false, true]
+            .map(|removes| Vec::from_iter(edits.list.iter().filter_map(|edit| edit.row(removes))));
+        let missing = db.match_up_any(plan.shape(), &puts, |place, stored| {
             found.extend(
-                (!plan.is_same(row, &stored))
-                    .then(|| difference(table.label(row), DifferenceKind::Different)),
+                (!plan.is_same(puts[place], &stored))
+                    .then(|| plan.difference(&stored, DifferenceKind::Different)),
             );
-            Ok(())
         });
         let missing = missing.await?;
-        found.extend(missing.into_iter().map(|row| difference(table.label(row), DifferenceKind::Missing)));
-        let extra = db.match_up(plan, &removals, |row, stored| {
-            found.extend(plan.owns(&stored).then(|| difference(table.label(row), DifferenceKind::Extra)));
-            Ok(())
+        found.extend(missing.into_iter().map(|place| plan.difference(puts[place], DifferenceKind::Missing)));
+        let extra = db.match_up_any(plan.shape(), &removals, |_, stored| {
+            found.extend(plan.owns(&stored).then(|| plan.difference(&stored, DifferenceKind::Extra)));
         });
         extra.await?;
         Ok(found)

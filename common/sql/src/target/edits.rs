@@ -1,10 +1,7 @@
 //! From sections to what is to be done with each row. It touches no database.
 
-use std::collections::{HashMap, HashSet};
-
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use towpath_wire::{LONGEST_TRAIL, ShareId};
 
 use super::{Mapped, Target};
 use crate::{
@@ -12,8 +9,9 @@ use crate::{
     digest::fingerprint,
     engine::Shape,
     plan::Plan,
-    section::Section,
+    section::{Doubt, Section},
     value::Row,
+    write::{Act, Edit, Edits},
 };
 
 /// A row as its source knows it.
@@ -29,40 +27,23 @@ impl RowId {
     }
 }
 
-/// The latest state of some rows.
-#[derive(Default)]
-pub struct Edits {
-    pub(super) list: Vec<Edit>,
-    places: HashMap<(usize, Vec<Cell>), usize>,
-    /// As JSON.
-    pub(super) trails: Vec<String>,
-    /// The tables of which a section could not be used.
-    pub(super) doubted: HashSet<usize>,
-}
-
-pub(super) struct Edit {
-    /// Places among the target's tables, and among `trails`.
-    pub(super) table: usize,
-    pub(super) trail: usize,
-    /// The source's. It is empty for a row that only the target has.
-    pub(super) key: Vec<Cell>,
-    pub(super) act: Act,
-}
-
-pub(super) enum Act {
-    Put(Row),
-    Remove(Row),
-    /// It is not wanted, and could not be stored.
-    Pass,
-    /// The source no longer has it, and the subscription collects.
-    Keep,
-    Refuse(String),
-}
-
-/// A table's columns are not those that the target was made ready for.
+/// The tables, here or at the source, are not those that the target was made ready for.
 #[derive(Debug, thiserror::Error)]
-#[error("the source's table {0} was altered")]
-pub struct Altered(String);
+#[error("{0} was altered")]
+pub struct Altered(pub(super) String);
+
+impl Altered {
+    pub fn share() -> Self {
+        Self("the share".into())
+    }
+
+    fn source(table: &str) -> Self {
+        Self(format!("the source's table {table}"))
+    }
+}
+
+/// The `seq` for [`Target::read`] of rows that were asked for, and are in no batch.
+pub const ASKED_FOR: u64 = u64::MAX;
 
 impl Target {
     /// Adds what the `tables` of a message say. `seq` is that of its mark.
@@ -70,8 +51,9 @@ impl Target {
         for mut section in Section::parse(tables)? {
             let Some(table) = self.tables.iter().position(|table| table.name() == section.table) else {
                 anyhow::ensure!(
-                    self.offered.contains(&section.table) || seq <= self.planned_at,
-                    Altered(section.table)
+                    self.offered.iter().any(|offered| offered.table == section.table)
+                        || seq <= self.planned_at,
+                    Altered::source(&section.table)
                 );
                 continue;
             };
@@ -84,16 +66,22 @@ impl Target {
             let plan = if section.is_headed_like(&mapped.heading) {
                 &mapped.plan
             } else {
-                anyhow::ensure!(seq <= self.planned_at, Altered(section.table));
+                anyhow::ensure!(seq <= self.planned_at, Altered::source(&section.table));
                 // Rows from before the table was altered are taken if they can be, and a comparison follows.
-                edits.doubted.insert(table);
+                edits.doubt(table, Doubt::Unexplained);
                 let Some(plan) = mapped.widen(&mut section) else { continue };
                 former = plan;
                 &former
             };
+            // Its load will bring these rows as they are then, and their parents before them.
+            let progress = self.standing.tables.get(mapped.name());
+            if mapped.is_mirror && seq != ASKED_FOR && progress.is_some_and(|progress| progress.is_unbegun())
+            {
+                continue;
+            }
+            section.compare.into_iter().for_each(|doubt| edits.doubt(table, doubt));
             let trail = edits.trail(section.trail.iter().chain([&self.share]))?;
-            edits
-                .add(mapped, plan, table, trail, section)
+            add(edits, mapped, plan, table, trail, section)
                 .with_context(|| format!("table {}", mapped.name()))?;
         }
         Ok(())
@@ -122,70 +110,41 @@ impl Mapped {
     }
 }
 
-impl Edits {
-    pub(super) fn trail<'a>(&mut self, shares: impl Iterator<Item = &'a ShareId>) -> Result<usize> {
-        let trail = serde_json::to_string(&Vec::from_iter(shares.take(LONGEST_TRAIL)))?;
-        Ok(self.trails.iter().position(|known| *known == trail).unwrap_or_else(|| {
-            self.trails.push(trail);
-            self.trails.len() - 1
-        }))
+fn add(
+    edits: &mut Edits,
+    mapped: &Mapped,
+    plan: &Plan,
+    table: usize,
+    trail: usize,
+    section: Section,
+) -> Result<()> {
+    let key = section.key.iter().map(|name| plan.source.require(name)).collect::<Result<Vec<_>>>()?;
+    let shape = Shape { table: "", columns: &plan.source.columns, key: &key };
+    let removal = |read: &Row| plan.map_key(read).map_or(Act::Pass, Act::Remove);
+    edits.reserve(section.rows.len());
+    for cells in section.rows {
+        let read = cell::read_all(cells, shape.columns.iter())?;
+        let act = match plan.selects(&read) {
+            true => plan.map(&read).map_or_else(Act::Refuse, Act::Put),
+            false if mapped.is_mirror => removal(&read),
+            false => Act::Pass,
+        };
+        edits.push(Edit { table, trail, key: shape.key_cells(&read), act });
     }
-
-    fn add(
-        &mut self,
-        mapped: &Mapped,
-        plan: &Plan,
-        table: usize,
-        trail: usize,
-        section: Section,
-    ) -> Result<()> {
-        let key = section.key.iter().map(|name| plan.source.require(name)).collect::<Result<Vec<_>>>()?;
-        let shape = Shape { table: "", columns: &plan.source.columns, key: &key };
-        let removal = |read: &Row| plan.map_key(read).map_or(Act::Pass, Act::Remove);
-        self.places.reserve(section.rows.len());
-        for cells in section.rows {
-            let read = cell::read_all(cells, shape.columns.iter())?;
-            let act = match plan.selects(&read) {
-                true => plan.map(&read).map_or_else(Act::Refuse, Act::Put),
-                false if mapped.is_mirror => removal(&read),
-                false => Act::Pass,
-            };
-            self.push(Edit { table, trail, key: shape.key_cells(&read), act });
-        }
-        for key in section.gone {
-            let act = if mapped.is_mirror { removal(&shape.read_key(key.clone())?) } else { Act::Keep };
-            self.push(Edit { table, trail, key, act });
-        }
-        Ok(())
+    for key in section.gone {
+        let act = if mapped.is_mirror { removal(&shape.read_key(key.clone())?) } else { Act::Keep };
+        edits.push(Edit { table, trail, key, act });
     }
-
-    /// It takes the place of an earlier edit of its row, unless that is to be collected.
-    fn push(&mut self, edit: Edit) {
-        let place = *self.places.entry((edit.table, edit.key.clone())).or_insert(self.list.len());
-        match self.list.get_mut(place) {
-            None => self.list.push(edit),
-            Some(Edit { act: Act::Put(_), .. }) if matches!(edit.act, Act::Keep | Act::Pass) => {}
-            Some(Edit { act: Act::Refuse(_), .. }) if matches!(edit.act, Act::Keep) => {}
-            Some(earlier) => *earlier = edit,
-        }
-    }
-
-    pub fn len(&self) -> usize {
-        self.list.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.list.is_empty()
-    }
+    Ok(())
 }
 
 impl Target {
-    pub(super) fn id(&self, edit: &Edit) -> RowId {
-        RowId { table: self.tables[edit.table].name().to_owned(), key: edit.key.clone() }
+    pub(super) fn row_id(&self, table: usize, key: &[Cell]) -> RowId {
+        RowId { table: self.tables[table].name().to_owned(), key: key.to_vec() }
     }
 
     /// Each row that the edits are about, with whether it is only kept: nothing is known of it but that it is gone.
     pub fn rows<'a>(&'a self, edits: &'a Edits) -> impl Iterator<Item = (RowId, bool)> + 'a {
-        edits.list.iter().map(|edit| (self.id(edit), matches!(edit.act, Act::Keep)))
+        edits.list.iter().map(|edit| (self.row_id(edit.table, &edit.key), matches!(edit.act, Act::Keep)))
     }
 }

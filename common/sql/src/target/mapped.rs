@@ -6,16 +6,35 @@ use anyhow::{Context, Result, bail, ensure};
 use towpath_config::TableMapping;
 use towpath_wire::ShareId;
 
-use super::{Order, standing::Progress};
+use super::{Order, evolve, standing::Progress};
 use crate::{
-    Database, cell::Cell, digest::fingerprint, page::Budget, plan::Plan, rollup::Rollup, section::Section,
-    sums::Lens, value::Row,
+    Database,
+    cell::Cell,
+    digest::fingerprint,
+    page::Budget,
+    plan::Plan,
+    rollup::Rollup,
+    section::{Doubt, Named, Section},
+    sums::Lens,
+    table::{Column, Table, TableName},
+    write::{Rules, Subject},
 };
+
+/// What is known of a table from before.
+#[derive(Clone, Copy)]
+pub(super) struct Past<'a> {
+    pub(super) progress: Option<&'a Progress>,
+    /// Towpath has made its target.
+    pub(super) is_made: bool,
+    /// Another feed writes its target too.
+    pub(super) has_neighbour: bool,
+}
 
 pub struct Mapped {
     pub(super) heading: Section,
     pub(super) lens: Lens,
     pub(super) plan: Plan,
+    pub(super) rules: Rules,
     pub(super) rollups: Vec<Rollup>,
     /// The shares of this node that pass the target's rows on.
     pub(super) shared_by: Vec<ShareId>,
@@ -23,23 +42,42 @@ pub struct Mapped {
 }
 
 impl Mapped {
-    /// Makes the target ready. Returns it with whether it, or a roll-up of it, had to be made or altered.
+    /// Makes the target ready. Returns it with whether it, or a roll-up of it, had to be made or altered. Its `rules` are yet to be read.
     pub(super) async fn prepare(
         db: &mut Database,
         order: &Order<'_>,
         heading: Section,
         mapping: TableMapping,
-        before: Option<&Progress>,
+        past: Past<'_>,
     ) -> Result<(Self, bool)> {
         let name = heading.to_table().name.mapped(&mapping);
-        let existing = db.describe(&name).await?;
+        let former = past.progress.map_or(&[][..], |progress| &progress.columns);
+        let renamed = evolve::renamed(former, &heading.columns);
+        let mut existing = db.describe(&name).await?;
+        let mut is_altered = false;
+        if let Some(table) = existing.as_ref().filter(|_| mapping.add_columns && !past.has_neighbour) {
+            // The rows that only a collection still has could not be put right, if it was no rename after all.
+            let is_safe = |(_, now): &(&Named, &Named)| order.is_mirror || heading.key.contains(&now.name);
+            is_altered =
+                evolve::rename(db, table, &Vec::from_iter(renamed.iter().copied().filter(is_safe))).await?;
+            existing = db.describe(&name).await?;
+        }
         let draft =
             Plan::new(heading.to_table(), &mapping, name.clone(), existing, db.engine)?.for_whole_rows()?;
-        check(&draft, order.is_mirror, before)?;
+        check(&draft, order.is_mirror, past.progress)?;
+        if past.is_made && mapping.add_columns {
+            let former_kind = |origin: &Column, _: &Column| {
+                let by_rename =
+                    renamed.iter().find(|(_, now)| now.name == origin.name).map(|(former, _)| *former);
+                let former = former.iter().find(|former| former.name == origin.name).or(by_rename)?;
+                Some(former.to_column().kind_to_make())
+            };
+            is_altered |= evolve::widen(db, &draft, former_kind).await?;
+        }
         let rollups = Rollup::all(db, &draft, &mapping).await?;
         let changes =
             Vec::from_iter(draft.changes.iter().chain(rollups.iter().flat_map(Rollup::changes)).cloned());
-        let is_altered = !changes.is_empty();
+        is_altered |= !changes.is_empty();
         db.run_all(changes).await.with_context(|| format!("cannot make {name} ready"))?;
 
         // The source plans from this description, so this side does too.
@@ -47,13 +85,29 @@ impl Mapped {
             db.describe(&name).await?.with_context(|| format!("{name} was made, and cannot be found"))?;
         let lens = Lens { engine: db.engine.name().into(), mapping, target };
         let plan = lens.plan(&heading)?;
-        let is_target =
-            |table: &str| crate::table::TableName::parse(table).name.eq_ignore_ascii_case(&name.name);
+        let is_target = |table: &str| TableName::parse(table).name.eq_ignore_ascii_case(&name.name);
         let shares = order.into.shared_again.iter().filter(|(_, table)| is_target(table));
         let shared_by =
             shares.map(|(share, _)| ShareId { source: order.node.clone(), share: share.clone() }).collect();
+        for rollup in Rollup::all(db, &plan, &lens.mapping).await?.iter().filter(|_| is_altered) {
+            evolve::widen(db, &rollup.plan, |_, column| Some(column.kind.clone())).await?;
+        }
         let rollups = Rollup::all(db, &plan, &lens.mapping).await?;
-        Ok((Self { heading, lens, plan, rollups, shared_by, is_mirror: order.is_mirror }, is_altered))
+        let rules = Rules::default();
+        Ok((Self { heading, lens, plan, rules, rollups, shared_by, is_mirror: order.is_mirror }, is_altered))
+    }
+
+    pub(super) fn subject(&self) -> Subject<'_> {
+        let source: Option<&Table> = self.lens.mapping.only.is_empty().then_some(&self.plan.source);
+        Subject { target: &self.plan.target, source }
+    }
+
+    pub fn is_shared_again(&self) -> bool {
+        !self.shared_by.is_empty()
+    }
+
+    pub fn rollup_count(&self) -> usize {
+        self.rollups.len()
     }
 
     /// As the share calls it.
@@ -98,19 +152,39 @@ impl Mapped {
         let (scope, rollups) = (self.scope(), fingerprint(&self.lens.mapping.rollups));
         let before = before.filter(|before| before.scope == scope);
         let (is_new, mut progress) = (before.is_none(), before.unwrap_or_default());
-        if is_altered || progress.terms != terms {
+        let kinds = Vec::from_iter(self.plan.outputs().map(|(column, _)| (&column.kind, &column.declared)));
+        let layout = fingerprint(&(kinds, self.rules.outline()));
+        // Format 1 has noted no layout.
+        let is_reshaped = !progress.layout.is_empty() && progress.layout != layout;
+        if is_altered || is_reshaped || progress.terms != terms {
             self.doubt(db, &mut progress).await?;
             progress.spared |= is_new && !progress.loading;
         }
         progress.unrolled = !self.rollups.is_empty()
             && (progress.unrolled || progress.loading || is_altered || progress.rollups != rollups);
-        let families = self
+        let families: BTreeMap<_, _> = self
             .plan
             .outputs()
             .map(|(column, kind)| (column.name.clone(), kind.family().to_owned()))
             .collect();
         let target = self.plan.target.to_string();
-        Ok(Progress { terms, rollups, scope, target, constants: self.constants(), families, ..progress })
+        let once_written = progress.families.keys().chain(&progress.stale);
+        let is_stale =
+            |name: &&String| !families.contains_key(*name) && self.lens.target.find(name).is_some();
+        let stale = once_written.filter(is_stale).cloned().collect();
+        let columns = self.heading.columns.clone();
+        Ok(Progress {
+            terms,
+            rollups,
+            scope,
+            target,
+            constants: self.constants(),
+            families,
+            columns,
+            layout,
+            stale,
+            ..progress
+        })
     }
 
     /// A table without rows of this source is loaded. Any other is compared.
@@ -119,7 +193,7 @@ impl Mapped {
             .page(self.plan.shape(), &self.plan.scope, None, Budget { rows: 1, bytes: 1 }, |_| Ok(()))
             .await?;
         match first {
-            Some(_) => progress.doubts += 1,
+            Some(_) => progress.doubt(Doubt::Unexplained),
             None => {
                 *progress = Progress {
                     loading: true,
@@ -132,15 +206,6 @@ impl Mapped {
             }
         }
         Ok(())
-    }
-
-    /// What a message calls a row of the target.
-    pub(super) fn label(&self, row: &Row) -> String {
-        let shape = self.plan.shape();
-        Vec::from_iter(
-            shape.key.iter().map(|&at| format!("{} = {}", shape.columns[at].name, row[at].brief())),
-        )
-        .join(", ")
     }
 }
 

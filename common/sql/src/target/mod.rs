@@ -1,29 +1,41 @@
 //! The tables into which one share is saved.
 //!
-//! Each is `mapped` once. Sections become `edits`, which `apply` writes together with the feed's `standing`.
+//! Each is `mapped` once, and may `evolve` with its source. Sections become `edits`, which `apply` writes together with the
+//! feed's `standing`. Those of a large transaction wait in a `spill`.
 
 mod apply;
 mod compare;
 mod edits;
+mod evolve;
+mod inspect;
 mod mapped;
+mod spill;
 mod standing;
 
-use std::sync::Arc;
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result, ensure};
 use towpath_config::IntoTables;
-use towpath_wire::{Mark, Name, ShareId};
+use towpath_wire::{Mark, Name, ShareId, command::Difference};
 
 use crate::{
     Database,
     cell::{self, Cell},
-    section::Section,
-    table::parents_first,
+    section::{Doubt, Section},
+    table::TableName,
+    write::Rules,
 };
+pub use crate::{rollup::Review, write::Edits};
 pub use apply::{Applied, Reached, Refusal};
-pub use compare::{Comparison, Extra, Suspects, Touched};
-pub use edits::{Altered, Edits, RowId};
+pub use compare::{Comparison, Extra, Suspect, Suspects, Touched};
+pub use edits::{ASKED_FOR, Altered, RowId};
+pub use inspect::{Saving, check};
 pub use mapped::Mapped;
+use mapped::Past;
+pub use spill::Spill;
 use standing::{Progress, Standing};
 
 /// What a feed asks of its target.
@@ -37,6 +49,18 @@ pub struct Order<'a> {
     pub born: i64,
     /// The subscription and share of each feed that the node has now.
     pub running: &'a [(String, ShareId)],
+    /// For temporary files.
+    pub folder: &'a Path,
+}
+
+/// A table that must be compared.
+#[derive(Clone)]
+pub struct Doubted {
+    pub table: String,
+    /// A number to hand to [`Target::compared`].
+    pub doubts: u32,
+    /// The rows that its source lacks were deleted there, however many they are.
+    pub is_deliberate: bool,
 }
 
 pub struct Target {
@@ -44,7 +68,8 @@ pub struct Target {
     /// Parents first.
     tables: Vec<Arc<Mapped>>,
     /// All that the share has, wanted or not.
-    offered: Vec<String>,
+    offered: Vec<Section>,
+    folder: PathBuf,
     /// The `seq` at which its tables had the columns that were planned for.
     planned_at: u64,
     standing: Standing,
@@ -55,25 +80,53 @@ pub struct Target {
 impl Target {
     /// Makes the tables ready for those that a source has described at `mark`.
     pub async fn open(db: &mut Database, order: Order<'_>, tables: &[u8], mark: &Mark) -> Result<Self> {
-        let headings = Section::parse(tables)?;
-        let offered = Vec::from_iter(headings.iter().map(|heading| heading.table.clone()));
-        let mappings = order.into.mappings(order.share, &Vec::from_iter(offered.iter().map(String::as_str)));
+        let offered = Section::parse(tables)?;
+        let mappings = order
+            .into
+            .mappings(order.share, &Vec::from_iter(offered.iter().map(|heading| heading.table.as_str())));
         let mut mappings = mappings.map_err(anyhow::Error::msg)?;
-        let standing =
+        let wanted = Vec::from_iter(
+            offered.iter().filter_map(|heading| Some((heading, mappings.remove(&heading.table)?))),
+        );
+        let mut standing =
             Standing::open(db, Standing::feed(order.node, order.share, order.subscription), mark).await?;
-        let (mut next, mut tables) = (standing.clone(), Vec::<Arc<Mapped>>::new());
-        next.tables.clear();
-        for heading in headings {
-            let Some((name, mapping)) = mappings.remove_entry(&heading.table) else { continue };
-            let before = standing.tables.get(&name);
-            let prepared = Mapped::prepare(db, &order, heading, mapping, before).await;
-            let (table, is_altered) = prepared.with_context(|| format!("table {name}"))?;
+        let neighbours = standing.neighbours(db).await?;
+
+        // A table is noted before it is made, or a failure in between would pass it off as a user's.
+        let mut next = standing.clone();
+        for (heading, mapping) in &wanted {
+            let name = TableName::parse(&heading.table).mapped(mapping);
+            next.made.extend(db.describe(&name).await?.is_none().then(|| name.to_string()));
+        }
+        standing.replace(db, &next).await?;
+        standing = next.clone();
+
+        let mut prepared: Vec<(Mapped, bool)> = Vec::new();
+        for (heading, mapping) in wanted {
+            let name = TableName::parse(&heading.table).mapped(&mapping);
+            let past = Past {
+                progress: standing.tables.get(&heading.table),
+                is_made: standing.made.iter().chain(&neighbours.made).any(|made| *made == name.to_string()),
+                has_neighbour: neighbours.targets.iter().any(|other| other.may_be(&name)),
+            };
+            let outcome = Mapped::prepare(db, &order, heading.clone(), mapping, past).await;
+            let (table, is_altered) = outcome.with_context(|| format!("table {}", heading.table))?;
             ensure!(
-                tables.iter().all(|other| other.scope() != table.scope()),
+                prepared.iter().all(|(other, _)| other.scope() != table.scope()),
                 "two tables go into {}; tell their rows apart by a constant column",
                 table.plan.target
             );
-            next.tables.insert(name, table.progress(db, before.cloned(), is_altered, order.born).await?);
+            prepared.push((table, is_altered));
+        }
+        let subjects = Vec::from_iter(prepared.iter().map(|(table, _)| table.subject()));
+        let (rules, ancestry) = Rules::read(db, &subjects, &neighbours.targets).await?;
+        let mut tables = Vec::new();
+        next.tables.clear();
+        for ((table, is_altered), rules) in prepared.into_iter().zip(rules) {
+            let table = Mapped { rules, ..table };
+            let before = standing.tables.get(table.name()).cloned();
+            next.tables
+                .insert(table.name().to_owned(), table.progress(db, before, is_altered, order.born).await?);
             tables.push(Arc::new(table));
         }
         let running = order.running.iter();
@@ -86,11 +139,11 @@ impl Target {
         }
         standing.replace(db, &next).await?;
         next.require_own_rows(db, &running).await?;
-        let tables = parents_first(tables, |table| (&table.plan.target, &table.plan.parents));
         Ok(Self {
             share: order.share.clone(),
-            tables,
+            tables: ancestry.parents_first(tables),
             offered,
+            folder: order.folder.to_owned(),
             planned_at: mark.seq,
             standing: next,
             appended: 0,
@@ -112,9 +165,42 @@ impl Target {
         &self.standing.mark
     }
 
-    /// Fails if the database has gone back to an earlier position.
-    pub async fn check_position(&self, db: &mut Database) -> Result<()> {
-        self.standing.check(db).await
+    /// Fails if the database has gone back to an earlier position, or a table is not as it was made ready.
+    pub async fn review(&self, db: &mut Database) -> Result<()> {
+        self.standing.check(db).await?;
+        let neighbours = self.standing.neighbours(db).await?.targets;
+        let subjects = Vec::from_iter(self.tables.iter().map(|table| table.subject()));
+        let (rules, _) = Rules::read(db, &subjects, &neighbours).await?;
+        for (table, rules) in self.tables.iter().zip(rules) {
+            ensure!(table.rules == rules, Altered(table.plan.target.to_string()));
+            for rollup in &table.rollups {
+                ensure!(
+                    db.describe(&rollup.plan.target).await? == rollup.table,
+                    Altered(rollup.plan.target.to_string())
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the source, which has described its tables so, has just those that the target was made ready for.
+    pub fn is_ready_for(&self, tables: &[u8]) -> Result<bool> {
+        let now = Section::parse(tables)?;
+        let is_known = |now: &Section| {
+            let is_same = |old: &Section| {
+                old.table == now.table && old.is_headed_like(now) && old.capture == now.capture
+            };
+            self.offered.iter().any(is_same)
+        };
+        Ok(now.len() == self.offered.len() && now.iter().all(is_known))
+    }
+
+    /// What an operator should know, though nothing is wrong with the rows that arrive.
+    pub fn notes(&self) -> Vec<String> {
+        let stale = self
+            .progress()
+            .flat_map(|(table, progress)| progress.stale.iter().map(|column| (&table.plan.target, column)));
+        stale.map(|(table, column)| format!("{table}.{column} is no longer written, and keeps its last values; drop it if they are not needed")).collect()
     }
 
     fn progress(&self) -> impl Iterator<Item = (&Arc<Mapped>, &Progress)> {
@@ -128,12 +214,13 @@ impl Target {
             .map(|(table, progress)| (table.name().to_owned(), progress.from.clone()))
     }
 
-    /// The tables that must be compared, each with a number to hand to [`Self::compared`].
-    pub fn doubted(&self) -> Vec<(String, u32)> {
-        self.progress()
-            .filter(|(_, progress)| progress.doubts > 0)
-            .map(|(table, progress)| (table.name().to_owned(), progress.doubts))
-            .collect()
+    pub fn doubted(&self) -> Vec<Doubted> {
+        let doubted = |(table, progress): (&Arc<Mapped>, &Progress)| Doubted {
+            table: table.name().to_owned(),
+            doubts: progress.doubts,
+            is_deliberate: progress.deliberate,
+        };
+        self.progress().filter(|(_, progress)| progress.doubts > 0).map(doubted).collect()
     }
 
     async fn change(
@@ -165,6 +252,17 @@ impl Target {
         Ok(())
     }
 
+    /// Goes on from a later mark without the batches up to it, and doubts every table that has got rows.
+    pub async fn skip_to(&mut self, db: &mut Database, mark: &Mark) -> Result<()> {
+        let mut next = self.standing.clone();
+        next.mark = mark.clone();
+        let begun = next.tables.values_mut().filter(|progress| !progress.is_unbegun());
+        begun.for_each(|progress| progress.doubt(Doubt::Unexplained));
+        self.standing.replace(db, &next).await?;
+        self.standing = next;
+        Ok(())
+    }
+
     /// Notes that a comparison has ended which began with so many doubts, and whether it left rows that only this side has.
     pub async fn compared(
         &mut self,
@@ -184,7 +282,7 @@ impl Target {
     pub async fn is_spared(&self, db: &mut Database, table: &str) -> Result<bool> {
         let mapped = &self.tables[self.place(table)?];
         let is_noted = self.standing.tables.get(table).is_some_and(|progress| progress.spared);
-        Ok(is_noted || !mapped.shared_by.is_empty() || self.standing.has_rival(db, &mapped.scope()).await?)
+        Ok(is_noted || mapped.is_shared_again() || self.standing.has_rival(db, &mapped.scope()).await?)
     }
 
     /// Whether some roll-ups wait for [`Self::roll_up`].
@@ -192,10 +290,22 @@ impl Target {
         self.progress().any(|(_, progress)| progress.unrolled)
     }
 
-    /// Builds the roll-ups that are new or were put off during a load, or else `all`.
-    pub async fn roll_up(&mut self, db: &mut Database, all: bool) -> Result<()> {
+    /// Does the next page of a review of one of a table's roll-ups. Returns the totals that were wrong.
+    pub async fn review_rollup(
+        &self,
+        db: &mut Database,
+        table: &str,
+        rollup: usize,
+        review: &mut Review,
+    ) -> Result<Vec<Difference>> {
+        let table = &self.tables[self.place(table)?];
+        table.rollups[rollup].review(db, &table.plan, review).await
+    }
+
+    /// Builds the roll-ups that are new or were put off during a load.
+    pub async fn roll_up(&mut self, db: &mut Database) -> Result<()> {
         let due = Vec::from_iter(
-            self.progress().filter(|(_, progress)| all || progress.unrolled).map(|(table, _)| table.clone()),
+            self.progress().filter(|(_, progress)| progress.unrolled).map(|(table, _)| table.clone()),
         );
         for table in due {
             for rollup in &table.rollups {

@@ -1,6 +1,6 @@
 //! How far a feed has come. It is kept in the target database, so that it commits with the rows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -9,9 +9,12 @@ use towpath_wire::{Mark, Name, ShareId};
 use crate::{
     Database,
     notes::{Notes, with_texts},
+    section::{Doubt, Named},
+    table::TableName,
 };
 
-const POSITIONS: Notes = Notes { table: "towpath_positions", columns: &["feed", "mark", "standing"] };
+pub(super) const POSITIONS: Notes =
+    Notes { table: "towpath_positions", columns: &["feed", "mark", "standing"] };
 const VERSION: u32 = 1;
 
 #[derive(Clone, PartialEq)]
@@ -20,12 +23,31 @@ pub(super) struct Standing {
     pub(super) mark: Mark,
     /// By the source's name for each.
     pub(super) tables: BTreeMap<String, Progress>,
+    /// The tables that it has made, or is about to.
+    pub(super) made: BTreeSet<String>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
     v: u32,
     tables: BTreeMap<String, Progress>,
+    made: Option<BTreeSet<String>>,
+}
+
+impl Stored {
+    /// Format 1 has not noted them. There any table counts, as long as its columns look as Towpath makes them.
+    fn made(&self) -> BTreeSet<String> {
+        self.made
+            .clone()
+            .unwrap_or_else(|| self.tables.keys().map(|source| TableName::parse(source).name).collect())
+    }
+}
+
+/// What the other feeds of a database write.
+#[derive(Default)]
+pub(super) struct Neighbours {
+    pub(super) targets: Vec<TableName>,
+    pub(super) made: BTreeSet<String>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +62,12 @@ pub(super) struct Progress {
     pub(super) constants: BTreeMap<String, String>,
     /// The family of the values that each column was last given.
     pub(super) families: BTreeMap<String, String>,
+    /// The source's columns as they last were.
+    pub(super) columns: Vec<Named>,
+    /// A fingerprint of the target's columns and of what may be done to it, as they last were.
+    pub(super) layout: String,
+    /// The target's columns that were written once, and no longer are.
+    pub(super) stale: BTreeSet<String>,
     /// The first load has yet to end. It goes on `from` there.
     pub(super) loading: bool,
     pub(super) from: Option<String>,
@@ -47,11 +75,23 @@ pub(super) struct Progress {
     pub(super) unrolled: bool,
     /// The stream may not have told all. It counts up, so that a comparison clears only the doubts that it began with.
     pub(super) doubts: u32,
+    /// All those doubts are [`Doubt::Deliberate`].
+    pub(super) deliberate: bool,
     /// It has rows that this feed may not have written. They are removed only on an operator's word.
     pub(super) spared: bool,
 }
 
 impl Progress {
+    pub(super) fn doubt(&mut self, doubt: Doubt) {
+        self.deliberate = doubt == Doubt::Deliberate && (self.deliberate || self.doubts == 0);
+        self.doubts = self.doubts.wrapping_add(1).max(1);
+    }
+
+    /// Whether its first load has yet to bring a row.
+    pub(super) fn is_unbegun(&self) -> bool {
+        self.loading && self.from.is_none()
+    }
+
     /// Whether either could change or delete the other's rows. Format 1 has noted only the scope.
     fn overlaps(&self, other: &Self) -> bool {
         let differs = |(column, value)| other.constants.get(column).is_some_and(|theirs| theirs != value);
@@ -72,7 +112,7 @@ impl Standing {
                 .with_context(|| format!("cannot make the table {}", POSITIONS.table))?;
         }
         let Some(row) = POSITIONS.get(db, &feed).await? else {
-            let new = Self { feed, mark: mark.clone(), tables: BTreeMap::new() };
+            let new = Self { feed, mark: mark.clone(), tables: BTreeMap::new(), made: BTreeSet::new() };
             let sql = format!("INSERT INTO {} VALUES (?, ?, ?)", POSITIONS.table);
             db.run(with_texts(db.engine, &sql, &[&new.feed, &mark.to_string(), &new.json()?])).await?;
             return Ok(new);
@@ -91,11 +131,15 @@ impl Standing {
             "a later release of Towpath wrote {}; run that release or a newer one",
             POSITIONS.table
         );
-        Ok(Self { feed, mark, tables: stored.tables })
+        Ok(Self { feed, mark, made: stored.made(), tables: stored.tables })
     }
 
     fn json(&self) -> Result<String> {
-        Ok(serde_json::to_string(&Stored { v: VERSION, tables: self.tables.clone() })?)
+        Ok(serde_json::to_string(&Stored {
+            v: VERSION,
+            tables: self.tables.clone(),
+            made: Some(self.made.clone()),
+        })?)
     }
 
     /// Fails unless the database still has this one, as it would not after a restore.
@@ -103,7 +147,7 @@ impl Standing {
         let (old, new, json) = (
             self.mark.to_string(),
             next.mark.to_string(),
-            (next.tables != self.tables).then(|| next.json()).transpose()?,
+            (next.tables != self.tables || next.made != self.made).then(|| next.json()).transpose()?,
         );
         let sql = format!(
             "UPDATE {} SET {}mark = ? WHERE feed = ? AND mark = ?",
@@ -125,6 +169,31 @@ impl Standing {
             MOVED
         );
         Ok(())
+    }
+
+    /// What each feed that passes `is_wanted` has stored.
+    async fn stored(db: &mut Database, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Stored>> {
+        let rows = POSITIONS.all(db).await?;
+        Ok(rows
+            .iter()
+            .filter(|row| is_wanted(&row[0]))
+            .filter_map(|row| serde_json::from_str(&row[2]).ok())
+            .collect())
+    }
+
+    pub(super) async fn neighbours(&self, db: &mut Database) -> Result<Neighbours> {
+        let others = Self::stored(db, |feed| feed != self.feed).await?;
+        Ok(Neighbours { targets: targets(&others), made: others.iter().flat_map(Stored::made).collect() })
+    }
+
+    /// The tables that a subscription has saved into.
+    pub(super) async fn targets_of(
+        db: &mut Database,
+        node: &Name,
+        subscription: &str,
+    ) -> Result<Vec<TableName>> {
+        let is_its = |feed: &str| matches!(Vec::from_iter(feed.splitn(3, ' '))[..], [whose, _, name] if whose == node.as_str() && name == subscription);
+        Ok(targets(&Self::stored(db, is_its).await?))
     }
 
     /// Fails if a feed of another share writes rows that cannot be told from this one's. A feed of this node
@@ -162,6 +231,13 @@ impl Standing {
         };
         Ok(POSITIONS.all(db).await?.iter().any(is_rival))
     }
+}
+
+fn targets(feeds: &[Stored]) -> Vec<TableName> {
+    let names = BTreeSet::from_iter(
+        feeds.iter().flat_map(|feed| feed.tables.values()).map(|progress| &progress.target),
+    );
+    names.into_iter().filter(|name| !name.is_empty()).map(|name| TableName::parse(name)).collect()
 }
 
 const MOVED: &str = "its position in the database has moved; it goes on from there";

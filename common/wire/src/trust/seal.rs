@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -83,10 +84,7 @@ impl Frame {
             .then(|| compress(&self.body))
             .filter(|packed| packed.len() < self.body.len());
         self.headers.insert(SEALED_AS.into(), if packed.is_some() { "zstd" } else { "raw" }.into());
-        let mut body = Vec::with_capacity(self.body.len() + AES_256_GCM.tag_len() + NONCE_LEN);
-        body.extend_from_slice(packed.as_ref().unwrap_or(&self.body));
-        let nonce = cipher(&key).seal_in_place_append_tag(Aad::from(self.context()), &mut body);
-        body.extend_from_slice(nonce.expect("a message is far within the cipher's limit").as_ref());
+        let body = encrypt(&key, &self.context(), packed.as_ref().unwrap_or(&self.body));
         within_limit(&body)?;
         self.body = body.into();
         Ok(())
@@ -111,11 +109,8 @@ impl Frame {
 
     fn unsealed(&self, key: &Secret) -> Option<Self> {
         within_limit(&self.body).ok()?;
-        let (sealed, nonce) = self.body.split_last_chunk::<NONCE_LEN>()?;
-        let (mut body, mut headers) = (sealed.to_vec(), self.headers.clone());
-        let length =
-            cipher(key).open_in_place(Nonce::from(nonce), Aad::from(self.context()), &mut body).ok()?.len();
-        body.truncate(length);
+        let mut body = decrypt(key, &self.context(), &self.body)?;
+        let mut headers = self.headers.clone();
         if headers.remove(SEALED_AS)? == "zstd" {
             // What stays compressed is refused by `decode`, with its cause.
             body = zstd::bulk::decompress(&body, MAX_MESSAGE).unwrap_or(body);
@@ -155,6 +150,42 @@ impl Frame {
             [self.exchange.name().as_bytes(), self.key.as_bytes(), &self.body].into_iter().chain(headers),
         ))
     }
+}
+
+/// What a text starts with that [`Secret::seal`] has made.
+const SEALED_TEXT: &str = "sealed.";
+
+impl Secret {
+    /// A text that others can keep and hand back, and that only this secret opens.
+    pub fn seal(&self, text: &str) -> String {
+        format!("{SEALED_TEXT}{}", BASE64.encode(encrypt(self, &[], text.as_bytes())))
+    }
+
+    pub fn has_sealed(text: &str) -> bool {
+        text.starts_with(SEALED_TEXT)
+    }
+
+    pub fn unseal(&self, sealed: &str) -> Option<String> {
+        let sealed = BASE64.decode(sealed.strip_prefix(SEALED_TEXT)?).ok()?;
+        String::from_utf8(decrypt(self, &[], &sealed)?).ok()
+    }
+}
+
+/// The ciphertext, its tag and its nonce.
+fn encrypt(key: &Secret, context: &[u8], plain: &[u8]) -> Vec<u8> {
+    let mut sealed = Vec::with_capacity(plain.len() + AES_256_GCM.tag_len() + NONCE_LEN);
+    sealed.extend_from_slice(plain);
+    let nonce = cipher(key).seal_in_place_append_tag(Aad::from(context), &mut sealed);
+    sealed.extend_from_slice(nonce.expect("a message is far within the cipher's limit").as_ref());
+    sealed
+}
+
+fn decrypt(key: &Secret, context: &[u8], sealed: &[u8]) -> Option<Vec<u8>> {
+    let (sealed, nonce) = sealed.split_last_chunk::<NONCE_LEN>()?;
+    let mut plain = sealed.to_vec();
+    let length = cipher(key).open_in_place(Nonce::from(nonce), Aad::from(context), &mut plain).ok()?.len();
+    plain.truncate(length);
+    Some(plain)
 }
 
 fn cipher(key: &Secret) -> RandomizedNonceKey {

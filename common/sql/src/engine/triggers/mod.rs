@@ -1,8 +1,9 @@
-//! The triggers that note which keys of a table change.
+//! The triggers that note which keys of a table change, and what the catalogue shows of the changes that fire none.
 //!
 //! On PostgreSQL and MySQL they let the application's write through, whatever becomes of the table's
 //! columns. If they cannot note its keys, they leave an entry whose trail is [`LOST`].
 
+mod cascades;
 mod mysql;
 mod oracle;
 mod postgres;
@@ -11,10 +12,18 @@ mod sqlite;
 
 pub(super) use {mysql::MySql, oracle::Oracle, postgres::Postgres, sql_server::SqlServer, sqlite::Sqlite};
 
+use std::{collections::BTreeSet, sync::Arc};
+
 use super::list;
-use crate::table::{Column, TableName};
+use crate::{
+    foreign_key::ForeignKey,
+    table::{Column, TableName},
+    value::Row,
+};
 
 pub(crate) const LOST: &str = "!";
+/// The trail of an entry that stands for rows of its table which were changed by a cascade too long to follow.
+pub(crate) const UNSEEN: &str = "?";
 
 /// A change table of Towpath's. Its columns are `id`, `trail`, and `c0`, `c1` and so on.
 pub(crate) struct Log {
@@ -22,25 +31,109 @@ pub(crate) struct Log {
     /// The table that it is about, and the columns of that which it notes.
     pub(crate) of: TableName,
     pub(crate) columns: Vec<Column>,
+    /// The answer to [`Triggers::facts`].
+    pub(crate) facts: Vec<Row>,
+    /// The database's foreign keys, where [`Triggers::misses_cascades`].
+    pub(crate) foreign_keys: Arc<[ForeignKey]>,
+    /// The account as which MySQL's triggers are to run, if not the one that makes them.
+    pub(crate) definer: Option<&'static str>,
 }
+
+/// A trigger that a table needs.
+pub(crate) struct Trigger {
+    pub(crate) name: String,
+    pub(crate) table: TableName,
+    /// The modes that will do, in PostgreSQL's letters: it fires for Ordinary writes, for those of a Replica, or Always.
+    modes: &'static str,
+}
+
+/// A row of [`crate::engine::Catalogue::triggers`].
+pub(crate) struct Present {
+    pub(crate) name: String,
+    pub(crate) mode: String,
+    pub(crate) identity: String,
+}
+
+impl Trigger {
+    pub(crate) fn is_among(&self, present: &[Present]) -> bool {
+        present.iter().any(|other| other.name == self.name && self.modes.contains(&other.mode))
+    }
+}
+
+const EVENTS: [&str; 3] = ["insert", "update", "delete"];
 
 pub(crate) trait Triggers: Sync {
     /// A query for the schema in which this connection makes its tables.
     fn home(&self) -> &'static str;
 
-    /// What ends the names of a table's triggers.
-    fn suffixes(&self) -> &'static [&'static str] {
-        &["insert", "update", "delete"]
+    /// A query about a table, for what its triggers depend on besides the columns that they note.
+    fn facts(&self) -> Option<&'static str> {
+        None
     }
 
-    /// Makes the change table and the triggers, or whichever of them are missing.
+    /// Whether a foreign key's cascade fires no trigger.
+    fn misses_cascades(&self) -> bool {
+        false
+    }
+
+    /// All that it takes to note every write.
+    fn wanted(&self, log: &Log) -> Vec<Trigger> {
+        EVENTS.map(|event| log.trigger(event)).into()
+    }
+
+    /// Whether these triggers of the table note at least an INSERT, UPDATE or DELETE that names it.
+    fn see_ordinary_writes(&self, log: &Log, present: &[Present]) -> bool {
+        EVENTS.iter().all(|event| log.trigger(event).is_among(present))
+    }
+
+    /// A query about a table, for a row if a trigger of Towpath's is in a state that fails the application's writes. It says why.
+    fn broken(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// What an account must be granted on a table to see its triggers.
+    fn right_to_see(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// A query about an account, for a sentence if a setting of the server is likely to keep it from making triggers.
+    fn obstacle(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Where triggers fail the application's writes once the account that made them is dropped.
+    fn definer(&self) -> Option<Definer> {
+        None
+    }
+
+    /// Makes the change table if it is missing, and the triggers anew.
     fn install(&self, log: &Log) -> Vec<String>;
+
+    /// Whether those statements can be one transaction.
+    fn is_transactional(&self) -> bool {
+        false
+    }
 
     /// A query for all whose name is like its parameter: that name, and the statement that drops it.
     fn removals(&self) -> &'static str;
 
-    /// A query about a table, for sentences on the changes that its triggers would miss.
-    fn blind_spots(&self) -> &'static str;
+    /// A query about a table, whose answer changes when its rows may have changed without a trigger firing.
+    fn storage(&self) -> &'static str;
+
+    /// Where [`Self::storage`] does not show a TRUNCATE, what does.
+    fn storage_ids(&self) -> Option<StorageIds> {
+        None
+    }
+
+    /// A query about a table, whose answer changes with every write to it.
+    fn activity(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// A sentence on the changes that neither the triggers nor the catalogue show.
+    fn blind_spots(&self) -> Option<&'static str> {
+        None
+    }
 
     /// A statement that gives this transaction's entries its parameter as their trail.
     fn set_trail(&self) -> &'static str;
@@ -63,9 +156,32 @@ pub(crate) trait Triggers: Sync {
     }
 }
 
+/// An account of Towpath's that nobody logs in with, and as which its triggers run.
+pub(crate) struct Definer {
+    pub(crate) account: &'static str,
+    /// The statements that make it, with its rights in these schemas.
+    pub(crate) create: fn(&BTreeSet<String>) -> Vec<String>,
+    /// A query about an account, for a row if that may run them and name the definer.
+    pub(crate) is_allowed: &'static str,
+    /// An account that needs none, since every server has it.
+    pub(crate) lasting: &'static str,
+}
+
+/// A list of the server's tables, each with an id that changes when it is emptied or rebuilt.
+#[derive(Clone, Copy)]
+pub(crate) struct StorageIds {
+    /// For the name and the id of each.
+    pub(crate) query: &'static str,
+    /// What follows GRANT to let an account run that.
+    pub(crate) right: &'static str,
+    /// Whether a name in the list is that of this table, which is named with its schema, or of one of its partitions.
+    pub(crate) is_of: fn(&str, &TableName) -> bool,
+}
+
 impl Log {
-    pub(crate) fn trigger(&self, suffix: &str) -> String {
-        format!("{}_{suffix}", self.name.name)
+    /// One on its own table that fires for ordinary writes.
+    fn trigger(&self, suffix: &str) -> Trigger {
+        Trigger { name: format!("{}_{suffix}", self.name.name), table: self.of.clone(), modes: "OA" }
     }
 
     /// One item for each column, given its name in the change table.

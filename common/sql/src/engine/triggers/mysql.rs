@@ -1,13 +1,44 @@
 //! Triggers for each row. Their columns are wide enough for whatever the table's may become.
+//!
+//! A cascade fires no trigger. So each table from which one can start has triggers that note the rows that it will reach.
 
-use super::{LOST, Log, Triggers};
+use std::collections::BTreeSet;
+
+use super::{
+    Definer, EVENTS, LOST, Log, StorageIds, Trigger, Triggers, UNSEEN,
+    cascades::{self, Cascade, Chain, Event},
+};
 use crate::{
+    digest::fingerprint,
     engine::{Engine, list, mysql},
     table::{Column, TableName},
     value::Type,
 };
 
-pub(in crate::engine) struct MySql;
+pub(in crate::engine) struct MySql {
+    storage_ids: &'static str,
+}
+
+/// Both spell names alike.
+const ENGINE: mysql::MySql = mysql::MySql::Maria;
+
+const DEFINER: &str = "'towpath_triggers'@'localhost'";
+
+impl MySql {
+    pub(in crate::engine) const MARIA: Self = Self {
+        storage_ids: "SELECT CAST(name AS CHAR), CAST(table_id AS CHAR) FROM information_schema.innodb_sys_tables",
+    };
+    pub(in crate::engine) const ORACLE: Self = Self {
+        storage_ids: "SELECT CAST(name AS CHAR), CAST(table_id AS CHAR) FROM information_schema.innodb_tables",
+    };
+}
+
+struct Definition {
+    trigger: Trigger,
+    /// As in `AFTER DELETE`.
+    moment: String,
+    body: String,
+}
 
 fn declared(column: &Column) -> &'static str {
     match column.kind {
@@ -20,44 +51,169 @@ fn declared(column: &Column) -> &'static str {
     }
 }
 
+/// The statement that notes the columns of the row called `row`, without its end.
+fn note(log: &Log, row: &str) -> String {
+    let value = |column: &Column| {
+        let as_number = if column.declared.starts_with("bit") { " + 0" } else { "" };
+        format!("{row}.{}{as_number}", ENGINE.quote(&column.name))
+    };
+    let values = log.each(|_, column| value(column), ", ");
+    format!("INSERT INTO {} {} SELECT @towpath_trail, {values}", ENGINE.quote_table(&log.name), log.filled())
+}
+
+/// Has statements run only if an update changes one of these columns.
+fn if_changed<'a>(columns: impl Iterator<Item = &'a String>, statements: &str) -> String {
+    let is_same =
+        |name: &String| format!("CAST(OLD.{0} AS BINARY) <=> CAST(NEW.{0} AS BINARY)", ENGINE.quote(name));
+    format!("IF NOT ({}) THEN\n    {statements}\n  END IF;", list(columns.map(is_same), " AND "))
+}
+
+/// The statement that notes the rows that a chain leads to from the row called `row`.
+///
+/// It locks them as the cascade will, since a plain read could miss one that was committed a moment ago.
+fn note_chain(log: &Log, chain: &Chain, row: &str) -> String {
+    let mut tables = Vec::new();
+    let mut conditions = Vec::new();
+    let mut parent = row.to_owned();
+    for (depth, key) in chain.keys.iter().enumerate() {
+        let child = format!("t{depth}");
+        tables.push(format!("{} AS {child}", ENGINE.quote_table(&key.child.table)));
+        conditions.push(key.joins(&ENGINE, &child, &parent));
+        parent = child;
+    }
+    let rows = format!("FROM {} WHERE {}", tables.join(" STRAIGHT_JOIN "), conditions.join(" AND "));
+    match chain.is_whole {
+        true => format!("{} {rows} LOCK IN SHARE MODE;", note(log, &parent)),
+        false => {
+            format!(
+                "INSERT INTO {} (trail) SELECT '{UNSEEN}' {rows} LIMIT 1 LOCK IN SHARE MODE;",
+                ENGINE.quote_table(&log.name)
+            )
+        }
+    }
+}
+
+fn own_definitions(log: &Log) -> impl Iterator<Item = Definition> {
+    let [old, new] = ["OLD", "NEW"].map(|row| note(log, row) + ";");
+    let moved = if_changed(log.columns.iter().map(|column| &column.name), &old);
+    EVENTS.into_iter().zip([new.clone(), format!("{moved}\n  {new}"), old]).map(|(event, body)| Definition {
+        trigger: log.trigger(event),
+        moment: format!("AFTER {}", event.to_uppercase()),
+        body,
+    })
+}
+
+/// Their names come from their text, so those of an earlier schema count as missing.
+fn cascade_definitions(log: &Log) -> Vec<Definition> {
+    let shared = TableName { schema: log.of.schema.clone().or(log.name.schema.clone()), ..log.of.clone() };
+    // An update that changes what is noted of a row must note the row as it is afterwards too.
+    let changes_noted = |chain: &&Chain| {
+        let changed = chain.keys.last().filter(|_| chain.is_whole).map_or(&[][..], |key| &key.child.columns);
+        log.columns.iter().any(|column| changed.contains(&column.name))
+    };
+    let mut definitions = Vec::new();
+    for Cascade { ancestor, event, chains } in cascades::leading_to(&shared, &log.foreign_keys) {
+        let on_update = |chain: &Chain, row| {
+            if_changed(chain.keys[0].parent.columns.iter(), &note_chain(log, chain, row))
+        };
+        let bodies = match event {
+            Event::Delete => vec![(
+                "BEFORE DELETE",
+                list(chains.iter().map(|chain| note_chain(log, chain, "OLD")), "\n  "),
+            )],
+            Event::Update => vec![
+                ("BEFORE UPDATE", list(chains.iter().map(|chain| on_update(chain, "OLD")), "\n  ")),
+                (
+                    "AFTER UPDATE",
+                    list(chains.iter().filter(changes_noted).map(|chain| on_update(chain, "NEW")), "\n  "),
+                ),
+            ],
+        };
+        for (moment, body) in bodies.into_iter().filter(|(_, body)| !body.is_empty()) {
+            let suffix = format!("{:.8}", fingerprint(&(ancestor, moment, &body)));
+            let trigger = Trigger { table: ancestor.clone(), ..log.trigger(&suffix) };
+            definitions.push(Definition { trigger, moment: moment.into(), body });
+        }
+    }
+    definitions
+}
+
+/// InnoDB calls a table `schema/table`, and a partition `schema/table#p#name`, in the spelling of file names.
+fn is_stored_as(stored: &str, table: &TableName) -> bool {
+    let Some((schema, rest)) = stored.split_once('/') else { return false };
+    let name = rest.split('#').next().unwrap_or_default().trim_end_matches("@@@");
+    is_file_name_of(name, &table.name)
+        && table.schema.as_ref().is_some_and(|ours| is_file_name_of(schema, ours))
+}
+
+/// A file name has `@` and four hexadecimal digits for each special character, but `@` and two signs for some letters.
+fn is_file_name_of(stored: &str, name: &str) -> bool {
+    let rest = name.chars().try_fold(stored, |rest, sign| {
+        if sign.is_ascii_alphanumeric() || sign == '_' {
+            return rest.strip_prefix(|other: char| other.eq_ignore_ascii_case(&sign));
+        }
+        let short = || rest.strip_prefix('@').filter(|_| sign.is_alphabetic())?.get(2..);
+        rest.strip_prefix(&format!("@{:04x}", u32::from(sign))).or_else(short)
+    });
+    rest == Some("")
+}
+
+/// Its rights are on whole schemas, so they last when a table is renamed.
+fn create_definer(schemas: &BTreeSet<String>) -> Vec<String> {
+    let grant =
+        |schema: &String| format!("GRANT SELECT, INSERT, TRIGGER ON {}.* TO {DEFINER}", ENGINE.quote(schema));
+    [format!("CREATE USER IF NOT EXISTS {DEFINER} ACCOUNT LOCK")]
+        .into_iter()
+        .chain(schemas.iter().map(grant))
+        .collect()
+}
+
 impl Triggers for MySql {
     fn home(&self) -> &'static str {
         "SELECT CAST(database() AS CHAR)"
     }
 
+    fn misses_cascades(&self) -> bool {
+        true
+    }
+
+    fn wanted(&self, log: &Log) -> Vec<Trigger> {
+        own_definitions(log).chain(cascade_definitions(log)).map(|definition| definition.trigger).collect()
+    }
+
+    /// Only an account that may read the list of accounts learns this.
+    fn broken(&self) -> Option<&'static str> {
+        Some(
+            "SELECT CAST(concat('they run as ', definer, ', and that account was dropped') AS CHAR) FROM information_schema.triggers
+            WHERE event_object_schema = coalesce(?, database()) AND event_object_table = ? AND left(trigger_name, 8) = 'towpath_'
+                AND CAST(definer AS BINARY) NOT IN (SELECT CAST(concat(user, '@', host) AS BINARY) FROM mysql.user)",
+        )
+    }
+
+    fn right_to_see(&self) -> Option<&'static str> {
+        Some("TRIGGER")
+    }
+
+    fn obstacle(&self) -> Option<&'static str> {
+        Some(
+            "SELECT 'with the binary log on, this account can make triggers only after SET GLOBAL log_bin_trust_function_creators = 1'
+            FROM dual WHERE @@log_bin AND NOT @@log_bin_trust_function_creators
+                AND NOT EXISTS (SELECT 1 FROM information_schema.user_privileges WHERE grantee = ? AND privilege_type = 'SUPER')",
+        )
+    }
+
+    fn definer(&self) -> Option<Definer> {
+        let is_allowed =
+            "SELECT 'x' FROM information_schema.user_privileges WHERE grantee = ? AND is_grantable = 'YES'
+            HAVING sum(privilege_type IN ('CREATE USER', 'SELECT', 'INSERT', 'TRIGGER')) = 4
+                AND sum(privilege_type IN ('SET USER', 'SET_USER_ID', 'SET_ANY_DEFINER')) > 0";
+        Some(Definer { account: DEFINER, create: create_definer, is_allowed, lasting: "'root'@'localhost'" })
+    }
+
     fn install(&self, log: &Log) -> Vec<String> {
-        let engine = mysql::MySql::Maria;
-        let (name, table) = (engine.quote_table(&log.name), engine.quote_table(&log.of));
+        let name = ENGINE.quote_table(&log.name);
         let columns = log.each(|name, column| format!("{name} {}", declared(column)), ", ");
-        let value = |of: &str, column: &Column| {
-            format!(
-                "{of}.{}{}",
-                engine.quote(&column.name),
-                if column.declared.starts_with("bit") { " + 0" } else { "" }
-            )
-        };
-        let note = |of| {
-            format!(
-                "INSERT INTO {name} {} VALUES (@towpath_trail, {});",
-                log.filled(),
-                log.each(|_, column| value(of, column), ", ")
-            )
-        };
-        let is_same = log.each(
-            |_, column| {
-                format!(
-                    "CAST({} AS BINARY) <=> CAST({} AS BINARY)",
-                    value("OLD", column),
-                    value("NEW", column)
-                )
-            },
-            " AND ",
-        );
-        let bodies = [
-            note("NEW"),
-            format!("IF NOT ({is_same}) THEN\n    {}\n  END IF;\n  {}", note("OLD"), note("NEW")),
-            note("OLD"),
-        ];
+        let definer = log.definer.map(|account| format!(" DEFINER = {account}")).unwrap_or_default();
         let mut statements = vec![
             // A trigger keeps the mode that it was made in, and a strict one would refuse a zero date.
             "SET sql_mode = '', NAMES utf8mb4".to_owned(),
@@ -65,19 +221,19 @@ impl Triggers for MySql {
                 "CREATE TABLE IF NOT EXISTS {name} (id bigint AUTO_INCREMENT PRIMARY KEY, trail text, {columns}) ENGINE = InnoDB"
             ),
         ];
-        for (event, body) in self.suffixes().iter().zip(bodies) {
-            let trigger = engine.quote_table(&TableName { name: log.trigger(event), ..log.of.clone() });
+        for Definition { trigger, moment, body } in own_definitions(log).chain(cascade_definitions(log)) {
+            let table = ENGINE.quote_table(&trigger.table);
+            let trigger = ENGINE.quote_table(&TableName { name: trigger.name, ..trigger.table });
             statements.push(format!("DROP TRIGGER IF EXISTS {trigger}"));
             // The errors are those of an unknown column, and of an unknown table.
             statements.push(format!(
-                "CREATE TRIGGER {trigger} AFTER {} ON {table} FOR EACH ROW BEGIN
+                "CREATE{definer} TRIGGER {trigger} {moment} ON {table} FOR EACH ROW BEGIN
   DECLARE EXIT HANDLER FOR 1054, 1146 BEGIN
     DECLARE CONTINUE HANDLER FOR 1146 BEGIN END;
     INSERT INTO {name} (trail) VALUES ('{LOST}');
   END;
   {body}
-END",
-                event.to_uppercase()
+END"
             ));
         }
         statements
@@ -91,10 +247,21 @@ END",
         WHERE name LIKE ? ORDER BY what DESC"
     }
 
-    fn blind_spots(&self) -> &'static str {
-        "SELECT concat('TRUNCATE', IF(count(*) > 0, ', or a foreign key that cascades into it,', ''), ' fires no trigger on MySQL or MariaDB')
-        FROM information_schema.referential_constraints WHERE constraint_schema = coalesce(?, database()) AND table_name = ?
-            AND NOT (delete_rule IN ('RESTRICT', 'NO ACTION') AND update_rule IN ('RESTRICT', 'NO ACTION'))"
+    /// An ALTER TABLE that rebuilds nothing keeps the table's id.
+    fn storage(&self) -> &'static str {
+        "SELECT CAST(create_time AS CHAR) FROM information_schema.tables WHERE table_schema = coalesce(?, database()) AND table_name = ?"
+    }
+
+    fn storage_ids(&self) -> Option<StorageIds> {
+        Some(StorageIds { query: self.storage_ids, right: "PROCESS ON *.*", is_of: is_stored_as })
+    }
+
+    /// The time of the last write has only seconds, so one that is recent counts as new each time.
+    fn activity(&self) -> Option<&'static str> {
+        Some(
+            "SELECT CAST(concat_ws(' ', table_rows, data_length, IF(update_time >= now() - INTERVAL 1 SECOND, concat(uuid()), concat(update_time))) AS CHAR)
+            FROM information_schema.tables WHERE table_schema = coalesce(?, database()) AND table_name = ?",
+        )
     }
 
     fn set_trail(&self) -> &'static str {
@@ -118,5 +285,24 @@ END",
     fn script(&self, statements: &[String]) -> String {
         let statements: String = statements.iter().map(|statement| format!("{statement} //\n\n")).collect();
         format!("DELIMITER //\n\n{statements}DELIMITER ;\n")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_is_found_among_innodbs_names() {
+        let table = TableName::parse("x-1.雨-Té");
+        for (stored, is_it) in [
+            ("x@002d1/@96e8@002dT@0p", true),
+            ("x@002d1/@96e8@002dt@0p#P#p0", true),
+            ("x@002d1/@96e9@002dT@0p", false),
+            ("x@002d1/@96e8@002dT@0p2", false),
+            ("x/@96e8@002dT@0p", false),
+        ] {
+            assert_eq!(is_stored_as(stored, &table), is_it, "{stored}");
+        }
     }
 }

@@ -1,8 +1,14 @@
 //! Triggers for each row, which note their keys as text.
+//!
+//! A trigger that does not compile fails every write to its table. So these name Towpath's own tables only in dynamic SQL, and
+//! are switched on only once they have compiled.
 
-use super::{Log, Triggers};
+use super::{EVENTS, Log, Triggers};
 use crate::{
-    engine::{Engine, oracle},
+    engine::{
+        Engine,
+        oracle::{self, about_a_table, stored_name},
+    },
     table::{Column, TableName},
     value::Type,
 };
@@ -32,10 +38,12 @@ impl Triggers for Oracle {
         };
         let note = |of| {
             let values = log.each(|_, column| value(of, column), ", ");
-            format!(
-                "INSERT INTO {name} {} VALUES ((SELECT MAX(trail) FROM towpath_trail), {values});",
+            let marks = log.each(|name, _| format!(":{name}"), ", ");
+            let insert = format!(
+                "INSERT INTO {name} {} VALUES ((SELECT MAX(trail) FROM towpath_trail), {marks})",
                 log.filled()
-            )
+            );
+            format!("EXECUTE IMMEDIATE '{}' USING {values};", insert.replace('\'', "''"))
         };
         let mut statements = Vec::from(
             [
@@ -48,11 +56,21 @@ impl Triggers for Oracle {
             log.each(|_, column| format!("{} = {}", value("OLD", column), value("NEW", column)), " AND ");
         let moved =
             format!("IF {is_same} THEN NULL; ELSE\n    {}\n  END IF;\n  {}", note("OLD"), note("NEW"));
-        for (event, body) in self.suffixes().iter().zip([note("NEW"), moved, note("OLD")]) {
-            let (trigger, event) =
-                (TableName { name: log.trigger(event), ..log.name.clone() }, event.to_uppercase());
-            let trigger = engine.quote_table(&trigger);
-            statements.push(format!("CREATE OR REPLACE TRIGGER {trigger} AFTER {event} ON {table} FOR EACH ROW BEGIN\n  {body}\nEND;"));
+        for (event, body) in EVENTS.into_iter().zip([note("NEW"), moved, note("OLD")]) {
+            let trigger =
+                engine.quote_table(&TableName { name: log.trigger(event).name, ..log.name.clone() });
+            let event = event.to_uppercase();
+            // The error is that of a missing table. In a block, a compilation that fails is an error.
+            statements.push(format!(
+                "CREATE OR REPLACE TRIGGER {trigger} AFTER {event} ON {table} FOR EACH ROW DISABLE BEGIN
+  {body}
+EXCEPTION WHEN OTHERS THEN IF SQLCODE <> -942 THEN RAISE; END IF;
+END;"
+            ));
+            let [compile, enable] = ["COMPILE", "ENABLE"]
+                .map(|verb| format!("ALTER TRIGGER {trigger} {verb}").replace('\'', "''"));
+            statements
+                .push(format!("BEGIN EXECUTE IMMEDIATE '{compile}'; EXECUTE IMMEDIATE '{enable}'; END;"));
         }
         statements
     }
@@ -62,8 +80,23 @@ impl Triggers for Oracle {
         WHERE object_type IN ('TABLE', 'TRIGGER') AND LOWER(object_name) LIKE ? ORDER BY object_type DESC"
     }
 
-    fn blind_spots(&self) -> &'static str {
-        "SELECT 'TRUNCATE and direct-path loads fire no trigger on Oracle' FROM dual WHERE CONCAT(?, ?) IS NOT NULL"
+    fn broken(&self) -> Option<&'static str> {
+        Some(about_a_table!("SELECT 'the trigger ' || trigger_name || ' no longer compiles'
+            FROM all_triggers own JOIN all_errors fault ON fault.owner = own.owner AND fault.name = trigger_name, asked
+            WHERE table_owner = home AND table_name = asked.name AND fault.type = 'TRIGGER' AND attribute = 'ERROR'
+                AND status = 'ENABLED' AND SUBSTR(trigger_name, 1, 8) = 'TOWPATH_'"))
+    }
+
+    /// TRUNCATE gives a table or partition a new data object.
+    fn storage(&self) -> &'static str {
+        about_a_table!(
+            "SELECT TO_CHAR(object_id), TO_CHAR(data_object_id), TO_CHAR(last_ddl_time, 'YYYYMMDDHH24MISS')
+            FROM all_objects, asked WHERE owner = home AND object_name = name ORDER BY object_id"
+        )
+    }
+
+    fn blind_spots(&self) -> Option<&'static str> {
+        Some("direct-path loads fire no trigger on Oracle")
     }
 
     /// A table that is shared without triggers has no use for it.

@@ -1,80 +1,189 @@
-//! Triggers for each statement, which note their keys as text and send a notification.
+//! Triggers that note keys as text and send a notification.
+//!
+//! A table has triggers for each statement, which are the fastest. But those do not fire for a statement that names a
+//! partition, a child or a parent, nor for the writes of a logical replica. A trigger for each row covers these.
 
-use super::{LOST, Log, Triggers};
+use super::{EVENTS, LOST, Log, Present, Trigger, Triggers};
 use crate::{
-    engine::{Engine, postgres},
-    value::Type,
+    engine::{
+        Engine, list,
+        postgres::{self, about_a_table},
+    },
+    table::{Column, TableName},
+    value::{Row, Type},
 };
 
 pub(in crate::engine) struct Postgres;
+
+fn is_binary(column: &Column) -> bool {
+    matches!(column.kind, Type::Bytes(_) | Type::Geometry)
+}
+
+/// Whether it is noted by an expression that only its own type allows. Any type can be cast to text.
+fn needs_its_type(column: &Column) -> bool {
+    is_binary(column) || column.declared.ends_with("money")
+}
+
+fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+/// The rows of [`Triggers::facts`] that start with this word.
+fn facts<'a>(log: &'a Log, word: &'a str) -> impl Iterator<Item = &'a Row> {
+    log.facts.iter().filter(move |row| row[0].to_string() == word)
+}
+
+fn has_relatives(log: &Log) -> bool {
+    facts(log, "relative").next().is_some()
+}
+
+/// What the type of a column is called now, as a literal.
+fn type_name(log: &Log, column: &Column) -> String {
+    let row = facts(log, "column").find(|row| row[1].to_string() == column.name);
+    literal(&row.map(|row| row[2].to_string()).unwrap_or_default())
+}
+
+/// It catches no error, since that would open a subtransaction for each call, and more than 64 of those slow down the whole
+/// server. Instead it looks at the catalogue first, and so does nothing that a change of the table's columns could make fail.
+fn function(log: &Log) -> String {
+    let engine = postgres::Postgres;
+    let name = engine.quote_table(&log.name);
+    let tag = &log.name.name;
+    let settings = postgres::SPELLING.join(" ");
+    let type_now = |column: &Column| {
+        format!(
+            "(SELECT typname FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid WHERE attrelid = TG_RELID AND attname = {})",
+            literal(&column.name)
+        )
+    };
+    let types_now = log.each(|_, column| type_now(column), ",\n    ");
+    let types_then = log.each(|_, column| type_name(log, column), ", ");
+    let is_unusable = |(column, number): (&Column, usize)| match needs_its_type(column) {
+        true => format!("types[{number}] IS DISTINCT FROM {}", type_name(log, column)),
+        false => format!("types[{number}] IS NULL"),
+    };
+    let is_unusable = list(log.columns.iter().zip(1..).map(is_unusable), " OR ");
+    let key = |column: &Column| match needs_its_type(column) {
+        true => engine.select(column, false),
+        false => format!("{}::text", engine.stored(column)),
+    };
+    let keys = log.each(|_, column| key(column), ", ");
+    let row = |which| {
+        format!("(SELECT {})", log.each(|_, column| format!("{which}.{}", engine.quote(&column.name)), ", "))
+    };
+    let [old, new] = ["OLD", "NEW"].map(row);
+    let into = format!("INSERT INTO {name} {}", log.filled());
+    let replanned = literal(&format!("{into} SELECT $1, {keys} FROM "));
+    let log_name = literal(&name);
+    // A plan for OLD or NEW fails once a column has another type. A transaction that has notified cannot be prepared.
+    format!(
+        "CREATE OR REPLACE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET row_security = on {settings} AS ${tag}$
+#variable_conflict use_variable
+DECLARE
+  passed text := nullif(current_setting('towpath.trail', true), '');
+  types name[] := ARRAY[{types_now}];
+BEGIN
+  IF to_regclass({log_name}) IS NULL THEN
+    RETURN NULL;
+  ELSIF {is_unusable} THEN
+    INSERT INTO {name} (trail) VALUES ('{LOST}');
+  ELSIF TG_LEVEL = 'ROW' AND types = ARRAY[{types_then}]::name[] THEN
+    {into} SELECT passed, {keys} FROM {old} kept WHERE TG_OP <> 'INSERT'
+      UNION SELECT passed, {keys} FROM {new} kept WHERE TG_OP <> 'DELETE';
+  ELSIF TG_LEVEL = 'ROW' THEN
+    EXECUTE {replanned} || '(SELECT ($2).* WHERE $4 <> ''INSERT'' UNION ALL SELECT ($3).* WHERE $4 <> ''DELETE'') kept'
+      USING passed, OLD, NEW, TG_OP;
+  ELSIF TG_OP = 'INSERT' THEN
+    {into} SELECT passed, {keys} FROM towpath_new kept;
+  ELSIF TG_OP = 'UPDATE' THEN
+    {into} SELECT passed, {keys} FROM towpath_old kept UNION SELECT passed, {keys} FROM towpath_new kept;
+  ELSIF TG_OP = 'DELETE' THEN
+    {into} SELECT passed, {keys} FROM towpath_old kept;
+  ELSIF has_table_privilege(TG_RELID, 'SELECT') THEN
+    EXECUTE {replanned} || TG_RELID::regclass || ' kept' USING passed;
+  END IF;
+  IF current_setting('max_prepared_transactions') = '0' THEN
+    NOTIFY towpath;
+  END IF;
+  RETURN NULL;
+END ${tag}$"
+    )
+}
 
 impl Triggers for Postgres {
     fn home(&self) -> &'static str {
         "SELECT current_schema()::text"
     }
 
-    fn suffixes(&self) -> &'static [&'static str] {
-        &["insert", "update", "delete", "truncate"]
+    /// The type of each column; whether it has partitions, children or a parent; and each child that does not inherit triggers.
+    fn facts(&self) -> Option<&'static str> {
+        Some(about_a_table!(
+            "SELECT 'column', attname::text, typname::text FROM pg_attribute JOIN asked ON attrelid = asked.oid
+                JOIN pg_type ON pg_type.oid = atttypid WHERE attnum > 0
+            UNION ALL SELECT 'relative', NULL, NULL FROM pg_class JOIN asked USING (oid)
+                WHERE relkind = 'p' OR EXISTS (SELECT FROM pg_inherits WHERE asked.oid IN (inhparent, inhrelid))
+            UNION ALL SELECT 'child', nspname::text, relname::text FROM pg_class JOIN tree USING (oid)
+                JOIN pg_namespace ON pg_namespace.oid = relnamespace WHERE NOT relispartition AND tree.oid NOT IN (TABLE asked)"
+        ))
+    }
+
+    fn wanted(&self, log: &Log) -> Vec<Trigger> {
+        let row = Trigger { modes: if has_relatives(log) { "A" } else { "RA" }, ..log.trigger("row") };
+        let events = EVENTS.into_iter().filter(|_| !has_relatives(log));
+        events.chain(["truncate"]).map(|event| log.trigger(event)).chain([row]).collect()
+    }
+
+    fn see_ordinary_writes(&self, log: &Log, present: &[Present]) -> bool {
+        log.trigger("row").is_among(present)
+            || EVENTS.iter().all(|event| log.trigger(event).is_among(present))
     }
 
     fn install(&self, log: &Log) -> Vec<String> {
         let engine = postgres::Postgres;
-        let (name, table, tag) = (engine.quote_table(&log.name), engine.quote_table(&log.of), &log.name.name);
-        let is_binary = |kind: &Type| matches!(kind, Type::Bytes(_) | Type::Geometry);
+        let name = engine.quote_table(&log.name);
+        let table = engine.quote_table(&log.of);
         let columns =
-            log.each(|name, column| name + if is_binary(&column.kind) { " bytea" } else { " text" }, ", ");
-        let (into, keys) = (
-            format!("INSERT INTO {name} {}", log.filled()),
-            log.each(|_, column| engine.select(column, false), ", "),
-        );
-        let everything = format!("{into} SELECT $1, {keys} FROM ").replace('\'', "''");
-        let spelling = postgres::SPELLING.join(" ");
+            log.each(|name, column| name + if is_binary(column) { " bytea" } else { " text" }, ", ");
         let mut statements = vec![
             format!(
                 "CREATE TABLE IF NOT EXISTS {name} (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, trail text, {columns})"
             ),
-            // A transaction that has notified cannot be prepared for a two-phase commit.
-            format!(
-                "CREATE OR REPLACE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp {spelling} AS ${tag}$
-DECLARE passed text := nullif(current_setting('towpath.trail', true), '');
-BEGIN
-  IF TG_OP = 'INSERT' THEN
-    {into} SELECT passed, {keys} FROM towpath_new kept;
-  ELSIF TG_OP = 'UPDATE' THEN
-    {into} SELECT passed, {keys} FROM towpath_old kept UNION SELECT passed, {keys} FROM towpath_new kept;
-  ELSIF TG_OP = 'DELETE' THEN
-    {into} SELECT passed, {keys} FROM towpath_old kept;
-  ELSE
-    EXECUTE '{everything}' || TG_RELID::regclass || ' kept' USING passed;
-  END IF;
-  IF current_setting('max_prepared_transactions') = '0' THEN
-    NOTIFY towpath;
-  END IF;
-  RETURN NULL;
-EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception THEN
-  BEGIN
-    INSERT INTO {name} (trail) VALUES ('{LOST}');
-  EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
-  END;
-  RETURN NULL;
-END ${tag}$"
-            ),
+            function(log),
         ];
-        let (old, new) = ("OLD TABLE AS towpath_old", "NEW TABLE AS towpath_new");
-        let events = [
-            format!("AFTER INSERT ON {table} REFERENCING {new}"),
-            format!("AFTER UPDATE ON {table} REFERENCING {old} {new}"),
-            format!("AFTER DELETE ON {table} REFERENCING {old}"),
-            format!("BEFORE TRUNCATE ON {table}"),
-        ];
-        for (trigger, event) in self.suffixes().iter().map(|suffix| log.trigger(suffix)).zip(events) {
+        let old = "OLD TABLE AS towpath_old";
+        let new = "NEW TABLE AS towpath_new";
+        for (suffix, event) in [
+            ("insert", format!("AFTER INSERT ON {table} REFERENCING {new}")),
+            ("update", format!("AFTER UPDATE ON {table} REFERENCING {old} {new}")),
+            ("delete", format!("AFTER DELETE ON {table} REFERENCING {old}")),
+            ("truncate", format!("BEFORE TRUNCATE ON {table}")),
+        ] {
+            let trigger = log.trigger(suffix).name;
             statements.push(format!("DROP TRIGGER IF EXISTS {trigger} ON {table}"));
-            statements.push(format!(
-                "CREATE TRIGGER {trigger} {event} FOR EACH STATEMENT EXECUTE FUNCTION {name}()"
-            ));
+            if suffix == "truncate" || !has_relatives(log) {
+                statements.push(format!(
+                    "CREATE TRIGGER {trigger} {event} FOR EACH STATEMENT EXECUTE FUNCTION {name}()"
+                ));
+            }
+        }
+        let children = facts(log, "child").map(|row| {
+            engine.quote_table(&TableName { schema: Some(row[1].to_string()), name: row[2].to_string() })
+        });
+        let trigger = log.trigger("row").name;
+        let mode = if has_relatives(log) { "ALWAYS" } else { "REPLICA" };
+        for table in [table].into_iter().chain(children) {
+            statements.extend([
+                format!("DROP TRIGGER IF EXISTS {trigger} ON {table}"),
+                format!("CREATE TRIGGER {trigger} AFTER INSERT OR UPDATE OR DELETE ON {table} FOR EACH ROW EXECUTE FUNCTION {name}()"),
+                format!("ALTER TABLE {table} ENABLE {mode} TRIGGER {trigger}"),
+            ]);
         }
         statements
+    }
+
+    fn is_transactional(&self) -> bool {
+        true
     }
 
     fn removals(&self) -> &'static str {
@@ -83,9 +192,27 @@ END ${tag}$"
         SELECT relname::text, format('DROP TABLE %s', oid::regclass) FROM pg_class WHERE relname LIKE $1 AND relkind = 'r'"
     }
 
-    fn blind_spots(&self) -> &'static str {
-        "SELECT DISTINCT 'a statement that names one of its partitions, children or parents fires none of its triggers'
-        FROM pg_inherits WHERE to_regclass(concat(quote_ident($1) || '.', quote_ident($2))) IN (inhparent, inhrelid)"
+    /// TRUNCATE and a rewrite give a table a new file. `xmin` shows that a row of the catalogue was written, as when a trigger was
+    /// switched off for a moment. A crash empties an unlogged table, and ends every session.
+    fn storage(&self) -> &'static str {
+        about_a_table!(
+            "SELECT md5(string_agg(concat_ws(' ', oid, relfilenode, CASE relpersistence WHEN 'u' THEN pg_backend_pid() END,
+                ARRAY(SELECT xmin FROM pg_inherits WHERE inhrelid = tree.oid ORDER BY inhseqno),
+                ARRAY(SELECT xmin FROM pg_trigger WHERE tgrelid = tree.oid AND left(tgname, 8) = 'towpath_' ORDER BY tgname),
+                ARRAY(SELECT concat(pg_attribute.xmin,
+                        ARRAY(SELECT oid FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum AND attgenerated <> ''),
+                        ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = typelem ORDER BY oid))
+                    FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid WHERE attrelid = tree.oid AND attnum > 0 ORDER BY attnum)
+            ), ' ' ORDER BY oid)) FROM tree JOIN pg_class USING (oid)"
+        )
+    }
+
+    fn activity(&self) -> Option<&'static str> {
+        Some(about_a_table!(
+            "SELECT CASE WHEN current_setting('track_counts')::boolean
+                THEN sum(pg_stat_get_tuples_inserted(oid) + pg_stat_get_tuples_updated(oid) + pg_stat_get_tuples_deleted(oid))::text
+                ELSE now()::text END FROM tree"
+        ))
     }
 
     fn set_trail(&self) -> &'static str {

@@ -1,8 +1,11 @@
 //! Triggers for each statement, which note their keys as text.
 
-use super::{Log, Triggers};
+use super::{EVENTS, Log, Triggers};
 use crate::{
-    engine::{Engine, sql_server},
+    engine::{
+        Engine,
+        sql_server::{self, about_a_table},
+    },
     table::{Column, TableName},
     value::Type,
 };
@@ -35,11 +38,9 @@ impl Triggers for SqlServer {
         let create =
             format!("CREATE TABLE {name} (id bigint IDENTITY PRIMARY KEY, trail nvarchar(4000), {columns})");
         let mut statements = vec![engine.if_absent(create)];
-        for (event, rows) in
-            self.suffixes().iter().zip([&["inserted"][..], &["deleted", "inserted"], &["deleted"]])
-        {
+        for (event, rows) in EVENTS.iter().zip([&["inserted"][..], &["deleted", "inserted"], &["deleted"]]) {
             let (trigger, event) =
-                (TableName { name: log.trigger(event), ..log.of.clone() }, event.to_uppercase());
+                (TableName { name: log.trigger(event).name, ..log.of.clone() }, event.to_uppercase());
             let (trigger, body) = (engine.quote_table(&trigger), String::from_iter(rows.iter().map(note)));
             statements.push(format!("CREATE OR ALTER TRIGGER {trigger} ON {table} WITH EXECUTE AS SELF AFTER {event} AS BEGIN\n  SET NOCOUNT ON;\n{body}END"));
         }
@@ -51,8 +52,14 @@ impl Triggers for SqlServer {
         FROM sys.objects WHERE type IN ('TR', 'U') AND name LIKE ? ORDER BY type"
     }
 
-    fn blind_spots(&self) -> &'static str {
-        "SELECT 'TRUNCATE, and BULK INSERT without FIRE_TRIGGERS, fire no trigger on SQL Server' WHERE CONCAT(?, ?) <> ''"
+    fn storage(&self) -> &'static str {
+        about_a_table!(
+            "SELECT CONVERT(varchar(40), modify_date, 121) FROM sys.objects JOIN asked ON object_id = id"
+        )
+    }
+
+    fn blind_spots(&self) -> Option<&'static str> {
+        Some("TRUNCATE, and BULK INSERT without FIRE_TRIGGERS, fire no trigger on SQL Server")
     }
 
     fn set_trail(&self) -> &'static str {

@@ -1,47 +1,174 @@
 //! Triggers for each row. SQLite itself refuses to drop a column that they name.
+//!
+//! A row that REPLACE removes fires no trigger. So before each write, the rows that it would collide with are noted.
 
-use super::{Log, Triggers};
-use crate::engine::{Engine, sqlite};
+use super::{EVENTS, Log, Trigger, Triggers};
+use crate::{
+    digest::fingerprint,
+    engine::{Engine, list, sqlite},
+    value::{Row, Value},
+};
 
 pub(in crate::engine) struct Sqlite;
+
+const ENGINE: sqlite::Sqlite = sqlite::Sqlite;
+
+/// A column or an expression of a unique index.
+struct Part {
+    term: String,
+    collation: String,
+}
+
+/// The statement that notes the columns of the row called `row`, without its end.
+fn note(log: &Log, row: &str) -> String {
+    let values = log.each(|_, column| format!("{row}.{}", ENGINE.quote(&column.name)), ", ");
+    format!(
+        "INSERT INTO {} {} SELECT (SELECT trail FROM towpath_trail), {values}",
+        log.name.name,
+        log.filled()
+    )
+}
+
+/// The terms in the parentheses of a CREATE INDEX, without their order.
+fn terms(create: &str) -> Vec<String> {
+    let mut terms = Vec::new();
+    let mut depth = 0;
+    let mut closing_quote = None;
+    let mut start = 0;
+    for (at, sign) in create.char_indices() {
+        match (sign, depth) {
+            _ if closing_quote.is_some() => closing_quote = closing_quote.filter(|closing| *closing != sign),
+            ('\'' | '"' | '`', _) => closing_quote = Some(sign),
+            ('[', _) => closing_quote = Some(']'),
+            ('(', 0) => (depth, start) = (1, at + 1),
+            ('(', _) => depth += 1,
+            (',' | ')', 1) => {
+                let term = create[start..at].trim();
+                let is_order =
+                    |word: &str| word.eq_ignore_ascii_case("asc") || word.eq_ignore_ascii_case("desc");
+                let unordered = term.rsplit_once(char::is_whitespace).filter(|(_, last)| is_order(last));
+                terms.push(unordered.map_or(term, |(term, _)| term).to_owned());
+                start = at + 1;
+                if sign == ')' {
+                    break;
+                }
+            }
+            (')', _) => depth -= 1,
+            _ => {}
+        }
+    }
+    terms
+}
+
+/// The parts of an index, from its rows of [`Triggers::facts`].
+fn parts(index: &[Row]) -> Vec<Part> {
+    let terms = terms(&index[0][3].to_string());
+    let part = |(place, row): (usize, &Row)| Part {
+        term: match &row[1] {
+            Value::Null => terms.get(place).cloned().unwrap_or("NULL".into()),
+            column => ENGINE.quote(&column.to_string()),
+        },
+        collation: row[2].to_string(),
+    };
+    index.iter().enumerate().map(part).collect()
+}
+
+/// Whether an expression has this column's name in it.
+fn names(term: &str, column: &str) -> bool {
+    let term = term.to_lowercase();
+    let column = column.replace('"', "\"\"").to_lowercase();
+    let is_in_word = |sign: char| sign.is_alphanumeric() || sign == '_';
+    term.match_indices(&column).any(|(at, _)| {
+        !term[..at].ends_with(is_in_word) && !term[at + column.len()..].starts_with(is_in_word)
+    })
+}
+
+/// The statements that note the rows with which the row NEW collides, unless their own entry says as much.
+fn collisions(log: &Log) -> String {
+    let (columns, indexes): (Vec<Row>, Vec<Row>) =
+        log.facts.iter().cloned().partition(|row| row[0] == Value::Null);
+    let is_noted_anyway = |parts: &Vec<Part>| {
+        let is_exact =
+            |name: String| parts.iter().any(|part| part.term == name && part.collation == "BINARY");
+        log.columns.iter().all(|column| is_exact(ENGINE.quote(&column.name)))
+    };
+    let collides = |Part { term, collation }: &Part| {
+        let used = columns.iter().map(|row| row[1].to_string()).filter(|name| names(term, name));
+        let new = list(used.map(|name| format!(", NEW.{0} AS {0}", ENGINE.quote(&name))), "");
+        format!("({term}) COLLATE {} = (SELECT {term} FROM (SELECT 0{new}))", ENGINE.quote(collation))
+    };
+    let statement = |parts: Vec<Part>| {
+        let conditions = list(parts.iter().map(collides), " AND ");
+        format!("{} FROM {} AS kept WHERE {conditions}", note(log, "kept"), ENGINE.quote(&log.of.name))
+    };
+    let indexes = indexes.chunk_by(|a, b| a[0] == b[0]).map(parts);
+    list(indexes.filter(|parts| !is_noted_anyway(parts)).map(statement), ";\n  ")
+}
+
+/// Each trigger with when it fires, and its body. Those for collisions are named by their text, which a new index changes.
+fn definitions(log: &Log) -> Vec<(Trigger, String, String)> {
+    let differs = log.each(
+        |_, column| format!("OLD.{0} IS NOT NEW.{0} COLLATE BINARY", ENGINE.quote(&column.name)),
+        " OR ",
+    );
+    let [old, new] = ["OLD", "NEW"].map(|row| note(log, row));
+    let bodies = [new.clone(), format!("{old} WHERE {differs};\n  {new}"), old];
+    let after =
+        |(event, body): (&str, String)| (log.trigger(event), format!("AFTER {}", event.to_uppercase()), body);
+    let collisions = collisions(log);
+    let before = |moment: &str| {
+        (
+            log.trigger(&format!("{:.8}", fingerprint(&(moment, &collisions)))),
+            moment.to_owned(),
+            collisions.clone(),
+        )
+    };
+    let moments = ["BEFORE INSERT", "BEFORE UPDATE"].into_iter().filter(|_| !collisions.is_empty());
+    EVENTS.into_iter().zip(bodies).map(after).chain(moments.map(before)).collect()
+}
 
 impl Triggers for Sqlite {
     fn home(&self) -> &'static str {
         "SELECT NULL"
     }
 
+    /// For each part of each unique index: the index, the column, its collation and the index's text. Then the table's columns,
+    /// with NULL for the index. An integer primary key has no index of its own.
+    fn facts(&self) -> Option<&'static str> {
+        Some(
+            "SELECT list.name AS label, part.name, upper(coll), (SELECT sql FROM sqlite_schema WHERE name = list.name), seqno AS place
+                FROM pragma_index_list(?2, coalesce(?1, 'main')) AS list, pragma_index_xinfo(list.name) AS part
+                WHERE list.\"unique\" AND part.key
+            UNION ALL SELECT '', name, 'BINARY', NULL, 0 FROM pragma_table_info(?2) WHERE pk
+                AND NOT EXISTS (SELECT 1 FROM pragma_index_list(?2) WHERE origin = 'pk')
+            UNION ALL SELECT NULL, name, NULL, NULL, cid FROM pragma_table_xinfo(?2)
+            ORDER BY label, place",
+        )
+    }
+
+    fn wanted(&self, log: &Log) -> Vec<Trigger> {
+        definitions(log).into_iter().map(|(trigger, ..)| trigger).collect()
+    }
+
     fn install(&self, log: &Log) -> Vec<String> {
-        let (engine, name) = (sqlite::Sqlite, &log.name.name);
-        let values = |of| log.each(|_, column| format!("{of}.{}", engine.quote(&column.name)), ", ");
-        let note = |of| {
-            format!(
-                "INSERT INTO {name} {} SELECT (SELECT trail FROM towpath_trail), {}",
-                log.filled(),
-                values(of)
-            )
-        };
-        let differs = log.each(
-            |_, column| format!("OLD.{0} IS NOT NEW.{0} COLLATE BINARY", engine.quote(&column.name)),
-            " OR ",
-        );
-        let bodies =
-            [note("NEW"), format!("{} WHERE {differs};\n  {}", note("OLD"), note("NEW")), note("OLD")];
+        let columns = log.each(|name, _| name, ", ");
+        let table = ENGINE.quote(&log.of.name);
         let mut statements = vec![
             TRAIL.to_owned(),
             format!(
-                "CREATE TABLE IF NOT EXISTS {name} (id INTEGER PRIMARY KEY, trail, {})",
-                log.each(|name, _| name, ", ")
+                "CREATE TABLE IF NOT EXISTS {} (id INTEGER PRIMARY KEY, trail, {columns})",
+                log.name.name
             ),
         ];
-        for (event, body) in self.suffixes().iter().zip(bodies) {
-            let (trigger, table) = (log.trigger(event), engine.quote(&log.of.name));
-            statements.push(format!("DROP TRIGGER IF EXISTS {trigger}"));
-            statements.push(format!(
-                "CREATE TRIGGER {trigger} AFTER {} ON {table} BEGIN\n  {body};\nEND",
-                event.to_uppercase()
-            ));
+        for (Trigger { name, .. }, moment, body) in definitions(log) {
+            statements.push(format!("DROP TRIGGER IF EXISTS {name}"));
+            statements.push(format!("CREATE TRIGGER {name} {moment} ON {table} BEGIN\n  {body};\nEND"));
         }
         statements
+    }
+
+    fn is_transactional(&self) -> bool {
+        true
     }
 
     fn removals(&self) -> &'static str {
@@ -49,10 +176,14 @@ impl Triggers for Sqlite {
         WHERE type IN ('table', 'trigger') AND name LIKE ? ORDER BY type DESC"
     }
 
-    fn blind_spots(&self) -> &'static str {
-        "SELECT 'a row that INSERT OR REPLACE removes for the sake of another unique column fires no trigger'
-        WHERE (SELECT count(*) FROM pragma_index_list(?2, coalesce(?1, 'main')) WHERE \"unique\" AND origin != 'pk')
-            + EXISTS (SELECT 1 FROM pragma_table_info(?2, coalesce(?1, 'main')) WHERE pk > 0) > 1"
+    /// It does not tell which table a change of the schema was about.
+    fn storage(&self) -> &'static str {
+        "SELECT schema_version FROM pragma_schema_version WHERE coalesce(?1, ?2) IS NOT NULL"
+    }
+
+    /// That is of the whole file too.
+    fn activity(&self) -> Option<&'static str> {
+        Some("SELECT data_version FROM pragma_data_version WHERE coalesce(?1, ?2) IS NOT NULL")
     }
 
     /// It has no variables. But it has one writer at a time, so nobody else sees this row.

@@ -1,0 +1,135 @@
+//! What a database's error means to Towpath.
+
+use anyhow::anyhow;
+use sqlx::mysql::MySqlDatabaseError;
+
+/// The data is at fault, and not the connection, the rights or the disk.
+#[derive(Debug, thiserror::Error)]
+#[error("{reason}")]
+pub(crate) struct AboutARow {
+    reason: String,
+    /// Another row is in the way, or is missing. Written in another order, the row may be taken.
+    pub(crate) is_conflict: bool,
+}
+
+impl AboutARow {
+    pub(crate) fn value(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), is_conflict: false }
+    }
+
+    pub(crate) fn conflict(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), is_conflict: true }
+    }
+}
+
+/// The account lacks a right.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Denied(String);
+
+/// The server has ended a wait for a lock.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct LockTimeout(String);
+
+/// An index of that name exists.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct NameTaken(String);
+
+/// How a server has numbered an error.
+#[derive(Clone, Copy)]
+pub(crate) enum Code<'a> {
+    SqlState(&'a str),
+    /// MySQL gives many errors the general SQLSTATE `HY000`, so its own number counts first.
+    MySql(i32, &'a str),
+    /// The extended result code.
+    Sqlite(u32),
+    #[cfg_attr(not(feature = "odbc"), expect(dead_code))]
+    Oracle(i32, &'a str),
+    #[cfg_attr(not(feature = "odbc"), expect(dead_code))]
+    SqlServer(i32, &'a str),
+}
+
+pub(crate) fn classified(code: Code, message: String) -> anyhow::Error {
+    match code {
+        Code::MySql(1062 | 1216 | 1217 | 1451 | 1452 | 1586 | 1761 | 1762 | 3008, _)
+        | Code::Sqlite(787 | 1555 | 1811 | 2067 | 2579)
+        | Code::Oracle(1 | 2091 | 2291 | 2292, _)
+        | Code::SqlServer(547 | 2601 | 2627, _)
+        | Code::SqlState("23001" | "23503" | "23505" | "23P01") => AboutARow::conflict(message).into(),
+
+        // A value that does not fit a character set, a partition, an index, an SRID, a row's size or a CHECK; or a missing one.
+        Code::MySql(
+            1118
+            | 1267
+            | 1270
+            | 1271
+            | 1300
+            | 1364
+            | 1366
+            | 1369
+            | 1423
+            | 1526
+            | 1591
+            | 1977
+            | 3643
+            | 3751
+            | 3752
+            | 3819
+            | 3854
+            | 3903..=3907
+            | 3988,
+            _,
+        )
+        | Code::Oracle(1400 | 1407 | 1426 | 1438 | 1461 | 2290 | 12713 | 12899 | 14400 | 20000..=20999, _)
+        | Code::SqlServer(2628 | 8114 | 50000.., _) => AboutARow::value(message).into(),
+        // TOOBIG, CONSTRAINT and MISMATCH.
+        Code::Sqlite(number) if matches!(number & 0xff, 18..=20) => AboutARow::value(message).into(),
+
+        Code::SqlState("42501") if message.contains("row-level security") => anyhow!(
+            "{message}; rows that the account cannot see would pass for deleted, so run ALTER ROLE … BYPASSRLS for it"
+        ),
+        Code::SqlState("42501")
+        | Code::MySql(1044 | 1142 | 1143 | 1227, _)
+        | Code::Oracle(1031, _)
+        | Code::SqlServer(229 | 230 | 262, _) => Denied(message).into(),
+
+        Code::SqlState("55P03" | "40P01")
+        | Code::MySql(1205 | 1213, _)
+        | Code::Oracle(54, _)
+        | Code::SqlServer(1222, _) => LockTimeout(message).into(),
+        Code::MySql(1061, _) => NameTaken(message).into(),
+
+        Code::MySql(_, state) | Code::Oracle(_, state) | Code::SqlServer(_, state) => {
+            classified(Code::SqlState(state), message)
+        }
+        // A warning made an error, bad data, a constraint, a view's check, a trigger's refusal, and too large for an index.
+        Code::SqlState(state)
+            if matches!(state.get(..2), Some("01" | "22" | "23" | "44" | "45" | "P0" | "54")) =>
+        {
+            AboutARow::value(message).into()
+        }
+        Code::SqlState(_) | Code::Sqlite(_) => anyhow!(message),
+    }
+}
+
+/// sqlx tells a cause twice, and wraps the database's words in its own.
+pub(crate) fn plainly(error: sqlx::Error) -> anyhow::Error {
+    match error {
+        sqlx::Error::Database(said) => {
+            let state = said.code().unwrap_or_default();
+            let code = match (said.try_downcast_ref::<MySqlDatabaseError>(), state.parse()) {
+                (Some(mysql), _) => Code::MySql(mysql.number().into(), &state),
+                (None, Ok(number)) if state.len() < 5 => Code::Sqlite(number),
+                _ => Code::SqlState(&state),
+            };
+            classified(code, said.message().to_owned())
+        }
+        sqlx::Error::Configuration(_) => {
+            anyhow!("its URL is not valid; in a password, write / ? # as %2F %3F %23")
+        }
+        sqlx::Error::Io(cause) => anyhow!("the connection failed: {cause}"),
+        other => other.into(),
+    }
+}

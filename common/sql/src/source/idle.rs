@@ -1,0 +1,63 @@
+//! Spares a database the reading of a large window in which nothing happens, as after an update of every row.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use crate::{Database, engine::Statement, value::Row};
+
+/// A window with fewer rows is read at every poll.
+const SMALL: u64 = 1000;
+/// So many of the highest values are looked at, since some may be far too high.
+pub(super) const HIGHEST: usize = 100;
+
+/// What a window was like when it was last read.
+pub(super) struct Idle {
+    rows: u64,
+    highest: Vec<Row>,
+    news_at: Instant,
+    count_at: Instant,
+    read_at: Instant,
+}
+
+/// Queries about a window: for its [`HIGHEST`] values, and for how many rows it has.
+pub(super) struct Probes {
+    pub(super) highest: Statement,
+    pub(super) count: Statement,
+}
+
+impl Idle {
+    pub(super) fn new() -> Self {
+        let now = Instant::now();
+        Self { rows: 0, highest: Vec::new(), news_at: now, count_at: now, read_at: now }
+    }
+
+    /// A change nearly always shows among the highest values, which an index gives at once. A late commit shows in the count,
+    /// unless it only changes a row within the window. That waits for a reading that is due anyway.
+    pub(super) async fn may_have_news(&mut self, db: &mut Database, probes: Probes) -> Result<bool> {
+        if self.rows < SMALL {
+            return Ok(true);
+        }
+        let highest = db.rows(probes.highest).await?;
+        let began = Instant::now();
+        if std::mem::replace(&mut self.highest, highest) != self.highest || self.read_at <= began {
+            return Ok(true);
+        }
+        if self.count_at > began {
+            return Ok(false);
+        }
+        let rows = db.number(probes.count).await?;
+        self.count_at = Instant::now() + Duration::from_secs(5).max(began.elapsed() * 100);
+        Ok(rows != self.rows)
+    }
+
+    /// Notes a reading. The next that is due anyway comes when the window has been quiet for twice as long.
+    pub(super) fn note_reading(&mut self, rows: u64, has_news: bool) {
+        let now = Instant::now();
+        if has_news {
+            self.news_at = now;
+        }
+        self.rows = rows;
+        self.read_at = now + (now - self.news_at).clamp(Duration::from_secs(5), Duration::from_secs(3600));
+    }
+}

@@ -1,0 +1,231 @@
+//! Notices that a table may have changed without its capture seeing it, so that subscribers compare that table.
+//!
+//! The catalogue shows a TRUNCATE, a rewrite, a partition that comes or goes, and a trigger that was switched off. Where it cannot,
+//! or the triggers are not all there, every write counts as such a change.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use towpath_config::Capture;
+
+use super::{
+    Source, access,
+    logs::{self, Coverage, Survey},
+    shared::Shared,
+};
+use crate::{
+    Database, database::about, digest::fingerprint, engine::triggers::Log, error::Denied, section::Doubt,
+    table::TableName, value::Row,
+};
+
+/// How often the catalogue is asked how the tables are stored, and how often it is read in full.
+const GLANCE_EVERY: Duration = Duration::from_secs(2);
+const REVIEW_EVERY: Duration = Duration::from_secs(5);
+
+pub(super) const NOT_INSTALLED: &str = "its triggers are missing; run `towpath capture install`, or give a DBA the output of `towpath capture sql`";
+const PARTIAL: &str = "its triggers do not see every kind of write, so subscribers compare it whenever it has been written; \
+    run `towpath capture install`, or give a DBA the output of `towpath capture sql`";
+
+/// What the catalogue last showed of a table. It is remembered, so a change while the node is stopped shows too.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Signs {
+    storage: String,
+    /// Of its triggers.
+    identity: Option<String>,
+}
+
+/// What is known of how well one table is captured.
+#[derive(Default)]
+pub(super) struct Sight {
+    identity: Option<String>,
+    is_partial: bool,
+    /// Why every write counts as unseen, if it does.
+    pub(super) weakness: Option<String>,
+    /// The last answer to [`crate::engine::triggers::Triggers::activity`].
+    activity: Option<Vec<Row>>,
+    /// It has yet to be journalled.
+    pub(super) doubt: Option<Doubt>,
+}
+
+impl Sight {
+    /// Of two doubts, the one that allows less stands.
+    pub(super) fn raise(&mut self, doubt: Doubt) {
+        self.doubt = Some(self.doubt.map_or(doubt, |earlier| earlier.min(doubt)));
+    }
+
+    /// Fails unless the table's triggers note its ordinary writes.
+    pub(super) async fn survey(&mut self, db: &mut Database, log: &Log) -> Result<()> {
+        let Survey { coverage, identity } = logs::survey(db, log).await?;
+        match coverage {
+            Coverage::Full | Coverage::Partial => {}
+            Coverage::Missing => match access::obstacle(db).await? {
+                Some(obstacle) => bail!("{NOT_INSTALLED}; {obstacle}"),
+                None => bail!(NOT_INSTALLED),
+            },
+            Coverage::Unreadable => bail!(
+                "its change table is gone, or the account may not read it; run `towpath capture install`, or have a DBA run \
+                GRANT SELECT, DELETE ON {} TO {}",
+                db.engine.quote_table(&log.name),
+                db.account().await?.unwrap_or_default()
+            ),
+            Coverage::Broken(why) => {
+                bail!(
+                    "its triggers make writes to it fail, since {why}; run `towpath capture install` or `capture remove`"
+                )
+            }
+        }
+        self.identity = Some(identity);
+        self.is_partial = coverage == Coverage::Partial;
+        Ok(())
+    }
+}
+
+/// When the catalogue is read next.
+pub(super) struct Schedule {
+    glance_at: Instant,
+    review_at: Instant,
+}
+
+impl Schedule {
+    /// For tables that have just been read in full.
+    pub(super) fn new() -> Self {
+        Self { glance_at: Instant::now(), review_at: Instant::now() + REVIEW_EVERY }
+    }
+}
+
+/// The answer to [`crate::engine::triggers::StorageIds::query`], or the GRANT that it needs.
+type StorageIds = Result<Vec<Row>, String>;
+
+impl Source {
+    /// Reads as much of the catalogue as is due. It fails if the tables are no longer as they were when opened.
+    pub(super) async fn watch_catalogue(&mut self) -> Result<()> {
+        let began = Instant::now();
+        if self.schedule.glance_at > began {
+            return Ok(());
+        }
+        ensure!(!self.db.is_stale(), "the database's file was replaced");
+        let ids = storage_ids(&mut self.db).await?;
+        let mut storages = Vec::new();
+        for table in &self.tables {
+            storages.push(storage(&mut self.db, &table.shared, self.home.as_ref(), &ids).await?);
+        }
+        let mut spent = began.elapsed();
+        let has_changed = self.tables.iter().zip(&storages).any(|(table, storage)| {
+            self.memory.signs.get(table.name()).is_some_and(|signs| signs.storage != storage.fingerprint)
+        });
+        if has_changed || self.schedule.review_at <= began {
+            self.review().await?;
+        }
+        let began = Instant::now();
+        for (place, storage) in storages.into_iter().enumerate() {
+            self.watch_writes(place, storage.weakness).await?;
+            self.note_storage(place, storage.fingerprint);
+        }
+        spent += began.elapsed();
+        self.schedule.glance_at = Instant::now() + GLANCE_EVERY.max(spent * 10);
+        Ok(())
+    }
+
+    async fn review(&mut self) -> Result<()> {
+        let began = Instant::now();
+        for table in &self.tables {
+            let name = &table.shared.table.name;
+            ensure!(
+                self.db.describe(name).await?.as_ref() == Some(&table.shared.table),
+                "table {name} was altered"
+            );
+            self.db.require_full_sight(name).await?;
+        }
+        let mut captured = Vec::from_iter(self.tables.iter_mut().filter(|table| table.has_triggers()));
+        let logs =
+            logs::logs_of(&mut self.db, &self.id, captured.iter().map(|table| &table.shared).collect())
+                .await?;
+        for (table, log) in captured.iter_mut().zip(&logs) {
+            table
+                .sight
+                .survey(&mut self.db, log)
+                .await
+                .map_err(|error| error.context(format!("table {}", log.of)))?;
+        }
+        self.schedule.review_at = Instant::now() + REVIEW_EVERY.max(began.elapsed() * 50);
+        self.is_unsaved = true;
+        Ok(())
+    }
+
+    fn note_storage(&mut self, place: usize, storage: String) {
+        let table = &mut self.tables[place];
+        let now = Signs { storage, identity: table.sight.identity.clone() };
+        let before = self.memory.signs.insert(table.name().to_owned(), now.clone());
+        self.is_unsaved |= before.as_ref() != Some(&now);
+        if let Some(before) = before.filter(|before| *before != now) {
+            // A restore makes the triggers anew. While they last, whatever has happened was done to this very table.
+            let is_same_table = now.identity.is_some() && now.identity == before.identity;
+            table.sight.raise(if is_same_table { Doubt::Deliberate } else { Doubt::Unexplained });
+        }
+    }
+
+    /// Doubts a table that has a weakness whenever it has been written, and when it is first looked at.
+    async fn watch_writes(&mut self, place: usize, weakness: Option<String>) -> Result<()> {
+        let table = &mut self.tables[place];
+        let weakness = table.sight.is_partial.then(|| PARTIAL.to_owned()).or(weakness);
+        if let Some(weakness) = weakness.as_ref().filter(|_| weakness != table.sight.weakness) {
+            tracing::warn!("{}: table {}: {weakness}", self.id, table.name());
+        }
+        let activity = match self.db.engine.triggers().activity().filter(|_| weakness.is_some()) {
+            Some(query) => Some(self.db.rows(about(query, &table.shared.table.name)).await?),
+            None => None,
+        };
+        if activity.is_some() && activity != table.sight.activity {
+            table.sight.raise(Doubt::Deliberate);
+        }
+        table.sight.weakness = weakness;
+        table.sight.activity = activity;
+        Ok(())
+    }
+}
+
+struct Storage {
+    fingerprint: String,
+    weakness: Option<String>,
+}
+
+async fn storage_ids(db: &mut Database) -> Result<StorageIds> {
+    let Some(ids) = db.engine.triggers().storage_ids() else { return Ok(Ok(Vec::new())) };
+    match db.rows(ids.query).await {
+        Err(error) if error.is::<Denied>() => {
+            Ok(Err(format!("GRANT {} TO {}", ids.right, db.account().await?.unwrap_or_default())))
+        }
+        rows => rows.map(Ok),
+    }
+}
+
+async fn storage(
+    db: &mut Database,
+    shared: &Shared,
+    home: Option<&String>,
+    ids: &StorageIds,
+) -> Result<Storage> {
+    let triggers = db.engine.triggers();
+    let name = &shared.table.name;
+    let mut facts = db.rows(about(triggers.storage(), name)).await?;
+    let mut cause = None;
+    match (triggers.storage_ids(), ids) {
+        (None, _) => {}
+        (_, Err(grant)) => cause = Some(format!("have a DBA run {grant}")),
+        (Some(listing), Ok(ids)) => {
+            let name = TableName { schema: name.schema.clone().or(home.cloned()), ..name.clone() };
+            let own = Vec::from_iter(ids.iter().filter(|row| (listing.is_of)(&row[0].to_string(), &name)));
+            cause = own.is_empty().then(|| "make it an InnoDB table".into());
+            facts.extend(own.into_iter().cloned());
+        }
+    }
+    let mut facts = Vec::from_iter(facts.iter().flatten().map(ToString::to_string));
+    facts.sort();
+    let weakness = cause.filter(|_| shared.settings.capture == Capture::Triggers).map(|remedy| {
+        format!(
+            "a TRUNCATE of it does not show, so subscribers compare it whenever it has been written; {remedy}"
+        )
+    });
+    Ok(Storage { fingerprint: fingerprint(&facts), weakness })
+}

@@ -1,0 +1,145 @@
+//! What is to be done with some rows.
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, HashMap},
+};
+
+use anyhow::Result;
+use towpath_wire::{LONGEST_TRAIL, ShareId};
+
+use crate::{
+    cell::Cell,
+    section::Doubt,
+    value::{Row, weight},
+};
+
+/// The latest state of some rows.
+#[derive(Default, Clone)]
+pub struct Edits {
+    pub(crate) list: Vec<Edit>,
+    places: HashMap<(usize, Vec<Cell>), usize>,
+    /// As JSON.
+    pub(crate) trails: Vec<String>,
+    /// The tables that must be compared once these are written.
+    pub(crate) doubted: BTreeMap<usize, Doubt>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Edit {
+    /// Places among the target's tables, and among `trails`.
+    pub(crate) table: usize,
+    pub(crate) trail: usize,
+    /// The source's. It is empty for a row that only the target has, and in a copy.
+    pub(crate) key: Vec<Cell>,
+    pub(crate) act: Act,
+}
+
+#[derive(Clone)]
+pub(crate) enum Act {
+    Put(Row),
+    Remove(Row),
+    /// It is not wanted, and could not be stored.
+    Pass,
+    /// The source no longer has it, and the subscription collects.
+    Keep,
+    Refuse(String),
+}
+
+/// The edits of one transaction, in parts that each fit the memory.
+pub(crate) trait Parts: Sync {
+    fn count(&self) -> usize;
+
+    /// Whether a part may store rows of this table, or if `removes`, remove some.
+    fn may_touch(&self, part: usize, table: usize, removes: bool) -> bool;
+
+    fn get(&self, part: usize) -> Result<Cow<'_, Edits>>;
+}
+
+impl Parts for Edits {
+    fn count(&self) -> usize {
+        1
+    }
+
+    fn may_touch(&self, _: usize, _: usize, _: bool) -> bool {
+        true
+    }
+
+    fn get(&self, _: usize) -> Result<Cow<'_, Edits>> {
+        Ok(Cow::Borrowed(self))
+    }
+}
+
+impl Edit {
+    /// Its row if it stores one, or if `removes`, the row with the key that it removes.
+    pub(crate) fn row(&self, removes: bool) -> Option<&Row> {
+        match (&self.act, removes) {
+            (Act::Put(row), false) | (Act::Remove(row), true) => Some(row),
+            _ => None,
+        }
+    }
+}
+
+impl Edits {
+    pub(crate) fn trail<'a>(&mut self, shares: impl Iterator<Item = &'a ShareId>) -> Result<usize> {
+        Ok(self.place_of_trail(&serde_json::to_string(&Vec::from_iter(shares.take(LONGEST_TRAIL)))?))
+    }
+
+    fn place_of_trail(&mut self, trail: &str) -> usize {
+        self.trails.iter().position(|known| known == trail).unwrap_or_else(|| {
+            self.trails.push(trail.to_owned());
+            self.trails.len() - 1
+        })
+    }
+
+    /// Adds later edits.
+    pub fn append(&mut self, later: Self) {
+        for edit in later.list {
+            let edit = Edit { trail: self.place_of_trail(&later.trails[edit.trail]), ..edit };
+            if edit.key.is_empty() { self.list.push(edit) } else { self.push(edit) }
+        }
+    }
+
+    /// Takes over those later edits that are of its own rows.
+    pub fn update(&mut self, later: &Self) {
+        for edit in &later.list {
+            if self.places.contains_key(&(edit.table, edit.key.clone())) {
+                let trail = self.place_of_trail(&later.trails[edit.trail]);
+                self.push(Edit { trail, ..edit.clone() });
+            }
+        }
+    }
+
+    /// About how much memory its rows take.
+    pub fn weight(&self) -> usize {
+        self.list.iter().filter_map(|edit| edit.row(false)).map(weight).sum()
+    }
+
+    pub(crate) fn reserve(&mut self, more: usize) {
+        self.places.reserve(more);
+    }
+
+    /// It takes the place of an earlier edit of its row, unless that is to be collected.
+    pub(crate) fn push(&mut self, edit: Edit) {
+        let place = *self.places.entry((edit.table, edit.key.clone())).or_insert(self.list.len());
+        match self.list.get_mut(place) {
+            None => self.list.push(edit),
+            Some(Edit { act: Act::Put(_), .. }) if matches!(edit.act, Act::Keep | Act::Pass) => {}
+            Some(Edit { act: Act::Refuse(_), .. }) if matches!(edit.act, Act::Keep) => {}
+            Some(earlier) => *earlier = edit,
+        }
+    }
+
+    /// Of two doubts, the one that allows less stands.
+    pub(crate) fn doubt(&mut self, table: usize, doubt: Doubt) {
+        self.doubted.entry(table).and_modify(|earlier| *earlier = doubt.min(*earlier)).or_insert(doubt);
+    }
+
+    pub fn len(&self) -> usize {
+        self.list.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+}

@@ -1,0 +1,159 @@
+//! Looks up, stores and removes some rows of one table.
+//!
+//! It compares for itself and uses no engine's upsert. MariaDB's would overwrite a row that collides
+//! on another unique column, or whose key differs only in letter case. Here the insert fails instead.
+
+use std::collections::HashMap;
+
+use anyhow::{Result, bail};
+use futures_util::TryStreamExt;
+
+use crate::{
+    Database,
+    engine::{Shape, Statement},
+    error::AboutARow,
+    plan::Plan,
+    value::Row,
+};
+
+/// The context of an error that came from looking a key up. The table cannot hold such a key, and so has no row with it.
+#[derive(Debug, thiserror::Error)]
+#[error("its key cannot be stored")]
+pub(super) struct UnstorableKey;
+
+/// Some rows by their places, as they stand to those that are stored.
+#[derive(Default)]
+pub(super) struct Sorted {
+    pub(super) absent: Vec<usize>,
+    /// Those that differ; or, of rows that are to go, those that are there.
+    pub(super) changed: Vec<usize>,
+}
+
+pub(super) fn pick<'r>(rows: &[&'r Row], places: &[usize]) -> Vec<&'r Row> {
+    places.iter().map(|&place| rows[place]).collect()
+}
+
+impl Database {
+    /// Hands `each` the place of every row with the stored one that has exactly its key. Returns the places of those
+    /// that have none. Of two rows with one key, only the later counts.
+    pub(crate) async fn match_up(
+        &mut self,
+        shape: Shape<'_>,
+        rows: &[&Row],
+        mut each: impl FnMut(usize, Row) -> Result<()>,
+    ) -> Result<Vec<usize>> {
+        let mut latest: HashMap<_, _> =
+            rows.iter().enumerate().map(|(place, row)| (shape.key_digest(row), place)).collect();
+        for lookup in if rows.is_empty() { Vec::new() } else { self.engine.lookup(shape, rows) } {
+            let mut found = self.read(shape, lookup);
+            let blame = |error: anyhow::Error| {
+                if error.is::<AboutARow>() { error.context(UnstorableKey) } else { error }
+            };
+            while let Some(stored) = found.try_next().await.map_err(blame)? {
+                if let Some(place) = latest.remove(&shape.key_digest(&stored)) {
+                    each(place, stored)?;
+                }
+            }
+        }
+        let mut places = Vec::from_iter(latest.into_values());
+        places.sort_unstable();
+        Ok(places)
+    }
+
+    /// Like [`Self::match_up`] outside a transaction, where a key that the table cannot hold counts as absent.
+    pub(crate) async fn match_up_any(
+        &mut self,
+        shape: Shape<'_>,
+        rows: &[&Row],
+        mut each: impl FnMut(usize, Row),
+    ) -> Result<Vec<usize>> {
+        let mut absent = Vec::new();
+        let mut pending = Vec::from_iter(Some(0..rows.len()));
+        while let Some(range) = pending.pop() {
+            let mut found = Vec::new();
+            let matching = self.match_up(shape, &rows[range.clone()], |place, stored| {
+                found.push((range.start + place, stored));
+                Ok(())
+            });
+            match matching.await {
+                Ok(places) => {
+                    absent.extend(places.into_iter().map(|place| range.start + place));
+                    found.into_iter().for_each(|(place, stored)| each(place, stored));
+                }
+                Err(error) if !error.is::<UnstorableKey>() => return Err(error),
+                Err(_) if range.len() == 1 => absent.push(range.start),
+                Err(_) => {
+                    let middle = range.start.midpoint(range.end);
+                    pending.extend([middle..range.end, range.start..middle]);
+                }
+            }
+        }
+        Ok(absent)
+    }
+
+    /// `on_change` is given the place of each row that is to change or go, with the stored one.
+    pub(super) async fn sort(
+        &mut self,
+        plan: &Plan,
+        rows: &[&Row],
+        removes: bool,
+        mut on_change: impl FnMut(usize, &Row),
+    ) -> Result<Sorted> {
+        let mut changed = Vec::new();
+        let absent = self.match_up(plan.shape(), rows, |place, stored| {
+            let is_changed = match removes {
+                true => plan.owns(&stored),
+                false if let Some(owner) = plan.other_owner(&stored) => {
+                    bail!(AboutARow::value(format!(
+                        "the row with this key belongs to another source: {owner}"
+                    )))
+                }
+                false => !plan.is_same(rows[place], &stored),
+            };
+            if is_changed {
+                on_change(place, &stored);
+                changed.push(place);
+            }
+            Ok(())
+        });
+        Ok(Sorted { absent: absent.await?, changed })
+    }
+
+    /// For a table of Towpath's own, which has no rules.
+    pub(crate) async fn store(&mut self, plan: &Plan, rows: &[Row], removes: bool) -> Result<()> {
+        let rows = Vec::from_iter(rows);
+        let Sorted { absent, changed } = self.sort(plan, &rows, removes, |_, _| {}).await?;
+        if removes {
+            self.delete(plan.shape(), &pick(&rows, &changed)).await?;
+        } else {
+            self.update(plan.shape(), &pick(&rows, &changed)).await?;
+            self.insert(plan.shape(), &pick(&rows, &absent)).await?;
+        }
+        Ok(())
+    }
+
+    /// Each of these returns how many rows it has matched.
+    pub(super) async fn insert(&mut self, shape: Shape<'_>, rows: &[&Row]) -> Result<u64> {
+        let statements = (!rows.is_empty()).then(|| self.engine.insert(shape, rows));
+        self.run_counting(statements).await
+    }
+
+    pub(super) async fn update(&mut self, shape: Shape<'_>, rows: &[&Row]) -> Result<u64> {
+        let statements =
+            (!rows.is_empty() && shape.rest().next().is_some()).then(|| self.engine.update(shape, rows));
+        self.run_counting(statements).await
+    }
+
+    pub(super) async fn delete(&mut self, shape: Shape<'_>, rows: &[&Row]) -> Result<u64> {
+        let statements = (!rows.is_empty()).then(|| self.engine.delete(shape, rows));
+        self.run_counting(statements).await
+    }
+
+    async fn run_counting(&mut self, statements: Option<Vec<Statement>>) -> Result<u64> {
+        let mut matched = 0;
+        for statement in statements.unwrap_or_default() {
+            matched += self.run(statement).await?;
+        }
+        Ok(matched)
+    }
+}

@@ -1,0 +1,114 @@
+//! Rows that are out of sight are not deleted, withheld keys stay at home, and the application is not held up.
+
+use serde_json::json;
+
+use super::*;
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn rows_that_a_policy_hides_halt_the_share_and_stay_in_the_mirror() {
+    let mut link = Link::of(
+        Postgres,
+        Sqlite,
+        &format!("{}; CREATE VIEW v WITH (security_invoker) AS TABLE t", filled(Postgres, 3)),
+    );
+    link.src.run(&["capture", "install"]).expect(0, "installed");
+    let (whom, limited) = account(&link.world, &link.from, "user");
+    link.from.run(&format!("GRANT ALL ON ALL TABLES IN SCHEMA public TO {whom}"));
+    link.src.configure(&share(&limited, "['t']"));
+    link.src.start();
+    link.dst.start();
+    link.dst.wait_in_sync();
+
+    link.from.run("ALTER TABLE t ENABLE ROW LEVEL SECURITY; UPDATE t SET v = 1");
+    let remedy = format!("ALTER ROLE {whom} BYPASSRLS");
+    link.dst.wait_problem(&remedy);
+    link.src.run(&["check"]).expect(1, &remedy);
+    link.dst.run(&["verify", "--repair"]).expect(1, "row-level security");
+    for table in ["t", "v"] {
+        towpath(&link.world.path(""), &["copy", &limited.address(), "sqlite://copy.db", "--table", table])
+            .expect(1, "row-level security");
+    }
+    assert_eq!(link.to.run(ALL), ["1|0", "2|0", "3|0"]);
+    link.from.run(&remedy);
+    link.wait_equal(ALL);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn verify_does_not_agree_while_the_tables_own_counts_do_not() {
+    let link = Link::of(Sqlite, Postgres, &filled(Sqlite, 3))
+        .with_target("CREATE TABLE t (id int UNIQUE, v int)")
+        .in_sync();
+    link.to.run("INSERT INTO t VALUES (NULL, 1)");
+    link.dst.run(&["verify", "--repair"]).expect(1, "the source counts 3, and this table 4");
+    link.dst.wait_problem("left 1 different");
+    link.to.run("DELETE FROM t WHERE id IS NULL");
+    link.assert_verified();
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn no_withheld_key_leaves_by_a_change_table_or_with_the_end_of_a_page() {
+    let schema = format!(
+        "CREATE TABLE t (id text PRIMARY KEY, shown int); CREATE TABLE log (n serial PRIMARY KEY, id text);
+        INSERT INTO t SELECT 'secret' || n, 0 FROM {}; INSERT INTO t VALUES ('a', 1), ('b', 1), ('z', 1)",
+        series(Postgres, 200)
+    );
+    const TOKEN: &str = "0123456789abcdef-read";
+    let keys = "['t']\ncapture = 'change-table'\nchanges = { table = 'log', delete = true }\ntable.t.only = { shown = 1 }";
+    let link = Link::new(Postgres, Sqlite, &schema, &format!("{keys}\nread_token = '{TOKEN}'"), "");
+    let spy = link.world.spy();
+    let link = link.in_sync();
+    link.from
+        .run("DELETE FROM t WHERE id IN ('secret1', 'a'); INSERT INTO log (id) VALUES ('secret1'), ('a')");
+    link.to.wait_for(ALL, &["b|1", "z|1"]);
+    link.from.run("UPDATE t SET shown = 0 WHERE id = 'b'; INSERT INTO log (id) VALUES ('b')");
+    link.to.wait_for(ALL, &["z|1"]);
+
+    let page = Console::of_share(&link.src, TOKEN).get("/shares/rain/tables/t");
+    assert!(page["next"].is_string(), "{page}");
+    let seen = format!("{page} {:?}", spy.all(json!({ "kind": "rows" })));
+    assert!(!seen.contains("secret"), "{seen}");
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn installing_triggers_lets_the_application_write_while_it_waits() {
+    for from in [Postgres, MariaDb] {
+        let link = Link::of(from, Sqlite, PLAIN);
+        let mut open = link.from.connect();
+        open.run("BEGIN; INSERT INTO t VALUES (1, 1)");
+        let mut installing = Process::spawn(&link.src.home, "install", &["towpath", "capture", "install"]);
+        installing.wait_for("a table is in use");
+        link.from.run("INSERT INTO t VALUES (2, 2)");
+        assert!(!installing.has_ended());
+        open.run("COMMIT");
+        assert!(installing.wait().success(), "{}", installing.log());
+        link.in_sync().wait_equal(ALL);
+    }
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn the_triggers_of_postgres_open_no_subtransaction_and_outlast_a_change_of_the_keys_type() {
+    let partitioned =
+        "CREATE TABLE t (id int, v int, part int DEFAULT 0, PRIMARY KEY (id, part)) PARTITION BY LIST (part);
+        CREATE TABLE rest PARTITION OF t DEFAULT";
+    for schema in [PLAIN, partitioned] {
+        let link = Link::of(Postgres, Sqlite, schema);
+        link.src.run(&["capture", "install"]).expect(0, "installed");
+        let log = link.from.run("SELECT tablename FROM pg_tables WHERE tablename ~ '^towpath_.*_'").remove(0);
+        let mut application = link.from.connect();
+        application.run(
+            "BEGIN; INSERT INTO t VALUES (1, 1); INSERT INTO t VALUES (2, 2); UPDATE t SET v = 0; COMMIT",
+        );
+        assert_eq!(link.from.run(&format!("SELECT count(DISTINCT xmin::text) FROM {log}")), ["1"]);
+
+        let link = link.in_sync();
+        application.run("ALTER TABLE t ALTER id TYPE bigint; INSERT INTO t VALUES (5000000000, 1); UPDATE t SET id = 3 WHERE id = 2");
+        link.wait_equal(ALL);
+        application.run(&format!("DROP TABLE {log}; DELETE FROM t"));
+        link.src.wait_problem("its change table is gone");
+    }
+}
