@@ -121,16 +121,17 @@ impl Copier {
     pub async fn copy_next(&mut self, dry_run: bool, progress: impl Fn(u64)) -> Result<Copied> {
         let planned = self.tables.pop().context("no table is left")?;
         let copied = self.copy(&planned, dry_run, progress).await?;
-        if copied.added + copied.changed > 0 && !planned.rules.is_always_unchecked() {
-            let is_spoilt = |done: &mut Planned| planned.rules.writes_into.contains(&done.plan.target);
-            self.tables.splice(
-                ..0,
-                self.done.extract_if(.., is_spoilt).map(|done| Planned { is_repeat: true, ..done }),
-            );
-        }
+        let may_spoil =
+            copied.added + copied.changed > 0 && !planned.plan.is_new && planned.rules.usually_fires();
+        let is_opaque = planned.rules.is_opaque();
+        let writes_into = planned.rules.writes_into.clone();
         self.done.extend(
             Some(planned).filter(|planned| !planned.is_repeat && !planned.plan.shape().key.is_empty()),
         );
+        let is_spoilt =
+            |done: &mut Planned| may_spoil && (is_opaque || writes_into.contains(&done.plan.target));
+        let repeats = self.done.extract_if(.., is_spoilt).map(|done| Planned { is_repeat: true, ..done });
+        self.tables.splice(..0, repeats);
         Ok(copied)
     }
 

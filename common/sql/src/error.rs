@@ -129,6 +129,10 @@ pub(crate) fn plainly(error: sqlx::Error) -> anyhow::Error {
         sqlx::Error::Configuration(_) => {
             anyhow!("its URL is not valid; in a password, write / ? # as %2F %3F %23")
         }
+        _ if error.to_string().contains("UnknownIssuer") => anyhow!(
+            "its certificate is from an authority that is not trusted (UnknownIssuer); name that one's certificate in `ca_file`, \
+            or as ssl-ca in the URL"
+        ),
         sqlx::Error::Io(cause) => anyhow!("the connection failed: {cause}"),
         other => other.into(),
     }

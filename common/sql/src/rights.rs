@@ -5,6 +5,7 @@ use anyhow::{Result, ensure};
 use crate::{
     Database,
     error::{AboutARow, Denied},
+    table::TableName,
 };
 
 /// A right, and statements that fail without it.
@@ -43,6 +44,28 @@ impl Database {
         let missing = self.missing_grants(needs).await?;
         ensure!(missing.is_empty(), "the account lacks rights; have a DBA run {}", missing.join("; "));
         Ok(())
+    }
+
+    /// No statement can try this right and change nothing, so the account's grants are read.
+    pub(crate) async fn missing_grant_to_see_triggers(
+        &mut self,
+        table: &TableName,
+    ) -> Result<Option<String>> {
+        let engine = self.engine;
+        let Some(query) = engine.grants_to_see_triggers() else { return Ok(None) };
+        let schema = engine.quote(&table.schema.clone().or(self.home().await?).unwrap_or_default());
+        let whole = format!("{schema}.{}", engine.quote(&table.name));
+        let places = ["*.*".to_owned(), format!("{schema}.*"), whole.clone()];
+        let covers = |grant: &String| {
+            let (rights, place) = grant.split_once(" ON ").unwrap_or_default();
+            let place = place.replace("\\_", "_");
+            (rights.contains("TRIGGER") || rights.contains("ALL PRIVILEGES"))
+                && places.iter().any(|ours| place.starts_with(ours))
+        };
+        if self.texts(query).await?.iter().any(covers) {
+            return Ok(None);
+        }
+        Ok(self.account().await?.map(|account| format!("GRANT TRIGGER ON {whole} TO {account}")))
     }
 
     /// The GRANT that the account lacks in order to write without the checks of foreign keys, if it lacks one.

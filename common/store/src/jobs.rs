@@ -204,6 +204,7 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
     pub fn unpark_all(&self, batch: &mut Batch) {
         let sql = "UPDATE jobs SET parked = 0, attempts = 0, failing_since = NULL, reason = NULL, due_at = ? WHERE owner = ? AND parked";
         batch.push(sqlx::query(sql).bind(now()).bind(self.owner.clone()));
+        batch.owners.push(self.owner.clone());
     }
 
     pub fn hand_over(&self, batch: &mut Batch, heir: &Self) {
@@ -212,6 +213,7 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
                 .bind(heir.owner.clone())
                 .bind(self.owner.clone()),
         );
+        batch.owners.push(heir.owner.clone());
     }
 
     pub fn clear(&self, batch: &mut Batch) {

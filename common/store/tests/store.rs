@@ -115,6 +115,22 @@ async fn a_parked_job_is_listed_retried_and_dropped() {
 }
 
 #[tokio::test]
+async fn a_job_that_is_unparked_wakes_a_scheduler_that_rests() {
+    let (_folder, store) = open().await;
+    let jobs = add(&store, &[("a", 0, "hopeless")]).await;
+    drain(&store, &jobs, 1).await;
+    let mut scheduler =
+        Scheduler::new(jobs.clone(), vec![Lane::new("lane", 1)], |_| std::future::ready(Ok(())));
+    scheduler.start_due().await.unwrap();
+
+    let mut batch = Batch::default();
+    jobs.unpark_all(&mut batch);
+    store.commit(batch).await.unwrap();
+    scheduler.start_due().await.unwrap();
+    assert!(!scheduler.is_idle());
+}
+
+#[tokio::test]
 async fn a_clock_set_back_delays_no_job() {
     let (_folder, store) = open().await;
     let jobs = add(&store, &[("a", 0, "made tomorrow")]).await;

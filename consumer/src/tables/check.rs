@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use tokio::{
     sync::{MappedMutexGuard, MutexGuard},
-    time::sleep,
+    time::{Instant, sleep},
 };
 use towpath_config::Mode;
 use towpath_node::{commands::Replies, lock};
@@ -66,7 +66,7 @@ pub(super) struct Tally {
 /// What a comparison has found of one table.
 pub(super) struct Compared {
     pub(super) table: String,
-    /// Those that it has cleared.
+    /// The table's [`Doubted::doubts`] when the comparison began, which clears those.
     pub(super) doubts: u32,
     /// Rows are left that only this side has.
     pub(super) has_extra: bool,
@@ -112,10 +112,11 @@ impl<'a> Check<'a> {
 
     async fn run_passes(self) -> Result<Tally> {
         let mut tally = self.pass(None).await?;
+        let tables = Vec::from_iter(tally.compared.iter().map(|one| one.table.clone()));
         // One difference may have stood in the way of mending another.
         let has_moved = self.mend_together(&mut tally).await?;
         if has_moved || (self.repair && (1..tally.found).contains(&tally.remaining)) {
-            let again = self.pass(None).await?;
+            let again = self.pass(Some(&tables)).await?;
             (tally.remaining, tally.compared) = (again.remaining.min(tally.found), again.compared);
         }
         self.confirm_miscounts(&mut tally).await?;
@@ -191,11 +192,14 @@ impl<'a> Check<'a> {
     async fn pass(self, only: Option<&[String]>) -> Result<Tally> {
         let (all, doubted) = self.begin().await?;
         let doubted = |table: &Mapped| doubted.iter().find(|doubted| doubted.table == table.name());
+        let now = Instant::now();
         let tables = Vec::from_iter(all.iter().filter(|table| match (only, self.occasion) {
             (Some(only), _) => only.iter().any(|name| name == table.name()),
             (_, Occasion::ByHand | Occasion::Schedule) => true,
             (_, Occasion::Uncaptured) => table.is_uncaptured(),
-            (_, Occasion::Doubt) => doubted(table).is_some(),
+            (_, Occasion::Doubt) => {
+                doubted(table).is_some() && !lock(&self.feed.cooldowns).is_on(table.name(), now)
+            }
         }));
         let mut tally = Tally { is_whole: tables.len() == all.len(), ..Tally::default() };
         let mut half_done = Vec::new();
@@ -231,7 +235,11 @@ impl<'a> Check<'a> {
 
     async fn mend_rows<'t>(self, table: &'t Mapped, tally: &mut Tally) -> Result<HalfDone<'t>> {
         let (found_before, remaining_before) = (tally.found, tally.remaining);
+        let began = Instant::now();
         let comparison = self.compare(table).await?;
+        if self.occasion == Occasion::Doubt {
+            lock(&self.feed.cooldowns).charge(table.name(), began.elapsed(), Instant::now());
+        }
         let has_shrunk = comparison.our_rows > 100 && comparison.their_rows < comparison.our_rows / 2;
         let their_count = comparison.their_count;
         tally.rows += comparison.their_rows;
@@ -358,7 +366,7 @@ impl<'a> Check<'a> {
         }
     }
 
-    /// One that is to speak for the whole share makes sure that it knows all of that.
+    /// A verification of the whole share first makes sure that the feed knows all its tables and columns.
     async fn catch_up(self, writer: &mut Writer) -> Result<()> {
         if matches!(self.occasion, Occasion::ByHand | Occasion::Schedule) {
             writer.review_source().await?;

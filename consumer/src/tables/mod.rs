@@ -6,6 +6,7 @@
 
 mod ask;
 mod check;
+mod cooldown;
 mod inbox;
 mod park;
 mod pool;
@@ -33,6 +34,7 @@ use crate::{
     line::Line,
     subscription::Common,
 };
+use cooldown::Cooldowns;
 use inbox::Inbox;
 use pool::Lease;
 pub(crate) use pool::Pool;
@@ -50,6 +52,7 @@ pub(crate) struct Feed {
     /// `None` while the tables are not ready.
     writer: tokio::sync::Mutex<Option<Writer>>,
     verifying: tokio::sync::Mutex<()>,
+    cooldowns: Mutex<Cooldowns>,
     /// There may be something to write, to report or to compare, or the share is to be given up.
     wake: Notify,
     stirred: Notify,
@@ -91,6 +94,7 @@ impl Feed {
             view,
             writer,
             verifying,
+            cooldowns: Mutex::default(),
             wake,
             stirred,
             doubting,

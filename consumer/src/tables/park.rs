@@ -54,9 +54,7 @@ impl Feed {
     pub(super) async fn retry_parked(&self) -> Result<()> {
         let mut batch = Batch::default();
         self.jobs.unpark_all(&mut batch);
-        self.line.common.node.store.commit(batch).await?;
-        self.wake.notify_one();
-        Ok(())
+        self.line.common.node.store.commit(batch).await.map(drop)
     }
 
     /// Ends the jobs of the rows that a later version has replaced.

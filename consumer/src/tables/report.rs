@@ -1,7 +1,7 @@
 //! What a feed says about itself: to `status`, and in receipts and progress messages to its producer.
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use tokio::time::{Instant, sleep, timeout};
 use towpath_node::lock;
-use towpath_sql::target::{Applied, Target};
+use towpath_sql::target::{Applied, Doubted, Target};
 use towpath_store::Backlog;
 use towpath_wire::{
     Body, Kind, Mark, Outcome, Overdue, Position, Progress, Receipt,
@@ -36,7 +36,8 @@ pub(super) struct View {
     /// Its tables are ready, and its writer is at work.
     pub(super) is_open: bool,
     pub(super) is_loading: bool,
-    pub(super) is_doubted: bool,
+    /// The tables that must be compared. Each that is known to have changed has when that was learnt.
+    pub(super) doubted: BTreeMap<String, Option<Instant>>,
     pub(super) has_uncaptured: bool,
     pub(super) is_retired: bool,
     /// Why it cannot write, and why the producer cannot read.
@@ -44,8 +45,8 @@ pub(super) struct View {
     pub(super) source_halted: Option<String>,
     /// A comparison of some of its tables that has left differences.
     pub(super) unmended: Option<Verification>,
-    /// The tables in which comparisons have left differences since the start.
-    pub(super) differing: BTreeSet<String>,
+    /// By table, how many differences its last comparison has left.
+    pub(super) differing: BTreeMap<String, u64>,
     /// Some rows are parked, or are being tried again.
     pub(super) has_refused: bool,
     notes: Vec<String>,
@@ -82,8 +83,17 @@ impl View {
     }
 
     /// The age of the oldest batch that is not written yet.
-    fn lag(&self) -> Duration {
+    pub(super) fn lag(&self) -> Duration {
         self.unwritten.front().map_or(Duration::ZERO, |oldest| oldest.at.elapsed())
+    }
+
+    fn overdue_comparison(&self) -> Option<String> {
+        let waiting = self.doubted.iter().filter_map(|(table, since)| Some(((*since)?.elapsed(), table)));
+        let (waited, table) = waiting.max().filter(|(waited, _)| *waited >= Overdue::LONG)?;
+        Some(format!(
+            "{table} has changed in a way that only a comparison finds, and has waited {} s for one to end",
+            waited.as_secs()
+        ))
     }
 }
 
@@ -99,12 +109,18 @@ impl Feed {
         let mut view = lock(&self.view);
         (view.position, view.is_open, view.is_asking) = (Some(target.position().clone()), true, false);
         view.is_loading = target.loading().is_some() || target.is_unrolled();
-        view.is_doubted = !target.doubted().is_empty();
+        let earlier = std::mem::take(&mut view.doubted);
+        for Doubted { table, is_deliberate, .. } in target.doubted() {
+            let since = earlier.get(&table).copied().flatten().unwrap_or_else(Instant::now);
+            let since = (is_deliberate && !view.is_loading).then_some(since);
+            view.doubted.insert(table, since);
+        }
+        view.differing = target.differing();
         view.has_uncaptured = target.tables().iter().any(|table| table.is_uncaptured());
         view.notes = target.notes();
         view.hear_of(0);
         self.stirred.notify_one();
-        if view.is_doubted {
+        if !view.doubted.is_empty() {
             self.doubting.notify_one();
         }
     }
@@ -162,7 +178,9 @@ impl Feed {
             let progress = Progress {
                 share: self.line.share.share.clone(),
                 subscription: self.line.common.settings.id(),
-                backlog: backlog.jobs + view.batches_behind() + u64::from(view.is_loading || view.is_doubted),
+                backlog: backlog.jobs
+                    + view.batches_behind()
+                    + u64::from(view.is_loading || !view.doubted.is_empty()),
                 position: view.position.map(|Mark { epoch, seq }| Position { epoch, seq, began: 0 }),
                 parked: backlog.parked,
                 collected: None,
@@ -194,7 +212,7 @@ impl Feed {
             _ if !view.is_open
                 || view.must_ask
                 || view.is_asking
-                || view.is_doubted
+                || !view.doubted.is_empty()
                 || view.batches_behind() + backlog.jobs > 0 =>
             {
                 SubscriptionState::Syncing
@@ -218,6 +236,13 @@ impl Feed {
                 lag.as_secs()
             )
         }));
+        problems.extend(view.overdue_comparison());
+        let verified_different = last_verify.as_ref().map_or(0, |check| check.remaining);
+        problems.extend(view.differing.first_key_value().filter(|_| verified_different == 0).map(
+            |(table, rows)| {
+                format!("the last comparison of {table} left {rows} different; run `towpath verify --repair`")
+            },
+        ));
         let position = view.position.as_ref().map_or(0, |position| position.seq);
         Ok(SubscriptionStatus {
             name: self.line.common.settings.id(),
@@ -233,7 +258,7 @@ impl Feed {
             lag_seconds: lag.as_secs(),
             retrying: backlog.failing,
             parked: backlog.parked,
-            different: last_verify.as_ref().map_or(0, |check| check.remaining),
+            different: verified_different.max(view.differing.values().sum()),
             saved: self.saved.load(Relaxed),
             received_bytes: self.line.received_bytes.load(Relaxed),
             last_verify,

@@ -77,6 +77,7 @@ async fn work(feed: &Arc<Feed>, failures: &mut u32) -> Result<Infallible> {
         if !due.is_empty() {
             writer.retry(due.into_iter().map(|(job, _)| job).collect()).await?;
         } else if look_at <= Instant::now() {
+            writer.check_position().await?;
             lock(&feed.view).must_ask |= feed.line.heard_at().is_none_or(|at| at.elapsed() > LOOK_EVERY);
             look_at = Instant::now() + LOOK_EVERY;
         }

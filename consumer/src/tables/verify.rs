@@ -20,7 +20,6 @@ use super::{
 
 /// How often tables with `capture = "none"` are compared, unless `verify_every` is shorter.
 const UNCAPTURED_EVERY: Duration = Duration::from_secs(60);
-const LONGEST_REST: Duration = Duration::from_secs(3600);
 
 impl Feed {
     pub(super) async fn verify_all(
@@ -65,14 +64,13 @@ impl Feed {
     pub(super) async fn verify_doubted(self: Arc<Self>) -> Result<()> {
         loop {
             self.doubting.notified().await;
-            while lock(&self.view).is_doubted {
-                let began = Instant::now();
-                if let Some(why) = self.verify(Occasion::Doubt, true, None).await?.error {
+            while !lock(&self.view).doubted.is_empty() {
+                let doubted = Vec::from_iter(lock(&self.view).doubted.keys().cloned());
+                if doubted.iter().all(|table| lock(&self.cooldowns).is_on(table, Instant::now())) {
+                    sleep(Duration::from_millis(250)).await;
+                } else if let Some(why) = self.verify(Occasion::Doubt, true, None).await?.error {
                     anyhow::ensure!(!lock(&self.view).is_open || self.line.unanswered().is_some(), why);
                     sleep(jitter(Duration::from_secs(1))).await;
-                } else {
-                    // Tables that are doubted again and again leave their databases four fifths of the time.
-                    sleep((began.elapsed() * 4).min(LONGEST_REST)).await;
                 }
             }
         }
@@ -127,13 +125,10 @@ impl Feed {
 
     /// One that failed, or left out a table, must not hide what the last whole one found, unless it has mended just that.
     async fn keep(&self, verification: &Verification, is_whole: bool, compared: &[Compared]) -> Result<()> {
-        let has_mended_all = {
-            let differing = &mut lock(&self.view).differing;
-            let had_some = !differing.is_empty();
-            differing.retain(|name| !is_whole && compared.iter().all(|one| one.table != *name));
-            differing.extend(compared.iter().filter(|one| one.remaining > 0).map(|one| one.table.clone()));
-            had_some && differing.is_empty()
-        };
+        let mut differing = lock(&self.view).differing.clone();
+        let had_some = !differing.is_empty();
+        differing.retain(|name, _| compared.iter().all(|one| one.table != *name));
+        let has_mended_all = had_some && differing.is_empty() && verification.remaining == 0;
         if is_whole {
             self.record.save_verification(verification).await?;
         } else if has_mended_all && let Some(last) = self.record.verification().await? {
@@ -153,8 +148,10 @@ impl Feed {
             self.writer.lock().await.as_mut().filter(|writer| writer.touched.ptr_eq(&Arc::downgrade(touched)))
         {
             let mut lease = self.lease().await?;
-            for Compared { table, doubts, has_extra, .. } in compared {
-                writer.target.compared(&mut lease.db, table, *doubts, *has_extra).await?;
+            for Compared { table, doubts, remaining, has_extra, .. } in compared {
+                writer.target.compared(&mut lease.db, table, *doubts, *remaining, *has_extra).await?;
+                // A doubt that is left has come up since this comparison began.
+                lock(&self.view).doubted.entry(table.clone()).and_modify(|since| *since = None);
             }
             lease.release();
             self.show(&writer.target);

@@ -19,7 +19,7 @@ use towpath_sql::{
     Cell,
     target::{ASKED_FOR, Altered, Applied, Edits, Order, Reached, RowId, Spill, Target, Touched},
 };
-use towpath_wire::{Extract, Mark, Want};
+use towpath_wire::{Extract, Mark, Overdue, Want};
 
 use super::{Feed, inbox::Run};
 
@@ -29,7 +29,8 @@ const KEYS: usize = 512 << 10;
 const GATHERED: usize = 64 << 20;
 /// A mirror's first load follows the stream for at most so many bytes before a page. A stream that needs more may never end.
 const STREAM_FOR_A_PAGE: usize = 4 << 20;
-/// How often it makes sure that the database still has its position, and its tables as they were.
+/// How often it makes sure that the database still has its tables as they were, unless the reviews of all the subscription's
+/// feeds would then take over a twentieth of the time.
 const REVIEW_EVERY: Duration = Duration::from_secs(20);
 /// The same while rows are refused, since somebody is likely to alter a table then.
 const REVIEW_WHILE_REFUSING: Duration = Duration::from_secs(3);
@@ -46,10 +47,14 @@ pub(super) struct Writer {
     gathered: Option<Edits>,
     /// Its first load has left the stream behind, and does so from now on.
     has_skipped: bool,
+    /// Some table was complete when it was opened. That is in use, so the stream is left behind only when it is overdue.
+    is_in_use: bool,
     /// The tables have changed, so it must be opened anew.
     pub(super) is_outdated: bool,
     /// When the database was last reviewed, and how long that took.
     reviewed: (Instant, Duration),
+    /// How many feeds the subscription had when it was opened.
+    feeds: u32,
 }
 
 impl Writer {
@@ -73,6 +78,7 @@ impl Writer {
         lock(&feed.view).must_ask = true;
         Ok(Self {
             feed: feed.clone(),
+            is_in_use: target.has_loaded_table(),
             target,
             ahead: None,
             touched: Weak::new(),
@@ -80,23 +86,32 @@ impl Writer {
             has_skipped: false,
             is_outdated: false,
             reviewed: (Instant::now(), Duration::ZERO),
+            feeds: running.iter().filter(|(whose, _)| *whose == subscription).count().max(1) as u32,
         })
     }
 
     pub(super) fn review_at(&self) -> Instant {
         let (at, took) = self.reviewed;
         let is_refusing = lock(&self.feed.view).has_refused;
-        at + (took * 20).max(if is_refusing { REVIEW_WHILE_REFUSING } else { REVIEW_EVERY })
+        at + (took * 20 * self.feeds).max(if is_refusing { REVIEW_WHILE_REFUSING } else { REVIEW_EVERY })
     }
 
     /// Fails if the database has gone back to an earlier position, or its tables were altered.
     pub(super) async fn review_target(&mut self) -> Result<()> {
+        self.check_position().await?;
+        let mut lease = self.feed.lease().await?;
         let began = Instant::now();
-        let feed = self.feed.clone();
-        let mut lease = feed.lease().await?;
         self.target.review(&mut lease.db).await?;
         lease.release();
         self.reviewed = (Instant::now(), began.elapsed());
+        Ok(())
+    }
+
+    /// Fails if the database has gone back to an earlier position.
+    pub(super) async fn check_position(&self) -> Result<()> {
+        let mut lease = self.feed.lease().await?;
+        self.target.check_position(&mut lease.db).await?;
+        lease.release();
         Ok(())
     }
 
@@ -259,6 +274,7 @@ impl Writer {
         });
         let budget = match self.feed.line.common.settings.mode {
             Mode::Mirror if self.has_skipped => 0,
+            Mode::Mirror if self.is_in_use && lock(&self.feed.view).lag() < Overdue::LONG => usize::MAX,
             Mode::Mirror => STREAM_FOR_A_PAGE,
             // No comparison could bring the rows that have come and gone.
             _ => usize::MAX,

@@ -74,3 +74,15 @@ fn a_users_table_is_not_widened_and_is_followed_once_its_owner_does_that() {
     link.wait_equal(WIDE_ROW);
     link.dst.wait_in_sync();
 }
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn a_column_that_is_the_targets_own_is_not_renamed_with_its_namesake() {
+    let target = format!("{PLAIN} INSERT INTO t VALUES (1, 7)");
+    let link = Link::new(Sqlite, Sqlite, &filled(Sqlite, 1), "['t']", "tables.t.ignore = ['v']")
+        .with_target(&target)
+        .in_sync();
+    link.from.run("ALTER TABLE t RENAME v TO w");
+    link.dst.wait_problem("t has no column");
+    assert_eq!(link.to.run("SELECT v FROM t"), ["7"]);
+}

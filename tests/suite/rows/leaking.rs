@@ -112,3 +112,44 @@ fn the_triggers_of_postgres_open_no_subtransaction_and_outlast_a_change_of_the_k
         link.src.wait_problem("its change table is gone");
     }
 }
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn the_triggers_of_mariadb_make_no_writer_wait_for_another() {
+    let schema = "CREATE TABLE p (id int PRIMARY KEY); INSERT INTO p VALUES (1), (2);
+        CREATE TABLE t (id int PRIMARY KEY, v int, FOREIGN KEY (v) REFERENCES p (id) ON DELETE CASCADE);
+        INSERT INTO t VALUES (1, 1), (2, 2), (9, NULL)";
+    let link = Link::of(MariaDb, Sqlite, schema);
+    link.src.run(&["capture", "install"]).expect(0, "installed");
+    let waiting = "SELECT count(*) FROM information_schema.innodb_trx JOIN information_schema.processlist ON id = trx_mysql_thread_id
+        WHERE trx_state = 'LOCK WAIT' AND db = database()";
+    for slow in ["UPDATE t SET id = id + 10 WHERE id IN (1, 2) ORDER BY id", "DELETE FROM p ORDER BY id"] {
+        let mut holder = link.from.connect();
+        let last = link.from.run("SELECT id FROM t WHERE v = 2").remove(0);
+        holder.run(&format!("BEGIN; SELECT id FROM t WHERE id = {last} FOR UPDATE"));
+        std::thread::scope(|scope| {
+            // It notes its first row, and then stands at the second.
+            scope.spawn(|| link.from.run(slow));
+            link.from.wait_for(waiting, &["1"]);
+            link.from.run("SET innodb_lock_wait_timeout = 1; UPDATE t SET v = NULL WHERE id = 9");
+            holder.run("COMMIT");
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn the_triggers_of_sqlite_respect_a_partial_index_and_go_with_it() {
+    let schema = "CREATE TABLE t (id INTEGER PRIMARY KEY, doc text); INSERT INTO t VALUES (1, 'plain');
+        CREATE UNIQUE INDEX by_name ON t (json_extract(doc, '$.name')) WHERE json_valid(t.doc) -- Others are notes.\n";
+    let link = Link::of(Sqlite, Sqlite, schema).in_sync();
+    let changes = [
+        "INSERT INTO t VALUES (2, '{\"name\": 1}'), (3, 'plain too')",
+        "REPLACE INTO t VALUES (4, '{\"name\": 1}')",
+    ];
+    link.follows(ALL, &changes);
+    link.assert_never_compared();
+    link.from.run("DROP INDEX by_name");
+    link.src.run(&["capture", "install"]).expect(0, "are installed");
+    assert_eq!(link.from.run("SELECT count(*) FROM sqlite_schema WHERE type = 'trigger'"), ["3"]);
+}

@@ -11,12 +11,14 @@ mod keys;
 mod leaking;
 mod merging;
 mod overriding;
+mod reacting;
 mod recovering;
 mod securing;
 mod stalling;
 mod transactions;
 mod types;
 mod unseen;
+mod upgrading;
 mod values;
 mod verifying;
 mod whole_schemas;
@@ -77,6 +79,11 @@ const ALL: &str = "SELECT * FROM t ORDER BY id";
 /// The table `t`, with ids from 1 to `count`.
 fn filled(engine: Engine, count: usize) -> String {
     format!("{PLAIN} INSERT INTO t SELECT n, 0 FROM {}", series(engine, count))
+}
+
+/// Both sides have `schema`, and the source has `rows`.
+fn alike(engine: Engine, schema: &str, rows: &str, tables: &str) -> Link {
+    Link::new(engine, engine, &format!("{schema}; {rows}"), tables, "").with_target(schema).in_sync()
 }
 
 /// A new account without rights: as a GRANT names it, and the database as it reaches that.
@@ -144,6 +151,18 @@ impl Link {
     #[track_caller]
     fn wait_equal(&self, sql: &str) {
         self.to.wait_for(sql, &self.from.run(sql));
+    }
+
+    /// Makes each change in turn, and waits until the query gives the same on both sides.
+    #[track_caller]
+    fn follows(&self, query: &str, changes: &[&str]) {
+        for change in changes {
+            let before = self.from.run(query);
+            self.from.run(change);
+            assert_ne!(self.from.run(query), before, "{change}");
+            self.wait_equal(query);
+        }
+        self.dst.wait_in_sync();
     }
 
     #[track_caller]

@@ -1,11 +1,6 @@
-//! A target with the source's schema reaches every state of the source, whatever its keys and triggers do on the way.
+//! A target with the source's schema reaches every state of the source, whatever its keys do on the way.
 
 use super::*;
-
-/// Both sides have `schema`, and the source has `rows`.
-fn alike(engine: Engine, schema: &str, rows: &str, tables: &str) -> Link {
-    Link::new(engine, engine, &format!("{schema}; {rows}"), tables, "").with_target(schema).in_sync()
-}
 
 const FAMILY: &str = "CREATE TABLE p (id int PRIMARY KEY, code int UNIQUE);
     CREATE TABLE t (id int PRIMARY KEY, p int, FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE ON UPDATE CASCADE)";
@@ -160,89 +155,45 @@ fn an_identity_outside_the_key_and_deferred_constraints_are_no_obstacle() {
     link.assert_nothing_refused();
 }
 
-/// Triggers that stamp `at` and count `version` up, and that note each insert in a table of the target's own.
-fn stamping(engine: Engine) -> &'static str {
-    match engine {
-        Postgres => {
-            "CREATE TABLE t (id int PRIMARY KEY, v int, at timestamp, version int); CREATE TABLE audit (id int);
-            CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS
-                'BEGIN NEW.at = now(); NEW.version = coalesce(OLD.version + 1, NEW.version); INSERT INTO audit VALUES (NEW.id); RETURN NEW; END';
-            CREATE TRIGGER stamp BEFORE INSERT OR UPDATE ON t FOR EACH ROW EXECUTE FUNCTION stamp()"
-        }
-        Sqlite => {
-            "CREATE TABLE t (id int PRIMARY KEY, v int, at DATETIME, version int); CREATE TABLE audit (id int);
-            CREATE TRIGGER added AFTER INSERT ON t BEGIN UPDATE t SET at = datetime() WHERE id = NEW.id; INSERT INTO audit VALUES (NEW.id); END;
-            CREATE TRIGGER changed AFTER UPDATE ON t BEGIN UPDATE t SET at = datetime(), version = OLD.version + 1 WHERE id = NEW.id; END"
-        }
-        _ => {
-            "CREATE TABLE t (id int PRIMARY KEY, v int, at datetime(6), version int); CREATE TABLE audit (id int);
-            CREATE TRIGGER added BEFORE INSERT ON t FOR EACH ROW BEGIN SET NEW.at = now(6); INSERT INTO audit VALUES (NEW.id); END;
-            CREATE TRIGGER changed BEFORE UPDATE ON t FOR EACH ROW SET NEW.at = now(6), NEW.version = OLD.version + 1"
-        }
-    }
-}
-
 #[test]
 #[ignore = "needs RabbitMQ and databases: run tests/run"]
-fn triggers_at_the_target_fire_and_what_they_alter_is_put_right() {
-    for to in ENGINES {
-        let schema = "CREATE TABLE t (id int PRIMARY KEY, v int, at DATETIME, version int);
-            INSERT INTO t VALUES (1, 1, '2020-01-01 08:00:00', 1)";
-        let link = Link::of(Sqlite, to, schema).with_target(stamping(to)).in_sync();
-        let rows = "SELECT id, v, substr(concat(at, ''), 1, 19), version FROM t ORDER BY id";
-        for change in [
-            "UPDATE t SET v = 2, at = '2020-01-02 08:00:00', version = 2",
-            "UPDATE t SET v = 3, at = '2020-01-03 08:00:00', version = 7; INSERT INTO t VALUES (2, 0, '2021-01-01 00:00:00', 1)",
-        ] {
-            link.from.run(change);
-            link.wait_equal(rows);
-        }
-        assert_eq!(link.to.run("SELECT DISTINCT id FROM audit ORDER BY id"), ["1", "2"]);
-        link.assert_verified();
-        link.assert_nothing_refused();
-    }
-}
-
-#[test]
-#[ignore = "needs RabbitMQ and databases: run tests/run"]
-fn a_trigger_that_cannot_be_undone_is_named() {
-    let target = format!(
-        "{PLAIN} CREATE TRIGGER no_negatives BEFORE INSERT ON t FOR EACH ROW SET NEW.v = abs(NEW.v);
-        CREATE TRIGGER none_later BEFORE UPDATE ON t FOR EACH ROW SET NEW.v = abs(NEW.v)"
-    );
-    let link = Link::of(Sqlite, MariaDb, PLAIN).with_target(&target).in_sync();
-    link.from.run("INSERT INTO t VALUES (1, 1), (2, -2)");
-    let parked = link.wait_parked(1).remove(0);
-    assert!(parked.contains("v: -2 would be stored as 2") && parked.contains("no_negatives"), "{parked}");
-    assert_eq!(link.to.run(ALL), ["1|1"]);
-}
-
-#[test]
-#[ignore = "needs RabbitMQ and databases: run tests/run"]
-fn what_a_trigger_writes_into_another_shared_table_is_not_written_twice() {
+fn no_cascade_reaches_live_rows_through_a_table_that_is_not_shared() {
     for engine in ENGINES {
-        let body = "UPDATE total SET v = v + NEW.v; INSERT INTO log (note) VALUES (NEW.v)";
-        let (counter, trigger) = match engine {
-            Postgres => (
-                "serial",
-                format!(
-                    "CREATE FUNCTION add() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {body}; RETURN NULL; END';
-                    CREATE TRIGGER adding AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION add()"
-                ),
+        let schema = "CREATE TABLE top (id int PRIMARY KEY);
+            CREATE TABLE middle (id int PRIMARY KEY, top int, FOREIGN KEY (top) REFERENCES top (id) ON DELETE CASCADE ON UPDATE CASCADE);
+            CREATE TABLE t (id int PRIMARY KEY, middle int, FOREIGN KEY (middle) REFERENCES middle (id) ON DELETE CASCADE);
+            INSERT INTO top VALUES (1), (2); INSERT INTO middle VALUES (1, 1), (2, 2); INSERT INTO t VALUES (1, 1), (2, 2)";
+        let link = Link::new(engine, engine, schema, "['t', 'top']", "").with_target(schema).in_sync();
+        link.from.run("DELETE FROM top WHERE id = 2");
+        link.to.wait_for("SELECT id FROM middle", &["1"]);
+        link.assert_nothing_refused();
+        link.from.run("UPDATE top SET id = 9");
+        assert!(link.wait_parked(1)[0].contains("top: id = 1: rows of middle still refer to it"));
+        assert_eq!(link.to.run(ALL), ["1|1"]);
+    }
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn an_exchange_of_unique_values_deletes_nothing_whatever_the_account_may_do_or_see() {
+    for engine in [Postgres, MariaDb] {
+        let schema = "CREATE TABLE t (id int PRIMARY KEY, v int NOT NULL UNIQUE, name varchar(9) NOT NULL UNIQUE, day date UNIQUE)";
+        let rows = "INSERT INTO t VALUES (1, 1, 'a', '2026-01-01'), (2, 2, 'b', '2026-01-02')";
+        let link = Link::of(engine, engine, &format!("{schema}; {rows}")).with_target(schema);
+        let (whom, limited) = account(&link.world, &link.to, "user");
+        link.to.run("CREATE TABLE own (t int, FOREIGN KEY (t) REFERENCES t (id) ON DELETE CASCADE)");
+        link.to.run(&match engine {
+            Postgres => format!("GRANT ALL ON SCHEMA public TO {whom}; GRANT ALL ON t, own TO {whom}"),
+            _ => format!(
+                "GRANT ALL ON t TO {whom}; GRANT CREATE, SELECT, INSERT, UPDATE, DELETE ON towpath_positions TO {whom}"
             ),
-            Sqlite => ("INTEGER", format!("CREATE TRIGGER adding AFTER INSERT ON t BEGIN {body}; END")),
-            _ => ("int AUTO_INCREMENT", format!("CREATE TRIGGER adding AFTER INSERT ON t FOR EACH ROW BEGIN {body}; END")),
-        };
-        let schema = format!(
-            "CREATE TABLE total (id int PRIMARY KEY, v int); CREATE TABLE log (id {counter} PRIMARY KEY, note int);
-            CREATE TABLE t (id int PRIMARY KEY, v int, total int, FOREIGN KEY (total) REFERENCES total (id)); {trigger}"
-        );
-        let rows = "INSERT INTO total VALUES (1, 0); INSERT INTO t VALUES (1, 5, 1), (2, 6, 1); DELETE FROM log WHERE id = 1";
-        let link = alike(engine, &schema, rows, "['log', 'total', 't']");
-        link.from.run("INSERT INTO t VALUES (3, 7, 1)");
-        link.wait_equal(ALL);
-        link.wait_equal("SELECT * FROM log ORDER BY id");
-        link.to.wait_for("SELECT v FROM total", &["18"]);
-        link.assert_verified();
+        });
+        link.dst.configure(&subscription("src@", &limited, ""));
+        let link = link.in_sync();
+        link.to.run("INSERT INTO own VALUES (1), (2)");
+        let exchange = "BEGIN; DELETE FROM t; INSERT INTO t VALUES (2, 1, 'a', '2026-01-01'), (1, 2, 'b', '2026-01-02'); COMMIT";
+        link.follows(ALL, &[exchange]);
+        assert_eq!(link.to.run("SELECT count(*) FROM own"), ["2"]);
+        link.assert_nothing_refused();
     }
 }

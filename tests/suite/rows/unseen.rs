@@ -6,20 +6,6 @@ const PARTITIONED: &str = "CREATE TABLE t (id int PRIMARY KEY, v int) PARTITION 
     CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (1000);
     CREATE TABLE high PARTITION OF t FOR VALUES FROM (1000) TO (2000);";
 
-impl Link {
-    /// Makes each change in turn, and waits until the query gives the same on both sides.
-    #[track_caller]
-    fn follows(&self, query: &str, changes: &[&str]) {
-        for change in changes {
-            let before = self.from.run(query);
-            self.from.run(change);
-            assert_ne!(self.from.run(query), before, "{change}");
-            self.wait_equal(query);
-        }
-        self.dst.wait_in_sync();
-    }
-}
-
 #[test]
 #[ignore = "needs RabbitMQ and databases: run tests/run"]
 fn writes_that_name_a_partition_a_child_or_a_parent_come_by_the_stream() {
@@ -244,4 +230,32 @@ fn a_connection_that_goes_silent_is_made_again() {
             assert!(log.contains("has gone silent") && !log.contains("given up"), "{log}");
         }
     }
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn a_difference_that_a_comparison_has_left_is_still_told_after_a_restart() {
+    let schema = format!("{}; CREATE TABLE other (id int PRIMARY KEY)", filled(MariaDb, 2));
+    let mut link = Link::new(MariaDb, Sqlite, &schema, "['t', 'other']", "")
+        .with_target(&format!("{PLAIN} INSERT INTO t VALUES (9, 9)"))
+        .started();
+    link.dst.wait_problem("left 1 different");
+    link.dst.stop();
+    link.dst.start();
+    link.dst.wait_problem("the last comparison of t left 1 different");
+    link.dst.run(&["verify", "--repair"]).expect(0, "repaired");
+    link.dst.wait_status("all to be well", |status| status["ok"] == true);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn a_cursor_finds_an_update_below_many_rows_that_are_ahead() {
+    let schema = format!(
+        "CREATE TABLE t (id int PRIMARY KEY, at timestamptz);
+        INSERT INTO t SELECT n, now() + CASE WHEN n <= 200 THEN interval '8 hours' ELSE '0' END FROM {}",
+        series(Postgres, 2000)
+    );
+    let link =
+        Link::new(Postgres, Postgres, &schema, "['t']\ncapture = 'cursor'\ncursor = 'at'", "").in_sync();
+    link.follows("SELECT at FROM t WHERE id = 500", &["UPDATE t SET at = now() WHERE id = 500"; 3]);
 }

@@ -79,8 +79,12 @@ pub(crate) struct Catalogue {
     pub(crate) parents: &'static str,
     /// Its triggers that are switched on: the name, when it fires (see [`triggers::Trigger`]), and what changes when it is made anew.
     pub(crate) triggers: &'static str,
-    /// The name and the text of each trigger and rule that a write to it sets off, other than Towpath's.
+    /// For each trigger and rule that a write to it sets off, other than Towpath's: its name, its text, whether a delete may set
+    /// it off (`1`), and whether it fires in spite of [`Unchecked`] (`1`).
     pub(crate) reactions: &'static str,
+    /// This one takes nothing, and lists what a trigger may run in turn: `table` or `routine`, that one's name, and the text of
+    /// one of the table's triggers or of the routine. A text that the account may not read is NULL.
+    pub(crate) code: &'static str,
     /// A row if a policy hides some of its rows from the account. It says what to do about that.
     pub(crate) hiding: Option<&'static str>,
     /// For each unique key that [`Unchecked`] switches off too: its name, and the condition that the row `written` breaks it.
@@ -182,6 +186,11 @@ pub(crate) trait Engine: Sync {
     }
 
     fn unchecked(&self) -> Option<Unchecked> {
+        None
+    }
+
+    /// Where an account sees a table's triggers only by a right of its own: a query for its grants, each as one line.
+    fn grants_to_see_triggers(&self) -> Option<&'static str> {
         None
     }
 

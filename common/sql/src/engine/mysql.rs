@@ -285,7 +285,11 @@ impl Engine for MySql {
     }
 
     fn right_to_create(&self, schema: &str) -> String {
-        format!("CREATE, ALTER, INDEX, SELECT, INSERT, UPDATE, DELETE ON {schema}.*")
+        format!("CREATE, ALTER, INDEX, SELECT, INSERT, UPDATE, DELETE, TRIGGER ON {schema}.*")
+    }
+
+    fn grants_to_see_triggers(&self) -> Option<&'static str> {
+        Some("SHOW GRANTS")
     }
 
     fn impatience(&self) -> &'static [&'static str] {
@@ -312,9 +316,14 @@ impl Engine for MySql {
                 WHERE constraint_schema = coalesce(?, database()) AND table_name = ?",
             triggers: "SELECT CAST(trigger_name AS CHAR), 'O', CAST(created AS CHAR) FROM information_schema.triggers
                 WHERE event_object_schema = coalesce(?, database()) AND event_object_table = ?",
-            reactions: "SELECT CAST(trigger_name AS CHAR), CAST(action_statement AS CHAR) FROM information_schema.triggers
+            reactions: "SELECT CAST(trigger_name AS CHAR), CAST(action_statement AS CHAR), CAST(event_manipulation = 'DELETE' AS CHAR), '1'
+                FROM information_schema.triggers
                 WHERE event_object_schema = coalesce(?, database()) AND event_object_table = ? AND left(trigger_name, 8) <> 'towpath_'
                 ORDER BY trigger_name",
+            code: "SELECT 'table', CAST(event_object_table AS CHAR), CAST(action_statement AS CHAR) FROM information_schema.triggers
+                    WHERE event_object_schema = database() AND left(trigger_name, 8) <> 'towpath_'
+                UNION ALL SELECT 'routine', CAST(routine_name AS CHAR), CAST(routine_definition AS CHAR) FROM information_schema.routines
+                    WHERE routine_schema <> 'sys'",
             hiding: None,
             deferrable_uniques: None,
             foreign_keys: "SELECT CAST(part.constraint_name AS CHAR),

@@ -200,9 +200,12 @@ impl Engine for Oracle {
             triggers: about_a_table!("SELECT LOWER(trigger_name), 'O', TO_CHAR(object_id)
                 FROM all_triggers own JOIN all_objects thing ON thing.owner = own.owner AND object_name = trigger_name, asked
                 WHERE table_owner = home AND table_name = name AND object_type = 'TRIGGER' AND own.status = 'ENABLED'"),
-            reactions: about_a_table!("SELECT LOWER(trigger_name), description FROM all_triggers, asked
+            reactions: about_a_table!("SELECT LOWER(trigger_name), NULL, CASE WHEN triggering_event LIKE '%DELETE%' THEN '1' ELSE '0' END, '1'
+                FROM all_triggers, asked
                 WHERE table_owner = home AND table_name = name AND status = 'ENABLED' AND SUBSTR(trigger_name, 1, 8) <> 'TOWPATH_'
                 ORDER BY trigger_name"),
+            code: "SELECT 'routine', object_name, NULL FROM user_objects WHERE object_type IN ('PROCEDURE', 'FUNCTION', 'PACKAGE')
+                UNION ALL SELECT 'table', table_name, NULL FROM user_triggers WHERE SUBSTR(trigger_name, 1, 8) <> 'TOWPATH_'",
             hiding: Some(about_a_table!("SELECT 'run GRANT EXEMPT ACCESS POLICY TO ' || USER FROM all_policies, asked
                 WHERE object_owner = home AND object_name = name AND enable = 'YES' AND sel = 'YES'
                     AND NOT EXISTS (SELECT 1 FROM session_privs WHERE privilege = 'EXEMPT ACCESS POLICY')")),

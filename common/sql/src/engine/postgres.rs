@@ -254,11 +254,19 @@ impl Engine for Postgres {
                         SELECT FROM tree LEFT JOIN pg_trigger AS copy ON copy.tgrelid = tree.oid AND copy.tgname = own.tgname
                         WHERE copy.tgenabled IS DISTINCT FROM 'A') THEN 'O' ELSE tgenabled::text END, own.oid::text
                 FROM pg_trigger AS own JOIN asked ON tgrelid = asked.oid WHERE tgenabled <> 'D' AND NOT tgisinternal"),
-            reactions: about_a_table!("SELECT tgname::text, prosrc FROM pg_trigger JOIN tree ON tgrelid = tree.oid JOIN pg_proc ON pg_proc.oid = tgfoid
-                    WHERE tgenabled IN ('O', 'A') AND NOT tgisinternal AND left(tgname, 8) <> 'towpath_'
-                UNION SELECT rulename::text, pg_get_ruledef(pg_rewrite.oid) FROM pg_rewrite JOIN tree ON ev_class = tree.oid
-                    WHERE ev_enabled IN ('O', 'A') AND ev_type <> '1'
+            reactions: about_a_table!("SELECT tgname::text, prosrc, (tgtype & 8 > 0)::int::text, (tgenabled <> 'O')::int::text
+                    FROM pg_trigger JOIN tree ON tgrelid = tree.oid JOIN pg_proc ON pg_proc.oid = tgfoid
+                    WHERE tgenabled <> 'D' AND NOT tgisinternal AND left(tgname, 8) <> 'towpath_'
+                UNION SELECT rulename::text, pg_get_ruledef(pg_rewrite.oid), (ev_type = '4')::int::text, (ev_enabled <> 'O')::int::text
+                    FROM pg_rewrite JOIN tree ON ev_class = tree.oid WHERE ev_enabled <> 'D' AND ev_type <> '1'
                 ORDER BY 1, 2"),
+            // Only a volatile function can write. Objects below that number came with the server.
+            code: "SELECT 'table', relname::text, prosrc FROM pg_trigger
+                    JOIN pg_class ON pg_class.oid = tgrelid JOIN pg_proc ON pg_proc.oid = tgfoid
+                    WHERE tgenabled <> 'D' AND NOT tgisinternal AND left(tgname, 8) <> 'towpath_'
+                UNION ALL SELECT 'table', tablename::text, definition FROM pg_rules
+                UNION ALL SELECT 'routine', proname::text, CASE prosrc WHEN '' THEN pg_get_functiondef(oid) ELSE prosrc END
+                    FROM pg_proc WHERE provolatile = 'v' AND prokind IN ('f', 'p') AND oid >= 16384",
             hiding: Some(about_a_table!(
                 "SELECT format('run ALTER ROLE %I BYPASSRLS', current_user) FROM asked WHERE row_security_active(oid)"
             )),

@@ -133,8 +133,12 @@ impl Engine for SqlServer {
                 ORDER BY is_primary_key DESC, whole.name, key_ordinal"),
             parents: about_a_table!("SELECT OBJECT_NAME(referenced_object_id) FROM sys.foreign_keys JOIN asked ON parent_object_id = id"),
             triggers: about_a_table!("SELECT name, 'O', CONCAT(object_id, '') FROM sys.triggers JOIN asked ON parent_id = id WHERE is_disabled = 0"),
-            reactions: about_a_table!("SELECT name, ISNULL(OBJECT_DEFINITION(object_id), '') FROM sys.triggers JOIN asked ON parent_id = id
+            reactions: about_a_table!("SELECT name, OBJECT_DEFINITION(object_id), CONCAT(OBJECTPROPERTY(object_id, 'ExecIsDeleteTrigger'), ''), '1'
+                FROM sys.triggers JOIN asked ON parent_id = id
                 WHERE is_disabled = 0 AND LEFT(name, 8) <> 'towpath_' ORDER BY name"),
+            code: "SELECT 'table', OBJECT_NAME(parent_id), OBJECT_DEFINITION(object_id) FROM sys.triggers
+                    WHERE parent_class = 1 AND is_disabled = 0 AND LEFT(name, 8) <> 'towpath_'
+                UNION ALL SELECT 'routine', name, OBJECT_DEFINITION(object_id) FROM sys.procedures",
             hiding: Some(about_a_table!("SELECT CONCAT('switch off the security policy ', whole.name)
                 FROM sys.security_predicates part JOIN asked ON target_object_id = id
                 JOIN sys.security_policies whole ON whole.object_id = part.object_id WHERE predicate_type = 0 AND is_enabled = 1")),

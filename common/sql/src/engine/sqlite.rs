@@ -167,7 +167,7 @@ impl Engine for Sqlite {
 
     fn catalogue(&self) -> Catalogue {
         Catalogue {
-            columns: "SELECT name, type, hidden > 1, dflt_value IS NULL AND NOT \"notnull\"
+            columns: "SELECT name, type, hidden > 1, dflt_value IS NULL AND NOT \"notnull\", \"notnull\"
                 FROM pragma_table_xinfo(?2, coalesce(?1, 'main')) WHERE hidden != 1 ORDER BY cid",
             uniques: "SELECT '' AS label, name, pk AS place FROM pragma_table_info(?2, coalesce(?1, 'main')) WHERE pk > 0
                 UNION ALL
@@ -178,8 +178,9 @@ impl Engine for Sqlite {
             parents: "SELECT \"table\" FROM pragma_foreign_key_list(?2, coalesce(?1, 'main'))",
             triggers: "SELECT name, 'O', (SELECT schema_version FROM pragma_schema_version) FROM sqlite_schema
                 WHERE type = 'trigger' AND tbl_name = ?2 COLLATE NOCASE",
-            reactions: "SELECT name, sql FROM sqlite_schema
+            reactions: "SELECT name, sql, sql LIKE '%delete%', 1 FROM sqlite_schema
                 WHERE type = 'trigger' AND tbl_name = ?2 COLLATE NOCASE AND substr(name, 1, 8) <> 'towpath_' ORDER BY rowid",
+            code: "SELECT 'table', tbl_name, sql FROM sqlite_schema WHERE type = 'trigger' AND substr(name, 1, 8) <> 'towpath_'",
             hiding: None,
             deferrable_uniques: None,
             // A key that names no columns of its parent refers to the primary key.
@@ -196,6 +197,7 @@ impl Engine for Sqlite {
             // Without TEXT in its type, text that looks like a number becomes one.
             may_alter: matches!(kind, Type::Json | Type::Uuid) && !declared.to_lowercase().contains("text"),
             is_bare: more.first() == Some(&Value::Int(1)),
+            is_required: more.get(1) == Some(&Value::Int(1)),
             ..Column::new(name, kind, declared)
         }
     }

@@ -63,7 +63,7 @@ impl Source {
                 };
                 // A load that began under a lost secret begins again.
                 let secret = self.memory.secret.as_ref();
-                let from = from.as_deref().and_then(|from| unsealed(from, secret));
+                let from = from.as_deref().and_then(|from| unsealed(from, shared, secret));
                 let end = self.db.page(shared.shape(), &[], from.as_deref(), PAGE, each).await?;
                 next = end.map(|end| sealed(end, shared, secret)).transpose()?;
             }
@@ -112,8 +112,13 @@ fn sealed(bookmark: String, shared: &Shared, secret: Option<&Secret>) -> Result<
     Ok(if shared.conditions.is_empty() { bookmark } else { secret.context(STARTING)?.seal(&bookmark) })
 }
 
-fn unsealed(from: &str, secret: Option<&Secret>) -> Option<String> {
-    if Secret::has_sealed(from) { secret?.unseal(from) } else { Some(from.to_owned()) }
+/// A bookmark of the subscriber's own making would let it find out where the withheld rows lie.
+fn unsealed(from: &str, shared: &Shared, secret: Option<&Secret>) -> Option<String> {
+    if Secret::has_sealed(from) || !shared.conditions.is_empty() {
+        secret?.unseal(from)
+    } else {
+        Some(from.to_owned())
+    }
 }
 
 /// The fields of a [`Want::Sums`].
@@ -128,10 +133,10 @@ pub struct Summing<'a> {
 pub async fn sums(settings: &TableShare, memory: Option<&str>, summing: Summing<'_>) -> Result<Answer> {
     let Summing { table, from, lens, buckets } = summing;
     let Memory { secret, .. } = memory.map(serde_json::from_str).transpose()?.unwrap_or_default();
-    let from = from.map(|from| unsealed(from, secret.as_ref()).context(STARTING)).transpose()?;
     let table = settings.tables.iter().find(|shared| shared.name == table).context(no_table(table))?;
     let mut db = Database::open(settings.database.with_password(), Access::Read).await?;
     let shared = Shared::describe(&mut db, table).await?;
+    let from = from.map(|from| unsealed(from, &shared, secret.as_ref()).context(STARTING)).transpose()?;
     let plan = serde_json::from_value::<Lens>(lens.clone())
         .context("the lens breaks the format")?
         .plan(&shared.heading)?;

@@ -20,9 +20,9 @@ pub(super) struct Idle {
     read_at: Instant,
 }
 
-/// Queries about a window: for its [`HIGHEST`] values, and for how many rows it has.
+/// Queries about a window: for its [`HIGHEST`] values, of all and of the past, and for how many rows it has.
 pub(super) struct Probes {
-    pub(super) highest: Statement,
+    pub(super) highest: Vec<Statement>,
     pub(super) count: Statement,
 }
 
@@ -38,7 +38,10 @@ impl Idle {
         if self.rows < SMALL {
             return Ok(true);
         }
-        let highest = db.rows(probes.highest).await?;
+        let mut highest = Vec::new();
+        for query in probes.highest {
+            highest.extend(db.rows(query).await?);
+        }
         let began = Instant::now();
         if std::mem::replace(&mut self.highest, highest) != self.highest || self.read_at <= began {
             return Ok(true);
@@ -51,13 +54,15 @@ impl Idle {
         Ok(rows != self.rows)
     }
 
-    /// Notes a reading. The next that is due anyway comes when the window has been quiet for twice as long.
-    pub(super) fn note_reading(&mut self, rows: u64, has_news: bool) {
+    /// Notes a reading. The next that is due anyway comes when the window has been quiet for twice as long, or sooner if
+    /// that takes under a 200th of the time.
+    pub(super) fn note_reading(&mut self, rows: u64, has_news: bool, took: Duration) {
         let now = Instant::now();
         if has_news {
             self.news_at = now;
         }
         self.rows = rows;
-        self.read_at = now + (now - self.news_at).clamp(Duration::from_secs(5), Duration::from_secs(3600));
+        self.read_at = now
+            + (now - self.news_at).min(took * 200).clamp(Duration::from_secs(5), Duration::from_secs(3600));
     }
 }

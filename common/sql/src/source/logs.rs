@@ -100,7 +100,12 @@ async fn coverage(db: &mut Database, log: &Log, own: &[Present]) -> Result<Cover
     if db.describe(&log.name).await?.is_none() {
         return Ok(Coverage::Unreadable);
     }
-    for trigger in triggers.wanted(log) {
+    let wanted = triggers.wanted(log);
+    // One that was made for an index or a foreign key that is gone may slow the application down.
+    if own.iter().any(|trigger| wanted.iter().all(|other| other.name != trigger.name)) {
+        return Ok(Coverage::Partial);
+    }
+    for trigger in wanted {
         if !trigger.is_among(own) && !trigger.is_among(&present(db, log, &trigger.table).await?) {
             return Ok(Coverage::Partial);
         }

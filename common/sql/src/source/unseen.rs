@@ -31,7 +31,7 @@ const PARTIAL: &str = "its triggers do not see every kind of write, so subscribe
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Signs {
     storage: String,
-    /// Of its triggers.
+    /// It changes when the table's triggers are made anew.
     identity: Option<String>,
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, path::Path, time::Instant};
 
 use anyhow::{Context, Result, ensure};
-use chrono::Utc;
+use chrono::{DateTime, SubsecRound, Utc};
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use towpath_config::{Capture, ChangeTable, Cursor};
@@ -212,17 +212,27 @@ impl Watch {
         &self.table
     }
 
-    /// A query for something of the entries that are to be read. `end` follows its conditions.
-    fn query(&self, engine: &dyn Engine, shared: &Shared, selected: &str, end: &str) -> Statement {
+    /// The present as a value of its cursor, if that has a zone. It stands in for the values of a clock that is ahead.
+    fn present(&self, now: DateTime<Utc>) -> Option<Value> {
+        matches!(self.columns[0].kind, Type::Instant(_)).then(|| Value::Instant(now.trunc_subsecs(0)))
+    }
+
+    /// A query for something of the entries that are to be read, or of those up to `high`. `end` follows its conditions.
+    fn query(
+        &self,
+        engine: &dyn Engine,
+        shared: &Shared,
+        selected: &str,
+        high: Option<&Value>,
+        end: &str,
+    ) -> Statement {
         let first = &self.columns[0];
         let mut statement = Statement::default();
         let mut conditions = vec![format!("{} IS NOT NULL", engine.stored(first))];
-        if let Some(low) = self.window.as_ref().and_then(|window| window.low.as_ref()) {
-            conditions.push(format!(
-                "{} >= {}",
-                engine.stored(first),
-                engine.bind(&mut statement, low, first)
-            ));
+        let low = self.window.as_ref().and_then(|window| window.low.as_ref());
+        for (sign, bound) in [(">=", low), ("<=", high)] {
+            let bound = bound.map(|bound| engine.bind(&mut statement, bound, first));
+            conditions.extend(bound.map(|bound| format!("{} {sign} {bound}", engine.stored(first))));
         }
         if let Some(subject) = &self.subject {
             let names = [shared.table.name.name.clone(), shared.table.name.to_string()];
@@ -242,9 +252,15 @@ impl Watch {
     fn probes(&self, engine: &dyn Engine, shared: &Shared) -> Probes {
         let cursor = &self.columns[0];
         let order = format!("ORDER BY {} DESC", engine.stored(cursor));
-        let all = self.query(engine, shared, &engine.select(cursor, false), &order);
-        let highest = Statement { sql: engine.at_most(HIGHEST, all.sql), ..all };
-        Probes { highest, count: self.query(engine, shared, COUNT, "") }
+        let highest = |high: Option<&Value>| {
+            let all = self.query(engine, shared, &engine.select(cursor, false), high, &order);
+            Statement { sql: engine.at_most(HIGHEST, all.sql), ..all }
+        };
+        let of_the_past = self.present(Utc::now()).map(|present| highest(Some(&present)));
+        Probes {
+            highest: [highest(None)].into_iter().chain(of_the_past).collect(),
+            count: self.query(engine, shared, COUNT, None, ""),
+        }
     }
 
     /// Reads all that the snapshot, which was begun at `began`, shows.
@@ -270,7 +286,8 @@ impl Watch {
         let key = Vec::from_iter(self.noted.iter().filter(is_key).map(|(here, _)| *here));
         let shape = Shape { table: &self.table, columns: &self.columns, key: &key };
         let order = format!("ORDER BY {}", engine.stored(&self.columns[0]));
-        let mut entries = db.read(shape, self.query(engine, shared, &shape.selected(engine), &order));
+        let reading = Instant::now();
+        let mut entries = db.read(shape, self.query(engine, shared, &shape.selected(engine), None, &order));
 
         let now = Utc::now();
         let mut poll = Poll { began, ended: began, lowest_new: None, highest: None };
@@ -286,7 +303,7 @@ impl Watch {
                     if !seen.insert(digest) || window.seen.contains(&digest) {
                         continue;
                     }
-                    poll.lowest_new = poll.lowest_new.or_else(|| credible.cloned());
+                    poll.lowest_new = poll.lowest_new.or_else(|| credible.cloned().or(self.present(now)));
                 }
                 (None, Value::Int(id), Some((_, last))) if *id == i128::from(*last) + 1 => *last += 1,
                 (None, Value::Int(id), _) => found.ids.extend(i64::try_from(*id).map(|id| (id, id))),
@@ -295,7 +312,7 @@ impl Watch {
             self.take(engine, shared, entry, &mut found)?;
         }
         if let Some(window) = &mut self.window {
-            self.idle.note_reading(rows, poll.lowest_new.is_some());
+            self.idle.note_reading(rows, poll.lowest_new.is_some(), reading.elapsed());
             window.seen = seen;
             window.advance(Poll { ended: Instant::now(), ..poll });
         }

@@ -1,5 +1,7 @@
 //! Writes edits, and the position that they lead to, in one transaction.
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail};
 use towpath_wire::Mark;
 
@@ -59,6 +61,18 @@ impl Mapped {
             is_captured: self.is_shared_again(),
         }
     }
+
+    /// Whether its triggers may have left a table other than that is at the source.
+    ///
+    /// A whole transaction brings the rows that the source's triggers wrote, and those are put right as they are read back. So
+    /// there it is only feared of another table that they are known to write: they may write other rows of it here.
+    fn may_spoil(&self, table: &Self, is_whole_transaction: bool) -> bool {
+        let is_written = self.rules.writes_into.contains(&table.plan.target);
+        match is_whole_transaction {
+            true => is_written && table.plan.target != self.plan.target,
+            false => is_written || self.rules.is_opaque(),
+        }
+    }
 }
 
 impl Target {
@@ -116,11 +130,11 @@ impl Target {
             .iter()
             .chain(&whole.last.doubted)
             .map(|(table, doubt)| (&self.tables[*table], *doubt));
-        // A trigger here may write other rows than the one at the source did.
-        let written_by_triggers =
-            written.reacting.iter().flat_map(|&table| &self.tables[table].rules.writes_into);
-        let by_triggers = written_by_triggers
-            .flat_map(|name| self.tables.iter().filter(move |table| table.plan.target == *name));
+        let is_whole_transaction = matches!(reached, Reached::Batch(..));
+        let is_spoilt = |table: &&Arc<Mapped>| {
+            written.reacting.iter().any(|&writer| self.tables[writer].may_spoil(table, is_whole_transaction))
+        };
+        let by_triggers = self.tables.iter().filter(is_spoilt);
         for (table, doubt) in told.chain(by_triggers.map(|table| (table, Doubt::Deliberate))) {
             next.tables.entry(table.name().to_owned()).or_default().doubt(doubt);
         }

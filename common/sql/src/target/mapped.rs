@@ -58,8 +58,18 @@ impl Mapped {
         if let Some(table) = existing.as_ref().filter(|_| mapping.add_columns && !past.has_neighbour) {
             // The rows that only a collection still has could not be put right, if it was no rename after all.
             let is_safe = |(_, now): &(&Named, &Named)| order.is_mirror || heading.key.contains(&now.name);
-            is_altered =
-                evolve::rename(db, table, &Vec::from_iter(renamed.iter().copied().filter(is_safe))).await?;
+            let is_written = |(former, _): &(&Named, &Named)| {
+                let mut written = past.progress.iter().flat_map(|progress| progress.families.keys());
+                written.any(|name| name.eq_ignore_ascii_case(&former.name))
+            };
+            let mut renamed = Vec::from_iter(renamed.iter().copied().filter(is_safe).filter(is_written));
+            // A mapping that names a lost column halts the feed, and is to be fixed against the table as it is.
+            if !renamed.is_empty()
+                && Plan::new(heading.to_table(), &mapping, name.clone(), None, db.engine).is_err()
+            {
+                renamed.clear();
+            }
+            is_altered = evolve::rename(db, table, &renamed).await?;
             existing = db.describe(&name).await?;
         }
         let draft =
@@ -201,6 +211,7 @@ impl Mapped {
                     unrolled: !self.rollups.is_empty(),
                     doubts: 0,
                     spared: false,
+                    differing: 0,
                     ..progress.clone()
                 }
             }

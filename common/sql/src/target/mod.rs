@@ -13,6 +13,7 @@ mod spill;
 mod standing;
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -165,9 +166,13 @@ impl Target {
         &self.standing.mark
     }
 
-    /// Fails if the database has gone back to an earlier position, or a table is not as it was made ready.
+    /// Fails if the database has gone back to an earlier position.
+    pub async fn check_position(&self, db: &mut Database) -> Result<()> {
+        self.standing.check(db).await
+    }
+
+    /// Fails if a table is not as it was made ready.
     pub async fn review(&self, db: &mut Database) -> Result<()> {
-        self.standing.check(db).await?;
         let neighbours = self.standing.neighbours(db).await?.targets;
         let subjects = Vec::from_iter(self.tables.iter().map(|table| table.subject()));
         let (rules, _) = Rules::read(db, &subjects, &neighbours).await?;
@@ -223,6 +228,17 @@ impl Target {
         self.progress().filter(|(_, progress)| progress.doubts > 0).map(doubted).collect()
     }
 
+    /// The tables in which the last comparison has left differences, each with how many.
+    pub fn differing(&self) -> BTreeMap<String, u64> {
+        let differing = self.progress().filter(|(_, progress)| progress.differing > 0);
+        differing.map(|(table, progress)| (table.name().to_owned(), progress.differing)).collect()
+    }
+
+    /// Whether the first load of some table has ended.
+    pub fn has_loaded_table(&self) -> bool {
+        self.progress().any(|(_, progress)| !progress.loading)
+    }
+
     async fn change(
         &mut self,
         db: &mut Database,
@@ -263,16 +279,19 @@ impl Target {
         Ok(())
     }
 
-    /// Notes that a comparison has ended which began with so many doubts, and whether it left rows that only this side has.
+    /// Notes that a comparison has ended which began with so many doubts, how many differences it has left, and whether some of
+    /// those are rows that only this side has.
     pub async fn compared(
         &mut self,
         db: &mut Database,
         table: &str,
         doubts: u32,
+        remaining: u64,
         has_extra: bool,
     ) -> Result<()> {
         self.change(db, table, |progress| {
             progress.doubts = if progress.doubts == doubts { 0 } else { progress.doubts };
+            progress.differing = remaining;
             progress.spared &= has_extra;
         })
         .await

@@ -79,6 +79,8 @@ pub(super) struct Progress {
     pub(super) deliberate: bool,
     /// It has rows that this feed may not have written. They are removed only on an operator's word.
     pub(super) spared: bool,
+    /// How many differences its last comparison has left.
+    pub(super) differing: u64,
 }
 
 impl Progress {

@@ -30,7 +30,7 @@ pub(crate) struct Edit {
     /// Places among the target's tables, and among `trails`.
     pub(crate) table: usize,
     pub(crate) trail: usize,
-    /// The source's. It is empty for a row that only the target has, and in a copy.
+    /// The row's key at the source. It is empty for a row that only the target has, and in a copy.
     pub(crate) key: Vec<Cell>,
     pub(crate) act: Act,
 }

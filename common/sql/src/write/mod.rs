@@ -5,6 +5,9 @@
 //! switched foreign keys off, it checks the `references` itself. Where values may have been altered, it does a `read_back`.
 
 mod edits;
+mod placeholder;
+mod reach;
+mod reactions;
 mod read_back;
 mod references;
 mod rules;
@@ -14,7 +17,10 @@ mod tactics;
 mod trial;
 mod whole_row;
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use anyhow::Result;
 
@@ -40,7 +46,7 @@ pub(crate) type EditAt = (usize, usize);
 /// A row that the database would not take, or not as it is.
 pub(crate) struct Refused {
     pub(crate) table: usize,
-    /// The source's.
+    /// The row's key at the source.
     pub(crate) key: Vec<Cell>,
     pub(crate) reason: String,
 }
@@ -48,11 +54,11 @@ pub(crate) struct Refused {
 #[derive(Debug, Default)]
 pub(crate) struct Written {
     pub(crate) added: u64,
-    /// Or removed.
+    /// The rows that were changed or removed.
     pub(crate) changed: u64,
     pub(crate) unchanged: u64,
     /// The tables that were written while their own triggers fired.
-    pub(crate) reacting: std::collections::BTreeSet<usize>,
+    pub(crate) reacting: BTreeSet<usize>,
 }
 
 /// Call [`Self::write`] and [`Self::commit`] in turn, until that succeeds. After an error, the connection must be dropped.

@@ -25,7 +25,7 @@ enum Remedy {
     WriteAgain,
     /// For a trigger that stamps the time: the session's clock is set to the time that is wanted.
     SetClock,
-    /// For any other trigger on updates. The clock is set for this too, once a stamp has shown.
+    /// For any other trigger on updates, unless one on deletes would take it for a real delete. The clock is set for this too, once a stamp has shown.
     Replace,
 }
 
@@ -120,11 +120,12 @@ impl ReadBack<'_, '_> {
         let rules = self.sink.rules;
         let can_stop = rules.unchecked.is_some_and(|unchecked| unchecked.stops_triggers);
         let unchecks = match remedy {
-            Remedy::WriteAgain => can_stop && !rules.reactions.is_empty(),
+            Remedy::WriteAgain => can_stop && !rules.reactions.known.is_empty(),
             Remedy::SetClock | Remedy::Replace if self.removes || can_stop || engine.can_lift_triggers() => {
                 return Ok(());
             }
             Remedy::SetClock => false,
+            Remedy::Replace if rules.reactions.may_fire_on_delete() => return Ok(()),
             Remedy::Replace if rules.unchecked.is_none() && !rules.children.is_empty() => return Ok(()),
             Remedy::Replace => true,
         };
@@ -149,7 +150,7 @@ impl ReadBack<'_, '_> {
     async fn write_again(&self, db: &mut Database, wrong: &Sorted) -> Result<()> {
         let engine = db.engine;
         let shape = self.sink.plan.shape();
-        let lifted = if engine.can_lift_triggers() { &self.sink.rules.reactions[..] } else { &[] };
+        let lifted = if engine.can_lift_triggers() { &self.sink.rules.reactions.known[..] } else { &[] };
         db.run_all(Vec::from_iter(
             lifted.iter().map(|trigger| format!("DROP TRIGGER {}", engine.quote(&trigger.name))),
         ))
@@ -160,7 +161,7 @@ impl ReadBack<'_, '_> {
             db.update(shape, &pick(self.rows, &wrong.changed)).await?;
             db.insert(shape, &pick(self.rows, &wrong.absent)).await?;
         }
-        db.run_all(Vec::from_iter(lifted.iter().map(|trigger| trigger.text.clone()))).await
+        db.run_all(Vec::from_iter(lifted.iter().filter_map(|trigger| trigger.text.clone()))).await
     }
 
     /// Returns false if the row has no stamp, or the clock cannot be set to that.
@@ -196,10 +197,13 @@ impl ReadBack<'_, '_> {
             None => "the database does not store it under this key".into(),
             Some(stored) => plan.alteration(self.rows[place], stored),
         };
-        if rules.reactions.is_empty() {
+        if let Some(grant) = &rules.reactions.missing_grant {
+            return format!("{what}; if a trigger does that, have a DBA run {grant}");
+        }
+        if rules.reactions.known.is_empty() {
             return what;
         }
-        let names = list(rules.reactions.iter().map(|reaction| reaction.name.clone()), ", ");
+        let names = list(rules.reactions.known.iter().map(|reaction| reaction.name.clone()), ", ");
         match &rules.missing_grant {
             Some(grant) => format!("{what}; if a trigger does that ({names}), have a DBA run {grant}"),
             None => format!("{what}; if a trigger does that ({names}), drop it, or `ignore` the column"),

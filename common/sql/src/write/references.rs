@@ -9,6 +9,7 @@ use crate::{
     Database,
     cell::{self, Cell},
     engine::{Engine, Shape, list},
+    foreign_key::ForeignKey,
     table::Column,
     value::{Row, Value},
 };
@@ -19,7 +20,7 @@ use crate::{
 pub(super) struct FormerParent {
     pub(super) at: EditAt,
     pub(super) table: usize,
-    /// The source's.
+    /// The row's key at the source.
     pub(super) key: Vec<Cell>,
     /// The foreign key's place among the table's children, and the values that it refers to.
     pub(super) reference: usize,
@@ -86,18 +87,29 @@ async fn meeting(
     Ok(found)
 }
 
-/// Those of the rows that have children by this foreign key: each by its place, with the values that are referred to.
+/// The condition that a chain of foreign keys leads from the row called `parent` to some row.
+fn leads_on(engine: &dyn Engine, parent: &str, chain: &[&ForeignKey]) -> String {
+    let Some((key, rest)) = chain.split_first() else { return "1 = 1".into() };
+    let child = format!("other{}", rest.len());
+    let children = engine.quote_table(&key.child.table);
+    let joins = key.joins(engine, &child, parent);
+    format!("EXISTS (SELECT 1 FROM {children} {child} WHERE {joins} AND {})", leads_on(engine, &child, rest))
+}
+
+/// Those of the rows that have children by this foreign key: each by its place, with the values that are referred to. With
+/// `must_lead_on`, a child counts only if a delete of it would cascade along one of [`Reference::onward`].
 pub(super) async fn with_children(
     db: &mut Database,
     sink: &Sink<'_>,
     reference: &Reference,
     rows: &[&Row],
+    must_lead_on: bool,
 ) -> Result<Vec<(usize, Vec<Cell>)>> {
-    let engine = db.engine;
-    let key = &reference.key;
-    let children = engine.quote_table(&key.child.table);
-    let condition =
-        format!("EXISTS (SELECT 1 FROM {children} other WHERE {})", key.joins(engine, "other", "written"));
+    let chains = if must_lead_on { &reference.onward[..] } else { &[Vec::new()] };
+    let follows = |chain: &Vec<ForeignKey>| {
+        leads_on(db.engine, "written", &Vec::from_iter([&reference.key].into_iter().chain(chain)))
+    };
+    let condition = list(chains.iter().map(follows), " OR ");
     let columns = referred_to(sink, reference);
     let found = meeting(db, sink.plan.shape(), rows, &condition, &columns).await?;
     let cells = |values: Row| {

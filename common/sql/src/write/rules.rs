@@ -2,14 +2,19 @@
 
 use anyhow::Result;
 
+use super::{reach::Code, reactions::Reactions};
 use crate::{
     Database,
     ancestry::Ancestry,
     database::about,
     engine::Unchecked,
+    error::AboutARow,
     foreign_key::{Action, End, ForeignKey},
     table::{Table, TableName},
 };
+
+/// A cascade is followed through at most so many tables that Towpath does not write.
+const MAX_DETOUR: usize = 4;
 
 /// A table that is to be written.
 pub(crate) struct Subject<'a> {
@@ -25,8 +30,8 @@ pub(crate) struct Rules {
     /// The foreign keys of which it is the child, and those of which it is the parent.
     pub(super) parents: Vec<Reference>,
     pub(super) children: Vec<Reference>,
-    pub(super) reactions: Vec<Reaction>,
-    /// The other tables that Towpath writes, and that its triggers write too.
+    pub(super) reactions: Reactions,
+    /// The tables that Towpath writes, and that its triggers are known to write too. It may be among them itself.
     pub(crate) writes_into: Vec<TableName>,
     /// Each by its name, with the condition that the row `written` breaks it.
     pub(super) deferrable_uniques: Vec<(String, String)>,
@@ -41,17 +46,12 @@ pub(super) struct Reference {
     pub(super) key: ForeignKey,
     /// Towpath writes both its tables. So the source says what becomes of the children, and no cascade may.
     pub(super) is_synced: bool,
+    /// Otherwise, each chain of foreign keys by which a delete cascades from its child on into a table that Towpath writes.
+    pub(super) onward: Vec<Vec<ForeignKey>>,
     /// It is part of a circle, whose tables cannot be filled one after the other.
     is_circular: bool,
     /// The source has that circle too, and answers for it.
     pub(super) is_trusted: bool,
-}
-
-/// A trigger or a rule.
-#[derive(PartialEq)]
-pub(super) struct Reaction {
-    pub(super) name: String,
-    pub(super) text: String,
 }
 
 impl Rules {
@@ -71,27 +71,34 @@ impl Rules {
         let places = Vec::from_iter(keys.iter().map(|key| (place(&key.child), place(&key.parent))));
         let is_parent = |child, parent| places.contains(&(Some(child), Some(parent)));
         let by_keys = Ancestry::new(subjects.len(), is_parent);
+        let is_synced = |key: &ForeignKey| {
+            place(&key.child).is_some() || others.iter().any(|other| other.may_be(&key.child.root))
+        };
         let reference = |(key, places): (&ForeignKey, &(Option<usize>, Option<usize>))| {
             let circle = places.0.zip(places.1).filter(|(child, parent)| by_keys.descends(*parent, *child));
             let sources =
                 circle.and_then(|(child, parent)| subjects[child].source.zip(subjects[parent].source));
-            let is_trusted = sources.is_some_and(|(child, parent)| child.points_to(&parent.name));
-            let is_synced = places.0.is_some() || others.iter().any(|other| other.may_be(&key.child.root));
-            Reference { key: key.clone(), is_synced, is_circular: circle.is_some(), is_trusted }
+            Reference {
+                key: key.clone(),
+                is_synced: is_synced(key),
+                onward: onward(&mut vec![key], &keys, &is_synced),
+                is_circular: circle.is_some(),
+                is_trusted: sources.is_some_and(|(child, parent)| child.points_to(&parent.name)),
+            }
         };
 
         let missing_grant = db.missing_grant_to_uncheck().await?;
+        let mut code = None;
         let mut all = Vec::new();
         for (own, subject) in subjects.iter().enumerate() {
-            let mut rules = Self::of(db, subject.target, missing_grant.clone()).await?;
+            let mut rules = Self::of(db, subject.target, missing_grant.clone(), &mut code).await?;
             let keys = keys.iter().zip(&places);
             rules.parents = keys.clone().filter(|(_, places)| places.0 == Some(own)).map(reference).collect();
             rules.children = keys.filter(|(_, places)| places.1 == Some(own)).map(reference).collect();
-            let written =
-                Vec::from_iter(rules.reactions.iter().flat_map(|reaction| tables_written_by(&reaction.text)));
-            let targets = subjects.iter().map(|other| other.target).filter(|other| *other != subject.target);
+            let is_written =
+                |other: &&TableName| rules.reactions.reach.tables.contains(&other.name.to_lowercase());
             rules.writes_into =
-                targets.filter(|other| written.contains(&other.name.to_lowercase())).cloned().collect();
+                subjects.iter().map(|other| other.target).filter(is_written).cloned().collect();
             rules.writes_into.sort_by_key(ToString::to_string);
             all.push(rules);
         }
@@ -99,27 +106,33 @@ impl Rules {
         let is_filled_by = |table: usize, writer: usize| {
             all[writer].writes_into.contains(subjects[table].target) && !by_keys.descends(writer, table)
         };
-        let order =
-            Ancestry::new(subjects.len(), |late, early| is_parent(late, early) || is_filled_by(late, early));
+        let is_reached_from = |table: usize, ancestor: usize| {
+            let chains = all[ancestor].children.iter().flat_map(|child| &child.onward);
+            chains.filter_map(|chain| chain.last()).any(|key| place(&key.child) == Some(table))
+        };
+        let order = Ancestry::new(subjects.len(), |late, early| {
+            is_parent(late, early) || is_filled_by(late, early) || is_reached_from(late, early)
+        });
         Ok((all, order))
     }
 
     /// All but what concerns other tables.
-    async fn of(db: &mut Database, name: &TableName, missing_grant: Option<String>) -> Result<Self> {
+    async fn of(
+        db: &mut Database,
+        name: &TableName,
+        missing_grant: Option<String>,
+        code: &mut Option<Code>,
+    ) -> Result<Self> {
         let catalogue = db.engine.catalogue();
         let table = db.describe(name).await?;
         db.require_full_sight(name).await?;
-        let reactions = db.rows(about(catalogue.reactions, name)).await?;
         let uniques = match catalogue.deferrable_uniques {
             Some(query) => db.rows(about(query, name)).await?,
             None => Vec::new(),
         };
         Ok(Self {
             table,
-            reactions: reactions
-                .iter()
-                .map(|row| Reaction { name: row[0].to_string(), text: row[1].to_string() })
-                .collect(),
+            reactions: Reactions::read(db, name, code).await?,
             deferrable_uniques: uniques.iter().map(|row| (row[0].to_string(), row[1].to_string())).collect(),
             unchecked: db.engine.unchecked().filter(|_| missing_grant.is_none()),
             missing_grant,
@@ -130,18 +143,40 @@ impl Rules {
     /// What decides which rows it takes, in short. When that changes, a row that was refused may no longer be.
     pub(crate) fn outline(&self) -> Vec<&str> {
         let keys = self.parents.iter().chain(&self.children).map(|reference| &reference.key.name);
-        let reactions = self.reactions.iter().map(|reaction| &reaction.text);
+        let reactions = self.reactions.known.iter().flat_map(|reaction| &reaction.text);
         let uniques = self.table.iter().flat_map(|table| table.uniques.iter().flatten());
-        keys.chain(reactions).chain(uniques).chain(&self.missing_grant).map(String::as_str).collect()
+        let grants = self.missing_grant.iter().chain(&self.reactions.missing_grant);
+        keys.chain(reactions).chain(uniques).chain(grants).map(String::as_str).collect()
     }
 
     pub(super) fn has_foreign_keys(&self) -> bool {
         !self.parents.is_empty() || !self.children.is_empty()
     }
 
-    /// Whether its triggers never fire. What they would write into other tables comes from the source.
-    pub(crate) fn is_always_unchecked(&self) -> bool {
+    /// Whether its triggers are kept from firing. What they would write into other tables comes from the source.
+    pub(super) fn is_always_unchecked(&self) -> bool {
         !self.writes_into.is_empty() && self.unchecked.is_some_and(|unchecked| unchecked.stops_triggers)
+    }
+
+    /// Whether an ordinary write of it may set off a trigger.
+    pub(crate) fn usually_fires(&self) -> bool {
+        self.reactions.may_fire(self.is_always_unchecked())
+    }
+
+    /// Whether its triggers may write any table, for all that can be told.
+    pub(crate) fn is_opaque(&self) -> bool {
+        self.reactions.reach.is_opaque
+    }
+
+    /// Whether a delete is to cascade into a table that Towpath does not write.
+    pub(super) fn cascades_outside(&self) -> bool {
+        self.children.iter().any(|child| !child.is_synced && child.key.on_delete != Action::Restrict)
+    }
+
+    /// Whether a row can be deleted and added again without a trigger or a foreign key acting on that.
+    pub(super) fn can_replace_quietly(&self) -> bool {
+        let can_uncheck = self.unchecked.is_some();
+        !self.reactions.may_fire(can_uncheck) && (can_uncheck || self.children.is_empty())
     }
 
     /// What is likely to refuse or alter the source's rows unless it is bypassed.
@@ -149,13 +184,23 @@ impl Rules {
         let is_obstacle = |child: &&Reference| child.is_circular || child.would_cascade(true);
         let by_key =
             self.children.iter().find(is_obstacle).map(|child| format!("the foreign key {}", child.key.name));
-        by_key.or(self.reactions.first().map(|reaction| format!("the trigger {}", reaction.name)))
+        by_key.or(self.reactions.known.first().map(|reaction| format!("the trigger {}", reaction.name)))
+    }
+
+    /// Why a row is refused, and the right that might have let it in.
+    pub(super) fn explain(&self, fault: &AboutARow) -> String {
+        let has_rules = self.has_foreign_keys() || self.reactions.may_fire(false);
+        match self.missing_grant.as_ref().filter(|_| fault.is_conflict && has_rules) {
+            Some(grant) => format!("{fault}; if the source has the same keys, have a DBA run {grant}"),
+            None => fault.to_string(),
+        }
     }
 
     /// The tables that are read to check its foreign keys.
     pub(crate) fn relatives(&self) -> impl Iterator<Item = &TableName> {
         let parents = self.parents.iter().map(|parent| &parent.key.parent.table);
-        parents.chain(self.children.iter().map(|child| &child.key.child.table))
+        let keys = self.children.iter().flat_map(|child| child.onward.iter().flatten().chain([&child.key]));
+        parents.chain(keys.map(|key| &key.child.table))
     }
 
     pub(crate) fn is_its_own_parent(&self) -> bool {
@@ -166,8 +211,35 @@ impl Rules {
 impl Reference {
     /// Whether it would change or delete rows that only the source may.
     pub(super) fn would_cascade(&self, removes: bool) -> bool {
-        self.is_synced && (if removes { self.key.on_delete } else { self.key.on_update }) != Action::Restrict
+        match removes {
+            true => (self.is_synced && self.key.on_delete != Action::Restrict) || !self.onward.is_empty(),
+            false => self.is_synced && self.key.on_update != Action::Restrict,
+        }
     }
+}
+
+/// The chains that lead on from the last key of `path`. See [`Reference::onward`].
+fn onward<'k>(
+    path: &mut Vec<&'k ForeignKey>,
+    keys: &'k [ForeignKey],
+    is_synced: &dyn Fn(&ForeignKey) -> bool,
+) -> Vec<Vec<ForeignKey>> {
+    let last = path[path.len() - 1];
+    let mut chains = Vec::new();
+    if is_synced(last) || last.on_delete != Action::Cascade || path.len() > MAX_DETOUR {
+        return chains;
+    }
+    for next in
+        keys.iter().filter(|next| next.parent.root == last.child.root && next.on_delete != Action::Restrict)
+    {
+        path.push(next);
+        if is_synced(next) {
+            chains.push(path[1..].iter().copied().cloned().collect());
+        }
+        chains.extend(onward(path, keys, is_synced));
+        path.pop();
+    }
+    chains
 }
 
 impl Database {
@@ -179,28 +251,5 @@ impl Database {
         }
         let at_home = TableName { schema: self.home().await?, ..table.clone() };
         Ok(if self.describe(&at_home).await?.is_some() { at_home } else { table.clone() })
-    }
-}
-
-/// The names, in lower case, that follow INTO, UPDATE or DELETE FROM in a trigger's text.
-fn tables_written_by(text: &str) -> Vec<String> {
-    let text = text.to_lowercase().replace(['"', '`', '[', ']'], "");
-    let is_in_name = |sign: char| sign.is_alphanumeric() || "_$.-".contains(sign);
-    let words = text.split(|sign| !is_in_name(sign)).filter(|word| !["", "only", "ignore"].contains(word));
-    let words = Vec::from_iter([""].into_iter().chain(words));
-    let written =
-        words.windows(3).filter(|three| matches!(three, [_, "into" | "update", _] | ["delete", "from", _]));
-    written.filter_map(|three| three[2].rsplit('.').next()).map(String::from).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_table_that_a_trigger_only_reads_is_not_written_by_it() {
-        let text = "UPDATE ONLY \"Hydro\".total SET n = (SELECT count(*) FROM gauge); INSERT IGNORE INTO `log`(n) VALUES (1);
-            DELETE FROM queue WHERE id = OLD.id";
-        assert_eq!(tables_written_by(text), ["total", "log", "queue"]);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Result, ensure};
 
 use super::{
-    EditAt, Sink,
+    EditAt, Sink, placeholder,
     references::{self, FormerParent},
     statements::{Sorted, pick},
     whole_row::WholeRow,
@@ -23,12 +23,14 @@ pub(super) enum Job {
     Remove,
     /// Deletes the rows that are to change. [`Job::Store`] puts them back.
     TakeOut,
+    /// Gives the rows that are to change placeholders for their unique values. [`Job::Store`] gives them their own.
+    SetAside,
     Store,
 }
 
 pub(super) struct Item<'e> {
     pub(super) at: EditAt,
-    /// The source's.
+    /// The row's key at the source.
     pub(super) key: &'e [Cell],
     pub(super) row: &'e Row,
 }
@@ -47,15 +49,17 @@ pub(super) struct Step<'a> {
 #[derive(Default)]
 pub(super) struct Done {
     pub(super) added: u64,
-    /// Or removed.
+    /// The rows that were changed or removed.
     pub(super) changed: u64,
     pub(super) unchanged: u64,
     pub(super) former_parents: Vec<FormerParent>,
     pub(super) taken_out: Vec<(EditAt, Vec<Cell>)>,
+    pub(super) set_aside: u32,
 }
 
 impl Step<'_> {
-    pub(super) async fn run(&self, db: &mut Database, items: &[Item<'_>]) -> Result<Done> {
+    /// `set_aside` counts the rows of the table that have been set aside before these.
+    pub(super) async fn run(&self, db: &mut Database, items: &[Item<'_>], set_aside: u32) -> Result<Done> {
         let Sink { plan, rules, rollups, .. } = self.sink;
         let shape = plan.shape();
         let rows = Vec::from_iter(items.iter().map(|item| item.row));
@@ -69,8 +73,19 @@ impl Step<'_> {
         // For each foreign key that refers to the table, the rows that its children will no longer find.
         let mut leaving = vec![Vec::new(); rules.children.len()];
         let mut immutable = None;
+        let mut aside = Vec::new();
         let on_change = |place: usize, stored: &Row| {
             groups.touch(stored);
+            if self.job == Job::SetAside {
+                let number = set_aside + aside.len() as u32;
+                aside.extend(placeholder::set_aside(
+                    self.sink,
+                    stored,
+                    rows[place],
+                    number,
+                    self.is_unchecked,
+                ));
+            }
             for (reference, leaving) in rules.children.iter().zip(&mut leaving) {
                 leaving.extend(
                     (removes || references::moves(shape, reference, rows[place], stored)).then_some(place),
@@ -94,6 +109,10 @@ impl Step<'_> {
                 done.changed = changed.len() as u64;
             }
             Job::TakeOut => done.taken_out = self.take_out(db, items, &changed).await?,
+            Job::SetAside => {
+                db.update(shape, &Vec::from_iter(&aside)).await?;
+                done.set_aside = aside.len() as u32;
+            }
             Job::Store => {
                 if let Some(column) = immutable {
                     anyhow::bail!(AboutARow::conflict(format!(
@@ -116,7 +135,7 @@ impl Step<'_> {
                 done.changed = (changed.len() + back.len()) as u64;
             }
         }
-        if self.job != Job::TakeOut {
+        if matches!(self.job, Job::Remove | Job::Store) {
             done.unchanged = (rows.len() as u64).saturating_sub(done.added + done.changed);
         }
         groups.recompute(db).await?;
@@ -144,7 +163,8 @@ impl Step<'_> {
                 continue;
             }
             let rows = Vec::from_iter(leaving.iter().map(|&place| items[place].row));
-            let parents = references::with_children(db, self.sink, reference, &rows).await?;
+            let must_lead_on = !self.is_unchecked && !reference.is_synced;
+            let parents = references::with_children(db, self.sink, reference, &rows, must_lead_on).await?;
             ensure!(
                 self.is_unchecked || parents.is_empty(),
                 AboutARow::conflict(references::still_referred_to(reference))

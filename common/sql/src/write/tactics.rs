@@ -12,8 +12,8 @@ pub(super) enum Order {
     Usual,
     /// Its foreign keys are off if they can be, and what is gone goes first. That frees its unique values.
     RemovalsFirst,
-    /// The rows that change go too, and come again. So they can exchange unique values.
-    Replacing,
+    /// The rows that change first give up their unique values too, so that they can exchange them.
+    Freeing,
 }
 
 /// Why a trial is rolled back.
@@ -34,11 +34,13 @@ pub(super) enum Setback {
 
 struct Table {
     order: Order,
-    /// The last order that it can have.
-    furthest: Order,
+    /// It has a key, and not too many trials have been spent on it.
+    can_escalate: bool,
     has_foreign_keys: bool,
     can_uncheck: bool,
     is_always_unchecked: bool,
+    /// Its removals must cascade into a table that Towpath does not write.
+    cascades_outside: bool,
 }
 
 pub(super) struct Tactics {
@@ -59,17 +61,13 @@ impl Tactics {
         let table = |Sink { plan, rules, .. }: &Sink| {
             let has_key = !plan.shape().key.is_empty();
             let can_uncheck = has_key && rules.unchecked.is_some();
-            let furthest = match has_key {
-                true if can_uncheck || rules.children.is_empty() => Order::Replacing,
-                true => Order::RemovalsFirst,
-                false => Order::Usual,
-            };
             Table {
                 order: Order::Usual,
-                furthest,
+                can_escalate: has_key,
                 has_foreign_keys: rules.has_foreign_keys(),
                 can_uncheck,
                 is_always_unchecked: can_uncheck && rules.is_always_unchecked(),
+                cascades_outside: rules.cascades_outside(),
             }
         };
         let spans_transaction = sinks
@@ -89,6 +87,12 @@ impl Tactics {
         self.tables[table].order
     }
 
+    /// Parents whose foreign keys stay on are refused if they go before their children. The last order does not risk that.
+    pub(super) fn removes_first(&self, table: usize) -> bool {
+        let Table { order, has_foreign_keys, can_uncheck, .. } = self.tables[table];
+        order == Order::RemovalsFirst || (order == Order::Freeing && (can_uncheck || !has_foreign_keys))
+    }
+
     pub(super) fn is_escalated(&self) -> bool {
         self.tables.iter().any(|table| table.order > Order::Usual)
     }
@@ -97,19 +101,23 @@ impl Tactics {
     pub(super) fn is_all_unchecked(&self) -> bool {
         self.spans_transaction
             && self.tables.iter().all(|table| table.can_uncheck)
-            && (!self.defers || self.tables.iter().any(Table::needs_unchecking))
+            && (!self.defers || self.tables.iter().any(|table| table.needs_unchecking(false)))
     }
 
-    pub(super) fn is_unchecked(&self, table: usize) -> bool {
-        if self.spans_transaction { self.is_all_unchecked() } else { self.tables[table].needs_unchecking() }
+    pub(super) fn is_unchecked(&self, table: usize, removes: bool) -> bool {
+        if self.spans_transaction {
+            self.is_all_unchecked()
+        } else {
+            self.tables[table].needs_unchecking(removes)
+        }
     }
 
     /// What follows when the database refuses some rows of a table. `None` if the row is to be found and left out.
     pub(super) fn setback(&self, table: usize, is_conflict: bool) -> Option<Setback> {
-        let Table { order, furthest, .. } = self.tables[table];
+        let Table { order, can_escalate, .. } = self.tables[table];
         if self.guesses {
             Some(Setback::WrongGuess)
-        } else if is_conflict && order < Order::Replacing && furthest > Order::Usual {
+        } else if is_conflict && order < Order::Freeing && can_escalate {
             Some(Setback::Conflict(table))
         } else {
             (!self.isolates).then_some(Setback::Refusal)
@@ -128,9 +136,7 @@ impl Tactics {
                 self.rounds += 1;
                 for table in &mut self.tables {
                     table.order = Order::Usual;
-                    if self.rounds >= MAX_ROUNDS {
-                        table.furthest = Order::Usual;
-                    }
+                    table.can_escalate &= self.rounds < MAX_ROUNDS;
                 }
             }
         }
@@ -138,18 +144,17 @@ impl Tactics {
 }
 
 impl Table {
-    fn needs_unchecking(&self) -> bool {
-        self.is_always_unchecked || (self.can_uncheck && self.has_foreign_keys && self.order > Order::Usual)
+    /// To free values, it is done even where no foreign key is known: the account may not see them all.
+    fn needs_unchecking(&self, removes: bool) -> bool {
+        match self.order {
+            Order::Freeing => self.can_uncheck,
+            Order::RemovalsFirst if self.has_foreign_keys => self.can_uncheck,
+            _ => self.is_always_unchecked && !(removes && self.cascades_outside),
+        }
     }
 
-    /// Where the last order is out of reach, the usual one refuses the fewest rows.
     fn escalate(&mut self) {
-        if self.order == self.furthest {
-            self.furthest = Order::Usual;
-            self.order = Order::Usual;
-        } else {
-            self.order = if self.order == Order::Usual { Order::RemovalsFirst } else { Order::Replacing };
-        }
+        self.order = if self.order == Order::Usual { Order::RemovalsFirst } else { Order::Freeing };
     }
 }
 
@@ -157,14 +162,15 @@ impl Table {
 mod tests {
     use super::*;
 
-    /// What each trial is like, if every one meets a conflict.
-    fn trials(furthest: Order, can_uncheck: bool) -> Vec<(Order, bool, bool)> {
+    #[test]
+    fn a_conflict_refuses_a_row_only_when_every_order_has_been_tried() {
         let table = Table {
             order: Order::Usual,
-            furthest,
+            can_escalate: true,
             has_foreign_keys: true,
-            can_uncheck,
+            can_uncheck: true,
             is_always_unchecked: false,
+            cascades_outside: false,
         };
         let mut tactics = Tactics {
             guesses: false,
@@ -177,21 +183,9 @@ mod tests {
         let mut trials = Vec::new();
         while let Some(setback) = tactics.setback(0, true) {
             tactics.learn(setback);
-            trials.push((tactics.order(0), tactics.is_unchecked(0), tactics.isolates));
+            trials.push((tactics.order(0), tactics.is_unchecked(0, false), tactics.isolates));
         }
-        trials
-    }
-
-    #[test]
-    fn a_conflict_refuses_a_row_only_when_every_order_has_been_tried() {
         use Order::*;
-        assert_eq!(
-            trials(Replacing, true),
-            [(RemovalsFirst, true, false), (Replacing, true, false), (Replacing, true, true)]
-        );
-        assert_eq!(
-            trials(RemovalsFirst, false),
-            [(RemovalsFirst, false, false), (Usual, false, false), (Usual, false, true)]
-        );
+        assert_eq!(trials, [(RemovalsFirst, true, false), (Freeing, true, false), (Freeing, true, true)]);
     }
 }

@@ -20,6 +20,7 @@ use crate::{
     Database,
     cell::{self, Cell},
     database::with_text,
+    engine::Unchecked,
     error::AboutARow,
     spool::Spool,
     value::Row,
@@ -53,6 +54,7 @@ pub(super) struct Trial<'a> {
     written: Written,
     /// By table.
     taken_out: HashMap<usize, Spool<TakenOut>>,
+    set_aside: HashMap<usize, u32>,
     former_parents: Spool<FormerParent>,
     /// The tables that were written with their foreign keys off.
     unchecked: BTreeSet<usize>,
@@ -76,6 +78,7 @@ impl<'a> Trial<'a> {
             refused,
             written: Written::default(),
             taken_out: HashMap::new(),
+            set_aside: HashMap::new(),
             former_parents: Spool::new(folder),
             unchecked: BTreeSet::new(),
         }
@@ -89,8 +92,10 @@ impl<'a> Trial<'a> {
             if self.removes_first(table) {
                 self.pass(table, Job::Remove).await?;
             }
-            if self.tactics.order(table) == Order::Replacing {
-                self.pass(table, Job::TakeOut).await?;
+            if self.tactics.order(table) == Order::Freeing {
+                let job =
+                    if self.sinks[table].rules.can_replace_quietly() { Job::TakeOut } else { Job::SetAside };
+                self.pass(table, job).await?;
             }
         }
         for table in tables.clone() {
@@ -119,7 +124,7 @@ impl<'a> Trial<'a> {
 
     /// Keys that the source tells apart may be one here, and then the row that stays counts, in whichever part it is.
     fn removes_first(&self, table: usize) -> bool {
-        self.tactics.order(table) > Order::Usual
+        self.tactics.removes_first(table)
             || (self.parts.count() > 1 && self.sinks[table].plan.may_merge_keys())
     }
 
@@ -160,30 +165,37 @@ impl<'a> Trial<'a> {
             }
             let edits = parts.get(part)?;
             for Group { trail, items } in self.groups(&edits, part, table, removes) {
-                self.enter(table, trail).await?;
+                self.enter(table, removes, trail).await?;
                 let outcome = self.write(table, job, &items, &coming_back).await;
-                self.leave(table, trail, outcome).await?;
+                self.leave(table, removes, trail, outcome).await?;
             }
         }
         Ok(())
     }
 
     /// Sets the session up for writing a table.
-    async fn enter(&mut self, table: usize, trail: Option<&str>) -> Result<()> {
+    async fn enter(&mut self, table: usize, removes: bool, trail: Option<&str>) -> Result<()> {
         if let Some(trail) = trail {
             self.db.run(with_text(self.db.engine.triggers().set_trail(), trail)).await?;
         }
-        if self.tactics.is_unchecked(table) {
+        if self.tactics.is_unchecked(table, removes) {
             self.unchecked.insert(table);
         }
-        self.db.run_all(Vec::from_iter(self.switch(table).map(|unchecked| unchecked.begin))).await
+        self.db.run_all(Vec::from_iter(self.switch(table, removes).map(|unchecked| unchecked.begin))).await
     }
 
     /// Undoes [`Self::enter`], even after a failure, since some settings outlive a rollback.
-    async fn leave<T>(&mut self, table: usize, trail: Option<&str>, outcome: Result<T>) -> Result<T> {
+    async fn leave<T>(
+        &mut self,
+        table: usize,
+        removes: bool,
+        trail: Option<&str>,
+        outcome: Result<T>,
+    ) -> Result<T> {
         let clearing = trail.map(|_| self.db.engine.triggers().clear_trail());
-        let statements =
-            Vec::from_iter(self.switch(table).map(|unchecked| unchecked.end).into_iter().chain(clearing));
+        let statements = Vec::from_iter(
+            self.switch(table, removes).map(|unchecked| unchecked.end).into_iter().chain(clearing),
+        );
         match outcome {
             Ok(value) => self.db.run_all(statements).await.map(|()| value),
             Err(error) if error.is::<Setback>() => {
@@ -196,11 +208,11 @@ impl<'a> Trial<'a> {
     }
 
     /// How this table's foreign keys are switched off and on within the transaction, if they are.
-    fn switch(&self, table: usize) -> Option<crate::engine::Unchecked> {
+    fn switch(&self, table: usize, removes: bool) -> Option<Unchecked> {
         self.sinks[table]
             .rules
             .unchecked
-            .filter(|unchecked| self.tactics.is_unchecked(table) && !unchecked.spans_transaction)
+            .filter(|unchecked| self.tactics.is_unchecked(table, removes) && !unchecked.spans_transaction)
     }
 
     /// Rows that are refused together are halved until the one at fault is found.
@@ -216,7 +228,7 @@ impl<'a> Trial<'a> {
             sink: &self.sinks[table],
             job,
             guesses: self.tactics.guesses,
-            is_unchecked: self.tactics.is_unchecked(table),
+            is_unchecked: self.tactics.is_unchecked(table, job == Job::Remove),
             coming_back,
         };
         let mut pending = vec![items];
@@ -226,22 +238,14 @@ impl<'a> Trial<'a> {
             if let Some(setback) = self.tactics.setback(table, fault.is_conflict) {
                 bail!(setback);
             }
-            let rules = step.sink.rules;
-            match (
-                items,
-                rules.missing_grant.as_ref().filter(|_| fault.is_conflict && rules.has_foreign_keys()),
-            ) {
+            match items {
+                // It keeps its values, and is refused when it is stored, if they are in the way.
+                [_] if job == Job::SetAside => {}
                 // No such row is there. Without its key, it is not reported.
-                ([item], _) if job == Job::Remove && error.is::<UnstorableKey>() => {
+                [item] if job == Job::Remove && error.is::<UnstorableKey>() => {
                     self.refuse(item.at, table, &[], String::new())?
                 }
-                ([item], Some(grant)) => self.refuse(
-                    item.at,
-                    table,
-                    item.key,
-                    format!("{fault}; if the source has the same keys, have a DBA run {grant}"),
-                )?,
-                ([item], None) => self.refuse(item.at, table, item.key, fault.to_string())?,
+                [item] => self.refuse(item.at, table, item.key, step.sink.rules.explain(fault))?,
                 _ => {
                     let (first, second) = items.split_at(items.len() / 2);
                     pending.extend([second, first]);
@@ -256,7 +260,8 @@ impl<'a> Trial<'a> {
         if self.tactics.isolates {
             self.db.run_script(begin).await?;
         }
-        let outcome = step.run(self.db, items).await;
+        let set_aside = self.set_aside.entry(step.table).or_default();
+        let outcome = step.run(self.db, items, *set_aside).await;
         match &outcome {
             Ok(_) if self.tactics.isolates => self.db.run_script(keep).await?,
             Err(error) if self.tactics.isolates && error.is::<AboutARow>() => self
@@ -270,9 +275,8 @@ impl<'a> Trial<'a> {
         self.written.added += done.added;
         self.written.changed += done.changed;
         self.written.unchanged += done.unchanged;
-        let are_triggers_off =
-            step.is_unchecked && step.sink.rules.unchecked.is_some_and(|unchecked| unchecked.stops_triggers);
-        if done.added + done.changed > 0 && !are_triggers_off {
+        *set_aside += done.set_aside;
+        if done.added + done.changed > 0 && step.sink.rules.reactions.may_fire(step.is_unchecked) {
             self.written.reacting.insert(step.table);
         }
         done.former_parents.into_iter().try_for_each(|parent| self.former_parents.push(parent))?;
@@ -296,7 +300,7 @@ impl<'a> Trial<'a> {
 
     /// Refuses the rows that the database has altered, unless they can be put right.
     async fn read_back(&mut self) -> Result<()> {
-        let has_reactions = self.sinks.iter().any(|sink| !sink.rules.reactions.is_empty());
+        let has_reactions = self.sinks.iter().any(|sink| sink.rules.reactions.may_fire(false));
         let refused_before = self.refused.len();
         for _ in 0..MAX_READ_BACKS {
             let mut has_corrected = false;
@@ -326,10 +330,16 @@ impl<'a> Trial<'a> {
             let edits = parts.get(part)?;
             for Group { trail, items } in self.groups(&edits, part, table, removes) {
                 let rows = Vec::from_iter(items.iter().map(|item| item.row));
-                self.enter(table, trail).await?;
-                let outcome =
-                    read_back::correct(self.db, sink, &rows, removes, self.tactics.is_unchecked(table)).await;
-                let outcome = self.leave(table, trail, outcome).await?;
+                self.enter(table, removes, trail).await?;
+                let outcome = read_back::correct(
+                    self.db,
+                    sink,
+                    &rows,
+                    removes,
+                    self.tactics.is_unchecked(table, removes),
+                )
+                .await;
+                let outcome = self.leave(table, removes, trail, outcome).await?;
                 has_corrected |= outcome.has_corrected;
                 for (place, reason) in outcome.altered {
                     self.refuse(items[place].at, table, items[place].key, reason)?;

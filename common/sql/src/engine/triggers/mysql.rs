@@ -43,7 +43,7 @@ struct Definition {
 fn declared(column: &Column) -> &'static str {
     match column.kind {
         // As text, it would be in the zone of whoever writes.
-        _ if column.declared.starts_with("timestamp") => "timestamp(6) NULL",
+        _ if column.declared.starts_with("timestamp") => "timestamp(6)",
         Type::Float32 => "float",
         Type::Float64 => "double",
         Type::Bytes(_) | Type::Geometry => "longblob",
@@ -51,14 +51,23 @@ fn declared(column: &Column) -> &'static str {
     }
 }
 
-/// The statement that notes the columns of the row called `row`, without its end.
-fn note(log: &Log, row: &str) -> String {
+/// What is noted of the row called `row`.
+fn values(log: &Log, row: &str) -> String {
     let value = |column: &Column| {
         let as_number = if column.declared.starts_with("bit") { " + 0" } else { "" };
         format!("{row}.{}{as_number}", ENGINE.quote(&column.name))
     };
-    let values = log.each(|_, column| value(column), ", ");
-    format!("INSERT INTO {} {} SELECT @towpath_trail, {values}", ENGINE.quote_table(&log.name), log.filled())
+    log.each(|_, column| value(column), ", ")
+}
+
+/// It is never an `INSERT … SELECT`. That would lock the change table's counter until the application's statement ends,
+/// and so make all writers of the table wait for each other.
+fn note(log: &Log, values: &str) -> String {
+    format!(
+        "INSERT INTO {} {} VALUES (@towpath_trail, {values});",
+        ENGINE.quote_table(&log.name),
+        log.filled()
+    )
 }
 
 /// Has statements run only if an update changes one of these columns.
@@ -82,19 +91,33 @@ fn note_chain(log: &Log, chain: &Chain, row: &str) -> String {
         parent = child;
     }
     let rows = format!("FROM {} WHERE {}", tables.join(" STRAIGHT_JOIN "), conditions.join(" AND "));
-    match chain.is_whole {
-        true => format!("{} {rows} LOCK IN SHARE MODE;", note(log, &parent)),
-        false => {
-            format!(
-                "INSERT INTO {} (trail) SELECT '{UNSEEN}' {rows} LIMIT 1 LOCK IN SHARE MODE;",
-                ENGINE.quote_table(&log.name)
-            )
-        }
+    if !chain.is_whole {
+        let name = ENGINE.quote_table(&log.name);
+        return format!(
+            "IF EXISTS (SELECT 1 {rows} LOCK IN SHARE MODE) THEN INSERT INTO {name} (trail) VALUES ('{UNSEEN}'); END IF;"
+        );
     }
+    let declare = |name, column: &Column| format!("DECLARE towpath_{name} {};", declared(column));
+    let variables = log.each(|name, _| format!("towpath_{name}"), ", ");
+    format!(
+        "BEGIN
+    {}
+    DECLARE towpath_rows CURSOR FOR SELECT {} {rows} LOCK IN SHARE MODE;
+    DECLARE EXIT HANDLER FOR NOT FOUND BEGIN END;
+    OPEN towpath_rows;
+    LOOP
+      FETCH towpath_rows INTO {variables};
+      {}
+    END LOOP;
+  END;",
+        log.each(declare, " "),
+        values(log, &parent),
+        note(log, &variables)
+    )
 }
 
 fn own_definitions(log: &Log) -> impl Iterator<Item = Definition> {
-    let [old, new] = ["OLD", "NEW"].map(|row| note(log, row) + ";");
+    let [old, new] = ["OLD", "NEW"].map(|row| note(log, &values(log, row)));
     let moved = if_changed(log.columns.iter().map(|column| &column.name), &old);
     EVENTS.into_iter().zip([new.clone(), format!("{moved}\n  {new}"), old]).map(|(event, body)| Definition {
         trigger: log.trigger(event),
@@ -212,7 +235,7 @@ impl Triggers for MySql {
 
     fn install(&self, log: &Log) -> Vec<String> {
         let name = ENGINE.quote_table(&log.name);
-        let columns = log.each(|name, column| format!("{name} {}", declared(column)), ", ");
+        let columns = log.each(|name, column| format!("{name} {} NULL", declared(column)), ", ");
         let definer = log.definer.map(|account| format!(" DEFINER = {account}")).unwrap_or_default();
         let mut statements = vec![
             // A trigger keeps the mode that it was made in, and a strict one would refuse a zero date.

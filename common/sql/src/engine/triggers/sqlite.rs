@@ -13,7 +13,14 @@ pub(in crate::engine) struct Sqlite;
 
 const ENGINE: sqlite::Sqlite = sqlite::Sqlite;
 
-/// A column or an expression of a unique index.
+/// A unique index.
+struct Index {
+    parts: Vec<Part>,
+    /// What follows WHERE, if it is partial.
+    condition: Option<String>,
+}
+
+/// A column or an expression of an index.
 struct Part {
     term: String,
     collation: String,
@@ -29,8 +36,8 @@ fn note(log: &Log, row: &str) -> String {
     )
 }
 
-/// The terms in the parentheses of a CREATE INDEX, without their order.
-fn terms(create: &str) -> Vec<String> {
+/// The terms in the parentheses of a CREATE INDEX, without their order, and what follows them.
+fn terms(create: &str) -> (Vec<String>, &str) {
     let mut terms = Vec::new();
     let mut depth = 0;
     let mut closing_quote = None;
@@ -57,12 +64,15 @@ fn terms(create: &str) -> Vec<String> {
             _ => {}
         }
     }
-    terms
+    (terms, &create[start..])
 }
 
-/// The parts of an index, from its rows of [`Triggers::facts`].
-fn parts(index: &[Row]) -> Vec<Part> {
-    let terms = terms(&index[0][3].to_string());
+/// From its rows of [`Triggers::facts`].
+fn index(rows: &[Row]) -> Index {
+    let create = rows[0][3].to_string();
+    let (terms, rest) = terms(&create);
+    let condition =
+        rest.to_ascii_lowercase().find("where").map(|at| rest[at + "where".len()..].trim().to_owned());
     let part = |(place, row): (usize, &Row)| Part {
         term: match &row[1] {
             Value::Null => terms.get(place).cloned().unwrap_or("NULL".into()),
@@ -70,7 +80,7 @@ fn parts(index: &[Row]) -> Vec<Part> {
         },
         collation: row[2].to_string(),
     };
-    index.iter().enumerate().map(part).collect()
+    Index { parts: rows.iter().enumerate().map(part).collect(), condition }
 }
 
 /// Whether an expression has this column's name in it.
@@ -92,17 +102,27 @@ fn collisions(log: &Log) -> String {
             |name: String| parts.iter().any(|part| part.term == name && part.collation == "BINARY");
         log.columns.iter().all(|column| is_exact(ENGINE.quote(&column.name)))
     };
-    let collides = |Part { term, collation }: &Part| {
+    let table = ENGINE.quote(&log.of.name);
+    let of_new = |term: &str| {
         let used = columns.iter().map(|row| row[1].to_string()).filter(|name| names(term, name));
         let new = list(used.map(|name| format!(", NEW.{0} AS {0}", ENGINE.quote(&name))), "");
-        format!("({term}) COLLATE {} = (SELECT {term} FROM (SELECT 0{new}))", ENGINE.quote(collation))
+        format!("(SELECT {term} FROM (SELECT 0{new}) AS {table})")
     };
-    let statement = |parts: Vec<Part>| {
-        let conditions = list(parts.iter().map(collides), " AND ");
-        format!("{} FROM {} AS kept WHERE {conditions}", note(log, "kept"), ENGINE.quote(&log.of.name))
+    // A partial index serves only a query that has its condition, and its terms may fail for a row that does not meet that.
+    let statement = |Index { parts, condition }: Index| {
+        let condition = condition.map(|condition| format!("({condition}\n  )"));
+        let collides = |Part { term, collation }: &Part| {
+            let new = match &condition {
+                Some(condition) => of_new(&format!("CASE WHEN {condition} THEN {term} END")),
+                None => of_new(term),
+            };
+            format!("({term}) COLLATE {} = {new}", ENGINE.quote(collation))
+        };
+        let conditions = list(condition.clone().into_iter().chain(parts.iter().map(collides)), " AND ");
+        format!("{} FROM {table} WHERE {conditions}", note(log, &table))
     };
-    let indexes = indexes.chunk_by(|a, b| a[0] == b[0]).map(parts);
-    list(indexes.filter(|parts| !is_noted_anyway(parts)).map(statement), ";\n  ")
+    let indexes = indexes.chunk_by(|a, b| a[0] == b[0]).map(index);
+    list(indexes.filter(|index| !is_noted_anyway(&index.parts)).map(statement), ";\n  ")
 }
 
 /// Each trigger with when it fires, and its body. Those for collisions are named by their text, which a new index changes.

@@ -1,0 +1,61 @@
+//! Frees the unique values of rows that cannot be deleted for a moment, by giving them others until they get their own.
+
+use chrono::{DateTime, Days, NaiveDate};
+
+use super::Sink;
+use crate::{
+    fit::fit,
+    table::Column,
+    value::{Row, Type, Value},
+};
+
+/// The stored row with a placeholder in each unique key that `wanted` changes. `None` if it changes none that can take one.
+/// No two rows of a transaction may have the same `number`.
+pub(super) fn set_aside(
+    sink: &Sink,
+    stored: &Row,
+    wanted: &Row,
+    number: u32,
+    is_unchecked: bool,
+) -> Option<Row> {
+    let shape = sink.plan.shape();
+    // A foreign key that is on would hand the placeholder down to the children.
+    let is_referred_to = |name| {
+        !is_unchecked && sink.rules.children.iter().any(|child| child.key.parent.columns.contains(name))
+    };
+    let mut aside = None;
+    for unique in sink.rules.table.iter().flat_map(|table| &table.uniques) {
+        let places =
+            Vec::from_iter(shape.rest().filter(|&place| unique.contains(&shape.columns[place].name)));
+        if places.iter().all(|&place| stored[place].is(&wanted[place])) {
+            continue;
+        }
+        let mut free = places.into_iter().filter(|&place| !is_referred_to(&shape.columns[place].name));
+        if let Some((place, value)) =
+            free.find_map(|place| Some((place, placeholder(&shape.columns[place], number)?)))
+        {
+            aside.get_or_insert_with(|| stored.clone())[place] = value;
+        }
+    }
+    aside
+}
+
+/// NULL, or else a value from the far end of the column's range, which no row is likely to have.
+fn placeholder(column: &Column, number: u32) -> Option<Value> {
+    let below_digits = |digits: u32| Value::Int(10i128.pow(digits.min(15)) - 1 - i128::from(number));
+    let value = match column.kind {
+        _ if !column.is_required => Value::Null,
+        Type::Int { max, .. } => Value::Int(max - i128::from(number)),
+        Type::Decimal(Some((digits, scale))) => below_digits(digits.saturating_sub(scale)),
+        Type::Decimal(None) | Type::Numeric | Type::Float64 => below_digits(15),
+        Type::Text(_) | Type::Any => Value::Text(format!("~{number:x}")),
+        Type::Bytes(_) => Value::Bytes(format!("~{number:x}").into()),
+        Type::Uuid => Value::Text(format!("00000000-0000-4000-8000-{number:012x}")),
+        Type::Date | Type::DateTime(_) => {
+            Value::Date(NaiveDate::from_ymd_opt(9999, 12, 31)?.checked_sub_days(Days::new(number.into()))?)
+        }
+        Type::Instant(_) => Value::Instant(DateTime::from_timestamp(1 + i64::from(number), 0)?),
+        _ => return None,
+    };
+    fit(value, &column.kind).ok()
+}

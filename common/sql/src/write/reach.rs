@@ -1,0 +1,130 @@
+//! Which tables a trigger writes: itself, through routines, and through the triggers of the tables that it writes.
+//!
+//! No catalogue tells that, so it is read from their texts. Names are in lower case, and without their schema.
+
+use std::collections::{BTreeSet, HashMap};
+
+use anyhow::Result;
+
+use crate::{Database, value::Value};
+
+const WRITING: [&str; 6] = ["insert", "replace", "update", "delete", "merge", "truncate"];
+/// After these, such a word names an event or a lock.
+const NOT_A_STATEMENT: [&str; 6] = ["before", "after", "of", "on", "or", "for"];
+/// These end the part of a statement that names the tables which it writes.
+const AFTER_THE_TABLES: [&str; 9] = ["set", "values", "select", "where", "using", "(", ";", "'", "="];
+const CALLING: [&str; 3] = ["call", "exec", "execute"];
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Reach {
+    pub(super) tables: BTreeSet<String>,
+    /// It may write any other too: some text is hidden, or makes its statements as it runs.
+    pub(super) is_opaque: bool,
+}
+
+/// A trigger's or a routine's. `None` if the account may not read it.
+pub(super) type Text = Option<String>;
+
+/// What a trigger may run in turn.
+#[derive(Default)]
+pub(super) struct Code {
+    /// By their table.
+    triggers: HashMap<String, Vec<Text>>,
+    routines: HashMap<String, Vec<Text>>,
+}
+
+pub(super) fn text(value: &Value) -> Text {
+    (*value != Value::Null).then(|| value.to_string())
+}
+
+impl Code {
+    pub(super) async fn read(db: &mut Database) -> Result<Self> {
+        let mut code = Self::default();
+        for row in db.rows(db.engine.catalogue().code).await? {
+            let texts = if row[0].to_string() == "table" { &mut code.triggers } else { &mut code.routines };
+            texts.entry(row[1].to_string().to_lowercase()).or_default().push(text(&row[2]));
+        }
+        Ok(code)
+    }
+
+    pub(super) fn reach<'a>(&'a self, mut unread: Vec<&'a Text>) -> Reach {
+        let mut reach = Reach::default();
+        let mut called = BTreeSet::new();
+        while let Some(text) = unread.pop() {
+            let Some(text) = text else {
+                reach.is_opaque = true;
+                continue;
+            };
+            let words = words(text);
+            for table in tables_written(&words) {
+                if reach.tables.insert(table.clone()) {
+                    unread.extend(self.triggers.get(table).into_iter().flatten());
+                }
+            }
+            for (name, texts) in words.iter().filter_map(|word| self.routines.get_key_value(word)) {
+                if called.insert(name) {
+                    unread.extend(texts);
+                }
+            }
+            let is_unknown_call =
+                |two: &[String]| CALLING.contains(&two[0].as_str()) && !self.routines.contains_key(&two[1]);
+            reach.is_opaque |= words.windows(2).any(is_unknown_call);
+        }
+        reach
+    }
+}
+
+/// The names and signs of a text, without its comments.
+fn words(text: &str) -> Vec<String> {
+    let is_in_name = |sign: char| sign.is_alphanumeric() || "_$.-".contains(sign);
+    let text = text.to_lowercase().replace(['"', '`', '[', ']'], "");
+    let mut words = Vec::new();
+    for line in text.lines().filter_map(|line| line.split("--").next()) {
+        for piece in line.split_inclusive(|sign| !is_in_name(sign)) {
+            let (name, sign) = piece.split_at(piece.trim_end_matches(|sign| !is_in_name(sign)).len());
+            let name = name.rsplit('.').next().unwrap_or_default();
+            words.extend([name, sign.trim()].into_iter().filter(|word| !word.is_empty()).map(String::from));
+        }
+    }
+    words
+}
+
+/// It has keywords and aliases among them, which name no table.
+fn tables_written(words: &[String]) -> impl Iterator<Item = &String> {
+    let begins_statement = |at: &usize| {
+        let before = at.checked_sub(1).map_or("", |before| &words[before]);
+        WRITING.contains(&words[*at].as_str()) && !NOT_A_STATEMENT.contains(&before)
+    };
+    let named =
+        |at: usize| words[at + 1..].iter().take_while(|word| !AFTER_THE_TABLES.contains(&word.as_str()));
+    (0..words.len()).filter(begins_statement).flat_map(named)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trigger_reaches_what_it_writes_and_not_what_it_reads() {
+        let texts = |name: &str, text: Option<&str>| (name.to_owned(), vec![text.map(String::from)]);
+        let code = Code {
+            triggers: [texts("queue", Some("DELETE FROM b WHERE true; DELETE FROM queue"))].into(),
+            routines: [texts("credit", Some("UPDATE a SET n = 1")), texts("hidden", None)].into(),
+        };
+        for (text, written, is_opaque) in [
+            ("UPDATE ONLY \"Hydro\".A SET n = (SELECT count(*) FROM b)", "a", false),
+            ("INSERT IGNORE `a`(n) SELECT n FROM b; -- update b", "a", false),
+            ("UPDATE c JOIN b ON b.id > 0 SET b.n = 1", "b", false),
+            ("CREATE TRIGGER x AFTER UPDATE ON a BEGIN SELECT replace(b, 'delete', a); END", "", false),
+            ("PERFORM app.credit(1)", "a", false),
+            ("INSERT INTO queue VALUES (1)", "b", false),
+            ("SET @n = hidden()", "", true),
+            ("CALL unknown()", "", true),
+            ("EXECUTE format('INSERT INTO %I VALUES (1)', name)", "", true),
+        ] {
+            let reach = code.reach(vec![&Some(text.into())]);
+            let found = String::from_iter(["a", "b"].into_iter().filter(|name| reach.tables.contains(*name)));
+            assert_eq!((found.as_str(), reach.is_opaque), (written, is_opaque), "{text}");
+        }
+    }
+}
