@@ -58,7 +58,7 @@ enum Note {
 pub enum AskError {
     #[error("{0} does not answer; check that it is running, and on the same broker")]
     Silence(Name),
-    #[error("{0} says: {reason:.500}", reason = .1.reason.escape_debug().to_string())]
+    #[error("{0} says: {reason:.500}", reason = .1.reason.replace(char::is_control, " "))]
     Refused(Name, Refusal),
     #[error("{0:#}")]
     Unsent(anyhow::Error),

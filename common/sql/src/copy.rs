@@ -79,11 +79,12 @@ impl Copier {
         tables: &[(String, TableMapping)],
     ) -> Result<Self> {
         let mut unsorted: Vec<(Plan, _)> = Vec::new();
+        let mut targets = HashSet::new();
         for (name, mapping) in tables {
             let plan =
                 plan(&mut from, &mut to, name, mapping).await.with_context(|| format!("table {name}"))?;
             ensure!(
-                unsorted.iter().all(|(other, _)| other.target != plan.target),
+                targets.insert(to.identity(&plan.target).await?),
                 "two tables go into {}; copy one at a time",
                 plan.target
             );

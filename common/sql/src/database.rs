@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 
 use crate::{
     engine::{self, Engine, Parameter, Shape, Statement, typed},
-    error::plainly,
+    error::{Denied, plainly},
     liveness::Liveness,
     table::{Column, Table, TableName},
     value::{Row, Value},
@@ -112,7 +112,11 @@ impl Database {
         name.schema.iter().chain([&name.name]).try_for_each(|part| self.engine.check_name(part))?;
         let catalogue = self.engine.catalogue();
         let mut columns = Vec::new();
-        for row in self.rows(about(catalogue.columns, name)).await? {
+        let described = self.rows(about(catalogue.columns, name)).await;
+        if described.as_ref().is_err_and(|error| error.is::<Denied>()) {
+            self.require_rights(Vec::from_iter(self.need_to_enter(name))).await?;
+        }
+        for row in described? {
             let ([name, declared, generated], more) =
                 row.split_first_chunk().context("the catalogue is not as expected")?;
             let column = self.engine.column(name.to_string(), &declared.to_string(), more);
@@ -138,6 +142,16 @@ impl Database {
     pub(crate) async fn home(&mut self) -> Result<Option<String>> {
         let home = self.rows(self.engine.triggers().home()).await?.concat().pop();
         Ok(home.filter(|home| *home != Value::Null).map(|home| home.to_string()))
+    }
+
+    /// The same for all the ways to spell a table's name. The table need not exist.
+    pub(crate) async fn identity(&mut self, table: &TableName) -> Result<String> {
+        let schema = table.schema.clone().or(self.home().await?).unwrap_or("main".into());
+        let quoted = self.engine.quote_table(&TableName { schema: Some(schema), ..table.clone() });
+        Ok(match self.engine.folds_names() {
+            Some(query) if !self.rows(query).await?.is_empty() => quoted.to_ascii_lowercase(),
+            _ => quoted,
+        })
     }
 
     /// A table or view that the user has named.

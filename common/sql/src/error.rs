@@ -25,7 +25,7 @@ impl AboutARow {
 /// The account lacks a right.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct Denied(String);
+pub struct Denied(String);
 
 /// The server has ended a wait for a lock.
 #[derive(Debug, thiserror::Error)]

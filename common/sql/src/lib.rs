@@ -26,6 +26,7 @@ mod schema;
 mod section;
 pub mod source;
 mod spool;
+mod storage;
 mod sums;
 mod table;
 pub mod target;
@@ -36,6 +37,7 @@ mod write;
 pub use cell::Cell;
 pub use copy::{Copied, Copier, Refused};
 pub use database::{Access, Database};
+pub use error::Denied;
 #[doc(hidden)]
 pub use schema::message_schema;
 pub use watchdog::{Stalled, Watchdog};

@@ -22,6 +22,11 @@ impl Database {
         Ok(self.texts(query).await?.pop())
     }
 
+    /// For a table that is named with its schema.
+    pub(crate) fn need_to_enter(&self, table: &TableName) -> Option<Need> {
+        self.engine.need_to_enter(&self.engine.quote(table.schema.as_ref()?))
+    }
+
     /// A GRANT for each need that is not met.
     pub(crate) async fn missing_grants(&mut self, needs: Vec<Need>) -> Result<Vec<String>> {
         let Some(account) = self.account().await? else { return Ok(Vec::new()) };

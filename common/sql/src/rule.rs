@@ -101,6 +101,27 @@ impl Rule {
             _ => step.apply(&value).map_err(|why| (value, why)),
         })
     }
+
+    /// Whether this value is one that the rule or the column's type takes for another. Of two values that become one, that
+    /// holds for at least one.
+    pub(crate) fn blurs(&self, mut value: Value, stored: &Value) -> bool {
+        for step in &self.steps {
+            let Ok(next) = step.apply(&value) else { return false };
+            if step.blurs(&value, &next) {
+                return true;
+            }
+            value = next;
+        }
+        match self.kind {
+            Type::Any => value != *stored,
+            _ => !matches!(stored, Value::Bytes(_)) && is_respelt(&value, stored),
+        }
+    }
+}
+
+/// Whether a text is not the one that its value prints as, like `007`.
+fn is_respelt(given: &Value, read: &Value) -> bool {
+    matches!(given, Value::Text(text) if *text != read.to_string())
 }
 
 /// Whole numbers stay numbers, unless they are written as codes such as `007`.
@@ -127,6 +148,34 @@ fn checked(form: &str) -> Result<String> {
 }
 
 impl Step {
+    /// See [`Rule::blurs`].
+    fn blurs(&self, given: &Value, result: &Value) -> bool {
+        let as_moment = || literal::moment(&given.to_string()).unwrap_or(Value::Null);
+        match self {
+            Self::Decode(_) | Self::Null(_) => false,
+            Self::Lookup(codes, _) => {
+                let meaning = result.to_string();
+                !codes.contains_key(&given.to_string())
+                    || codes.values().filter(|other| **other == meaning).count() > 1
+            }
+            Self::Parse(form) => !Self::Format(form.clone())
+                .apply(result)
+                .is_ok_and(|text| text.to_string() == given.to_string()),
+            Self::Format(form) => {
+                parse(&result.to_string(), form) != Some(as_moment()) || is_respelt(given, &as_moment())
+            }
+            Self::FromZone(_) => is_respelt(given, &as_moment()),
+            Self::ToZone(zone) => {
+                let is_repeated = matches!(result, Value::DateTime(local) if zone.from_local_datetime(local).single().is_none());
+                is_repeated || is_respelt(given, &as_moment())
+            }
+            Self::Scale(..) => {
+                decimal(given).is_some_and(|number| is_respelt(given, &Value::Decimal(number.normalized())))
+            }
+            Self::Round(_) => decimal(given) != decimal(result) || is_respelt(given, result),
+        }
+    }
+
     fn apply(&self, value: &Value) -> Result<Value, &'static str> {
         let moment = || literal::moment(&value.to_string());
         match self {

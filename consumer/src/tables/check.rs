@@ -247,7 +247,7 @@ impl<'a> Check<'a> {
         let first_repeated = repeated.1.map(|key| Difference {
             subject: Subject::Row {
                 table: table.name().into(),
-                key: format!("{key:.200}, which several rows of the source have as their key"),
+                key: format!("{key:.200}, whose key here several rows of the source have"),
             },
             kind: DifferenceKind::Missing,
         });

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use tokio::time::{Instant, sleep, sleep_until};
 use towpath_node::{AskError, lock};
-use towpath_sql::{Stalled, target::Altered};
+use towpath_sql::{Denied, Stalled, target::Altered};
 use towpath_wire::{Refusal, jitter};
 
 use super::{Feed, park, writer::Writer};
@@ -87,7 +87,8 @@ async fn work(feed: &Arc<Feed>, failures: &mut u32) -> Result<Infallible> {
 impl Feed {
     /// `failures` counts those since it last got anywhere. The first may only be an old connection.
     fn fail(&self, error: &anyhow::Error, failures: u32) {
-        let why = format!("{error:#}");
+        let advice = if error.is::<Denied>() { "; `towpath check` gives the GRANT" } else { "" };
+        let why = format!("{error:#}{advice}");
         match error.downcast_ref() {
             Some(AskError::Refused(_, Refusal { gone: true, .. }))
                 if self.line.common.settings.from.exact().is_none() =>

@@ -42,7 +42,7 @@ fn keys_that_differ_in_case_or_spaces_stay_apart_or_are_refused() {
         INSERT INTO t VALUES ('a', 1), ('A', 2), ('a ', 3), ('nul' || char(0), 4)";
     let world = World::on("embedded");
     let (from, to) = pair(&world, Sqlite, MariaDb, schema);
-    to.run("CREATE TABLE loose (k varchar(9) PRIMARY KEY, v int)");
+    to.run("CREATE TABLE loose (k varchar(9) COLLATE utf8mb4_general_ci PRIMARY KEY, v int)");
     copy(&world, &from, &to, &["--table", "t"]).expect(0, "4 added");
     assert_eq!(to.run("SELECT k, v FROM t ORDER BY v"), ["a|1", "A|2", "a |3", "nul\0|4"]);
     for outcome in ["2 added, 2 refused", "2 unchanged, 2 refused"] {

@@ -29,8 +29,10 @@ fn what_is_particular_to_mariadb_is_kept_or_refused() {
         INSERT INTO t VALUES (1, '0000-00-00', 0, 0, 1901, NULL, ''), (2, '2026-01-01', 0, '-838:59:59', 2155, NULL, ''),
             (18446744073709551615, '0009-12-04', 18446744073709551615, '24:00:00', 2026,
                 ST_GeomFromText('POINT(1 2)', 4326), '水位')";
+    // MySQL itself reads the latitude first.
+    let schema = schema.replace("1 2", if MariaDb.is_real_mysql() { "2 1" } else { "1 2" });
     let world = World::on("embedded");
-    let (from, to) = pair(&world, MariaDb, Postgres, schema);
+    let (from, to) = pair(&world, MariaDb, Postgres, &schema);
     let finished = copy(&world, &from, &to, &["--table", "t"]);
     finished.expect(1, "1 added, 2 refused").expect(1, "refused id = 1: day: \"0000-00-00\" is not a valid");
     let (most, point) = (u64::MAX, "\\x0101000020e6100000000000000000f03f0000000000000040");

@@ -5,8 +5,10 @@ use super::{Database, ENGINES, Engine, Engine::*};
 const POINT: &str = "0101000000000000000000F03F0000000000000040";
 
 /// A column's name, its type in each engine, and a low and a high value.
+type Kind = (&'static str, [&'static str; 3], [&'static str; 2]);
+
 #[rustfmt::skip]
-const TYPES: [(&str, [&str; 3], [&str; 2]); 18] = [
+const TYPES: [Kind; 18] = [
     ("flag", ["boolean", "boolean", "BOOLEAN"], ["0", "1"]),
     ("small", ["smallint", "smallint", "INTEGER"], ["-32768", "32767"]),
     ("medium", ["bigint", "int unsigned", "INTEGER"], ["0", "4294967295"]),
@@ -27,6 +29,17 @@ const TYPES: [(&str, [&str; 3], [&str; 2]); 18] = [
     ("place", ["bytea", "geometry", "GEOMETRY"], [POINT, POINT]),
 ];
 
+/// MySQL itself has no type for a UUID, and keeps JSON in a spelling of its own, with numbers that a double holds.
+fn kinds() -> [Kind; 18] {
+    TYPES.map(|(name, types, values)| match name {
+        "tag" if MariaDb.is_real_mysql() => (name, [types[0], "char(36)", types[2]], values),
+        "document" if MariaDb.is_real_mysql() => {
+            (name, types, ["1.1", "{\"a\": null, \"b\": [1e300, \"雨\"]}"])
+        }
+        _ => (name, types, values),
+    })
+}
+
 fn literal(engine: Engine, column: &str, value: &str) -> String {
     match (column, engine) {
         ("octets" | "place", Postgres) => format!("'\\x{value}'"),
@@ -46,6 +59,7 @@ fn has(from: Engine, engine: Engine, column: &str, value: &str) -> String {
         ("place", MariaDb) if from == Postgres => format!("{name} = x'{value}'"),
         ("place", MariaDb) => format!("ST_AsWKB({name}) = x'{value}'"),
         ("document", Postgres) => format!("{name}::text = {}", literal(engine, column, value)),
+        ("document", MariaDb) => format!("CAST({name} AS CHAR) = {}", literal(engine, column, value)),
         ("huge" | "exact", MariaDb) | ("flag", Sqlite) => format!("{name} = {value}"),
         _ => format!("{name} = {}", literal(engine, column, value)),
     }
@@ -54,7 +68,7 @@ fn has(from: Engine, engine: Engine, column: &str, value: &str) -> String {
 /// Makes the table `t`.
 pub(crate) fn table(engine: Engine) -> String {
     let place = ENGINES.iter().position(|other| *other == engine).unwrap();
-    let columns = TYPES.map(|(name, types, _)| format!("\"{name}\" {}", types[place])).join(", ");
+    let columns = kinds().map(|(name, types, _)| format!("\"{name}\" {}", types[place])).join(", ");
     let own_type = if engine == Postgres { "CREATE TYPE wetness AS ENUM ('dry', 'it''s wet');" } else { "" };
     format!("{own_type} CREATE TABLE t (id int PRIMARY KEY, {columns});")
 }
@@ -62,7 +76,7 @@ pub(crate) fn table(engine: Engine) -> String {
 /// Adds three rows with ids from `first` on: the low values, the high ones, and NULLs.
 pub(crate) fn rows(engine: Engine, first: usize) -> String {
     let [low, high] =
-        [0, 1].map(|n| TYPES.map(|(name, _, values)| literal(engine, name, values[n])).join(", "));
+        [0, 1].map(|n| kinds().map(|(name, _, values)| literal(engine, name, values[n])).join(", "));
     format!(
         "INSERT INTO t VALUES ({first}, {low}), ({}, {high}); INSERT INTO t (id) VALUES ({});",
         first + 1,
@@ -74,7 +88,7 @@ pub(crate) fn rows(engine: Engine, first: usize) -> String {
 #[track_caller]
 pub(crate) fn assert_arrived(from: Engine, target: &Database, count: usize) {
     let mut session = target.connect();
-    for (name, _, values) in TYPES {
+    for (name, _, values) in kinds() {
         let [low, high] = values.map(|value| has(from, target.engine, name, value));
         let right =
             format!("id % 3 = 0 AND {low} OR id % 3 = 1 AND {high} OR id % 3 = 2 AND \"{name}\" IS NULL");

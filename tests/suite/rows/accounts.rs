@@ -173,3 +173,40 @@ fn pgbouncer_works_with_a_session_for_each_client_and_is_refused_without() {
     link.wait_equal(ALL);
     link.assert_verified();
 }
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn the_right_to_enter_a_schema_is_named() {
+    let link = Link::new(
+        Postgres,
+        Sqlite,
+        "CREATE SCHEMA \"it's\"; CREATE TABLE \"it's\".t (id int PRIMARY KEY)",
+        "[\"it's.t\"]",
+        "",
+    );
+    link.src.run(&["capture", "sql"]).expect(0, "GRANT USAGE ON SCHEMA \"it's\" TO");
+    let (whom, limited) = account(&link.world, &link.from, "user");
+    link.src.configure(&share(&limited, "[\"it's.t\"]"));
+    link.src.run(&["check"]).expect(1, &format!("GRANT USAGE ON SCHEMA \"it's\" TO {whom}"));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn a_target_table_of_another_owner_is_named_with_what_it_takes() {
+    let link = Link::of(Sqlite, Postgres, &filled(Sqlite, 1)).with_target(PLAIN);
+    let (whom, limited) = account(&link.world, &link.to, "user");
+    link.to.run(&format!("GRANT ALL ON SCHEMA public TO {whom}"));
+    link.dst.configure(&subscription("src@", &limited, ""));
+    let grant = format!("GRANT SELECT, INSERT, UPDATE, DELETE ON \"t\" TO {whom}");
+    link.dst.run(&["check"]).expect(0, &grant);
+    let link = link.started();
+    link.dst.wait_problem("`towpath check` gives the GRANT");
+    link.dst.run(&["check"]).expect(1, &grant);
+    link.to.run(&grant);
+    link.wait_equal(ALL);
+
+    link.from.run("ALTER TABLE t ADD w int DEFAULT 5");
+    link.dst.wait_problem("have its owner run ALTER TABLE");
+    link.to.run("ALTER TABLE t ADD w bigint");
+    link.wait_equal(ALL);
+}

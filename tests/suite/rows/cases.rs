@@ -179,7 +179,7 @@ fn case_09_keys_that_differ_in_case_or_spaces_are_kept_or_refused() {
     made.wait_equal("SELECT * FROM t ORDER BY v");
 
     let given = Link::of(Postgres, MariaDb, schema)
-        .with_target("CREATE TABLE t (id varchar(9) PRIMARY KEY, v int)")
+        .with_target("CREATE TABLE t (id varchar(9) COLLATE utf8mb4_general_ci PRIMARY KEY, v int)")
         .in_sync();
     given.from.run(rows);
     assert!(given.wait_parked(2).iter().all(|parked| parked.contains("Duplicate entry")));

@@ -86,3 +86,45 @@ fn a_column_that_is_the_targets_own_is_not_renamed_with_its_namesake() {
     link.dst.wait_problem("t has no column");
     assert_eq!(link.to.run("SELECT v FROM t"), ["7"]);
 }
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn a_target_table_that_is_emptied_or_restored_alone_is_filled_again() {
+    let stale = "CREATE TABLE old (id int PRIMARY KEY, v int); INSERT INTO old VALUES (1, 9); DROP TABLE t; ALTER TABLE old RENAME TO t";
+    let start =
+        |(to, mishap)| (Link::of(Sqlite, to, &filled(Sqlite, 3)).with_target(PLAIN).in_sync(), mishap);
+    let emptied_and_written = "TRUNCATE t; INSERT INTO t VALUES (1, 0)";
+    for (mut link, mishap) in
+        [(Postgres, stale), (MariaDb, emptied_and_written), (Sqlite, stale), (Sqlite, "DELETE FROM t")]
+            .map(start)
+    {
+        link.dst.stop();
+        link.to.run(mishap);
+        link.dst.start();
+        link.wait_equal(ALL);
+    }
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn a_row_that_no_partition_takes_lands_when_one_is_added() {
+    let link = Link::of(Sqlite, Postgres, PLAIN)
+        .with_target("CREATE TABLE t (id int PRIMARY KEY, v int) PARTITION BY RANGE (id)")
+        .in_sync();
+    link.from.run("INSERT INTO t VALUES (1, 1)");
+    link.wait_parked(1);
+    link.to.run("CREATE TABLE rest PARTITION OF t DEFAULT");
+    link.wait_equal(ALL);
+    link.dst.wait_in_sync();
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn a_table_with_many_text_columns_can_be_made_in_mariadb() {
+    for (count, length) in [(60, 50), (90, 255)] {
+        let columns =
+            String::from_iter((0..count).map(|number| format!(", c{number} varchar({length}) DEFAULT 'x'")));
+        let schema = format!("CREATE TABLE t (id int PRIMARY KEY{columns}); INSERT INTO t VALUES (1)");
+        Link::of(Postgres, MariaDb, &schema).started().wait_equal(ALL);
+    }
+}

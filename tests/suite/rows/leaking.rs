@@ -153,3 +153,42 @@ fn the_triggers_of_sqlite_respect_a_partial_index_and_go_with_it() {
     link.src.run(&["capture", "install"]).expect(0, "are installed");
     assert_eq!(link.from.run("SELECT count(*) FROM sqlite_schema WHERE type = 'trigger'"), ["3"]);
 }
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn an_ignored_column_does_not_leave_under_another_name() {
+    let schema =
+        "CREATE TABLE t (id int PRIMARY KEY, tax text, v int); INSERT INTO t VALUES (1, 'secret', 1)";
+    let link = Link::new(Postgres, Sqlite, schema, "['t']\ntable.t.ignore = ['tax']", "").in_sync();
+    link.from.run("ALTER TABLE t RENAME tax TO old_tax; ALTER TABLE t ADD tax text; UPDATE t SET v = 2");
+    link.src.wait_problem("old_tax stands where the ignored column tax was");
+    link.src.reload(&share(&link.from, "['t']\ntable.t.ignore = ['tax', 'old_tax']"));
+    link.to.wait_for(ALL, &["1|2"]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn a_column_that_the_account_may_no_longer_read_is_not_taken_for_dropped() {
+    let keys = "['t']\ncapture = 'none'";
+    let link = Link::new(MariaDb, Sqlite, &filled(MariaDb, 1), keys, "");
+    let (whom, limited) = account(&link.world, &link.from, "user");
+    link.from.run(&format!("GRANT SELECT, INSERT (id) ON t TO {whom}"));
+    link.src.configure(&share(&limited, keys));
+    let link = link.in_sync();
+    link.from.run(&format!("REVOKE SELECT ON t FROM {whom}; GRANT SELECT (id) ON t TO {whom}"));
+    link.src.wait_problem("may no longer read the column v");
+    link.dst.run(&["verify"]).expect(1, &format!("GRANT SELECT ON `t` TO {whom}"));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn the_owner_of_a_table_can_still_dump_the_database() {
+    let link = Link::of(Postgres, Sqlite, PLAIN);
+    let (whom, owner) = account(&link.world, &link.from, "user");
+    link.from.run(&format!("ALTER TABLE t OWNER TO {whom}"));
+    link.src.run(&["capture", "install"]).expect(0, "installed");
+    let unreadable =
+        "SELECT relname::text FROM pg_class WHERE relname ~ '^towpath_' AND relkind IN ('r', 'S')
+        AND NOT has_table_privilege(oid, 'SELECT')";
+    assert_eq!(owner.run(unreadable), [""; 0]);
+}

@@ -132,3 +132,51 @@ fn rows_pass_through_a_node_that_shares_what_it_saves() {
     link.from.run("UPDATE t SET id = 2");
     last.wait_for(ALL, &["2|1"]);
 }
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn keys_that_become_one_are_reported_and_the_row_that_stays_comes_back() {
+    let schema = "CREATE TABLE t (id text PRIMARY KEY, v int); INSERT INTO t VALUES ('7', 1)";
+    for (mapping, twin) in [("", "007"), ("tables.t.columns.id.lookup = { 7 = 7, seven = 7 }", "seven")] {
+        let link = Link::new(Sqlite, Postgres, schema, "['t']", mapping).with_target(PLAIN).in_sync();
+        link.from.run(&format!("INSERT INTO t VALUES ('{twin}', 2)"));
+        link.dst.wait_problem("left 1 different");
+        link.dst.run(&["verify"]).expect(1, "several rows of the source");
+        link.from.run(&format!("DELETE FROM t WHERE id = '{twin}'"));
+        link.dst.wait_in_sync();
+        assert_eq!(link.to.run(ALL), ["7|1"]);
+    }
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn a_key_that_is_converted_without_loss_needs_no_comparison() {
+    let schema = "CREATE TABLE t (id text, at text, v int, PRIMARY KEY (id, at)); INSERT INTO t VALUES ('7', '2026010108', 1)";
+    let mapping = "tables.t.columns.at = { parse = '%Y%m%d%H', from_zone = 'Asia/Shanghai' }";
+    let link = Link::new(Sqlite, Postgres, schema, "['t']", mapping)
+        .with_target("CREATE TABLE t (id int, at timestamptz, v int, PRIMARY KEY (id, at))")
+        .in_sync();
+    link.follows("SELECT v FROM t", &["UPDATE t SET v = 2", "DELETE FROM t"]);
+    link.assert_never_compared();
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn two_tables_do_not_go_into_one_under_two_spellings_of_its_name() {
+    let schema = format!("{PLAIN} CREATE TABLE u (id int PRIMARY KEY, v int)");
+    for (to, name) in [(Sqlite, "T"), (Postgres, "public.t")] {
+        let link =
+            Link::new(Sqlite, to, &schema, "['t', 'u']", &format!("tables.u.into = '{name}'")).started();
+        link.dst.wait_problem("two tables go into");
+        let arguments = [
+            "copy",
+            &link.from.address(),
+            &link.to.address(),
+            "--table",
+            "t",
+            "--table",
+            &format!("u={name}"),
+        ];
+        towpath(&link.world.path(""), &arguments).expect(1, "two tables go into");
+    }
+}

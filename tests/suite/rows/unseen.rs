@@ -259,3 +259,51 @@ fn a_cursor_finds_an_update_below_many_rows_that_are_ahead() {
         Link::new(Postgres, Postgres, &schema, "['t']\ncapture = 'cursor'\ncursor = 'at'", "").in_sync();
     link.follows("SELECT at FROM t WHERE id = 500", &["UPDATE t SET at = now() WHERE id = 500"; 3]);
 }
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn a_change_table_whose_numbers_begin_again_is_still_followed() {
+    for (from, counter, emptying, entries) in [
+        (Postgres, "serial", "TRUNCATE log RESTART IDENTITY", 12_000),
+        (MariaDb, "int AUTO_INCREMENT", "TRUNCATE log", 1),
+        (Sqlite, "INTEGER", "DELETE FROM log", 12_000),
+    ] {
+        let schema = format!(
+            "{}; CREATE TABLE log (n {counter} PRIMARY KEY, id int); INSERT INTO log (id) SELECT 1 FROM {}",
+            filled(from, 1),
+            series(from, entries)
+        );
+        let keys = "['t']\ncapture = 'change-table'\nchanges = { table = 'log' }\ncursor = 'n'";
+        let link = Link::new(from, Sqlite, &schema, keys, "").in_sync();
+        let change = "UPDATE t SET v = v + 1; INSERT INTO log (id) VALUES (1)";
+        link.follows(ALL, &[&format!("{emptying}; {change}"), change, change]);
+    }
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn rows_whose_cursor_is_null_are_followed() {
+    let schema = "CREATE TABLE t (id int PRIMARY KEY, at int)";
+    let link =
+        Link::new(Postgres, Postgres, schema, "['t']\ncapture = 'cursor'\ncursor = 'at'", "").in_sync();
+    link.follows(ALL, &["INSERT INTO t VALUES (1, NULL)", "UPDATE t SET at = 1", "UPDATE t SET at = NULL"]);
+    link.assert_never_compared();
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn a_change_of_a_type_deep_within_a_column_is_followed() {
+    let schema = "CREATE TYPE mood AS ENUM ('a'); CREATE TYPE pair AS (m mood[]); CREATE TABLE t (id int PRIMARY KEY, v pair);
+        INSERT INTO t VALUES (1, '({a})')";
+    let link = Link::of(Postgres, Sqlite, schema).in_sync();
+    let changes = ["ALTER TYPE mood RENAME VALUE 'a' TO 'b'", "ALTER TYPE pair ADD ATTRIBUTE n int"];
+    link.follows("SELECT CAST(v AS text) FROM t", &changes);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn a_row_that_a_replace_removes_by_its_rowid_comes_by_the_stream() {
+    let link = Link::of(Sqlite, Sqlite, &filled(Sqlite, 2)).in_sync();
+    link.follows(ALL, &["REPLACE INTO t (rowid, id, v) VALUES (1, 9, 9)"]);
+    link.assert_never_compared();
+}

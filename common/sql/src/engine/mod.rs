@@ -23,6 +23,7 @@ use futures_util::stream::BoxStream;
 use crate::{
     Access,
     fit::{interpret, stored_as_it_is},
+    rights::Need,
     table::{Column, TableName},
     value::{Row, Type, Value},
 };
@@ -194,6 +195,26 @@ pub(crate) trait Engine: Sync {
         None
     }
 
+    /// A query for the names of the tables in the connection's own schema. It has those on which the account has no right, if it can.
+    fn own_tables(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// A query for a row if names of tables that differ only in letter case are one.
+    fn folds_names(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// What it takes to reach the tables of this quoted schema, if that is a right of its own.
+    fn need_to_enter(&self, _schema: &str) -> Option<Need> {
+        None
+    }
+
+    /// Whether a table with these columns should get no more text that is stored within its rows.
+    fn is_row_full(&self, _columns: &[Column]) -> bool {
+        false
+    }
+
     /// Whether it knows `SET CONSTRAINTS`.
     fn defers_constraints(&self) -> bool {
         false
@@ -227,7 +248,7 @@ pub(crate) trait Engine: Sync {
         "CREATE TABLE".into()
     }
 
-    /// The statements after which a change of the schema soon gives up its wait for a lock.
+    /// The statements after which another soon gives up its wait for the lock of a table. [`Self::setup`] undoes them.
     fn impatience(&self) -> &'static [&'static str] {
         &[]
     }

@@ -165,7 +165,8 @@ impl Placeholders for MySql {
                 "?".into()
             }
             Type::Decimal(Some((digits @ ..=65, scale))) => format!("CAST(? AS DECIMAL({digits},{scale}))"),
-            Type::Time(_) => "CAST(? AS TIME(6))".into(),
+            // MySQL would first try a bare parameter as a date, and so read 24:00:00 as midnight.
+            Type::Time(_) => "CAST(concat(?) AS TIME(6))".into(),
             Type::Int { max, .. } if max > i64::MAX.into() => "CAST(? AS UNSIGNED)".into(),
             _ => "?".into(),
         }
@@ -290,6 +291,26 @@ impl Engine for MySql {
 
     fn grants_to_see_triggers(&self) -> Option<&'static str> {
         Some("SHOW GRANTS")
+    }
+
+    fn folds_names(&self) -> Option<&'static str> {
+        Some("SELECT 'x' FROM dual WHERE @@lower_case_table_names > 0")
+    }
+
+    /// A row may declare 65,535 bytes, and InnoDB keeps a column of under 256 within a page, which has 8,126 for a row. About
+    /// half of each is left for the other columns.
+    fn is_row_full(&self, columns: &[Column]) -> bool {
+        let bytes = columns.iter().filter_map(|column| match column.kind {
+            Type::Text(Length::AtMost(most) | Length::Fixed(most)) => Some(u64::from(most) * 4),
+            _ => None,
+        });
+        bytes.clone().sum::<u64>() > 30_000 || bytes.filter(|bytes| *bytes < 256).sum::<u64>() > 3000
+    }
+
+    fn own_tables(&self) -> Option<&'static str> {
+        Some(
+            "SELECT CAST(table_name AS CHAR) FROM information_schema.tables WHERE table_schema = database() AND table_type = 'BASE TABLE'",
+        )
     }
 
     fn impatience(&self) -> &'static [&'static str] {

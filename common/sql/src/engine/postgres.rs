@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     error::plainly,
+    rights::Need,
     table::{Column, words_and_sizes},
     value::{Length, Row, Type, Value, try_row},
     watchdog::LOCK_TIMEOUT_SECONDS,
@@ -222,6 +223,22 @@ impl Engine for Postgres {
 
     fn right_to_create(&self, schema: &str) -> String {
         format!("USAGE, CREATE ON SCHEMA {schema}")
+    }
+
+    fn need_to_enter(&self, schema: &str) -> Option<Need> {
+        let trial = format!(
+            "SELECT to_regclass(E'{}.towpath')::text",
+            schema.replace('\\', "\\\\").replace('\'', "''")
+        );
+        Some(Need { right: format!("USAGE ON SCHEMA {schema}"), trials: vec![trial] })
+    }
+
+    fn own_tables(&self) -> Option<&'static str> {
+        Some(
+            "SELECT relname::text FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+            WHERE nspname = current_schema() AND relkind IN ('r', 'p') AND NOT relispartition
+                AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = pg_class.oid AND deptype = 'e') ORDER BY 1",
+        )
     }
 
     fn impatience(&self) -> &'static [&'static str] {

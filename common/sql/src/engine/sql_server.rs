@@ -104,6 +104,10 @@ impl Engine for SqlServer {
         &triggers::SqlServer
     }
 
+    fn folds_names(&self) -> Option<&'static str> {
+        Some("SELECT 'x' WHERE 'a' = 'A'")
+    }
+
     fn account(&self) -> Option<&'static str> {
         Some("SELECT QUOTENAME(USER_NAME())")
     }

@@ -161,6 +161,10 @@ impl Engine for Sqlite {
         (!is_key).then(|| steps.into())
     }
 
+    fn folds_names(&self) -> Option<&'static str> {
+        Some("SELECT 'x'")
+    }
+
     fn account(&self) -> Option<&'static str> {
         None
     }

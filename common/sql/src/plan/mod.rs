@@ -177,8 +177,7 @@ impl Plan {
         for (place, (input, name)) in outputs.into_iter().enumerate() {
             engine.check_name(&name)?;
             let is_key = self.key.contains(&place);
-            let (column, declared) =
-                engine.declare(&name, &self.kind_to_make(&input), if is_key { self.key.len() } else { 0 });
+            let (column, declared) = self.declare(&name, &input, if is_key { self.key.len() } else { 0 });
             definitions.push(format!(
                 "{} {declared}{}",
                 engine.quote(&name),
@@ -211,7 +210,7 @@ impl Plan {
                 }
                 None if !mapping.add_columns => continue,
                 None => {
-                    let (column, declared) = engine.declare(&name, &self.kind_to_make(&input), 0);
+                    let (column, declared) = self.declare(&name, &input, 0);
                     self.changes.push(format!(
                         "ALTER TABLE {} ADD {} {declared}",
                         self.quoted,
@@ -274,6 +273,15 @@ impl Plan {
         self.conditions.iter().map(|(read, _)| *read)
     }
 
+    /// The next column, as [`Engine::declare`] gives it.
+    fn declare(&self, name: &str, input: &(Input, Rule), keys: usize) -> (Column, String) {
+        let kind = match self.kind_to_make(input) {
+            Type::Text(_) if keys == 0 && self.engine.is_row_full(&self.columns) => Type::TEXT,
+            kind => kind,
+        };
+        self.engine.declare(name, &kind, keys)
+    }
+
     /// The type of a column that is made for this input.
     fn kind_to_make(&self, (input, rule): &(Input, Rule)) -> Type {
         match input {
@@ -294,13 +302,17 @@ impl Plan {
 
     /// Whether keys that differ in the source can become one, as the texts `1` and `01` do in an integer.
     pub(crate) fn may_merge_keys(&self) -> bool {
-        self.key.iter().any(|&place| match &self.inputs[place] {
+        self.key.iter().any(|&place| self.may_merge(place))
+    }
+
+    fn may_merge(&self, place: usize) -> bool {
+        match &self.inputs[place] {
             (Input::Constant(_), _) => false,
             (Input::Read(_), rule) => {
                 let reads_text =
                     matches!(rule.kind, Type::Text(_)) && !matches!(self.columns[place].kind, Type::Text(_));
                 !rule.is_empty() || reads_text || rule.kind == Type::Any
             }
-        })
+        }
     }
 }

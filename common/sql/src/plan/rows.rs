@@ -44,6 +44,14 @@ impl Plan {
             .row_of(self.key.iter().map(|&place| self.cell(place, read)).collect::<Result<Row, _>>()?))
     }
 
+    /// Whether another key of the source could become the key that this row has got.
+    pub(crate) fn blurs_key(&self, read: &Row, mapped: &Row) -> bool {
+        self.key.iter().any(|&place| match &self.inputs[place] {
+            (Input::Read(at), rule) => self.may_merge(place) && rule.blurs(read[*at].clone(), &mapped[place]),
+            (Input::Constant(_), _) => false,
+        })
+    }
+
     pub(super) fn cell(&self, place: usize, read: &Row) -> Result<Value, String> {
         let ((input, rule), column) = (&self.inputs[place], &self.columns[place]);
         let value = match *input {

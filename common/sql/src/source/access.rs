@@ -20,6 +20,7 @@ fn needs(db: &Database, tables: &[Shared], logs: &[Log]) -> Vec<Need> {
     };
     let mut needs = Vec::new();
     for shared in tables {
+        needs.extend(db.need_to_enter(&shared.table.name));
         needs.push(reading(shared.shape().selected(engine), shared.shape().table));
         match &shared.settings.capture {
             Capture::ChangeTable(ChangeTable { table, cursor: None, .. }) => {

@@ -65,6 +65,8 @@ impl Installer {
         let mut installer = Self { db, steps: Vec::new(), grants, remark: None };
         let unwanted = installer.unwanted(id, &logs).await?;
         let has_triggers = !logs.is_empty();
+        let readers =
+            BTreeSet::from_iter(logs.iter().flat_map(|log| installer.db.engine.triggers().readers(log)));
 
         let mut lacking = Vec::new();
         for (shared, log) in captured.into_iter().zip(logs) {
@@ -78,6 +80,10 @@ impl Installer {
         }
         installer.steps.extend(unwanted.into_iter().map(|drop| Step::of(vec![drop])));
         installer.mark(id, has_triggers, is_installing).await?;
+        let reading = readers
+            .iter()
+            .map(|role| Step::of(vec![format!("GRANT SELECT ON {} TO {role}", CHECKPOINTS.table)]));
+        installer.steps.extend(reading.filter(|_| is_installing));
         Ok(installer)
     }
 

@@ -8,10 +8,12 @@ mod answer;
 mod idle;
 mod inspect;
 mod install;
+mod layout;
 mod logs;
 mod round;
 mod shared;
 mod unseen;
+mod unstamped;
 mod watch;
 mod window;
 
@@ -69,8 +71,6 @@ pub struct Source {
     id: ShareId,
     /// For temporary files.
     folder: PathBuf,
-    /// The schema of the tables that are named without one.
-    home: Option<String>,
     /// Parents first.
     tables: Vec<Followed>,
     /// A fingerprint of the settings that decide which rows are shared.
@@ -114,6 +114,8 @@ struct Memory {
     headings: BTreeMap<String, String>,
     lows: BTreeMap<String, Cell>,
     signs: BTreeMap<String, Signs>,
+    /// By table, the names of all its columns, shared or not.
+    layouts: BTreeMap<String, Vec<String>>,
     /// It seals the key at which a page ends, where that may be of a row which is not shared.
     secret: Option<Secret>,
 }
@@ -173,8 +175,15 @@ impl Source {
             memory.secret.get_or_insert_with(Secret::random);
         }
         let tables = follow(&mut db, id, settings, &mut memory.lows).await?;
+        let layouts = std::mem::take(&mut memory.layouts);
+        for table in &tables {
+            let former = layouts.get(table.name()).map_or(&[][..], Vec::as_slice);
+            let now = layout::check(&mut db, &table.shared, former).await;
+            memory
+                .layouts
+                .insert(table.name().to_owned(), now.with_context(|| format!("table {}", table.name()))?);
+        }
         Ok(Self {
-            home: db.home().await?,
             db,
             id: id.clone(),
             folder: folder.to_owned(),

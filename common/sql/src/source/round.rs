@@ -88,8 +88,8 @@ impl Source {
             let found = watch.read(&mut self.db, &table.shared, &self.folder, began).await;
             let found = found.with_context(|| format!("cannot read the changes of {}", table.name()))?;
             self.doubts_keys |= found.has_keyless;
-            if found.has_unseen {
-                table.sight.raise(Doubt::Deliberate);
+            if let Some(doubt) = found.doubt {
+                table.sight.raise(doubt);
             }
             all.push((place, found));
         }

@@ -15,8 +15,8 @@ use super::{
     shared::Shared,
 };
 use crate::{
-    Database, database::about, digest::fingerprint, engine::triggers::Log, error::Denied, section::Doubt,
-    table::TableName, value::Row,
+    Database, database::about, engine::triggers::Log, section::Doubt, storage::Storage, table::TableName,
+    value::Row,
 };
 
 /// How often the catalogue is asked how the tables are stored, and how often it is read in full.
@@ -94,9 +94,6 @@ impl Schedule {
     }
 }
 
-/// The answer to [`crate::engine::triggers::StorageIds::query`], or the GRANT that it needs.
-type StorageIds = Result<Vec<Row>, String>;
-
 impl Source {
     /// Reads as much of the catalogue as is due. It fails if the tables are no longer as they were when opened.
     pub(super) async fn watch_catalogue(&mut self) -> Result<()> {
@@ -105,10 +102,10 @@ impl Source {
             return Ok(());
         }
         ensure!(!self.db.is_stale(), "the database's file was replaced");
-        let ids = storage_ids(&mut self.db).await?;
+        let storage = Storage::read(&mut self.db).await?;
         let mut storages = Vec::new();
         for table in &self.tables {
-            storages.push(storage(&mut self.db, &table.shared, self.home.as_ref(), &ids).await?);
+            storages.push(glance(&mut self.db, &table.shared, &storage).await?);
         }
         let mut spent = began.elapsed();
         let has_changed = self.tables.iter().zip(&storages).any(|(table, storage)| {
@@ -185,47 +182,25 @@ impl Source {
     }
 }
 
-struct Storage {
+/// What a glance at the catalogue shows of one table.
+struct Glance {
     fingerprint: String,
     weakness: Option<String>,
 }
 
-async fn storage_ids(db: &mut Database) -> Result<StorageIds> {
-    let Some(ids) = db.engine.triggers().storage_ids() else { return Ok(Ok(Vec::new())) };
-    match db.rows(ids.query).await {
-        Err(error) if error.is::<Denied>() => {
-            Ok(Err(format!("GRANT {} TO {}", ids.right, db.account().await?.unwrap_or_default())))
-        }
-        rows => rows.map(Ok),
-    }
-}
-
-async fn storage(
-    db: &mut Database,
-    shared: &Shared,
-    home: Option<&String>,
-    ids: &StorageIds,
-) -> Result<Storage> {
+async fn glance(db: &mut Database, shared: &Shared, storage: &Storage) -> Result<Glance> {
     let triggers = db.engine.triggers();
     let name = &shared.table.name;
-    let mut facts = db.rows(about(triggers.storage(), name)).await?;
-    let mut cause = None;
-    match (triggers.storage_ids(), ids) {
-        (None, _) => {}
-        (_, Err(grant)) => cause = Some(format!("have a DBA run {grant}")),
-        (Some(listing), Ok(ids)) => {
-            let name = TableName { schema: name.schema.clone().or(home.cloned()), ..name.clone() };
-            let own = Vec::from_iter(ids.iter().filter(|row| (listing.is_of)(&row[0].to_string(), &name)));
-            cause = own.is_empty().then(|| "make it an InnoDB table".into());
-            facts.extend(own.into_iter().cloned());
-        }
+    let mut fingerprint = storage.fingerprint(db, triggers.storage(), name).await?;
+    // A TRUNCATE of a user's change table may take entries that have not been read.
+    if let Capture::ChangeTable(changes) = &shared.settings.capture {
+        fingerprint += &storage.fingerprint(db, triggers.files(), &TableName::parse(&changes.table)).await?;
     }
-    let mut facts = Vec::from_iter(facts.iter().flatten().map(ToString::to_string));
-    facts.sort();
-    let weakness = cause.filter(|_| shared.settings.capture == Capture::Triggers).map(|remedy| {
+    let remedy = storage.remedy(db, name).filter(|_| shared.settings.capture == Capture::Triggers);
+    let weakness = remedy.map(|remedy| {
         format!(
             "a TRUNCATE of it does not show, so subscribers compare it whenever it has been written; {remedy}"
         )
     });
-    Ok(Storage { fingerprint: fingerprint(&facts), weakness })
+    Ok(Glance { fingerprint, weakness })
 }

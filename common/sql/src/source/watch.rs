@@ -1,18 +1,23 @@
 //! Finds the keys of one table that have changed: in Towpath's change table, in the user's, or by a cursor.
 
-use std::{collections::HashSet, path::Path, time::Instant};
+use std::{
+    collections::HashSet,
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use chrono::{DateTime, SubsecRound, Utc};
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
-use towpath_config::{Capture, ChangeTable, Cursor};
+use towpath_config::{Capture, ChangeTable};
 
 use super::{
     idle::{HIGHEST, Idle, Probes},
     logs,
     shared::Shared,
     unseen::NOT_INSTALLED,
+    unstamped::Unstamped,
     window::{Poll, Window},
 };
 use crate::{
@@ -25,6 +30,7 @@ use crate::{
         typed,
     },
     fit::fit,
+    section::Doubt,
     spool::Spool,
     table::{Column, Table},
     value::{Length, Row, Type, Value},
@@ -46,6 +52,8 @@ pub(super) struct Watch {
     /// The first column: an id by which entries are deleted, or else a cursor.
     window: Option<Window>,
     idle: Idle,
+    /// Only where the shared table's own cursor may be NULL.
+    unstamped: Option<Unstamped>,
 }
 
 /// A key that has changed.
@@ -71,8 +79,8 @@ pub(super) struct Found {
     pub(super) ids: Vec<(i64, i64)>,
     /// The triggers have failed to note some keys.
     pub(super) is_incomplete: bool,
-    /// An entry stands for many rows, as one for a TRUNCATE does.
-    pub(super) has_unseen: bool,
+    /// Rows may have changed that no entry names, as by a TRUNCATE.
+    pub(super) doubt: Option<Doubt>,
     pub(super) has_keyless: bool,
 }
 
@@ -95,11 +103,12 @@ impl Watch {
                 let mut watch = Self::of(db, &shared.table, &cursor.column)?;
                 watch.columns.extend_from_slice(shared.shape().columns);
                 watch.noted.extend((0..shared.shape().columns.len()).map(|at| (at + 1, at)));
+                watch.unstamped = (!watch.columns[0].is_required).then(Unstamped::new);
                 (watch, Some(cursor))
             }
         };
         if let Some(cursor) = cursor {
-            watch.window = Some(watch.first_window(db, cursor, low).await?);
+            watch.window = Some(watch.first_window(db, cursor.window, low).await?);
         }
         Ok(Some(watch))
     }
@@ -114,6 +123,7 @@ impl Watch {
             subject: None,
             window: None,
             idle: Idle::new(),
+            unstamped: None,
         })
     }
 
@@ -171,7 +181,7 @@ impl Watch {
         Ok(watch)
     }
 
-    async fn first_window(&self, db: &mut Database, cursor: &Cursor, low: Option<Cell>) -> Result<Window> {
+    async fn first_window(&self, db: &mut Database, length: Duration, low: Option<Cell>) -> Result<Window> {
         let (engine, column) = (db.engine, &self.columns[0]);
         let is_a_time = column.kind.family().starts_with("dates");
         ensure!(
@@ -180,10 +190,7 @@ impl Watch {
             column.name
         );
         if let Some(low) = low {
-            return Ok(Window::new(
-                cursor.window,
-                cell::read(low, &column.kind).filter(|low| *low != Value::Null),
-            ));
+            return Ok(Window::new(length, cell::read(low, &column.kind).filter(|low| *low != Value::Null)));
         }
         // Subscribers load what is there already. Only what may still be on its way needs reading.
         let (shape, name) =
@@ -194,7 +201,7 @@ impl Watch {
             self.table
         );
         let highest: Vec<Row> = db.read(shape, engine.at_most(FIRST_POLL, sql).into()).try_collect().await?;
-        let mut window = Window::new(cursor.window, None);
+        let mut window = Window::new(length, None);
         let credible = highest.iter().flatten().find(|value| Window::is_credible(value, Utc::now()));
         let floor = highest.get(FIRST_POLL - 1).map(|row| row[0].clone());
         window.low = floor.zip(credible).map(|(floor, highest)| window.low_end(floor, highest));
@@ -276,15 +283,20 @@ impl Watch {
             entries: Spool::new(folder),
             ids: Vec::new(),
             is_incomplete: false,
-            has_unseen: false,
+            doubt: None,
             has_keyless: false,
         };
-        if self.window.is_some() && !self.idle.may_have_news(db, self.probes(engine, shared)).await? {
-            return Ok(found);
-        }
         let is_key = |(_, there): &&(usize, usize)| shared.shape().key.contains(there);
         let key = Vec::from_iter(self.noted.iter().filter(is_key).map(|(here, _)| *here));
         let shape = Shape { table: &self.table, columns: &self.columns, key: &key };
+        if let Some(mut unstamped) = self.unstamped.take() {
+            let is_told = unstamped.read(db, shape, |row| self.take(engine, shared, row, &mut found)).await;
+            self.unstamped = Some(unstamped);
+            found.doubt = (!is_told?).then_some(Doubt::Unexplained);
+        }
+        if self.window.is_some() && !self.idle.may_have_news(db, self.probes(engine, shared)).await? {
+            return Ok(found);
+        }
         let order = format!("ORDER BY {}", engine.stored(&self.columns[0]));
         let reading = Instant::now();
         let mut entries = db.read(shape, self.query(engine, shared, &shape.selected(engine), None, &order));
@@ -311,12 +323,42 @@ impl Watch {
             }
             self.take(engine, shared, entry, &mut found)?;
         }
-        if let Some(window) = &mut self.window {
+        drop(entries);
+        if let Some(length) = self.has_gone_back(db, shared, &poll, rows).await? {
+            self.window = Some(self.first_window(db, length, None).await?);
+            self.idle = Idle::new();
+            found.doubt = Some(Doubt::Unexplained);
+        } else if let Some(window) = &mut self.window {
             self.idle.note_reading(rows, poll.lowest_new.is_some(), reading.elapsed());
             window.seen = seen;
             window.advance(Poll { ended: Instant::now(), ..poll });
         }
         Ok(found)
+    }
+
+    /// The length of its window, if the cursor may have begun again below that, as after a TRUNCATE or a restore. The poll has
+    /// read so many rows.
+    async fn has_gone_back(
+        &self,
+        db: &mut Database,
+        shared: &Shared,
+        poll: &Poll,
+        rows: u64,
+    ) -> Result<Option<Duration>> {
+        let Some(window) = &self.window else { return Ok(None) };
+        // A shared table's own rows show by their digests that they are new. Two entries may have nothing to tell them apart.
+        if matches!(shared.settings.capture, Capture::ChangeTable(_)) && window.has_lost_numbers(poll) {
+            return Ok(Some(window.length));
+        }
+        let Some(low) = window.low.as_ref().filter(|_| rows == 0) else { return Ok(None) };
+        // Entries about other tables count too.
+        let engine = db.engine;
+        let mut statement = Statement::default();
+        let low = engine.bind(&mut statement, low, &self.columns[0]);
+        let query =
+            format!("SELECT 'x' FROM {} kept WHERE {} >= {low}", self.table, engine.stored(&self.columns[0]));
+        let above = db.rows(Statement { sql: engine.at_most(1, query), ..statement }).await?;
+        Ok(above.is_empty().then_some(window.length))
     }
 
     /// Adds what one new entry says.
@@ -331,7 +373,7 @@ impl Watch {
             return Ok(());
         }
         if trail.as_deref() == Some(UNSEEN) || matches!(operation.as_str(), "t" | "truncate") {
-            found.has_unseen = true;
+            found.doubt.get_or_insert(Doubt::Deliberate);
             return Ok(());
         }
         let theirs = shared.shape();

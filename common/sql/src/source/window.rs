@@ -17,7 +17,7 @@ use crate::{filter::compare, value::Value};
 const REMEMBERED_POLLS: usize = 20;
 
 pub(super) struct Window {
-    length: Duration,
+    pub(super) length: Duration,
     /// No row below this is read. Without it, all are.
     pub(super) low: Option<Value>,
     /// The lowest new value of each of the last polls that found any.
@@ -26,6 +26,8 @@ pub(super) struct Window {
     floors: VecDeque<(Instant, Value)>,
     /// The rows of the last poll.
     pub(super) seen: HashSet<u64>,
+    /// The [`Poll::highest`] of the last poll.
+    highest: Option<Value>,
 }
 
 /// What one poll has read.
@@ -48,7 +50,14 @@ fn lower(a: Value, b: Value) -> Value {
 
 impl Window {
     pub(super) fn new(length: Duration, low: Option<Value>) -> Self {
-        Self { length, low, lowest_news: VecDeque::new(), floors: VecDeque::new(), seen: HashSet::new() }
+        Self {
+            length,
+            low,
+            lowest_news: VecDeque::new(),
+            floors: VecDeque::new(),
+            seen: HashSet::new(),
+            highest: None,
+        }
     }
 
     /// Whether a value can be one of the past. A time without a zone may be in any.
@@ -75,9 +84,17 @@ impl Window {
         earlier.into_iter().fold(floor, lower)
     }
 
+    /// Whether the entries with the highest numbers have gone since the last poll. Then those numbers may be given again.
+    pub(super) fn has_lost_numbers(&self, poll: &Poll) -> bool {
+        let before =
+            self.highest.as_ref().filter(|before| matches!(before, Value::Int(_) | Value::Decimal(_)));
+        before.is_some_and(|before| poll.highest.as_ref().is_none_or(|now| is_below(now, before)))
+    }
+
     /// What a poll has missed is committed later. So it was written after the poll began less the window, with a value no
     /// lower than the floor of that moment.
     pub(super) fn advance(&mut self, Poll { began, ended, lowest_new, highest }: Poll) {
+        self.highest = highest.clone();
         let mut floor = None;
         while let Some((_, old)) = self.floors.pop_front_if(|(at, _)| *at + self.length <= began) {
             floor = Some(old);

@@ -138,6 +138,17 @@ impl Target {
         for (table, doubt) in told.chain(by_triggers.map(|table| (table, Doubt::Deliberate))) {
             next.tables.entry(table.name().to_owned()).or_default().doubt(doubt);
         }
+        for (place, table) in self.tables.iter().enumerate() {
+            let Some(progress) = next.tables.get_mut(table.name()) else { continue };
+            progress.has_rows =
+                written.grown.contains(&place) || (progress.has_rows && !written.shrunk.contains(&place));
+            progress.blurred |= whole.first.blurred.contains(&place) || whole.last.blurred.contains(&place);
+            // The row that was there may be that of another key of the source. A repair follows a comparison already.
+            if progress.blurred && written.revisited.contains(&place) && !matches!(reached, Reached::Nothing)
+            {
+                progress.doubt(Doubt::Unexplained);
+            }
+        }
         next
     }
 

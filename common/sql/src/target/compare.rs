@@ -45,7 +45,7 @@ pub struct Suspects {
     pub keys: Chunks<Suspect>,
     /// Rows that only the target had.
     pub extra: Chunks<Extra>,
-    /// How many of the source's rows have the key of another, and so cannot arrive, and the first such key.
+    /// How many of the source's rows have, or are mapped to, the key of another, and so cannot arrive, and the first such key.
     pub repeated: (u64, Option<String>),
 }
 
@@ -154,8 +154,8 @@ impl Comparison {
                 stored.extend(chunk?.into_iter().map(|(key, row, cells)| (key, (row, cells))));
             }
             for chunk in theirs.chunks()? {
-                let is_first = |(.., cells): &Listed| {
-                    let is_first = seen.insert(crate::digest::fingerprint(cells));
+                let is_first = |(key, _, cells): &Listed| {
+                    let is_first = seen.insert(*key);
                     if !is_first {
                         repeated.0 += 1;
                         repeated.1.get_or_insert_with(|| {

@@ -121,6 +121,11 @@ fn add(
     let key = section.key.iter().map(|name| plan.source.require(name)).collect::<Result<Vec<_>>>()?;
     let shape = Shape { table: "", columns: &plan.source.columns, key: &key };
     let removal = |read: &Row| plan.map_key(read).map_or(Act::Pass, Act::Remove);
+    let note_blur = |edits: &mut Edits, read: &Row, act: &Act| {
+        if matches!(act, Act::Put(row) | Act::Remove(row) if plan.blurs_key(read, row)) {
+            edits.blurred.insert(table);
+        }
+    };
     edits.reserve(section.rows.len());
     for cells in section.rows {
         let read = cell::read_all(cells, shape.columns.iter())?;
@@ -129,10 +134,13 @@ fn add(
             false if mapped.is_mirror => removal(&read),
             false => Act::Pass,
         };
+        note_blur(edits, &read, &act);
         edits.push(Edit { table, trail, key: shape.key_cells(&read), act });
     }
     for key in section.gone {
-        let act = if mapped.is_mirror { removal(&shape.read_key(key.clone())?) } else { Act::Keep };
+        let read = shape.read_key(key.clone())?;
+        let act = if mapped.is_mirror { removal(&read) } else { Act::Keep };
+        note_blur(edits, &read, &act);
         edits.push(Edit { table, trail, key, act });
     }
     Ok(())

@@ -67,6 +67,7 @@ pub async fn check(saving: Saving<'_>) -> Result<Vec<String>> {
         warnings.extend(
             missing.iter().map(|grant| format!("a table that is missing can be made only after {grant}")),
         );
+        warnings.extend(unwritable_tables(&mut db, saving.is_mirror).await?);
     }
     require_unchecking(&names, &rules, is_guess)?;
     Ok(warnings)
@@ -95,6 +96,21 @@ async fn visible_tables(db: &mut Database) -> Result<Vec<TableName>> {
         .filter(|name| !name.starts_with("towpath_"))
         .map(|name| TableName { schema: None, name })
         .collect())
+}
+
+/// A warning about the tables that are there, and that the account could not write if they turned out to be the subscription's.
+async fn unwritable_tables(db: &mut Database, removes: bool) -> Result<Option<String>> {
+    let Some(query) = db.engine.own_tables() else { return Ok(None) };
+    let mut needs = Vec::new();
+    for name in db.texts(query).await?.into_iter().filter(|name| !name.starts_with("towpath_")) {
+        let table = db.describe(&TableName { schema: None, name }).await?;
+        needs.extend(table.map(|table| writing(db, &table, removes)));
+    }
+    let missing = db.missing_grants(needs).await?;
+    Ok(missing.first().map(|grant| match missing.len() - 1 {
+        0 => format!("a table that is there can be written only after {grant}"),
+        more => format!("a table that is there can be written only after {grant}, and likewise {more} more"),
+    }))
 }
 
 /// What it takes to make a table beside this one.

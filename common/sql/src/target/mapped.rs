@@ -11,6 +11,7 @@ use crate::{
     Database,
     cell::Cell,
     digest::fingerprint,
+    error::Denied,
     page::Budget,
     plan::Plan,
     rollup::Rollup,
@@ -34,6 +35,8 @@ pub struct Mapped {
     pub(super) heading: Section,
     pub(super) lens: Lens,
     pub(super) plan: Plan,
+    /// See [`Database::identity`].
+    pub(super) identity: String,
     pub(super) rules: Rules,
     pub(super) rollups: Vec<Rollup>,
     /// The shares of this node that pass the target's rows on.
@@ -88,7 +91,13 @@ impl Mapped {
         let changes =
             Vec::from_iter(draft.changes.iter().chain(rollups.iter().flat_map(Rollup::changes)).cloned());
         is_altered |= !changes.is_empty();
-        db.run_all(changes).await.with_context(|| format!("cannot make {name} ready"))?;
+        match db.run_all(changes.clone()).await {
+            Err(error) if error.is::<Denied>() && !draft.is_new => bail!(
+                "cannot alter {name}: {error}; have its owner run {}, or set new_columns = \"ignore\"",
+                changes.join("; ")
+            ),
+            outcome => outcome.with_context(|| format!("cannot make {name} ready"))?,
+        }
 
         // The source plans from this description, so this side does too.
         let target =
@@ -104,7 +113,11 @@ impl Mapped {
         }
         let rollups = Rollup::all(db, &plan, &lens.mapping).await?;
         let rules = Rules::default();
-        Ok((Self { heading, lens, plan, rules, rollups, shared_by, is_mirror: order.is_mirror }, is_altered))
+        let identity = db.identity(&name).await?;
+        Ok((
+            Self { heading, lens, plan, identity, rules, rollups, shared_by, is_mirror: order.is_mirror },
+            is_altered,
+        ))
     }
 
     pub(super) fn subject(&self) -> Subject<'_> {
@@ -144,6 +157,18 @@ impl Mapped {
         fingerprint(&(&self.plan.target, self.constants()))
     }
 
+    /// Whether nothing tells the rows of the two apart.
+    pub(super) fn has_rows_of(&self, other: &Self) -> bool {
+        self.identity == other.identity && self.constants() == other.constants()
+    }
+
+    /// Whether its target has rows of this source.
+    pub(super) async fn has_rows(&self, db: &mut Database) -> Result<bool> {
+        let first =
+            db.page(self.plan.shape(), &self.plan.scope, None, Budget { rows: 1, bytes: 1 }, |_| Ok(()));
+        Ok(first.await?.is_some())
+    }
+
     /// Brings what was noted about this table up to date with what is asked of it now.
     pub(super) async fn progress(
         &self,
@@ -167,6 +192,7 @@ impl Mapped {
         // Format 1 has noted no layout.
         let is_reshaped = !progress.layout.is_empty() && progress.layout != layout;
         if is_altered || is_reshaped || progress.terms != terms {
+            progress.blurred &= self.plan.may_merge_keys();
             self.doubt(db, &mut progress).await?;
             progress.spared |= is_new && !progress.loading;
         }
@@ -188,6 +214,7 @@ impl Mapped {
             rollups,
             scope,
             target,
+            identity: self.identity.clone(),
             constants: self.constants(),
             families,
             columns,
@@ -199,12 +226,9 @@ impl Mapped {
 
     /// A table without rows of this source is loaded. Any other is compared.
     pub(super) async fn doubt(&self, db: &mut Database, progress: &mut Progress) -> Result<()> {
-        let first = db
-            .page(self.plan.shape(), &self.plan.scope, None, Budget { rows: 1, bytes: 1 }, |_| Ok(()))
-            .await?;
-        match first {
-            Some(_) => progress.doubt(Doubt::Unexplained),
-            None => {
+        match self.has_rows(db).await? {
+            true => progress.doubt(Doubt::Unexplained),
+            false => {
                 *progress = Progress {
                     loading: true,
                     from: None,
@@ -212,6 +236,7 @@ impl Mapped {
                     doubts: 0,
                     spared: false,
                     differing: 0,
+                    has_rows: false,
                     ..progress.clone()
                 }
             }

@@ -1,7 +1,7 @@
 //! The tables into which one share is saved.
 //!
 //! Each is `mapped` once, and may `evolve` with its source. Sections become `edits`, which `apply` writes together with the
-//! feed's `standing`. Those of a large transaction wait in a `spill`.
+//! feed's `standing`. Those of a large transaction wait in a `spill`. A `watch` notices a table that is emptied or restored.
 
 mod apply;
 mod compare;
@@ -11,6 +11,7 @@ mod inspect;
 mod mapped;
 mod spill;
 mod standing;
+mod watch;
 
 use std::{
     collections::BTreeMap,
@@ -95,8 +96,10 @@ impl Target {
 
         // A table is noted before it is made, or a failure in between would pass it off as a user's.
         let mut next = standing.clone();
+        next.wanted.clear();
         for (heading, mapping) in &wanted {
             let name = TableName::parse(&heading.table).mapped(mapping);
+            next.wanted.insert(name.to_string());
             next.made.extend(db.describe(&name).await?.is_none().then(|| name.to_string()));
         }
         standing.replace(db, &next).await?;
@@ -113,7 +116,7 @@ impl Target {
             let outcome = Mapped::prepare(db, &order, heading.clone(), mapping, past).await;
             let (table, is_altered) = outcome.with_context(|| format!("table {}", heading.table))?;
             ensure!(
-                prepared.iter().all(|(other, _)| other.scope() != table.scope()),
+                prepared.iter().all(|(other, _)| !other.has_rows_of(&table)),
                 "two tables go into {}; tell their rows apart by a constant column",
                 table.plan.target
             );
@@ -140,7 +143,7 @@ impl Target {
         }
         standing.replace(db, &next).await?;
         next.require_own_rows(db, &running).await?;
-        Ok(Self {
+        let mut target = Self {
             share: order.share.clone(),
             tables: ancestry.parents_first(tables),
             offered,
@@ -148,7 +151,9 @@ impl Target {
             planned_at: mark.seq,
             standing: next,
             appended: 0,
-        })
+        };
+        target.watch_storage(db).await?;
+        Ok(target)
     }
 
     pub fn tables(&self) -> &[Arc<Mapped>] {
@@ -172,7 +177,7 @@ impl Target {
     }
 
     /// Fails if a table is not as it was made ready.
-    pub async fn review(&self, db: &mut Database) -> Result<()> {
+    pub async fn review(&mut self, db: &mut Database) -> Result<()> {
         let neighbours = self.standing.neighbours(db).await?.targets;
         let subjects = Vec::from_iter(self.tables.iter().map(|table| table.subject()));
         let (rules, _) = Rules::read(db, &subjects, &neighbours).await?;
@@ -185,7 +190,7 @@ impl Target {
                 );
             }
         }
-        Ok(())
+        self.watch_storage(db).await
     }
 
     /// Whether the source, which has described its tables so, has just those that the target was made ready for.
@@ -205,7 +210,17 @@ impl Target {
         let stale = self
             .progress()
             .flat_map(|(table, progress)| progress.stale.iter().map(|column| (&table.plan.target, column)));
-        stale.map(|(table, column)| format!("{table}.{column} is no longer written, and keeps its last values; drop it if they are not needed")).collect()
+        let stale = stale.map(|(table, column)| {
+            format!("{table}.{column} is no longer written, and keeps its last values; drop it if they are not needed")
+        });
+        let blurred = self.progress().filter(|(_, progress)| progress.blurred).map(|(table, _)| {
+            format!(
+                "several keys of the source could become one key of {}, as 007 and 7 do in a number, so it is compared after updates \
+                and deletes; a key column that takes the source's values as they are needs none of that",
+                table.plan.target
+            )
+        });
+        stale.chain(blurred).collect()
     }
 
     fn progress(&self) -> impl Iterator<Item = (&Arc<Mapped>, &Progress)> {

@@ -25,6 +25,7 @@ pub struct Spill {
     parts: Vec<Part>,
     /// What reading them has shown.
     pub(super) doubted: BTreeMap<usize, Doubt>,
+    pub(super) blurred: BTreeSet<usize>,
     pub(super) refused: Vec<Refusal>,
 }
 
@@ -69,7 +70,10 @@ impl Target {
         }
         part.touches.extend(edits.list.iter().map(|edit| (edit.table, edit.row(true).is_some())));
         spill.parts.push(part);
-        spill.doubted.extend(&edits.doubted);
+        for (&table, &doubt) in &edits.doubted {
+            spill.doubted.entry(table).and_modify(|earlier| *earlier = doubt.min(*earlier)).or_insert(doubt);
+        }
+        spill.blurred.extend(&edits.blurred);
         spill.refused.extend(self.unmapped(edits));
         super::apply::require_few(&spill.refused)
     }

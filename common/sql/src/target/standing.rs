@@ -25,6 +25,8 @@ pub(super) struct Standing {
     pub(super) tables: BTreeMap<String, Progress>,
     /// The tables that it has made, or is about to.
     pub(super) made: BTreeSet<String>,
+    /// The tables that it has last set out to write. They are noted for `check`, which cannot ask the source.
+    pub(super) wanted: BTreeSet<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -32,6 +34,8 @@ struct Stored {
     v: u32,
     tables: BTreeMap<String, Progress>,
     made: Option<BTreeSet<String>>,
+    #[serde(default)]
+    wanted: BTreeSet<String>,
 }
 
 impl Stored {
@@ -81,6 +85,13 @@ pub(super) struct Progress {
     pub(super) spared: bool,
     /// How many differences its last comparison has left.
     pub(super) differing: u64,
+    /// It has had a key that another of the source's could become too, as `007` and `7` in an integer.
+    pub(super) blurred: bool,
+    /// What tells its target from any other table, however a config spells the name.
+    pub(super) identity: String,
+    /// A fingerprint of the files in which its target was last seen to be stored, and whether it is known to have rows.
+    pub(super) files: String,
+    pub(super) has_rows: bool,
 }
 
 impl Progress {
@@ -97,7 +108,9 @@ impl Progress {
     /// Whether either could change or delete the other's rows. Format 1 has noted only the scope.
     fn overlaps(&self, other: &Self) -> bool {
         let differs = |(column, value)| other.constants.get(column).is_some_and(|theirs| theirs != value);
-        self.scope == other.scope || (self.target == other.target && !self.constants.iter().any(differs))
+        let is_same_table =
+            self.target == other.target || (!self.identity.is_empty() && self.identity == other.identity);
+        self.scope == other.scope || (is_same_table && !self.constants.iter().any(differs))
     }
 }
 
@@ -114,7 +127,13 @@ impl Standing {
                 .with_context(|| format!("cannot make the table {}", POSITIONS.table))?;
         }
         let Some(row) = POSITIONS.get(db, &feed).await? else {
-            let new = Self { feed, mark: mark.clone(), tables: BTreeMap::new(), made: BTreeSet::new() };
+            let new = Self {
+                feed,
+                mark: mark.clone(),
+                tables: BTreeMap::new(),
+                made: BTreeSet::new(),
+                wanted: BTreeSet::new(),
+            };
             let sql = format!("INSERT INTO {} VALUES (?, ?, ?)", POSITIONS.table);
             db.run(with_texts(db.engine, &sql, &[&new.feed, &mark.to_string(), &new.json()?])).await?;
             return Ok(new);
@@ -133,7 +152,7 @@ impl Standing {
             "a later release of Towpath wrote {}; run that release or a newer one",
             POSITIONS.table
         );
-        Ok(Self { feed, mark, made: stored.made(), tables: stored.tables })
+        Ok(Self { feed, mark, made: stored.made(), tables: stored.tables, wanted: stored.wanted })
     }
 
     fn json(&self) -> Result<String> {
@@ -141,6 +160,7 @@ impl Standing {
             v: VERSION,
             tables: self.tables.clone(),
             made: Some(self.made.clone()),
+            wanted: self.wanted.clone(),
         })?)
     }
 
@@ -149,7 +169,9 @@ impl Standing {
         let (old, new, json) = (
             self.mark.to_string(),
             next.mark.to_string(),
-            (next.tables != self.tables || next.made != self.made).then(|| next.json()).transpose()?,
+            (next.tables != self.tables || next.made != self.made || next.wanted != self.wanted)
+                .then(|| next.json())
+                .transpose()?,
         );
         let sql = format!(
             "UPDATE {} SET {}mark = ? WHERE feed = ? AND mark = ?",
@@ -188,14 +210,16 @@ impl Standing {
         Ok(Neighbours { targets: targets(&others), made: others.iter().flat_map(Stored::made).collect() })
     }
 
-    /// The tables that a subscription has saved into.
+    /// The tables that a subscription saves into.
     pub(super) async fn targets_of(
         db: &mut Database,
         node: &Name,
         subscription: &str,
     ) -> Result<Vec<TableName>> {
         let is_its = |feed: &str| matches!(Vec::from_iter(feed.splitn(3, ' '))[..], [whose, _, name] if whose == node.as_str() && name == subscription);
-        Ok(targets(&Self::stored(db, is_its).await?))
+        let feeds = Self::stored(db, is_its).await?;
+        let wanted = feeds.iter().flat_map(|feed| &feed.wanted).map(|name| TableName::parse(name));
+        Ok(wanted.chain(targets(&feeds)).collect())
     }
 
     /// Fails if a feed of another share writes rows that cannot be told from this one's. A feed of this node

@@ -2,7 +2,7 @@
 
 use std::{
     borrow::Cow,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
 };
 
 use anyhow::Result;
@@ -23,6 +23,8 @@ pub struct Edits {
     pub(crate) trails: Vec<String>,
     /// The tables that must be compared once these are written.
     pub(crate) doubted: BTreeMap<usize, Doubt>,
+    /// The tables with a row whose key another of the source's could become too.
+    pub(crate) blurred: BTreeSet<usize>,
 }
 
 #[derive(Clone)]

@@ -59,6 +59,11 @@ pub(crate) struct Written {
     pub(crate) unchanged: u64,
     /// The tables that were written while their own triggers fired.
     pub(crate) reacting: BTreeSet<usize>,
+    /// The tables in which some key was there already.
+    pub(crate) revisited: BTreeSet<usize>,
+    /// The tables to which rows were added, and those from which some were removed.
+    pub(crate) grown: BTreeSet<usize>,
+    pub(crate) shrunk: BTreeSet<usize>,
 }
 
 /// Call [`Self::write`] and [`Self::commit`] in turn, until that succeeds. After an error, the connection must be dropped.

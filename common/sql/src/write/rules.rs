@@ -184,7 +184,11 @@ impl Rules {
         let is_obstacle = |child: &&Reference| child.is_circular || child.would_cascade(true);
         let by_key =
             self.children.iter().find(is_obstacle).map(|child| format!("the foreign key {}", child.key.name));
-        by_key.or(self.reactions.known.first().map(|reaction| format!("the trigger {}", reaction.name)))
+        by_key.or(self
+            .reactions
+            .known
+            .first()
+            .map(|reaction| format!("the trigger or rule {}", reaction.name)))
     }
 
     /// Why a row is refused, and the right that might have let it in.

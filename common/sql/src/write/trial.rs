@@ -276,6 +276,11 @@ impl<'a> Trial<'a> {
         self.written.changed += done.changed;
         self.written.unchanged += done.unchanged;
         *set_aside += done.set_aside;
+        let has_removed = step.job == Job::Remove && done.changed > 0;
+        let has_met_key = step.job == Job::Store && done.added < items.len() as u64;
+        self.written.grown.extend((done.added > 0).then_some(step.table));
+        self.written.shrunk.extend(has_removed.then_some(step.table));
+        self.written.revisited.extend((has_removed || has_met_key).then_some(step.table));
         if done.added + done.changed > 0 && step.sink.rules.reactions.may_fire(step.is_unchecked) {
             self.written.reacting.insert(step.table);
         }

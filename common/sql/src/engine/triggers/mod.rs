@@ -106,6 +106,11 @@ pub(crate) trait Triggers: Sync {
         None
     }
 
+    /// The quoted roles that must be able to read Towpath's tables, or else a backup that they make of the database would fail.
+    fn readers(&self, _log: &Log) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Makes the change table if it is missing, and the triggers anew.
     fn install(&self, log: &Log) -> Vec<String>;
 
@@ -119,6 +124,11 @@ pub(crate) trait Triggers: Sync {
 
     /// A query about a table, whose answer changes when its rows may have changed without a trigger firing.
     fn storage(&self) -> &'static str;
+
+    /// A query about a table, whose answer changes when it is made anew or its partitions change, and seldom otherwise.
+    fn files(&self) -> &'static str {
+        self.storage()
+    }
 
     /// Where [`Self::storage`] does not show a TRUNCATE, what does.
     fn storage_ids(&self) -> Option<StorageIds> {

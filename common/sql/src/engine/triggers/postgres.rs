@@ -116,7 +116,8 @@ impl Triggers for Postgres {
         "SELECT current_schema()::text"
     }
 
-    /// The type of each column; whether it has partitions, children or a parent; and each child that does not inherit triggers.
+    /// The type of each column; whether it has partitions, children or a parent; each child that does not inherit triggers; and each
+    /// role that sees all its rows.
     fn facts(&self) -> Option<&'static str> {
         Some(about_a_table!(
             "SELECT 'column', attname::text, typname::text FROM pg_attribute JOIN asked ON attrelid = asked.oid
@@ -124,7 +125,9 @@ impl Triggers for Postgres {
             UNION ALL SELECT 'relative', NULL, NULL FROM pg_class JOIN asked USING (oid)
                 WHERE relkind = 'p' OR EXISTS (SELECT FROM pg_inherits WHERE asked.oid IN (inhparent, inhrelid))
             UNION ALL SELECT 'child', nspname::text, relname::text FROM pg_class JOIN tree USING (oid)
-                JOIN pg_namespace ON pg_namespace.oid = relnamespace WHERE NOT relispartition AND tree.oid NOT IN (TABLE asked)"
+                JOIN pg_namespace ON pg_namespace.oid = relnamespace WHERE NOT relispartition AND tree.oid NOT IN (TABLE asked)
+            UNION ALL SELECT DISTINCT 'reader', grantee::regrole::text, NULL::text FROM pg_class JOIN asked USING (oid), aclexplode(coalesce(relacl, acldefault('r', relowner)))
+                WHERE privilege_type = 'SELECT' AND grantee <> 0 AND (grantee = relowner OR NOT relrowsecurity)"
         ))
     }
 
@@ -151,6 +154,11 @@ impl Triggers for Postgres {
             ),
             function(log),
         ];
+        let counter =
+            engine.quote_table(&TableName { name: format!("{}_id_seq", log.name.name), ..log.name.clone() });
+        statements.extend(
+            self.readers(log).iter().map(|role| format!("GRANT SELECT ON {name}, {counter} TO {role}")),
+        );
         let old = "OLD TABLE AS towpath_old";
         let new = "NEW TABLE AS towpath_new";
         for (suffix, event) in [
@@ -193,18 +201,32 @@ impl Triggers for Postgres {
     }
 
     /// TRUNCATE and a rewrite give a table a new file. `xmin` shows that a row of the catalogue was written, as when a trigger was
-    /// switched off for a moment. A crash empties an unlogged table, and ends every session.
+    /// switched off for a moment. A crash empties an unlogged table, and ends every session. A change of an enum or a composite type
+    /// changes the values that are of it, however deep within a column.
     fn storage(&self) -> &'static str {
         about_a_table!(
-            "SELECT md5(string_agg(concat_ws(' ', oid, relfilenode, CASE relpersistence WHEN 'u' THEN pg_backend_pid() END,
+            ", used (id) AS (
+                SELECT atttypid FROM pg_attribute JOIN asked ON attrelid = asked.oid WHERE attnum > 0
+                UNION SELECT unnest(ARRAY[typbasetype, typelem] || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid))
+                FROM pg_type JOIN used ON oid = id)
+            SELECT md5(string_agg(concat_ws(' ', oid, relfilenode, CASE relpersistence WHEN 'u' THEN pg_backend_pid() END,
                 ARRAY(SELECT xmin FROM pg_inherits WHERE inhrelid = tree.oid ORDER BY inhseqno),
                 ARRAY(SELECT xmin FROM pg_trigger WHERE tgrelid = tree.oid AND left(tgname, 8) = 'towpath_' ORDER BY tgname),
-                ARRAY(SELECT concat(pg_attribute.xmin,
-                        ARRAY(SELECT oid FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum AND attgenerated <> ''),
-                        ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = typelem ORDER BY oid))
-                    FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid WHERE attrelid = tree.oid AND attnum > 0 ORDER BY attnum)
-            ), ' ' ORDER BY oid)) FROM tree JOIN pg_class USING (oid)"
+                ARRAY(SELECT concat(xmin, ARRAY(SELECT oid FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum AND attgenerated <> ''))
+                    FROM pg_attribute WHERE attrelid = tree.oid AND attnum > 0 ORDER BY attnum)
+            ), ' ' ORDER BY oid)) FROM tree JOIN pg_class USING (oid)
+            UNION ALL SELECT xmin::text FROM pg_enum WHERE enumtypid = ANY (ARRAY(TABLE used))
+            UNION ALL SELECT xmin::text FROM pg_attribute
+                WHERE attrelid = ANY (ARRAY(SELECT typrelid FROM pg_type WHERE oid = ANY (ARRAY(TABLE used))))"
         )
+    }
+
+    fn files(&self) -> &'static str {
+        about_a_table!("SELECT relfilenode::text FROM tree JOIN pg_class USING (oid)")
+    }
+
+    fn readers(&self, log: &Log) -> Vec<String> {
+        facts(log, "reader").map(|row| row[1].to_string()).collect()
     }
 
     fn activity(&self) -> Option<&'static str> {

@@ -153,7 +153,7 @@ impl Triggers for Sqlite {
     }
 
     /// For each part of each unique index: the index, the column, its collation and the index's text. Then the table's columns,
-    /// with NULL for the index. An integer primary key has no index of its own.
+    /// with NULL for the index. An integer primary key has no index of its own, nor has the rowid that a table without one has.
     fn facts(&self) -> Option<&'static str> {
         Some(
             "SELECT list.name AS label, part.name, upper(coll), (SELECT sql FROM sqlite_schema WHERE name = list.name), seqno AS place
@@ -161,6 +161,9 @@ impl Triggers for Sqlite {
                 WHERE list.\"unique\" AND part.key
             UNION ALL SELECT '', name, 'BINARY', NULL, 0 FROM pragma_table_info(?2) WHERE pk
                 AND NOT EXISTS (SELECT 1 FROM pragma_index_list(?2) WHERE origin = 'pk')
+            UNION ALL SELECT label, '_rowid_', 'BINARY', NULL, 0 FROM pragma_table_list(?2), (SELECT '' AS label UNION ALL SELECT NULL)
+                WHERE NOT wr AND schema = coalesce(?1, 'main') AND (EXISTS (SELECT 1 FROM pragma_index_list(?2) WHERE origin = 'pk')
+                    OR NOT EXISTS (SELECT 1 FROM pragma_table_info(?2) WHERE pk))
             UNION ALL SELECT NULL, name, NULL, NULL, cid FROM pragma_table_xinfo(?2)
             ORDER BY label, place",
         )
@@ -199,6 +202,11 @@ impl Triggers for Sqlite {
     /// It does not tell which table a change of the schema was about.
     fn storage(&self) -> &'static str {
         "SELECT schema_version FROM pragma_schema_version WHERE coalesce(?1, ?2) IS NOT NULL"
+    }
+
+    /// A table that is made anew becomes the last of the schema, unless it was that already.
+    fn files(&self) -> &'static str {
+        "SELECT rowid, rootpage FROM sqlite_schema WHERE type = 'table' AND name = ?2 COLLATE NOCASE AND coalesce(?1, 'main') = 'main'"
     }
 
     /// That is of the whole file too.
