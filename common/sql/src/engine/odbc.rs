@@ -83,6 +83,8 @@ impl Session for Odbc {
     }
 }
 
+/// PostgreSQL's driver would put a savepoint of its own around each statement, and lose Towpath's as it undoes one.
+const NO_OWN_SAVEPOINTS: &str = "Protocol=7.4-0";
 const ENDED: &str = "the ODBC driver has stopped";
 
 impl Connection {
@@ -91,6 +93,9 @@ impl Connection {
         let open =
             odbc_api::environment()?.connect_with_connection_string(settings, options).map_err(plainly)?;
         let engine: &dyn Engine = match open.database_management_system_name()?.as_str() {
+            "PostgreSQL" if !settings.ends_with(NO_OWN_SAVEPOINTS) => {
+                return Self::open(&format!("{};{NO_OWN_SAVEPOINTS}", settings.trim_end_matches(';')));
+            }
             "PostgreSQL" => &Postgres,
             "MariaDB" => &MySql::Maria,
             "MySQL" => &MySql::Oracle,
