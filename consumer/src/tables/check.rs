@@ -112,10 +112,17 @@ impl<'a> Check<'a> {
 
     async fn run_passes(self) -> Result<Tally> {
         let mut tally = self.pass(None).await?;
-        let tables = Vec::from_iter(tally.compared.iter().map(|one| one.table.clone()));
+        let mut tables = Vec::from_iter(tally.compared.iter().map(|one| one.table.clone()));
+        // A row that is refused may be waiting for the mending of a table that is in its cooldown.
+        let is_stuck = !tally.stuck.is_empty() || !tally.stuck_extra.is_empty();
+        let doubted = Vec::from_iter(lock(&self.feed.view).doubted.keys().cloned());
+        let left_out =
+            Vec::from_iter(doubted.into_iter().filter(|table| is_stuck && !tables.contains(table)));
+        let is_waiting = !left_out.is_empty();
+        tables.extend(left_out);
         // One difference may have stood in the way of mending another.
         let has_moved = self.mend_together(&mut tally).await?;
-        if has_moved || (self.repair && (1..tally.found).contains(&tally.remaining)) {
+        if has_moved || is_waiting || (self.repair && (1..tally.found).contains(&tally.remaining)) {
             let again = self.pass(Some(&tables)).await?;
             (tally.remaining, tally.compared) = (again.remaining.min(tally.found), again.compared);
         }
@@ -247,7 +254,7 @@ impl<'a> Check<'a> {
         let first_repeated = repeated.1.map(|key| Difference {
             subject: Subject::Row {
                 table: table.name().into(),
-                key: format!("{key:.200}, whose key here several rows of the source have"),
+                key: format!("{key:.200}, one of several rows of the source that have the same key here"),
             },
             kind: DifferenceKind::Missing,
         });

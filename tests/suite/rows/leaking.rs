@@ -117,21 +117,20 @@ fn the_triggers_of_postgres_open_no_subtransaction_and_outlast_a_change_of_the_k
 #[ignore = "needs RabbitMQ and databases: run tests/run"]
 fn the_triggers_of_mariadb_make_no_writer_wait_for_another() {
     let schema = "CREATE TABLE p (id int PRIMARY KEY); INSERT INTO p VALUES (1), (2);
-        CREATE TABLE t (id int PRIMARY KEY, v int, FOREIGN KEY (v) REFERENCES p (id) ON DELETE CASCADE);
-        INSERT INTO t VALUES (1, 1), (2, 2), (9, NULL)";
+        CREATE TABLE t (id int PRIMARY KEY, v int, p int, FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE);
+        INSERT INTO t VALUES (1, 0, 1), (2, 0, 2), (9, 0, NULL)";
     let link = Link::of(MariaDb, Sqlite, schema);
     link.src.run(&["capture", "install"]).expect(0, "installed");
-    let waiting = "SELECT count(*) FROM information_schema.innodb_trx JOIN information_schema.processlist ON id = trx_mysql_thread_id
-        WHERE trx_state = 'LOCK WAIT' AND db = database()";
-    for slow in ["UPDATE t SET id = id + 10 WHERE id IN (1, 2) ORDER BY id", "DELETE FROM p ORDER BY id"] {
+    let first_row = "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; SELECT v FROM t WHERE id = 1";
+    for slow in ["UPDATE t SET v = 1 WHERE id IN (1, 2)", "DELETE FROM p ORDER BY id"] {
+        let before = link.from.run(first_row);
         let mut holder = link.from.connect();
-        let last = link.from.run("SELECT id FROM t WHERE v = 2").remove(0);
-        holder.run(&format!("BEGIN; SELECT id FROM t WHERE id = {last} FOR UPDATE"));
+        holder.run("BEGIN; SELECT id FROM t WHERE id = 2 FOR UPDATE");
         std::thread::scope(|scope| {
             // It notes its first row, and then stands at the second.
             scope.spawn(|| link.from.run(slow));
-            link.from.wait_for(waiting, &["1"]);
-            link.from.run("SET innodb_lock_wait_timeout = 1; UPDATE t SET v = NULL WHERE id = 9");
+            until("the first row to change", || link.from.run(first_row) != before);
+            link.from.run("SET innodb_lock_wait_timeout = 1; UPDATE t SET v = v + 1 WHERE id = 9");
             holder.run("COMMIT");
         });
     }

@@ -197,3 +197,40 @@ fn a_table_whose_triggers_are_kept_from_firing_still_cascades_into_one_of_the_ta
     link.follows(ALL, &["DELETE FROM t WHERE id = 1"]);
     assert_eq!(link.to.run("TABLE own"), ["2"]);
 }
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn a_trigger_that_writes_a_namesake_in_another_schema_fires() {
+    let history = trigger(Postgres, "INSERT", "t", "INSERT INTO audit.t SELECT NEW.*");
+    let target = format!("{PLAIN} CREATE SCHEMA audit; CREATE TABLE audit.t (LIKE t); {history}");
+    let link = Link::of(Sqlite, Postgres, &filled(Sqlite, 1)).with_target(&target).in_sync();
+    assert_eq!(link.to.run("TABLE audit.t"), ["1|0"]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn what_a_trigger_of_the_target_alone_does_to_other_rows_is_undone() {
+    let target =
+        format!("{PLAIN} {}", trigger(Sqlite, "INSERT", "t", "UPDATE t SET v = 9 WHERE id <> NEW.id"));
+    let link = Link::of(Sqlite, Sqlite, &filled(Sqlite, 1)).with_target(&target).in_sync();
+    link.follows(ALL, &["INSERT INTO t VALUES (2, 0)"]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn the_fear_of_a_hidden_trigger_does_not_empty_a_mirror_whose_source_has_lost_its_rows() {
+    let schema =
+        format!("{}; CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1)", filled(Sqlite, 200));
+    let link = Link::new(Sqlite, MariaDb, &schema, "['t', 'u']\ncapture = 'none'", "");
+    let (whom, limited) = account(&link.world, &link.to, "user");
+    link.to.run(&format!("GRANT CREATE, SELECT, INSERT, UPDATE, DELETE ON * TO {whom}"));
+    link.dst.configure(&subscription("src@", &limited, "verify_every = '1s'"));
+    let link = link.in_sync();
+    link.dst.run(&["check"]).expect(0, "GRANT TRIGGER ON");
+    link.from.run("DELETE FROM t; INSERT INTO u VALUES (2)");
+    link.wait_equal("SELECT * FROM u ORDER BY id");
+    link.dst.wait_status("the comparisons to end", |status| {
+        status["subscriptions"][0]["state"] == "in_sync" && status["subscriptions"][0]["different"] == 200
+    });
+    assert_eq!(link.to.run("SELECT count(*) FROM t"), ["200"]);
+}

@@ -186,7 +186,7 @@ impl Engine for Oracle {
                     WHEN data_type = 'NUMBER' AND data_scale IS NOT NULL THEN '(' || NVL(data_precision, 38) || ',' || data_scale || ')'
                     WHEN data_type = 'RAW' THEN '(' || data_length || ')'
                     WHEN char_length > 0 THEN '(' || char_length || ')' END,
-                    CASE virtual_column WHEN 'YES' THEN '1' ELSE '0' END
+                    CASE virtual_column WHEN 'YES' THEN '1' ELSE '0' END, nullable
                 FROM all_tab_cols, asked WHERE owner = home AND table_name = name AND hidden_column = 'NO' ORDER BY column_id"),
             uniques: about_a_table!("SELECT part.constraint_name, ", known_name!("column_name"), "
                 FROM all_constraints rule JOIN all_cons_columns part
@@ -224,10 +224,11 @@ impl Engine for Oracle {
         }
     }
 
-    fn column(&self, name: String, declared: &str, _: &[Value]) -> Column {
+    fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
         let kind = kind(declared);
+        let is_required = more.first().is_some_and(|nullable| nullable.to_string() == "N");
         let is_padded = matches!(kind, Type::Text(Length::Fixed(_)));
-        Column { is_padded, may_alter: true, ..Column::new(name, kind, declared) }
+        Column { is_padded, is_required, may_alter: true, ..Column::new(name, kind, declared) }
     }
 
     /// The national types hold every character, whatever the database's character set. Some take two units.

@@ -126,7 +126,7 @@ impl Engine for SqlServer {
                     ELSE CONCAT('(', max_length / IIF(word LIKE 'n%', 2, 1), ')') END,
                     IIF(collation_name IS NULL, '', CONCAT(' collate ', collation_name COLLATE DATABASE_DEFAULT)),
                     IIF(is_identity = 1, ' identity', '')),
-                    IIF(is_computed = 1 OR generated_always_type > 0 OR word = 'timestamp', '1', '0')
+                    IIF(is_computed = 1 OR generated_always_type > 0 OR word = 'timestamp', '1', '0'), IIF(is_nullable = 1, 'Y', 'N')
                 FROM sys.columns JOIN asked ON object_id = id
                 CROSS APPLY (SELECT COALESCE(TYPE_NAME(system_type_id), TYPE_NAME(user_type_id)) AS word) base
                 ORDER BY column_id"),
@@ -159,11 +159,12 @@ impl Engine for SqlServer {
     }
 
     /// A `varchar` replaces the characters that its code page lacks.
-    fn column(&self, name: String, declared: &str, _: &[Value]) -> Column {
+    fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
         let kind = kind(declared);
         Column {
             is_padded: matches!(kind, Type::Text(Length::Fixed(_))),
             is_immutable: declared.ends_with(" identity"),
+            is_required: more.first().is_some_and(|nullable| nullable.to_string() == "N"),
             may_alter: true,
             ..Column::new(name, kind, declared)
         }

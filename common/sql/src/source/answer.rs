@@ -7,7 +7,7 @@ use futures_util::TryStreamExt;
 use towpath_config::TableShare;
 use towpath_wire::{Want, trust::Secret};
 
-use super::{Memory, Source, shared::Shared};
+use super::{Memory, Source, layout, shared::Shared};
 use crate::{
     Access, Database,
     cell::Cell,
@@ -132,10 +132,11 @@ pub struct Summing<'a> {
 /// It takes long and need not be exact, so it has a connection of its own. `memory` is what the share's journal remembers.
 pub async fn sums(settings: &TableShare, memory: Option<&str>, summing: Summing<'_>) -> Result<Answer> {
     let Summing { table, from, lens, buckets } = summing;
-    let Memory { secret, .. } = memory.map(serde_json::from_str).transpose()?.unwrap_or_default();
+    let Memory { secret, layouts, .. } = memory.map(serde_json::from_str).transpose()?.unwrap_or_default();
     let table = settings.tables.iter().find(|shared| shared.name == table).context(no_table(table))?;
     let mut db = Database::open(settings.database.with_password(), Access::Read).await?;
     let shared = Shared::describe(&mut db, table).await?;
+    layout::check(&mut db, &shared, layouts.get(&table.name).map_or(&[], Vec::as_slice)).await?;
     let from = from.map(|from| unsealed(from, &shared, secret.as_ref()).context(STARTING)).transpose()?;
     let plan = serde_json::from_value::<Lens>(lens.clone())
         .context("the lens breaks the format")?

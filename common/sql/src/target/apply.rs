@@ -1,11 +1,13 @@
 //! Writes edits, and the position that they lead to, in one transaction.
 
-use std::sync::Arc;
-
 use anyhow::{Result, bail};
 use towpath_wire::Mark;
 
-use super::{Edits, Mapped, RowId, Spill, Target, spill::Whole, standing::Standing};
+use super::{
+    Edits, Mapped, RowId, Spill, Target,
+    spill::Whole,
+    standing::{Progress, Standing},
+};
 use crate::{
     Database,
     section::Doubt,
@@ -62,15 +64,17 @@ impl Mapped {
         }
     }
 
-    /// Whether its triggers may have left a table other than that is at the source.
+    /// The doubt of `table` that follows when this table's triggers have fired.
     ///
-    /// A whole transaction brings the rows that the source's triggers wrote, and those are put right as they are read back. So
-    /// there it is only feared of another table that they are known to write: they may write other rows of it here.
-    fn may_spoil(&self, table: &Self, is_whole_transaction: bool) -> bool {
+    /// Triggers that cannot be read are feared only outside the stream. A whole transaction brings the rows that the source's
+    /// triggers wrote, and those are put right as they are read back.
+    fn casts_doubt(&self, table: &Self, progress: &Progress, is_whole_transaction: bool) -> Option<Doubt> {
         let is_written = self.rules.writes_into.contains(&table.plan.target);
-        match is_whole_transaction {
-            true => is_written && table.plan.target != self.plan.target,
-            false => is_written || self.rules.is_opaque(),
+        // Rows that an earlier comparison has kept are not a trigger's, and must not be deleted with those that are.
+        if is_written && progress.differing == 0 {
+            Some(Doubt::Deliberate)
+        } else {
+            (is_written || (self.rules.is_opaque() && !is_whole_transaction)).then_some(Doubt::Unexplained)
         }
     }
 }
@@ -131,15 +135,17 @@ impl Target {
             .chain(&whole.last.doubted)
             .map(|(table, doubt)| (&self.tables[*table], *doubt));
         let is_whole_transaction = matches!(reached, Reached::Batch(..));
-        let is_spoilt = |table: &&Arc<Mapped>| {
-            written.reacting.iter().any(|&writer| self.tables[writer].may_spoil(table, is_whole_transaction))
-        };
-        let by_triggers = self.tables.iter().filter(is_spoilt);
-        for (table, doubt) in told.chain(by_triggers.map(|table| (table, Doubt::Deliberate))) {
+        for (table, doubt) in told {
             next.tables.entry(table.name().to_owned()).or_default().doubt(doubt);
         }
         for (place, table) in self.tables.iter().enumerate() {
             let Some(progress) = next.tables.get_mut(table.name()) else { continue };
+            let writers = written.reacting.iter().map(|&writer| &self.tables[writer]);
+            if let Some(doubt) =
+                writers.filter_map(|writer| writer.casts_doubt(table, progress, is_whole_transaction)).min()
+            {
+                progress.doubt(doubt);
+            }
             progress.has_rows =
                 written.grown.contains(&place) || (progress.has_rows && !written.shrunk.contains(&place));
             progress.blurred |= whole.first.blurred.contains(&place) || whole.last.blurred.contains(&place);

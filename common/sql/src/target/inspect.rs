@@ -69,6 +69,12 @@ pub async fn check(saving: Saving<'_>) -> Result<Vec<String>> {
         );
         warnings.extend(unwritable_tables(&mut db, saving.is_mirror).await?);
     }
+    let blind = Vec::from_iter(
+        rules.iter().filter(|rules| rules.table.is_some()).filter_map(Rules::missing_grant_to_see),
+    );
+    warnings.extend(blind.first().map(|grant| {
+        format!("the account cannot see triggers, so all tables are compared after a load or a repair; have a DBA run {grant}{}", likewise(&blind))
+    }));
     require_unchecking(&names, &rules, is_guess)?;
     Ok(warnings)
 }
@@ -107,10 +113,14 @@ async fn unwritable_tables(db: &mut Database, removes: bool) -> Result<Option<St
         needs.extend(table.map(|table| writing(db, &table, removes)));
     }
     let missing = db.missing_grants(needs).await?;
-    Ok(missing.first().map(|grant| match missing.len() - 1 {
-        0 => format!("a table that is there can be written only after {grant}"),
-        more => format!("a table that is there can be written only after {grant}, and likewise {more} more"),
+    Ok(missing.first().map(|grant| {
+        format!("a table that is there can be written only after {grant}{}", likewise(&missing))
     }))
+}
+
+/// What follows the first of some GRANTs in a warning.
+fn likewise<T>(grants: &[T]) -> String {
+    if grants.len() > 1 { format!(", and likewise for {} more", grants.len() - 1) } else { String::new() }
 }
 
 /// What it takes to make a table beside this one.

@@ -1,12 +1,12 @@
 //! Which tables a trigger writes: itself, through routines, and through the triggers of the tables that it writes.
 //!
-//! No catalogue tells that, so it is read from their texts. Names are in lower case, and without their schema.
+//! No catalogue tells that, so it is read from their texts. Names are in lower case.
 
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 
-use crate::{Database, value::Value};
+use crate::{Database, table::TableName, value::Value};
 
 const WRITING: [&str; 6] = ["insert", "replace", "update", "delete", "merge", "truncate"];
 /// After these, such a word names an event or a lock.
@@ -17,9 +17,17 @@ const CALLING: [&str; 3] = ["call", "exec", "execute"];
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Reach {
-    pub(super) tables: BTreeSet<String>,
+    /// As the texts name them.
+    tables: BTreeSet<String>,
     /// It may write any other too: some text is hidden, or makes its statements as it runs.
     pub(super) is_opaque: bool,
+}
+
+impl Reach {
+    /// `table` is named with its schema, where the engine has those.
+    pub(super) fn has(&self, table: &TableName) -> bool {
+        self.tables.iter().any(|name| is_name_of(name, table))
+    }
 }
 
 /// A trigger's or a routine's. `None` if the account may not read it.
@@ -58,20 +66,49 @@ impl Code {
             let words = words(text);
             for table in tables_written(&words) {
                 if reach.tables.insert(table.clone()) {
-                    unread.extend(self.triggers.get(table).into_iter().flatten());
+                    unread.extend(self.triggers.get(last_part(table)).into_iter().flatten());
                 }
             }
-            for (name, texts) in words.iter().filter_map(|word| self.routines.get_key_value(word)) {
+            for (name, texts) in words.iter().filter_map(|word| self.routines.get_key_value(last_part(word)))
+            {
                 if called.insert(name) {
                     unread.extend(texts);
                 }
             }
-            let is_unknown_call =
-                |two: &[String]| CALLING.contains(&two[0].as_str()) && !self.routines.contains_key(&two[1]);
+            let is_unknown_call = |two: &[String]| {
+                CALLING.contains(&two[0].as_str()) && !self.routines.contains_key(last_part(&two[1]))
+            };
             reach.is_opaque |= words.windows(2).any(is_unknown_call);
         }
         reach
     }
+}
+
+fn last_part(name: &str) -> &str {
+    name.rsplit('.').next().unwrap_or_default()
+}
+
+fn is_name_of(name: &str, table: &TableName) -> bool {
+    let schema = name.rsplit('.').nth(1).zip(table.schema.as_ref());
+    last_part(name) == table.name.to_lowercase()
+        && schema.is_none_or(|(named, own)| named == own.to_lowercase())
+}
+
+/// Whether the triggers of a table do write it, and only the row for which they fire, as those do that stamp a row in SQLite.
+/// Each of `keys` is a column that tells its rows apart.
+pub(super) fn write_only_own_row(texts: &[&Text], table: &TableName, keys: &[String]) -> bool {
+    let words = Vec::from_iter(texts.iter().copied().flatten().flat_map(|text| words(&format!("{text}\n;"))));
+    let statements = words.split(|word| word == ";");
+    let mut own = statements
+        .filter(|statement| tables_written(statement).any(|name| is_name_of(name, table)))
+        .peekable();
+    let finds_own_row = |statement: &[String]| match statement {
+        [.., word, column, sign, value] if word == "where" && sign == "=" => keys.iter().any(|key| {
+            last_part(column) == key && [format!("new.{key}"), format!("old.{key}")].contains(value)
+        }),
+        _ => false,
+    };
+    own.peek().is_some() && own.all(finds_own_row)
 }
 
 /// The names and signs of a text, without its comments.
@@ -82,7 +119,6 @@ fn words(text: &str) -> Vec<String> {
     for line in text.lines().filter_map(|line| line.split("--").next()) {
         for piece in line.split_inclusive(|sign| !is_in_name(sign)) {
             let (name, sign) = piece.split_at(piece.trim_end_matches(|sign| !is_in_name(sign)).len());
-            let name = name.rsplit('.').next().unwrap_or_default();
             words.extend([name, sign.trim()].into_iter().filter(|word| !word.is_empty()).map(String::from));
         }
     }
@@ -116,6 +152,7 @@ mod tests {
             ("INSERT IGNORE `a`(n) SELECT n FROM b; -- update b", "a", false),
             ("UPDATE c JOIN b ON b.id > 0 SET b.n = 1", "b", false),
             ("CREATE TRIGGER x AFTER UPDATE ON a BEGIN SELECT replace(b, 'delete', a); END", "", false),
+            ("INSERT INTO audit.a SELECT NEW.*", "", false),
             ("PERFORM app.credit(1)", "a", false),
             ("INSERT INTO queue VALUES (1)", "b", false),
             ("SET @n = hidden()", "", true),
@@ -123,8 +160,23 @@ mod tests {
             ("EXECUTE format('INSERT INTO %I VALUES (1)', name)", "", true),
         ] {
             let reach = code.reach(vec![&Some(text.into())]);
-            let found = String::from_iter(["a", "b"].into_iter().filter(|name| reach.tables.contains(*name)));
+            let found = String::from_iter(
+                ["a", "b"].into_iter().filter(|name| reach.has(&TableName::parse(&format!("hydro.{name}")))),
+            );
             assert_eq!((found.as_str(), reach.is_opaque), (written, is_opaque), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_stamp_is_told_from_a_write_of_other_rows() {
+        for (text, is_stamp) in [
+            ("BEGIN UPDATE t SET at = 1 WHERE t.id = NEW.id; INSERT INTO log VALUES (1); END", true),
+            ("BEGIN UPDATE t SET latest = 0 WHERE id <> NEW.id; END", false),
+            ("BEGIN UPDATE t SET n = n + 1 WHERE id = NEW.parent; END", false),
+            ("BEGIN INSERT INTO queue VALUES (1); END", false),
+        ] {
+            let found = write_only_own_row(&[&Some(text.into())], &TableName::parse("t"), &["id".into()]);
+            assert_eq!(found, is_stamp, "{text}");
         }
     }
 }

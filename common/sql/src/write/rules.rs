@@ -2,7 +2,10 @@
 
 use anyhow::Result;
 
-use super::{reach::Code, reactions::Reactions};
+use super::{
+    reach::{self, Code},
+    reactions::Reactions,
+};
 use crate::{
     Database,
     ancestry::Ancestry,
@@ -88,6 +91,9 @@ impl Rules {
         };
 
         let missing_grant = db.missing_grant_to_uncheck().await?;
+        let home = db.home().await?;
+        let in_full =
+            |table: &TableName| TableName { schema: table.schema.clone().or(home.clone()), ..table.clone() };
         let mut code = None;
         let mut all = Vec::new();
         for (own, subject) in subjects.iter().enumerate() {
@@ -95,10 +101,12 @@ impl Rules {
             let keys = keys.iter().zip(&places);
             rules.parents = keys.clone().filter(|(_, places)| places.0 == Some(own)).map(reference).collect();
             rules.children = keys.filter(|(_, places)| places.1 == Some(own)).map(reference).collect();
-            let is_written =
-                |other: &&TableName| rules.reactions.reach.tables.contains(&other.name.to_lowercase());
+            let is_written = |other: &&TableName| rules.reactions.reach.has(&in_full(other));
             rules.writes_into =
                 subjects.iter().map(|other| other.target).filter(is_written).cloned().collect();
+            if rules.only_stamps(&in_full(subject.target)) {
+                rules.writes_into.retain(|other| other != subject.target);
+            }
             rules.writes_into.sort_by_key(ToString::to_string);
             all.push(rules);
         }
@@ -138,6 +146,19 @@ impl Rules {
             missing_grant,
             ..Self::default()
         })
+    }
+
+    /// Whether its triggers write no other row of it than their own, which is read back.
+    fn only_stamps(&self, name: &TableName) -> bool {
+        let uniques = self.table.iter().flat_map(|table| &table.uniques);
+        let single = uniques.filter(|unique| unique.len() == 1).map(|unique| unique[0].to_lowercase());
+        let texts = Vec::from_iter(self.reactions.known.iter().map(|reaction| &reaction.text));
+        reach::write_only_own_row(&texts, name, &Vec::from_iter(single.chain(["rowid".into()])))
+    }
+
+    /// The GRANT that the account lacks to see its triggers.
+    pub(crate) fn missing_grant_to_see(&self) -> Option<&str> {
+        self.reactions.missing_grant.as_deref()
     }
 
     /// What decides which rows it takes, in short. When that changes, a row that was refused may no longer be.
