@@ -58,7 +58,7 @@ impl Session for Odbc {
         let (sender, lots) = mpsc::channel(1);
         let work = move |connection: &mut Connection| {
             let outcome = connection.query(statement, |lot| sender.blocking_send(Ok(Some(lot))).is_ok());
-            let _ = sender.blocking_send(outcome.map(|()| None));
+            let _ = sender.blocking_send(connection.recovered(outcome).map(|()| None));
         };
         // Without its thread, the stream ends too early, and so fails.
         let _ = self.0.send(Box::new(work));
@@ -71,7 +71,10 @@ impl Session for Odbc {
 
     async fn execute(&mut self, statement: Statement) -> Result<u64> {
         let (tell, outcome) = oneshot::channel();
-        let _ = self.0.send(Box::new(move |connection| drop(tell.send(connection.execute(statement)))));
+        let _ = self.0.send(Box::new(move |connection| {
+            let outcome = connection.execute(statement);
+            let _ = tell.send(connection.recovered(outcome));
+        }));
         outcome.await.context(ENDED)?
     }
 
@@ -111,6 +114,16 @@ impl Connection {
             .into_iter()
             .try_for_each(|statement| connection.execute(statement.into()).map(drop))?;
         Ok(connection)
+    }
+
+    /// PostgreSQL's driver begins a transaction of its own for a cursor. With [`NO_OWN_SAVEPOINTS`] it leaves that open
+    /// after a failure, and the server would refuse every later statement.
+    fn recovered<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        if outcome.is_err() && !self.is_in_transaction && self.engine.name() == Postgres.name() {
+            // If this fails too, the connection is lost, and the first error says more.
+            let _ = self.open.execute("ROLLBACK", (), None);
+        }
+        outcome
     }
 
     /// Some drivers would commit as they disconnect.
