@@ -82,8 +82,12 @@ impl TableMapping {
     }
 
     pub(crate) fn read(section: &mut Section) -> Self {
+        let into: Option<String> = section.get("into");
+        if into.as_ref().is_some_and(|name| name.trim().is_empty()) {
+            section.refuse("into", "name the target's table, or leave this out to keep the source's name");
+        }
         Self {
-            into: section.get("into"),
+            into,
             key: section.get("key").unwrap_or_default(),
             columns: section.named("columns", |columns, name| match columns.is_table(name) {
                 true => columns.within(name, ColumnMapping::read),

@@ -160,6 +160,13 @@ fn a_path_of_another_kind_is_refused_in_every_key_that_takes_one() {
 }
 
 #[test]
+fn a_table_is_not_saved_under_an_empty_name() {
+    let subscribe = "[[subscribe]]\nfrom = 'b.rain'\ndatabase = 'sqlite://rain.db'\n";
+    load(&format!("{subscribe}tables.t.into = 'u'")).unwrap();
+    assert_refused(&format!("{subscribe}tables.t.into = ''"), "name the target's table");
+}
+
+#[test]
 fn a_node_is_held_to_the_limits_of_its_monitor() {
     let many = |count, section: &str| {
         String::from_iter((0..count).map(|n| section.replace('N', &format!("{n:04}"))))
