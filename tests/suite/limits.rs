@@ -186,6 +186,7 @@ fn a_client_that_sends_all_before_it_reads_learns_why_it_is_refused() {
         (&site.own, letter_head(&stated), "413"),
         (&site.own, stranger, "401"),
         (&site.console, login_head(size), "413"),
+        (&site.console, "GET / HTTP/1.1\r\nx-note: ".into(), "431"),
     ] {
         let mut connection = port.connect();
         connection.write_all((head + &"x".repeat(size)).as_bytes()).unwrap();

@@ -26,7 +26,11 @@ use tokio::{
 };
 use tower_layer::Layer;
 
-use crate::{api::Refusal, lock};
+use crate::{
+    api::Refusal,
+    linger::{LINGER, Lingering},
+    lock,
+};
 
 const MOST_CONNECTIONS: u64 = 2048;
 /// So many more are let in to be told why they are refused. The rest are closed at once.
@@ -34,8 +38,6 @@ const MOST_REFUSED: usize = 32;
 /// For a TLS handshake, for a request's head or a command, and for each [`STRIDE`] of a body.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
 const STRIDE: usize = 1 << 10;
-/// For the rest of a body that has had its answer.
-const LINGER: Duration = Duration::from_secs(5);
 /// For the peer to take any more of an answer. A subscriber with a low `bandwidth` pauses for long.
 const LONGEST_STALL: Duration = Duration::from_secs(600);
 const WARN_EVERY: Duration = Duration::from_secs(60);
@@ -92,15 +94,15 @@ impl Pass {
 
 /// The service lives as long as its connection, so it carries the pass.
 impl<S> Accept<TcpStream, S> for Door {
-    type Stream = TcpStream;
+    type Stream = Lingering;
     type Service = AddExtension<S, Pass>;
-    type Future = Ready<io::Result<(TcpStream, Self::Service)>>;
+    type Future = Ready<io::Result<(Lingering, Self::Service)>>;
 
     fn accept(&self, stream: TcpStream, service: S) -> Self::Future {
         ready(self.admit().ok_or(io::ErrorKind::ConnectionRefused.into()).and_then(|pass| {
             stream.set_nodelay(true)?;
             SockRef::from(&stream).set_tcp_user_timeout(Some(LONGEST_STALL))?;
-            Ok((stream, Extension(pass).layer(service)))
+            Ok((stream.into(), Extension(pass).layer(service)))
         }))
     }
 }
@@ -118,7 +120,7 @@ pub(crate) async fn attend(Extension(pass): Extension<Pass>, request: Request, n
         stream::poll_fn(move |context| lock(&pieces).poll_next_unpin(context))
     };
     let response = pass.answer(Request::from_parts(head, Body::from_stream(read())), next).await;
-    // Many clients read no answer until they have sent all, so hanging up would hide from them why they are refused.
+    // Many clients read no answer until they have sent all. Once the body is read, they can use the connection again.
     if !is_listening {
         tokio::spawn(timeout(LINGER, read().count()));
     }

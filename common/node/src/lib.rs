@@ -13,6 +13,7 @@ mod door;
 mod fleet;
 mod hints;
 mod join;
+mod linger;
 mod listener;
 pub mod log;
 mod orders;
