@@ -42,6 +42,8 @@ use directory::Keeper;
 use ledger::Ledger;
 use settings::Setup;
 
+const MIGRATIONS: &[&str] = &[include_str!("../migrations/1_monitor.sql")];
+
 #[derive(Clone)]
 pub struct Monitor(Arc<Inner>);
 
@@ -75,7 +77,7 @@ impl Monitor {
     /// `None` if the config has no `[monitor]`.
     pub async fn start(node: &Arc<Node>, pager: &Pager, config: &Config) -> Result<Option<Self>> {
         let Some(settings) = &config.monitor else { return Ok(None) };
-        node.store.migrate("monitor", &[include_str!("../migrations/1_monitor.sql")]).await?;
+        node.store.migrate("monitor", MIGRATIONS).await?;
         let setup = Setup::load(config, node.store.reader()).await?;
         pager.add_channels(setup.from_console.channels.clone());
         let monitor = Self(Arc::new(Inner {
