@@ -278,8 +278,13 @@ fn the_command_socket_refuses_a_long_command_and_too_many_at_once() {
     holds(&rest(tell(site.command_socket(), &padded(4 * MIB))), &[&site.node.name]);
     holds(&rest(tell(site.command_socket(), &padded(4 * MIB + 1))), &["at most 4 MiB"]);
 
-    let held = Vec::from_iter((0..CONNECTIONS).map(|_| site.command_socket()));
-    site.node.run(&["parked", "list"]).expect(1, "32 connections, which is the limit");
+    let mut held = Vec::from_iter((1..CONNECTIONS).map(|_| site.command_socket()));
+    // An earlier command may have kept its place for a moment, and so one of these out.
+    let refused = eventually("no room", || {
+        held.push(site.command_socket());
+        Some(site.node.run(&["parked", "list"])).filter(|run| run.code != 0).ok_or("there is room")
+    });
+    refused.expect(1, "32 connections, which is the limit");
     drop(held);
     until("room again", || site.node.run(&["parked", "list"]).code == 0);
 }

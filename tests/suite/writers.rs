@@ -4,6 +4,7 @@ use std::{
     fs::{self, File},
     io::Write,
     path::Path,
+    process::Command,
     thread::sleep,
     time::Duration,
 };
@@ -42,13 +43,21 @@ fn a_file_that_is_begun_again_at_once_arrives_only_as_it_was_closed() {
     let mut node = world.producer("", &format!("hold = '1h'\n{}", subscribing(&on_saved(NOTE_CONTENT))));
     start_blind(&mut node);
     node.wait_in_sync();
-    for round in 0..40 {
-        let mut files =
-            [File::create(node.out().at("own")).unwrap(), create_as_another_user(&node.out().at("other"))];
-        files.iter_mut().for_each(|file| file.write_all(b"BEGIN").unwrap());
-        sleep(Duration::from_millis(100));
-        files.iter_mut().for_each(|file| write!(file, " {round} END").unwrap());
-    }
+    // Not written from this process: a child that another test starts would inherit the files, and close them late.
+    let writer = r#"for round in $(seq 0 39); do {
+        printf BEGIN >&3; printf BEGIN >&4
+        [ "$(id -u)" != 0 ] || chown 12345 other
+        sleep 0.1
+        printf " $round END" >&3; printf " $round END" >&4
+    } 3> own 4> other; done"#;
+    assert!(
+        Command::new("sh")
+            .args(["-ec", writer])
+            .current_dir(node.home.join("out"))
+            .status()
+            .unwrap()
+            .success()
+    );
     let last = ["own", "other"].map(|name| format!("{name}=BEGIN 39 END"));
     until("the last versions", || last.iter().all(|call| node.calls().contains(call)));
     assert!(node.calls().iter().all(|call| call.ends_with(" END")), "{:?}", node.calls());
