@@ -187,6 +187,25 @@ fn new_quorum_queues_that_a_crash_of_the_broker_has_broken_are_made_anew_and_no_
 
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
+fn a_new_quorum_queue_that_lacks_a_leader_for_a_moment_keeps_its_letters() {
+    let rabbit = Rabbit::start(&[]);
+    let world = World::on(&rabbit.url);
+    let (mut dst, mut src) = (quorum_mailbox(&world, "dst").away(), quorum_mailbox(&world, "src").opened());
+    src.write_to(&dst, "queued", "x");
+    let spy = world.spy();
+    until("the letter in the queue", || spy.depth(&dst.queue()).is_some_and(|depth| depth > 0));
+    src.stop();
+
+    let server = format!("quorum_queues, {{'%2F_{}', node()}}", dst.queue());
+    let election =
+        format!("ok = ra:stop_server({server}), timer:apply_after(5000, ra, restart_server, [{server}]).");
+    rabbit.control(&["eval", &election]);
+    dst.start();
+    dst.tray("IN").wait_for("queued", "x");
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
 fn a_quorum_queue_that_is_made_twice_in_a_row_keeps_its_second_mark_for_the_whole_time() {
     let world = World::new();
     let (spy, dst) = (world.spy(), quorum_mailbox(&world, "dst").opened());

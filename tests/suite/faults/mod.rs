@@ -154,7 +154,9 @@ fn kill_leaders(name: &str, times: usize) -> Vec<Duration> {
         pause
     }));
     scene.finish();
-    assert!(scene.sites.iter().all(|site| !site.process().log().contains("another node on this broker")));
+    for mistake in ["another node on this broker", "has no leader"] {
+        assert!(scene.sites.iter().all(|site| !site.process().log().contains(mistake)), "{mistake}");
+    }
     pauses
 }
 

@@ -19,7 +19,7 @@ use lapin::{
     protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError},
     types::{FieldTable, ShortString},
 };
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use towpath_wire::Queue;
 use uuid::Uuid;
 
@@ -30,6 +30,7 @@ use crate::Error;
 const NEW_FOR: Duration = Duration::from_secs(15);
 /// How long a marked queue has to answer. An election takes a second or two.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(10);
+const ASK_EVERY: Duration = Duration::from_millis(500);
 
 enum Found {
     Missing,
@@ -127,9 +128,21 @@ async fn look_up(link: &Link, name: &ShortString) -> Result<Found, Error> {
     }
 }
 
+/// A sound queue fails a request at once while it elects a leader, so one failure proves nothing.
+async fn has_leader(link: &Link, name: &ShortString) -> Result<bool, Error> {
+    let began = Instant::now();
+    while !answers(link, name).await? {
+        if began.elapsed() >= TIME_TO_ANSWER {
+            return Ok(false);
+        }
+        sleep(ASK_EVERY).await;
+    }
+    Ok(true)
+}
+
 /// Asks for a message, which only a leader answers. If one has just come, it goes back unacknowledged. This takes a
 /// connection of its own, because the broker ends the connection on which such a request fails.
-async fn has_leader(link: &Link, name: &ShortString) -> Result<bool, Error> {
+async fn answers(link: &Link, name: &ShortString) -> Result<bool, Error> {
     let connection = link.separate_connection("probing").await?;
     let channel = connection.create_channel().await?;
     match timeout(TIME_TO_ANSWER, channel.basic_get(name.clone(), BasicGetOptions::default())).await {
