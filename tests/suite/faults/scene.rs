@@ -383,7 +383,8 @@ impl Scene {
 
     pub(super) fn back_up(&self) {
         self.sites.iter().for_each(|site| site.back_up());
-        self.servers.act("dump", self.databases[SOURCE].0.engine).unwrap();
+        // MariaDB ends a dump that meets a TRUNCATE.
+        eventually("a dump", || self.servers.act("dump", self.databases[SOURCE].0.engine));
         self.evidence.tell("backed up");
     }
 
