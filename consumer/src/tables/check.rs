@@ -36,8 +36,9 @@ const INTERRUPTED: &str = "the subscription was interrupted meanwhile; try again
 pub(super) enum Occasion {
     ByHand,
     Schedule,
-    /// These two concern only some tables.
+    /// These three concern only some tables.
     Uncaptured,
+    Differing,
     Doubt,
 }
 
@@ -204,6 +205,7 @@ impl<'a> Check<'a> {
             (Some(only), _) => only.iter().any(|name| name == table.name()),
             (_, Occasion::ByHand | Occasion::Schedule) => true,
             (_, Occasion::Uncaptured) => table.is_uncaptured(),
+            (_, Occasion::Differing) => lock(&self.feed.view).differing.contains_key(table.name()),
             (_, Occasion::Doubt) => {
                 doubted(table).is_some() && !lock(&self.feed.cooldowns).is_on(table.name(), now)
             }

@@ -115,6 +115,7 @@ impl Feed {
         scope.supervise(format!("reporting on {name}"), &feed, Self::report_progress);
         scope.supervise(format!("verifying {name}"), &feed, Self::verify_on_schedule);
         scope.supervise(format!("following the uncaptured tables of {name}"), &feed, Self::verify_uncaptured);
+        scope.supervise(format!("comparing what differs in {name}"), &feed, Self::verify_differing);
         scope.supervise(format!("comparing the tables of {name}"), &feed, Self::verify_doubted);
         Ok(feed)
     }

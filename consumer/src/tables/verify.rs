@@ -20,6 +20,8 @@ use super::{
 
 /// How often tables with `capture = "none"` are compared, unless `verify_every` is shorter.
 const UNCAPTURED_EVERY: Duration = Duration::from_secs(60);
+/// The first pause before the tables that a comparison has left different are compared again.
+const DIFFERING_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
 impl Feed {
     pub(super) async fn verify_all(
@@ -57,6 +59,25 @@ impl Feed {
             }
             // Large tables leave their databases nine tenths of the time.
             pause = UNCAPTURED_EVERY.max(began.elapsed() * 9);
+        }
+        Ok(())
+    }
+
+    /// What kept a difference from being mended may pass, and the stream may mend it too. Only a comparison can tell.
+    pub(super) async fn verify_differing(self: Arc<Self>) -> Result<()> {
+        let settings = &self.line.common.settings;
+        let (mut tables, mut pause, mut since) = (Vec::new(), DIFFERING_AGAIN_AFTER, Instant::now());
+        while settings.verify_every.is_some() {
+            sleep(DIFFERING_AGAIN_AFTER).await;
+            let differing = Vec::from_iter(lock(&self.view).differing.keys().cloned());
+            if differing != tables {
+                (tables, pause, since) = (differing, DIFFERING_AGAIN_AFTER, Instant::now());
+            } else if !tables.is_empty() && since.elapsed() >= pause {
+                let began = Instant::now();
+                self.verify(Occasion::Differing, settings.repair, None).await?;
+                // A difference that stays costs ever less.
+                (pause, since) = ((pause * 2).max(began.elapsed() * 9), Instant::now());
+            }
         }
         Ok(())
     }

@@ -123,3 +123,17 @@ fn verify_fails_with_the_cause_while_the_source_cannot_be_read() {
     link.from.run("DROP TABLE t");
     link.dst.run(&["verify"]).expect(1, "no such table");
 }
+
+#[test]
+#[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
+fn a_difference_that_could_not_be_mended_is_tried_again_unasked() {
+    let target = format!(
+        "{PLAIN} CREATE TRIGGER guard BEFORE DELETE ON t WHEN old.v = 1 BEGIN SELECT RAISE(ABORT, 'not now'); END"
+    );
+    let link = Link::of(Sqlite, Sqlite, &filled(Sqlite, 2)).with_target(&target).in_sync();
+    link.to.run("INSERT INTO t VALUES (7, 1)");
+    link.dst.run(&["verify", "--repair"]).expect(1, "id = 7");
+    link.to.run("UPDATE t SET v = 0 WHERE id = 7");
+    link.wait_equal(ALL);
+    assert_eq!(link.dst.wait_in_sync()["subscriptions"][0]["different"], 0);
+}
