@@ -229,6 +229,13 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         rows.iter().map(Job::from_row).collect()
     }
 
+    /// The payloads of the newest jobs, parked ones too.
+    pub async fn latest(&self, limit: u32) -> Result<Vec<T>> {
+        let query = sqlx::query("SELECT * FROM jobs WHERE owner = ? ORDER BY +id DESC LIMIT ?");
+        let rows = query.bind(&self.owner).bind(limit).fetch_all(self.store.reader()).await?;
+        rows.iter().map(|row| Ok(Job::from_row(row)?.payload)).collect()
+    }
+
     /// The lowest values of a number in the payloads, of all jobs or of those that have never failed.
     /// `field` is a JSON path, such as `$.seq`.
     pub async fn lowest(&self, field: &str, only_untried: bool, limit: u32) -> Result<Vec<u64>> {

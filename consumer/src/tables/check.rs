@@ -13,7 +13,7 @@ use tokio::{
 use towpath_config::Mode;
 use towpath_node::{commands::Replies, lock};
 use towpath_sql::target::{
-    Altered, Comparison, Doubted, Edits, Extra, Mapped, Reached, Review, RowId, Suspects, Touched,
+    Altered, Comparison, Doubted, Edits, Extra, Mapped, Reached, Review, Suspects, Touched,
 };
 use towpath_wire::{
     Want,
@@ -28,6 +28,8 @@ const PATIENCE: Duration = Duration::from_secs(240);
 const OWN_CHANGES_ARRIVE: Duration = Duration::from_secs(3);
 /// At most so many rows that could not be mended one table at a time are tried together.
 const MAX_STUCK: usize = 100_000;
+/// The tables are compared again at most so often after some rows were mended. The stream may bring new conflicts meanwhile.
+const MAX_FURTHER_PASSES: usize = 3;
 /// How many differences a verification names.
 const NAMED: usize = 100;
 const INTERRUPTED: &str = "the subscription was interrupted meanwhile; try again";
@@ -59,8 +61,9 @@ pub(super) struct Tally {
     pub(super) named: Vec<Difference>,
     pub(super) is_whole: bool,
     pub(super) compared: Vec<Compared>,
-    /// The rows that the database has refused to take, and by table, some among which are those that it has refused to remove.
-    stuck: Vec<RowId>,
+    /// The database has refused to take some rows. Each of those has a job.
+    has_refused: bool,
+    /// By table, some rows among which are those that it has refused to remove. Those have no job.
     stuck_extra: Vec<(String, Extra)>,
 }
 
@@ -95,6 +98,10 @@ struct HalfDone<'t> {
 }
 
 impl Tally {
+    fn is_stuck(&self) -> bool {
+        self.has_refused || !self.stuck_extra.is_empty()
+    }
+
     fn add(&mut self, found: u64, remaining: u64, named: impl IntoIterator<Item = Difference>) {
         self.found += found;
         self.remaining += remaining;
@@ -115,17 +122,23 @@ impl<'a> Check<'a> {
         let mut tally = self.pass(None).await?;
         let mut tables = Vec::from_iter(tally.compared.iter().map(|one| one.table.clone()));
         // A row that is refused may be waiting for the mending of a table that is in its cooldown.
-        let is_stuck = !tally.stuck.is_empty() || !tally.stuck_extra.is_empty();
+        let is_stuck = tally.is_stuck();
         let doubted = Vec::from_iter(lock(&self.feed.view).doubted.keys().cloned());
         let left_out =
             Vec::from_iter(doubted.into_iter().filter(|table| is_stuck && !tables.contains(table)));
         let is_waiting = !left_out.is_empty();
         tables.extend(left_out);
         // One difference may have stood in the way of mending another.
-        let has_moved = self.mend_together(&mut tally).await?;
+        let has_moved = self.mend_together(&tally).await?;
         if has_moved || is_waiting || (self.repair && (1..tally.found).contains(&tally.remaining)) {
-            let again = self.pass(Some(&tables)).await?;
-            (tally.remaining, tally.compared) = (again.remaining.min(tally.found), again.compared);
+            for pass in 1..=MAX_FURTHER_PASSES {
+                let again = self.pass(Some(&tables)).await?;
+                let has_moved = pass < MAX_FURTHER_PASSES && self.mend_together(&again).await?;
+                (tally.remaining, tally.compared) = (again.remaining.min(tally.found), again.compared);
+                if !has_moved {
+                    break;
+                }
+            }
         }
         self.confirm_miscounts(&mut tally).await?;
         if matches!(self.occasion, Occasion::ByHand | Occasion::Schedule) {
@@ -134,13 +147,20 @@ impl<'a> Check<'a> {
         Ok(tally)
     }
 
-    /// Writes the rows that were refused in one transaction, as the source has. Returns whether any has landed.
-    async fn mend_together(self, tally: &mut Tally) -> Result<bool> {
-        if tally.stuck.len() + tally.stuck_extra.len() < 2 {
+    /// Writes all the rows that were refused in one transaction, as the source has. Returns whether any has landed.
+    ///
+    /// Those that the stream has brought count too, in whichever table: they may be what is in the way.
+    async fn mend_together(self, tally: &Tally) -> Result<bool> {
+        if !tally.is_stuck() {
             return Ok(false);
         }
         let mut writer = self.writer().await?;
-        let mut edits = writer.gather(&mut tally.stuck).await?;
+        let mut refused = self.feed.jobs.latest(MAX_STUCK as u32).await?;
+        refused.retain(|row| writer.target.can_ask_for(row));
+        if refused.len() + tally.stuck_extra.len() < 2 {
+            return Ok(false);
+        }
+        let mut edits = writer.gather(&mut refused).await?;
         for rows in tally.stuck_extra.chunk_by(|a, b| a.0 == b.0) {
             let extra = rows.iter().map(|(_, row)| row.clone()).collect();
             edits.append(writer.target.removing(&rows[0].0, extra, &lock(self.touched))?);
@@ -442,8 +462,7 @@ impl<'a> Check<'a> {
         let mut remaining = found.len();
         if repair && remaining > 0 {
             let refused = writer.write(edits, Reached::Nothing).await?.refused;
-            let stuck = refused.into_iter().filter(|refusal| refusal.by_database).map(|refusal| refusal.row);
-            tally.stuck.extend(stuck.take(MAX_STUCK - tally.stuck.len()));
+            tally.has_refused |= refused.iter().any(|refusal| refusal.by_database);
             remaining = self.differences(writer, table, edits).await?.len();
         }
         tally.add(found.len() as u64, remaining as u64, found);

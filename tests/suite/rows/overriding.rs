@@ -39,6 +39,20 @@ fn a_repair_mends_rows_that_stand_in_each_others_way() {
 
 #[test]
 #[ignore = "needs RabbitMQ and databases: run tests/run"]
+fn the_repair_of_one_table_takes_along_the_refused_rows_of_another() {
+    let link = alike(Postgres, FAMILY, FAMILY_ROWS, "['t', 'p']");
+    link.to.run("UPDATE p SET id = 0 WHERE id = 2");
+    link.from.run("UPDATE t SET p = 2 WHERE id = 3");
+    link.wait_parked(1);
+    // Only the parents are compared after this. The wrong one holds the right one's code, and the parked child refers to it.
+    link.from.run("ALTER TABLE p ALTER code TYPE int USING code + 0");
+    link.wait_equal(PARENTS);
+    link.wait_equal(ALL);
+    link.dst.wait_in_sync();
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and databases: run tests/run"]
 fn no_cascade_deletes_children_that_the_source_still_has() {
     for to in ENGINES {
         let loose =

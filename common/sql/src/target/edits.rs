@@ -151,6 +151,15 @@ impl Target {
         RowId { table: self.tables[table].name().to_owned(), key: key.to_vec() }
     }
 
+    /// Whether its table is still followed, and has a key of that kind.
+    pub fn can_ask_for(&self, row: &RowId) -> bool {
+        self.place(&row.table).is_ok_and(|place| {
+            let Mapped { heading, plan, .. } = &*self.tables[place];
+            let key = heading.key.iter().filter_map(|name| plan.source.find(name));
+            cell::read_all(row.key.clone(), key.map(|at| &plan.source.columns[at])).is_ok()
+        })
+    }
+
     /// Each row that the edits are about, with whether it is only kept: nothing is known of it but that it is gone.
     pub fn rows<'a>(&'a self, edits: &'a Edits) -> impl Iterator<Item = (RowId, bool)> + 'a {
         edits.list.iter().map(|edit| (self.row_id(edit.table, &edit.key), matches!(edit.act, Act::Keep)))
