@@ -112,7 +112,9 @@ impl Scene {
             return;
         }
         for flow in FLOWS {
-            let lateness = self.lateness(flow);
+            // A new subscription cannot know for how long there was none.
+            let subscribed_for = self.resubscribed_at.get(&flow).map_or(Duration::MAX, Instant::elapsed);
+            let lateness = self.lateness(flow).min(subscribed_for);
             if lateness < BOUND || self.unsubscribed.contains(&flow) {
                 self.honesty.denials.retain(|(other, _), _| *other != flow);
                 continue;

@@ -4,7 +4,7 @@
 //! subscriber collects its reports with `on_saved`. It also mirrors them, as a witness of what has been announced.
 //! Each of the two has a mailbox.
 
-use std::{fs, path::PathBuf, sync::MutexGuard, time::Instant};
+use std::{collections::BTreeMap, fs, path::PathBuf, sync::MutexGuard, time::Instant};
 
 use fastrand::Rng;
 
@@ -71,6 +71,8 @@ pub(super) struct Scene {
     pub(super) honesty: Honesty,
     /// The flows that are not in the subscriber's config.
     pub(super) unsubscribed: Vec<Flow>,
+    /// When each flow was last put back into it.
+    pub(super) resubscribed_at: BTreeMap<Flow, Instant>,
     /// Since all was last healed, a node has lost its state, or it was restored or moved.
     pub(super) has_forgotten: bool,
     marks: u64,
@@ -145,6 +147,7 @@ impl Scene {
             evidence,
             honesty: Honesty::default(),
             unsubscribed: Vec::new(),
+            resubscribed_at: BTreeMap::new(),
             has_forgotten: false,
             marks: 0,
             _world: world,
@@ -239,6 +242,8 @@ impl Scene {
         if flows.contains(&Flow::Rows) {
             self.excuse_sums();
         }
+        let returning = self.unsubscribed.iter().filter(|flow| !flows.contains(flow));
+        self.resubscribed_at.extend(returning.map(|flow| (*flow, Instant::now())));
         self.unsubscribed = flows;
         let config = self.subscriber_config();
         self.sites[SUBSCRIBER].change_config(&config);

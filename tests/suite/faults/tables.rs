@@ -21,8 +21,8 @@ const ENTRIES: &str = "SELECT 'entry', amount, count(*), sum(id) FROM entry GROU
 
 /// The amounts sum to 0 after each transaction.
 pub(super) const BALANCE: &str = "SELECT sum(amount) FROM entry";
-/// With their notes, these rows are several batches.
-const ENTRY_ROWS: u32 = 4000;
+/// With their notes, these rows are several batches. They are few, since MariaDB is sent a statement for each that changes.
+const ENTRY_ROWS: u32 = 400;
 
 // No table that loses rows has over 100. After a restore, a larger one could be left for an operator to repair.
 const STOCKS: u32 = 30;
@@ -57,7 +57,7 @@ pub(super) fn source_schema(engine: Engine) -> String {
         Engine::Postgres => ("CREATE TYPE size AS ENUM ('S', 'M', 'L');", "size"),
         _ => ("", "enum('S', 'M', 'L')"),
     };
-    let note = "n".repeat(200);
+    let note = "n".repeat(2200);
     let mut statements = vec![
         common_schema(engine),
         format!("{own_type} CREATE TABLE stock (id int, size {size}, v bigint, PRIMARY KEY (id, size))"),
