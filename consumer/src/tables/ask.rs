@@ -15,15 +15,27 @@ use crate::packets::Packets;
 
 /// A producer that is in the middle of a huge transaction answers only after it.
 const MOST_PATIENCE: Duration = Duration::from_secs(240);
+/// A request for sums that has had no answer for this long may be lost, or only slow. So it is sent once more, and either
+/// answer will do.
+const SUMS_AGAIN_AFTER: Duration = Duration::from_secs(20);
 
 impl Feed {
     /// Returns the answer, and its tables.
     pub(super) async fn ask(&self, want: Want, patience: Duration) -> Result<(Extract, Bytes)> {
         let (share, post) = (&self.line.share, &self.line.common.node.post);
+        let is_for_sums = matches!(want, Want::Sums { .. });
         let select =
             Select { share: share.share.clone(), subscription: Some(self.line.common.settings.id()), want };
-        let Body::Extract(mut extract) = post.ask(&share.source, Body::Select(select), patience).await?
-        else {
+        let request = || post.ask(&share.source, Body::Select(select.clone()), patience);
+        let second_request = async {
+            sleep(SUMS_AGAIN_AFTER).await;
+            request().await
+        };
+        let answer = tokio::select! {
+            answer = request() => answer,
+            answer = second_request, if is_for_sums => answer,
+        };
+        let Body::Extract(mut extract) = answer? else {
             bail!("{} answers with something other than rows", share.source)
         };
         ensure!(

@@ -137,3 +137,24 @@ fn a_difference_that_could_not_be_mended_is_tried_again_unasked() {
     link.wait_equal(ALL);
     assert_eq!(link.dst.wait_in_sync()["subscriptions"][0]["different"], 0);
 }
+
+#[test]
+#[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
+fn a_comparison_goes_on_when_one_of_its_requests_is_lost() {
+    let schema = ["a", "t"].map(|name| format!("CREATE TABLE {name} (id int PRIMARY KEY, v int);"));
+    let Link { mut src, dst, to, world, .. } =
+        Link::new(Postgres, Postgres, &schema.concat(), "['a', 't']", "").in_sync();
+    to.run("INSERT INTO t VALUES (7, 0)");
+    let mut lock = to.connect();
+    lock.run("BEGIN; LOCK TABLE a IN ACCESS EXCLUSIVE MODE");
+    std::thread::scope(|scope| {
+        let verifying = scope.spawn(|| dst.run(&["verify", "--repair"]));
+        wait_until_blocked(&to);
+        src.kill();
+        drop(lock);
+        let (spy, requests) = (world.spy(), format!("Q.control.{}", src.name));
+        until("a request to be lost", || spy.purge(&requests) > 0);
+        src.start();
+        verifying.join().unwrap().expect(0, "1 difference, repaired");
+    });
+}
