@@ -134,7 +134,12 @@ impl<'a> Check<'a> {
             for pass in 1..=MAX_FURTHER_PASSES {
                 let again = self.pass(Some(&tables)).await?;
                 let has_moved = pass < MAX_FURTHER_PASSES && self.mend_together(&again).await?;
-                (tally.remaining, tally.compared) = (again.remaining.min(tally.found), again.compared);
+                tally.remaining = again.remaining.min(tally.found);
+                tally.compared.retain(|one| !tables.contains(&one.table));
+                tables.retain(|table| {
+                    again.compared.iter().any(|one| one.table == *table && one.remaining > 0)
+                });
+                tally.compared.extend(again.compared);
                 if !has_moved {
                     break;
                 }
@@ -366,13 +371,13 @@ impl<'a> Check<'a> {
         loop {
             let (view, line) = (lock(&self.feed.view).clone(), &self.feed.line);
             if let Some(why) =
-                line.common.node.post.bus().status().problem.or(view.halted).or(line.unanswered())
+                line.common.node.post.bus().status().problem.or(view.halted.clone()).or(line.unanswered())
             {
                 bail!(why);
             }
             ensure!(!view.is_retired, "the share is no longer expected");
             if view.is_open
-                && !view.is_loading
+                && !view.is_loading()
                 && let Ok(mut writer) = self.lock().await
                 && !writer.is_outdated
             {

@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use tokio::time::{Instant, sleep, timeout};
 use towpath_node::lock;
-use towpath_sql::target::{Applied, Doubted, Target};
+use towpath_sql::target::{Applied, Target};
 use towpath_store::Backlog;
 use towpath_wire::{
     Body, Kind, Mark, Outcome, Overdue, Position, Progress, Receipt,
@@ -35,9 +35,10 @@ pub(super) struct View {
     unwritten: VecDeque<Heard>,
     /// Its tables are ready, and its writer is at work.
     pub(super) is_open: bool,
-    pub(super) is_loading: bool,
-    /// The tables that must be compared. Each that is known to have changed has when that was learnt.
-    pub(super) doubted: BTreeMap<String, Option<Instant>>,
+    /// While a first load goes on, when that was learnt.
+    loading_since: Option<Instant>,
+    /// The tables that must be compared, each with when that was learnt.
+    pub(super) doubted: BTreeMap<String, Instant>,
     pub(super) has_uncaptured: bool,
     pub(super) is_retired: bool,
     /// Why it cannot write, and why the producer cannot read.
@@ -87,11 +88,30 @@ impl View {
         self.unwritten.front().map_or(Duration::ZERO, |oldest| oldest.at.elapsed())
     }
 
+    pub(super) fn is_loading(&self) -> bool {
+        self.loading_since.is_some()
+    }
+
+    /// Notes what there is to do besides the stream. What was known already keeps its age.
+    fn note_work(&mut self, is_loading: bool, doubted: impl IntoIterator<Item = String>, now: Instant) {
+        self.loading_since = is_loading.then(|| self.loading_since.unwrap_or(now));
+        let earlier = std::mem::take(&mut self.doubted);
+        for table in doubted {
+            // A comparison cannot begin before the load has ended, and the load has its own age.
+            let since = earlier.get(&table).copied().filter(|_| !is_loading).unwrap_or(now);
+            self.doubted.insert(table, since);
+        }
+    }
+
+    fn load_age(&self) -> Duration {
+        self.loading_since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
     fn overdue_comparison(&self) -> Option<String> {
-        let waiting = self.doubted.iter().filter_map(|(table, since)| Some(((*since)?.elapsed(), table)));
+        let waiting = self.doubted.iter().map(|(table, since)| (since.elapsed(), table));
         let (waited, table) = waiting.max().filter(|(waited, _)| *waited >= Overdue::LONG)?;
         Some(format!(
-            "{table} has changed in a way that only a comparison finds, and has waited {} s for one to end",
+            "{table} may differ in a way that only a comparison finds, and has waited {} s for one to end",
             waited.as_secs()
         ))
     }
@@ -108,13 +128,8 @@ impl Feed {
     pub(super) fn show(&self, target: &Target) {
         let mut view = lock(&self.view);
         (view.position, view.is_open, view.is_asking) = (Some(target.position().clone()), true, false);
-        view.is_loading = target.loading().is_some() || target.is_unrolled();
-        let earlier = std::mem::take(&mut view.doubted);
-        for Doubted { table, is_deliberate, .. } in target.doubted() {
-            let since = earlier.get(&table).copied().flatten().unwrap_or_else(Instant::now);
-            let since = (is_deliberate && !view.is_loading).then_some(since);
-            view.doubted.insert(table, since);
-        }
+        let is_loading = target.loading().is_some() || target.is_unrolled();
+        view.note_work(is_loading, target.doubted().into_iter().map(|doubted| doubted.table), Instant::now());
         view.differing = target.differing();
         view.has_uncaptured = target.tables().iter().any(|table| table.is_uncaptured());
         view.notes = target.notes();
@@ -180,7 +195,7 @@ impl Feed {
                 subscription: self.line.common.settings.id(),
                 backlog: backlog.jobs
                     + view.batches_behind()
-                    + u64::from(view.is_loading || !view.doubted.is_empty()),
+                    + u64::from(view.is_loading() || !view.doubted.is_empty()),
                 position: view.position.map(|Mark { epoch, seq }| Position { epoch, seq, began: 0 }),
                 parked: backlog.parked,
                 collected: None,
@@ -207,7 +222,7 @@ impl Feed {
         let state = match &backlog {
             _ if view.halted.is_some() => SubscriptionState::Halted,
             _ if cut_off.is_some() || view.source_halted.is_some() => SubscriptionState::Waiting,
-            _ if view.is_loading || view.position.is_none() => SubscriptionState::FirstSync,
+            _ if view.is_loading() || view.position.is_none() => SubscriptionState::FirstSync,
             Backlog { failing: 1.., .. } => SubscriptionState::Retrying,
             _ if !view.is_open
                 || view.must_ask
@@ -230,6 +245,7 @@ impl Feed {
         problems.extend(feed::problems(&[&self.jobs], &backlog, last_verify.as_ref()).await?);
         let lag =
             if view.unwritten.is_empty() { Duration::ZERO } else { self.line.age_of_change(view.lag()) };
+        let lag = lag.max(view.load_age());
         problems.extend((lag >= Overdue::LONG).then(|| {
             format!(
                 "rows have waited {} s to be written; see that the database and the link to it keep up",
@@ -283,5 +299,23 @@ mod tests {
             view.hear_of(0);
             assert_eq!(view.lag().as_secs(), lag);
         }
+    }
+
+    #[test]
+    fn a_load_and_a_comparison_grow_overdue_while_the_stream_keeps_up() {
+        let ago = |seconds| Instant::now() - Duration::from_secs(seconds);
+        let mut view = View::default();
+        for began in [ago(70), ago(0)] {
+            view.note_work(true, ["t".into()], began);
+        }
+        assert!(view.load_age() >= Overdue::LONG && view.overdue_comparison().is_none());
+
+        let mut view = View::default();
+        for began in [ago(70), ago(0)] {
+            view.note_work(false, ["t".into()], began);
+        }
+        assert!(view.load_age().is_zero() && view.overdue_comparison().is_some());
+        view.note_work(false, ["u".into()], ago(0));
+        assert_eq!(view.overdue_comparison(), None);
     }
 }

@@ -61,7 +61,7 @@ async fn work(feed: &Arc<Feed>, failures: &mut u32) -> Result<Infallible> {
             }
         }
         // A refused row may be waiting for one that is yet to come.
-        if is_busy && (lock(&feed.view).is_loading || feed.is_behind()) {
+        if is_busy && (lock(&feed.view).is_loading() || feed.is_behind()) {
             continue;
         }
         scheduler.start_due().await?;

@@ -172,7 +172,7 @@ impl Feed {
             for Compared { table, doubts, remaining, has_extra, .. } in compared {
                 writer.target.compared(&mut lease.db, table, *doubts, *remaining, *has_extra).await?;
                 // A doubt that is left has come up since this comparison began.
-                lock(&self.view).doubted.entry(table.clone()).and_modify(|since| *since = None);
+                lock(&self.view).doubted.entry(table.clone()).and_modify(|since| *since = Instant::now());
             }
             lease.release();
             self.show(&writer.target);
