@@ -29,11 +29,11 @@ impl Feed {
         let request = || post.ask(&share.source, Body::Select(select.clone()), patience);
         let second_request = async {
             sleep(SUMS_AGAIN_AFTER).await;
-            request().await
+            request().await.ok()
         };
         let answer = tokio::select! {
             answer = request() => answer,
-            answer = second_request, if is_for_sums => answer,
+            Some(answer) = second_request, if is_for_sums => Ok(answer),
         };
         let Body::Extract(mut extract) = answer? else {
             bail!("{} answers with something other than rows", share.source)

@@ -2,6 +2,13 @@
 
 use super::*;
 
+/// Waits until a comparison has reached a locked table of the target. The review that comes before it gives up sooner.
+fn wait_until_comparing(target: &Database) {
+    let waiting = "SELECT pid::text FROM pg_stat_activity
+        WHERE datname = current_database() AND wait_event_type = 'Lock' AND query_start < now() - interval '2 s'";
+    until("a comparison to wait for the lock", || !target.run(waiting).is_empty());
+}
+
 #[test]
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
 fn verify_names_each_difference_without_shipping_the_rows() {
@@ -61,7 +68,7 @@ fn an_extra_row_is_found_while_the_stream_writes_its_key_in_another_table() {
     lock.run("BEGIN; LOCK TABLE slow IN ACCESS EXCLUSIVE MODE");
     std::thread::scope(|scope| {
         let verifying = scope.spawn(|| link.dst.run(&["verify", "--repair"]));
-        wait_until_blocked(&link.to);
+        wait_until_comparing(&link.to);
         link.from.run("INSERT INTO busy VALUES (7, 1)");
         link.wait_equal("SELECT * FROM busy");
         drop(lock);
@@ -141,19 +148,20 @@ fn a_difference_that_could_not_be_mended_is_tried_again_unasked() {
 #[test]
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
 fn a_comparison_goes_on_when_one_of_its_requests_is_lost() {
-    let schema = ["a", "t"].map(|name| format!("CREATE TABLE {name} (id int PRIMARY KEY, v int);"));
+    let schema = ["a", "m", "t"].map(|name| format!("CREATE TABLE {name} (id int PRIMARY KEY, v int);"));
     let Link { mut src, dst, to, world, .. } =
-        Link::new(Postgres, Postgres, &schema.concat(), "['a', 't']", "").in_sync();
+        Link::new(Postgres, Postgres, &schema.concat(), "['a', 'm', 't']", "").in_sync();
     to.run("INSERT INTO t VALUES (7, 0)");
     let mut lock = to.connect();
-    lock.run("BEGIN; LOCK TABLE a IN ACCESS EXCLUSIVE MODE");
+    lock.run("BEGIN; LOCK TABLE m IN ACCESS EXCLUSIVE MODE");
     std::thread::scope(|scope| {
         let verifying = scope.spawn(|| dst.run(&["verify", "--repair"]));
-        wait_until_blocked(&to);
+        wait_until_comparing(&to);
         src.kill();
         drop(lock);
         let (spy, requests) = (world.spy(), format!("Q.control.{}", src.name));
-        until("a request to be lost", || spy.purge(&requests) > 0);
+        until("a request for sums", || spy.peek(&requests).contains("sums"));
+        until("it to be lost", || spy.purge(&requests) > 0);
         src.start();
         verifying.join().unwrap().expect(0, "1 difference, repaired");
     });
