@@ -97,8 +97,7 @@ impl View {
         self.loading_since = is_loading.then(|| self.loading_since.unwrap_or(now));
         let earlier = std::mem::take(&mut self.doubted);
         for table in doubted {
-            // A comparison cannot begin before the load has ended, and the load has its own age.
-            let since = earlier.get(&table).copied().filter(|_| !is_loading).unwrap_or(now);
+            let since = earlier.get(&table).copied().unwrap_or(now);
             self.doubted.insert(table, since);
         }
     }
@@ -107,7 +106,14 @@ impl View {
         self.loading_since.map_or(Duration::ZERO, |since| since.elapsed())
     }
 
-    fn overdue_comparison(&self) -> Option<String> {
+    /// A load, or else a comparison, that has taken too long. No comparison begins before the load has ended.
+    fn overdue_work(&self) -> Option<String> {
+        if self.is_loading() {
+            let seconds = self.load_age().as_secs();
+            return (self.load_age() >= Overdue::LONG).then(|| {
+                format!("its first load has gone on for {seconds} s; a large one may, so see whether it still saves rows")
+            });
+        }
         let waiting = self.doubted.iter().map(|(table, since)| (since.elapsed(), table));
         let (waited, table) = waiting.max().filter(|(waited, _)| *waited >= Overdue::LONG)?;
         Some(format!(
@@ -245,14 +251,13 @@ impl Feed {
         problems.extend(feed::problems(&[&self.jobs], &backlog, last_verify.as_ref()).await?);
         let lag =
             if view.unwritten.is_empty() { Duration::ZERO } else { self.line.age_of_change(view.lag()) };
-        let lag = lag.max(view.load_age());
         problems.extend((lag >= Overdue::LONG).then(|| {
             format!(
                 "rows have waited {} s to be written; see that the database and the link to it keep up",
                 lag.as_secs()
             )
         }));
-        problems.extend(view.overdue_comparison());
+        problems.extend(view.overdue_work());
         let verified_different = last_verify.as_ref().map_or(0, |check| check.remaining);
         problems.extend(view.differing.first_key_value().filter(|_| verified_different == 0).map(
             |(table, rows)| {
@@ -271,7 +276,7 @@ impl Feed {
             position,
             head: view.head.max(position),
             backlog: view.batches_behind() + backlog.jobs,
-            lag_seconds: lag.as_secs(),
+            lag_seconds: lag.max(view.load_age()).as_secs(),
             retrying: backlog.failing,
             parked: backlog.parked,
             different: verified_different.max(view.differing.values().sum()),
@@ -303,19 +308,13 @@ mod tests {
 
     #[test]
     fn a_load_and_a_comparison_grow_overdue_while_the_stream_keeps_up() {
-        let ago = |seconds| Instant::now() - Duration::from_secs(seconds);
-        let mut view = View::default();
-        for began in [ago(70), ago(0)] {
-            view.note_work(true, ["t".into()], began);
-        }
-        assert!(view.load_age() >= Overdue::LONG && view.overdue_comparison().is_none());
-
-        let mut view = View::default();
-        for began in [ago(70), ago(0)] {
-            view.note_work(false, ["t".into()], began);
-        }
-        assert!(view.load_age().is_zero() && view.overdue_comparison().is_some());
-        view.note_work(false, ["u".into()], ago(0));
-        assert_eq!(view.overdue_comparison(), None);
+        let (mut view, now) = (View::default(), Instant::now());
+        view.note_work(true, ["t".into()], now - Duration::from_secs(70));
+        view.note_work(true, ["t".into()], now);
+        assert!(view.overdue_work().unwrap().starts_with("its first load has gone on"));
+        view.note_work(false, ["t".into()], now);
+        assert!(view.overdue_work().unwrap().starts_with("t may differ"));
+        view.note_work(false, ["u".into()], now);
+        assert_eq!(view.overdue_work(), None);
     }
 }

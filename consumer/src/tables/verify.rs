@@ -171,8 +171,10 @@ impl Feed {
             let mut lease = self.lease().await?;
             for Compared { table, doubts, remaining, has_extra, .. } in compared {
                 writer.target.compared(&mut lease.db, table, *doubts, *remaining, *has_extra).await?;
-                // A doubt that is left has come up since this comparison began.
-                lock(&self.view).doubted.entry(table.clone()).and_modify(|since| *since = Instant::now());
+                // If it has cleared some doubts, one that is left has come up since it began.
+                if *doubts > 0 {
+                    lock(&self.view).doubted.entry(table.clone()).and_modify(|since| *since = Instant::now());
+                }
             }
             lease.release();
             self.show(&writer.target);
