@@ -1,6 +1,7 @@
 //! One comparison of a feed's tables with their source, and the mending of what differs.
 
 use std::{
+    collections::HashSet,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -13,7 +14,7 @@ use tokio::{
 use towpath_config::Mode;
 use towpath_node::{commands::Replies, lock};
 use towpath_sql::target::{
-    Altered, Comparison, Doubted, Edits, Extra, Mapped, Reached, Review, Suspects, Touched,
+    Altered, Comparison, Doubted, Edits, Extra, Mapped, Reached, Review, RowId, Suspects, Touched,
 };
 use towpath_wire::{
     Want,
@@ -28,7 +29,9 @@ const PATIENCE: Duration = Duration::from_secs(240);
 const OWN_CHANGES_ARRIVE: Duration = Duration::from_secs(3);
 /// At most so many rows that could not be mended one table at a time are tried together.
 const MAX_STUCK: usize = 100_000;
-/// The tables are compared again at most so often after some rows were mended. The stream may bring new conflicts meanwhile.
+/// So many of the feed's other refused rows are tried with them, the newest first.
+const TAKEN_ALONG: u32 = 1000;
+/// After some rows were mended, the tables are compared at most this many times more. The stream may bring new conflicts meanwhile.
 const MAX_FURTHER_PASSES: usize = 3;
 /// How many differences a verification names.
 const NAMED: usize = 100;
@@ -61,9 +64,8 @@ pub(super) struct Tally {
     pub(super) named: Vec<Difference>,
     pub(super) is_whole: bool,
     pub(super) compared: Vec<Compared>,
-    /// The database has refused to take some rows. Each of those has a job.
-    has_refused: bool,
-    /// By table, some rows among which are those that it has refused to remove. Those have no job.
+    /// The rows that the database has refused to take, and by table, some among which are those that it has refused to remove.
+    stuck: Vec<RowId>,
     stuck_extra: Vec<(String, Extra)>,
 }
 
@@ -99,7 +101,7 @@ struct HalfDone<'t> {
 
 impl Tally {
     fn is_stuck(&self) -> bool {
-        self.has_refused || !self.stuck_extra.is_empty()
+        !self.stuck.is_empty() || !self.stuck_extra.is_empty()
     }
 
     fn add(&mut self, found: u64, remaining: u64, named: impl IntoIterator<Item = Difference>) {
@@ -131,19 +133,7 @@ impl<'a> Check<'a> {
         // One difference may have stood in the way of mending another.
         let has_moved = self.mend_together(&tally).await?;
         if has_moved || is_waiting || (self.repair && (1..tally.found).contains(&tally.remaining)) {
-            for pass in 1..=MAX_FURTHER_PASSES {
-                let again = self.pass(Some(&tables)).await?;
-                let has_moved = pass < MAX_FURTHER_PASSES && self.mend_together(&again).await?;
-                tally.remaining = again.remaining.min(tally.found);
-                tally.compared.retain(|one| !tables.contains(&one.table));
-                tables.retain(|table| {
-                    again.compared.iter().any(|one| one.table == *table && one.remaining > 0)
-                });
-                tally.compared.extend(again.compared);
-                if !has_moved {
-                    break;
-                }
-            }
+            self.pass_again(tables, &mut tally).await?;
         }
         self.confirm_miscounts(&mut tally).await?;
         if matches!(self.occasion, Occasion::ByHand | Occasion::Schedule) {
@@ -152,25 +142,57 @@ impl<'a> Check<'a> {
         Ok(tally)
     }
 
-    /// Writes all the rows that were refused in one transaction, as the source has. Returns whether any has landed.
-    ///
-    /// Those that the stream has brought count too, in whichever table: they may be what is in the way.
+    /// Compares these tables, and then those that still differ for as long as more can be mended. The tally is left with each
+    /// table's last result.
+    async fn pass_again(self, mut tables: Vec<String>, tally: &mut Tally) -> Result<()> {
+        for pass in 1..=MAX_FURTHER_PASSES {
+            let again = self.pass(Some(&tables)).await?;
+            let has_moved = pass < MAX_FURTHER_PASSES && self.mend_together(&again).await?;
+            tally.remaining = again.remaining.min(tally.found);
+            tally.compared.retain(|one| !tables.contains(&one.table));
+            let differing = again.compared.iter().filter(|one| one.remaining > 0);
+            tables = differing.map(|one| one.table.clone()).collect();
+            tally.compared.extend(again.compared);
+            if !has_moved {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the rows that were refused in one transaction, as the source has. Returns whether any has landed.
     async fn mend_together(self, tally: &Tally) -> Result<bool> {
         if !tally.is_stuck() {
             return Ok(false);
         }
         let mut writer = self.writer().await?;
-        let mut refused = self.feed.jobs.latest(MAX_STUCK as u32).await?;
-        refused.retain(|row| writer.target.can_ask_for(row));
-        if refused.len() + tally.stuck_extra.len() < 2 {
+        let mut rows = [tally.stuck.clone(), self.other_refused(&writer, &tally.stuck).await?].concat();
+        if rows.len() + tally.stuck_extra.len() < 2 {
             return Ok(false);
         }
-        let mut edits = writer.gather(&mut refused).await?;
+        let mut edits = writer.gather(&mut rows).await?;
+        // Only of these tables has the comparison decided that they may lose rows.
+        let may_shrink = HashSet::from_iter(tally.stuck_extra.iter().map(|(table, _)| table.as_str()));
+        writer.target.limit_removals(&mut edits, &may_shrink);
         for rows in tally.stuck_extra.chunk_by(|a, b| a.0 == b.0) {
             let extra = rows.iter().map(|(_, row)| row.clone()).collect();
             edits.append(writer.target.removing(&rows[0].0, extra, &lock(self.touched))?);
         }
-        Ok(writer.write(&edits, Reached::Nothing).await?.written > 0)
+        Ok(writer.write_refused(&edits).await? > 0)
+    }
+
+    /// Rows that the stream has brought and the database has refused, in any table. They may be what is in the way.
+    async fn other_refused(self, writer: &Writer, stuck: &[RowId]) -> Result<Vec<RowId>> {
+        let known: HashSet<_> = stuck.iter().map(RowId::fingerprint).collect();
+        // In a table that is shared again, such a row may have been changed here since.
+        let is_shared_again = |row: &RowId| {
+            writer.target.tables().iter().any(|table| table.name() == row.table && table.is_shared_again())
+        };
+        let mut rows = self.feed.jobs.latest(TAKEN_ALONG).await?;
+        rows.retain(|row| {
+            writer.target.can_ask_for(row) && !is_shared_again(row) && !known.contains(&row.fingerprint())
+        });
+        Ok(rows)
     }
 
     /// Counts may differ because a row has just come. If a second comparison finds nothing and they still do, it is blind to
@@ -467,7 +489,8 @@ impl<'a> Check<'a> {
         let mut remaining = found.len();
         if repair && remaining > 0 {
             let refused = writer.write(edits, Reached::Nothing).await?.refused;
-            tally.has_refused |= refused.iter().any(|refusal| refusal.by_database);
+            let stuck = refused.into_iter().filter(|refusal| refusal.by_database).map(|refusal| refusal.row);
+            tally.stuck.extend(stuck.take(MAX_STUCK - tally.stuck.len()));
             remaining = self.differences(writer, table, edits).await?.len();
         }
         tally.add(found.len() as u64, remaining as u64, found);

@@ -4,7 +4,7 @@
 //! So nothing older can overwrite something newer. A round of the source is written whole, so no transaction shows in part.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::HashSet,
     sync::{Arc, Mutex, Weak, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -17,6 +17,7 @@ use towpath_config::Mode;
 use towpath_node::{crash, lock};
 use towpath_sql::{
     Cell,
+    source::MOST_KEYS,
     target::{ASKED_FOR, Altered, Applied, Edits, Order, Reached, RowId, Spill, Target, Touched},
 };
 use towpath_wire::{Extract, Mark, Overdue, Want};
@@ -295,7 +296,7 @@ impl Writer {
             *total += key.to_string().len();
             Some(*total)
         });
-        let count = sizes.take_while(|total| *total < KEYS).count().max(1).min(keys.len());
+        let count = sizes.take(MOST_KEYS).take_while(|total| *total < KEYS).count().max(1).min(keys.len());
         loop {
             let (extract, tables) = self
                 .feed
@@ -317,8 +318,8 @@ impl Writer {
         }
     }
 
-    /// What the source has for as many of these rows as fit the memory, which are taken off the list. Rows that stand in each
-    /// other's way can only be written together.
+    /// What the source has for as many of these rows as fit the memory, which are taken off the list. Tables are read in the
+    /// order in which it names them. Rows that stand in each other's way can only be written together.
     pub(super) async fn gather(&mut self, rows: &mut Vec<RowId>) -> Result<Edits> {
         self.gathered = Some(Edits::default());
         let outcome = self.read_to_gather(rows).await;
@@ -327,8 +328,13 @@ impl Writer {
     }
 
     async fn read_to_gather(&mut self, rows: &mut Vec<RowId>) -> Result<()> {
-        let mut by_table = BTreeMap::<_, Vec<Cell>>::new();
-        rows.drain(..).for_each(|row| by_table.entry(row.table).or_default().push(row.key.into()));
+        let mut by_table: Vec<(String, Vec<Cell>)> = Vec::new();
+        for row in rows.drain(..) {
+            match by_table.iter_mut().find(|(table, _)| *table == row.table) {
+                Some((_, keys)) => keys.push(row.key.into()),
+                None => by_table.push((row.table, vec![row.key.into()])),
+            }
+        }
         let mut weight = 0;
         for (table, mut keys) in by_table {
             while !keys.is_empty() && weight < GATHERED {
@@ -354,6 +360,19 @@ impl Writer {
         feed.unpark(&self.target, spill, edits, &applied.refused).await?;
         self.acknowledge(&applied);
         Ok(applied)
+    }
+
+    /// Writes rows that were refused before. Those that are refused again keep their jobs as they are. Returns how many
+    /// have landed.
+    pub(super) async fn write_refused(&mut self, edits: &Edits) -> Result<u64> {
+        let feed = self.feed.clone();
+        let mut lease = feed.lease().await?;
+        let applied = self.target.apply(&mut lease.db, edits, Reached::Nothing, |_| async { Ok(()) }).await?;
+        lease.release();
+        feed.unpark(&self.target, None, edits, &applied.refused).await?;
+        let written = applied.written;
+        self.acknowledge(&Applied { refused: Vec::new(), ..applied });
+        Ok(written)
     }
 
     pub(super) fn acknowledge(&self, applied: &Applied) {

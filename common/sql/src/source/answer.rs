@@ -17,7 +17,8 @@ use crate::{
 };
 
 const PAGE: Budget = Budget { rows: 10_000, bytes: 4 << 20 };
-const MOST_KEYS: usize = 10_000;
+/// How many rows one request may name.
+pub const MOST_KEYS: usize = 10_000;
 
 pub struct Answer {
     pub tables: Vec<u8>,

@@ -40,7 +40,7 @@ use crate::{
     digest::fingerprint,
     engine::{list, postgres},
 };
-pub use answer::{Answer, Summing, sums};
+pub use answer::{Answer, MOST_KEYS, Summing, sums};
 pub use inspect::key_faults;
 pub use install::{Installer, Task};
 use shared::Shared;

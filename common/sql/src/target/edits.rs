@@ -1,5 +1,7 @@
 //! From sections to what is to be done with each row. It touches no database.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
@@ -151,13 +153,22 @@ impl Target {
         RowId { table: self.tables[table].name().to_owned(), key: key.to_vec() }
     }
 
-    /// Whether its table is still followed, and has a key of that kind.
+    /// Whether the row's table is still followed, and its key still fits the source's key columns.
     pub fn can_ask_for(&self, row: &RowId) -> bool {
         self.place(&row.table).is_ok_and(|place| {
             let Mapped { heading, plan, .. } = &*self.tables[place];
             let key = heading.key.iter().filter_map(|name| plan.source.find(name));
             cell::read_all(row.key.clone(), key.map(|at| &plan.source.columns[at])).is_ok()
         })
+    }
+
+    /// Has the edits remove rows only from these tables.
+    pub fn limit_removals(&self, edits: &mut Edits, tables: &HashSet<&str>) {
+        for edit in &mut edits.list {
+            if matches!(edit.act, Act::Remove(_)) && !tables.contains(self.tables[edit.table].name()) {
+                edit.act = Act::Keep;
+            }
+        }
     }
 
     /// Each row that the edits are about, with whether it is only kept: nothing is known of it but that it is gone.

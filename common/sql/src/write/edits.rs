@@ -43,7 +43,7 @@ pub(crate) enum Act {
     Remove(Row),
     /// It is not wanted, and could not be stored.
     Pass,
-    /// The source no longer has it, and the subscription collects.
+    /// The source no longer has it, and yet it stays, as it does where the subscription collects.
     Keep,
     Refuse(String),
 }
