@@ -54,10 +54,10 @@ fn the_repair_of_one_table_takes_along_the_refused_rows_of_another() {
 #[test]
 #[ignore = "needs RabbitMQ and databases: run tests/run"]
 fn more_rows_than_one_request_may_name_are_mended_together() {
-    let rows = format!("INSERT INTO p SELECT n, n FROM {}", series(Sqlite, 10_002));
+    let rows = format!("INSERT INTO p SELECT n, n FROM {}", series(Sqlite, 16_000));
     let link = alike(Sqlite, FAMILY, &rows, "['t', 'p']");
-    link.to.run("UPDATE p SET code = -code; UPDATE p SET code = 10003 + code");
-    link.dst.run(&["verify", "--repair"]).expect(0, "10002 differences, repaired");
+    link.to.run("UPDATE p SET code = -code; UPDATE p SET code = 16001 + code");
+    link.dst.run(&["verify", "--repair"]).expect(0, "16000 differences, repaired");
     assert_eq!(link.to.run(PARENTS), link.from.run(PARENTS));
 }
 
