@@ -127,7 +127,7 @@ fn each_message_arrives_once_through_crashes_and_a_lost_state() {
             std::fs::remove_dir_all(a.home.join("state")).unwrap();
         }
         a.start();
-        until("OUT to be empty", || a.tray("OUT").names().is_empty());
+        until("OUT to be empty", || a.tray("OUT").try_names().is_ok_and(|names| names.is_empty()));
         a.wait_counts(&[("backlog", 0), ("unreceipted", 0)]);
         until("no slip to be left", || a.folder("mail").work_files() == 0);
         a.stop();
