@@ -102,14 +102,6 @@ impl Letters {
         .await
     }
 
-    /// Those of them whose sender wants a file for each receipt.
-    pub(super) async fn wanting_receipts(&self, seqs: impl Iterator<Item = i64>) -> Result<Vec<Record>> {
-        let query = records!(
-            "WHERE seq IN (SELECT value FROM jsonb_each(?)) AND letter->>'wants_receipts' AND mailbox = ?"
-        );
-        self.find(query.bind(json_rows(seqs))).await
-    }
-
     /// Each try at it, oldest first.
     pub(super) async fn with_id(&self, id: &LetterId) -> Result<Vec<Record>> {
         self.find(records!("WHERE id = ? AND mailbox = ? ORDER BY seq").bind(id.as_str())).await

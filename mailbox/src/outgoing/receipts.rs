@@ -134,11 +134,13 @@ impl Mailbox {
     }
 
     async fn close_with_receipts(&self, closed: Vec<(Copy, Address, LetterReceipt)>) -> Result<()> {
-        let records = self.out.letters.wanting_receipts(closed.iter().map(|(copy, ..)| copy.letter)).await?;
+        let records = self.out.letters.numbered(closed.iter().map(|(copy, ..)| copy.letter)).await?;
         let letters: HashMap<_, _> = records.iter().map(|record| (record.seq, &record.letter)).collect();
-        let (mut files, mut copies) = (Vec::new(), Vec::new());
+        let (mut files, mut copies, mut for_monitor) = (Vec::new(), Vec::new(), Vec::new());
         for (copy, mailbox, receipt) in closed {
-            if let Some(letter) = letters.get(&copy.letter) {
+            // The monitor may have missed the receipt. If it has not, the receipt's time makes the two one step.
+            for_monitor.push(Copy { at: receipt.at.timestamp_millis(), ..copy.clone() });
+            if let Some(letter) = letters.get(&copy.letter).filter(|letter| letter.wants_receipts) {
                 let receipt = LetterReceipt {
                     id: letter.id.clone(),
                     name: letter.name.clone(),
@@ -155,6 +157,7 @@ impl Mailbox {
         }
         self.put_in(files, Batch::from([Copies::close(&copies)]), Vec::new()).await?;
         crash::point("receipts-taken");
+        self.tell_monitor(&records, &for_monitor);
         self.out
             .delivered
             .fetch_add(copies.iter().filter(|copy| copy.stage == Stage::Delivered).count() as u64, Relaxed);

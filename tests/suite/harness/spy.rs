@@ -162,8 +162,12 @@ impl Spy {
 
     /// Keeps the share's notices from a queue for as long as `meanwhile` runs. Its consumer notices nothing.
     pub(crate) fn unbind(&self, queue: &str, meanwhile: impl FnOnce()) {
-        let (key, none) = (format!("{}.grid.#", self.source), FieldTable::default);
-        let (exchange, key) = ("towpath.data", key.as_str());
+        self.without_binding(queue, "towpath.data", &format!("{}.grid.#", self.source), meanwhile);
+    }
+
+    /// Removes one binding of a queue for as long as `meanwhile` runs.
+    pub(crate) fn without_binding(&self, queue: &str, exchange: &str, key: &str, meanwhile: impl FnOnce()) {
+        let none = FieldTable::default;
         let unbind = self.channel.queue_unbind(queue.into(), exchange.into(), key.into(), none());
         self.runtime.block_on(unbind).unwrap();
         meanwhile();

@@ -61,6 +61,28 @@ fn trails_are_found_by_address_waybill_and_flight(world: &World, ledger: &str) {
 
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
+fn a_delivery_is_in_the_ledger_once_whether_or_not_the_monitor_gets_the_receipt() {
+    let world = World::apart();
+    let monitor = world.node("mon", "[monitor]\nlisten = '127.0.0.1:0'").started();
+    let (console, (a, b)) = (Console::of(&monitor), pair(&world, "", ""));
+    let deliveries = |found: &Value| {
+        Vec::from_iter(found["letters"].as_array().unwrap().iter().map(|letter| {
+            letter["trail"].as_array().unwrap().iter().filter(|step| step["stage"] == "delivered").count()
+        }))
+    };
+    a.write_to(&b, "heard", status(1, 1));
+    console.wait_for("/letters", |found| deliveries(found) == [1]);
+
+    let ledger = format!("Q.status.{}._ledger", monitor.name);
+    world.spy().without_binding(&ledger, "towpath.status", "*.letter-receipt.*.*", || {
+        a.write_to(&b, "missed", status(2, 1));
+        a.wait_receipts(2);
+    });
+    console.wait_for("/letters", |found| deliveries(found) == [1, 1]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
 fn trails_are_found_in_sqlite() {
     trails_are_found_by_address_waybill_and_flight(&World::apart(), "");
 }

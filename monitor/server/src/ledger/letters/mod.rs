@@ -81,8 +81,10 @@ impl<'a> News<'a> {
                     .entry((key.clone(), to, step.at, step.stage.as_str()))
                     .or_insert((node, step.reason.clone()));
             }
-            // A refusal that came before this summary may be of an earlier try.
-            self.terms.entry(Term::failed()).or_default().remove(&key);
+            // A refusal that came before this summary may be of an earlier try. A delivery starts no new try.
+            if trail.stage() != Stage::Delivered {
+                self.terms.entry(Term::failed()).or_default().remove(&key);
+            }
             let addresses = trail.steps.iter().flat_map(|step| &step.to).chain([from]).map(Term::address);
             let facts =
                 trail.awbs.iter().map(|awb| Term::awb(awb)).chain(trail.flight.as_deref().map(Term::flight));
