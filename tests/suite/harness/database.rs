@@ -1,8 +1,10 @@
 //! An empty database of a test's own, reached with no code of Towpath's.
 
+use std::time::Duration;
+
 use sqlx::{AssertSqlSafe, Connection, MySqlConnection, PgConnection, Row, SqliteConnection};
 
-use super::{World, eventually, setting};
+use super::{DEADLINE, World, setting, within};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Engine {
@@ -107,8 +109,14 @@ impl Database {
     /// Waits until a query gives these rows. Its table need not be there yet.
     #[track_caller]
     pub(crate) fn wait_for(&self, sql: &str, expected: &[impl AsRef<str>]) {
+        self.wait_within(DEADLINE, sql, expected);
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_within(&self, deadline: Duration, sql: &str, expected: &[impl AsRef<str>]) {
         let expected = Vec::from_iter(expected.iter().map(AsRef::as_ref));
-        eventually(&format!("{:?} to give {:.500} for {sql}", self.engine, format!("{expected:?}")), || {
+        let what = format!("{:?} to give {:.500} for {sql}", self.engine, format!("{expected:?}"));
+        within(deadline, &what, || {
             let rows = self.connect().try_run(sql).map_err(|error| error.to_string())?;
             if rows == expected { Ok(()) } else { Err(format!("{:.2000}", format!("{rows:?}"))) }
         });

@@ -39,8 +39,11 @@ pub(crate) const KIB: usize = 1 << 10;
 pub(crate) const MIB: usize = 1 << 20;
 pub(crate) const MIRROR: &str = "mode = 'mirror'";
 
-/// Far longer than anything takes, even on a busy machine.
+/// Far longer than an ordinary step takes, even on a busy machine.
 const DEADLINE: Duration = Duration::from_secs(180);
+
+/// The deadline of a step that keeps a core busy for long. Such a step takes several times longer beside other tests than alone.
+pub(crate) const BULK_DEADLINE: Duration = Duration::from_secs(900);
 
 /// Waits until `probe` succeeds. Its last error says what was there instead.
 #[track_caller]

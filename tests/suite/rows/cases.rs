@@ -273,7 +273,10 @@ fn case_13_parents_and_children_come_and_go_in_order() {
 fn case_14_a_million_rows_in_one_transaction_arrive_in_bounded_memory() {
     let link = Link::of(Postgres, Postgres, PLAIN).in_sync();
     link.from.run(&format!("INSERT INTO t SELECT n, n % 9 FROM {}", series(Postgres, 1_000_000)));
-    link.dst.wait_status("the rows", |status| status["subscriptions"][0]["saved"] == 1_000_000);
+    within(BULK_DEADLINE, "the rows", || {
+        let status = link.dst.status();
+        if status["subscriptions"][0]["saved"] == 1_000_000 { Ok(()) } else { Err(status) }
+    });
     link.wait_equal("SELECT count(*), sum(id::bigint * v) FROM t");
     assert!(link.src.peak_memory().max(link.dst.peak_memory()) < 200 * MIB);
 }

@@ -152,7 +152,8 @@ fn rows_exchange_unique_values_and_keep_what_only_the_target_has() {
         );
         link.assert_verified();
         link.from.run("BEGIN; UPDATE t SET v = -v; UPDATE t SET v = 25001 + v; COMMIT");
-        link.wait_equal("SELECT sum(id + v), min(v) FROM t WHERE id < 99");
+        let sums = "SELECT sum(id + v), min(v) FROM t WHERE id < 99";
+        link.to.wait_within(BULK_DEADLINE, sums, &link.from.run(sums));
         assert_eq!(link.to.run("SELECT sum(note), (SELECT count(*) FROM own) FROM t"), ["36|1"]);
         link.assert_verified();
         link.assert_nothing_refused();

@@ -153,7 +153,7 @@ impl<'a> Target<'a> {
 
 #[track_caller]
 fn wait_equal(what: &str, source: &Database, targets: &[Target]) {
-    eventually(what, || {
+    within(BULK_DEADLINE, what, || {
         let differences = Vec::from_iter(targets.iter().flat_map(|target| target.differences(source)));
         if differences.is_empty() { Ok(()) } else { Err(differences) }
     });

@@ -5,14 +5,12 @@
 mod checksum;
 mod workload;
 
-use std::time::Duration;
-
 use super::*;
 use checksum::{Comparison, TABLES, VIEW};
 use workload::Application;
 
-/// Less than the minute after which a table without capture is verified, so that no such verification can pass for capture.
-const FOLLOWING: Duration = Duration::from_secs(55);
+/// Turns off every periodic verification, so that none can pass for capture, however long a round takes.
+const NO_SCHEDULE: &str = "verify_every = 'never'\n";
 
 fn schema(engine: Engine) -> &'static str {
     if engine == Postgres { include_str!("postgres.sql") } else { include_str!("mysql.sql") }
@@ -30,7 +28,7 @@ impl Target {
         let database = Database::new(world, to, "empty");
         let view =
             format!("[[subscribe]]\nname = 'view'\nfrom = 'src@.view'\ndatabase = '{}'", database.address());
-        let node = world.node("empty", &subscription("src@", &database, &view));
+        let node = world.node("empty", &subscription("src@", &database, &format!("{NO_SCHEDULE}{view}")));
         let left_out: &[&str] = if from == Postgres { &[] } else { &["words"] };
         Self { node, database, comparison: Comparison { left_out, ignores_padding: false } }
     }
@@ -49,7 +47,7 @@ impl Target {
             ),
             (false, true) => ("tables.shipment = { ignore = ['handling'] }", &["handling", "words"]),
         };
-        let node = world.node("own", &subscription("src@", &database, mapping));
+        let node = world.node("own", &subscription("src@", &database, &format!("{NO_SCHEDULE}{mapping}")));
         Self { node, database, comparison: Comparison { left_out, ignores_padding: true } }
     }
 
@@ -95,7 +93,7 @@ fn loads_and_follows(from: Engine, to: Engine) {
             assert!(compare(&TABLES).is_err(), "the checksums must notice the changes");
             src.start();
         }
-        within(FOLLOWING, &format!("the changes of round {round}"), || compare(&TABLES));
+        eventually(&format!("the changes of round {round}"), || compare(&TABLES));
     }
 
     // A view has no capture, so only a verification brings its changes.
