@@ -119,6 +119,8 @@ impl Feed {
                 tally.found,
                 tally.remaining
             );
+        } else if tally.found > 0 {
+            tracing::debug!("{}: verification found {} different, and left none", self.name(), tally.found);
         }
         let verification = Verification {
             subscription: self.line.common.settings.id(),

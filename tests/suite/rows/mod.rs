@@ -73,6 +73,9 @@ fn seed() -> u64 {
     std::env::var("TOWPATH_TEST_SEED").map_or(1, |seed| seed.parse().unwrap())
 }
 
+/// Has a subscriber log each comparison that finds a difference.
+const DEBUG_LOG: &str = "[log]\nlevel = 'debug'\n";
+
 const PLAIN: &str = "CREATE TABLE t (id int PRIMARY KEY, v int);";
 const ALL: &str = "SELECT * FROM t ORDER BY id";
 
@@ -111,6 +114,13 @@ fn wait_until_blocked(database: &Database) {
     until("a session to wait for the lock", || !database.run(waiting).is_empty());
 }
 
+/// No comparison has made up for the stream. `status` shows only a comparison of all tables, so the node needs `DEBUG_LOG`.
+#[track_caller]
+fn assert_never_compared(subscriber: &Node) {
+    assert_eq!(subscriber.status()["subscriptions"][0]["last_verify"], Value::Null);
+    assert!(!subscriber.process().log().contains("verification found"));
+}
+
 impl Link {
     /// Nothing runs yet.
     fn new(from: Engine, to: Engine, schema: &str, share_keys: &str, subscription_keys: &str) -> Self {
@@ -119,7 +129,7 @@ impl Link {
         from.run(schema);
         let (src, dst) = (
             world.node("src", &share(&from, share_keys)),
-            world.node("dst", &subscription("src@", &to, subscription_keys)),
+            world.node("dst", &(subscription("src@", &to, subscription_keys) + DEBUG_LOG)),
         );
         Self { src, dst, from, to, world }
     }
@@ -180,7 +190,7 @@ impl Link {
     /// The stream alone has brought the target to where it is.
     #[track_caller]
     fn assert_never_compared(&self) {
-        assert_eq!(self.dst.status()["subscriptions"][0]["last_verify"], Value::Null);
+        assert_never_compared(&self.dst);
     }
 
     /// Waits until so many rows are parked, and returns each with its reason.

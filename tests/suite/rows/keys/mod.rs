@@ -92,7 +92,7 @@ impl<'a> Target<'a> {
         let tables = Vec::from_iter(tables.iter().filter(|table| from == to || !table.stays_on_its_engine));
         let include = format!("include = {:?}", Vec::from_iter(tables.iter().map(|table| &table.name)));
         let role = format!("empty-{to:?}").to_lowercase();
-        let node = world.node(&role, &subscription("src@", &database, &include)).started();
+        let node = world.node(&role, &(subscription("src@", &database, &include) + DEBUG_LOG)).started();
         Self { node, database, tables, columns: "v" }
     }
 
@@ -100,7 +100,7 @@ impl<'a> Target<'a> {
     fn alike(world: &World, engine: Engine, tables: &'a [Table]) -> Self {
         let database = Database::new(world, engine, "alike");
         create(&database, tables);
-        let node = world.node("alike", &subscription("src@", &database, "")).started();
+        let node = world.node("alike", &(subscription("src@", &database, "") + DEBUG_LOG)).started();
         let columns = match engine {
             Postgres => "v, k",
             Sqlite => "v, quote(k)",
@@ -111,8 +111,8 @@ impl<'a> Target<'a> {
 
     /// `verify` must agree before the damage, and not after it.
     fn damage_and_repair(&self) {
-        // No comparison has made up for a row that the stream missed.
-        assert_eq!(self.node.wait_in_sync()["subscriptions"][0]["last_verify"], Value::Null);
+        self.node.wait_in_sync();
+        assert_never_compared(&self.node);
         self.node.run(&["verify"]).expect(0, "no difference");
         change(&self.database, self.tables.iter().copied(), |Table { name, is_composite, .. }| {
             let strays = if *is_composite { ", a = a + 10 * (v % 2)" } else { "" };
