@@ -262,6 +262,15 @@ impl Node {
         })
     }
 
+    /// Waits until `status` succeeds and prints this. A node that has just started may still be connecting.
+    #[track_caller]
+    pub(crate) fn wait_well(&self, text: &str) {
+        eventually(text, || {
+            let status = self.run(&["status"]);
+            if status.code == 0 && status.out.contains(text) { Ok(()) } else { Err(status.out + &status.err) }
+        });
+    }
+
     /// Waits until `status` fails and gives this among its reasons.
     #[track_caller]
     pub(crate) fn wait_problem(&self, text: &str) -> Value {

@@ -22,7 +22,7 @@ fn a_token_serves_one_node_once_and_for_a_time_and_is_shown_nowhere() {
     twin.folder("").write("towpath.toml", a.folder("").read("towpath.toml"));
     twin.run(&["join", &token]).expect(1, "used");
     let a = a.started();
-    a.run(&["status"]).expect(0, "joined, for met");
+    a.wait_well("joined, for met");
     let shown = [
         post.admin(&["list", "nodes", "--json"]),
         post.admin(&["list", "audit"]),
@@ -99,5 +99,5 @@ fn a_join_that_crashes_after_the_answer_can_be_repeated_with_its_token() {
     let mut first = Process::spawn(&node.home, "join.log", &doomed);
     assert_eq!(std::os::unix::process::ExitStatusExt::signal(&first.wait()), Some(9), "{}", first.log());
     node.run(&["join", &token]).expect(0, "of met has joined");
-    node.started().run(&["status"]).expect(0, "joined, for met");
+    node.started().wait_well("joined, for met");
 }
