@@ -1,25 +1,20 @@
-//! MySQL and MariaDB.
+//! The SQL and the types of MySQL and MariaDB, whether they are reached by the native driver or by ODBC.
 
-use anyhow::Result;
-use async_trait::async_trait;
+mod connection;
+
 use chrono::{DateTime, Utc};
-use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
-use sqlx::{
-    AssertSqlSafe, Column as _, ConnectOptions, MySqlConnection, Row as _, TypeInfo,
-    mysql::{MySqlArguments, MySqlConnectOptions, MySqlRow},
-};
 
+pub(super) use self::connection::connect;
 use super::{
-    Catalogue, Engine, Parameter, Session, SessionQueries, Shape, Statement, Unchecked, follows_by_parts,
+    Catalogue, Engine, SessionQueries, Shape, Statement, Unchecked, follows_by_parts,
     placeholders::{self, Placeholders},
     triggers::{self, Triggers},
     wkb,
 };
 use crate::{
-    error::plainly,
     literal,
     table::{Column, words_and_sizes},
-    value::{Length, Row, Type, Value, try_row},
+    value::{Length, Row, Type, Value},
     watchdog::LOCK_TIMEOUT_SECONDS,
 };
 
@@ -32,53 +27,6 @@ const KEY_BYTES: usize = 3072;
 pub(super) enum MySql {
     Maria,
     Oracle,
-}
-
-struct Connection {
-    open: MySqlConnection,
-    max_allowed_packet: u64,
-}
-
-pub(super) async fn connect(url: &str) -> Result<(&'static dyn Engine, Box<dyn Session>)> {
-    // A server keeps few prepared statements for all its clients, and each size of batch is one.
-    let options = url.parse::<MySqlConnectOptions>()?.statement_cache_capacity(16);
-    let mut open = options.disable_statement_logging().connect().await?;
-    let about = sqlx::query_as("SELECT version(), CAST(@@max_allowed_packet AS UNSIGNED)");
-    let (version, max_allowed_packet): (String, u64) = about.fetch_one(&mut open).await?;
-    let engine = if version.contains("MariaDB") { &MySql::Maria } else { &MySql::Oracle };
-    let mut connection = Connection { open, max_allowed_packet };
-    connection.execute_all(engine.setup()).await?;
-    Ok((engine, Box::new(connection)))
-}
-
-fn bind(
-    Statement { sql, parameters }: Statement,
-) -> sqlx::query::Query<'static, sqlx::MySql, MySqlArguments> {
-    parameters.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, parameter| match parameter {
-        Parameter::One(Value::Null) | Parameter::Texts(..) => query.bind(None::<String>),
-        Parameter::One(Value::Bool(truth)) => query.bind(truth),
-        Parameter::One(Value::Int(number)) if let Ok(number) = i64::try_from(number) => query.bind(number),
-        Parameter::One(Value::Int(number)) => query.bind(number as u64),
-        Parameter::One(Value::Float(number)) => query.bind(number),
-        Parameter::One(Value::Bytes(bytes)) => query.bind(bytes),
-        Parameter::One(other) => query.bind(other.to_string()),
-    })
-}
-
-fn values(row: &MySqlRow) -> sqlx::Result<Row> {
-    let value = |place| {
-        Ok(match row.column(place).type_info().name() {
-            // By way of its shortest decimal, so that 0.1 stays 0.1.
-            "FLOAT" => row.try_get::<Option<f32>, _>(place)?.map(|number| Value::Text(format!("{number:e}"))),
-            "DOUBLE" => row.try_get::<Option<_>, _>(place)?.map(Value::Float),
-            name if name.ends_with("BLOB") || name.ends_with("BINARY") => {
-                row.try_get_unchecked::<Option<_>, _>(place)?.map(Value::Bytes)
-            }
-            _ => row.try_get_unchecked::<Option<_>, _>(place)?.map(Value::Text),
-        }
-        .unwrap_or(Value::Null))
-    };
-    try_row((0..row.len()).map(value))
 }
 
 /// The labels of an `enum` or a `set`, as `word` says.
@@ -187,29 +135,6 @@ impl Placeholders for MySql {
             (Value::Instant(time), _) => Value::DateTime(time.naive_utc()),
             _ => value.clone(),
         }
-    }
-}
-
-#[async_trait]
-impl Session for Connection {
-    fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>> {
-        bind(statement).fetch(&mut self.open).map(|row| values(&row?)).map_err(plainly).boxed()
-    }
-
-    async fn execute(&mut self, statement: Statement) -> Result<u64> {
-        Ok(match statement.parameters.is_empty() {
-            // Not every statement can be prepared.
-            true => sqlx::raw_sql(AssertSqlSafe(statement.sql))
-                .execute(&mut self.open)
-                .await
-                .map_err(plainly)?
-                .rows_affected(),
-            false => bind(statement).execute(&mut self.open).await.map_err(plainly)?.rows_affected(),
-        })
-    }
-
-    fn most_bytes(&self) -> usize {
-        self.max_allowed_packet as usize
     }
 }
 
