@@ -1,4 +1,7 @@
-//! One comparison of a feed's tables with their source, and the mending of what differs.
+//! One comparison of a feed's tables with their source: which tables, in what order, and how many passes.
+
+mod table;
+mod tally;
 
 use std::{
     collections::HashSet,
@@ -13,28 +16,20 @@ use tokio::{
 };
 use towpath_config::Mode;
 use towpath_node::{commands::Replies, lock};
-use towpath_sql::target::{
-    Altered, Comparison, Doubted, Edits, Extra, Mapped, Reached, Review, RowId, Suspects, Touched,
-};
-use towpath_wire::{
-    Want,
-    command::{Difference, DifferenceKind, Reply, Step, Subject},
-};
+use towpath_sql::target::{Altered, Doubted, Mapped, Review, RowId, Touched};
+use towpath_wire::command::{Difference, DifferenceKind, Reply, Step, Subject};
 
+pub(super) use self::tally::{Compared, Tally};
+use self::{
+    table::{HalfDone, TableCheck},
+    tally::Counts,
+};
 use super::{Feed, writer::Writer};
 
-const PATIENCE: Duration = Duration::from_secs(240);
-/// Where two nodes send each other a table, a row may differ because this side has just changed it. So a comparison gives
-/// such a change this long to reach the other side, and leaves a row alone that has changed again by then.
-const OWN_CHANGES_ARRIVE: Duration = Duration::from_secs(3);
-/// At most so many rows that could not be mended one table at a time are tried together.
-const MAX_STUCK: usize = 100_000;
 /// So many of the feed's other refused rows are tried with them, the newest first.
 const TAKEN_ALONG: u32 = 1000;
 /// After some rows were mended, the tables are compared at most this many times more. The stream may bring new conflicts meanwhile.
 const MAX_FURTHER_PASSES: usize = 3;
-/// How many differences a verification names.
-const NAMED: usize = 100;
 const INTERRUPTED: &str = "the subscription was interrupted meanwhile; try again";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,61 +49,6 @@ pub(super) struct Check<'a> {
     pub(super) repair: bool,
     pub(super) replies: Option<&'a Replies>,
     pub(super) touched: &'a Arc<Mutex<Touched>>,
-}
-
-#[derive(Default)]
-pub(super) struct Tally {
-    pub(super) rows: u64,
-    pub(super) found: u64,
-    pub(super) remaining: u64,
-    pub(super) named: Vec<Difference>,
-    pub(super) is_whole: bool,
-    pub(super) compared: Vec<Compared>,
-    /// The rows that the database has refused to take, and by table, some among which are those that it has refused to remove.
-    stuck: Vec<RowId>,
-    stuck_extra: Vec<(String, Extra)>,
-}
-
-/// What a comparison has found of one table.
-pub(super) struct Compared {
-    pub(super) table: String,
-    /// The table's [`Doubted::doubts`] when the comparison began, which clears those.
-    pub(super) doubts: u32,
-    /// Rows are left that only this side has.
-    pub(super) has_extra: bool,
-    found: u64,
-    pub(super) remaining: u64,
-    /// No difference is left, and yet the two tables count their rows so.
-    miscount: Option<Counts>,
-}
-
-#[derive(Clone, Copy)]
-struct Counts {
-    theirs: u64,
-    ours: u64,
-}
-
-/// A table whose rows are mended, except those that only this side has.
-struct HalfDone<'t> {
-    table: &'t Mapped,
-    extra: Box<dyn Iterator<Item = Result<Vec<Extra>>> + Send>,
-    /// The source has lost most of its rows, and nothing says why.
-    has_shrunk: bool,
-    their_count: Option<u64>,
-    found: u64,
-    remaining: u64,
-}
-
-impl Tally {
-    fn is_stuck(&self) -> bool {
-        !self.stuck.is_empty() || !self.stuck_extra.is_empty()
-    }
-
-    fn add(&mut self, found: u64, remaining: u64, named: impl IntoIterator<Item = Difference>) {
-        self.found += found;
-        self.remaining += remaining;
-        self.named.extend(named.into_iter().take(NAMED - self.named.len()));
-    }
 }
 
 impl<'a> Check<'a> {
@@ -260,9 +200,8 @@ impl<'a> Check<'a> {
         let mut tally = Tally { is_whole: tables.len() == all.len(), ..Tally::default() };
         let mut half_done = Vec::new();
         for table in tables {
-            half_done.push(
-                self.mend_rows(table, &mut tally).await.with_context(|| format!("table {}", table.name()))?,
-            );
+            let mended = TableCheck { check: self, table }.mend_rows(&mut tally).await;
+            half_done.push(mended.with_context(|| format!("table {}", table.name()))?);
         }
         for HalfDone { table, extra, has_shrunk, their_count, found, remaining } in
             half_done.into_iter().rev()
@@ -271,10 +210,11 @@ impl<'a> Check<'a> {
             // So a source that has been emptied by a mishap does not empty its copies.
             let is_plausible = doubted(table).is_some_and(|doubted| doubted.is_deliberate)
                 || (self.feed.line.common.settings.repair && !has_shrunk);
-            self.remove_extra(table, extra, is_plausible, &mut tally).await?;
+            let table_check = TableCheck { check: self, table };
+            table_check.remove_extra(extra, is_plausible, &mut tally).await?;
             let remaining = remaining + tally.remaining - remaining_before;
             let miscount = match their_count.filter(|_| remaining == 0) {
-                Some(theirs) => self.miscount(table, theirs).await?,
+                Some(theirs) => table_check.miscount(theirs).await?,
                 None => None,
             };
             tally.compared.push(Compared {
@@ -287,105 +227,6 @@ impl<'a> Check<'a> {
             });
         }
         Ok(tally)
-    }
-
-    async fn mend_rows<'t>(self, table: &'t Mapped, tally: &mut Tally) -> Result<HalfDone<'t>> {
-        let (found_before, remaining_before) = (tally.found, tally.remaining);
-        let began = Instant::now();
-        let comparison = self.compare(table).await?;
-        if self.occasion == Occasion::Doubt {
-            lock(&self.feed.cooldowns).charge(table.name(), began.elapsed(), Instant::now());
-        }
-        let has_shrunk = comparison.our_rows > 100 && comparison.their_rows < comparison.our_rows / 2;
-        let their_count = comparison.their_count;
-        tally.rows += comparison.their_rows;
-        let Suspects { keys, extra, repeated } = towpath_node::blocking(|| comparison.suspects()).await?;
-        let first_repeated = repeated.1.map(|key| Difference {
-            subject: Subject::Row {
-                table: table.name().into(),
-                key: format!("{key:.200}, one of several rows of the source that have the same key here"),
-            },
-            kind: DifferenceKind::Missing,
-        });
-        tally.add(repeated.0, repeated.0, first_repeated);
-        let mut keys = keys.peekable();
-        if table.is_shared_again() && keys.peek().is_some() {
-            sleep(OWN_CHANGES_ARRIVE).await;
-        }
-        for chunk in keys {
-            let suspects = chunk?;
-            let mut keys = Vec::from_iter(suspects.iter().map(|suspect| suspect.key.clone()));
-            while !keys.is_empty() {
-                let mut writer = self.writer().await?;
-                let mut edits = writer.reread(table.name(), &mut keys).await?;
-                if table.is_shared_again() {
-                    let mut lease = self.feed.lease().await?;
-                    table.spare_changed(&mut lease.db, &mut edits, &suspects).await?;
-                    lease.release();
-                }
-                self.mend(&mut writer, table, &edits, self.repair, tally).await?;
-            }
-        }
-        let found = tally.found - found_before;
-        Ok(HalfDone {
-            table,
-            extra,
-            has_shrunk,
-            their_count,
-            found,
-            remaining: tally.remaining - remaining_before,
-        })
-    }
-
-    async fn remove_extra(
-        self,
-        table: &Mapped,
-        extra: impl Iterator<Item = Result<Vec<Extra>>>,
-        is_plausible: bool,
-        tally: &mut Tally,
-    ) -> Result<()> {
-        if self.feed.line.common.settings.mode != Mode::Mirror {
-            return Ok(());
-        }
-        let mut may_remove = None;
-        for chunk in extra {
-            let rows = chunk?;
-            let mut writer = self.writer().await?;
-            if may_remove.is_none() {
-                // A removal that is still on its way is no difference.
-                writer.reread(table.name(), &mut Vec::new()).await?;
-                let mut lease = self.feed.lease().await?;
-                let is_safe = is_plausible && !writer.target.is_spared(&mut lease.db, table.name()).await?;
-                lease.release();
-                may_remove = Some(self.repair && (is_safe || self.occasion == Occasion::ByHand));
-            }
-            let edits = writer.target.removing(table.name(), rows.clone(), &lock(self.touched))?;
-            let remaining_before = tally.remaining;
-            self.mend(&mut writer, table, &edits, may_remove == Some(true), tally).await?;
-            if may_remove == Some(true)
-                && tally.remaining > remaining_before
-                && tally.stuck_extra.len() < MAX_STUCK
-            {
-                tally.stuck_extra.extend(rows.into_iter().map(|row| (table.name().to_owned(), row)));
-            }
-        }
-        Ok(())
-    }
-
-    /// The two tables' own counts, if the changes since the source's was taken cannot explain them.
-    async fn miscount(self, table: &Mapped, theirs: u64) -> Result<Option<Counts>> {
-        let mut lease = self.feed.lease().await?;
-        let ours = table.count(&mut lease.db).await?;
-        lease.release();
-        let is_mirror = self.feed.line.common.settings.mode == Mode::Mirror;
-        let difference = if is_mirror { theirs.abs_diff(ours) } else { theirs.saturating_sub(ours) };
-        if difference == 0 {
-            return Ok(None);
-        }
-        let mut writer = self.writer().await?;
-        writer.reread(table.name(), &mut Vec::new()).await?;
-        let leeway = writer.target.leeway(table.name(), &lock(self.touched))?;
-        Ok((difference > leeway).then_some(Counts { theirs, ours }))
     }
 
     /// Waits until the tables are ready and loaded. Returns them, and those that are doubted.
@@ -432,82 +273,6 @@ impl<'a> Check<'a> {
             writer.reread(table.name(), &mut Vec::new()).await?;
         }
         Ok(())
-    }
-
-    async fn compare(self, table: &Mapped) -> Result<Comparison> {
-        let (lens, comparison) =
-            (table.lens()?, tokio::sync::Mutex::new(Comparison::new(&self.feed.line.common.node.state_dir)));
-        loop {
-            let (buckets, total) = {
-                let comparison = comparison.lock().await;
-                (comparison.buckets(), comparison.their_rows)
-            };
-            let theirs = async {
-                let (mut from, mut done) = (None, 0);
-                loop {
-                    let want = Want::Sums {
-                        table: table.name().to_owned(),
-                        from,
-                        lens: lens.clone(),
-                        buckets: buckets.clone(),
-                    };
-                    let (extract, sums) = self.feed.ask(want, PATIENCE).await?;
-                    done += comparison.lock().await.add_theirs(&sums)?;
-                    self.step(&format!("comparing {}", table.name()), done, total.max(done));
-                    let Some(next) = extract.next else { return anyhow::Ok(()) };
-                    from = Some(next);
-                }
-            };
-            let ours = async {
-                let mut from = None;
-                loop {
-                    let mut lease = self.feed.lease().await?;
-                    from = comparison.lock().await.add_ours(&mut lease.db, table, from.as_deref()).await?;
-                    lease.release();
-                    if from.is_none() {
-                        return anyhow::Ok(());
-                    }
-                }
-            };
-            tokio::try_join!(theirs, ours)?;
-            if buckets.is_some() || !comparison.lock().await.narrow() {
-                return Ok(comparison.into_inner());
-            }
-        }
-    }
-
-    /// Counts what the edits would change, and if it is to `repair`, what they have not.
-    async fn mend(
-        self,
-        writer: &mut Writer,
-        table: &Mapped,
-        edits: &Edits,
-        repair: bool,
-        tally: &mut Tally,
-    ) -> Result<()> {
-        let found = self.differences(writer, table, edits).await?;
-        let mut remaining = found.len();
-        if repair && remaining > 0 {
-            let refused = writer.write(edits, Reached::Nothing).await?.refused;
-            let stuck = refused.into_iter().filter(|refusal| refusal.by_database).map(|refusal| refusal.row);
-            tally.stuck.extend(stuck.take(MAX_STUCK - tally.stuck.len()));
-            remaining = self.differences(writer, table, edits).await?.len();
-        }
-        tally.add(found.len() as u64, remaining as u64, found);
-        self.step(&format!("differences in {}", table.name()), tally.found, tally.found);
-        Ok(())
-    }
-
-    async fn differences(
-        self,
-        writer: &mut Writer,
-        table: &Mapped,
-        edits: &Edits,
-    ) -> Result<Vec<Difference>> {
-        let mut lease = self.feed.lease().await?;
-        let found = writer.target.differences(&mut lease.db, table.name(), edits).await?;
-        lease.release();
-        Ok(found)
     }
 
     fn step(self, doing: &str, done: u64, total: u64) {

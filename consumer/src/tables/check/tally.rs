@@ -1,0 +1,51 @@
+//! What a comparison has found so far.
+
+use towpath_sql::target::{Extra, RowId};
+use towpath_wire::command::Difference;
+
+/// How many differences a verification names.
+const NAMED: usize = 100;
+
+#[derive(Default)]
+pub(in crate::tables) struct Tally {
+    pub(in crate::tables) rows: u64,
+    pub(in crate::tables) found: u64,
+    pub(in crate::tables) remaining: u64,
+    pub(in crate::tables) named: Vec<Difference>,
+    pub(in crate::tables) is_whole: bool,
+    pub(in crate::tables) compared: Vec<Compared>,
+    /// The rows that the database has refused to take, and by table, some among which are those that it has refused to remove.
+    pub(super) stuck: Vec<RowId>,
+    pub(super) stuck_extra: Vec<(String, Extra)>,
+}
+
+/// What a comparison has found of one table.
+pub(in crate::tables) struct Compared {
+    pub(in crate::tables) table: String,
+    /// The table's [`towpath_sql::target::Doubted::doubts`] when the comparison began, which clears those.
+    pub(in crate::tables) doubts: u32,
+    /// Rows are left that only this side has.
+    pub(in crate::tables) has_extra: bool,
+    pub(super) found: u64,
+    pub(in crate::tables) remaining: u64,
+    /// No difference is left, and yet the two tables count their rows so.
+    pub(super) miscount: Option<Counts>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Counts {
+    pub(super) theirs: u64,
+    pub(super) ours: u64,
+}
+
+impl Tally {
+    pub(super) fn is_stuck(&self) -> bool {
+        !self.stuck.is_empty() || !self.stuck_extra.is_empty()
+    }
+
+    pub(super) fn add(&mut self, found: u64, remaining: u64, named: impl IntoIterator<Item = Difference>) {
+        self.found += found;
+        self.remaining += remaining;
+        self.named.extend(named.into_iter().take(NAMED - self.named.len()));
+    }
+}
