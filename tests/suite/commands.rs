@@ -168,7 +168,7 @@ fn an_operator_needs_no_password_to_see_the_status() {
     let mut node = world.producer("", "include = ['${TOWPATH_TEST_PATTERN}']");
     node.run(&["check"]).expect(2, "the environment variable TOWPATH_TEST_PATTERN is not set");
     node.start_under(&["env", "TOWPATH_TEST_PATTERN=*"]);
-    node.wait_well("all is well");
+    node.run(&["status"]).expect(0, "all is well");
 }
 
 fn watch_the_tail(world: &World) {

@@ -278,5 +278,5 @@ fn a_share_is_polled_by_itself_when_the_system_runs_out_of_watches() {
         (0..9).for_each(|n| node.out().write(format!("{n}/file"), content));
         node.inbox().wait_to_equal(&node.out());
     }
-    node.wait_well("polled, because the system allows no more watches");
+    node.run(&["status"]).expect(0, "polled, because the system allows no more watches");
 }

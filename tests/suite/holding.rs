@@ -40,7 +40,7 @@ fn case_13_with_hold_a_deleted_file_is_delivered_and_kept_until_every_collector_
     };
     collect(&mut first);
     world.spy().purge(&format!("Q.{}.grid.{}", src.name, away[0].name));
-    src.wait_well("holding 2 versions for collectors, 3.0 MiB");
+    src.run(&["status"]).expect(0, "holding 2 versions for collectors, 3.0 MiB");
     collect(&mut away[0]);
     wait_held(&src, 0);
 

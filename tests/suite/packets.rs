@@ -42,7 +42,7 @@ fn a_gib_crosses_by_packets_in_little_memory_and_resumes_after_kill_9() {
     let fetched = dst.subscribed("received_bytes");
     assert!((GIB - held..GIB - held + 8 * MIB).contains(&fetched), "{fetched} after {held}");
     assert!(!src.process().log().contains("serving files"));
-    dst.wait_well("content comes as packets over the broker: the share has via");
+    dst.run(&["status"]).expect(0, "content comes as packets over the broker: the share has via");
 }
 
 #[test]

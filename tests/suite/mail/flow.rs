@@ -22,7 +22,7 @@ fn a_file_in_out_arrives_goes_to_bak_and_has_its_receipt() {
     assert!(filed.strip_suffix("/note.txt").unwrap().parse::<chrono::NaiveDate>().is_ok());
     assert_eq!(a.wait_counts(&[("delivered", 1), ("unreceipted", 0)])["ok"], true);
     b.wait_counts(&[("received", 1)]);
-    b.wait_well(&format!("mailbox {}: idle", b.address));
+    b.run(&["status"]).expect(0, &format!("mailbox {}: idle", b.address));
     assert_eq!(fs::read_dir(b.tray("IN").path).unwrap().count(), 1, "no work file is in sight");
 }
 

@@ -35,7 +35,7 @@ fn writes_that_name_a_partition_a_child_or_a_parent_come_by_the_stream() {
         &["CREATE TABLE late () INHERITS (t); INSERT INTO late VALUES (3, 3)", "UPDATE late SET v = 4"],
     );
     link.src.run(&["check"]).expect(0, "do not see every kind of write");
-    link.src.wait_well("towpath capture install");
+    link.src.run(&["status"]).expect(0, "towpath capture install");
     link.src.run(&["capture", "install"]).expect(0, "are installed");
     link.src.wait_status("no note", |status| status["shares"][0]["notes"].is_null() && status["ok"] == true);
 }

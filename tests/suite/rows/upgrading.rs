@@ -32,7 +32,7 @@ fn the_triggers_of_the_first_release_are_followed_and_replaced() {
         link.src.start();
         link.dst.start();
         link.follows(ALL, &["INSERT INTO t VALUES (1, 1), (2, 2)", unseen]);
-        link.src.wait_well("towpath capture install");
+        link.src.run(&["status"]).expect(0, "towpath capture install");
         link.src.run(&["capture", "install"]).expect(0, "are installed");
         link.src
             .wait_status("no note", |status| status["shares"][0]["notes"].is_null() && status["ok"] == true);
