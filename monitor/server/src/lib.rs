@@ -2,6 +2,7 @@
 //!
 //! Data flows without it. It only listens, apart from the commands that an operator gives in the console.
 
+mod access_scope;
 mod accounts;
 mod alerts;
 mod console;

@@ -1,6 +1,7 @@
 //! What people are told, in their language and time zone.
 //!
-//! A phrase is known by its English text. `zh.toml` has the Chinese for each, and a test keeps it complete.
+//! A phrase is known by its English text. The files in `zh/` have the Simplified Chinese for each, and a test keeps
+//! them complete. A `{name}` in a phrase is filled in, so its translation must keep it.
 
 use std::{collections::HashMap, fmt::Display, sync::LazyLock};
 
@@ -9,8 +10,16 @@ use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Utc};
 use chrono_tz::Tz;
 use towpath_config::{Language, Level, Unit};
 
-static CHINESE: LazyLock<HashMap<String, String>> =
-    LazyLock::new(|| toml::from_str(include_str!("../zh.toml")).expect("the file is a table of texts"));
+static CHINESE: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
+    let files = concat!(
+        include_str!("../zh/common.toml"),
+        include_str!("../zh/directory.toml"),
+        include_str!("../zh/health.toml"),
+        include_str!("../zh/ledger.toml"),
+        include_str!("../zh/search.toml"),
+    );
+    toml::from_str(files).expect("the files are tables of texts, and no phrase is in two of them")
+});
 
 #[derive(Debug, Clone, Copy)]
 pub struct Voice {

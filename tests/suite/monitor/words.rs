@@ -27,7 +27,9 @@ fn phrases(text: &str) -> Vec<String> {
 #[test]
 fn every_phrase_has_its_chinese_with_the_same_values() {
     let monitor = Folder { path: repository().join("monitor") };
-    let catalogue: toml::Table = String::from_utf8(monitor.read("words/zh.toml")).unwrap().parse().unwrap();
+    let files = monitor.names().into_iter().filter(|name| name.starts_with("words/zh/"));
+    let chinese = String::from_utf8(files.flat_map(|name| monitor.read(&name)).collect()).unwrap();
+    let catalogue: toml::Table = chinese.parse().unwrap();
     let sources = monitor.names().into_iter().filter(|name| name.ends_with(".rs") || name.ends_with(".html"));
     let texts = sources.map(|name| String::from_utf8(monitor.read(&name)).unwrap());
     let used = BTreeSet::from_iter(

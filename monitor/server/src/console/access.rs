@@ -11,6 +11,7 @@ use towpath_words::Voice;
 
 use crate::{
     Monitor,
+    access_scope::AccessScope,
     accounts::{Account, Role, SESSION, fingerprint},
     directory::Actor,
 };
@@ -24,6 +25,7 @@ pub(super) struct Caller<const LEAST: u8> {
     pub(super) monitor: Monitor,
     pub(super) voice: Voice,
     pub(super) account: Account,
+    pub(super) scope: AccessScope,
     /// The secret in a browser's cookie. A program has a token instead.
     pub(super) session: Option<String>,
     pub(super) address: IpAddr,
@@ -39,12 +41,8 @@ impl<const LEAST: u8> Caller<LEAST> {
         let node = towpath_node::api::parsed(name)?;
         let foreign =
             || Refusal::new(StatusCode::FORBIDDEN, format!("{name} is another organisation's node"));
-        self.monitor
-            .directory
-            .register()
-            .may_command(&self.actor(), &node)
-            .then_some(node)
-            .ok_or_else(foreign)
+        let may_command = self.monitor.directory.register().may_command(&self.actor(), &node);
+        (may_command && self.scope.has_node(&node)).then_some(node).ok_or_else(foreign)
     }
 
     /// Adds a line to the audit log.
@@ -121,6 +119,7 @@ impl<const LEAST: u8> FromRequestParts<Monitor> for Caller<LEAST> {
         Ok(Self {
             monitor: monitor.clone(),
             voice: voice(monitor, headers),
+            scope: monitor.directory.register().access_scope(&(&account).into()),
             account,
             session: session.map(str::to_owned),
             address,

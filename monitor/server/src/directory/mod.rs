@@ -13,6 +13,7 @@ mod records;
 mod register;
 mod rights;
 mod room;
+mod scopes;
 mod settle;
 mod views;
 
