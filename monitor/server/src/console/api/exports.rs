@@ -13,7 +13,7 @@ use towpath_words::Voice;
 
 use super::{
     alerts::AlertQuery,
-    nodes::LogQuery,
+    logs::LogQuery,
     transfers::{TotalQuery, TransferQuery},
 };
 use crate::{
@@ -180,6 +180,6 @@ pub(crate) async fn logs(
     Path(format): Path<String>,
     Query(asked): Query<LogQuery>,
 ) -> Answer<Response> {
-    let Json(found) = super::nodes::logs(caller.clone(), Query(LogQuery { limit: LIMIT, ..asked })).await?;
+    let Json(found) = super::logs::logs(caller.clone(), Query(LogQuery { limit: LIMIT, ..asked })).await?;
     download("logs", &format, Sheet::of_log(&found.lines, caller.voice), caller.voice).await
 }

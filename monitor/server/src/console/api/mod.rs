@@ -5,8 +5,10 @@ pub(super) mod alerts;
 pub(super) mod directory;
 pub(super) mod exports;
 pub(super) mod letters;
+pub(super) mod logs;
 pub(super) mod nodes;
 pub(super) mod overview;
+pub(super) mod parked;
 pub(super) mod settings;
 pub(super) mod transfers;
 
@@ -25,11 +27,11 @@ pub(super) fn routes() -> Router<Monitor> {
         .routes(routes!(nodes::list))
         .routes(routes!(nodes::one, nodes::forget))
         .routes(routes!(nodes::history))
-        .routes(routes!(nodes::parked))
-        .routes(routes!(nodes::retry))
+        .routes(routes!(parked::parked))
+        .routes(routes!(parked::retry))
         .routes(routes!(nodes::verify))
         .routes(routes!(nodes::verifications))
-        .routes(routes!(nodes::logs))
+        .routes(routes!(logs::logs))
         .routes(routes!(transfers::search))
         .routes(routes!(transfers::one))
         .routes(routes!(transfers::exceptions))

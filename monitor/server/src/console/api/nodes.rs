@@ -7,9 +7,7 @@ use towpath_config::{Level, Metric};
 use towpath_node::api::{Answer, Query, Refusal, optional, parsed};
 use towpath_wire::{
     Name,
-    command::Parked,
     health::{Health, Host},
-    log::LogSearch,
 };
 use utoipa::{IntoParams, ToSchema};
 
@@ -21,7 +19,6 @@ use crate::{
         ask::{self, Body, Range},
     },
     ledger::{Delay, Verified},
-    orders::FoundLines,
 };
 
 pub(crate) const SILENT: &str = "silent";
@@ -93,36 +90,6 @@ pub(crate) async fn history(
     Ok(Json(History { hosts, delays: ledger.delays(Some(&node), window.from, window.step).await? }))
 }
 
-/// Asks a node what it has parked.
-#[utoipa::path(get, path = "/nodes/{node}/parked", responses((status = OK, body = Vec<Object>)))]
-pub(crate) async fn parked(caller: Viewer, Path(node): Path<String>) -> Reply<Vec<Parked>> {
-    caller.monitor.parked(&caller.own_node(&node)?).await.map(Json)
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Retry {
-    /// Without them, all that is parked.
-    ids: Option<Vec<i64>>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub(crate) struct Changed {
-    changed: u64,
-}
-
-/// Has a node try parked items again. For operators.
-#[utoipa::path(post, path = "/nodes/{node}/retry", request_body = Retry, responses((status = OK, body = Changed)))]
-pub(crate) async fn retry(
-    caller: Operator,
-    Path(node): Path<String>,
-    Body(retry): Body<Retry>,
-) -> Reply<Changed> {
-    Ok(Json(Changed {
-        changed: caller.monitor.retry(&caller.own_node(&node)?, retry.ids, &caller.account.name).await?,
-    }))
-}
-
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Verify {
@@ -160,33 +127,4 @@ pub(crate) struct OfNode {
 pub(crate) async fn verifications(caller: Viewer, Query(asked): Query<OfNode>) -> Reply<Vec<Verified>> {
     let node = optional(&asked.node)?;
     Ok(Json(caller.monitor.ledger.verifications(node.as_ref(), ask::limit(asked.limit)).await?))
-}
-
-#[derive(Clone, Default, Deserialize, IntoParams)]
-#[serde(default, deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub(crate) struct LogQuery {
-    /// Without one, the warnings and errors of all nodes.
-    pub(crate) node: String,
-    /// This level and those above: trace, debug, info, warn or error.
-    pub(crate) level: String,
-    pub(crate) component: String,
-    pub(crate) text: String,
-    pub(crate) since: String,
-    pub(crate) until: String,
-    pub(crate) limit: Option<u32>,
-}
-
-/// Log lines, newest first.
-#[utoipa::path(get, path = "/logs", params(LogQuery), responses((status = OK, body = FoundLines)))]
-pub(crate) async fn logs(caller: Viewer, Query(asked): Query<LogQuery>) -> Reply<FoundLines> {
-    let search = LogSearch {
-        level: optional(&asked.level)?,
-        component: optional(&asked.component)?,
-        text: optional(&asked.text)?,
-        since: ask::moment(&asked.since, caller.voice)?,
-        until: ask::moment(&asked.until, caller.voice)?,
-        limit: ask::limit(asked.limit),
-    };
-    caller.monitor.search_log(optional(&asked.node)?.as_ref(), &search).await.map(Json)
 }

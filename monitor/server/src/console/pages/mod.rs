@@ -6,9 +6,11 @@ mod directory;
 mod forms;
 mod letters;
 mod login;
+mod logs;
 mod map;
 mod nodes;
 mod overview;
+mod parked;
 mod settings;
 mod transfers;
 mod view;
@@ -35,9 +37,9 @@ pub(super) fn routes() -> Router<Monitor> {
         .route("/login", get(login::form).post(login::log_in).layer(DefaultBodyLimit::max(LARGEST_LOGIN)))
         .route("/nodes", get(nodes::list))
         .route("/nodes/{node}", get(nodes::one))
-        .route("/parked", get(nodes::parked))
+        .route("/parked", get(parked::parked))
         .route("/verify", get(nodes::verify))
-        .route("/logs", get(nodes::logs))
+        .route("/logs", get(logs::logs))
         .route("/transfers", get(transfers::search))
         .route("/transfers/{id}", get(transfers::one))
         .route("/letters", get(letters::search))

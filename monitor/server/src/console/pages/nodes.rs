@@ -8,9 +8,7 @@ use towpath_config::Metric;
 use towpath_node::api::{Answer, Query, parsed};
 use towpath_wire::{
     Name,
-    command::Parked,
     health::{Disk, Host},
-    log::Severity,
 };
 
 use super::{
@@ -24,18 +22,12 @@ use crate::{
     console::{
         api::{
             alerts::Alert,
-            nodes::{self as api, History, LogQuery, Node, OfNode},
+            nodes::{self as api, History, Node, OfNode},
         },
-        ask::{self, Range, Window},
+        ask::{Range, Window},
     },
     ledger::Verified,
-    orders::FoundLines,
 };
-
-const COMPONENTS: [&str; 10] =
-    ["agent", "bus", "consumer", "disk", "mailbox", "monitor", "node", "pager", "producer", "sql"];
-/// Of each node.
-const MOST_PARKED: usize = 200;
 
 #[derive(Template)]
 #[template(path = "nodes.html")]
@@ -114,41 +106,6 @@ fn charts(node: &Name, history: &History, window: Window, v: &View) -> Vec<Chart
 }
 
 #[derive(Template)]
-#[template(path = "parked.html")]
-struct ParkedItems<'a> {
-    v: &'a View,
-    q: OfNode,
-    nodes: Vec<(String, Result<Vec<Parked>, String>)>,
-}
-
-/// Without a node, those whose health tells of something parked.
-pub(super) async fn parked(v: View, asked: Answer<Query<OfNode>>) -> Response {
-    show(&v, async {
-        let (Query(q), Json(all)) = (asked?, api::list(v.caller()).await);
-        let has_some = |node: &Node| {
-            node.health.subscriptions.iter().any(|one| one.parked > 0) || !node.health.problems.is_empty()
-        };
-        let chosen = all
-            .into_iter()
-            .filter(|node| if q.node.is_empty() { has_some(node) } else { node.name == q.node });
-        let answers = chosen.take(50).map(async |node| {
-            let parked = match node.state {
-                api::SILENT => Err(v.n("The node has been silent since {n}.", v.time(&node.heard_at))),
-                _ => api::parked(v.caller(), Path(node.name.clone()))
-                    .await
-                    .map(|Json(all)| all)
-                    .map_err(|refusal| refusal.why),
-            };
-            (node.name, parked)
-        });
-        let mut nodes = futures_util::future::join_all(answers).await;
-        nodes.retain(|(_, parked)| !parked.as_ref().is_ok_and(Vec::is_empty));
-        Ok(ParkedItems { v: &v, q, nodes })
-    })
-    .await
-}
-
-#[derive(Template)]
 #[template(path = "verify.html")]
 struct Verify<'a> {
     v: &'a View,
@@ -162,30 +119,6 @@ pub(super) async fn verify(v: View, asked: Answer<Query<OfNode>>) -> Response {
         let (Query(q), Json(mut nodes)) = (asked?, api::list(v.caller()).await);
         nodes.retain(|node| q.node.is_empty() || node.name == q.node);
         Ok(Verify { v: &v, history: api::verifications(v.caller(), Query(q.clone())).await?.0, q, nodes })
-    })
-    .await
-}
-
-#[derive(Template)]
-#[template(path = "logs.html")]
-struct Logs<'a> {
-    v: &'a View,
-    q: LogQuery,
-    found: FoundLines,
-    older: Option<String>,
-}
-
-pub(super) async fn logs(v: View, asked: Answer<Query<LogQuery>>) -> Response {
-    show(&v, async {
-        let Query(q) = asked?;
-        let limit = ask::limit(q.limit.or(Some(200)));
-        let Json(found) = api::logs(v.caller(), Query(LogQuery { limit: Some(limit), ..q.clone() })).await?;
-        Ok(Logs {
-            v: &v,
-            older: found.lines.get(limit as usize - 1).map(|last| last.at.to_rfc3339()),
-            q,
-            found,
-        })
     })
     .await
 }

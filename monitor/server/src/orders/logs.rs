@@ -1,0 +1,55 @@
+//! Searches the ledger's log lines, or a node's own log.
+
+use serde::Serialize;
+use towpath_node::api::Answer;
+use towpath_wire::{
+    Name,
+    command::{Command, Reply},
+    log::{LogLine, LogSearch, Severity},
+};
+use utoipa::ToSchema;
+
+use crate::Monitor;
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct FoundLines {
+    /// Newest first.
+    #[schema(value_type = Vec<Object>)]
+    pub(crate) lines: Vec<LogLine>,
+    /// Why the node itself could not be asked. Only its warnings and errors are here then.
+    pub(crate) unasked: Option<String>,
+}
+
+impl Monitor {
+    /// The ledger has every node's warnings and errors. For lower levels, the one node is asked.
+    pub(crate) async fn search_log(&self, node: Option<&Name>, search: &LogSearch) -> Answer<FoundLines> {
+        let mut unasked = None;
+        if let Some(node) = node.filter(|_| search.level.is_none_or(|level| level < Severity::Warn)) {
+            match self.ask_for_log(node, search.clone()).await {
+                Ok(lines) => return Ok(FoundLines { lines, unasked }),
+                Err(refusal) => unasked = Some(refusal.why),
+            }
+        }
+        Ok(FoundLines { lines: self.ledger.log(node, search).await?, unasked })
+    }
+
+    async fn ask_for_log(&self, node: &Name, mut search: LogSearch) -> Answer<Vec<LogLine>> {
+        let mut lines = Vec::new();
+        loop {
+            let replies = self
+                .order(node, Command::Logs { node: None, all: false, search: search.clone() }, None)
+                .await?;
+            let (is_whole, before) = (replies.last() == Some(&Reply::Done), lines.len());
+            lines.extend(
+                replies
+                    .into_iter()
+                    .filter_map(|reply| if let Reply::Line(line) = reply { Some(line) } else { None }),
+            );
+            search.limit = search.limit.saturating_sub((lines.len() - before) as u32);
+            search.until = lines.last().map(|line| line.at);
+            if is_whole || search.limit == 0 || lines.len() == before {
+                return Ok(lines);
+            }
+        }
+    }
+}
