@@ -26,17 +26,24 @@ pub use crate::upload::{Upload, unconditional};
 pub struct Refusal {
     pub status: StatusCode,
     pub why: String,
+    /// The field of the request that is at fault. The console shows the refusal beside it.
+    pub field: Option<String>,
 }
 
 pub type Answer<T> = Result<T, Refusal>;
 
 impl Refusal {
     pub fn new(status: StatusCode, why: impl Into<String>) -> Self {
-        Self { status, why: why.into() }
+        Self { status, why: why.into(), field: None }
     }
 
     pub fn mistaken(why: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, why)
+    }
+
+    #[must_use]
+    pub fn of_field(self, field: impl Into<String>) -> Self {
+        Self { field: Some(field.into()), ..self }
     }
 
     pub fn unknown(what: impl Display) -> Self {
@@ -51,7 +58,7 @@ impl<E: Into<anyhow::Error>> From<E> for Refusal {
 }
 
 impl From<Refusal> for Reply {
-    fn from(Refusal { status, why }: Refusal) -> Self {
+    fn from(Refusal { status, why, .. }: Refusal) -> Self {
         if status.is_client_error() { Self::Mistaken(why) } else { Self::Failed(why) }
     }
 }
@@ -60,7 +67,11 @@ impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let challenge =
             (self.status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-        (self.status, challenge, Json(json!({ "error": self.why }))).into_response()
+        let mut body = json!({ "error": self.why });
+        if let Some(field) = self.field {
+            body["field"] = field.into();
+        }
+        (self.status, challenge, Json(body)).into_response()
     }
 }
 
@@ -146,8 +157,9 @@ where
     let document = OpenApi::new(Info::new(title, env!("CARGO_PKG_VERSION")), Paths::new());
     let (routes, mut document) =
         OpenApiRouter::with_openapi(document).nest("/api/v1", handlers).split_for_parts();
-    document.info.description =
-        Some("A request that fails is answered with 4xx or 5xx and {\"error\": \"why\"}.".into());
+    let failures = "A request that fails is answered with 4xx or 5xx and {\"error\": \"why\"}. \
+                    If one field of the request is at fault, \"field\" names it.";
+    document.info.description = Some(failures.into());
     document.security = Some(vec![SecurityRequirement::new("token", [""; 0])]);
     let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", scheme);

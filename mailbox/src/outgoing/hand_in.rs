@@ -121,7 +121,7 @@ impl Mailbox {
         };
         let id = match handing_in.await {
             Ok((id, _)) => id,
-            Err(Refusal { status: StatusCode::BAD_REQUEST, why }) => {
+            Err(Refusal { status: StatusCode::BAD_REQUEST, why, .. }) => {
                 return replies.send(Reply::Mistaken(why)).await;
             }
             Err(Refusal { why, .. }) => anyhow::bail!("{} was not sent: {why}", file.display()),

@@ -103,14 +103,137 @@ impl Browser {
         });
     }
 
+    /// Waits until the script returns true.
+    #[track_caller]
+    pub(crate) fn wait_until(&self, script: &str) {
+        eventually(script, || {
+            match self.call("POST", "/execute/sync", json!({ "script": script, "args": [] }))? {
+                Value::Bool(true) => Ok(()),
+                other => Err(other.to_string()),
+            }
+        });
+    }
+
+    /// Fills in the login page, which must be open, and waits for the page behind it.
+    #[track_caller]
+    pub(crate) fn log_in(&self, name: &str, password: &str) {
+        self.write("[name=name]", name);
+        self.write("[name=password]", &format!("{password}\n"));
+        self.wait_until("return document.readyState === 'complete' && 'csrf' in document.body.dataset");
+    }
+
+    /// Agrees to the console's question, which must contain `text`.
+    #[track_caller]
+    pub(crate) fn confirm(&self, text: &str) {
+        self.wait_for("#confirm[open]", text);
+        self.click("#confirm [value=yes]");
+    }
+
+    /// Cancels the console's question, which must contain `text`.
+    #[track_caller]
+    pub(crate) fn decline(&self, text: &str) {
+        self.wait_for("#confirm[open]", text);
+        self.click("#confirm [value=no]");
+    }
+
+    /// Waits for `text` beside the field of this name, in the form that `form` selects.
+    #[track_caller]
+    pub(crate) fn wait_for_mistake(&self, form: &str, field: &str, text: &str) {
+        self.wait_for(&format!("{form} [name={field}] + .mistake"), text);
+    }
+
+    /// Chooses a file in a file input.
+    #[track_caller]
+    pub(crate) fn upload(&self, selector: &str, file: &Path) {
+        self.act(selector, "value", json!({ "text": file }));
+    }
+
+    #[track_caller]
+    pub(crate) fn focus(&self, selector: &str) {
+        self.wait_until(&format!(
+            "const wanted = document.querySelector({}); wanted?.focus(); return document.activeElement === wanted",
+            json!(selector)
+        ));
+    }
+
+    /// Presses a key wherever the focus is: Enter, Tab, Escape, Space, or a character.
+    pub(crate) fn press(&self, key: &str) {
+        let code = match key {
+            "Enter" => "\u{e007}",
+            "Tab" => "\u{e004}",
+            "Escape" => "\u{e00c}",
+            "Space" => " ",
+            character => character,
+        };
+        let steps = json!([{ "type": "keyDown", "value": code }, { "type": "keyUp", "value": code }]);
+        self.perform(json!({ "type": "key", "id": "keyboard", "actions": steps }));
+    }
+
+    /// Moves the mouse onto the element, and leaves it there.
+    #[track_caller]
+    pub(crate) fn point_at(&self, selector: &str) {
+        self.wait_for(selector, "");
+        let middle = self.run(&format!(
+            "const wanted = document.querySelector({});
+             wanted.scrollIntoView({{ block: 'nearest' }});
+             const box = wanted.getBoundingClientRect();
+             return [box.x + box.width / 2, box.y + box.height / 2].map(Math.round)",
+            json!(selector)
+        ));
+        let steps = json!([{ "type": "pointerMove", "x": middle[0], "y": middle[1] }]);
+        self.perform(json!({ "type": "pointer", "id": "mouse", "actions": steps }));
+    }
+
+    /// Clicks wherever the mouse is.
+    pub(crate) fn click_here(&self) {
+        let steps = json!([{ "type": "pointerDown", "button": 0 }, { "type": "pointerUp", "button": 0 }]);
+        self.perform(json!({ "type": "pointer", "id": "mouse", "actions": steps }));
+    }
+
+    fn perform(&self, device: Value) {
+        self.call("POST", "/actions", json!({ "actions": [device] })).unwrap();
+    }
+
+    fn devtools(&self, command: &str, parameters: Value) -> Value {
+        self.call("POST", "/goog/cdp/execute", json!({ "cmd": command, "params": parameters })).unwrap()
+    }
+
+    /// In CSS pixels. A narrow screen is a phone's.
+    pub(crate) fn set_width(&self, width: u32) {
+        let screen = json!({ "width": width, "height": 800, "deviceScaleFactor": 1, "mobile": width < 600 });
+        self.devtools("Emulation.setDeviceMetricsOverride", screen);
+    }
+
     pub(crate) fn emulate_phone(&self) {
-        let screen = json!({ "width": 380, "height": 800, "deviceScaleFactor": 1, "mobile": true });
-        self.call(
-            "POST",
-            "/goog/cdp/execute",
-            json!({ "cmd": "Emulation.setDeviceMetricsOverride", "params": screen }),
-        )
-        .unwrap();
+        self.set_width(380);
+    }
+
+    /// Chooses `en` or `zh`, and loads the console's page that is open again.
+    pub(crate) fn set_language(&self, language: &str) {
+        self.run(&format!("document.cookie = 'towpath-language={language}; Path=/'"));
+        self.call("POST", "/refresh", json!({})).unwrap();
+    }
+
+    /// Fails if the page, or anything in it, has content off to the side.
+    #[track_caller]
+    pub(crate) fn assert_fits(&self) {
+        let too_wide = self.run(
+            "const frames = document.querySelectorAll('html, nav, .card, .table, dialog[open]');
+             return [...frames].filter((frame) => frame.scrollWidth > frame.clientWidth + 1)
+                 .map((frame) => `${location.pathname}: ${frame.tagName} #${frame.id} .${frame.className}`)",
+        );
+        assert_eq!(too_wide, json!([]));
+    }
+
+    /// Saves the whole page as `<name>.png` in the folder `TOWPATH_TEST_SCREENSHOTS`, if that is set.
+    pub(crate) fn screenshot(&self, name: &str) {
+        let Some(folder) = std::env::var_os("TOWPATH_TEST_SCREENSHOTS") else { return };
+        let has_dialog = self.run("return document.querySelector('dialog[open]') !== null") == true;
+        let picture =
+            self.devtools("Page.captureScreenshot", json!({ "captureBeyondViewport": !has_dialog }));
+        let png = BASE64_STANDARD.decode(picture["data"].as_str().unwrap()).unwrap();
+        std::fs::create_dir_all(&folder).unwrap();
+        std::fs::write(Path::new(&folder).join(format!("{name}.png")), png).unwrap();
     }
 
     pub(crate) fn print(&self) -> Vec<u8> {

@@ -8,6 +8,7 @@ mod directory;
 mod discretion;
 mod extremes;
 mod faults;
+mod front_end;
 mod ledger;
 mod logs;
 mod supervising;

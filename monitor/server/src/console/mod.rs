@@ -19,9 +19,17 @@ use crate::Monitor;
 
 const LARGEST_BODY: usize = 2 << 20;
 
-const ASSETS: [(&str, &str, &str); 3] = [
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+
+/// Each file's path, media type and text.
+const ASSETS: [(&str, &str, &str); 8] = [
     ("/assets/console.css", "text/css; charset=utf-8", include_str!("../../assets/console.css")),
-    ("/assets/console.js", "text/javascript; charset=utf-8", include_str!("../../assets/console.js")),
+    ("/assets/console.js", SCRIPT, include_str!("../../assets/console.js")),
+    ("/assets/fields.js", SCRIPT, include_str!("../../assets/fields.js")),
+    ("/assets/forms.js", SCRIPT, include_str!("../../assets/forms.js")),
+    ("/assets/live.js", SCRIPT, include_str!("../../assets/live.js")),
+    ("/assets/page.js", SCRIPT, include_str!("../../assets/page.js")),
+    ("/assets/tables.js", SCRIPT, include_str!("../../assets/tables.js")),
     ("/assets/icon.svg", "image/svg+xml", include_str!("../../assets/icon.svg")),
 ];
 

@@ -68,7 +68,7 @@ pub(super) async fn log_in(
             let next = Some(fields.next.as_str()).filter(is_ours).unwrap_or("/");
             (access::set_cookie(&monitor, Some(&secret)), Redirect::to(next)).into_response()
         }
-        Err(Refusal { status, why }) => {
+        Err(Refusal { status, why, .. }) => {
             let problem = match status {
                 StatusCode::UNAUTHORIZED => v.t("The name or the password is wrong.").to_owned(),
                 StatusCode::TOO_MANY_REQUESTS => {

@@ -74,7 +74,7 @@ struct Failure<'a> {
 async fn show<T: Template>(v: &View, page: impl Future<Output = Answer<T>>) -> Response {
     match page.await {
         Ok(page) => render(StatusCode::OK, &page),
-        Err(Refusal { status, why }) => render(status, &Failure { v, why }),
+        Err(Refusal { status, why, .. }) => render(status, &Failure { v, why }),
     }
 }
 

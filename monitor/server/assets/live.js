@@ -1,0 +1,147 @@
+// Refreshes the regions that are marked `data-live`, without changing what a click or Enter would hit.
+import { call, find, toast } from "./page.js";
+import { fitTables } from "./tables.js";
+
+const NEWS_EVERY = 2000;
+const REFRESH_EVERY = 5000;
+const TIMEOUT = 30000;
+const CONTROLS = "a, button, summary";
+
+// What the server last sent for each region.
+const regions = new Map([...document.querySelectorAll("[data-live]")].map((region) => [region, region.innerHTML]));
+// Newer content that is held back, since it would put something else under the pointer.
+const held = new Map();
+let refreshedAt = Date.now();
+let latestRefresh = 0;
+// Where the pointer is aimed. After a click it is aimed at nothing until it moves, so the click's outcome shows.
+let pointer = null;
+let clickedAt = null;
+let isPressed = false;
+
+// Two controls have the same identity if they do the same to the same thing.
+export function identity(control) {
+  const form = control.closest("form");
+  const row = control.closest("[data-id]")?.dataset.id;
+  const hidden = [...(form?.querySelectorAll("input[type=hidden]") ?? [])].map((input) => input.value);
+  const { open, api, body, values } = control.dataset;
+  const target = control.getAttribute("href") ?? control.textContent;
+  return JSON.stringify([row ?? values, target, open, api, body, form?.dataset.api, form?.dataset.body, hidden]);
+}
+
+function withIdentity(root, wanted) {
+  return [...root.querySelectorAll(CONTROLS)].find((control) => identity(control) === wanted);
+}
+
+// Gives the focus to a control of a region. If the control is gone, the region takes it, where Enter does nothing.
+export function refocus(region, wanted) {
+  const control = withIdentity(region, wanted);
+  if (!control) region.tabIndex = -1;
+  (control ?? region).focus({ preventScroll: true });
+}
+
+// The identity of the control under the pointer, or else of the first button in the row under it.
+function aimedAt() {
+  const element = pointer && document.elementFromPoint(pointer.x, pointer.y);
+  const control = element?.closest(CONTROLS) ?? element?.closest("tr, li")?.querySelector("button");
+  return control ? identity(control) : null;
+}
+
+function isInUse(region) {
+  const selection = getSelection();
+  const isSelected = !selection.isCollapsed && selection.containsNode(region, true);
+  const isTypedIn = region.contains(document.activeElement) && document.activeElement.matches("input, select, textarea");
+  return isPressed || isSelected || isTypedIn || region.querySelector("[aria-busy], dialog[open]");
+}
+
+// Shows `html` in the region, unless that would move or replace what the pointer is aimed at.
+function replace(region, html) {
+  const focused = region.contains(document.activeElement) ? identity(document.activeElement) : null;
+  const unfolded = [...region.querySelectorAll("details[open] > summary")].map(identity);
+  const aim = aimedAt();
+  const before = [...region.childNodes];
+  const scrolled = scrollY;
+  region.innerHTML = html;
+  for (const summary of unfolded) withIdentity(region, summary)?.parentNode.setAttribute("open", "");
+  fitTables(region);
+  const newAim = aimedAt();
+  const isSimplyGone = !newAim && !withIdentity(document, aim);
+  if (aim && newAim !== aim && !isSimplyGone) {
+    region.replaceChildren(...before);
+    fitTables(region);
+    scrollTo(scrollX, scrolled);
+    held.set(region, html);
+  } else {
+    regions.set(region, html);
+  }
+  if (focused) refocus(region, focused);
+}
+
+function show(contents) {
+  held.clear();
+  for (const [region, html] of contents) {
+    if (html === regions.get(region)) continue;
+    if (isInUse(region)) held.set(region, html);
+    else replace(region, html);
+  }
+  find("held").hidden = held.size === 0;
+}
+
+export async function refresh() {
+  refreshedAt = Date.now();
+  const number = ++latestRefresh;
+  const response = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT) });
+  const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+  // An answer that was overtaken would bring back what is no longer so.
+  if (number !== latestRefresh) return;
+  const found = [...regions.keys()].filter((region) => fresh.getElementById(region.id));
+  show(found.map((region) => [region, fresh.getElementById(region.id).innerHTML]));
+  find("stale").hidden = found.length === regions.size;
+}
+
+function announce(alert) {
+  const text = `${alert.closed_at ? "✓ " : ""}${alert.node}: ${alert.text}`;
+  toast(text, alert.closed_at ? "ok" : alert.level, "/alerts/" + alert.id);
+  if (window.Notification?.permission === "granted") new Notification("Towpath", { body: text, tag: alert.id });
+}
+
+export async function listen(after) {
+  try {
+    const news = await call("GET", "/news?after=" + (after ?? ""), undefined, AbortSignal.timeout(TIMEOUT));
+    after = news.last;
+    news.alerts.forEach(announce);
+    const isDue = !document.hidden && Date.now() - refreshedAt >= REFRESH_EVERY;
+    if (news.alerts.length || isDue) await refresh();
+    find("offline").hidden = true;
+  } catch {
+    find("offline").hidden = false;
+  }
+  setTimeout(listen, NEWS_EVERY, after);
+}
+
+let heldTimer;
+function aim(point) {
+  const before = held.size ? aimedAt() : null;
+  pointer = point;
+  if (!held.size || aimedAt() === before) return;
+  clearTimeout(heldTimer);
+  heldTimer = setTimeout(() => show([...held]), 300);
+}
+
+document.addEventListener("pointermove", ({ clientX: x, clientY: y, buttons }) => {
+  isPressed = buttons !== 0;
+  if (clickedAt && Math.hypot(x - clickedAt.x, y - clickedAt.y) < 8) return;
+  clickedAt = null;
+  aim({ x, y });
+});
+document.addEventListener("pointerdown", () => (isPressed = true));
+document.addEventListener("pointercancel", () => (isPressed = false));
+document.addEventListener("pointerup", ({ clientX: x, clientY: y }) => {
+  isPressed = false;
+  clickedAt = { x, y };
+  pointer = null;
+});
+document.addEventListener("keydown", () => {
+  isPressed = false;
+  aim(null);
+});
+document.documentElement.addEventListener("pointerleave", () => aim(null));

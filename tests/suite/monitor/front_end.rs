@@ -1,0 +1,92 @@
+//! What the scripts and the style sheet do for every page, in Chromium.
+
+use super::{console::*, *};
+
+fn acknowledge_button(alert: &Value) -> String {
+    format!("#alerts [data-api='POST /alerts/{}/acknowledge']", alert["id"])
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and Chromium: run tests/run"]
+fn a_refresh_leaves_the_same_button_under_the_pointer_and_the_focus() {
+    let post = Post::new(|_| disk_rule(""));
+    let nodes = post.stand_in();
+    let raise = |node: &str, percent: u64| {
+        nodes.disk(node, 0, percent);
+        post.console.wait_for(&format!("/alerts?open=true&node={node}"), |open| open[0].is_object())[0]
+            .clone()
+    };
+    let first = raise("first", 85);
+    let browser = Browser::start(&post.world.path("browser"));
+    browser.open(&format!("{}/alerts", post.console.url));
+    browser.log_in("admin", &first_password(&post));
+    let acknowledges = |alert: &Value| {
+        let call = browser.run("return document.querySelector('dialog[open] form').dataset.api");
+        assert_eq!(call, format!("POST /alerts/{}/acknowledge", alert["id"]));
+    };
+
+    // A worse alert is listed above the first.
+    browser.focus(&acknowledge_button(&first));
+    let second = raise("second", 92);
+    browser.wait_for("#alerts li", "second");
+    browser.press("Enter");
+    acknowledges(&first);
+
+    // The button is replaced while its dialog is open, and gets the focus back all the same.
+    raise("third", 84);
+    browser.wait_for("#alerts", "third");
+    browser.press("Escape");
+    browser.wait_until(&format!("return document.activeElement.matches(\"{}\")", acknowledge_button(&first)));
+
+    browser.point_at(&acknowledge_button(&second));
+    raise("fourth", 99);
+    browser.wait_for("#held:not([hidden])", "held back");
+    browser.click_here();
+    acknowledges(&second);
+    browser.press("Escape");
+    browser.wait_for("#alerts li", "fourth");
+    assert_eq!(browser.errors(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and Chromium: run tests/run"]
+fn pages_fit_both_widths_and_a_form_says_what_went_wrong() {
+    let mut post = Post::new(|_| disk_rule(""));
+    post.stand_in().disk("a-node-with-a-rather-long-name", 0, 99);
+    post.console.wait_alert("disk_used_percent");
+    post.console.post("/users", json!({ "name": "night", "role": "viewer" }));
+    let browser = Browser::start(&post.world.path("browser"));
+    let url = post.console.url.clone();
+    let open = |path: &str| browser.open(&format!("{url}{path}"));
+    open("/");
+    browser.log_in("admin", &first_password(&post));
+    for (width, language) in [(1280, "en"), (390, "zh")] {
+        browser.set_width(width);
+        browser.set_language(language);
+        for path in PAGES {
+            open(path);
+            browser.screenshot(&format!("{width}{}", path.replace(['/', '?'], "-")));
+            browser.assert_fits();
+        }
+    }
+
+    open("/settings/access");
+    browser.click("[data-api='POST /tokens'] .primary");
+    browser.wait_for_mistake("[data-api='POST /tokens']", "name", "请填写此项");
+    browser.click("[data-api='DELETE /users/night'] button");
+    browser.decline("");
+    browser.wait_for("#users", "night");
+    browser.click("[data-api='DELETE /users/night'] button");
+    browser.confirm("");
+    post.console.wait_for("/users", |users| !users.to_string().contains("night"));
+
+    open("/settings");
+    browser.click("[data-id='lag_seconds * *'] [data-open]");
+    post.monitor.stop();
+    browser.write("#edit-rule [name=minor]", "2m\n");
+    browser.wait_for("#edit-rule [role=alert]", "监控节点没有响应");
+    browser.screenshot("long-dialog");
+    let save = "document.querySelector('#edit-rule .primary').getBoundingClientRect()";
+    assert_eq!(browser.run(&format!("return {save}.bottom <= innerHeight")), true);
+    assert_eq!(browser.errors(), [""; 0]);
+}
