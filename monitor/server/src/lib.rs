@@ -140,9 +140,17 @@ impl Role for Monitor {
 
     async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
         let found = match command {
-            Command::Logs { node, search, .. } => self.search_log(node.as_ref(), search).await.map(|found| {
-                found.lines.into_iter().map(Reply::Line).chain(found.unasked.map(Reply::Partial)).collect()
-            }),
+            Command::Logs { node, search, .. } => self
+                .search_log(&access_scope::AccessScope::Network, node.as_ref(), search)
+                .await
+                .map(|found| {
+                    found
+                        .lines
+                        .into_iter()
+                        .map(Reply::Line)
+                        .chain(found.unasked.map(Reply::Partial))
+                        .collect()
+                }),
             Command::NewPassword { user, role, organisation } => {
                 self.new_password(user, role.as_deref(), organisation.as_deref()).await
             }

@@ -3,12 +3,16 @@
 //! A phrase is known by its English text. The files in `zh/` have the Simplified Chinese for each, and a test keeps
 //! them complete. A `{name}` in a phrase is filled in, so its translation must keep it.
 
+mod durations;
+
 use std::{collections::HashMap, fmt::Display, sync::LazyLock};
 
 use bytesize::ByteSize;
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Utc};
 use chrono_tz::Tz;
 use towpath_config::{Language, Level, Unit};
+
+pub use durations::half_width;
 
 static CHINESE: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
     let files = concat!(
@@ -81,8 +85,7 @@ impl Voice {
         let text = written.trim().replacen(' ', "T", 1).replace('/', "-");
         let local = NaiveDateTime::parse_from_str(&text, "%FT%R").or(text.parse());
         let local = local.or(text.parse().map(|day: NaiveDate| day.and_time(NaiveTime::MIN))).ok();
-        let ago =
-            || now.checked_sub_signed(TimeDelta::from_std(humantime::parse_duration(written).ok()?).ok()?);
+        let ago = || now.checked_sub_signed(TimeDelta::from_std(durations::parse(written)?).ok()?);
         let found = text.parse().ok().or(local.map(|time| self.local(time))).or_else(ago);
         found.ok_or_else(|| {
             format!(

@@ -9,7 +9,7 @@ use towpath_config::{Due, Expectation, Metric};
 use towpath_words::Voice;
 
 use super::{Time, alert::Key, readings::Reading};
-use crate::{Monitor, ledger::Arrivals};
+use crate::{Monitor, access_scope::AccessScope, ledger::Arrivals};
 
 /// Files that bear a date may come this long before their day begins.
 const EARLY: TimeDelta = TimeDelta::days(1);
@@ -80,7 +80,11 @@ impl Monitor {
         let days =
             voice.day(now + EARLY).iter_days().rev().take_while(|day| *day >= voice.day(since)).take(40);
         let files = expectation.files.as_ref().and_then(|pattern| pattern.on(days));
-        let last = self.ledger.last_arrival(&Arrivals { expectation, files, since }).await?;
+        let last = self
+            .ledger
+            .view(&AccessScope::Network)
+            .last_arrival(&Arrivals { expectation, files, since })
+            .await?;
         let quiet =
             (now - last.unwrap_or(since.max(self.ledger.begun().await?))).to_std().unwrap_or_default();
         let detail = last.map(|last| format!("{}, last at {}", expectation.share, voice.time(last)));
@@ -106,7 +110,11 @@ impl Monitor {
         let files = expectation.files.as_ref().and_then(|pattern| pattern.on([dated]));
         let pattern =
             files.as_ref().map_or(String::new(), |files| format!(" {}", files.filter().include.concat()));
-        let came = self.ledger.count_arrivals(&Arrivals { expectation, files, since }, count).await?;
+        let came = self
+            .ledger
+            .view(&AccessScope::Network)
+            .count_arrivals(&Arrivals { expectation, files, since }, count)
+            .await?;
         let detail = format!("{}{pattern}: {came}/{count}, {}", expectation.share, day.and_time(by));
         Ok(((count - came).into(), came < count, detail))
     }

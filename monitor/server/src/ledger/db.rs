@@ -2,7 +2,7 @@
 
 use std::{str::FromStr, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use chrono::{DateTime, Utc};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -69,6 +69,31 @@ impl Sql {
             self.params.extend(params);
         }
         self
+    }
+
+    pub(super) fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The name of a table, an alias or an index.
+    pub(super) fn identifier(name: &str) -> Result<Self> {
+        ensure!(name.chars().all(|c| c.is_ascii_lowercase() || c == '_'), "{name:?} is not a name in SQL");
+        Ok(Self { text: name.into(), ..Self::default() })
+    }
+
+    /// Replaces each `{placeholder}` in the text by what `meaning` makes of it, with its values.
+    pub(super) fn expand(self, meaning: impl Fn(&str) -> Result<Self>) -> Result<Self> {
+        let mut expanded = Self { is_rare: self.is_rare, ..Self::default() };
+        let mut params = self.params.into_iter();
+        for (place, piece) in self.text.split(['{', '}']).enumerate() {
+            if place % 2 == 1 {
+                expanded = expanded.then([meaning(piece)?]);
+            } else {
+                expanded.text.push_str(piece);
+                expanded.params.extend(params.by_ref().take(piece.matches('?').count()));
+            }
+        }
+        Ok(expanded)
     }
 
     /// `(?, ?, …)`
@@ -204,10 +229,14 @@ impl Db {
     }
 
     /// Holds a query to an index. It follows the table's name.
-    pub(super) fn using(&self, index: &'static str) -> [Sql; 3] {
+    pub(super) fn using(&self, index: &'static str) -> [Sql; 1] {
+        [self.index_hint(sql!(index))]
+    }
+
+    pub(super) fn index_hint(&self, index: Sql) -> Sql {
         let [before, after] =
             if matches!(self, Self::Sqlite(_)) { ["INDEXED BY", ""] } else { ["FORCE INDEX (", ")"] };
-        [sql!(before), sql!(index), sql!(after)]
+        sql!(before).then([index, sql!(after)])
     }
 
     /// Each row is read as an object with a field for each column.

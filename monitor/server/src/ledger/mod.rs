@@ -2,14 +2,13 @@
 //!
 //! A message may come twice, or late, or never. Recording it twice changes nothing.
 
-mod arrivals;
 mod db;
 mod exceptions;
 mod health;
 mod letters;
 mod log;
+mod read;
 mod retention;
-mod search;
 mod totals;
 mod transfers;
 mod verifications;
@@ -24,13 +23,9 @@ use towpath_node::lock;
 use towpath_wire::{Body, Hash, Message, Name};
 use towpath_words::Voice;
 
-pub(crate) use arrivals::Arrivals;
-pub(crate) use exceptions::Exception;
-pub(crate) use health::Delay;
-pub(crate) use letters::{FoundLetters, Letter, LetterSearch, Term};
-pub(crate) use search::{Delivery, Found, Item, ItemSearch};
-pub(crate) use totals::{Amount, Total};
-pub(crate) use verifications::Verified;
+pub(crate) use letters::Term;
+pub(crate) use read::*;
+pub(crate) use totals::Amount;
 
 use db::{Db, Sql, row, sql};
 use totals::Totals;
@@ -70,11 +65,6 @@ fn id(parts: &[&dyn std::fmt::Display]) -> String {
 /// Text from outside, cut to its column.
 fn cut(text: &str, characters: usize) -> String {
     text.chars().take(characters).collect()
-}
-
-/// Matches text that holds `part`, in any letter case, where `*` is anything. It goes with `LIKE ? ESCAPE '!'`.
-fn like(part: &str) -> String {
-    part.to_lowercase().replace('!', "!!").replace('%', "!%").replace('_', "!_").replace('*', "%")
 }
 
 impl Ledger {

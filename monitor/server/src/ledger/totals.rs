@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use chrono::{NaiveDate, NaiveTime, serde::ts_milliseconds};
+use chrono::{NaiveDate, NaiveTime};
 use serde::{Deserialize, Serialize};
 use towpath_wire::{Body, Message, Tally};
 use towpath_words::Voice;
 use utoipa::ToSchema;
 
 use super::{
-    Entries, Ledger, Time, cut,
+    Entries, Time, cut,
     db::{Db, Sql, row, sql},
 };
 
@@ -40,25 +40,12 @@ impl std::iter::Sum for Amount {
     }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Total {
-    /// When its stretch of time began. For a day, its date's midnight in UTC.
-    #[serde(deserialize_with = "ts_milliseconds::deserialize")]
-    #[schema(value_type = String, format = DateTime)]
-    pub(crate) at: Time,
-    pub(crate) share: String,
-    /// Who saved it. Empty for what the share announced.
-    pub(crate) node: String,
-    #[serde(flatten)]
-    pub(crate) amount: Amount,
-}
-
 pub(super) struct Totals {
     voice: Voice,
     sums: BTreeMap<(&'static str, i64, String, String), Amount>,
 }
 
-fn midnight(day: NaiveDate) -> i64 {
+pub(super) fn midnight(day: NaiveDate) -> i64 {
     day.and_time(NaiveTime::MIN).and_utc().timestamp_millis()
 }
 
@@ -207,46 +194,5 @@ impl Feed {
             |counted: &mut u64, now: u64| now.saturating_sub(std::mem::replace(counted, now.max(*counted)));
         let (files, bytes) = (gain(&mut self.files, tally.files), gain(&mut self.bytes, tally.bytes));
         Amount { files, bytes, records: gain(&mut self.records, tally.rows), failures: 0 }
-    }
-}
-
-impl Ledger {
-    /// Newest first.
-    pub(crate) async fn daily(
-        &self,
-        days: [NaiveDate; 2],
-        share: Option<&str>,
-        node: Option<&str>,
-        limit: u32,
-    ) -> Result<Vec<Total>> {
-        let find = sql!(
-            "SELECT * FROM totals WHERE span = 'day' AND at BETWEEN ? AND ?",
-            midnight(days[0]),
-            midnight(days[1])
-        );
-        let find = find
-            .then(share.map(|share| sql!("AND share = ?", share)))
-            .then(node.map(|node| sql!("AND node = ?", node)));
-        self.db()
-            .await?
-            .rows(find.then([sql!("ORDER BY at DESC, share, node LIMIT ?", i64::from(limit))]))
-            .await
-    }
-
-    /// What subscribers saved, all together, in stretches of so many milliseconds.
-    pub(crate) async fn throughput(&self, since: Time, step: i64) -> Result<Vec<Total>> {
-        let text = "SELECT at, '' AS share, '' AS node, CAST(sum(files) AS SIGNED) AS files, CAST(sum(bytes) AS SIGNED) AS bytes,
-                CAST(sum(records) AS SIGNED) AS records, CAST(sum(failures) AS SIGNED) AS failures
-            FROM (SELECT CAST(at - at % ? AS SIGNED) AS at, files, bytes, records, failures FROM totals
-                WHERE span = 'minute' AND at >= ? AND node <> '') AS minutes GROUP BY at ORDER BY at";
-        self.db().await?.rows(sql!(text, step, since)).await
-    }
-
-    /// What each subscriber saved of each share since then.
-    pub(crate) async fn flows(&self, since: Time) -> Result<Vec<Total>> {
-        let text = "SELECT min(at) AS at, share, node, CAST(sum(files) AS SIGNED) AS files, CAST(sum(bytes) AS SIGNED) AS bytes,
-                CAST(sum(records) AS SIGNED) AS records, CAST(sum(failures) AS SIGNED) AS failures
-            FROM totals WHERE span = 'minute' AND at >= ? AND node <> '' GROUP BY share, node";
-        self.db().await?.rows(sql!(text, since)).await
     }
 }

@@ -83,6 +83,19 @@ pub(super) async fn record(db: &Db, messages: &[Message], entries: &mut Entries)
     Ok(())
 }
 
+impl Delivery {
+    async fn of_items(db: &Db, ids: impl ExactSizeIterator<Item = i64>) -> Result<Vec<Self>> {
+        if ids.len() == 0 {
+            return Ok(Vec::new());
+        }
+        db.rows(
+            sql!("SELECT * FROM deliveries WHERE item IN")
+                .then([Sql::list(ids), sql!("ORDER BY item, node")]),
+        )
+        .await
+    }
+}
+
 impl<'a> Recorder<'a> {
     async fn load(
         db: &'a Db,

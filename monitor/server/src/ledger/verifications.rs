@@ -1,40 +1,16 @@
 //! The history of verifications: those that nodes make by themselves, and those asked for in the console.
 
 use anyhow::Result;
-use chrono::serde::ts_milliseconds;
-use serde::{Deserialize, Serialize};
 use towpath_wire::{
     Name,
     command::{Reply, Report, Verification},
 };
-use utoipa::ToSchema;
 
 use super::{
-    Ledger, Time, cut,
+    Ledger, Time, Verified, cut,
     db::{Db, Sql, row, sql},
     exceptions::{self, Fault},
 };
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Verified {
-    #[serde(deserialize_with = "ts_milliseconds::deserialize")]
-    #[schema(value_type = String, format = DateTime)]
-    pub(crate) at: Time,
-    pub(crate) node: String,
-    pub(crate) subscription: String,
-    pub(crate) share: String,
-    /// Who asked for it in the console.
-    pub(crate) asked_by: Option<String>,
-    /// What they asked for: verify or repair.
-    pub(crate) task: Option<String>,
-    /// running, equal, repaired, different or failed.
-    pub(crate) outcome: String,
-    pub(crate) compared: u64,
-    pub(crate) found: u64,
-    pub(crate) remaining: u64,
-    /// The first differences, or why there is no result.
-    pub(crate) detail: String,
-}
 
 pub(super) fn of_result(db: &Db, node: &Name, result: &Verification, asked: Option<&Verified>) -> Vec<Sql> {
     let Verification { at, compared, found, remaining, .. } = *result;
@@ -132,11 +108,5 @@ impl Ledger {
 
     pub(crate) async fn fail_verification(&self, ticket: &str, why: &str) -> Result<()> {
         self.db().await?.commit(vec![failure(ticket, why)]).await
-    }
-
-    /// Newest first.
-    pub(crate) async fn verifications(&self, node: Option<&Name>, limit: u32) -> Result<Vec<Verified>> {
-        let find = sql!("SELECT * FROM verifications").then(node.map(|node| sql!("WHERE node = ?", node)));
-        self.db().await?.rows(find.then([sql!("ORDER BY at DESC LIMIT ?", i64::from(limit))])).await
     }
 }

@@ -9,7 +9,7 @@ use towpath_wire::{
 };
 use utoipa::ToSchema;
 
-use crate::Monitor;
+use crate::{Monitor, access_scope::AccessScope};
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct FoundLines {
@@ -22,15 +22,21 @@ pub(crate) struct FoundLines {
 
 impl Monitor {
     /// The ledger has every node's warnings and errors. For lower levels, the one node is asked.
-    pub(crate) async fn search_log(&self, node: Option<&Name>, search: &LogSearch) -> Answer<FoundLines> {
+    pub(crate) async fn search_log(
+        &self,
+        scope: &AccessScope,
+        node: Option<&Name>,
+        search: &LogSearch,
+    ) -> Answer<FoundLines> {
         let mut unasked = None;
-        if let Some(node) = node.filter(|_| search.level.is_none_or(|level| level < Severity::Warn)) {
+        let in_scope = node.filter(|node| scope.has_node(node));
+        if let Some(node) = in_scope.filter(|_| search.level.is_none_or(|level| level < Severity::Warn)) {
             match self.ask_for_log(node, search.clone()).await {
                 Ok(lines) => return Ok(FoundLines { lines, unasked }),
                 Err(refusal) => unasked = Some(refusal.why),
             }
         }
-        Ok(FoundLines { lines: self.ledger.log(node, search).await?, unasked })
+        Ok(FoundLines { lines: self.ledger.view(scope).log(node, search).await?, unasked })
     }
 
     async fn ask_for_log(&self, node: &Name, mut search: LogSearch) -> Answer<Vec<LogLine>> {

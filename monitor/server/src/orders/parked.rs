@@ -6,7 +6,7 @@ use towpath_wire::{
     command::{Command, Parked, Reply},
 };
 
-use crate::Monitor;
+use crate::{Monitor, access_scope::AccessScope};
 
 impl Monitor {
     /// The oldest, as many as fit into a message.
@@ -26,7 +26,12 @@ impl Monitor {
             None => None,
         };
         // Noted first, since the receipts that end these exceptions may be quicker than the answer.
-        let open = self.ledger.open_exceptions(node, items.as_deref()).await.unwrap_or_default();
+        let open = self
+            .ledger
+            .view(&AccessScope::Network)
+            .open_exceptions(node, items.as_deref())
+            .await
+            .unwrap_or_default();
         let replies = self.order(node, Command::ParkedRetry { ids }, None).await?;
         if let Err(error) = self.ledger.note_retry(&open, by).await {
             tracing::warn!("the ledger has no note of a retry by {by}: {error:#}");

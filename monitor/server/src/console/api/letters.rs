@@ -45,11 +45,25 @@ pub(crate) async fn search(caller: Viewer, Query(asked): Query<LetterQuery>) -> 
         until: ask::moment(&asked.until, caller.voice)?,
         before: asked.before,
     };
-    Ok(Json(caller.monitor.ledger.letters(&search, ask::limit(asked.limit).min(1000) as usize).await?))
+    Ok(Json(
+        caller
+            .monitor
+            .ledger
+            .view(&caller.scope)
+            .letters(&search, ask::limit(asked.limit).min(1000) as usize)
+            .await?,
+    ))
 }
 
 /// One letter with its trail.
 #[utoipa::path(get, path = "/letters/{id}", operation_id = "letter", responses((status = OK, body = Letter)))]
 pub(crate) async fn one(caller: Viewer, Path(id): Path<String>) -> Reply<Letter> {
-    caller.monitor.ledger.letter(&id).await?.map(Json).ok_or_else(|| Refusal::unknown("such letter"))
+    caller
+        .monitor
+        .ledger
+        .view(&caller.scope)
+        .letter(&id)
+        .await?
+        .map(Json)
+        .ok_or_else(|| Refusal::unknown("such letter"))
 }

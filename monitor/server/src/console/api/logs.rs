@@ -38,5 +38,5 @@ pub(crate) async fn logs(caller: Viewer, Query(asked): Query<LogQuery>) -> Reply
         until: ask::moment(&asked.until, caller.voice)?,
         limit: ask::limit(asked.limit),
     };
-    caller.monitor.search_log(optional(&asked.node)?.as_ref(), &search).await.map(Json)
+    caller.monitor.search_log(&caller.scope, optional(&asked.node)?.as_ref(), &search).await.map(Json)
 }

@@ -85,7 +85,7 @@ pub(crate) async fn history(
     Path(node): Path<String>,
     Query(range): Query<Range>,
 ) -> Reply<History> {
-    let (ledger, node, window) = (&caller.monitor.ledger, parsed(&node)?, range.window()?);
+    let (ledger, node, window) = (caller.monitor.ledger.view(&caller.scope), parsed(&node)?, range.window()?);
     let hosts = ledger.hosts(&node, window.from, window.step).await?;
     Ok(Json(History { hosts, delays: ledger.delays(Some(&node), window.from, window.step).await? }))
 }
@@ -126,5 +126,12 @@ pub(crate) struct OfNode {
 #[utoipa::path(get, path = "/verifications", params(OfNode), responses((status = OK, body = Vec<Verified>)))]
 pub(crate) async fn verifications(caller: Viewer, Query(asked): Query<OfNode>) -> Reply<Vec<Verified>> {
     let node = optional(&asked.node)?;
-    Ok(Json(caller.monitor.ledger.verifications(node.as_ref(), ask::limit(asked.limit)).await?))
+    Ok(Json(
+        caller
+            .monitor
+            .ledger
+            .view(&caller.scope)
+            .verifications(node.as_ref(), ask::limit(asked.limit))
+            .await?,
+    ))
 }

@@ -48,12 +48,20 @@ pub(crate) async fn search(caller: Viewer, Query(asked): Query<TransferQuery>) -
         text: optional(&asked.text)?,
         share: optional(&asked.share)?,
         node: optional(&asked.node)?,
+        shares_of_node: Vec::new(),
         outcome: optional(&asked.outcome)?,
         since: ask::moment(&asked.since, caller.voice)?,
         until: ask::moment(&asked.until, caller.voice)?,
         before: asked.before,
     };
-    Ok(Json(caller.monitor.ledger.search(&search, ask::limit(asked.limit).min(1000) as usize).await?))
+    Ok(Json(
+        caller
+            .monitor
+            .ledger
+            .view(&caller.scope)
+            .search(&search, ask::limit(asked.limit).min(1000) as usize)
+            .await?,
+    ))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -78,8 +86,13 @@ pub(crate) struct Lacking {
 /// One transfer: who has it, who does not, and why.
 #[utoipa::path(get, path = "/transfers/{id}", operation_id = "transfer", responses((status = OK, body = Transfer)))]
 pub(crate) async fn one(caller: Viewer, Path(id): Path<i64>) -> Reply<Transfer> {
-    let (item, versions) =
-        caller.monitor.ledger.item(id).await?.ok_or_else(|| Refusal::unknown(format!("transfer {id}")))?;
+    let (item, versions) = caller
+        .monitor
+        .ledger
+        .view(&caller.scope)
+        .item(id)
+        .await?
+        .ok_or_else(|| Refusal::unknown(format!("transfer {id}")))?;
     let (Json(all), mut lacking) = (nodes::list(caller.clone()).await, Vec::new());
     for node in &all {
         for one in node
@@ -154,7 +167,12 @@ pub(crate) struct ExceptionQuery {
 pub(crate) async fn exceptions(caller: Viewer, Query(asked): Query<ExceptionQuery>) -> Reply<Vec<Exception>> {
     let (node, until) = (optional(&asked.node)?, ask::moment(&asked.until, caller.voice)?);
     Ok(Json(
-        caller.monitor.ledger.exceptions(node.as_ref(), asked.open, until, ask::limit(asked.limit)).await?,
+        caller
+            .monitor
+            .ledger
+            .view(&caller.scope)
+            .exceptions(node.as_ref(), asked.open, until, ask::limit(asked.limit))
+            .await?,
     ))
 }
 
@@ -174,12 +192,18 @@ pub(crate) struct TotalQuery {
 /// For each day and share, what was announced and what each node saved. Newest first.
 #[utoipa::path(get, path = "/totals", params(TotalQuery), responses((status = OK, body = Vec<Total>)))]
 pub(crate) async fn totals(
-    Viewer { monitor, voice, .. }: Viewer,
+    Viewer { monitor, voice, scope, .. }: Viewer,
     Query(asked): Query<TotalQuery>,
 ) -> Reply<Vec<Total>> {
     let last = voice.day(ask::moment(&asked.until, voice)?.unwrap_or_else(Utc::now));
     let first = ask::moment(&asked.since, voice)?.map_or(last - Days::new(30), |since| voice.day(since));
     let [share, node] =
         [&asked.share, &asked.node].map(|text| Some(text.trim()).filter(|text| !text.is_empty()));
-    Ok(Json(monitor.ledger.daily([first, last], share, node, ask::limit(asked.limit.or(Some(1000)))).await?))
+    Ok(Json(
+        monitor
+            .ledger
+            .view(&scope)
+            .daily([first, last], share, node, ask::limit(asked.limit.or(Some(1000))))
+            .await?,
+    ))
 }

@@ -1,7 +1,5 @@
 //! Each letter's trail, from its sender's summaries and its recipients' receipts.
 
-mod search;
-
 use std::collections::BTreeMap;
 
 use towpath_wire::{
@@ -14,11 +12,10 @@ use super::{
     db::{Db, Param, Sql, row, sql},
     id,
 };
-pub(crate) use search::{FoundLetters, Letter, LetterSearch};
 
 /// Something that a letter can be found by.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Term(String);
+pub(crate) struct Term(pub(super) String);
 
 impl Term {
     pub(crate) fn address(address: &Address) -> Self {

@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 use towpath_wire::{Name, ShareId};
 use utoipa::ToSchema;
 
-use super::{
-    Ledger, Time, cut,
-    db::{Db, Sql, sql},
-    like,
+use super::{LedgerView, like};
+use crate::ledger::{
+    Time, cut,
+    db::{Sql, sql},
 };
 
 /// No new window is begun after this.
@@ -75,6 +75,8 @@ pub(crate) struct ItemSearch {
     pub(crate) text: Option<String>,
     pub(crate) share: Option<ShareId>,
     pub(crate) node: Option<Name>,
+    /// With `node` and no `outcome`: the items of these shares are found too, whether the node has them or not.
+    pub(crate) shares_of_node: Vec<ShareId>,
     pub(crate) outcome: Option<String>,
     pub(crate) since: Option<Time>,
     pub(crate) until: Option<Time>,
@@ -92,17 +94,6 @@ impl Delivery {
     pub(crate) fn has_failed(&self) -> bool {
         matches!(self.outcome.as_str(), "retrying" | "parked")
     }
-
-    pub(super) async fn of_items(db: &Db, ids: impl ExactSizeIterator<Item = i64>) -> Result<Vec<Self>> {
-        if ids.len() == 0 {
-            return Ok(Vec::new());
-        }
-        db.rows(
-            sql!("SELECT * FROM deliveries WHERE item IN")
-                .then([Sql::list(ids), sql!("ORDER BY item, node")]),
-        )
-        .await
-    }
 }
 
 /// The ids that a search walks down.
@@ -114,6 +105,11 @@ enum Walk {
 }
 
 impl ItemSearch {
+    /// The shares whose items match `node` without a delivery.
+    fn subscribed(&self) -> &[ShareId] {
+        if self.outcome.is_none() { &self.shares_of_node } else { &[] }
+    }
+
     fn conditions(&self) -> Sql {
         let text = self.text.as_deref().map(|text| {
             let start = like(text) + "%";
@@ -121,55 +117,54 @@ impl ItemSearch {
         });
         let delivered = (self.node.is_some() || self.outcome.is_some()).then(|| {
             // As a count it is looked up for each item. MariaDB would turn EXISTS into a join that starts at the wrong end.
-            sql!("AND (SELECT count(*) FROM deliveries WHERE item = id")
+            sql!("AND (share IN")
+                .then([Sql::list(self.subscribed().iter().map(ToString::to_string))])
+                .then([sql!("OR (SELECT count(*) FROM {deliveries} WHERE item = id")])
                 .then(self.node.as_ref().map(|node| sql!("AND node = ?", node)))
                 .then(self.outcome.as_ref().map(|outcome| sql!("AND outcome = ?", outcome)))
-                .then([sql!(") > 0")])
+                .then([sql!(") > 0)")])
         });
         let share = self.share.as_ref().map(|share| sql!("AND coalesce(share, '') = ?", share.to_string()));
         Sql::default().then(text).then(share).then(delivered)
     }
 
-    async fn walk(&self, db: &Db) -> Result<Walk> {
+    async fn walk(&self, view: &LedgerView<'_>) -> Result<Walk> {
         let start =
             self.text.as_deref().and_then(|text| text.split('*').next()).filter(|start| !start.is_empty());
         if let Some(start) = start.map(|start| cut(&start.to_lowercase(), 100)) {
             let keys = [
-                ("items_by_name", "WHERE name_key BETWEEN ? AND ?"),
-                ("items_by_path", "WHERE path_key BETWEEN ? AND ?"),
+                "SELECT id FROM {items by items_by_name} WHERE name_key BETWEEN ? AND ?",
+                "SELECT id FROM {items by items_by_path} WHERE path_key BETWEEN ? AND ?",
             ];
-            let named = keys.map(|(index, within)| {
-                sql!("SELECT id FROM items").then(db.using(index)).then([sql!(
-                    within,
-                    &start,
-                    format!("{start}{}", char::MAX)
-                )])
-            });
-            let beyond = |ids: &Sql| db.number(ids.clone().then([sql!("LIMIT 1 OFFSET ?", MOST_SORTED)]));
+            let named = keys.map(|within| sql!(within, &start, format!("{start}{}", char::MAX)));
+            let beyond = |ids: &Sql| view.number(ids.clone().then([sql!("LIMIT 1 OFFSET ?", MOST_SORTED)]));
             if tokio::try_join!(beyond(&named[0]), beyond(&named[1]))? == (None, None) {
                 return Ok(Walk::Named(named));
             }
         }
-        let by = |table, index, condition| sql!(table).then(db.using(index)).then([condition]);
         Ok(match (&self.outcome, &self.node, &self.share) {
-            (Some(outcome), ..) if outcome != "saved" => Walk::Index(
-                "item",
-                by("deliveries", "deliveries_by_outcome", sql!("WHERE outcome = ?", outcome)),
-            ),
-            (_, Some(node), _) => {
-                Walk::Index("item", by("deliveries", "deliveries_by_node", sql!("WHERE node = ?", node)))
+            (Some(outcome), ..) if outcome != "saved" => {
+                Walk::Index("item", sql!("{deliveries by deliveries_by_outcome} WHERE outcome = ?", outcome))
+            }
+            (_, Some(node), _) if self.subscribed().is_empty() => {
+                Walk::Index("item", sql!("{deliveries by deliveries_by_node} WHERE node = ?", node))
             }
             (.., Some(share)) => {
-                Walk::Index("id", by("items", "items_by_share", sql!("WHERE share = ?", share.to_string())))
+                Walk::Index("id", sql!("{items by items_by_share} WHERE share = ?", share.to_string()))
             }
-            _ => Walk::Index("id", sql!("items WHERE 1 = 1")),
+            _ => Walk::Index("id", sql!("{items} WHERE 1 = 1")),
         })
     }
 }
 
 impl Walk {
     /// A query for the items of the next window below `high`, and the window's lowest id. `None` is the last window.
-    async fn window(&self, db: &Db, [low, high]: [i64; 2], size: i64) -> Result<(Sql, Option<i64>)> {
+    async fn window(
+        &self,
+        view: &LedgerView<'_>,
+        [low, high]: [i64; 2],
+        size: i64,
+    ) -> Result<(Sql, Option<i64>)> {
         match self {
             Self::Named([names, paths]) => {
                 let newest = sql!(
@@ -178,26 +173,26 @@ impl Walk {
                     high - 1,
                     SORTED_AT_ONCE as i64
                 );
-                let newest = |ids: &Sql| db.numbers(ids.clone().then([newest.clone()]));
+                let newest = |ids: &Sql| view.numbers(ids.clone().then([newest.clone()]));
                 let (names, paths) = tokio::try_join!(newest(names), newest(paths))?;
                 let ids = Vec::from_iter(
                     BTreeSet::from_iter([names, paths].concat()).into_iter().rev().take(SORTED_AT_ONCE),
                 );
                 let end = ids.get(SORTED_AT_ONCE - 1).copied();
-                Ok((sql!("SELECT * FROM items WHERE id IN").then([Sql::list(ids)]), end))
+                Ok((sql!("SELECT * FROM {items} WHERE id IN").then([Sql::list(ids)]), end))
             }
             Self::Index(id, source) => {
                 let between = |low| [sql!("AND"), sql!(id), sql!("BETWEEN ? AND ?", low, high - 1)];
                 let ids = |select, low| {
                     sql!(select).then([sql!(id), sql!("AS found FROM"), source.clone()]).then(between(low))
                 };
-                let end = db
+                let end = view
                     .number(ids("SELECT", low).then([sql!("ORDER BY 1 DESC LIMIT 1 OFFSET ?", size)]))
                     .await?;
                 let ids = ids("SELECT DISTINCT", end.unwrap_or(low));
                 Ok((
                     sql!("SELECT items.* FROM (")
-                        .then([ids, sql!(") AS walked CROSS JOIN items WHERE id = found")]),
+                        .then([ids, sql!(") AS walked CROSS JOIN {items} WHERE id = found")]),
                     end,
                 ))
             }
@@ -205,58 +200,57 @@ impl Walk {
     }
 }
 
-impl Ledger {
+impl LedgerView<'_> {
     pub(crate) async fn search(&self, search: &ItemSearch, limit: usize) -> Result<Found> {
-        let (db, began) = (self.db().await?, Instant::now());
+        let began = Instant::now();
         let first_from = async |time: Option<Time>| match time {
-            Some(time) => db
-                .number(sql!("SELECT id FROM items WHERE at >= ? ORDER BY at, id LIMIT 1", time))
-                .await
-                .map(|id| Some(id.unwrap_or(i64::MAX))),
+            Some(time) => self.first_item_from(time).await.map(|id| Some(id.unwrap_or(i64::MAX))),
             None => Ok(None),
         };
         let low = first_from(search.since).await?.unwrap_or(0);
         let high =
             first_from(search.until).await?.into_iter().chain(search.before).min().unwrap_or(i64::MAX).max(0);
-        let (walk, mut size) = (search.walk(db).await?, WINDOWS[0]);
+        let (walk, mut size) = (search.walk(self).await?, WINDOWS[0]);
         let mut found = Found { items: Vec::new(), before: Some(high) };
         while let Some(high) = found
             .before
             .filter(|_| found.items.len() < limit && (size == WINDOWS[0] || began.elapsed() < BUDGET))
         {
-            let (window, end) = walk.window(db, [low, high], size).await?;
+            let (window, end) = walk.window(self, [low, high], size).await?;
             let room = (limit - found.items.len()) as i64;
             found.items.extend(
-                db.rows(window.then([search.conditions(), sql!("ORDER BY id DESC LIMIT ?", room)])).await?,
+                self.rows(window.then([search.conditions(), sql!("ORDER BY id DESC LIMIT ?", room)])).await?,
             );
             found.before =
                 if found.items.len() == limit { found.items.last().map(|item| item.id) } else { end };
             size = WINDOWS[1].min(size * 4);
         }
-        with_deliveries(db, &mut found.items).await.map(|()| found)
+        with_deliveries(self, &mut found.items).await.map(|()| found)
     }
 
     /// The item, and then the other changes of its path, newest first.
     pub(crate) async fn item(&self, id: i64) -> Result<Option<(Item, Vec<Item>)>> {
-        let db = self.db().await?;
-        let Some(item) = db.rows::<Item>(sql!("SELECT * FROM items WHERE id = ?", id)).await?.pop() else {
+        let Some(item) = self.rows::<Item>(sql!("SELECT * FROM {items} WHERE id = ?", id)).await?.pop()
+        else {
             return Ok(None);
         };
-        let others = sql!("SELECT * FROM items").then(db.using("items_by_path")).then([sql!(
+        let others = sql!("SELECT * FROM {items by items_by_path}").then([sql!(
             "WHERE path_key = ? AND path = ? AND share = ? AND id <> ? ORDER BY id DESC LIMIT 20",
             cut(&item.path.to_lowercase(), 100),
             &item.path,
             &item.share,
             id
         )]);
-        let mut all = [vec![item], db.rows(others).await?].concat();
-        with_deliveries(db, &mut all).await?;
+        let mut all = [vec![item], self.rows(others).await?].concat();
+        with_deliveries(self, &mut all).await?;
         Ok(Some((all.remove(0), all)))
     }
 }
 
-async fn with_deliveries(db: &Db, items: &mut [Item]) -> Result<()> {
-    for delivery in Delivery::of_items(db, items.iter().map(|item| item.id)).await? {
+async fn with_deliveries(view: &LedgerView<'_>, items: &mut [Item]) -> Result<()> {
+    let ids = Sql::list(items.iter().map(|item| item.id));
+    let query = sql!("SELECT * FROM {deliveries} WHERE item IN").then([ids, sql!("ORDER BY item, node")]);
+    for delivery in view.rows::<Delivery>(query).await? {
         if let Some(item) = items.iter_mut().find(|item| item.id == delivery.item) {
             item.deliveries.push(delivery);
         }

@@ -7,9 +7,9 @@ use chrono::serde::ts_milliseconds;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use super::Term;
+use super::LedgerView;
 use crate::ledger::{
-    Ledger, Time,
+    Term, Time,
     db::{Sql, sql},
 };
 
@@ -81,48 +81,49 @@ pub(crate) struct FoundLetters {
     pub(crate) before: Option<String>,
 }
 
-impl Ledger {
+impl LedgerView<'_> {
     pub(crate) async fn letters(&self, search: &LetterSearch, limit: usize) -> Result<FoundLetters> {
-        let db = self.db().await?;
         let source = match search.terms.first() {
             Some(Term(term)) => {
-                sql!("(SELECT at, letter FROM letter_terms WHERE term = ?) AS found WHERE 1 = 1", term)
+                sql!("(SELECT at, letter FROM {letter_terms} WHERE term = ?) AS found WHERE 1 = 1", term)
             }
-            None => sql!("(SELECT at, id AS letter FROM letters) AS found WHERE 1 = 1"),
+            None => sql!("(SELECT at, id AS letter FROM {letters}) AS found WHERE 1 = 1"),
         };
         let others = search.terms.iter().skip(1).map(|Term(term)| {
-            sql!("AND (SELECT count(*) FROM letter_terms AS other WHERE term = ? AND other.at = found.at AND other.letter = found.letter) > 0", term)
+            sql!("AND (SELECT count(*) FROM {letter_terms as other} WHERE term = ? AND other.at = found.at AND other.letter = found.letter) > 0", term)
         });
         let last = match &search.before {
-            Some(id) => db.number(sql!("SELECT at FROM letters WHERE id = ?", id)).await?.or(Some(i64::MIN)),
+            Some(id) => {
+                self.number(sql!("SELECT at FROM {letters} WHERE id = ?", id)).await?.or(Some(i64::MIN))
+            }
             None => None,
         };
         let newest = sql!("SELECT at, letter FROM")
             .then([source])
             .then(others)
-            .then([sql!("AND (SELECT count(*) FROM letters AS own WHERE own.id = found.letter AND own.at = found.at) > 0")])
+            .then([sql!("AND (SELECT count(*) FROM {letters as own} WHERE own.id = found.letter AND own.at = found.at) > 0")])
             .then(search.since.map(|since| sql!("AND at >= ?", since)))
             .then(search.until.map(|until| sql!("AND at < ?", until)))
             .then(last.map(|at| sql!("AND at <= ? AND (at < ? OR letter < ?)", at, at, search.before.as_ref())))
             .then([sql!("ORDER BY at DESC, letter DESC LIMIT ?", limit as u64)]);
         let query = sql!("SELECT letters.* FROM (").then([
             newest,
-            sql!(") AS page CROSS JOIN letters WHERE id = letter ORDER BY letters.at DESC, id DESC"),
+            sql!(") AS page CROSS JOIN {letters} WHERE id = letter ORDER BY letters.at DESC, id DESC"),
         ]);
-        let letters = self.with_trails(db.rows(query).await?).await?;
+        let letters = self.with_trails(self.rows(query).await?).await?;
         Ok(FoundLetters { before: letters.get(limit - 1).map(|last| last.id.clone()), letters })
     }
 
     pub(crate) async fn letter(&self, id: &str) -> Result<Option<Letter>> {
-        let found = self.db().await?.rows(sql!("SELECT * FROM letters WHERE id = ?", id)).await?;
+        let found = self.rows(sql!("SELECT * FROM {letters} WHERE id = ?", id)).await?;
         Ok(self.with_trails(found).await?.pop())
     }
 
     async fn with_trails(&self, mut letters: Vec<Letter>) -> Result<Vec<Letter>> {
         let ids = Sql::list(letters.iter().map(|letter| &letter.id));
-        let query = sql!("SELECT * FROM letter_steps WHERE letter IN")
+        let query = sql!("SELECT * FROM {letter_steps} WHERE letter IN")
             .then([ids, sql!("ORDER BY at DESC LIMIT ?", MOST_STEPS)]);
-        let mut steps: Vec<Step> = self.db().await?.rows(query).await?;
+        let mut steps: Vec<Step> = self.rows(query).await?;
         // A receipt can be quicker than the sender's note that the broker has the letter, and two clocks differ.
         let rank = |step: &Step| {
             ["waiting", "forwarded", "posted"].iter().position(|stage| *stage == step.stage).unwrap_or(3)

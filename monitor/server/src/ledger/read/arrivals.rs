@@ -8,7 +8,8 @@ use serde::Deserialize;
 use towpath_config::Expectation;
 use towpath_wire::{RelPath, Selector};
 
-use super::{Ledger, Time, db::sql};
+use super::LedgerView;
+use crate::ledger::{Time, db::sql};
 
 pub(crate) struct Arrivals<'a> {
     pub(crate) expectation: &'a Expectation,
@@ -25,7 +26,7 @@ struct Arrival {
     path: String,
 }
 
-impl Ledger {
+impl LedgerView<'_> {
     pub(crate) async fn last_arrival(&self, wanted: &Arrivals<'_>) -> Result<Option<Time>> {
         let mut last = None;
         self.each_arrival(wanted, |arrival| last.replace(arrival.at).is_some()).await.map(|()| last)
@@ -43,15 +44,12 @@ impl Ledger {
 
     /// Newest first, for as long as `each` returns true.
     async fn each_arrival(&self, wanted: &Arrivals<'_>, mut each: impl FnMut(Arrival) -> bool) -> Result<()> {
-        let (db, Expectation { share, at, table, .. }) = (self.db().await?, wanted.expectation);
-        let first = db
-            .number(sql!("SELECT id FROM items WHERE at >= ? ORDER BY at, id LIMIT 1", wanted.since))
-            .await?;
+        let Expectation { share, at, table, .. } = wanted.expectation;
+        let first = self.first_item_from(wanted.since).await?;
         let (Some(first), mut before, mut limit) = (first, i64::MAX, 8i64) else { return Ok(()) };
         loop {
-            let saved = "AND (SELECT count(*) FROM deliveries WHERE item = id AND node = ? AND outcome IN ('saved', 'unchanged')) > 0";
-            let find = sql!("SELECT id, at, path FROM items")
-                .then(db.using("items_by_share"))
+            let saved = "AND (SELECT count(*) FROM {deliveries} WHERE item = id AND node = ? AND outcome IN ('saved', 'unchanged')) > 0";
+            let find = sql!("SELECT id, at, path FROM {items by items_by_share}")
                 .then([sql!(
                     "WHERE share = ? AND id >= ? AND id < ? AND op <> 'remove'",
                     share.to_string(),
@@ -60,7 +58,7 @@ impl Ledger {
                 )])
                 .then(table.as_ref().map(|table| sql!("AND lower(path) = ?", table.to_lowercase())))
                 .then(at.as_ref().map(|node| sql!(saved, node)));
-            let page: Vec<Arrival> = db.rows(find.then([sql!("ORDER BY id DESC LIMIT ?", limit)])).await?;
+            let page: Vec<Arrival> = self.rows(find.then([sql!("ORDER BY id DESC LIMIT ?", limit)])).await?;
             let Some(last) = page.last().map(|arrival| arrival.id) else { return Ok(()) };
             let is_meant = |arrival: &Arrival| {
                 wanted

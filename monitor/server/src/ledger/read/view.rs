@@ -1,0 +1,123 @@
+//! The ledger as one [`AccessScope`] sees it.
+//!
+//! A query names a table in braces: `{items}`, `{items by items_by_share}` to hold it to an index, or
+//! `{items as other}`. The view puts in its place the rows and columns that the scope may see, so no condition
+//! or join of the query can reach any others. A query that names a table without braces is refused.
+
+use anyhow::{Result, bail, ensure};
+use serde::de::DeserializeOwned;
+
+use super::visible::{self, TABLES};
+use crate::{
+    access_scope::AccessScope,
+    ledger::{
+        Ledger, Time,
+        db::{Sql, sql},
+    },
+};
+
+#[derive(Clone, Copy)]
+pub(crate) struct LedgerView<'a> {
+    // Both are private to this file, so that the queries have no other way to the database.
+    ledger: &'a Ledger,
+    scope: &'a AccessScope,
+}
+
+impl Ledger {
+    pub(crate) fn view<'a>(&'a self, scope: &'a AccessScope) -> LedgerView<'a> {
+        LedgerView { ledger: self, scope }
+    }
+}
+
+impl LedgerView<'_> {
+    /// Each row is read as an object with a field for each column.
+    pub(super) async fn rows<T: DeserializeOwned>(&self, query: Sql) -> Result<Vec<T>> {
+        self.ledger.db().await?.rows(self.scoped(query)?).await
+    }
+
+    /// For a query whose one column is a number. Nulls are left out.
+    pub(super) async fn numbers(&self, query: Sql) -> Result<Vec<i64>> {
+        self.ledger.db().await?.numbers(self.scoped(query)?).await
+    }
+
+    pub(super) async fn number(&self, query: Sql) -> Result<Option<i64>> {
+        Ok(self.numbers(query).await?.pop())
+    }
+
+    /// The lowest id of the items recorded at `time` or later. It is a bound for a query, and may be out of scope.
+    pub(super) async fn first_item_from(&self, time: Time) -> Result<Option<i64>> {
+        let first = sql!("SELECT id FROM items WHERE at >= ? ORDER BY at, id LIMIT 1", time);
+        self.ledger.db().await?.number(first).await
+    }
+
+    fn scoped(&self, query: Sql) -> Result<Sql> {
+        check_tables_are_in_braces(query.text())?;
+        query.expand(|placeholder| self.table(placeholder))
+    }
+
+    fn table(&self, placeholder: &str) -> Result<Sql> {
+        let mut words = placeholder.split(' ');
+        let name = words.next();
+        let Some(table) = TABLES.iter().find(|table| Some(table.name) == name) else {
+            bail!("{{{placeholder}}} names no table that has a scope");
+        };
+        let mut alias = Sql::identifier(table.name)?;
+        let mut index = None;
+        while let Some(word) = words.next() {
+            match (word, words.next()) {
+                ("as", Some(name)) => alias = Sql::identifier(name)?,
+                ("by", Some(name)) => index = Some(self.ledger.db.index_hint(Sql::identifier(name)?)),
+                _ => bail!("{{{placeholder}}} is not of the form {{table by index as alias}}"),
+            }
+        }
+        let Some(organisation) = self.scope.organisation() else {
+            return Ok(sql!(table.name).then([sql!("AS"), alias]).then(index));
+        };
+        // SQLite, MySQL and MariaDB all merge such a subquery into the query around it, and use its indexes.
+        let visible = sql!("(SELECT")
+            .then([sql!(table.columns), sql!("FROM"), sql!(table.name)])
+            .then(index)
+            .then([sql!("WHERE"), sql!(table.rows), sql!(") AS"), alias]);
+        visible.expand(|list| visible::list(organisation, list))
+    }
+}
+
+fn check_tables_are_in_braces(text: &str) -> Result<()> {
+    // Placeholders and quoted texts are at the odd places.
+    let outside = Vec::from_iter(text.split(['{', '}', '\'']).step_by(2)).join(" ( ").replace('(', " ( ");
+    let is_separator = |c: char| !(c.is_alphanumeric() || "_.(".contains(c));
+    let mut follows_from = false;
+    for word in outside.split(is_separator).filter(|word| !word.is_empty()) {
+        let is_known_table = TABLES.iter().any(|table| word.eq_ignore_ascii_case(table.name));
+        ensure!(
+            !is_known_table && (word == "(" || !follows_from),
+            "a query of the ledger names the table {word} without a scope; write {{{word}}}"
+        );
+        follows_from = word.eq_ignore_ascii_case("FROM") || word.to_ascii_uppercase().ends_with("JOIN");
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_can_only_be_named_in_braces() {
+        for allowed in [
+            "SELECT items.* FROM {items by items_by_share} WHERE op = 'totals'",
+            "SELECT * FROM (SELECT at FROM {samples}) AS some JOIN {samples as other}",
+        ] {
+            check_tables_are_in_braces(allowed).unwrap();
+        }
+        for refused in [
+            "SELECT * FROM items",
+            "SELECT * from\n`a_new_table`",
+            "SELECT * FROM {items} JOIN main.deliveries",
+            "SELECT * FROM {items}, deliveries",
+            "SELECT * FROM {items} WHERE id IN (SELECT item FROM(exceptions))",
+        ] {
+            assert!(check_tables_are_in_braces(refused).is_err(), "{refused}");
+        }
+    }
+}
