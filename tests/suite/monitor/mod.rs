@@ -3,6 +3,7 @@
 mod browser;
 mod cases;
 mod channels;
+mod china;
 mod console;
 mod directory;
 mod discretion;

@@ -13,7 +13,11 @@ const SIZE: usize = 500;
 const VALID_SECONDS: &str = "3600";
 
 pub(super) async fn send(call: &Call<'_>, api: &Url, account: &str, secret: &Secret, from: &str) -> Sent {
-    let text = call.letter.text(call.size(SIZE).min(1600), CHARACTERS);
+    let mut text = call.letter.text(call.size(SIZE).min(1600), CHARACTERS);
+    // Twilio forbids links in a message to China. It accepts such a message, and filters it out afterwards.
+    if may_be_in_china(call.to) {
+        text = without_links(&text, call.letter.link.as_deref());
+    }
     let sender = if from.starts_with("MG") && from.len() == 34 { "MessagingServiceSid" } else { "From" };
     let fields = [("To", call.to), (sender, from), ("Body", &text), ("ValidityPeriod", VALID_SECONDS)];
     let form = Serializer::new(String::new()).extend_pairs(fields).finish();
@@ -29,4 +33,68 @@ pub(super) async fn send(call: &Call<'_>, api: &Url, account: &str, secret: &Sec
         Some(code) => Failure { why: format!("error {code}: {message:.200}"), ..answer.unexpected() },
         None => answer.unexpected(),
     })
+}
+
+/// Whether a phone number has the country code 86, or is written as a Chinese mobile number without a country code.
+/// The second form can also be a North American number, whose page then only lacks its link.
+fn may_be_in_china(number: &str) -> bool {
+    let digits = String::from_iter(number.chars().filter(char::is_ascii_digit));
+    // 00 and 011 are dialled before a country code, and 0 before a national number.
+    let significant = digits.strip_prefix("011").unwrap_or(&digits).trim_start_matches('0');
+    let is_national_mobile = !number.contains('+')
+        && matches!(significant.as_bytes(), [b'1', b'3'..=b'9', rest @ ..] if rest.len() == 9);
+    significant.starts_with("86") || is_national_mobile
+}
+
+/// Removes the console's link from the end of a page, and writes … for each URL that an alert quotes.
+fn without_links(page: &str, console: Option<&str>) -> String {
+    let mut rest = console.and_then(|link| page.strip_suffix(link)).unwrap_or(page).trim_end();
+    let mut text = String::new();
+    while let Some((before, after)) = rest.split_once("://") {
+        text += before.trim_end_matches(|c: char| c.is_ascii_alphanumeric());
+        text.push('…');
+        rest = after.trim_start_matches(|c: char| c.is_ascii_graphic());
+    }
+    text + rest
+}
+
+#[cfg(test)]
+mod tests {
+    use towpath_config::Address;
+
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_chinese_number_is_known() {
+        let is_chinese = |written| may_be_in_china(&Address::Phone.check(written).unwrap());
+        for written in [
+            "+8613800000000",
+            "+86 138-0000-0000",
+            "(+86) 138 0000 0000",
+            "+86 (0)10 1234 5678",
+            "8613800000000",
+            "0086 13800000000",
+            "+0086 13800000000",
+            "011 86 13800000000",
+            "138 0000 0000",
+            "013800000000",
+        ] {
+            assert!(is_chinese(written), "{written}");
+        }
+        for written in
+            ["+15005550001", "+1 860 555 0100", "+852 9123 4567", "+886 912 345 678", "0049 8612345"]
+        {
+            assert!(!is_chinese(written), "{written}");
+        }
+    }
+
+    #[test]
+    fn no_url_is_left_in_a_page() {
+        let console = Some("https://m/alerts");
+        assert_eq!(without_links("[Major] jx: x\nhttps://m/alerts", console), "[Major] jx: x");
+        assert_eq!(
+            without_links("无法访问http://a.example/b?c=d，见 amqps://u@h/%2f (01-01)", console),
+            "无法访问…，见 … (01-01)"
+        );
+    }
 }
