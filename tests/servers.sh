@@ -1,6 +1,11 @@
 # shellcheck shell=bash
 # What the scripts that start servers have in common.
 
+# Prints the folder of RabbitMQ 4's scripts, which may not exist.
+rabbitmq_4_bin() {
+    echo "${RABBITMQ_4_BIN:-$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/target/rabbitmq4/lib/rabbitmq/sbin}"
+}
+
 # Prints so many free ports. They lie below the range that the system hands out by itself, so that
 # none is taken while a server restarts.
 free_ports() {

@@ -53,6 +53,7 @@ impl Plan {
     pub(super) fn of(seed: u64) -> Self {
         let [is_joined, is_from_mariadb, has_quorum_queues] =
             [1, 2, 7].map(|bits| (seed & bits).count_ones() % 2 == 1);
+        let has_quorum_queues = has_quorum_queues || Rabbit::is_always_version_4();
         Self { seed, is_joined, is_from_mariadb, has_quorum_queues, brokers: 1, haste: None }
     }
 }

@@ -10,9 +10,47 @@ pub(crate) struct Rabbit {
 
 impl Rabbit {
     pub(crate) fn start(settings: &'static [&'static str]) -> Self {
-        let mut rabbit = Self { folder: tempfile::tempdir().unwrap(), settings, url: String::new() };
-        rabbit.url = rabbit.script("start", settings).trim().to_owned();
+        Self::start_by("start", settings)
+    }
+
+    /// RabbitMQ 4, which refuses what 4.2.6 and 4.3.0 refuse. The test must have `rabbitmq_4` in its name.
+    pub(crate) fn start_strict_4() -> Self {
+        const DENIED_IN_4_3: &[&str] = &[
+            "deprecated_features.permit.transient_nonexcl_queues = false",
+            "deprecated_features.permit.global_qos = false",
+        ];
+        let rabbit = Self::start_by("start-4", DENIED_IN_4_3);
+        let source = super::repository().join("tests/strict_passive.erl");
+        let install = format!(
+            r#"{{ok, Module, Code}} = compile:file("{}", [binary, report]),
+            {{module, Module}} = code:load_binary(Module, "", Code),
+            ok = rabbit_registry:register(channel_interceptor, <<"strict passive">>, Module)."#,
+            source.display()
+        );
+        rabbit.control(&["eval", &install]);
         rabbit
+    }
+
+    fn start_by(action: &str, settings: &'static [&'static str]) -> Self {
+        let mut rabbit = Self { folder: tempfile::tempdir().unwrap(), settings, url: String::new() };
+        rabbit.url = rabbit.script(action, settings).trim().to_owned();
+        rabbit
+    }
+
+    /// Whether [`Self::start`] gives RabbitMQ 4 too.
+    pub(crate) fn is_always_version_4() -> bool {
+        std::env::var_os("TOWPATH_TEST_RABBITMQ_4").is_some_and(|value| !value.is_empty())
+    }
+
+    /// One of its files, such as `ca.pem`.
+    pub(crate) fn file(&self, name: &str) -> String {
+        self.folder.path().join(name).display().to_string()
+    }
+
+    /// The host and port of its amqps listener.
+    pub(crate) fn secure_address(&self) -> String {
+        let ports = std::fs::read_to_string(self.file("ports")).unwrap();
+        format!("localhost:{}", ports.split(' ').nth(1).unwrap())
     }
 
     /// Another node of this one's cluster.
