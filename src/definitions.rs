@@ -29,21 +29,24 @@ pub(crate) fn definitions(
             bail!(Mistaken(format!("two of the configs are for the node {node}")));
         }
         let password = match (config.broker.password_of(&config.node), &passwords) {
-            (Some(password), None) if used.insert(password.clone()) => password,
+            _ if config.broker.logs_in_by_certificate() => None,
+            (Some(password), None) if used.insert(password.clone()) => Some(password),
             (Some(_), None) => bail!(Mistaken(format!(
                 "{node} has the password of another login; give each its own, or have them made with --passwords FILE"
             ))),
             (_, Some(_)) => {
                 let password = String::from(Secret::random());
                 made_up += &format!("{node} {password}\n");
-                password
+                Some(password)
             }
             (None, None) => bail!(Mistaken(format!(
                 "{} has no password for the login {node}; put that login in its `broker`, or have passwords made with --passwords FILE",
                 file.display()
             ))),
         };
-        users.push(json!({ "name": node, "password_hash": salted(&password), "hashing_algorithm": "rabbit_password_hashing_sha256", "tags": [] }));
+        // RabbitMQ takes no password for a login whose hash is empty.
+        let hash = password.as_deref().map(salted).unwrap_or_default();
+        users.push(json!({ "name": node, "password_hash": hash, "hashing_algorithm": "rabbit_password_hashing_sha256", "tags": [] }));
         permissions.push(json!({ "user": node, "vhost": vhost, "configure": access.queues, "write": access.usable, "read": access.usable }));
         topics.extend(access.topics.into_iter().map(|(exchange, write, read)| {
             json!({ "user": node, "vhost": vhost, "exchange": exchange.name(), "write": write, "read": read })

@@ -225,7 +225,7 @@ mod tests {
 
     fn policy(broker: &str, allowed: &[AllowedHost]) -> Policy {
         let urls = vec![format!("amqp://{broker}").parse().unwrap()];
-        Policy::new(&Broker::Rabbit { urls, quorum: false }, allowed)
+        Policy::new(&Broker::Rabbit { urls, quorum: false, certificate: None }, allowed)
     }
 
     /// Nothing is connected to: the guard only reads these URLs.

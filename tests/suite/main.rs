@@ -4,6 +4,7 @@
 
 mod backups;
 mod broker;
+mod broker_logins;
 mod busy_files;
 mod cargo;
 mod catching_up;

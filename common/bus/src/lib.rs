@@ -13,7 +13,7 @@ use futures_util::stream::BoxStream;
 use towpath_wire::{Binding, Frame, Queue, status::BrokerStatus};
 
 pub use embedded::Embedded;
-pub use rabbit::{Guest, Operation, Rabbit, RabbitOptions, try_operations};
+pub use rabbit::{ClientCertificate, Guest, Operation, Rabbit, RabbitOptions, try_operations};
 
 /// A call to a broker that is connected and does not answer fails after half a minute, and [`Bus::status`] says so.
 #[async_trait]

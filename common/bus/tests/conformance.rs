@@ -25,6 +25,7 @@ impl Bench {
             brokers: vec![url.parse().unwrap()],
             quorum,
             trust: None,
+            certificate: None,
             node: "test".into(),
             is_guest: false,
         };

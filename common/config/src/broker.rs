@@ -1,6 +1,6 @@
 //! Which bus a node is on.
 
-use std::fmt;
+use std::{fmt, path::PathBuf};
 
 use toml::de::DeValue;
 use towpath_wire::Name;
@@ -14,10 +14,23 @@ use crate::{
 #[derive(Clone, PartialEq)]
 pub enum Broker {
     Embedded,
-    Rabbit { urls: Vec<Url>, quorum: bool },
+    Rabbit { urls: Vec<Url>, quorum: bool, certificate: Option<BrokerCertificate> },
+}
+
+/// The PEM files of a client certificate.
+#[derive(Clone, PartialEq)]
+pub struct BrokerCertificate {
+    pub chain: PathBuf,
+    pub key: PathBuf,
 }
 
 impl Broker {
+    /// Whether it has a certificate, and no password that it could log in with instead.
+    pub fn logs_in_by_certificate(&self) -> bool {
+        let Self::Rabbit { urls, certificate, .. } = self else { return false };
+        certificate.is_some() && urls.iter().all(|url| url.password().is_none())
+    }
+
     /// Its password, if it logs in under this name.
     pub fn password_of(&self, login: &Name) -> Option<String> {
         let Self::Rabbit { urls, .. } = self else { return None };
@@ -25,9 +38,11 @@ impl Broker {
         Some(percent_encoding::percent_decode_str(password).decode_utf8_lossy().into())
     }
 
-    pub(crate) fn login(&self) -> String {
+    /// A certificate is taken to be in the node's name, unless the URL names a user.
+    pub(crate) fn login(&self, node: &Name) -> String {
         let Self::Rabbit { urls, .. } = self else { return String::new() };
-        let login = urls.first().map(Url::username).filter(|login| !login.is_empty()).unwrap_or("guest");
+        let unnamed = if self.logs_in_by_certificate() { node.as_str() } else { "guest" };
+        let login = urls.first().map(Url::username).filter(|login| !login.is_empty()).unwrap_or(unnamed);
         percent_encoding::percent_decode_str(login).decode_utf8_lossy().into()
     }
 
@@ -38,6 +53,11 @@ impl Broker {
 
     pub(crate) fn read_addresses(top: &mut Section, quorum: bool) -> Self {
         let addresses: Option<Vec<Address>> = top.get("broker");
+        let certificate = BrokerCertificate::read(top);
+        let is_secure = |Address(url): &Address| url.as_ref().is_some_and(|url| url.scheme() == "amqps");
+        if certificate.is_some() && !addresses.iter().flatten().all(is_secure) {
+            top.refuse("broker_cert", "a certificate needs TLS; start each URL in `broker` with amqps://");
+        }
         match addresses.as_deref() {
             None | Some([Address(None)]) => Self::Embedded,
             Some(addresses) => {
@@ -48,9 +68,20 @@ impl Broker {
                         "a list holds one or more amqp:// or amqps:// URLs, and nothing else",
                     );
                 }
-                Self::Rabbit { urls, quorum }
+                Self::Rabbit { urls, quorum, certificate }
             }
         }
+    }
+}
+
+impl BrokerCertificate {
+    fn read(section: &mut Section) -> Option<Self> {
+        let chain = section.get("broker_cert");
+        let key = section.get("broker_key");
+        section.needs("broker_cert", "broker");
+        section.needs("broker_cert", "broker_key");
+        section.needs("broker_key", "broker_cert");
+        Some(Self { chain: chain?, key: key? })
     }
 }
 

@@ -48,7 +48,7 @@ use chrono_tz::Tz;
 use toml::de::DeTable;
 use towpath_wire::{MAX_PACKET, Name};
 
-pub use broker::Broker;
+pub use broker::{Broker, BrokerCertificate};
 pub use broker_access::BrokerAccess;
 pub use channel::{Address, Channel, Part, Provider, Quota, Template, WEB};
 pub use database::DatabaseUrl;
@@ -216,7 +216,7 @@ impl Config {
         };
         let keys = [
             ("node", self.node != other.node),
-            ("broker or queue_type", self.broker != other.broker),
+            ("broker, broker_cert, broker_key or queue_type", self.broker != other.broker),
             ("ca_file", self.ca_file != other.ca_file),
             ("packet_size", self.packet_size != other.packet_size),
             ("state_dir", self.state_dir != other.state_dir),

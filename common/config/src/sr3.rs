@@ -120,7 +120,7 @@ impl Sr3Feed {
 
     /// Sarracenia's brokers let a login have the queues that start with `q_` and its name.
     pub fn queue(&self, node: &Name, subscription: &str) -> String {
-        let usual = || format!("q_{}.towpath.{node}.{subscription}", self.exchange.broker.login());
+        let usual = || format!("q_{}.towpath.{node}.{subscription}", self.exchange.broker.login(node));
         self.queue.clone().unwrap_or_else(usual)
     }
 }

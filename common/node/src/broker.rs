@@ -3,17 +3,18 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use towpath_bus::{Guest, RabbitOptions};
+use towpath_bus::{ClientCertificate, Guest, RabbitOptions};
 use towpath_config::{Broker, Config};
 use towpath_wire::Name;
 
 /// `None` for the embedded bus.
 pub fn rabbit_options(config: &Config) -> Result<Option<RabbitOptions>> {
-    let Broker::Rabbit { urls, quorum } = config.broker.clone() else { return Ok(None) };
+    let Broker::Rabbit { urls, quorum, .. } = config.broker.clone() else { return Ok(None) };
     Ok(Some(RabbitOptions {
         brokers: urls,
         quorum,
         trust: authorities(config)?,
+        certificate: certificate(&config.broker),
         node: config.node.to_string(),
         is_guest: false,
     }))
@@ -21,7 +22,13 @@ pub fn rabbit_options(config: &Config) -> Result<Option<RabbitOptions>> {
 
 pub(crate) fn guest_options(broker: &Broker, node: &Name, trust: Option<String>) -> RabbitOptions {
     let brokers = if let Broker::Rabbit { urls, .. } = broker { urls.clone() } else { Vec::new() };
-    RabbitOptions { brokers, quorum: false, trust, node: node.to_string(), is_guest: true }
+    let certificate = certificate(broker);
+    RabbitOptions { brokers, quorum: false, trust, certificate, node: node.to_string(), is_guest: true }
+}
+
+fn certificate(broker: &Broker) -> Option<ClientCertificate> {
+    let Broker::Rabbit { certificate: Some(files), .. } = broker else { return None };
+    Some(ClientCertificate { chain: files.chain.clone(), key: files.key.clone() })
 }
 
 /// Tries the login to another system's broker, and whether that has an exchange.

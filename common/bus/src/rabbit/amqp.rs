@@ -1,39 +1,111 @@
 //! Frames, queues and errors in AMQP's terms.
 
+use std::collections::BTreeMap;
+
 use lapin::{
-    BasicProperties, Channel, ErrorKind, ExchangeKind, PublisherConfirm,
+    BasicProperties, Channel, Connection, ErrorKind, ExchangeKind, PublisherConfirm,
     options::{BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOptions},
     protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError},
     types::{AMQPValue, FieldTable, ShortString},
 };
-use towpath_wire::{Exchange, Frame, Queue};
+use towpath_wire::{Binding, Exchange, Frame, Queue};
 
 use crate::Error;
 
 pub(super) const PERSISTENT: u8 = 2;
+/// The argument for how often a quorum queue delivers a message before it drops it. RabbitMQ 4 has 20 as its default.
+pub(super) const DELIVERY_LIMIT: &str = "x-delivery-limit";
+/// A limit that is never reached. RabbitMQ 4 takes -1 for no limit, but RabbitMQ 3 then drops a message at its first return.
+pub(super) const MAX_DELIVERIES: AMQPValue = AMQPValue::LongLongInt(i32::MAX as i64);
+/// On a message that was moved from one queue to another, this header names the exchange that it was sent to.
+pub(super) const ORIGINAL_EXCHANGE: &str = "x-towpath-exchange";
 
 pub(super) fn short(text: &str) -> Result<ShortString, Error> {
     ShortString::try_new(text).map_err(|_| Error(format!("{text:?} is longer than AMQP's 255 bytes")))
 }
 
-/// A passive declaration only looks, and closes the channel if one is missing.
-pub(super) async fn declare_exchanges(channel: &Channel, passive: bool) -> Result<(), Error> {
-    let durable = ExchangeDeclareOptions { durable: true, passive, ..Default::default() };
-    for exchange in Exchange::ALL {
-        channel
-            .exchange_declare(exchange.name().into(), ExchangeKind::Topic, durable, FieldTable::default())
-            .await?;
+/// Whether the broker has closed the channel with this code.
+pub(super) fn has_code(error: &lapin::Error, code: AMQPSoftError) -> bool {
+    matches!(error.kind(), ErrorKind::ProtocolError(refusal) if *refusal.kind() == AMQPErrorKind::Soft(code))
+}
+
+/// What a passive declaration has told.
+#[derive(PartialEq)]
+pub(super) enum Presence {
+    Present,
+    Missing,
+    /// RabbitMQ 4.2.6 and 4.3.0 tell only a login with the `configure` permission. A login without it could not make
+    /// what is missing either. So the caller goes on, and the first use fails if the queue or exchange is not there.
+    Unknown,
+}
+
+impl Presence {
+    /// The broker has closed the channel unless the answer is `Present`.
+    pub(super) fn of<T>(passive_declaration: lapin::Result<T>) -> Result<Self, Error> {
+        match passive_declaration {
+            Ok(_) => Ok(Self::Present),
+            Err(error) if has_code(&error, AMQPSoftError::NOTFOUND) => Ok(Self::Missing),
+            Err(error) if has_code(&error, AMQPSoftError::ACCESSREFUSED) => Ok(Self::Unknown),
+            Err(error) => Err(error.into()),
+        }
     }
-    Ok(())
+}
+
+pub(super) async fn declare_exchange(
+    channel: &Channel,
+    name: ShortString,
+    passive: bool,
+) -> lapin::Result<()> {
+    let options = ExchangeDeclareOptions { durable: true, passive, ..Default::default() };
+    channel.exchange_declare(name, ExchangeKind::Topic, options, FieldTable::default()).await
+}
+
+/// Opens a channel, and makes those of the exchanges that are missing. It looks before it declares, because a login of
+/// least privilege may use an exchange but not declare it.
+pub(super) async fn channel_with_exchanges(
+    connection: &Connection,
+    names: &[&str],
+) -> Result<Channel, Error> {
+    let mut channel = connection.create_channel().await?;
+    for name in names {
+        let presence = Presence::of(declare_exchange(&channel, short(name)?, true).await)?;
+        if presence != Presence::Present {
+            channel = connection.create_channel().await?;
+        }
+        match presence {
+            Presence::Present => {}
+            Presence::Missing => declare_exchange(&channel, short(name)?, false).await?,
+            // Each further refusal would be one more error in the broker's log.
+            Presence::Unknown => break,
+        }
+    }
+    Ok(channel)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum QueueType {
+    Classic,
+    Quorum,
+    /// A quorum queue that has the broker's default delivery limit.
+    LimitedQuorum,
 }
 
 /// Makes the queue if need be, without its bindings.
-pub(super) async fn declare(channel: &Channel, queue: &Queue, quorum: bool) -> Result<(), Error> {
-    let kind = if quorum && !queue.temporary { "quorum" } else { "classic" };
+pub(super) async fn declare(channel: &Channel, queue: &Queue, kind: QueueType) -> Result<(), Error> {
+    let (options, arguments) = declaration(queue, kind);
+    channel.queue_declare(short(&queue.name)?, options, arguments).await?;
+    Ok(())
+}
+
+pub(super) fn declaration(queue: &Queue, kind: QueueType) -> (QueueDeclareOptions, FieldTable) {
+    let type_name = if kind == QueueType::Classic { "classic" } else { "quorum" };
     let mut arguments = FieldTable::default();
-    arguments.insert("x-queue-type".into(), AMQPValue::LongString(kind.into()));
+    arguments.insert("x-queue-type".into(), AMQPValue::LongString(type_name.into()));
     arguments.insert("x-max-length".into(), AMQPValue::LongLongInt(queue.max_messages.into()));
     arguments.insert("x-max-length-bytes".into(), AMQPValue::LongLongInt(queue.max_bytes.into()));
+    if kind == QueueType::Quorum {
+        arguments.insert(DELIVERY_LIMIT.into(), MAX_DELIVERIES);
+    }
     if let Some(unused) = queue.abandoned_after {
         arguments.insert("x-expires".into(), AMQPValue::LongLongInt(unused.as_millis() as i64));
     }
@@ -46,8 +118,7 @@ pub(super) async fn declare(channel: &Channel, queue: &Queue, quorum: bool) -> R
         auto_delete: queue.temporary,
         ..Default::default()
     };
-    channel.queue_declare(short(&queue.name)?, options, arguments).await?;
-    Ok(())
+    (options, arguments)
 }
 
 pub(super) async fn bind(channel: &Channel, queue: &Queue) -> Result<(), Error> {
@@ -61,41 +132,53 @@ pub(super) async fn bind(channel: &Channel, queue: &Queue) -> Result<(), Error> 
     Ok(())
 }
 
+pub(super) async fn unbind(channel: &Channel, queue: &str, binding: &Binding) -> Result<(), Error> {
+    let exchange = binding.exchange.name().into();
+    Ok(channel.queue_unbind(short(queue)?, exchange, short(&binding.pattern)?, FieldTable::default()).await?)
+}
+
 pub(super) async fn publish(
     channel: &Channel,
     frame: &Frame,
-    login: &str,
+    login: Option<&str>,
     mandatory: bool,
 ) -> Result<PublisherConfirm, Error> {
-    let mut headers = FieldTable::default();
-    for (name, value) in &frame.headers {
-        headers.insert(short(name)?, AMQPValue::LongString(value.as_str().into()));
-    }
-    let mut properties = BasicProperties::default()
-        .with_delivery_mode(PERSISTENT)
-        .with_content_type(frame.content_type().into())
-        .with_user_id(short(login)?)
-        .with_headers(headers);
-    if let Some(expires) = frame.expires {
-        properties = properties.with_expiration(expires.as_millis().to_string().into());
+    let mut properties = properties(frame)?;
+    if let Some(login) = login {
+        properties = properties.with_user_id(short(login)?);
     }
     let (exchange, key) = (frame.exchange.name().into(), short(&frame.key)?);
     let options = BasicPublishOptions { mandatory, ..Default::default() };
     Ok(channel.basic_publish(exchange, key, options, &frame.body, properties).await?)
 }
 
+pub(super) fn properties(frame: &Frame) -> Result<BasicProperties, Error> {
+    let mut headers = FieldTable::default();
+    for (name, value) in &frame.headers {
+        headers.insert(short(name)?, AMQPValue::LongString(value.as_str().into()));
+    }
+    let properties = BasicProperties::default()
+        .with_delivery_mode(PERSISTENT)
+        .with_content_type(frame.content_type().into())
+        .with_headers(headers);
+    Ok(match frame.expires {
+        Some(expires) => properties.with_expiration(expires.as_millis().to_string().into()),
+        None => properties,
+    })
+}
+
 pub(super) fn frame(delivery: lapin::message::Delivery) -> Frame {
     let headers = delivery.properties.headers().iter().flatten();
     let texts =
         headers.filter_map(|(name, value)| Some((name.to_string(), value.as_long_string()?.to_string())));
+    let mut headers = BTreeMap::from_iter(texts);
+    let known = |name: &str| Exchange::ALL.into_iter().find(|exchange| exchange.name() == name);
+    let original = headers.remove(ORIGINAL_EXCHANGE).and_then(|name| known(&name));
     Frame {
         // A shovel may bring a message in by another exchange; its key still says what it is.
-        exchange: Exchange::ALL
-            .into_iter()
-            .find(|known| known.name() == delivery.exchange.as_str())
-            .unwrap_or(Exchange::Data),
+        exchange: known(delivery.exchange.as_str()).or(original).unwrap_or(Exchange::Data),
         key: delivery.routing_key.to_string(),
-        headers: texts.collect(),
+        headers,
         body: delivery.data.into(),
         expires: None,
     }

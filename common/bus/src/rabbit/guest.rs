@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use lapin::{
-    BasicProperties, Channel, Confirmation, ExchangeKind,
-    options::{ConfirmSelectOptions, ExchangeDeclareOptions, QueueDeclareOptions},
-    types::{AMQPValue, FieldTable},
+    BasicProperties, Channel, Confirmation,
+    options::QueueDeclareOptions,
+    protocol::AMQPSoftError,
+    types::{AMQPValue, FieldTable, ShortString},
 };
 
 use super::{
     Rabbit, RabbitOptions,
-    amqp::{self, short},
+    amqp::{self, Presence, short},
     link::Link,
 };
 use crate::{Bus, Deliveries, Error, Fate};
@@ -28,9 +29,11 @@ impl Guest {
     /// Logs in, and looks for the exchange.
     pub async fn probe(options: RabbitOptions, exchange: Option<&str>) -> Result<(), Error> {
         let (_, link) = super::link::first_that_answers(&options).await?;
-        match exchange {
-            Some(exchange) => declare(&link.channel().await?, exchange, true).await,
-            None => Ok(()),
+        let Some(exchange) = exchange else { return Ok(()) };
+        match amqp::declare_exchange(&link.channel().await?, short(exchange)?, true).await {
+            // See `Presence::Unknown`.
+            Err(error) if amqp::has_code(&error, AMQPSoftError::ACCESSREFUSED) => Ok(()),
+            outcome => Ok(outcome?),
         }
     }
 
@@ -52,11 +55,12 @@ impl Guest {
         link.while_up(async {
             let mut channel = link.channel().await?;
             let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-            if channel.queue_declare(name.clone(), passive, FieldTable::default()).await.is_err() {
-                let mut arguments = FieldTable::default();
-                arguments.insert("x-expires".into(), AMQPValue::LongLongInt(unread.as_millis() as i64));
-                channel = link.channel().await?;
-                channel.queue_declare(name.clone(), QueueDeclareOptions::durable(), arguments).await?;
+            let presence =
+                Presence::of(channel.queue_declare(name.clone(), passive, FieldTable::default()).await)?;
+            match presence {
+                Presence::Present => {}
+                Presence::Missing => channel = make_queue(&link, &name, unread).await?,
+                Presence::Unknown => channel = link.channel().await?,
             }
             for topic in topics {
                 let (options, arguments) = Default::default();
@@ -96,21 +100,28 @@ impl Guest {
 }
 
 async fn publisher(link: &Link, exchange: &str) -> Result<Channel, Error> {
-    if let Some(channel) = link.spare().await {
-        return Ok(channel);
+    match link.spare().await {
+        Some(channel) => Ok(channel),
+        None => link.new_publisher_to(&[exchange]).await,
     }
-    let mut channel = link.channel().await?;
-    if declare(&channel, exchange, true).await.is_err() {
-        channel = link.channel().await?;
-        declare(&channel, exchange, false).await?;
-    }
-    channel.confirm_select(ConfirmSelectOptions::default()).await?;
-    Ok(channel)
 }
 
-async fn declare(channel: &Channel, exchange: &str, passive: bool) -> Result<(), Error> {
-    let options = ExchangeDeclareOptions { durable: true, passive, ..Default::default() };
-    Ok(channel
-        .exchange_declare(short(exchange)?, ExchangeKind::Topic, options, FieldTable::default())
-        .await?)
+/// Makes a queue of the broker's default type, and returns an open channel. A quorum queue needs a delivery limit
+/// that is never reached, and a classic one refuses that argument.
+async fn make_queue(link: &Link, name: &ShortString, unread: Duration) -> Result<Channel, Error> {
+    let mut for_classic = FieldTable::default();
+    for_classic.insert("x-expires".into(), AMQPValue::LongLongInt(unread.as_millis() as i64));
+    let mut for_quorum = for_classic.clone();
+    for_quorum.insert(amqp::DELIVERY_LIMIT.into(), amqp::MAX_DELIVERIES);
+
+    let mut channel = link.channel().await?;
+    match channel.queue_declare(name.clone(), QueueDeclareOptions::durable(), for_quorum).await {
+        Ok(_) => {}
+        Err(error) if amqp::has_code(&error, AMQPSoftError::PRECONDITIONFAILED) => {
+            channel = link.channel().await?;
+            channel.queue_declare(name.clone(), QueueDeclareOptions::durable(), for_classic).await?;
+        }
+        Err(error) => return Err(error.into()),
+    }
+    Ok(channel)
 }

@@ -4,19 +4,21 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use lapin::{
-    Channel, Connection, ConnectionBuilder, ConnectionProperties, Event, options::ConfirmSelectOptions,
-    tcp::OwnedTLSConfig, uri::AMQPUri,
+    Channel, Connection, ConnectionBuilder, ConnectionProperties, Event,
+    options::ConfirmSelectOptions,
+    tcp::OwnedTLSConfig,
+    uri::{AMQPUri, SASLMechanism},
 };
 use tokio::{
     sync::{Mutex, Semaphore, watch},
     time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use towpath_wire::Backoff;
+use towpath_wire::{Backoff, Exchange};
 use url::Url;
 
 use super::{
-    RabbitOptions, amqp,
+    RabbitOptions, amqp, certificate,
     deadline::Deadlines,
     readers::{ReaderChannel, Readers, share_of_channels},
 };
@@ -69,7 +71,8 @@ pub(super) struct Link {
     publisher: Mutex<Option<Channel>>,
     /// Channels for publishing that nobody has borrowed.
     pub(super) spares: Mutex<Vec<Channel>>,
-    pub(super) login: String,
+    /// Unknown where a certificate is the login and the URL names no user.
+    pub(super) login: Option<String>,
     /// Until then, the broker may count the readers of the link before this one.
     pub(super) has_ghosts_until: Instant,
     lost: CancellationToken,
@@ -86,7 +89,8 @@ impl Link {
             } else {
                 connect(url, options, "receiving").await?.into()
             };
-            let login = sending.status().username();
+            let knows_login = !(logs_in_by_certificate(url, options) && url.username().is_empty());
+            let login = knows_login.then(|| sending.status().username());
             let link = Self {
                 readers: Readers::new(Arc::clone(&receiving)),
                 url: url.clone(),
@@ -141,12 +145,12 @@ impl Link {
     }
 
     async fn new_publisher(&self) -> Result<Channel, Error> {
-        // A login of least privilege may use the exchanges, but not declare them.
-        let mut channel = self.sending.create_channel().await?;
-        if amqp::declare_exchanges(&channel, true).await.is_err() {
-            channel = self.sending.create_channel().await?;
-            amqp::declare_exchanges(&channel, false).await?;
-        }
+        self.new_publisher_to(&Exchange::ALL.map(Exchange::name)).await
+    }
+
+    /// A channel with confirms. The exchanges are made if they are missing.
+    pub(super) async fn new_publisher_to(&self, exchanges: &[&str]) -> Result<Channel, Error> {
+        let channel = amqp::channel_with_exchanges(&self.sending, exchanges).await?;
         channel.confirm_select(ConfirmSelectOptions::default()).await?;
         Ok(channel)
     }
@@ -163,6 +167,10 @@ impl Link {
     /// One more connection to the same broker.
     pub(super) async fn separate_connection(&self, purpose: &str) -> Result<Connection, Error> {
         connect(&self.url, &self.options, purpose).await
+    }
+
+    pub(super) fn node(&self) -> &str {
+        &self.options.node
     }
 
     pub(super) fn is_blocked(&self) -> bool {
@@ -214,6 +222,10 @@ impl Link {
     }
 }
 
+fn logs_in_by_certificate(url: &Url, options: &RabbitOptions) -> bool {
+    options.certificate.is_some() && url.password().is_none()
+}
+
 async fn connect(url: &Url, options: &RabbitOptions, purpose: &str) -> Result<Connection, Error> {
     // The parser's own message would repeat the URL, password and all.
     let mut uri: AMQPUri = url.as_str().parse().map_err(|_| Error("the broker's URL is not valid".into()))?;
@@ -221,12 +233,22 @@ async fn connect(url: &Url, options: &RabbitOptions, purpose: &str) -> Result<Co
     if uri.vhost.is_empty() {
         uri.vhost = "/".into();
     }
+    let is_login = logs_in_by_certificate(url, options);
+    if is_login {
+        uri.query.auth_mechanism = Some(SASLMechanism::External);
+    }
+    let identity = match &options.certificate {
+        Some(certificate) => Some(certificate.load().await?),
+        None => None,
+    };
     let label = format!("towpath {} ({purpose})", options.node);
     let builder = ConnectionBuilder::new()?
         .with_uri(uri)
         .with_properties(ConnectionProperties::default().with_connection_name(label.into()))
-        .with_tls_config(OwnedTLSConfig { identity: None, cert_chain: options.trust.clone() });
-    Ok(builder.connect().await?)
+        .with_tls_config(OwnedTLSConfig { identity, cert_chain: options.trust.clone() });
+    builder.connect().await.map_err(|error| {
+        certificate::refusal(&error, options.certificate.is_some(), is_login).unwrap_or_else(|| error.into())
+    })
 }
 
 /// Keeps `state` connected to one of the brokers, for as long as it runs.

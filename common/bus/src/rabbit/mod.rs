@@ -1,12 +1,14 @@
 //! The bus on RabbitMQ.
 
 mod amqp;
+mod certificate;
 mod deadline;
 mod guest;
 mod link;
 mod permissions;
 mod quorum;
 mod readers;
+mod rebuild;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -14,9 +16,7 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, future};
 use lapin::{
     Channel, Confirmation,
-    options::{
-        BasicAckOptions, BasicConsumeOptions, BasicQosOptions, BasicRejectOptions, QueueDeclareOptions,
-    },
+    options::{BasicAckOptions, BasicConsumeOptions, BasicNackOptions, BasicQosOptions, QueueDeclareOptions},
     types::ShortString,
 };
 use tokio::sync::{mpsc, watch};
@@ -25,6 +25,8 @@ use towpath_wire::{Binding, Exchange, Frame, Queue, status::BrokerStatus};
 use url::Url;
 
 use crate::{Ack, Bus, Deliveries, Delivery, Error, Fate};
+use amqp::QueueType;
+pub use certificate::ClientCertificate;
 pub use guest::Guest;
 use link::{Link, State};
 pub use permissions::{Operation, try_operations};
@@ -37,6 +39,8 @@ pub struct RabbitOptions {
     pub quorum: bool,
     /// PEM certificates to trust besides the system's.
     pub trust: Option<String>,
+    /// Shown to a broker that asks for one. It is also the login where a URL has no password.
+    pub certificate: Option<ClientCertificate>,
     /// Whose connections they are.
     pub node: String,
     /// Whether it is a [`Guest`].
@@ -76,7 +80,10 @@ async fn try_out(url: &Url, options: &RabbitOptions) -> Result<(), Error> {
     let (key, headers, body) = (format!("{}.check", options.node), Default::default(), Default::default());
     let frame = Frame { exchange: Exchange::Status, key, headers, body, expires: Some(Duration::ZERO) };
     let confirmed = async {
-        Ok(amqp::publish(&link.publisher().await?, &frame, &link.login, false).await?.await.map(drop)?)
+        Ok(amqp::publish(&link.publisher().await?, &frame, link.login.as_deref(), false)
+            .await?
+            .await
+            .map(drop)?)
     };
     let confirmed = tokio::time::timeout(Duration::from_secs(10), confirmed).await;
     confirmed.unwrap_or_else(|_| Err(Error("the broker takes no messages; see its alarms".into())))
@@ -91,7 +98,7 @@ async fn confirmed(
     let _sending = link.deadlines.sending(frames.iter().map(|frame| frame.body.len()).sum());
     let mut confirms = Vec::with_capacity(frames.len());
     for frame in frames {
-        confirms.push(amqp::publish(channel, frame, &link.login, mandatory).await?);
+        confirms.push(amqp::publish(channel, frame, link.login.as_deref(), mandatory).await?);
     }
     Ok(future::try_join_all(confirms).await?)
 }
@@ -113,7 +120,8 @@ async fn read(
             // These fail only when the channel is gone, and then the broker requeues by itself.
             let _ = match handled {
                 true => acker.ack(BasicAckOptions::default()).await,
-                false => acker.reject(BasicRejectOptions { requeue: true }).await,
+                // From RabbitMQ 4.3 on, a reject counts towards a delivery limit, and a nack does not.
+                false => acker.nack(BasicNackOptions { requeue: true, multiple: false }).await,
             };
         }
         let _ = reader.channel.close(200, "done".into()).await;
@@ -169,12 +177,11 @@ impl Bus for Rabbit {
         .await
     }
 
-    async fn unbind(&self, queue: &str, Binding { exchange, pattern }: &Binding) -> Result<(), Error> {
+    async fn unbind(&self, queue: &str, binding: &Binding) -> Result<(), Error> {
         let link = self.link()?;
         link.in_turn(async {
-            let (channel, queue, pattern) =
-                (link.channel().await?, amqp::short(queue)?, amqp::short(pattern)?);
-            channel.queue_unbind(queue, exchange.name().into(), pattern, Default::default()).await?;
+            let channel = link.channel().await?;
+            amqp::unbind(&channel, queue, binding).await?;
             Ok(channel.close(200, "done".into()).await?)
         })
         .await
@@ -183,13 +190,17 @@ impl Bus for Rabbit {
     async fn consume(&self, queue: &Queue) -> Result<Deliveries, Error> {
         let link = self.link()?;
         link.in_turn(async {
-            if self.quorum && !queue.temporary {
+            let is_quorum = self.quorum && !queue.temporary;
+            if is_quorum {
                 quorum::make(&link, queue).await?;
+                rebuild::lift_delivery_limit(&link, queue).await?;
             }
             // A temporary queue belongs to the connection that made it, so all of them are on one.
             let reader =
                 if queue.temporary { link.channel().await?.into() } else { link.reader_channel().await? };
-            amqp::declare(&reader.channel, queue, self.quorum).await?;
+            if !is_quorum {
+                amqp::declare(&reader.channel, queue, QueueType::Classic).await?;
+            }
             amqp::bind(&reader.channel, queue).await?;
             read(&link, reader, amqp::short(&queue.name)?, queue.prefetch).await
         })

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use lapin::{
-    BasicProperties, Channel, ErrorKind,
-    options::{ConfirmSelectOptions, QueueDeclareOptions},
+    BasicProperties, Channel, ErrorKind, ExchangeKind,
+    options::{ConfirmSelectOptions, ExchangeDeclareOptions, QueueDeclareOptions},
     protocol::{AMQPErrorKind, AMQPSoftError},
     types::{AMQPValue, FieldTable},
 };
@@ -16,8 +16,9 @@ use towpath_wire::Queue;
 
 use super::{
     RabbitOptions,
-    amqp::{self, short},
+    amqp::{self, QueueType, short},
     link::{self, Link},
+    rebuild,
 };
 use crate::Error;
 
@@ -68,40 +69,56 @@ impl Trial {
         match operation {
             Operation::Consume(queue) => {
                 self.configure(&queue.name).await?;
-                if self.exists(&queue.name).await? {
+                let exists = self.read(&queue.name).await?;
+                if self.quorum {
+                    self.configure(&rebuild::holding_name(&self.link, queue)).await?;
+                }
+                if exists {
                     self.redeclare(queue).await?;
                 }
                 for binding in &queue.bindings {
                     self.bind(&queue.name, binding.exchange.name(), &binding.pattern).await?;
                 }
-                self.read(&queue.name).await
+                Ok(())
             }
             Operation::ConsumeAsGuest { queue, exchange, topics } => {
-                if !self.exists(queue).await? {
+                if !self.read(queue).await? {
                     self.configure(queue).await?;
                 }
                 for topic in topics {
                     self.bind(queue, exchange, topic).await?;
                 }
-                self.read(queue).await
+                Ok(())
             }
-            Operation::Publish { exchange, key } => self.publish(exchange, key).await,
+            Operation::Publish { exchange, key } => {
+                if !self.publish(exchange, key).await? {
+                    let made = self.configure_exchange(exchange).await;
+                    made.map_err(|why| Error(format!("there is no exchange {exchange}, and {why}")))?;
+                }
+                Ok(())
+            }
         }
-    }
-
-    async fn exists(&self, queue: &str) -> Result<bool, Error> {
-        let channel = self.link.channel().await?;
-        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-        let outcome = channel.queue_declare(short(queue)?, passive, FieldTable::default()).await;
-        let exists = outcome.is_ok();
-        verdict(channel, outcome).await.map(|()| exists)
     }
 
     /// Fails if the queue that is there has other settings, as after a change of `queue_type`.
     async fn redeclare(&self, queue: &Queue) -> Result<(), Error> {
+        if self.quorum {
+            return rebuild::has_delivery_limit(&self.link, queue).await.map(drop);
+        }
         let channel = self.link.channel().await?;
-        amqp::declare(&channel, queue, self.quorum).await?;
+        amqp::declare(&channel, queue, QueueType::Classic).await?;
         verdict(channel, Ok(())).await
+    }
+
+    /// No exchange can have a number as its alternate exchange.
+    async fn configure_exchange(&self, exchange: &str) -> Result<(), Error> {
+        let channel = self.link.channel().await?;
+        let options = ExchangeDeclareOptions { durable: true, ..Default::default() };
+        let mut arguments = FieldTable::default();
+        arguments.insert("alternate-exchange".into(), AMQPValue::LongInt(0));
+        let outcome =
+            channel.exchange_declare(short(exchange)?, ExchangeKind::Topic, options, arguments).await;
+        verdict(channel, outcome).await
     }
 
     /// No queue can have a length that is text.
@@ -120,22 +137,26 @@ impl Trial {
         verdict(channel, outcome).await
     }
 
-    /// No reader can have a priority that is text.
-    async fn read(&self, queue: &str) -> Result<(), Error> {
+    /// No reader can have a priority that is text. Returns whether the queue exists, which some versions of RabbitMQ
+    /// would not tell this login by a passive declaration.
+    async fn read(&self, queue: &str) -> Result<bool, Error> {
         let channel = self.link.channel().await?;
         let outcome =
             channel.basic_consume(short(queue)?, "".into(), Default::default(), marked("x-priority")).await;
-        verdict(channel, outcome).await
+        let exists = !is_not_found(&outcome);
+        verdict(channel, outcome).await.map(|()| exists)
     }
 
-    /// No message can have an expiry that is text.
-    async fn publish(&self, exchange: &str, key: &str) -> Result<(), Error> {
+    /// No message can have an expiry that is text. Returns whether the exchange exists.
+    async fn publish(&self, exchange: &str, key: &str) -> Result<bool, Error> {
         let channel = self.link.channel().await?;
         channel.confirm_select(ConfirmSelectOptions::default()).await?;
         let properties = BasicProperties::default().with_expiration(MARK.into());
         let confirm =
             channel.basic_publish(short(exchange)?, short(key)?, Default::default(), &[], properties).await?;
-        verdict(channel, confirm.await).await
+        let outcome = confirm.await;
+        let exists = !is_not_found(&outcome);
+        verdict(channel, outcome).await.map(|()| exists)
     }
 }
 
@@ -146,6 +167,10 @@ fn marked(argument: &str) -> FieldTable {
     let mut arguments = FieldTable::default();
     arguments.insert(argument.into(), AMQPValue::LongString(MARK.into()));
     arguments
+}
+
+fn is_not_found<T>(outcome: &lapin::Result<T>) -> bool {
+    outcome.as_ref().is_err_and(|error| amqp::has_code(error, AMQPSoftError::NOTFOUND))
 }
 
 /// The broker has closed the channel unless the request succeeded.

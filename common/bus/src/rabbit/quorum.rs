@@ -23,7 +23,10 @@ use tokio::time::{Instant, sleep, timeout};
 use towpath_wire::Queue;
 use uuid::Uuid;
 
-use super::{amqp, link::Link};
+use super::{
+    amqp::{self, QueueType},
+    link::Link,
+};
 use crate::Error;
 
 /// How long a queue keeps its mark. RabbitMQ 3.10 takes up to 3 s to write a new queue's name to its disk.
@@ -42,7 +45,7 @@ enum Found {
 /// Makes the queue, without bindings, if it is missing or broken.
 pub(super) async fn make(link: &Arc<Link>, queue: &Queue) -> Result<(), Error> {
     let name = amqp::short(&queue.name)?;
-    let was_marked = is_marked(link, &name).await?;
+    let was_marked = has_bound_exchange(link, &name).await?;
     let must_make = match look_up(link, &name).await? {
         Found::Missing => true,
         Found::Idle if was_marked && !has_leader(link, &name).await? => {
@@ -58,7 +61,7 @@ pub(super) async fn make(link: &Arc<Link>, queue: &Queue) -> Result<(), Error> {
         let channel = link.channel().await?;
         let key = mark(&channel, &name).await?;
         if must_make {
-            amqp::declare(&channel, queue, true).await?;
+            amqp::declare(&channel, queue, QueueType::Quorum).await?;
         }
         channel.close(200, "done".into()).await?;
         tokio::spawn(unmark_later(link.clone(), name, key));
@@ -98,9 +101,9 @@ async fn unmark_later(link: Arc<Link>, name: ShortString, key: ShortString) -> R
     .await
 }
 
-/// Tries to delete the exchange on condition that it is unused, which fails only for a mark. A passive declaration
-/// would tell the same, but would put an error in the broker's log for every queue without one.
-async fn is_marked(link: &Link, name: &ShortString) -> Result<bool, Error> {
+/// Whether there is an exchange of this name with a binding, such as a mark. Tries to delete the exchange on condition
+/// that it is unused. A passive declaration would put an error in the broker's log whenever there is none.
+pub(super) async fn has_bound_exchange(link: &Link, name: &ShortString) -> Result<bool, Error> {
     let channel = link.channel().await?;
     let if_unused = ExchangeDeleteOptions { if_unused: true, ..Default::default() };
     match channel.exchange_delete(name.clone(), if_unused).await {
@@ -108,7 +111,7 @@ async fn is_marked(link: &Link, name: &ShortString) -> Result<bool, Error> {
             channel.close(200, "done".into()).await?;
             Ok(false)
         }
-        Err(error) if has_code(&error, AMQPErrorKind::Soft(AMQPSoftError::PRECONDITIONFAILED)) => Ok(true),
+        Err(error) if amqp::has_code(&error, AMQPSoftError::PRECONDITIONFAILED) => Ok(true),
         Err(error) => Err(error.into()),
     }
 }
@@ -150,12 +153,13 @@ async fn answers(link: &Link, name: &ShortString) -> Result<bool, Error> {
             connection.close(200, "done".into()).await?;
             Ok(true)
         }
-        Ok(Err(error)) if has_code(&error, AMQPErrorKind::Hard(AMQPHardError::INTERNALERROR)) => Ok(false),
+        Ok(Err(error)) if is_internal(&error) => Ok(false),
         Ok(Err(error)) => Err(error.into()),
         Err(_) => Ok(false),
     }
 }
 
-fn has_code(error: &lapin::Error, code: AMQPErrorKind) -> bool {
+fn is_internal(error: &lapin::Error) -> bool {
+    let code = AMQPErrorKind::Hard(AMQPHardError::INTERNALERROR);
     matches!(error.kind(), ErrorKind::ProtocolError(refusal) if *refusal.kind() == code)
 }

@@ -5,6 +5,7 @@ mod browser;
 mod identity;
 mod joining;
 mod protection;
+mod rabbitmq_4;
 mod restoring;
 
 use super::*;

@@ -1,0 +1,146 @@
+//! The certificate that a node shows to its broker, and what can be wrong with it.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use lapin::{ErrorKind, protocol::AMQPSoftError, tcp::OwnedIdentity};
+use rustls::{
+    AlertDescription,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    sign::CertifiedKey,
+};
+use x509_parser::{time::ASN1Time, x509::X509Version};
+
+use super::amqp;
+use crate::Error;
+
+/// No chain of certificates is larger.
+const MAX_FILE_SIZE: u64 = 1 << 20;
+
+/// PEM files, which may be one and the same. They are read for each connection, so a renewal needs no restart.
+#[derive(Clone)]
+pub struct ClientCertificate {
+    /// The node's certificate, and after it those of any intermediate authorities.
+    pub chain: PathBuf,
+    pub key: PathBuf,
+}
+
+impl ClientCertificate {
+    /// No error quotes the files, since either may hold the key.
+    pub(super) async fn load(&self) -> Result<OwnedIdentity, Error> {
+        let files = self.clone();
+        let loaded = tokio::task::spawn_blocking(move || files.read_and_check()).await;
+        loaded.map_err(|_| Error("the node is stopping".into()))?
+    }
+
+    fn read_and_check(&self) -> Result<OwnedIdentity, Error> {
+        let chain_pem = read("broker_cert", &self.chain)?;
+        let key_pem = read("broker_key", &self.key)?;
+        let bad_chain = |why: &str| Error(format!("broker_cert {} {why}", self.chain.display()));
+        let bad_key = |why: &str| Error(format!("broker_key {} {why}", self.key.display()));
+
+        let chain: Vec<_> =
+            CertificateDer::pem_slice_iter(&chain_pem).collect::<Result<_, _>>().unwrap_or_default();
+        check_leaf(chain.first()).map_err(|why| bad_chain(&why))?;
+        let key = PrivateKeyDer::from_pem_slice(&key_pem).map_err(|_| {
+            bad_key("holds no PEM private key without a passphrase; `openssl pkey` converts a key to that")
+        })?;
+        match CertifiedKey::from_der(chain, key, &rustls::crypto::aws_lc_rs::default_provider()) {
+            Ok(_) => Ok(OwnedIdentity::PKCS8 { pem: chain_pem, key: key_pem }),
+            Err(rustls::Error::InconsistentKeys(_)) => Err(bad_key(&format!(
+                "is not the key of the first certificate in {}; name the two files that belong together",
+                self.chain.display()
+            ))),
+            Err(rustls::Error::InvalidCertificate(why)) => {
+                Err(bad_chain(&format!("cannot be used ({why}); have a new one issued")))
+            }
+            Err(_) => {
+                Err(bad_key("cannot be used; take an ECDSA or Ed25519 key, or RSA with 2,048 bits or more"))
+            }
+        }
+    }
+}
+
+fn read(setting: &str, file: &Path) -> Result<Vec<u8>, Error> {
+    let mut bytes = Vec::new();
+    match File::open(file).and_then(|opened| opened.take(MAX_FILE_SIZE).read_to_end(&mut bytes)) {
+        Ok(_) => Ok(bytes),
+        Err(error) => Err(Error(format!(
+            "cannot read {setting} {}: {error}; check the path, and that the node's user may read it",
+            file.display()
+        ))),
+    }
+}
+
+/// The error is the rest of a sentence that starts with the file's name.
+fn check_leaf(leaf: Option<&CertificateDer>) -> Result<(), String> {
+    let Some((_, leaf)) = leaf.and_then(|leaf| x509_parser::parse_x509_certificate(leaf).ok()) else {
+        return Err(
+            "holds no PEM certificate; `openssl x509` or `openssl pkcs12` converts one to that".into()
+        );
+    };
+    let validity = leaf.validity();
+    let now = ASN1Time::now();
+    if validity.not_after < now {
+        return Err(format!("expired on {}; put a renewed certificate in its place", validity.not_after));
+    }
+    if now < validity.not_before {
+        return Err(format!("is not valid before {}; check this machine's clock", validity.not_before));
+    }
+    if leaf.version() != X509Version::V3 {
+        return Err("is not of X.509 version 3; have it issued with an extension, such as \
+                    extendedKeyUsage=clientAuth"
+            .into());
+    }
+    Ok(())
+}
+
+/// Explains a failure to connect that a client certificate, or the lack of one, has caused.
+pub(super) fn refusal(error: &lapin::Error, has_certificate: bool, is_login: bool) -> Option<Error> {
+    if is_login && amqp::has_code(error, AMQPSoftError::ACCESSREFUSED) {
+        return Some(Error(
+            "the broker refused the login by certificate (ACCESS_REFUSED); check that it has a user with the \
+             certificate's name, and its `ssl_cert_login_from`"
+                .into(),
+        ));
+    }
+    let ErrorKind::IOError(cause) = error.kind() else { return None };
+    let why = match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(rustls::Error::AlertReceived(alert)) if is_about_certificate(*alert) => match has_certificate {
+            true => format!(
+                "the broker refused the certificate in `broker_cert` ({alert:?}); check that the broker trusts its \
+                 authority, and that it is for clients and not revoked"
+            ),
+            false => format!(
+                "the broker wants a client certificate ({alert:?}); set `broker_cert` and `broker_key`"
+            ),
+        },
+        // RabbitMQ gives no reason when it does not offer the mechanism.
+        None if is_login && cause.kind() == io::ErrorKind::ConnectionAborted => {
+            "the broker hung up at the login by certificate; check that it has the plugin \
+             rabbitmq_auth_mechanism_ssl, and EXTERNAL among its `auth_mechanisms`"
+                .into()
+        }
+        _ => return None,
+    };
+    Some(Error(why))
+}
+
+fn is_about_certificate(alert: AlertDescription) -> bool {
+    use AlertDescription::*;
+    // TLS 1.2 has no alert for a missing certificate, and uses HandshakeFailure.
+    matches!(
+        alert,
+        BadCertificate
+            | CertificateExpired
+            | CertificateRequired
+            | CertificateRevoked
+            | CertificateUnknown
+            | HandshakeFailure
+            | UnknownCA
+            | UnsupportedCertificate
+    )
+}

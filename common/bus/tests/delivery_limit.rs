@@ -1,0 +1,199 @@
+//! RabbitMQ 4 drops a message that a quorum queue has delivered 20 times, unless the queue has another limit.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    process::Command,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
+
+use futures_util::StreamExt;
+use lapin::{
+    Channel, Connection,
+    options::QueueDeclareOptions,
+    types::{AMQPValue, FieldTable},
+};
+use tempfile::TempDir;
+use tokio::time::timeout;
+use towpath_bus::{Bus, Deliveries, Delivery, Guest, Rabbit, RabbitOptions};
+use towpath_wire::{Exchange, Frame, Queue};
+
+const DEADLINE: Duration = Duration::from_secs(180);
+const BACKLOG: usize = 1000;
+
+/// A private RabbitMQ 4, whose queues are quorum queues unless they name a type.
+struct Broker {
+    folder: TempDir,
+    url: String,
+}
+
+impl Broker {
+    fn start() -> Self {
+        let mut broker = Self { folder: tempfile::tempdir().unwrap(), url: String::new() };
+        broker.url = broker.script("start-4", &["default_queue_type = quorum"]).trim().to_owned();
+        broker
+    }
+
+    fn script(&self, action: &str, arguments: &[&str]) -> String {
+        let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/rabbitmq"));
+        let output = script.arg(action).arg(self.folder.path()).args(arguments).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    fn options(&self, is_guest: bool) -> RabbitOptions {
+        let brokers = vec![self.url.parse().unwrap()];
+        RabbitOptions { brokers, quorum: true, trust: None, certificate: None, node: "test".into(), is_guest }
+    }
+
+    async fn bus(&self) -> Rabbit {
+        let bus = Rabbit::start(self.options(false));
+        bus.connected().await;
+        bus
+    }
+
+    /// A plain client's channel, on which the queue is declared and bound as release 0.1.0 did that.
+    async fn declare_limited(&self, queue: &Queue) -> Channel {
+        let connection = Connection::connect(&self.url, Default::default()).await.unwrap();
+        let channel = connection.create_channel().await.unwrap();
+        let mut arguments = FieldTable::default();
+        arguments.insert("x-queue-type".into(), AMQPValue::LongString("quorum".into()));
+        arguments.insert("x-max-length".into(), AMQPValue::LongLongInt(50_000));
+        arguments.insert("x-max-length-bytes".into(), AMQPValue::LongLongInt(256 << 20));
+        arguments.insert("x-expires".into(), AMQPValue::LongLongInt(30 * 86_400_000));
+        let name = || queue.name.as_str().into();
+        channel.queue_declare(name(), QueueDeclareOptions::durable(), arguments).await.unwrap();
+        let key = queue.bindings[0].pattern.as_str().into();
+        let bind =
+            channel.queue_bind(name(), "towpath.status".into(), key, Default::default(), Default::default());
+        bind.await.unwrap();
+        channel
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        self.script("stop", &[]);
+    }
+}
+
+fn queue(word: &str) -> Queue {
+    Queue::new(format!("Q.{word}"), [(Exchange::Status, word.to_owned())])
+}
+
+fn frame(word: &str, body: impl ToString) -> Frame {
+    let headers = BTreeMap::from([("note".into(), "温".into())]);
+    Frame {
+        exchange: Exchange::Status,
+        key: word.into(),
+        headers,
+        body: body.to_string().into(),
+        expires: None,
+    }
+}
+
+async fn next(deliveries: &mut Deliveries) -> Delivery {
+    deliveries.next().await.expect("an open stream")
+}
+
+async fn assert_a_message_outlasts_many_returns(bus: &Rabbit, word: &str, deliveries: &mut Deliveries) {
+    bus.publish(&[frame(word, "returned")]).await.unwrap();
+    for _ in 0..50 {
+        assert_eq!(next(deliveries).await.frame.body, "returned");
+    }
+    next(deliveries).await.ack.done();
+}
+
+async fn new_queues_keep_a_returned_message(broker: &Broker) {
+    let bus = broker.bus().await;
+    let mut deliveries = bus.consume(&queue("new")).await.unwrap();
+    assert_a_message_outlasts_many_returns(&bus, "new", &mut deliveries).await;
+
+    let guest = Guest::start(broker.options(true));
+    while guest.connected().await.is_err() {}
+    let mut deliveries = guest.consume("towpath.status", &["feed".into()], "q_feed", DEADLINE).await.unwrap();
+    assert_a_message_outlasts_many_returns(&bus, "feed", &mut deliveries).await;
+}
+
+async fn a_limited_queue_is_rebuilt_in_order_once_nobody_else_reads_it(broker: &Broker) {
+    let bus = broker.bus().await;
+    let queue = queue("shared");
+    let channel = broker.declare_limited(&queue).await;
+    let other = channel.basic_consume("Q.shared".into(), "".into(), Default::default(), Default::default());
+    let other = other.await.unwrap();
+    let own = bus.consume(&queue).await.unwrap();
+    assert_eq!(bus.readers(&queue.name).await, Ok(2));
+    drop((own, other));
+    while bus.readers(&queue.name).await != Ok(0) {}
+
+    let backlog = Vec::from_iter((0..BACKLOG).map(|number| frame("shared", number)));
+    bus.publish(&backlog).await.unwrap();
+    let mut deliveries = bus.consume(&queue).await.unwrap();
+    for sent in backlog {
+        let delivery = next(&mut deliveries).await;
+        assert_eq!(delivery.frame, sent);
+        delivery.ack.done();
+    }
+    assert_a_message_outlasts_many_returns(&bus, "shared", &mut deliveries).await;
+}
+
+/// Each attempt is given a little longer than the one before, while messages keep coming.
+async fn a_rebuild_that_is_cut_short_again_and_again_loses_nothing(broker: &Broker) {
+    let sender = broker.bus().await;
+    let queue = queue("busy");
+    broker.declare_limited(&queue).await;
+    sender.publish(&Vec::from_iter((0..BACKLOG).map(|number| frame("busy", number)))).await.unwrap();
+    let is_rebuilt = AtomicBool::new(false);
+    let sending = async {
+        let mut count = BACKLOG;
+        while !is_rebuilt.load(Ordering::Relaxed) {
+            // The broker refuses a message for a queue that is being deleted, and a node then sends it again.
+            count += usize::from(sender.publish(&[frame("busy", count)]).await.is_ok());
+        }
+        count
+    };
+    let reader = broker.bus().await;
+    let rebuilding = async {
+        let mut allowed = Duration::from_millis(5);
+        loop {
+            match timeout(allowed, reader.consume(&queue)).await {
+                Ok(Ok(deliveries)) => {
+                    is_rebuilt.store(true, Ordering::Relaxed);
+                    return deliveries;
+                }
+                // The attempt before may still have the lock, or have taken the connection down with it.
+                Ok(Err(error)) => {
+                    eprintln!("{error}");
+                    reader.connected().await;
+                }
+                Err(_) => allowed = allowed.mul_f32(1.1),
+            }
+        }
+    };
+    let (count, mut deliveries) = tokio::join!(sending, rebuilding);
+
+    sender.publish(&[frame("busy", "end")]).await.unwrap();
+    let mut missing = HashSet::<String>::from_iter((0..count).map(|number| number.to_string()));
+    loop {
+        let Delivery { frame, ack } = next(&mut deliveries).await;
+        ack.done();
+        if frame.body == "end" {
+            break;
+        }
+        missing.remove(std::str::from_utf8(&frame.body).unwrap());
+    }
+    assert_eq!(missing, HashSet::new());
+    assert_a_message_outlasts_many_returns(&sender, "busy", &mut deliveries).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs RabbitMQ 4: run tests/run"]
+async fn rabbitmq_4_drops_no_message_for_being_delivered_often() {
+    let broker = Broker::start();
+    timeout(DEADLINE, new_queues_keep_a_returned_message(&broker)).await.expect("new queues");
+    let rebuilt = a_limited_queue_is_rebuilt_in_order_once_nobody_else_reads_it(&broker);
+    timeout(DEADLINE, rebuilt).await.expect("a limited queue");
+    let interrupted = a_rebuild_that_is_cut_short_again_and_again_loses_nothing(&broker);
+    timeout(DEADLINE, interrupted).await.expect("an interrupted rebuild");
+    assert!(!broker.script("ctl", &["list_queues", "name"]).contains("_holding"));
+}
