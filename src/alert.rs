@@ -20,7 +20,7 @@ pub(crate) async fn alert(
 ) -> Result<bool> {
     let results = if client::is_running(&client::locate(file)?.0).await? {
         let pick = |reply| if let Reply::Tested(tested) = reply { Some(tested) } else { None };
-        client::collect(file, Command::TestChannel { channel: channel.clone(), to }, pick).await?
+        client::collect(file, Command::TestChannel { channel: channel.to_string(), to }, pick).await?
     } else {
         towpath_pager::test_alone(&Config::load(file)?, &channel, &to).await?.map_err(Mistaken)?
     };

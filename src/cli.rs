@@ -65,7 +65,7 @@ pub(crate) enum Task {
     Status,
     /// Compare what was saved with what the producer has
     Verify {
-        /// A subscription's `name` or `from` [default: all]
+        /// A subscription's `name` or `from`; with `/SHARE` after it, that share alone [default: all]
         subscription: Option<String>,
         /// Mend the differences
         #[arg(long)]
@@ -232,7 +232,7 @@ pub(crate) struct Logs {
 pub(crate) enum AlertTask {
     /// Send a test page
     Test {
-        channel: Name,
+        channel: towpath_config::ChannelName,
         /// A phone number or user id [default: the channel's `to`]
         #[arg(long)]
         to: Vec<String>,

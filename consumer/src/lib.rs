@@ -4,6 +4,7 @@
 //! particular to one share happens in its feed.
 
 mod desired;
+mod differences;
 mod feed;
 mod files;
 mod guard;
@@ -168,16 +169,24 @@ impl Role for Consumer {
     async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
         match command {
             Command::Verify { subscription, repair } => {
-                let Some(mut named) = self.named(subscription.as_deref(), replies).await? else {
+                let (name, share) = match subscription.as_deref().and_then(|feed| feed.split_once('/')) {
+                    Some((name, share)) => (Some(name), Some(share)),
+                    None => (subscription.as_deref(), None),
+                };
+                let Some(mut named) = self.named(name, replies).await? else {
                     return Ok(());
                 };
+                // Several subscriptions may have one `from`, but a feed belongs to one of them.
+                if share.is_some() && named.iter().any(|one| Some(&*one.settings.id()) == name) {
+                    named.retain(|one| Some(&*one.settings.id()) == name);
+                }
                 named.retain(|subscriber| subscriber.settings.sr3.is_none());
                 if named.is_empty() {
                     let why = "a Sarracenia feed has no list to compare with; `towpath status` shows what has failed";
                     return replies.send(Reply::Mistaken(why.into())).await;
                 }
                 for subscriber in named {
-                    subscriber.verify(*repair, replies).await?;
+                    subscriber.verify(share, *repair, replies).await?;
                 }
             }
             Command::Forget { share, group: None } => {

@@ -259,8 +259,19 @@ impl Subscriber {
         self.feeds().into_iter().filter(|feed| !feed.is_retired()).collect()
     }
 
-    pub(crate) async fn verify(&self, repair: bool, replies: &Replies) -> Result<()> {
-        let feeds = self.expected_feeds();
+    /// Compares one share, or all that are expected.
+    pub(crate) async fn verify(&self, share: Option<&str>, repair: bool, replies: &Replies) -> Result<()> {
+        let feeds = match share {
+            None => self.expected_feeds(),
+            Some(share) => {
+                let feed = share.parse().ok().and_then(|id: ShareId| lock(&self.feeds).get(&id).cloned());
+                let Some(feed) = feed.filter(|feed| !feed.is_retired()) else {
+                    let why = format!("{} has no share {share:?}; see `towpath status`", self.settings.id());
+                    return replies.send(Reply::Mistaken(why)).await;
+                };
+                vec![feed]
+            }
+        };
         ensure!(!feeds.is_empty(), "{} has heard of no share yet; see `towpath status`", self.settings.id());
         for feed in feeds {
             replies.send(Reply::Verified(feed.verify_by_hand(repair, replies).await?)).await?;

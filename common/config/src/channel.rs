@@ -1,9 +1,9 @@
 //! `[[channel]]`: a way to reach people.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, fmt, path::PathBuf, str::FromStr, time::Duration};
 
+use serde::{Deserialize, Serialize};
 use toml::de::DeValue;
-use towpath_wire::Name;
 use url::Url;
 
 use crate::{
@@ -19,7 +19,7 @@ pub const WEB: &str = "web";
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Channel {
-    pub name: Name,
+    pub name: ChannelName,
     pub provider: Provider,
     /// Whom it reaches when no contact is meant.
     pub to: Vec<String>,
@@ -27,9 +27,53 @@ pub struct Channel {
     /// In place of the provider's usual limits.
     pub rate: Option<Quota>,
     pub size: Option<usize>,
-    pub fallback: Option<Name>,
+    pub fallback: Option<ChannelName>,
     /// How long one try may take, and how long a page may keep failing before it goes to the fallback.
     pub timeout: Duration,
+}
+
+/// Letters and digits of any script, hyphens and underscores.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ChannelName(String);
+
+impl ChannelName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for ChannelName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_allowed = |c: char| c.is_alphanumeric() || c == '-' || c == '_';
+        if (1..=60).contains(&text.chars().count()) && text.chars().all(is_allowed) {
+            Ok(Self(text.to_owned()))
+        } else {
+            Err("a channel's name has 1 to 60 letters, digits, hyphens or underscores")
+        }
+    }
+}
+
+impl TryFrom<String> for ChannelName {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for ChannelName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl Setting for ChannelName {
+    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+        text(value, str::parse)
+    }
 }
 
 /// `api` is where the provider's paths start.
@@ -198,8 +242,8 @@ impl Channel {
     }
 
     pub(crate) fn read(section: &mut Section) -> Option<Self> {
-        let name: Option<Name> = section.require("name", "name the channel, as in name = \"duty\"");
-        if name.as_ref().is_some_and(|name| name.as_str() == WEB) {
+        let name: Option<ChannelName> = section.require("name", "name the channel, as in name = \"duty\"");
+        if name.as_ref().is_some_and(|name| name.as_str().eq_ignore_ascii_case(WEB)) {
             section.refuse("name", "web is the console, which every monitor has; choose another name");
         }
         let Some(Kind(read)) =
@@ -242,7 +286,7 @@ impl Channel {
         let channels = top.each("channel", Self::read);
         let is_whole = channels.len() == top.count("channel");
         for (channel, section) in channels.iter().filter(|_| is_whole && !top.has("monitor")) {
-            let is_known = |name: &&Name| channels.iter().any(|(other, _)| other.name == **name);
+            let is_known = |name: &&ChannelName| channels.iter().any(|(other, _)| other.name == **name);
             if let Some(name) = channel.fallback.as_ref().filter(|name| !is_known(name)) {
                 section.refuse("fallback", format!("no [[channel]] is named {name}"));
             }

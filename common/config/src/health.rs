@@ -3,10 +3,9 @@
 use std::{collections::HashSet, time::Duration};
 
 use toml::de::DeValue;
-use towpath_wire::Name;
 
 use crate::{
-    Channel,
+    Channel, ChannelName,
     pattern::LIST_SIGNS,
     schema::Shape,
     section::{Section, Source},
@@ -21,7 +20,7 @@ pub struct Health {
     /// How long the broker may be away before somebody is paged.
     pub page_after: Duration,
     /// The channels through which the node itself does that.
-    pub notify: Vec<Name>,
+    pub notify: Vec<ChannelName>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

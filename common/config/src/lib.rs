@@ -50,7 +50,7 @@ use towpath_wire::{MAX_PACKET, Name};
 
 pub use broker::{Broker, BrokerCertificate};
 pub use broker_access::BrokerAccess;
-pub use channel::{Address, Channel, Part, Provider, Quota, Template, WEB};
+pub use channel::{Address, Channel, ChannelName, Part, Provider, Quota, Template, WEB};
 pub use database::DatabaseUrl;
 pub use file::{read_whole, read_whole_text, real_path};
 pub use health::{Health, Watched};

@@ -18,7 +18,7 @@ use crate::{
 #[serde(tag = "command", rename_all = "kebab-case")]
 pub enum Command {
     Status,
-    /// Without a subscription, all of them.
+    /// Without a subscription, all of them. `<subscription>/<share>` names one of a subscription's shares.
     Verify {
         subscription: Option<String>,
         repair: bool,
@@ -63,7 +63,7 @@ pub enum Command {
     },
     /// Without recipients, to the channel's own.
     TestChannel {
-        channel: Name,
+        channel: String,
         to: Vec<String>,
     },
     /// Gives a user of the console a new password. One who is new needs a role.
@@ -192,7 +192,10 @@ pub struct Verification {
     pub found: u64,
     /// How many of those are left.
     pub remaining: u64,
-    /// The first of those found.
+    /// How many of those found are of the kind `extra`, which a repair deletes. Older nodes do not count them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extra: Option<u64>,
+    /// Some of those found.
     pub differences: Vec<Difference>,
     #[serde(default)]
     pub checked: Checked,

@@ -114,7 +114,7 @@ pub struct SubscriptionHealth {
     pub different: u64,
     pub filter: Filter,
     pub group: Option<Name>,
-    /// Without its list of differences.
+    /// With a few of its differences at most.
     pub last_verify: Option<Verification>,
 }
 

@@ -28,10 +28,9 @@ use towpath_wire::{
 };
 
 use super::{Feed, Input, Task, records::Record};
+use crate::differences::{Differences, NAMED};
 
 const PATIENCE: Duration = Duration::from_secs(120);
-/// How many differences a verification names.
-const NAMED: usize = 100;
 /// The paths of about this many files are held in memory at once.
 const AT_ONCE: u64 = 500_000;
 
@@ -92,7 +91,8 @@ impl Feed {
             compared: tally.files,
             found: tally.found,
             remaining: tally.remaining,
-            differences: tally.named,
+            extra: Some(tally.differences.extra),
+            differences: tally.differences.named,
             checked: match self.common.settings.mode {
                 _ if self.into.group.is_some() => Checked::Group,
                 Mode::Collect => Checked::Deliveries,
@@ -156,7 +156,7 @@ struct Tally {
     files: u64,
     found: u64,
     remaining: u64,
-    named: Vec<Difference>,
+    differences: Differences,
 }
 
 impl Check<'_> {
@@ -418,7 +418,7 @@ impl Check<'_> {
         let named = differing
             .iter()
             .map(|(item, kind)| Difference { subject: Subject::File(item.path.clone()), kind: *kind });
-        tally.named.extend(named.take(NAMED - tally.named.len()));
+        tally.differences.add(named);
         if self.repair && !differing.is_empty() {
             let (items, (done, taken)) =
                 (differing.into_iter().map(|(item, _)| item).collect(), oneshot::channel());

@@ -16,7 +16,7 @@ use towpath_config::{Config, Health, Subscription};
 use towpath_node::{Fleet, Node, Role, commands::Replies};
 use towpath_pager::Pager;
 use towpath_wire::{
-    Body, Name,
+    Body,
     command::{Command, Reply},
     jitter,
     log::Log,
@@ -35,7 +35,7 @@ pub struct Agent {
     pager: Pager,
     /// It has one member, whose tasks start afresh when their settings change.
     tasks: Fleet<(Health, Vec<Subscription>), ()>,
-    registrar: Fleet<(Registration, Vec<Name>), Registrar>,
+    registrar: Fleet<(Registration, Vec<towpath_config::ChannelName>), Registrar>,
 }
 
 impl Agent {

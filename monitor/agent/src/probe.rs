@@ -111,7 +111,17 @@ impl Prober {
                 _ => (voice.count("no broker for {n}", span), outage.cause.clone()),
             };
             let (metric, node) = (Some(Metric::BrokerOutageSeconds), self.node.name.clone());
-            let news = News { alert: None, event, level: Level::Critical, metric, node, text, detail, at };
+            let news = News {
+                alert: None,
+                event,
+                level: Level::Critical,
+                metric,
+                node,
+                text,
+                detail,
+                at,
+                unwatched: false,
+            };
             Page { route, news: vec![news], console: None, tried: Default::default() }
         });
         self.pager.add(batch, pages);

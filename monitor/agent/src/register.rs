@@ -31,7 +31,7 @@ pub(crate) struct Registrar {
     /// Without the tables' columns, which the config does not know.
     pub(crate) registration: Registration,
     /// The channels through which the node itself pages.
-    pub(crate) notify: Vec<Name>,
+    pub(crate) notify: Vec<towpath_config::ChannelName>,
     /// The addresses that it does not claim, since another node is reading their letters.
     pub(crate) in_use: Arc<Mutex<BTreeSet<Address>>>,
 }
@@ -222,6 +222,7 @@ impl Registrar {
                 text: self.pager.voice(route.language).count("the share {n} has been withdrawn", share),
                 detail: String::new(),
                 at: Utc::now(),
+                unwatched: false,
             });
             Page { news: news.collect(), route, console: None, tried: Default::default() }
         });

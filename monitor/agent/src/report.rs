@@ -14,7 +14,6 @@ use towpath_config::Subscription;
 use towpath_node::{Node, blocking, every};
 use towpath_wire::{
     Body, Clock, Kind,
-    command::Verification,
     health::{Health, Host, ShareHealth, SubscriptionHealth},
     status::{ShareStatus, Shared, SubscriptionStatus},
 };
@@ -23,6 +22,9 @@ use crate::{host::Sampler, probe};
 
 /// What shares, subscriptions and mailboxes may each take of a message.
 const MOST_BYTES: usize = 300 << 10;
+/// How many differences a report names of one verification, and how long the names of all may be together.
+const MAX_DIFFERENCES: usize = 20;
+const MAX_DIFFERENCE_BYTES: usize = 16 << 10;
 
 #[derive(Clone)]
 pub(crate) struct Reporter {
@@ -87,7 +89,9 @@ impl Reporter {
 
     async fn health(&self, host: Option<Host>) -> Result<Health> {
         let status = self.node.status().await?;
-        let subscriptions = status.subscriptions.into_iter().map(|one| self.subscription(one)).collect();
+        let mut subscriptions =
+            Vec::from_iter(status.subscriptions.into_iter().map(|one| self.subscription(one)));
+        self.shorten_differences(&mut subscriptions);
         Ok(Health {
             version: status.version,
             started_at: status.started_at,
@@ -99,6 +103,22 @@ impl Reporter {
             forgeries: status.directory.and_then(|directory| directory.forgeries),
             outages: probe::outages(&self.node.store).await?,
         })
+    }
+
+    /// A report names a few of the differences that verifications have found, the latest verifications first.
+    fn shorten_differences(&self, subscriptions: &mut [SubscriptionHealth]) {
+        let mut verifications =
+            Vec::from_iter(subscriptions.iter_mut().filter_map(|one| one.last_verify.as_mut()));
+        verifications.sort_by_key(|verification| Reverse(verification.at));
+        let mut room = MAX_DIFFERENCE_BYTES;
+        for verification in verifications {
+            let may_name = verification.of == Kind::Files || self.node.trust.may_quote_rows();
+            verification.differences.truncate(if may_name { MAX_DIFFERENCES } else { 0 });
+            verification.differences.retain(|difference| {
+                room = room.saturating_sub(difference.subject.to_string().len());
+                room > 0
+            });
+        }
     }
 
     fn subscription(&self, status: SubscriptionStatus) -> SubscriptionHealth {
@@ -128,7 +148,7 @@ impl Reporter {
             different: status.different,
             filter: folder.map(|into| into.selector.filter().clone()).unwrap_or_default(),
             group: folder.and_then(|into| Some(into.group.as_ref()?.name.clone())),
-            last_verify: status.last_verify.map(|last| Verification { differences: Vec::new(), ..last }),
+            last_verify: status.last_verify,
         }
     }
 }

@@ -1,16 +1,15 @@
 //! The record of each try at sending a page.
 
-use std::{collections::HashSet, time::Duration};
+use std::{collections::HashSet, ops::Range, time::Duration};
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use sqlx::{Row, sqlite::SqliteRow};
-use towpath_config::{Quota, WEB};
+use towpath_config::{ChannelName, Language, Quota, WEB};
 use towpath_node::every;
 use towpath_store::{Batch, Query, Store, json_rows, now};
-use towpath_wire::Name;
 
 use crate::{Page, Route};
 
@@ -27,6 +26,8 @@ pub struct Attempt {
     pub channel: String,
     pub recipient: String,
     pub contact: Option<String>,
+    /// The contact's, if it has one.
+    pub organisation: Option<String>,
     pub outcome: Outcome,
     pub error: Option<String>,
     pub text: String,
@@ -54,15 +55,23 @@ fn recipient(route: &Route) -> String {
     route.to.clone().unwrap_or_default()
 }
 
-pub(crate) fn record(batch: &mut Batch, page: &Page, text: &str, outcome: Outcome, error: Option<&str>) {
+pub(crate) fn record(
+    batch: &mut Batch,
+    page: &Page,
+    language: Language,
+    text: &str,
+    outcome: Outcome,
+    error: Option<&str>,
+) {
     let about = |sql| sqlx::query(sql).bind(page.route.channel.to_string()).bind(recipient(&page.route));
     let sql =
-        "INSERT INTO page_attempts (channel, recipient, at, contact, outcome, error, text, alerts, news)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        "INSERT INTO page_attempts (channel, recipient, at, contact, outcome, error, text, alerts, news, organisation)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
     let attempt = about(sql).bind(now()).bind(page.route.contact.clone()).bind(outcome.name());
     let attempt = attempt.bind(error.map(str::to_owned)).bind(text.to_owned());
     let alerts = json_rows(page.news.iter().filter_map(|news| news.alert));
-    batch.push(attempt.bind(alerts).bind(json_rows(page.news.iter().map(crate::News::id))));
+    let news = json_rows(page.news.iter().map(|news| news.id(language)));
+    batch.push(attempt.bind(alerts).bind(news).bind(page.route.organisation.clone()));
     if outcome == Outcome::Sent {
         batch.push(about("DELETE FROM unreached WHERE channel = ? AND recipient = ?"));
     }
@@ -73,23 +82,52 @@ pub(crate) fn note_unreached(route: &Route, error: &str) -> Query {
     query.bind(route.channel.to_string()).bind(recipient(route)).bind(now()).bind(error.to_owned())
 }
 
-pub(crate) fn forget_unreached(channel: &Name) -> Query {
+pub(crate) fn forget_unreached(channel: &ChannelName) -> Query {
     sqlx::query("DELETE FROM unreached WHERE channel = ?").bind(channel.to_string())
 }
 
 impl Attempts {
-    /// Those about an alert that opened at `since`, oldest first.
-    pub async fn of_alert(&self, alert: i64, since: DateTime<Utc>) -> Result<Vec<Attempt>> {
-        let sql = "SELECT * FROM page_attempts WHERE at >= ? AND ? IN (SELECT value FROM jsonb_each(alerts)) ORDER BY at, id LIMIT 500";
-        let query = sqlx::query(sql).bind(since.timestamp_millis()).bind(alert);
+    /// Those about an alert that opened at `since`, oldest first. An organisation gets those to its own contacts.
+    pub async fn of_alert(
+        &self,
+        organisation: Option<&str>,
+        alert: i64,
+        since: DateTime<Utc>,
+    ) -> Result<Vec<Attempt>> {
+        let sql = "SELECT * FROM page_attempts WHERE (?1 IS NULL OR organisation = ?1) AND at >= ?2
+            AND ?3 IN (SELECT value FROM jsonb_each(alerts)) ORDER BY at, id LIMIT 500";
+        let query = sqlx::query(sql).bind(organisation).bind(since.timestamp_millis()).bind(alert);
         query.fetch_all(self.0.reader()).await?.iter().map(read).collect()
     }
 
-    /// Newest first. They are the console's own pages, or all the others.
-    pub async fn latest(&self, of_web: bool, after: i64, limit: u32) -> Result<Vec<Attempt>> {
-        let sql = "SELECT * FROM page_attempts WHERE id > ? AND (channel = ?) = ? ORDER BY id DESC LIMIT ?";
-        let query = sqlx::query(sql).bind(after).bind(WEB).bind(of_web).bind(limit);
+    /// Those by any channel but the console, newest first. An organisation gets those to its own contacts.
+    pub async fn latest(
+        &self,
+        organisation: Option<&str>,
+        ids: Range<i64>,
+        limit: u32,
+    ) -> Result<Vec<Attempt>> {
+        let sql = match organisation {
+            Some(_) => {
+                "SELECT * FROM page_attempts WHERE organisation = ? AND id >= ? AND id < ? AND channel != ?
+                ORDER BY id DESC LIMIT ?"
+            }
+            None => {
+                "SELECT * FROM page_attempts WHERE ? IS NULL AND id >= ? AND id < ? AND channel != ?
+                ORDER BY id DESC LIMIT ?"
+            }
+        };
+        let query = sqlx::query(sql).bind(organisation).bind(ids.start).bind(ids.end).bind(WEB).bind(limit);
         query.fetch_all(self.0.reader()).await?.iter().map(read).collect()
+    }
+
+    /// The console's own pages, newest first: the id of each, and those of the alerts that it was about.
+    pub async fn of_web(&self, after: i64, limit: u32) -> Result<Vec<(i64, Vec<i64>)>> {
+        let sql =
+            "SELECT id, alerts FROM page_attempts WHERE id > ? AND channel = ? ORDER BY id DESC LIMIT ?";
+        let query = sqlx::query_as(sql).bind(after).bind(WEB).bind(limit);
+        let rows: Vec<(i64, String)> = query.fetch_all(self.0.reader()).await?;
+        rows.into_iter().map(|(id, alerts)| Ok((id, serde_json::from_str(&alerts)?))).collect()
     }
 
     /// The ids of the news that has lately gone this way.
@@ -144,6 +182,7 @@ fn read(row: &SqliteRow) -> Result<Attempt> {
         channel: row.try_get("channel")?,
         recipient: row.try_get("recipient")?,
         contact: row.try_get("contact")?,
+        organisation: row.try_get("organisation")?,
         outcome: serde_json::from_value(row.try_get::<&str, _>("outcome")?.into())?,
         error: row.try_get("error")?,
         text: row.try_get("text")?,

@@ -14,7 +14,7 @@ pub(crate) struct Letter {
     /// The latest about each alert, the worst first. There is at least one.
     pub(crate) news: Vec<News>,
     pub(crate) link: Option<String>,
-    voice: Voice,
+    pub(crate) voice: Voice,
 }
 
 /// How a provider counts.
@@ -44,6 +44,9 @@ impl Letter {
         let mut text = match self.news.len() {
             1 => String::new(),
             all if all == bad => self.voice.fill("Towpath: {bad} in trouble", &counts) + "\n",
+            _ if self.news.iter().any(|news| news.unwatched) => {
+                self.voice.fill("Towpath: {bad} in trouble, {good} closed", &counts) + "\n"
+            }
             _ if bad == 0 => self.voice.fill("Towpath: {good} recovered", &counts) + "\n",
             _ => self.voice.fill("Towpath: {bad} in trouble, {good} recovered", &counts) + "\n",
         };
@@ -82,6 +85,7 @@ impl Letter {
             Event::Opened | Event::Raised => level.into(),
             Event::Reminder => voice.fill("{level}, reminder", &[("level", &level)]),
             Event::Escalated => voice.fill("{level}, unacknowledged", &[("level", &level)]),
+            Event::Recovered if news.unwatched => voice.say("No longer watched").into(),
             Event::Recovered => voice.say("Recovered").into(),
             Event::Test => voice.say("Test").into(),
         }
@@ -143,6 +147,7 @@ mod tests {
 
     fn letter(count: i64, text: &str) -> Letter {
         let news = (1..=count).map(|id| News {
+            unwatched: false,
             alert: Some(id),
             event: if id == 2 { Event::Recovered } else { Event::Opened },
             level: if id == 3 { Level::Critical } else { Level::Major },

@@ -17,7 +17,7 @@ use std::{
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 use chrono::Utc;
-use towpath_config::{Channel, Config, Language, Level, WEB};
+use towpath_config::{Channel, ChannelName, Config, Language, Level, WEB};
 use towpath_node::{Clients, Node, Role, commands::Replies, lock};
 use towpath_store::{Batch, Jobs, NewJob, Store};
 use towpath_wire::{
@@ -33,6 +33,9 @@ pub use providers::check;
 
 use letter::Letter;
 use providers::Providers;
+
+const MIGRATIONS: &[&str] =
+    &[include_str!("../migrations/1_attempts.sql"), include_str!("../migrations/2_organisations.sql")];
 
 #[derive(Clone)]
 pub struct Pager(Arc<Inner>);
@@ -54,7 +57,7 @@ struct Settings {
 impl Pager {
     /// Pages that wait are sent from [`Self::start`] on.
     pub async fn open(node: &Node, config: &Config) -> Result<Self> {
-        node.store.migrate("pager", &[include_str!("../migrations/1_attempts.sql")]).await?;
+        node.store.migrate("pager", MIGRATIONS).await?;
         let settings =
             Settings { voice: voice(config), from_file: config.channels.clone(), from_console: Vec::new() };
         Ok(Self(Arc::new(Inner {
@@ -77,7 +80,7 @@ impl Pager {
         lock(&self.0.settings).from_console = channels;
     }
 
-    pub fn channel(&self, name: &Name) -> Option<Channel> {
+    pub fn channel(&self, name: &ChannelName) -> Option<Channel> {
         let settings = lock(&self.0.settings);
         settings.from_file.iter().chain(&settings.from_console).find(|channel| channel.name == *name).cloned()
     }
@@ -109,17 +112,26 @@ impl Pager {
     }
 
     /// Sends a test page at once, with no retry and no fallback.
-    pub async fn test(&self, name: &Name, routes: Vec<Route>) -> Result<Vec<Tested>> {
+    pub async fn test(&self, name: &ChannelName, routes: Vec<Route>) -> Result<Vec<Tested>> {
         let Some(channel) = self.channel(name) else { bail!(unknown(name)) };
+        // An organisation's test says nothing of the recipients of others.
+        let is_networks = routes.iter().all(|route| route.organisation.is_none());
         let (mut batch, mut results) = (Batch::default(), Vec::new());
         for route in routes {
             let voice = self.voice(route.language);
             let (page, tested) = try_out(&self.0.providers, &self.0.node, &channel, route, voice).await;
             let outcome = if tested.error.is_none() { Outcome::Sent } else { Outcome::Failed };
-            attempts::record(&mut batch, &page, &page.news[0].text, outcome, tested.error.as_deref());
+            attempts::record(
+                &mut batch,
+                &page,
+                voice.language,
+                &page.news[0].text,
+                outcome,
+                tested.error.as_deref(),
+            );
             results.push(tested);
         }
-        if results.iter().all(|tested| tested.error.is_none()) {
+        if is_networks && results.iter().all(|tested| tested.error.is_none()) {
             batch.push(attempts::forget_unreached(name));
         }
         self.0.store.commit(batch).await?;
@@ -131,7 +143,13 @@ fn voice(config: &Config) -> Voice {
     Voice { language: config.language, zone: config.zone }
 }
 
-fn unknown(channel: &Name) -> String {
+/// Leaves only the last four digits of a phone number.
+fn masked(recipient: &str) -> String {
+    let is_phone = recipient.len() > 4 && recipient.bytes().all(|byte| byte.is_ascii_digit() || byte == b'+');
+    if is_phone { format!("…{}", &recipient[recipient.len() - 4..]) } else { recipient.to_owned() }
+}
+
+fn unknown(channel: &ChannelName) -> String {
     match channel.as_str() {
         WEB => "web is the console itself, and has nothing to try".into(),
         _ => format!("this node has no channel named {channel}"),
@@ -139,7 +157,11 @@ fn unknown(channel: &Name) -> String {
 }
 
 /// Where a test goes: to those named, or else to the channel's own recipients.
-pub fn test_routes(name: &Name, channel: Option<&Channel>, to: &[String]) -> Result<Vec<Route>, String> {
+pub fn test_routes(
+    name: &ChannelName,
+    channel: Option<&Channel>,
+    to: &[String],
+) -> Result<Vec<Route>, String> {
     let mut channel = channel.ok_or_else(|| unknown(name))?.clone();
     if let Some(address) = channel.provider.address().filter(|_| !to.is_empty()) {
         channel.to = to.iter().map(|written| address.check(written)).collect::<Result<_, _>>()?;
@@ -151,7 +173,11 @@ pub fn test_routes(name: &Name, channel: Option<&Channel>, to: &[String]) -> Res
 }
 
 /// [`Pager::test`], for a node that is not running. The inner error is the caller's mistake.
-pub async fn test_alone(config: &Config, name: &Name, to: &[String]) -> Result<Result<Vec<Tested>, String>> {
+pub async fn test_alone(
+    config: &Config,
+    name: &ChannelName,
+    to: &[String],
+) -> Result<Result<Vec<Tested>, String>> {
     let (providers, mut results) = (Providers::new(Clients::new(config)?), Vec::new());
     let channel = config.channels.iter().find(|channel| channel.name == *name);
     let (channel, routes) = match (channel, test_routes(name, channel, to)) {
@@ -181,6 +207,7 @@ async fn try_out(
         text: voice.say("Towpath can reach you here").into(),
         detail: String::new(),
         at: Utc::now(),
+        unwatched: false,
     };
     let page = Page { route, news: vec![news], console: None, tried: BTreeMap::new() };
     let sent = providers.send(channel, page.route.to.as_deref(), &Letter::new(&page, voice)).await;
@@ -199,7 +226,10 @@ impl Role for Pager {
     async fn report(&self, status: &mut Status) -> Result<()> {
         for (channel, recipient, error) in self.attempts().unreached().await? {
             if channel.parse().is_ok_and(|name| self.channel(&name).is_some()) {
-                let whom = if recipient.is_empty() { recipient } else { format!(" for {recipient}") };
+                // A node's problems reach the console and other people's pages.
+                let shown = masked(&recipient);
+                let error = error.replace(&recipient, &shown);
+                let whom = if shown.is_empty() { shown } else { format!(" for {shown}") };
                 status.problems.push(format!(
                     "channel {channel} failed{whom}: {error}; once it is mended, run `towpath alert test {channel}`"
                 ));
@@ -210,6 +240,10 @@ impl Role for Pager {
 
     async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
         let Command::TestChannel { channel, to } = command else { return Ok(()) };
+        let channel = &match channel.parse::<ChannelName>() {
+            Ok(channel) => channel,
+            Err(why) => return replies.send(Reply::Mistaken(why.into())).await,
+        };
         match test_routes(channel, self.channel(channel).as_ref(), to) {
             Err(why) => replies.send(Reply::Mistaken(why)).await,
             Ok(routes) => {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use towpath_config::{Channel, Contact, Language, Level, Metric};
+use towpath_config::{Channel, ChannelName, Contact, Language, Level, Metric};
 use towpath_wire::Name;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -15,16 +15,19 @@ pub struct Page {
     pub console: Option<String>,
     /// The channels that have failed it, and why.
     #[serde(default)]
-    pub tried: BTreeMap<Name, String>,
+    pub tried: BTreeMap<ChannelName, String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Route {
-    pub channel: Name,
+    pub channel: ChannelName,
     /// `None` if the channel posts to a fixed place.
     pub to: Option<String>,
     pub language: Option<Language>,
     pub contact: Option<String>,
+    /// The organisation that the contact belongs to. `None` for the network's own recipients.
+    #[serde(default)]
+    pub organisation: Option<String>,
     /// All the contact's addresses, for a fallback.
     pub addresses: BTreeMap<String, String>,
 }
@@ -41,6 +44,9 @@ pub struct News {
     /// The cause, as the node gave it.
     pub detail: String,
     pub at: DateTime<Utc>,
+    /// With [`Event::Recovered`]: the alert has closed because it is no longer watched, and the fault may last.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unwatched: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,8 +62,15 @@ pub enum Event {
 }
 
 impl Route {
-    pub fn fixed(channel: Name) -> Self {
-        Self { channel, to: None, language: None, contact: None, addresses: BTreeMap::new() }
+    pub fn fixed(channel: ChannelName) -> Self {
+        Self {
+            channel,
+            to: None,
+            language: None,
+            contact: None,
+            organisation: None,
+            addresses: BTreeMap::new(),
+        }
     }
 
     /// To each of the channel's own recipients.
@@ -98,10 +111,15 @@ impl Route {
     }
 
     /// Contacts who share a chat are told apart, since a fallback reaches each by their own address.
+    /// So are organisations, since each reads the pages that went to its contacts.
     pub fn id(&self) -> String {
-        match (&self.to, &self.contact) {
+        let id = match (&self.to, &self.contact) {
             (None, Some(contact)) => format!("{} for {contact}", self.channel),
             _ => self.key(),
+        };
+        match &self.organisation {
+            Some(organisation) => format!("{id}, {organisation}"),
+            None => id,
         }
     }
 
@@ -112,9 +130,9 @@ impl Route {
 }
 
 impl News {
-    /// The same for every recipient.
-    pub(crate) fn id(&self) -> String {
-        format!("{} {:?} {}", self.alert.unwrap_or(0), self.event, self.at.timestamp_millis())
+    /// The same for every recipient who reads this language.
+    pub(crate) fn id(&self, language: Language) -> String {
+        format!("{} {:?} {} {language}", self.alert.unwrap_or(0), self.event, self.at.timestamp_millis())
     }
 
     /// Later news about the same makes this stale. Of a withdrawn share, only the text says which it is.

@@ -67,7 +67,8 @@ impl Pager {
         }
         // Several failed pages may have fallen back to one chat.
         let told = self.attempts().told(&page.route).await.map_err(unread)?;
-        page.news.retain(|news| !told.contains(&news.id()));
+        let voice = self.voice(page.route.language);
+        page.news.retain(|news| !told.contains(&news.id(voice.language)));
         let diverted = self.attempts().diverted(&page.route).await.map_err(unread)?;
         let owed = page
             .news
@@ -79,7 +80,7 @@ impl Pager {
             return Ok(Tried { ids, page, text: String::new(), sent: Ok(()), owed });
         }
 
-        let (route, letter) = (&page.route, Letter::new(&page, self.voice(page.route.language)));
+        let (route, letter) = (&page.route, Letter::new(&page, voice));
         let sent = match self.channel(&route.channel) {
             None if route.channel.as_str() == WEB => Ok(()),
             None => Err(Failure::new(Remedy::None, unknown(&route.channel))),
@@ -118,10 +119,11 @@ impl Pager {
     }
 
     fn settle(&self, batch: &mut Batch, job: &Job<Page>, Tried { ids, mut page, text, sent, owed }: Tried) {
+        let language = self.voice(page.route.language).language;
         let Err(Failure { remedy, why }) = sent else {
             if !page.news.is_empty() {
                 tracing::info!("paged {}", page.label());
-                attempts::record(batch, &page, &text, Outcome::Sent, None);
+                attempts::record(batch, &page, language, &text, Outcome::Sent, None);
             }
             if !owed.is_empty() {
                 self.add(batch, self.fallback(&Page { news: owed, ..page }));
@@ -166,6 +168,6 @@ impl Pager {
         if outcome != Outcome::Retrying || job.reason.as_ref() != Some(&why) {
             tracing::warn!("a page by {} failed: {why}", page.route.key());
         }
-        attempts::record(batch, &page, &text, outcome, Some(&why));
+        attempts::record(batch, &page, language, &text, outcome, Some(&why));
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use towpath_wire::{Name, SharePattern};
 
 use super::Level;
-use crate::{Address, Language, section::Section, setting::Interval};
+use crate::{Address, ChannelName, Language, section::Section, setting::Interval};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Contact {
@@ -16,7 +16,7 @@ pub struct Contact {
     pub nodes: Vec<Name>,
     pub shares: Vec<SharePattern>,
     /// By level.
-    pub channels: [Vec<Name>; 3],
+    pub channels: [Vec<ChannelName>; 3],
 }
 
 /// Who is told once an alert has gone unacknowledged for so long.

@@ -7,15 +7,13 @@ mod rule;
 
 use std::{path::Path, time::Duration};
 
-use towpath_wire::Name;
-
 pub use contact::{Contact, Escalation};
 pub use expectation::{DatedPattern, Due, Expectation};
 pub use metric::{Metric, Unit};
 pub use rule::{Level, Rule};
 
 use crate::{
-    Channel, DatabaseUrl, Listener, Secret, WEB,
+    Channel, ChannelName, DatabaseUrl, Listener, Secret, WEB,
     secret::Link,
     section::{Section, distinct},
     setting::{Every, Interval},
@@ -30,7 +28,7 @@ pub struct Monitor {
     pub keep_samples_for: Duration,
     pub keep_totals_for: Duration,
     /// By level: the channels that hear of every alert.
-    pub notify: [Vec<Name>; 3],
+    pub notify: [Vec<ChannelName>; 3],
     /// After a page, more alerts of its kind are gathered for this long.
     pub group_for: Duration,
     pub remind_every: Option<Duration>,
@@ -122,7 +120,7 @@ impl Alerting {
     }
 }
 
-fn by_level(section: &mut Section, mut usual: [Vec<Name>; 3]) -> [Vec<Name>; 3] {
+fn by_level(section: &mut Section, mut usual: [Vec<ChannelName>; 3]) -> [Vec<ChannelName>; 3] {
     Level::ALL.map(|level| section.get(level.name()).unwrap_or(std::mem::take(&mut usual[level as usize])))
 }
 

@@ -145,7 +145,8 @@ impl<'a> Check<'a> {
             return Ok(());
         }
         let second = self.pass(Some(&suspects)).await?;
-        tally.add(second.found, second.remaining, second.named);
+        tally.add(second.found, second.remaining, []);
+        tally.differences.merge(second.differences);
         for mut again in second.compared {
             if let Some(Counts { theirs, ours }) = again.miscount.filter(|_| again.found == 0) {
                 let key =

@@ -3,15 +3,14 @@
 use towpath_sql::target::{Extra, RowId};
 use towpath_wire::command::Difference;
 
-/// How many differences a verification names.
-const NAMED: usize = 100;
+use crate::differences::Differences;
 
 #[derive(Default)]
 pub(in crate::tables) struct Tally {
     pub(in crate::tables) rows: u64,
     pub(in crate::tables) found: u64,
     pub(in crate::tables) remaining: u64,
-    pub(in crate::tables) named: Vec<Difference>,
+    pub(in crate::tables) differences: Differences,
     pub(in crate::tables) is_whole: bool,
     pub(in crate::tables) compared: Vec<Compared>,
     /// The rows that the database has refused to take, and by table, some among which are those that it has refused to remove.
@@ -46,6 +45,6 @@ impl Tally {
     pub(super) fn add(&mut self, found: u64, remaining: u64, named: impl IntoIterator<Item = Difference>) {
         self.found += found;
         self.remaining += remaining;
-        self.named.extend(named.into_iter().take(NAMED - self.named.len()));
+        self.differences.add(named);
     }
 }

@@ -23,7 +23,7 @@ pub(super) async fn send(
         (name.to_owned(), json!({ "value": value }))
     });
     // WeChat sends a message with the same id only once, so a retry is harmless.
-    let news = String::from_iter(call.letter.news.iter().map(crate::News::id));
+    let news = String::from_iter(call.letter.news.iter().map(|news| news.id(call.letter.voice.language)));
     let id = hex::encode(&digest(&SHA256, news.as_bytes()).as_ref()[..16]);
     let mut body = json!({ "touser": call.to, "template_id": template.id, "client_msg_id": id, "data": Map::from_iter(data) });
     if let Some(link) = &call.letter.link {

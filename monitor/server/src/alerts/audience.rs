@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use towpath_config::{Contact, Escalation, Level, Metric, WEB};
+use towpath_config::{ChannelName, Contact, Escalation, Level, Metric, WEB};
 use towpath_pager::Route;
 use towpath_wire::Name;
 use towpath_words::Voice;
@@ -76,7 +76,7 @@ fn by_channel(setup: &Setup, name: &str) -> Vec<Route> {
 }
 
 fn to_contact(setup: &Setup, contact: &Contact, level: Level) -> Vec<Route> {
-    let route = |name: &Name| match setup.channel(name.as_str()) {
+    let route = |name: &ChannelName| match setup.channel(name.as_str()) {
         Some(channel) => Route::to_contact(channel, contact),
         None => by_channel(setup, name.as_str()).pop(),
     };

@@ -164,5 +164,6 @@ fn tell(alert: &mut Alert, due: Due, voice: Voice, now: Time) -> News {
         text,
         detail,
         at,
+        unwatched: alert.last(Happened::Ended).is_some(),
     }
 }
