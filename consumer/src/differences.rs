@@ -45,7 +45,10 @@ mod tests {
     #[test]
     fn what_a_repair_would_delete_is_counted_and_named_however_late_it_is_found() {
         let many = |kind| {
-            std::iter::repeat_n(Difference { subject: Subject::File("a".parse().unwrap()), kind }, 400)
+            std::iter::repeat_n(
+                Difference { subject: Subject::Row { table: "t".into(), key: "1".into() }, kind },
+                400,
+            )
         };
         let mut differences = Differences::default();
         differences.add(many(DifferenceKind::Missing).chain(many(DifferenceKind::Extra)));

@@ -4,6 +4,7 @@
 //! who is paged, or when.
 
 mod attempts;
+mod causes;
 mod letter;
 mod page;
 mod providers;
@@ -28,6 +29,7 @@ use towpath_wire::{
 use towpath_words::Voice;
 
 pub use attempts::{Attempt, Attempts, Outcome};
+pub use causes::explain;
 pub use page::{Event, News, Page, Route};
 pub use providers::check;
 

@@ -11,7 +11,6 @@ mod export;
 mod ledger;
 mod listen;
 mod orders;
-mod settings;
 mod shell;
 
 use std::{
@@ -38,12 +37,13 @@ pub use ledger::check_ledger;
 pub use settings::{Gap, gaps};
 
 use accounts::Accounts;
-use alerts::Board;
+use alerts::{SharedBoard, settings};
 use directory::Keeper;
 use ledger::Ledger;
 use settings::Setup;
 
-const MIGRATIONS: &[&str] = &[include_str!("../migrations/1_monitor.sql")];
+const MIGRATIONS: &[&str] =
+    &[include_str!("../migrations/1_monitor.sql"), include_str!("../migrations/2_settings.sql")];
 
 #[derive(Clone)]
 pub struct Monitor(Arc<Inner>);
@@ -55,7 +55,7 @@ pub struct Inner {
     ledger: Ledger,
     accounts: Accounts,
     directory: Arc<Keeper>,
-    board: tokio::sync::Mutex<Board>,
+    board: SharedBoard,
     setup: Mutex<Arc<Setup>>,
     /// Held while settings are changed.
     editing: tokio::sync::Mutex<()>,
@@ -79,15 +79,17 @@ impl Monitor {
     pub async fn start(node: &Arc<Node>, pager: &Pager, config: &Config) -> Result<Option<Self>> {
         let Some(settings) = &config.monitor else { return Ok(None) };
         node.store.migrate("monitor", MIGRATIONS).await?;
-        let setup = Setup::load(config, node.store.reader()).await?;
-        pager.add_channels(setup.from_console.channels.clone());
+        let accounts = Accounts::open(&node.store, &node.state_dir).await?;
+        let directory = Arc::new(Keeper::open(node).await?);
+        let setup = Setup::load(config, node.store.reader(), directory.register().owners()).await?;
+        setup.give_channels_to(pager);
         let monitor = Self(Arc::new(Inner {
             node: node.clone(),
             pager: pager.clone(),
             ledger: Ledger::new(&settings.database)?,
-            accounts: Accounts::open(&node.store, &node.state_dir).await?,
-            directory: Keeper::open(node).await?.into(),
-            board: Board::load(&node.store, &node.name).await?.into(),
+            accounts,
+            directory,
+            board: SharedBoard::load(&node.store, &node.name).await?,
             setup: Mutex::new(setup.into()),
             editing: Default::default(),
             listener: Listener::new(&settings.listener, &node.state_dir, &node.scope),
@@ -105,6 +107,7 @@ impl Monitor {
         scope.supervise("publishing the directory", &monitor.directory, Keeper::publish);
         scope.supervise("recovering a forgotten directory", &monitor.directory, Keeper::recover);
         scope.supervise("listing logins in the directory", &monitor, Self::note_logins);
+        scope.supervise("following organisations", &monitor, Self::follow_owners);
         scope.supervise("judging alerts", &monitor, Self::judge);
         scope.supervise("finding its place in the queue", &monitor, Self::send_marks);
         scope.supervise("expecting data", &monitor, Self::expect);

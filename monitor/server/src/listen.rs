@@ -12,11 +12,7 @@ use crate::Monitor;
 impl Monitor {
     pub(crate) async fn read_health(self) -> Result<()> {
         self.read(Queue::alerts(&self.node.name), |messages| async {
-            let (setup, mut board) = (self.setup(), self.board.lock().await);
-            for message in messages {
-                board.hear(message, &setup, Utc::now());
-            }
-            board.save(&self.node.store, &self.pager).await.inspect(|()| crash::point("health-heard"))
+            self.hear_health(messages).await.inspect(|()| crash::point("health-heard"))
         })
         .await
     }
@@ -73,7 +69,7 @@ impl Monitor {
                 handle(messages).await?;
                 acks.into_iter().for_each(Ack::done);
             }
-            self.board.lock().await.lose_place(Utc::now());
+            self.lose_place().await;
         }
     }
 }

@@ -150,17 +150,17 @@ fn settings_made_in_the_console_last_hide_their_secrets_and_never_replace_the_fi
     );
     post.console.post("/settings/contact", json!({ "name": "${HOME}", "major": ["mine"] }));
     for (kind, values, status, why) in [
-        ("channel", json!({ "name": "robot", "kind": "webhook", "url": url }), 409, "the config file sets"),
+        ("channel", json!({ "name": "robot", "kind": "webhook", "url": url }), 409, "The config file sets"),
         ("channel", json!({ "name": "mine", "kind": "webhook", "url": url }), 409, "already"),
-        ("rule", json!({ "metric": "cpu_percent", "minor": 1 }), 409, "the config file sets"),
+        ("rule", json!({ "metric": "cpu_percent", "minor": 1 }), 409, "The config file sets"),
         ("rule", json!({ "metric": "lag_seconds", "minor": "1h", "major": "5m" }), 400, "must rise"),
         ("rule", json!({ "metric": "backlog", "majr": 5 }), 400, "did you mean `major`"),
-        ("contact", json!({ "name": "x", "phone": "call me" }), 400, "one phone number"),
+        ("contact", json!({ "name": "x", "phone": "call me" }), 400, "a phone number"),
         ("contact", json!({ "name": "x", "nodes": [null] }), 400, ""),
     ] {
         post.console.call("POST", &format!("/settings/{kind}"), values).expect(status, why);
     }
-    post.console.call("DELETE", "/settings/channel/robot", Value::Null).expect(409, "the config file sets");
+    post.console.call("DELETE", "/settings/channel/robot", Value::Null).expect(409, "The config file sets");
 
     post.monitor.stop();
     post.start_again();

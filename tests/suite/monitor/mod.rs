@@ -1,5 +1,6 @@
 //! The monitor, and what every node does for it.
 
+mod alerts_apart;
 mod browser;
 mod cases;
 mod channels;
@@ -10,8 +11,10 @@ mod discretion;
 mod extremes;
 mod faults;
 mod front_end;
+mod health_pages;
 mod ledger;
 mod logs;
+mod setting_forms;
 mod supervising;
 mod words;
 

@@ -41,11 +41,14 @@ pub(crate) struct Alert {
     pub(crate) closed_at: Option<Time>,
     /// Until its level rises.
     pub(crate) acknowledged_by: Option<String>,
-    pub(crate) steps: Vec<Step>,
+    pub(super) steps: Vec<Step>,
     /// By the id of their route.
-    pub(crate) told: BTreeMap<String, Told>,
+    pub(super) told: BTreeMap<String, Told>,
     #[serde(skip)]
     pub(super) excuse: Option<Excuse>,
+    /// What it is judged by has changed since it was last judged. If it closes now, that is no recovery.
+    #[serde(skip)]
+    pub(super) is_redefined: bool,
     #[serde(skip)]
     pub(super) is_unsaved: bool,
 }
@@ -68,7 +71,32 @@ pub(crate) struct Step {
     #[schema(value_type = String)]
     pub(crate) level: Level,
     pub(crate) by: Option<String>,
+    /// That of the account that took the step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) organisation: Option<String>,
     pub(crate) note: String,
+}
+
+impl Step {
+    /// All the acknowledgements among these steps as one, so that a later one hides nobody's name or note.
+    pub(crate) fn acknowledgements(steps: &[Self]) -> Option<Self> {
+        let all = || steps.iter().filter(|step| step.what == Happened::Acknowledged);
+        let mut names = Vec::new();
+        for name in all().filter_map(|step| step.by.as_deref()) {
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
+        let notes = Vec::from_iter(all().map(|step| step.note.as_str()).filter(|note| !note.is_empty()));
+        Some(Self { by: Some(names.join(", ")), note: notes.join("; "), ..all().next_back()?.clone() })
+    }
+}
+
+/// The account that takes a step.
+#[derive(Clone, Copy)]
+pub(super) struct Author<'a> {
+    pub(super) name: &'a str,
+    pub(super) organisation: Option<&'a str>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -111,6 +139,7 @@ impl Alert {
             steps: Vec::new(),
             told: BTreeMap::new(),
             excuse: None,
+            is_redefined: false,
             is_unsaved: true,
         };
         alert.note(Happened::Opened, None, "", now);
@@ -119,6 +148,7 @@ impl Alert {
 
     pub(super) fn update(&mut self, reading: Reading, level: Level, now: Time) {
         (self.value, self.detail) = (reading.value, reading.detail);
+        self.is_redefined = false;
         let before = std::mem::replace(&mut self.level, level);
         if level > before {
             let first_new = if self.acknowledged_by.is_some() { 0 } else { before as usize + 1 };
@@ -132,12 +162,12 @@ impl Alert {
         }
     }
 
-    pub(crate) fn acknowledge(&mut self, by: &str, note: &str, now: Time) {
-        self.acknowledged_by = Some(by.to_owned());
+    pub(super) fn acknowledge(&mut self, by: Author, note: &str, now: Time) {
+        self.acknowledged_by = Some(by.name.to_owned());
         self.note(Happened::Acknowledged, Some(by), note, now);
     }
 
-    pub(super) fn note(&mut self, what: Happened, by: Option<&str>, note: &str, at: Time) {
+    pub(super) fn note(&mut self, what: Happened, by: Option<Author>, note: &str, at: Time) {
         if self.steps.len() == MOST_STEPS {
             self.steps.remove(1);
         }
@@ -145,7 +175,8 @@ impl Alert {
             at,
             what,
             level: self.level,
-            by: by.map(str::to_owned),
+            by: by.map(|by| by.name.to_owned()),
+            organisation: by.and_then(|by| by.organisation).map(str::to_owned),
             note: note.to_owned(),
         });
         self.is_unsaved = true;
@@ -158,29 +189,5 @@ impl Alert {
     /// The producer of the share that it concerns, if that is another node.
     pub(super) fn source(&self) -> Option<&Name> {
         self.share.as_ref().map(|share| &share.source).filter(|source| **source != self.key.node)
-    }
-}
-
-/// While it lasts, the alerts that match all that it names page nobody. Their recoveries still do.
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Silence {
-    pub(crate) id: i64,
-    #[schema(value_type = Option<String>)]
-    pub(crate) node: Option<Name>,
-    #[schema(value_type = Option<String>)]
-    pub(crate) metric: Option<Metric>,
-    pub(crate) subject: Option<String>,
-    #[schema(value_type = String, format = DateTime)]
-    pub(crate) until: Time,
-    pub(crate) by: String,
-    pub(crate) note: String,
-}
-
-impl Silence {
-    pub(crate) fn covers(&self, key: &Key, now: Time) -> bool {
-        now < self.until
-            && self.node.as_ref().is_none_or(|node| *node == key.node)
-            && self.metric.is_none_or(|metric| metric == key.metric)
-            && self.subject.as_ref().is_none_or(|subject| *subject == key.subject)
     }
 }

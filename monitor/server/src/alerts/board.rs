@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
-use towpath_config::{Level, Metric};
+use towpath_config::{ChannelName, Level, Metric};
 use towpath_pager::Page;
 use towpath_wire::{
     Body, Message, Name,
@@ -27,8 +27,12 @@ const LONGEST_TICK: TimeDelta = TimeDelta::seconds(10);
 const MOST_NODES: usize = 10_000;
 /// A node that probes more often than this is not held to it.
 const SHORTEST_PROBE_MS: u64 = 2000;
+/// For a node that has not yet said how often it probes.
+const USUAL_PROBE_MS: u64 = 15_000;
+/// After so many missed probes a node's last report is out of date, whatever the rules say.
+const STALE_AFTER_PROBES: f64 = 5.0;
 
-pub(crate) struct Board {
+pub(super) struct Board {
     /// The monitor's node.
     pub(super) own: Name,
     pub(crate) nodes: BTreeMap<Name, Known>,
@@ -37,7 +41,8 @@ pub(crate) struct Board {
     pub(super) closed: Vec<Alert>,
     pub(crate) silences: Vec<Silence>,
     pub(super) next_id: i64,
-    passed: BTreeMap<Key, Passed>,
+    /// For the network's rule, and for that of the node's organisation.
+    passed: BTreeMap<Key, [Passed; 2]>,
     pub(super) gathering: Gathering,
     /// What has yet to be saved, besides alerts.
     pub(super) outbox: Vec<Page>,
@@ -71,7 +76,21 @@ pub(crate) struct Known {
     pub(super) spoke_at: Time,
 }
 
+/// Whether a node's last report tells how it is now.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Presence {
+    Heard,
+    Silent,
+    /// The monitor itself has not been listening for long enough to tell.
+    Unknown,
+}
+
 impl Known {
+    fn is_stale_between(&self, from: Time, to: Time) -> bool {
+        let period = self.probe_ms.unwrap_or(USUAL_PROBE_MS).max(SHORTEST_PROBE_MS);
+        (to - from).num_milliseconds() as f64 >= STALE_AFTER_PROBES * period as f64
+    }
+
     pub(super) fn probes_between(&self, from: Time, to: Time) -> f64 {
         let period = self.probe_ms.map_or(f64::INFINITY, |period| period.max(SHORTEST_PROBE_MS) as f64);
         ((to - from).num_milliseconds().max(0) as f64 / period).floor()
@@ -131,8 +150,32 @@ impl Board {
         self.unsaved_nodes.push(source);
     }
 
-    /// After a change of the rules.
-    pub(crate) fn judge_all(&mut self, setup: &Setup, now: Time) {
+    pub(super) fn presence(&self, node: &Name, known: &Known, now: Time) -> Presence {
+        let silence = Key { node: node.clone(), metric: Metric::MissedProbes, subject: String::new() };
+        let listened_since = known.heard_at.max(self.listening_since);
+        if self.open.contains_key(&silence) {
+            Presence::Silent
+        } else if self.is_broker_down {
+            Presence::Unknown
+        } else if !known.is_stale_between(known.heard_at, now) {
+            Presence::Heard
+        } else if self.heard_upto.is_some_and(|upto| known.is_stale_between(listened_since, upto)) {
+            Presence::Silent
+        } else {
+            Presence::Unknown
+        }
+    }
+
+    /// After a change of the settings.
+    pub(crate) fn judge_all(&mut self, before: &Setup, setup: &Setup, now: Time) {
+        for alert in self.open.values_mut() {
+            // An alert about a node's health is judged again below, by the same reading as before.
+            let is_of_health = self
+                .nodes
+                .get(&alert.key.node)
+                .is_some_and(|known| readings::tells_of(&known.health, alert.key.metric));
+            alert.is_redefined |= is_of_health || before.judges_otherwise(setup, &alert.key);
+        }
         for node in Vec::from_iter(self.nodes.keys().cloned()) {
             self.judge_node(&node, setup, now);
         }
@@ -155,17 +198,24 @@ impl Board {
         }
     }
 
+    /// An organisation's rule holds beside the network's, and the higher level counts.
     fn judge(&mut self, reading: Reading, setup: &Setup, now: Time) {
-        let Some(rule) =
-            rules::rule_for(&setup.all.rules, &reading).filter(|rule| rule.thresholds != [None; 3])
-        else {
-            self.passed.remove(&reading.key);
-            return self.close(&reading.key, Happened::Ended, now);
-        };
+        let rules = setup
+            .rules_for(&reading.key.node)
+            .map(|rules| rules::rule_for(rules, &reading).filter(|rule| rule.thresholds != [None; 3]));
         let mut passed = self.passed.remove(&reading.key).unwrap_or_default();
-        let level =
-            rules::level(rule, self.open.get(&reading.key).map(|alert| alert.level), &reading, &mut passed);
-        if passed != Passed::default() {
+        if rules == [None; 2] {
+            return self.close(&reading.key, Happened::Ended, now);
+        }
+        let current = self.open.get(&reading.key).map(|alert| alert.level);
+        let mut level = None;
+        for (rule, passed) in rules.into_iter().zip(&mut passed) {
+            match rule {
+                Some(rule) => level = level.max(rules::level(rule, current, &reading, passed)),
+                None => *passed = Passed::default(),
+            }
+        }
+        if passed != [Passed::default(); 2] {
             self.passed.insert(reading.key.clone(), passed);
         }
         self.set(reading, level, now);
@@ -184,7 +234,11 @@ impl Board {
                 self.open.insert(alert.key.clone(), alert);
                 self.next_id += 1;
             }
-            (_, None) => self.close(&reading.key, Happened::Recovered, now),
+            (Some(alert), None) => {
+                let how = if alert.is_redefined { Happened::Ended } else { Happened::Recovered };
+                self.close(&reading.key, how, now);
+            }
+            (None, None) => {}
         }
     }
 
@@ -200,6 +254,19 @@ impl Board {
         self.passed.retain(|key, _| !is_gone(key));
         for key in Vec::from_iter(self.open.keys().filter(|key| is_gone(key)).cloned()) {
             self.close(&key, Happened::Ended, now);
+        }
+    }
+
+    /// Those who have heard of an alert by this channel hear of its end by the same, under its new name.
+    pub(super) fn rename_channel(&mut self, old: &str, new: &ChannelName) {
+        for alert in self.open.values_mut().chain(&mut self.closed) {
+            for (_, mut told) in std::mem::take(&mut alert.told) {
+                if told.route.channel.as_str() == old {
+                    told.route.channel = new.clone();
+                    alert.is_unsaved = true;
+                }
+                alert.told.insert(told.route.id(), told);
+            }
         }
     }
 

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use chrono::TimeDelta;
 use towpath_config::Metric::{self, *};
+use towpath_wire::Name;
 
 use super::{Alert, Board, Happened, Time, alert::Key, audience};
-use crate::settings::Setup;
+use crate::{access_scope::AccessScope, settings::Setup};
 
 /// What a fault has held up takes a while to flow again.
 const GRACE: TimeDelta = TimeDelta::seconds(60);
@@ -15,6 +16,8 @@ const GRACE: TimeDelta = TimeDelta::seconds(60);
 pub(super) struct Excuse {
     /// Those who hear of the cause, and so need not hear of this. `None` is everybody.
     routes: Option<BTreeSet<String>>,
+    /// The nodes that the causes are on. Empty if the broker is the cause.
+    nodes: BTreeSet<Name>,
     until: Time,
 }
 
@@ -25,9 +28,12 @@ impl Excuse {
 }
 
 impl Alert {
-    /// Whether another alert explains it, to at least some of those who would hear of it.
-    pub(crate) fn is_excused(&self, now: Time) -> bool {
-        self.excuse.as_ref().is_some_and(|excuse| now < excuse.until)
+    /// Whether another alert in the scope explains it, to at least some of those who would hear of it.
+    pub(super) fn is_excused(&self, scope: &AccessScope, now: Time) -> bool {
+        let excuse = self.excuse.as_ref().filter(|excuse| now < excuse.until);
+        excuse.is_some_and(|excuse| {
+            excuse.nodes.is_empty() || excuse.nodes.iter().any(|node| scope.has_node(node))
+        })
     }
 }
 
@@ -48,8 +54,7 @@ pub(super) fn is_of_flow(metric: Metric) -> bool {
 /// The alerts that would explain this one, if they were open.
 fn causes(alert: &Alert) -> Vec<Key> {
     let key = &alert.key;
-    let silent =
-        |node: &towpath_wire::Name| Key { node: node.clone(), metric: MissedProbes, subject: String::new() };
+    let silent = |node: &Name| Key { node: node.clone(), metric: MissedProbes, subject: String::new() };
     let mut causes = Vec::from_iter((key.metric != MissedProbes).then(|| silent(&key.node)));
     if let Some(share) = alert.share.as_ref().filter(|_| is_of_flow(key.metric)) {
         causes.push(silent(&share.source));
@@ -107,7 +112,10 @@ impl Board {
         let found = Vec::from_iter(self.open.values().map(|alert| {
             let metric = alert.key.metric;
             if self.is_broker_down && (is_of_flow(metric) || metric == MissedProbes) {
-                return Some((None, "broker".to_owned()));
+                return Some((
+                    Excuse { routes: None, nodes: BTreeSet::new(), until: now + GRACE },
+                    "broker".to_owned(),
+                ));
             }
             let causes = Vec::from_iter(
                 causes(alert)
@@ -121,14 +129,16 @@ impl Board {
             let routes = causes.iter().flat_map(|cause| {
                 audience::of(cause, setup, now).into_values().map(|(route, _)| route.key())
             });
-            Some((Some(routes.collect()), format!("#{}", causes.first()?.id)))
+            let nodes = causes.iter().map(|cause| cause.key.node.clone()).collect();
+            let excuse = Excuse { routes: Some(routes.collect()), nodes, until: now + GRACE };
+            Some((excuse, format!("#{}", causes.first()?.id)))
         }));
         for (alert, found) in self.open.values_mut().zip(found) {
-            let Some((routes, cause)) = found else { continue };
+            let Some((excuse, cause)) = found else { continue };
             if alert.last(Happened::Suppressed).is_none_or(|step| step.note != cause) {
                 alert.note(Happened::Suppressed, None, &cause, now);
             }
-            alert.excuse = Some(Excuse { routes, until: now + GRACE });
+            alert.excuse = Some(excuse);
         }
     }
 

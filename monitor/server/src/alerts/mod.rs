@@ -8,27 +8,38 @@ mod audience;
 mod board;
 mod excuses;
 mod expect;
+mod gaps;
 mod gathering;
 mod names;
 mod paging;
 pub(crate) mod readings;
 mod records;
 mod rules;
+pub(crate) mod settings;
+mod silence;
 #[cfg(test)]
 mod tests;
+mod view;
 pub(crate) mod wording;
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use chrono::{DateTime, Utc};
-use tokio::time::{sleep, timeout};
-use towpath_wire::{Body, health::Pulse};
+use tokio::{
+    sync::{Mutex, MutexGuard},
+    time::{sleep, timeout},
+};
+use towpath_store::Store;
+use towpath_wire::{Body, Message, Name, health::Pulse};
 
-pub(crate) use alert::{Alert, Happened, Silence, Step};
-pub(crate) use audience::gaps;
-pub(crate) use board::{Board, Known};
+pub(crate) use alert::{Alert, Happened, Step};
+pub(crate) use board::{Known, Presence};
 pub(crate) use records::{AlertSearch, find, history, trim};
+pub(crate) use silence::Silence;
+pub(crate) use view::{BoardView, KnownNames};
+
+use board::Board;
 
 use crate::Monitor;
 
@@ -37,11 +48,40 @@ type Time = DateTime<Utc>;
 const TICK: Duration = Duration::from_millis(500);
 const SECOND: Duration = Duration::from_secs(1);
 
+/// Only this module can lock the board. All others read and change it through a [`BoardView`], which has a scope.
+pub(crate) struct SharedBoard(Mutex<Board>);
+
+impl SharedBoard {
+    pub(crate) async fn load(store: &Store, own: &Name) -> Result<Self> {
+        Ok(Self(Board::load(store, own).await?.into()))
+    }
+
+    async fn lock(&self) -> MutexGuard<'_, Board> {
+        self.0.lock().await
+    }
+}
+
 impl Monitor {
+    pub(crate) async fn hear_health(&self, messages: Vec<Message>) -> Result<()> {
+        let mut board = self.board.lock().await;
+        let setup = self.setup();
+        for message in messages {
+            board.hear(message, &setup, Utc::now());
+        }
+        board.save(&self.node.store, &self.pager).await
+    }
+
+    /// To be called when the monitor has stopped reading a queue.
+    pub(crate) async fn lose_place(&self) {
+        self.board.lock().await.lose_place(Utc::now());
+    }
+
     pub(crate) async fn judge(self) -> Result<()> {
         loop {
             sleep(TICK).await;
-            let (setup, mut board, now) = (self.setup(), self.board.lock().await, Utc::now());
+            let mut board = self.board.lock().await;
+            let setup = self.setup();
+            let now = Utc::now();
             board.judge_silence(self.node.post.bus().status().problem, &setup, now);
             board.page(&setup, self.url(), now);
             board.save(&self.node.store, &self.pager).await?;

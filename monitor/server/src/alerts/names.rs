@@ -5,65 +5,92 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::Utc;
-use towpath_config::{Config, Expectation, Metric, Rule};
+use towpath_config::{Alerting, Config, Expectation, Metric, Rule};
 use towpath_wire::{Kind, Name, ShareId, health::Health};
 use towpath_words::Voice;
 
-use super::{Known, readings, rules};
-use crate::settings::{Gap, Setup};
+use super::{Known, gaps::Gap, readings, rules, wording};
+use crate::access_scope::AccessScope;
 
 /// A health message leaves out shares when they come near 300 KiB.
 const WHOLE_LIST_BYTES: usize = 250 << 10;
 
-/// `heard` are the nodes that have been heard of. Before the monitor's first start there are none.
-pub(super) fn unknown(setup: &Setup, heard: &BTreeMap<Name, Known>, voice: Voice) -> Vec<Gap> {
-    let network = Network { own: &setup.config, heard, voice };
-    let mut gaps = Vec::new();
-    for rule in &setup.all.rules {
-        let user = rule.metric.name();
-        let of_node = rule.node.as_ref().and_then(|node| network.node(user, node));
-        gaps.extend(of_node.or_else(|| network.subject(rule)));
-    }
-    for expectation in &setup.all.expectations {
-        let user = &expectation.name;
-        gaps.extend(network.share(user, &expectation.share).or_else(|| network.content(expectation)));
-        gaps.extend(expectation.at.as_ref().and_then(|node| network.node(user, node)));
-    }
-    for contact in &setup.all.contacts {
-        gaps.extend(contact.nodes.iter().filter_map(|node| network.node(&contact.name, node)));
-        gaps.extend(contact.shares.iter().filter_map(|pattern| match pattern.exact() {
-            Some(share) => network.share(&contact.name, &share),
-            None => network.node(&contact.name, pattern.source.as_ref()?),
-        }));
-    }
-    gaps
-}
-
-/// What the monitor knows to exist. Of its own node, the config is newer than the last health.
-struct Network<'a> {
-    own: &'a Config,
-    heard: &'a BTreeMap<Name, Known>,
+/// What one scope knows to exist. Nothing outside it changes an answer.
+pub(super) struct Network<'a> {
+    /// The monitor's own config, which is newer than its last health.
+    own: Option<&'a Config>,
+    heard: BTreeMap<&'a Name, &'a Known>,
+    scope: &'a AccessScope,
     voice: Voice,
 }
 
-impl Network<'_> {
+impl<'a> Network<'a> {
+    /// `heard` are the nodes that have been heard of. Before the monitor's first start there are none.
+    pub(super) fn new(
+        own: &'a Config,
+        heard: &'a BTreeMap<Name, Known>,
+        scope: &'a AccessScope,
+        voice: Voice,
+    ) -> Self {
+        let heard = heard.iter().filter(|(node, _)| scope.has_node(node)).collect();
+        Self { own: Some(own).filter(|own| scope.has_node(&own.node)), heard, scope, voice }
+    }
+
+    pub(super) fn unknown_names(&self, alerting: &Alerting) -> Vec<Gap> {
+        let mut gaps = Vec::new();
+        for rule in &alerting.rules {
+            let of_node = rule.node.as_ref().and_then(|node| self.node(&self.title(rule), node));
+            gaps.extend(of_node.or_else(|| self.subject(rule)));
+        }
+        for expectation in &alerting.expectations {
+            let user = &expectation.name;
+            gaps.extend(self.share(user, &expectation.share).or_else(|| self.content(expectation)));
+            gaps.extend(expectation.at.as_ref().and_then(|node| self.node(user, node)));
+        }
+        for contact in &alerting.contacts {
+            gaps.extend(contact.nodes.iter().filter_map(|node| self.node(&contact.name, node)));
+            gaps.extend(contact.shares.iter().filter_map(|pattern| match pattern.exact() {
+                Some(share) => self.share(&contact.name, &share),
+                None => {
+                    let source = pattern.source.as_ref()?;
+                    let is_known = self.subscribed().any(|share| share.source == *source);
+                    self.node(&contact.name, source).filter(|_| !is_known)
+                }
+            }));
+        }
+        gaps
+    }
+
+    fn title(&self, rule: &Rule) -> String {
+        self.voice.count("the rule on “{n}”", wording::name(rule.metric, self.voice))
+    }
+
+    fn own(&self, node: &Name) -> Option<&Config> {
+        self.own.filter(|own| own.node == *node)
+    }
+
+    /// The shares of other organisations that the scope receives.
+    fn subscribed(&self) -> impl Iterator<Item = &ShareId> {
+        self.scope.organisation().into_iter().flat_map(|organisation| &organisation.subscribed)
+    }
+
     /// A node may just not have started yet, so only a near miss of a known name counts as a mistake.
     fn node(&self, user: &str, node: &Name) -> Option<Gap> {
         let is_feed_source = node.check_for_node().is_err() && self.foreign_feeds().next().is_some();
-        if *node == self.own.node || self.heard.contains_key(node) || is_feed_source {
+        if self.own(node).is_some() || self.heard.contains_key(node) || is_feed_source {
             return None;
         }
         let text = self.voice.fill(
             "{user} names the node {name}, which has not been heard of",
             &[("user", &user), ("name", node)],
         );
-        let known = self.heard.keys().chain([&self.own.node]).map(Name::as_str);
+        let known = self.heard.keys().copied().chain(self.own.map(|own| &own.node)).map(Name::as_str);
         Some(self.gap(text, false, node.as_str(), known))
     }
 
     fn share(&self, user: &str, id: &ShareId) -> Option<Gap> {
         let name = id.to_string();
-        if self.foreign_feeds().any(|feed| feed == name) {
+        if self.foreign_feeds().any(|feed| feed == name) || self.subscribed().any(|share| share == id) {
             return None;
         }
         let (shares, is_whole) = match self.shares_of(&id.source) {
@@ -86,8 +113,9 @@ impl Network<'_> {
     fn content(&self, expectation: &Expectation) -> Option<Gap> {
         let Expectation { name: user, share, files, table, .. } = expectation;
         let kind = *self.shares_of(&share.source)?.get(&share.share)?;
-        let own =
-            self.own.table_shares.iter().find(|own| share.source == self.own.node && own.name == share.share);
+        let own = self
+            .own(&share.source)
+            .and_then(|own| own.table_shares.iter().find(|own| own.name == share.share));
         let tables =
             Vec::from_iter(own.into_iter().flat_map(|own| &own.tables).map(|table| table.name.as_str()));
         let lacks = |wanted: &str| {
@@ -113,10 +141,10 @@ impl Network<'_> {
         for (node, heard) in self.heard.iter().filter(|(node, _)| is_meant(node)) {
             let readings = readings::of_health(node, &heard.health, Utc::now());
             let readings = readings.iter().filter(|reading| reading.key.metric == rule.metric);
-            known.extend(readings.flat_map(rules::names_of).map(str::to_owned));
+            known.extend(readings.flat_map(|reading| rules::names_of(&reading.key, reading.share.as_ref())));
         }
-        if is_meant(&self.own.node) {
-            known.extend(self.own_subjects(rule.metric));
+        if let Some(own) = self.own.filter(|own| is_meant(&own.node)) {
+            known.extend(Self::own_subjects(own, rule.metric));
         }
         if known.contains(subject) {
             return None;
@@ -125,20 +153,19 @@ impl Network<'_> {
             .parse()
             .ok()
             .filter(|_| is_about_shares(rule.metric))
-            .and_then(|id| self.share(rule.metric.name(), &id))
+            .and_then(|id| self.share(&self.title(rule), &id))
         {
             return Some(gap);
         }
         let text = self.voice.fill(
             "{user} names the subject {name}, which has not been heard of",
-            &[("user", &rule.metric), ("name", &subject)],
+            &[("user", &self.title(rule)), ("name", &subject)],
         );
         Some(self.gap(text, false, subject, known.iter().map(String::as_str)))
     }
 
     /// What the monitor's own config has for the rules of a metric to name.
-    fn own_subjects(&self, metric: Metric) -> Vec<String> {
-        let own = self.own;
+    fn own_subjects(own: &Config, metric: Metric) -> Vec<String> {
         if metric.name().starts_with("process_") {
             own.health.processes.iter().map(|process| process.name.clone()).collect()
         } else if metric.name().starts_with("share_") {
@@ -156,10 +183,10 @@ impl Network<'_> {
 
     /// `None` for a node whose health has not come.
     fn shares_of(&self, node: &Name) -> Option<BTreeMap<&Name, Kind>> {
-        if *node == self.own.node {
-            let folders = self.own.shares.iter().map(|share| (&share.name, Kind::Files));
+        if let Some(own) = self.own(node) {
+            let folders = own.shares.iter().map(|share| (&share.name, Kind::Files));
             return Some(
-                folders.chain(self.own.table_shares.iter().map(|share| (&share.name, Kind::Rows))).collect(),
+                folders.chain(own.table_shares.iter().map(|share| (&share.name, Kind::Rows))).collect(),
             );
         }
         Some(self.health_of(node)?.shares.iter().map(|share| (&share.share, share.of)).collect())
@@ -169,7 +196,7 @@ impl Network<'_> {
         let is_whole = |health: &Health| {
             serde_json::to_vec(&health.shares).is_ok_and(|json| json.len() < WHOLE_LIST_BYTES)
         };
-        *node == self.own.node || self.health_of(node).is_some_and(is_whole)
+        self.own(node).is_some() || self.health_of(node).is_some_and(is_whole)
     }
 
     fn health_of(&self, node: &Name) -> Option<&Health> {
@@ -178,18 +205,18 @@ impl Network<'_> {
 
     /// Sarracenia feeds are named like shares, and only their subscribers know them.
     fn foreign_feeds(&self) -> impl Iterator<Item = String> {
-        let own = self.own.subscriptions.iter().map(|one| one.from.to_string());
+        let own = self.own.into_iter().flat_map(|own| &own.subscriptions).map(|one| one.from.to_string());
         let heard =
             self.heard.values().flat_map(|known| &known.health.subscriptions).map(|one| one.from.clone());
         own.chain(heard).filter(|from| from.starts_with("sr3."))
     }
 
-    fn gap<'a>(
+    fn gap<'b>(
         &self,
         text: String,
         is_certain: bool,
         name: &str,
-        mut known: impl Iterator<Item = &'a str>,
+        mut known: impl Iterator<Item = &'b str>,
     ) -> Gap {
         match known.find(|known| is_misspelling(name, known)) {
             Some(meant) => {

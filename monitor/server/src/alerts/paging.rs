@@ -8,7 +8,7 @@ use towpath_pager::{Event, News, Page, Route};
 use towpath_words::Voice;
 
 use super::{Alert, Board, Happened, Time, alert::Told, audience, wording};
-use crate::settings::Setup;
+use crate::settings::{self, Setup};
 
 /// Faults that come together are paged together.
 const PAUSE: TimeDelta = TimeDelta::seconds(2);
@@ -109,7 +109,7 @@ impl Board {
             leaves_at,
         };
         for alert in self.open.values() {
-            if self.silences.iter().any(|silence| silence.covers(&alert.key, now))
+            if self.silences.iter().any(|silence| silence.covers(alert, setup, now))
                 || self.awaits_source(alert, now)
             {
                 continue;
@@ -138,10 +138,11 @@ fn tell(alert: &mut Alert, due: Due, voice: Voice, now: Time) -> News {
         _ => (now, alert.detail.clone()),
     };
     if event == Event::Escalated {
+        let recipient = route.contact.as_deref().unwrap_or(route.channel.as_str());
         alert.note(
             Happened::Escalated,
             None,
-            route.contact.as_deref().unwrap_or(route.channel.as_str()),
+            &settings::qualified(recipient, route.organisation.as_deref()),
             now,
         );
     }

@@ -3,7 +3,7 @@
 use towpath_config::Metric::{self, *};
 use towpath_wire::{
     Name, ShareId,
-    health::{Health, Host, SubscriptionHealth},
+    health::{Health, Host, ShareHealth, SubscriptionHealth},
 };
 
 use super::{Time, alert::Key};
@@ -122,6 +122,39 @@ pub(crate) fn of_health(node: &Name, health: &Health, at: Time) -> Vec<Reading> 
 
 pub(crate) fn is_stalled(subscription: &SubscriptionHealth) -> bool {
     matches!(subscription.state.as_str(), "waiting" | "halted")
+}
+
+/// The state to show for a feed. One that is through with what it was told is not in sync while anything is wrong.
+pub(crate) fn feed_state(feed: &SubscriptionHealth) -> &str {
+    match feed.state.as_str() {
+        "in_sync" if feed.parked > 0 => "parked",
+        "in_sync" if feed.different > 0 => "different",
+        "in_sync" if feed.retrying > 0 => "retrying",
+        state => state_or_problem(state, &feed.problems),
+    }
+}
+
+pub(crate) fn share_state(share: &ShareHealth) -> &str {
+    state_or_problem(&share.state, &share.problems)
+}
+
+fn state_or_problem<'a>(state: &'a str, problems: &[String]) -> &'a str {
+    let reads_as_well = matches!(state, "in_sync" | "watching" | "polling");
+    if reads_as_well && !problems.is_empty() { "problem" } else { state }
+}
+
+/// Whether the node tells of anything wrong, be there an alert for it or not.
+pub(crate) fn has_problem(health: &Health) -> bool {
+    let is_troubled = |feed: &SubscriptionHealth| {
+        is_stalled(feed)
+            || !feed.problems.is_empty()
+            || [feed.parked, feed.different, feed.retrying] != [0; 3]
+    };
+    !health.problems.is_empty()
+        || health.subscriptions.iter().any(is_troubled)
+        || health.shares.iter().any(|share| share.state == "halted" || !share.problems.is_empty())
+        || health.mailboxes.iter().any(|mailbox| mailbox.parked > 0 || !mailbox.problems.is_empty())
+        || health.host.iter().flat_map(|host| &host.processes).any(|process| process.running == 0)
 }
 
 /// As the node's log and `parked list` call it.

@@ -8,7 +8,8 @@ use towpath_pager::Pager;
 use towpath_store::{Batch, Query, Store};
 use towpath_wire::Name;
 
-use super::{Alert, Board, Happened, Silence, Time};
+use super::{Alert, Board, Happened, Silence, Time, alert::Author, settings::Setup};
+use crate::access_scope::AccessScope;
 
 /// All that is given must match.
 #[derive(Default)]
@@ -88,6 +89,7 @@ impl Board {
         &mut self,
         store: &Store,
         mut silences: Vec<Silence>,
+        setup: &Setup,
         now: Time,
     ) -> Result<()> {
         silences.retain(|silence| silence.until > now);
@@ -97,8 +99,9 @@ impl Board {
             .await?;
         for silence in silences.iter().filter(|silence| self.silences.iter().all(|old| old.id != silence.id))
         {
-            for alert in self.open.values_mut().filter(|alert| silence.covers(&alert.key, now)) {
-                alert.note(Happened::Silenced, Some(&silence.by), &silence.note, now);
+            for alert in self.open.values_mut().filter(|alert| silence.covers(alert, setup, now)) {
+                let by = Author { name: &silence.by, organisation: silence.organisation.as_deref() };
+                alert.note(Happened::Silenced, Some(by), &silence.note, now);
             }
         }
         self.silences = silences;
@@ -106,23 +109,33 @@ impl Board {
     }
 }
 
-pub(crate) async fn find(store: &Store, id: i64) -> Result<Option<Alert>> {
-    Ok(bodies(store, sqlx::query("SELECT body FROM alerts WHERE id = ?").bind(id)).await?.pop())
+pub(crate) async fn find(store: &Store, scope: &AccessScope, id: i64) -> Result<Option<Alert>> {
+    let mut found: Vec<Alert> =
+        bodies(store, sqlx::query("SELECT body FROM alerts WHERE id = ?").bind(id)).await?;
+    Ok(found.pop().filter(|alert| scope.has_node(&alert.key.node)))
 }
 
 /// Newest first.
-pub(crate) async fn history(store: &Store, search: &AlertSearch, limit: u32) -> Result<Vec<Alert>> {
+pub(crate) async fn history(
+    store: &Store,
+    scope: &AccessScope,
+    search: &AlertSearch,
+    limit: u32,
+) -> Result<Vec<Alert>> {
     let sql =
         "SELECT body FROM alerts WHERE id < ? AND node = coalesce(?, node) AND metric = coalesce(?, metric)
         AND peak = coalesce(?, peak) AND coalesce(? = (closed_at IS NULL), 1)
-        AND coalesce(closed_at >= ?, 1) AND coalesce(opened_at < ?, 1) ORDER BY id DESC LIMIT ?";
+        AND coalesce(closed_at >= ?, 1) AND coalesce(opened_at < ?, 1)
+        AND (? OR node IN (SELECT value FROM jsonb_each(?))) ORDER BY id DESC LIMIT ?";
     let [since, until] = [search.since, search.until].map(|time| time.map(|time| time.timestamp_millis()));
     let query = sqlx::query(sql)
         .bind(search.before.unwrap_or(i64::MAX))
         .bind(search.node.as_ref().map(Name::to_string));
     let query =
         query.bind(search.metric.map(Metric::name)).bind(search.peak.map(Level::name)).bind(search.is_open);
-    bodies(store, query.bind(since).bind(until).bind(limit)).await
+    let nodes = towpath_store::json_rows(scope.organisation().into_iter().flat_map(|own| &own.nodes));
+    let query = query.bind(since).bind(until).bind(scope.organisation().is_none()).bind(nodes);
+    bodies(store, query.bind(limit)).await
 }
 
 pub(crate) fn trim(horizon: Time) -> Query {

@@ -1,8 +1,9 @@
 //! Which rule holds for a reading, and what level it gives.
 
 use towpath_config::{Level, Rule};
+use towpath_wire::ShareId;
 
-use super::{Time, readings::Reading};
+use super::{Time, alert::Key, readings::Reading, settings};
 
 /// By level: since when the value has been past that threshold.
 pub(super) type Passed = [Option<Time>; 3];
@@ -10,7 +11,7 @@ pub(super) type Passed = [Option<Time>; 3];
 /// The most particular one. Naming the node counts for more than naming the subject.
 pub(super) fn rule_for<'a>(rules: &'a [Rule], reading: &Reading) -> Option<&'a Rule> {
     let key = &reading.key;
-    let is_named = |subject: &String| names_of(reading).any(|name| name == subject);
+    let is_named = |subject: &String| names_of(key, reading.share.as_ref()).contains(subject);
     let fits = |rule: &&Rule| {
         rule.metric == key.metric
             && rule.node.as_ref().is_none_or(|node| *node == key.node)
@@ -19,10 +20,17 @@ pub(super) fn rule_for<'a>(rules: &'a [Rule], reading: &Reading) -> Option<&'a R
     rules.iter().filter(fits).max_by_key(|rule| (rule.node.is_some(), rule.subject.is_some()))
 }
 
-/// What a rule's `subject` may call the reading. A feed is called <subscription>/<share>, and either part may be named.
-pub(super) fn names_of(reading: &Reading) -> impl Iterator<Item = &str> {
-    let subject = reading.key.subject.as_str();
-    [subject].into_iter().chain(subject.split('/').filter(|_| reading.share.is_some()))
+/// What the `subject` of a rule or a silence may call a reading or an alert. A feed is called
+/// <subscription>/<share>, and either part may be named. An expectation goes by its name and by its share.
+pub(super) fn names_of(key: &Key, share: Option<&ShareId>) -> Vec<String> {
+    let mut names = vec![key.subject.clone()];
+    if key.metric.is_expected() {
+        names.push(settings::unqualified(&key.subject).to_owned());
+        names.extend(share.map(ShareId::to_string));
+    } else if share.is_some() {
+        names.extend(key.subject.split('/').map(str::to_owned));
+    }
+    names
 }
 
 /// A level begins when its threshold has been passed for the rule's duration, and lasts until the value is

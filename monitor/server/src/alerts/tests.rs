@@ -31,7 +31,10 @@ impl Rig {
             format!("node = 'mon'\n{}{}[monitor]\n{notify}\n{keys}", channel("duty"), channel("chief")),
         )
         .unwrap();
-        let (setup, now) = (Setup::new(&Config::load(&file).unwrap(), Vec::new()).unwrap(), Time::UNIX_EPOCH);
+        let (setup, now) = (
+            Setup::new(&Config::load(&file).unwrap(), Vec::new(), Default::default()).unwrap(),
+            Time::UNIX_EPOCH,
+        );
         Self { board: Board::new("mon".parse().unwrap(), now), setup, now, broker_problem: None }
     }
 
@@ -99,7 +102,9 @@ fn an_acknowledgement_stops_reminders_and_escalation_until_the_level_rises() {
     let mut rig = Rig::new("remind_every = '20m'\nescalation = [{ after = '15m', to = 'chief' }]");
     rig.feed("a", "lag_seconds", json!(2000));
     assert_eq!(rig.pass(100), ["2 duty: Opened a"]);
-    rig.board.open.values_mut().for_each(|alert| alert.acknowledge("night", "", rig.now));
+    rig.board.open.values_mut().for_each(|alert| {
+        alert.acknowledge(alert::Author { name: "night", organisation: None }, "", rig.now)
+    });
     assert_eq!(rig.pass(2900), [""; 0]);
     rig.feed("a", "lag_seconds", json!(9000));
     assert_eq!(rig.pass(1500), ["3002 duty: Raised a", "3900 chief: Escalated a", "4202 duty: Reminder a"]);
@@ -113,6 +118,7 @@ fn a_silence_runs_out() {
     let (until, by, note) = (rig.now + TimeDelta::seconds(600), String::new(), String::new());
     rig.board.silences.push(Silence {
         id: 1,
+        organisation: None,
         node: "a".parse().ok(),
         metric: None,
         subject: None,

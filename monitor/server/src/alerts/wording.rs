@@ -55,7 +55,7 @@ pub(crate) fn headline(alert: &Alert, voice: Voice) -> String {
     voice.fill(phrases(alert.key.metric, voice)[1], &[("subject", &alert.key.subject), ("value", &value)])
 }
 
-pub(super) fn recovery(alert: &Alert, voice: Voice) -> String {
+pub(crate) fn recovery(alert: &Alert, voice: Voice) -> String {
     let subject =
         if alert.key.subject.is_empty() { String::new() } else { format!(" ({})", alert.key.subject) };
     let what = format!("{}{subject}", name(alert.key.metric, voice));

@@ -16,7 +16,8 @@ use towpath_words::Voice;
 use super::access::Viewer;
 use crate::{
     Monitor,
-    alerts::{readings, wording},
+    access_scope::AccessScope,
+    alerts::{Presence, readings, wording},
 };
 
 type Gauges = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
@@ -25,9 +26,14 @@ pub(super) async fn metrics(
     State(monitor): State<Monitor>,
     caller: Answer<Viewer>,
 ) -> Answer<impl IntoResponse> {
-    if !monitor.setup().settings.open_metrics {
-        caller?;
-    }
+    let setup = monitor.setup();
+    // Whoever comes without a token might be of any organisation.
+    let is_open = setup.settings.open_metrics && !setup.has_organisations();
+    let scope = match caller {
+        Ok(caller) => caller.scope,
+        Err(_) if is_open => AccessScope::Network,
+        Err(refusal) => return Err(refusal),
+    };
     let (mut families, english) =
         (BTreeMap::new(), Voice { language: Default::default(), zone: chrono_tz::UTC });
     let mut set = |name: &'static str, help: &'static str, labels: &[(&'static str, &str)], value: f64| {
@@ -36,10 +42,15 @@ pub(super) async fn metrics(
         );
         families.entry(name).or_insert_with(|| (help, Gauges::default())).1.get_or_create(&labels).set(value);
     };
-    let (board, now) = (monitor.board.lock().await, Utc::now());
-    for (node, known) in &board.nodes {
+    let board = monitor.board_view(&scope).await;
+    let now = Utc::now();
+    for (node, known) in board.nodes() {
         let quiet = (now - known.heard_at).num_milliseconds() as f64 / 1000.0;
         set("node_silent_seconds", "Time since the node was last heard", &[("node", node.as_str())], quiet);
+        // The last readings of a node that is not heard would pass for current ones.
+        if board.presence(node) != Some(Presence::Heard) {
+            continue;
+        }
         for readings::Reading { key, value, .. } in readings::of_health(node, &known.health, now) {
             set(
                 key.metric.name(),
@@ -50,7 +61,7 @@ pub(super) async fn metrics(
         }
     }
     for level in Level::ALL {
-        let open = board.open.values().filter(|alert| alert.level == level).count();
+        let open = board.open_alerts().filter(|alert| alert.level == level).count();
         set("open_alerts", "Alerts that are open", &[("level", level.name())], open as f64);
     }
     drop(board);

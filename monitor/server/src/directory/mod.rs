@@ -9,6 +9,7 @@ mod change;
 mod leave;
 mod merge;
 mod news;
+pub(crate) mod owners;
 mod records;
 mod register;
 mod rights;

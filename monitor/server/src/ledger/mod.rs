@@ -4,6 +4,7 @@
 
 mod db;
 mod exceptions;
+mod findings;
 mod health;
 mod letters;
 mod log;
@@ -23,9 +24,12 @@ use towpath_node::lock;
 use towpath_wire::{Body, Hash, Message, Name};
 use towpath_words::Voice;
 
+pub(crate) use findings::Findings;
 pub(crate) use letters::Term;
+pub(crate) use read::VerificationSearch;
 pub(crate) use read::*;
 pub(crate) use totals::Amount;
+pub(crate) use verifications::VerificationTask;
 
 use db::{Db, Sql, row, sql};
 use totals::Totals;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use towpath_wire::{
-    Name,
+    Name, ShareId,
     command::{Reply, Report, Verification},
 };
 
@@ -20,8 +20,7 @@ pub(super) fn of_result(db: &Db, node: &Name, result: &Verification, asked: Opti
         (_, _, 0) => "repaired",
         _ => "different",
     };
-    let named = result.differences.iter().take(20).map(|one| format!("{:?}: {}", one.kind, one.subject));
-    let detail = cut(&result.error.clone().unwrap_or_else(|| Vec::from_iter(named).join("\n")), 8000);
+    let detail = cut(&result.error.clone().unwrap_or_else(|| super::Findings::write(result)), 8000);
     let (share, subscription) = (result.share.to_string(), cut(&result.subscription, 121));
     let id = super::id(&[node, &subscription, &share, &at]);
     let (by, task) =
@@ -90,19 +89,27 @@ pub(super) fn cut_short(node: &Name, started_at: Time) -> Sql {
     sql!(text, node, started_at)
 }
 
+/// What somebody has asked for in the console.
+pub(crate) struct VerificationTask<'a> {
+    pub(crate) node: &'a Name,
+    pub(crate) subscription: Option<&'a str>,
+    pub(crate) share: Option<&'a ShareId>,
+    pub(crate) repair: bool,
+    pub(crate) by: &'a str,
+}
+
 impl Ledger {
     pub(crate) async fn begin_verification(
         &self,
         ticket: &str,
-        node: &Name,
-        subscription: Option<&str>,
-        repair: bool,
-        by: &str,
+        task: &VerificationTask<'_>,
         at: Time,
     ) -> Result<()> {
-        let (subscription, task) =
-            (cut(subscription.unwrap_or("*"), 121), if repair { "repair" } else { "verify" });
-        let row = row![ticket, at, node, subscription, "", by, task, "running", 0i64, 0i64, 0i64, ""];
+        let subscription = cut(task.subscription.unwrap_or("*"), 121);
+        let share = task.share.map(ShareId::to_string).unwrap_or_default();
+        let word = if task.repair { "repair" } else { "verify" };
+        let row =
+            row![ticket, at, task.node, subscription, share, task.by, word, "running", 0i64, 0i64, 0i64, ""];
         self.db().await?.commit(sql!("INSERT INTO verifications").values([row])).await
     }
 

@@ -15,7 +15,7 @@ use towpath_wire::{
 
 pub(crate) use logs::FoundLines;
 
-use crate::Monitor;
+use crate::{Monitor, ledger::VerificationTask};
 
 const PATIENCE: Duration = Duration::from_secs(8);
 
@@ -34,19 +34,12 @@ impl Monitor {
         replies.collect()
     }
 
-    /// Returns once the node has begun. Its result goes into the ledger.
-    pub(crate) async fn verify(
-        &self,
-        node: &Name,
-        subscription: Option<String>,
-        repair: bool,
-        by: &str,
-    ) -> Answer<()> {
+    /// Returns once the node has begun. Its result goes into the ledger. `target` is the task as the node is told it.
+    pub(crate) async fn verify(&self, task: &VerificationTask<'_>, target: Option<String>) -> Answer<()> {
         let ticket = Epoch::random().to_string();
-        self.ledger
-            .begin_verification(&ticket, node, subscription.as_deref(), repair, by, Utc::now())
-            .await?;
-        let outcome = self.order(node, Command::Verify { subscription, repair }, Some(ticket.clone())).await;
+        self.ledger.begin_verification(&ticket, task, Utc::now()).await?;
+        let command = Command::Verify { subscription: target, repair: task.repair };
+        let outcome = self.order(task.node, command, Some(ticket.clone())).await;
         if let Err(refusal) = &outcome {
             self.ledger.fail_verification(&ticket, &refusal.why).await?;
         }

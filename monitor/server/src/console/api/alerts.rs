@@ -1,4 +1,6 @@
-//! Alerts, silences and pages.
+//! Alerts and pages.
+
+use std::cmp::Reverse;
 
 use axum::{Json, extract::Path, http::StatusCode};
 use chrono::{DateTime, Utc};
@@ -11,7 +13,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::Reply;
 use crate::{
-    alerts::{self, AlertSearch, Board, Happened, Silence, Step, wording},
+    alerts::{self, AlertSearch, BoardView, Step, wording},
     console::{
         access::{Operator, Viewer},
         ask::{self, Body},
@@ -35,23 +37,14 @@ pub(crate) struct Alert {
     pub(crate) state: &'static str,
     pub(crate) opened_at: DateTime<Utc>,
     pub(crate) closed_at: Option<DateTime<Utc>>,
-    /// The last acknowledgement.
+    /// The last acknowledgement, with the names and notes of the earlier ones.
     pub(crate) acknowledged: Option<Step>,
     pub(crate) steps: Vec<Step>,
 }
 
-/// The board has an open alert's latest value.
-fn describe(saved: &alerts::Alert, board: &Board, voice: Voice) -> Alert {
-    let (alert, now) =
-        (board.open.get(&saved.key).filter(|open| open.id == saved.id).unwrap_or(saved), Utc::now());
-    let state = match alert.closed_at {
-        Some(_) if alert.last(Happened::Ended).is_some() => "ended",
-        Some(_) => "recovered",
-        None if alert.acknowledged_by.is_some() => "acknowledged",
-        None if board.silences.iter().any(|silence| silence.covers(&alert.key, now)) => "silenced",
-        None if alert.is_excused(now) => "suppressed",
-        None => "firing",
-    };
+fn describe(saved: &alerts::Alert, board: &BoardView, voice: Voice) -> Alert {
+    let alert = board.latest(saved);
+    let steps = board.steps(alert, voice);
     Alert {
         id: alert.id,
         node: alert.key.node.to_string(),
@@ -61,12 +54,21 @@ fn describe(saved: &alerts::Alert, board: &Board, voice: Voice) -> Alert {
         value: alert.value,
         text: wording::headline(alert, voice),
         detail: alert.detail.clone(),
-        state,
+        state: board.state(alert),
         opened_at: alert.opened_at,
         closed_at: alert.closed_at,
-        acknowledged: alert.last(Happened::Acknowledged).cloned(),
-        steps: alert.steps.clone(),
+        acknowledged: Step::acknowledgements(&steps),
+        steps,
     }
+}
+
+/// Of one node or of all. Those that call for somebody come first, and then the newest.
+pub(crate) async fn open(caller: &Viewer, node: Option<&str>) -> Vec<Alert> {
+    let board = caller.monitor.board_view(&caller.scope).await;
+    let open = board.open_alerts().filter(|alert| node.is_none_or(|node| alert.key.node.as_str() == node));
+    let mut open = Vec::from_iter(open.map(|alert| describe(alert, &board, caller.voice)));
+    open.sort_by_key(|alert| Reverse((alert.state == "firing", alert.level, alert.id)));
+    open
 }
 
 #[derive(Clone, Default, Deserialize, IntoParams)]
@@ -91,7 +93,7 @@ pub(crate) struct AlertQuery {
 /// Alerts, newest first.
 #[utoipa::path(get, path = "/alerts", operation_id = "alerts", params(AlertQuery), responses((status = OK, body = Vec<Alert>)))]
 pub(crate) async fn list(
-    Viewer { monitor, voice, .. }: Viewer,
+    Viewer { monitor, voice, scope, .. }: Viewer,
     Query(asked): Query<AlertQuery>,
 ) -> Reply<Vec<Alert>> {
     let search = AlertSearch {
@@ -103,8 +105,8 @@ pub(crate) async fn list(
         until: ask::moment(&asked.until, voice)?,
         before: asked.before,
     };
-    let found = alerts::history(&monitor.node.store, &search, ask::limit(asked.limit)).await?;
-    let board = monitor.board.lock().await;
+    let found = alerts::history(&monitor.node.store, &scope, &search, ask::limit(asked.limit)).await?;
+    let board = monitor.board_view(&scope).await;
     Ok(Json(found.iter().map(|alert| describe(alert, &board, voice)).collect()))
 }
 
@@ -119,12 +121,25 @@ pub(crate) struct AlertWithPages {
 
 /// One alert, and who was told of it.
 #[utoipa::path(get, path = "/alerts/{id}", operation_id = "alert", responses((status = OK, body = AlertWithPages)))]
-pub(crate) async fn one(Viewer { monitor, voice, .. }: Viewer, Path(id): Path<i64>) -> Reply<AlertWithPages> {
-    let alert = alerts::find(&monitor.node.store, id)
-        .await?
-        .ok_or_else(|| Refusal::unknown(format!("alert {id}")))?;
-    let pages = monitor.pager.attempts().of_alert(id, alert.opened_at).await?;
-    Ok(Json(AlertWithPages { alert: describe(&alert, &*monitor.board.lock().await, voice), pages }))
+pub(crate) async fn one(caller: Viewer, Path(id): Path<i64>) -> Reply<AlertWithPages> {
+    let Viewer { monitor, voice, scope, .. } = &caller;
+    let alert = alerts::find(&monitor.node.store, scope, id).await?;
+    let alert = alert
+        .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, voice.count("There is no alert {n}.", id)))?;
+    let pages = monitor.pager.attempts().of_alert(organisation(&caller), id, alert.opened_at).await?;
+    let alert = describe(&alert, &monitor.board_view(scope).await, *voice);
+    Ok(Json(AlertWithPages { alert, pages: explained(pages, *voice) }))
+}
+
+fn organisation(caller: &Viewer) -> Option<&str> {
+    caller.scope.organisation().map(|organisation| organisation.name.as_str())
+}
+
+fn explained(mut attempts: Vec<Attempt>, voice: Voice) -> Vec<Attempt> {
+    for error in attempts.iter_mut().filter_map(|attempt| attempt.error.as_mut()) {
+        *error = towpath_pager::explain(error, voice);
+    }
+    attempts
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -132,97 +147,64 @@ pub(crate) async fn one(Viewer { monitor, voice, .. }: Viewer, Path(id): Path<i6
 pub(crate) struct Note {
     #[serde(default)]
     note: String,
+    /// The level at which the alert was seen. If it has risen since, it is not acknowledged.
+    #[schema(value_type = Option<String>)]
+    level: Option<Level>,
 }
 
-fn brief(note: &str) -> Answer<&str> {
-    Some(note.trim())
-        .filter(|note| note.chars().count() <= 1000)
-        .ok_or_else(|| Refusal::mistaken("a note has up to 1,000 characters"))
+pub(super) fn brief<'a>(text: &'a str, field: &str, voice: Voice) -> Answer<&'a str> {
+    let too_long = || Refusal::mistaken(voice.say("Write up to 1,000 characters.")).of_field(field);
+    Some(text.trim()).filter(|text| text.chars().count() <= 1000).ok_or_else(too_long)
+}
+
+/// For the audit log: what was done, and the note that went with it.
+pub(super) fn with_note(detail: String, note: &str) -> String {
+    if note.is_empty() { detail } else { format!("{detail} · {note}") }
 }
 
 /// Stops an alert's reminders and escalation, until its level rises. For operators.
 #[utoipa::path(post, path = "/alerts/{id}/acknowledge", request_body = Note, responses((status = NO_CONTENT)))]
 pub(crate) async fn acknowledge(
-    Operator { monitor, account, .. }: Operator,
+    caller: Operator,
     Path(id): Path<i64>,
     Body(body): Body<Note>,
 ) -> Answer<StatusCode> {
-    let mut board = monitor.board.lock().await;
-    let alert = board
-        .open
-        .values_mut()
-        .find(|alert| alert.id == id)
-        .ok_or_else(|| Refusal::unknown(format!("open alert {id}")))?;
-    alert.acknowledge(&account.name, brief(&body.note)?, Utc::now());
-    Ok(board.save(&monitor.node.store, &monitor.pager).await.map(|()| StatusCode::NO_CONTENT)?)
-}
-
-/// The silences that have not run out.
-#[utoipa::path(get, path = "/silences", responses((status = OK, body = Vec<Silence>)))]
-pub(crate) async fn silences(caller: Viewer) -> Json<Vec<Silence>> {
-    Json(
-        caller
-            .monitor
-            .board
-            .lock()
-            .await
-            .silences
-            .iter()
-            .filter(|silence| silence.until > Utc::now())
-            .cloned()
-            .collect(),
-    )
-}
-
-#[derive(Default, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct NewSilence {
-    node: String,
-    metric: String,
-    subject: String,
-    /// How long it lasts, such as `2h`.
-    #[serde(rename = "for")]
-    duration: String,
-    note: String,
-}
-
-/// Keeps the alerts that match all that is given from paging, for a time. For operators.
-#[utoipa::path(post, path = "/silences", request_body = NewSilence, responses((status = OK, body = Silence)))]
-pub(crate) async fn silence(
-    Operator { monitor, account, .. }: Operator,
-    Body(new): Body<NewSilence>,
-) -> Reply<Silence> {
-    let duration = humantime::parse_duration(&new.duration.to_lowercase()).ok();
-    let duration = duration.filter(|duration| (1..=366 * 86_400).contains(&duration.as_secs()));
-    let duration =
-        duration.ok_or_else(|| Refusal::mistaken("say how long it lasts, such as 2h or 3d, up to a year"))?;
-    let (mut board, now) = (monitor.board.lock().await, Utc::now());
-    if let Some(node) = optional(&new.node)?.filter(|node| !board.nodes.contains_key(node)) {
-        return Err(Refusal::mistaken(format!("the node {node} has not been heard of; check its name")));
-    }
-    let silence = Silence {
-        id: now.timestamp_millis().max(board.silences.last().map_or(0, |last| last.id + 1)),
-        node: optional(&new.node)?,
-        metric: optional(&new.metric)?,
-        subject: optional(brief(&new.subject)?)?,
-        until: now + duration,
-        by: account.name,
-        note: brief(&new.note)?.to_owned(),
+    let voice = caller.voice;
+    let note = brief(&body.note, "note", voice)?;
+    let mut board = caller.monitor.board_view(&caller.scope).await;
+    let Some(alert) = board.open_alerts().find(|alert| alert.id == id) else {
+        return Err(Refusal::new(StatusCode::NOT_FOUND, voice.count("No alert {n} is open.", id)));
     };
-    let all = board.silences.iter().cloned().chain([silence.clone()]).collect();
-    board.set_silences(&monitor.node.store, all, now).await?;
-    Ok(Json(silence))
+    if body.level.is_some_and(|seen| seen < alert.level) {
+        let why =
+            voice.count("The alert has risen to {n} meanwhile. Look at it again.", voice.level(alert.level));
+        return Err(Refusal::new(StatusCode::CONFLICT, why));
+    }
+    let detail = format!("#{id} {}: {}", alert.key.node, wording::headline(alert, voice));
+    board.acknowledge(id, &caller.account.name, note).await?;
+    drop(board);
+    caller.note("alert acknowledged", with_note(detail, note)).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
-/// Ends a silence early. For operators.
-#[utoipa::path(delete, path = "/silences/{id}", responses((status = NO_CONTENT)))]
-pub(crate) async fn unsilence(Operator { monitor, .. }: Operator, Path(id): Path<i64>) -> Answer<StatusCode> {
-    let mut board = monitor.board.lock().await;
-    let others = Vec::from_iter(board.silences.iter().filter(|silence| silence.id != id).cloned());
-    if others.len() == board.silences.len() {
-        return Err(Refusal::unknown(format!("silence {id}")));
-    }
-    Ok(board.set_silences(&monitor.node.store, others, Utc::now()).await.map(|()| StatusCode::NO_CONTENT)?)
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct PageQuery {
+    /// The id of the last page that is known.
+    pub(crate) after: Option<i64>,
+    /// Those with a lower id.
+    pub(crate) before: Option<i64>,
+    pub(crate) limit: Option<u32>,
+}
+
+/// Each try at sending a page by any channel but `web`, newest first. An organisation gets those to its own contacts.
+#[utoipa::path(get, path = "/pages", params(PageQuery), responses((status = OK, body = Vec<Object>)))]
+pub(crate) async fn pages(caller: Viewer, Query(asked): Query<PageQuery>) -> Reply<Vec<Attempt>> {
+    let ids = asked.after.unwrap_or(0).saturating_add(1)..asked.before.unwrap_or(i64::MAX);
+    let pages =
+        caller.monitor.pager.attempts().latest(organisation(&caller), ids, ask::limit(asked.limit)).await?;
+    Ok(Json(explained(pages, caller.voice)))
 }
 
 #[derive(Default, Deserialize, IntoParams)]
@@ -230,21 +212,8 @@ pub(crate) async fn unsilence(Operator { monitor, .. }: Operator, Path(id): Path
 #[into_params(parameter_in = Query)]
 pub(crate) struct After {
     /// The id of the last page that is known.
-    pub(crate) after: Option<i64>,
-    pub(crate) limit: Option<u32>,
-}
-
-/// Each try at sending a page by any channel but `web`, newest first.
-#[utoipa::path(get, path = "/pages", params(After), responses((status = OK, body = Vec<Object>)))]
-pub(crate) async fn pages(caller: Viewer, Query(asked): Query<After>) -> Reply<Vec<Attempt>> {
-    Ok(Json(
-        caller
-            .monitor
-            .pager
-            .attempts()
-            .latest(false, asked.after.unwrap_or(0), ask::limit(asked.limit))
-            .await?,
-    ))
+    after: Option<i64>,
+    limit: Option<u32>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -255,18 +224,30 @@ pub(crate) struct News {
     alerts: Vec<Alert>,
 }
 
+/// So many alerts of the latest pages are looked through for those in the caller's scope.
+const MAX_NEWS_SEARCHED: usize = 1000;
+
 /// The channel `web`.
 #[utoipa::path(get, path = "/news", params(After), responses((status = OK, body = News)))]
-pub(crate) async fn news(Viewer { monitor, voice, .. }: Viewer, Query(asked): Query<After>) -> Reply<News> {
+pub(crate) async fn news(
+    Viewer { monitor, voice, scope, .. }: Viewer,
+    Query(asked): Query<After>,
+) -> Reply<News> {
     let limit = ask::limit(asked.limit.or(Some(5)));
-    let pages = monitor.pager.attempts().latest(true, asked.after.unwrap_or(0), limit).await?;
-    let mut news =
-        News { last: pages.first().map(|page| page.id).or(asked.after).unwrap_or(0), alerts: Vec::new() };
-    for &id in
-        pages.iter().filter(|_| asked.after.is_some()).flat_map(|page| &page.alerts).take(limit as usize)
-    {
-        let (found, board) = (alerts::find(&monitor.node.store, id).await?, monitor.board.lock().await);
-        news.alerts.extend(found.map(|alert| describe(&alert, &board, voice)));
+    let pages = monitor.pager.attempts().of_web(asked.after.unwrap_or(0), limit).await?;
+    let last = pages.first().map(|(id, _)| *id).or(asked.after).unwrap_or(0);
+    let mut news = News { last, alerts: Vec::new() };
+    let ids = pages.iter().filter(|_| asked.after.is_some()).flat_map(|(_, alerts)| alerts);
+    for &id in ids.take(MAX_NEWS_SEARCHED.max(limit as usize)) {
+        let Some(alert) = alerts::find(&monitor.node.store, &scope, id).await? else { continue };
+        let mut described = describe(&alert, &monitor.board_view(&scope).await, voice);
+        if described.state == "ended" {
+            described.text = wording::recovery(&alert, voice);
+        }
+        news.alerts.push(described);
+        if news.alerts.len() == limit as usize {
+            break;
+        }
     }
     Ok(Json(news))
 }

@@ -10,7 +10,9 @@ pub(super) mod nodes;
 pub(super) mod overview;
 pub(super) mod parked;
 pub(super) mod settings;
+pub(super) mod silences;
 pub(super) mod transfers;
+pub(super) mod verify;
 
 use axum::{Json, Router};
 use towpath_node::api::{Answer, documented};
@@ -29,8 +31,8 @@ pub(super) fn routes() -> Router<Monitor> {
         .routes(routes!(nodes::history))
         .routes(routes!(parked::parked))
         .routes(routes!(parked::retry))
-        .routes(routes!(nodes::verify))
-        .routes(routes!(nodes::verifications))
+        .routes(routes!(verify::verify))
+        .routes(routes!(verify::verifications))
         .routes(routes!(logs::logs))
         .routes(routes!(transfers::search))
         .routes(routes!(transfers::one))
@@ -51,8 +53,8 @@ pub(super) fn routes() -> Router<Monitor> {
         .routes(routes!(alerts::list))
         .routes(routes!(alerts::one))
         .routes(routes!(alerts::acknowledge))
-        .routes(routes!(alerts::silences, alerts::silence))
-        .routes(routes!(alerts::unsilence))
+        .routes(routes!(silences::list, silences::add))
+        .routes(routes!(silences::end))
         .routes(routes!(alerts::pages))
         .routes(routes!(alerts::news))
         .routes(routes!(settings::list))

@@ -1,32 +1,37 @@
-//! Nodes: how they are, how they were, and what they can be asked.
+//! Nodes: how they are, and how they were.
+
+use std::collections::BTreeMap;
 
 use axum::{Json, extract::Path, http::StatusCode};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use towpath_config::{Level, Metric};
-use towpath_node::api::{Answer, Query, Refusal, optional, parsed};
+use towpath_node::api::{Answer, Query, Refusal};
 use towpath_wire::{
     Name,
     health::{Health, Host},
 };
+use towpath_words::Voice;
 use utoipa::{IntoParams, ToSchema};
 
 use super::Reply;
 use crate::{
-    alerts::{Board, Known},
+    access_scope::AccessScope,
+    alerts::{BoardView, Presence, readings},
     console::{
-        access::{Admin, Operator, Viewer},
-        ask::{self, Body, Range},
+        access::{Admin, Viewer},
+        ask::Range,
     },
-    ledger::{Delay, Verified},
+    ledger::Delay,
 };
 
 pub(crate) const SILENT: &str = "silent";
+pub(crate) const UNKNOWN: &str = "unknown";
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Node {
     pub(crate) name: String,
-    /// ok, silent, or the level of its worst open alert.
+    /// silent; unknown while the monitor cannot tell; the level of its worst open alert; problem if it reports one for
+    /// which no alert is open; or ok.
     pub(crate) state: &'static str,
     pub(crate) heard_at: DateTime<Utc>,
     /// Its latest report, as on the wire.
@@ -34,40 +39,70 @@ pub(crate) struct Node {
     pub(crate) health: Health,
 }
 
-fn describe(board: &Board, name: &Name, known: &Known) -> Node {
-    let open = || board.open.values().filter(|alert| alert.key.node == *name);
-    let state = match open().any(|alert| alert.key.metric == Metric::MissedProbes) {
-        true => SILENT,
-        false => open().map(|alert| alert.level).max().map_or("ok", Level::name),
-    };
-    Node { name: name.to_string(), state, heard_at: known.heard_at, health: known.health.clone() }
+impl Node {
+    /// Whether its report tells how it is now.
+    pub(crate) fn is_current(&self) -> bool {
+        self.state != SILENT && self.state != UNKNOWN
+    }
+}
+
+/// What stands in place of a state that cannot be known now.
+pub(crate) fn absence(presence: Option<Presence>) -> Option<&'static str> {
+    match presence? {
+        Presence::Heard => None,
+        Presence::Silent => Some(SILENT),
+        Presence::Unknown => Some(UNKNOWN),
+    }
+}
+
+/// All the scope's nodes, or one.
+pub(crate) fn describe(board: &BoardView, only: Option<&Name>) -> Vec<Node> {
+    let mut worst = BTreeMap::new();
+    for alert in board.open_alerts() {
+        let level = worst.entry(&alert.key.node).or_insert(alert.level);
+        *level = alert.level.max(*level);
+    }
+    let nodes =
+        board.nodes().filter(|(name, _)| only.is_none_or(|only| only == *name)).map(|(name, known)| {
+            let unalerted = if readings::has_problem(&known.health) { "problem" } else { "ok" };
+            let state = absence(board.presence(name))
+                .or(worst.get(name).map(|level| level.name()))
+                .unwrap_or(unalerted);
+            Node { name: name.to_string(), state, heard_at: known.heard_at, health: known.health.clone() }
+        });
+    nodes.collect()
+}
+
+fn unknown(name: &str, voice: Voice) -> Refusal {
+    Refusal::new(StatusCode::NOT_FOUND, voice.count("There is no node {n}.", format!("{name:.60}")))
+}
+
+/// The node that a path names. One outside the scope does not exist.
+pub(super) fn named(name: &str, scope: &AccessScope, voice: Voice) -> Answer<Name> {
+    name.trim().parse().ok().filter(|node| scope.has_node(node)).ok_or_else(|| unknown(name, voice))
 }
 
 /// All nodes that the monitor has heard of.
 #[utoipa::path(get, path = "/nodes", operation_id = "nodes", responses((status = OK, body = Vec<Node>)))]
 pub(crate) async fn list(caller: Viewer) -> Json<Vec<Node>> {
-    let board = caller.monitor.board.lock().await;
-    Json(board.nodes.iter().map(|(name, known)| describe(&board, name, known)).collect())
+    Json(describe(&caller.monitor.board_view(&caller.scope).await, None))
 }
 
 /// One node.
 #[utoipa::path(get, path = "/nodes/{node}", operation_id = "node", responses((status = OK, body = Node)))]
 pub(crate) async fn one(caller: Viewer, Path(node): Path<String>) -> Reply<Node> {
-    let (board, name) = (caller.monitor.board.lock().await, parsed(&node)?);
-    let known = board.nodes.get(&name).ok_or_else(|| Refusal::unknown(format!("node {name}")))?;
-    Ok(Json(describe(&board, &name, known)))
+    let name = named(&node, &caller.scope, caller.voice)?;
+    let found = describe(&caller.monitor.board_view(&caller.scope).await, Some(&name)).pop();
+    found.map(Json).ok_or_else(|| unknown(&node, caller.voice))
 }
 
 /// Forgets a node that is gone for good, and ends its alerts. For admins.
 #[utoipa::path(delete, path = "/nodes/{node}", responses((status = NO_CONTENT)))]
 pub(crate) async fn forget(caller: Admin, Path(node): Path<String>) -> Answer<StatusCode> {
-    let monitor = &caller.monitor;
-    let (mut board, name) = (monitor.board.lock().await, parsed(&node)?);
-    if !board.forget(&name, Utc::now()) {
-        return Err(Refusal::unknown(format!("node {name}")));
+    let name = named(&node, &caller.scope, caller.voice)?;
+    if !caller.monitor.board_view(&caller.scope).await.forget(&name).await? {
+        return Err(unknown(&node, caller.voice));
     }
-    board.save(&monitor.node.store, &monitor.pager).await?;
-    drop(board);
     caller.note("node forgotten", node).await.map(|()| StatusCode::NO_CONTENT)
 }
 
@@ -78,40 +113,18 @@ pub(crate) struct History {
     pub(crate) delays: Vec<Delay>,
 }
 
-/// Up to 120 samples of a node, oldest first.
+/// A node's samples in up to 120 stretches of time, oldest first. Each has the worst values of its stretch.
 #[utoipa::path(get, path = "/nodes/{node}/history", params(Range), responses((status = OK, body = History)))]
 pub(crate) async fn history(
     caller: Viewer,
     Path(node): Path<String>,
     Query(range): Query<Range>,
 ) -> Reply<History> {
-    let (ledger, node, window) = (caller.monitor.ledger.view(&caller.scope), parsed(&node)?, range.window()?);
+    let node = named(&node, &caller.scope, caller.voice)?;
+    let window = range.window()?;
+    let ledger = caller.monitor.ledger.view(&caller.scope);
     let hosts = ledger.hosts(&node, window.from, window.step).await?;
     Ok(Json(History { hosts, delays: ledger.delays(Some(&node), window.from, window.step).await? }))
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Verify {
-    /// Without one, all.
-    subscription: Option<String>,
-    #[serde(default)]
-    repair: bool,
-}
-
-/// Has a node begin to verify, or to repair. The result appears among the verifications. For operators.
-#[utoipa::path(post, path = "/nodes/{node}/verify", request_body = Verify, responses((status = ACCEPTED)))]
-pub(crate) async fn verify(
-    caller: Operator,
-    Path(node): Path<String>,
-    Body(task): Body<Verify>,
-) -> Answer<StatusCode> {
-    let node = caller.own_node(&node)?;
-    caller
-        .monitor
-        .verify(&node, task.subscription, task.repair, &caller.account.name)
-        .await
-        .map(|()| StatusCode::ACCEPTED)
 }
 
 #[derive(Clone, Default, Deserialize, IntoParams)]
@@ -120,18 +133,4 @@ pub(crate) async fn verify(
 pub(crate) struct OfNode {
     pub(crate) node: String,
     pub(crate) limit: Option<u32>,
-}
-
-/// Verifications, newest first.
-#[utoipa::path(get, path = "/verifications", params(OfNode), responses((status = OK, body = Vec<Verified>)))]
-pub(crate) async fn verifications(caller: Viewer, Query(asked): Query<OfNode>) -> Reply<Vec<Verified>> {
-    let node = optional(&asked.node)?;
-    Ok(Json(
-        caller
-            .monitor
-            .ledger
-            .view(&caller.scope)
-            .verifications(node.as_ref(), ask::limit(asked.limit))
-            .await?,
-    ))
 }

@@ -6,11 +6,15 @@ use axum::Json;
 use chrono::{TimeDelta, Utc};
 use serde::Serialize;
 use towpath_node::api::Query;
+use towpath_wire::health::SubscriptionHealth;
 use utoipa::ToSchema;
 
-use super::{Reply, nodes};
+use super::{
+    Reply,
+    nodes::{self, Node},
+};
 use crate::{
-    alerts::readings,
+    alerts::{BoardView, readings},
     console::{access::Viewer, ask::Range},
     ledger::{Amount, Delay, Total},
 };
@@ -22,6 +26,10 @@ const RECENT: TimeDelta = TimeDelta::minutes(5);
 pub(crate) struct Overview {
     pub(crate) nodes: usize,
     pub(crate) silent_nodes: usize,
+    /// Those of which the monitor cannot tell yet whether they are silent.
+    pub(crate) unknown_nodes: usize,
+    /// Those that report a problem for which no alert is open.
+    pub(crate) troubled_nodes: usize,
     pub(crate) parked: u64,
     pub(crate) flows: Vec<Flow>,
     /// What subscribers have saved today.
@@ -38,11 +46,28 @@ pub(crate) struct Flow {
     pub(crate) share: String,
     pub(crate) node: String,
     pub(crate) subscription: String,
-    /// As in `status`, or `silent` if the node at either end is.
+    /// As in `status`; or `parked`, `different`, `retrying` or `problem` in place of `in_sync`; `silent` or `unknown`
+    /// if the node at either end is; and `receives` for another organisation's node.
     pub(crate) state: String,
     pub(crate) lag_seconds: u64,
     /// What the node has saved of the share in the last five minutes.
     pub(crate) recent: Amount,
+}
+
+/// A flow to another organisation's node has this state, and tells nothing else of that node.
+pub(crate) const RECEIVES: &str = "receives";
+
+/// A feed's state, as far as it is known to be so now.
+pub(crate) fn feed_state<'a>(board: &BoardView, node: &Node, feed: &'a SubscriptionHealth) -> &'a str {
+    if !node.is_current() {
+        return node.state;
+    }
+    let source = feed.from.parse().ok().and_then(|share| board.presence_of_source(&share));
+    match (nodes::absence(source), readings::feed_state(feed)) {
+        (Some(nodes::SILENT), _) => nodes::SILENT,
+        (Some(absence), "in_sync") => absence,
+        (_, state) => state,
+    }
 }
 
 /// Who sends to whom, with throughput and lag.
@@ -62,34 +87,46 @@ pub(crate) async fn overview(caller: Viewer, Query(range): Query<Range>) -> Repl
     // Who is down matters most while the ledger's database is.
     let figures = tokio::time::timeout(Duration::from_secs(3), figures).await;
     let figures = figures.unwrap_or_else(|_| Err(anyhow::anyhow!("the ledger does not answer")));
-    let ledger_problem = figures.as_ref().err().map(|error| format!("{error:#}"));
+    let ledger_problem = figures.as_ref().err().map(|error| match caller.scope.organisation() {
+        None => format!("{}: {error:#}", caller.voice.say("The ledger cannot be read")),
+        Some(_) => caller.voice.say("The ledger cannot be read").to_owned(),
+    });
     let (throughput, delays, recent, today) = figures.unwrap_or_default();
     let recent = std::collections::HashMap::<_, _>::from_iter(
         recent.into_iter().map(|one| ((one.share, one.node), one.amount)),
     );
 
-    let Json(all) = nodes::list(caller.clone()).await;
-    let silent =
-        Vec::from_iter(all.iter().filter(|node| node.state == nodes::SILENT).map(|node| node.name.as_str()));
-    let subscriptions =
-        || all.iter().flat_map(|node| node.health.subscriptions.iter().map(move |one| (&node.name, one)));
-    let flows = subscriptions().map(|(node, one)| {
-        let ends = [node.as_str(), one.from.split('.').next().unwrap_or_default()];
-        Flow {
-            state: if ends.iter().any(|end| silent.contains(end)) { nodes::SILENT } else { &one.state }
-                .to_owned(),
-            recent: recent.get(&(one.from.clone(), node.clone())).copied().unwrap_or_default(),
-            share: one.from.clone(),
-            node: node.clone(),
-            subscription: readings::feed(one),
-            lag_seconds: one.lag_seconds,
-        }
+    let recent = |share: &str, node: &str| {
+        recent.get(&(share.to_owned(), node.to_owned())).copied().unwrap_or_default()
+    };
+
+    let board = caller.monitor.board_view(&caller.scope).await;
+    let all = nodes::describe(&board, None);
+    let count = |state| all.iter().filter(|node| node.state == state).count();
+    let feeds = || all.iter().flat_map(|node| node.health.subscriptions.iter().map(move |feed| (node, feed)));
+    let own = feeds().map(|(node, feed)| Flow {
+        state: feed_state(&board, node, feed).to_owned(),
+        recent: recent(&feed.from, &node.name),
+        share: feed.from.clone(),
+        node: node.name.clone(),
+        subscription: readings::feed(feed),
+        lag_seconds: feed.lag_seconds,
+    });
+    let outside = board.outside_receivers().into_iter().map(|(share, node)| Flow {
+        state: RECEIVES.to_owned(),
+        recent: Amount { failures: 0, ..recent(&share.to_string(), node.as_str()) },
+        share: share.to_string(),
+        node: node.to_string(),
+        subscription: share.to_string(),
+        lag_seconds: 0,
     });
     Ok(Json(Overview {
         nodes: all.len(),
-        silent_nodes: silent.len(),
-        parked: subscriptions().fold(0, |sum, (_, one)| one.parked.saturating_add(sum)),
-        flows: flows.collect(),
+        silent_nodes: count(nodes::SILENT),
+        unknown_nodes: count(nodes::UNKNOWN),
+        troubled_nodes: count("problem"),
+        parked: feeds().fold(0, |sum, (_, feed)| feed.parked.saturating_add(sum)),
+        flows: own.chain(outside).collect(),
         today: today.iter().filter(|total| !total.node.is_empty()).map(|total| total.amount).sum(),
         throughput,
         delays,

@@ -2,21 +2,19 @@
 
 use axum::{Json, extract::Path, http::StatusCode};
 use serde::{Deserialize, Serialize};
-use towpath_node::api::{Answer, Refusal, parsed};
+use towpath_node::api::{Answer, Query, Refusal};
 use towpath_pager::Route;
-use towpath_wire::command::Tested;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::Reply;
 use crate::{
     Gap,
     accounts::Role,
-    alerts,
     console::{
         access::{Operator, Viewer},
         ask::Body,
     },
-    settings::{Entry, Kind, Values},
+    settings::{Edit, Entry, Kind, Target, Values},
 };
 
 #[derive(Serialize, ToSchema)]
@@ -27,20 +25,16 @@ pub(crate) struct Settings {
     pub(crate) gaps: Vec<Gap>,
 }
 
-/// All that is set, wherever it was set, without secrets.
+/// All that is set, wherever it was set, without secrets. An organisation gets its own settings, the network's rules and
+/// expectations for its nodes, and the names of the channels.
 #[utoipa::path(get, path = "/settings", operation_id = "settings", responses((status = OK, body = Settings)))]
 pub(crate) async fn list(caller: Viewer) -> Json<Settings> {
-    let setup = caller.monitor.setup();
-    let gaps = alerts::gaps(&setup, &caller.monitor.board.lock().await.nodes, caller.voice);
+    let board = caller.monitor.board_view(&caller.scope).await;
+    let settings = caller.monitor.settings_view(&caller.scope);
     Json(Settings {
-        entries: setup.entries.iter().map(Entry::without_secrets).collect(),
-        notify: setup
-            .settings
-            .notify
-            .iter()
-            .map(|names| names.iter().map(ToString::to_string).collect())
-            .collect(),
-        gaps,
+        entries: settings.entries(&board.known_names(None)),
+        notify: settings.notify(),
+        gaps: board.gaps(caller.voice),
     })
 }
 
@@ -49,13 +43,15 @@ pub(crate) fn editor(kind: Kind) -> Role {
     if kind == Kind::Channel { Role::Admin } else { Role::Operator }
 }
 
+fn not_found(why: String) -> Refusal {
+    Refusal::new(StatusCode::NOT_FOUND, why)
+}
+
 fn allowed(caller: &Operator, kind: &str) -> Answer<Kind> {
-    let kind = Kind::ALL
-        .into_iter()
-        .find(|known| known.name() == kind)
-        .ok_or_else(|| Refusal::unknown("such kind of setting"))?;
+    let kind = Kind::ALL.into_iter().find(|known| known.name() == kind);
+    let kind = kind.ok_or_else(|| not_found(caller.voice.say("There is no such kind of setting.").into()))?;
     let refusal =
-        || Refusal::new(StatusCode::FORBIDDEN, format!("that needs the role {}", editor(kind).name()));
+        || Refusal::new(StatusCode::FORBIDDEN, caller.voice.say("Only an admin can change channels."));
     (caller.account.role >= editor(kind)).then_some(kind).ok_or_else(refusal)
 }
 
@@ -63,6 +59,13 @@ fn allowed(caller: &Operator, kind: &str) -> Answer<Kind> {
 pub(crate) struct Setting {
     /// The id of the one that is edited. Secrets that are left out stay as they were.
     replaces: Option<String>,
+    /// Its `organisation`, if the caller has none.
+    organisation: Option<String>,
+    /// Its `revision` as it was read. The edit is refused if somebody has changed it since.
+    revision: Option<i64>,
+    /// The console asks before it saves what has `warnings`. This is the answer.
+    #[serde(default)]
+    confirm: bool,
     /// The keys of the config file's section.
     #[serde(flatten)]
     #[schema(value_type = Object)]
@@ -72,27 +75,50 @@ pub(crate) struct Setting {
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Made {
     id: String,
+    /// Names in it that are not known, and values that can hardly be meant.
+    warnings: Vec<String>,
 }
 
-/// Adds or edits a rule, expect, contact or escalation, for operators, or a channel, for admins.
+/// Adds or edits a rule, expect, contact or escalation, for operators, or a channel, for admins. What an
+/// organisation's account sets holds only for that organisation's nodes. The settings that name a channel or a
+/// contact follow its new name.
 #[utoipa::path(post, path = "/settings/{kind}", request_body = Setting, responses((status = OK, body = Made)))]
 pub(crate) async fn set(
     caller: Operator,
     Path(kind): Path<String>,
     Body(setting): Body<Setting>,
 ) -> Reply<Made> {
-    let (known, replaces) = (allowed(&caller, &kind)?, setting.replaces.as_deref());
-    let id = caller.monitor.set(known, setting.values, replaces, &caller.account.name).await?;
-    caller.note("setting changed", format!("{kind} {id}")).await?;
-    Ok(Json(Made { id }))
+    let Setting { replaces, organisation, revision, confirm, values } = setting;
+    let target = Target { kind: allowed(&caller, &kind)?, id: replaces, organisation, revision };
+    let edit = Edit { target, values, asks_first: caller.session.is_some() && !confirm };
+    let saved = caller.monitor.set(&caller.scope, edit, caller.voice).await?;
+    let detail = format!("{}: {}", saved.entry.title(caller.voice), saved.changes.join(", "));
+    let action = if saved.is_new { "setting added" } else { "setting changed" };
+    caller.note(action, format!("{:.2000}", detail.trim_end_matches(": "))).await?;
+    Ok(Json(Made { id: saved.entry.id, warnings: saved.warnings }))
 }
 
-/// Removes what was set here. A built-in rule that it had replaced holds again. For operators, and a
-/// channel for admins.
-#[utoipa::path(delete, path = "/settings/{kind}/{id}", responses((status = NO_CONTENT)))]
-pub(crate) async fn unset(caller: Operator, Path((kind, id)): Path<(String, String)>) -> Answer<StatusCode> {
-    caller.monitor.unset(allowed(&caller, &kind)?, &id, &caller.account.name).await?;
-    caller.note("setting removed", format!("{kind} {id}")).await.map(|()| StatusCode::NO_CONTENT)
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Which {
+    /// The entry's `organisation`, if the caller has none.
+    organisation: Option<String>,
+    /// Its `revision` as it was read. It is not removed if somebody has changed it since.
+    revision: Option<i64>,
+}
+
+/// Removes what was set here, unless another setting names it. A built-in rule that it had replaced holds again.
+/// For operators, and a channel for admins.
+#[utoipa::path(delete, path = "/settings/{kind}/{id}", params(Which), responses((status = NO_CONTENT)))]
+pub(crate) async fn unset(
+    caller: Operator,
+    Path((kind, id)): Path<(String, String)>,
+    Query(Which { organisation, revision }): Query<Which>,
+) -> Answer<StatusCode> {
+    let target = Target { kind: allowed(&caller, &kind)?, id: Some(id), organisation, revision };
+    let removed = caller.monitor.unset(&caller.scope, target, caller.voice).await?;
+    caller.note("setting removed", removed.title(caller.voice)).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -103,51 +129,89 @@ pub(crate) struct Test {
     to: Vec<String>,
 }
 
-/// Sends a test page by a channel. It fails if any recipient was refused. For operators.
+/// Sends a test page by a channel. It fails if any recipient was refused. For operators who have no organisation.
 #[utoipa::path(post, path = "/channels/{name}/test", request_body = Test, responses((status = NO_CONTENT)))]
 pub(crate) async fn test_channel(
-    Operator { monitor, .. }: Operator,
+    caller: Operator,
     Path(name): Path<String>,
     Body(test): Body<Test>,
 ) -> Answer<StatusCode> {
-    let (setup, name) = (monitor.setup(), parsed(&name)?);
-    let channel = monitor.pager.channel(&name);
-    let contact =
-        || setup.all.contacts.iter().find_map(|contact| Route::to_contact(channel.as_ref()?, contact));
-    let routes = towpath_pager::test_routes(&name, channel.as_ref(), &test.to);
-    let routes =
-        routes.or_else(|why| contact().filter(|_| test.to.is_empty()).map(|route| vec![route]).ok_or(why));
-    verdict(monitor.pager.test(&name, routes.map_err(Refusal::mistaken)?).await?)
+    let voice = caller.voice;
+    let Some(mut routes) = caller.monitor.settings_view(&caller.scope).routes_by_channel(&name) else {
+        return Err(not_found(
+            voice.count("There is no channel {n} that you could test.", format!("{name:.60}")),
+        ));
+    };
+    if !test.to.is_empty() {
+        let name = towpath_node::api::parsed(&name)?;
+        let named = towpath_pager::test_routes(&name, caller.monitor.pager.channel(&name).as_ref(), &test.to);
+        routes = named.map_err(|why| Refusal::mistaken(why).of_field("to"))?;
+    }
+    if routes.is_empty() {
+        return Err(Refusal::mistaken(
+            voice.say("This channel reaches nobody yet. Give it a recipient, or a contact."),
+        ));
+    }
+    send_tests(&caller, routes).await
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Whose {
+    /// The contact's `organisation`, if the caller has none.
+    organisation: Option<String>,
 }
 
 /// Sends a contact a test page by each of its channels. For operators.
-#[utoipa::path(post, path = "/contacts/{name}/test", responses((status = NO_CONTENT)))]
+#[utoipa::path(post, path = "/contacts/{name}/test", params(Whose), responses((status = NO_CONTENT)))]
 pub(crate) async fn test_contact(
-    Operator { monitor, .. }: Operator,
+    caller: Operator,
     Path(name): Path<String>,
+    Query(whose): Query<Whose>,
 ) -> Answer<StatusCode> {
-    let (setup, mut results) = (monitor.setup(), Vec::new());
-    let contact = setup.contact(&name).ok_or_else(|| Refusal::unknown(format!("contact {name:?}")))?;
-    for channel in
-        setup.all.channels.iter().filter(|channel| contact.channels.concat().contains(&channel.name))
+    let voice = caller.voice;
+    match caller.monitor.settings_view(&caller.scope).routes_to_contact(whose.organisation.as_deref(), &name)
     {
-        results.extend(
-            monitor.pager.test(&channel.name, Vec::from_iter(Route::to_contact(channel, contact))).await?,
-        );
-    }
-    if results.is_empty() {
-        Err(Refusal::mistaken("no channel reaches this contact"))
-    } else {
-        verdict(results)
+        None => Err(not_found(voice.count("There is no contact {n}.", format!("{name:.60}")))),
+        Some(routes) if routes.is_empty() => {
+            Err(Refusal::mistaken(voice.say("No channel reaches this contact.")))
+        }
+        Some(routes) => send_tests(&caller, routes).await,
     }
 }
 
-fn verdict(results: Vec<Tested>) -> Answer<StatusCode> {
-    let failures = results
-        .into_iter()
-        .filter_map(|Tested { to, error }| Some(Vec::from_iter(to.into_iter().chain([error?])).join(": ")));
-    match Vec::from_iter(failures).join("; ") {
-        none if none.is_empty() => Ok(StatusCode::NO_CONTENT),
-        why => Err(Refusal::new(StatusCode::BAD_GATEWAY, why)),
+/// Where a test page goes, such as `sms → +8613800000000`.
+pub(crate) fn destination(route: &Route) -> String {
+    route.to.as_ref().map_or(route.channel.to_string(), |to| format!("{} → {to}", route.channel))
+}
+
+async fn send_tests(caller: &Operator, routes: Vec<Route>) -> Answer<StatusCode> {
+    let voice = caller.voice;
+    let mut lines = Vec::new();
+    let mut has_failed = false;
+    for routes in routes.chunk_by(|one, other| one.channel == other.channel) {
+        let results = caller.monitor.pager.test(&routes[0].channel, routes.to_vec()).await?;
+        for (route, tested) in routes.iter().zip(results) {
+            has_failed |= tested.error.is_some();
+            lines.push(match tested.error {
+                None => voice.count("The provider took the test page: {n}.", destination(route)),
+                Some(why) => voice.fill(
+                    "The test page by {route} failed: {why}.",
+                    &[("route", &destination(route)), ("why", &towpath_pager::explain(&why, voice))],
+                ),
+            });
+        }
+    }
+    let mut reached = Vec::from_iter(routes.iter().map(|route| match &route.contact {
+        Some(contact) => format!("{} → {contact}", route.channel),
+        None => route.channel.to_string(),
+    }));
+    reached.dedup();
+    caller.note(if has_failed { "test page failed" } else { "test page sent" }, reached.join(", ")).await?;
+    if has_failed {
+        Err(Refusal::new(StatusCode::BAD_GATEWAY, lines.join(" ")))
+    } else {
+        Ok(StatusCode::NO_CONTENT)
     }
 }

@@ -8,7 +8,13 @@ use towpath_words::Voice;
 
 use crate::console::ask::Window;
 
-pub(super) type Series = (String, Vec<(DateTime<Utc>, f64)>);
+pub(super) struct Series {
+    pub(super) name: String,
+    /// Oldest first.
+    pub(super) points: Vec<(DateTime<Utc>, f64)>,
+    /// What the legend shows. `None` if the value is not known now.
+    pub(super) current: Option<f64>,
+}
 
 pub(super) struct Chart {
     pub(super) title: String,
@@ -22,7 +28,7 @@ pub(super) struct Chart {
 
 pub(super) struct Line {
     pub(super) name: String,
-    pub(super) last: String,
+    pub(super) current: String,
     pub(super) stroke: String,
     pub(super) area: String,
 }
@@ -31,12 +37,20 @@ pub(super) struct Line {
 const MOST_LINES: usize = 6;
 
 impl Chart {
-    /// Each series is oldest first.
-    pub(super) fn new(title: &str, unit: Unit, mut all: Vec<Series>, window: Window, voice: Voice) -> Self {
-        all.retain(|(_, points)| !points.is_empty());
-        all.truncate(MOST_LINES);
+    /// As many charts as it takes to give each series a colour of its own.
+    pub(super) fn all(title: &str, unit: Unit, all: &[Series], window: Window, voice: Voice) -> Vec<Self> {
+        let count = all.len().div_ceil(MOST_LINES);
+        let charts = all.chunks(MOST_LINES).enumerate().map(|(number, some)| {
+            let title =
+                if count > 1 { format!("{title} ({}/{count})", number + 1) } else { title.to_owned() };
+            Self::new(&title, unit, some, window, voice)
+        });
+        charts.collect()
+    }
+
+    fn new(title: &str, unit: Unit, all: &[Series], window: Window, voice: Voice) -> Self {
         let top = ceiling(
-            all.iter().flat_map(|(_, points)| points).map(|(_, value)| *value).fold(0.0, f64::max),
+            all.iter().flat_map(|series| &series.points).map(|(_, value)| *value).fold(0.0, f64::max),
             unit,
         );
         let span = window.to - window.from;
@@ -45,7 +59,7 @@ impl Chart {
         };
         let form = if span.num_hours() > 24 { "%m-%d %H:%M" } else { "%H:%M" };
         let mut hints = BTreeMap::new();
-        let lines = all.iter().map(|(name, points)| {
+        let lines = all.iter().map(|Series { name, points, current }| {
             for &(at, value) in points {
                 *hints.entry(x(at)).or_insert_with(|| voice.time(at)) +=
                     &format!("\n{name} {}", voice.amount(value, unit));
@@ -53,7 +67,8 @@ impl Chart {
             let places =
                 Vec::from_iter(points.iter().map(|&(at, value)| (x(at), 200.0 - 200.0 * value / top)));
             let (stroke, area) = paths(&places);
-            Line { name: name.clone(), last: voice.amount(points[points.len() - 1].1, unit), stroke, area }
+            let current = current.map_or("–".to_owned(), |value| voice.amount(value, unit));
+            Line { name: name.clone(), current, stroke, area }
         });
         Self {
             title: title.to_owned(),

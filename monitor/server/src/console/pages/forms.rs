@@ -16,6 +16,8 @@ pub(super) struct Field {
     pub(super) choices: Vec<(&'static str, &'static str)>,
     /// The kinds of channel that have it. Empty for all.
     pub(super) only: &'static str,
+    /// The id of the list of names that it offers.
+    pub(super) offers: &'static str,
     pub(super) is_column: bool,
 }
 
@@ -38,6 +40,10 @@ impl Field {
 
     fn only(self, only: &'static str) -> Self {
         Self { only, ..self }
+    }
+
+    fn offers(self, offers: &'static str) -> Self {
+        Self { offers, ..self }
     }
 
     fn column(self) -> Self {
@@ -68,8 +74,8 @@ pub(super) fn fields(kind: Kind, v: &View) -> Vec<Field> {
                 .map(|metric| (metric.name(), v.metric(metric)));
             let about = [
                 Field::choice("metric", say("Metric"), metrics).column(),
-                text("node", say("Node"), say("all")).column(),
-                text("subject", say("Subject"), say("a disk, process or share")).column(),
+                text("node", say("Node"), say("all")).offers("nodes").column(),
+                text("subject", say("Subject"), say("a disk, process or share")).offers("subjects").column(),
             ];
             let rest = [
                 text("for", say("For at least"), "10m").column(),
@@ -88,8 +94,8 @@ pub(super) fn fields(kind: Kind, v: &View) -> Vec<Field> {
         }
         Kind::Expect => vec![
             name(""),
-            text("share", say("Share"), "centre.grid").column(),
-            text("at", say("Saved by"), say("announced is enough")).column(),
+            text("share", say("Share"), "centre.grid").offers("shares").column(),
+            text("at", say("Saved by"), say("announced is enough")).offers("nodes").column(),
             text("files", say("Files"), "*_%Y%m%d_*.grb2").column(),
             text("table", say("Table"), ""),
             text("count", say("Count"), "81").form("number").column(),
@@ -106,15 +112,24 @@ pub(super) fn fields(kind: Kind, v: &View) -> Vec<Field> {
                 text("wecom", say("WeCom user"), ""),
                 text("openid", say("WeChat OpenID"), ""),
                 language(),
-                text("nodes", say("Nodes"), say("all")).form("list").column(),
-                text("shares", say("Shares"), say("all")).form("list").column(),
+                text("nodes", say("Nodes"), say("all")).offers("nodes").form("list").column(),
+                text("shares", say("Shares"), say("all")).offers("shares").form("list").column(),
             ];
-            who.into_iter().chain(by_level(say("channels"), "list")).collect()
+            who.into_iter()
+                .chain(by_level(say("channels"), "list").map(|field| field.offers("channels")))
+                .collect()
         }
         Kind::Escalation => vec![
             text("after", say("Unacknowledged for"), "15m").column(),
             Field { label: say("From level"), ..level() }.column(),
-            text("to", say("Contacts and channels"), "").form("list").column(),
+            text(
+                "to",
+                if v.organisation().is_some() { say("Contacts") } else { say("Contacts and channels") },
+                "",
+            )
+            .offers("recipients")
+            .form("list")
+            .column(),
         ],
         Kind::Channel => vec![
             name("duty"),
@@ -141,7 +156,7 @@ pub(super) fn fields(kind: Kind, v: &View) -> Vec<Field> {
                 .only("wecom-app wechat-official aliyun-sms twilio-sms gammu")
                 .form("list")
                 .column(),
-            text("fallback", say("Fallback"), "").column(),
+            text("fallback", say("Fallback"), "").offers("channels").column(),
             language(),
             text("rate", say("Rate limit"), "20/m"),
             text("size", say("Size limit"), "").form("number"),

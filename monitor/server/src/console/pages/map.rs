@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 use towpath_config::Unit;
 
 use super::view::View;
-use crate::console::api::overview::Flow;
+use crate::console::api::{nodes, overview::Flow};
 
 const ROW: usize = 52;
 /// On each side. The flows in trouble come first, then the busiest.
@@ -20,7 +20,8 @@ pub(super) struct Map {
 }
 
 pub(super) struct Place {
-    pub(super) node: String,
+    /// The node whose page it leads to. `None` for another organisation's.
+    pub(super) node: Option<String>,
     pub(super) label: String,
     pub(super) note: String,
     pub(super) tone: &'static str,
@@ -67,18 +68,20 @@ impl Map {
             Line {
                 path: format!("M0 {from}C50 {from} 50 {to} 100 {to}"),
                 tone: v.tone(&flow.state),
-                is_moving: flow.recent.files + flow.recent.records > 0 && trouble(flow) < Some(2),
+                is_moving: flow.recent.files + flow.recent.records > 0 && trouble(flow) < Some(1),
                 hint: format!("{} → {}: {}", flow.subscription, flow.node, v.word(&flow.state)),
             }
         });
         let place = |label: &str, end: fn(&Flow) -> &str| {
             let own = Vec::from_iter(shown.iter().filter(|flow| end(flow) == label));
             let (worst, lag) = (own[0], own.iter().map(|flow| flow.lag_seconds).max().unwrap_or(0));
+            let is_current = ![nodes::SILENT, nodes::UNKNOWN].contains(&worst.state.as_str());
             let note = match lag {
+                _ if !is_current => v.word(&worst.state),
                 0 => v.word(&worst.state),
                 _ => format!("{} · {}", v.word(&worst.state), v.voice.amount(lag as f64, Unit::Seconds)),
             };
-            let node = label.split('.').next().unwrap_or_default().to_owned();
+            let node = label.split('.').next().filter(|node| v.has_node(node)).map(str::to_owned);
             (own.len(), Place { node, label: label.to_owned(), note, tone: v.tone(&worst.state) })
         };
         let senders = shares.iter().map(|share| place(share, |flow| &flow.share));

@@ -13,6 +13,7 @@ mod overview;
 mod parked;
 mod settings;
 mod transfers;
+mod verify;
 mod view;
 
 use askama::Template;
@@ -38,7 +39,7 @@ pub(super) fn routes() -> Router<Monitor> {
         .route("/nodes", get(nodes::list))
         .route("/nodes/{node}", get(nodes::one))
         .route("/parked", get(parked::parked))
-        .route("/verify", get(nodes::verify))
+        .route("/verify", get(verify::verify))
         .route("/logs", get(logs::logs))
         .route("/transfers", get(transfers::search))
         .route("/transfers/{id}", get(transfers::one))

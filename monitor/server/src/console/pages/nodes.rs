@@ -1,4 +1,4 @@
-//! Nodes, and what is asked of them.
+//! The list of nodes, and each node's page.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use towpath_wire::{
 };
 
 use super::{
-    alerts::open_alerts,
+    alerts::OpenAlerts,
     chart::{Chart, Series},
     show,
     view::View,
@@ -21,12 +21,11 @@ use crate::{
     alerts::readings,
     console::{
         api::{
-            alerts::Alert,
-            nodes::{self as api, History, Node, OfNode},
+            nodes::{self as api, History, Node},
+            overview::feed_state,
         },
         ask::{Range, Window},
     },
-    ledger::Verified,
 };
 
 #[derive(Template)]
@@ -50,28 +49,57 @@ struct One<'a> {
     v: &'a View,
     node: Node,
     range: Range,
-    alerts: Vec<Alert>,
+    alerts: OpenAlerts,
+    /// In the order of the node's subscriptions.
+    feed_states: Vec<String>,
     charts: Vec<Chart>,
     ledger_problem: Option<String>,
 }
 
 pub(super) async fn one(v: View, Path(name): Path<String>, range: Answer<Query<Range>>) -> Response {
     show(&v, async {
-        let (Query(range), Json(node)) = (range?, api::one(v.caller(), Path(name.clone())).await?);
+        let Query(range) = range?;
+        let window = range.window()?;
+        let Json(node) = api::one(v.caller(), Path(name.clone())).await?;
         let (charts, ledger_problem) =
             match api::history(v.caller(), Path(name.clone()), Query(range.clone())).await {
-                Ok(Json(history)) => (charts(&parsed(&name)?, &history, range.window()?, &v), None),
-                Err(refusal) => (Vec::new(), Some(refusal.why)),
+                Ok(Json(history)) => (charts(&parsed(&name)?, &node, &history, window, &v), None),
+                Err(_) if v.organisation().is_some() => {
+                    (Vec::new(), Some(v.t("The ledger cannot be read").to_owned()))
+                }
+                Err(refusal) => {
+                    (Vec::new(), Some(format!("{}: {}", v.t("The ledger cannot be read"), refusal.why)))
+                }
             };
-        Ok(One { v: &v, alerts: open_alerts(&v, &name, 20).await?, node, range, charts, ledger_problem })
+        let alerts = OpenAlerts::find(&v, Some(&node.name), 20).await;
+        let board = v.caller.monitor.board_view(&v.caller.scope).await;
+        let feed_states =
+            node.health.subscriptions.iter().map(|feed| feed_state(&board, &node, feed).to_owned()).collect();
+        Ok(One { v: &v, alerts, feed_states, node, range, charts, ledger_problem })
     })
     .await
 }
 
-fn charts(node: &Name, history: &History, window: Window, v: &View) -> Vec<Chart> {
+/// The values in a node's latest report, if that is current.
+fn current_values(name: &Name, node: &Node) -> BTreeMap<(Metric, String), f64> {
+    if !node.is_current() {
+        return BTreeMap::new();
+    }
+    let readings = node.health.host.iter().flat_map(|host| readings::of_host(name, host));
+    let mut values = BTreeMap::from_iter(
+        readings.map(|reading| ((reading.key.metric, reading.key.subject), reading.value)),
+    );
+    let feeds = &node.health.subscriptions;
+    let lag = feeds.iter().map(|feed| feed.lag_seconds).max().unwrap_or(0);
+    values.insert((Metric::LagSeconds, String::new()), lag as f64);
+    values.insert((Metric::Backlog, String::new()), feeds.iter().map(|feed| feed.backlog as f64).sum());
+    values
+}
+
+fn charts(name: &Name, node: &Node, history: &History, window: Window, v: &View) -> Vec<Chart> {
     use Metric::*;
     let mut series = BTreeMap::<(Metric, String), Vec<_>>::new();
-    for reading in history.hosts.iter().flat_map(|host| readings::of_host(node, host)) {
+    for reading in history.hosts.iter().flat_map(|host| readings::of_host(name, host)) {
         series
             .entry((reading.key.metric, reading.key.subject))
             .or_default()
@@ -93,32 +121,15 @@ fn charts(node: &Name, history: &History, window: Window, v: &View) -> Vec<Chart
         (v.metric(&ProcessCpuPercent), &[ProcessCpuPercent]),
         (v.metric(&ProcessMemoryBytes), &[ProcessMemoryBytes]),
     ];
-    let charts = groups.into_iter().map(|(title, metrics)| {
-        let lines = series.iter().filter(|((metric, _), _)| metrics.contains(metric)).map(
-            |((metric, subject), points)| -> Series {
-                let name = if metrics.len() > 1 { v.metric(metric) } else { "" };
-                (format!("{name} {subject}").trim().to_owned(), points.clone())
-            },
-        );
-        Chart::new(title, metrics[0].unit(), lines.collect(), window, v.voice)
+    let current = current_values(name, node);
+    let charts = groups.into_iter().flat_map(|(title, metrics)| {
+        let lines = series.iter().filter(|((metric, _), _)| metrics.contains(metric)).map(|(key, points)| {
+            let (metric, subject) = key;
+            let name = if metrics.len() > 1 { v.metric(metric) } else { "" };
+            let name = format!("{name} {subject}").trim().to_owned();
+            Series { name, points: points.clone(), current: current.get(key).copied() }
+        });
+        Chart::all(title, metrics[0].unit(), &Vec::from_iter(lines), window, v.voice)
     });
-    charts.filter(|chart| !chart.lines.is_empty()).collect()
-}
-
-#[derive(Template)]
-#[template(path = "verify.html")]
-struct Verify<'a> {
-    v: &'a View,
-    q: OfNode,
-    nodes: Vec<Node>,
-    history: Vec<Verified>,
-}
-
-pub(super) async fn verify(v: View, asked: Answer<Query<OfNode>>) -> Response {
-    show(&v, async {
-        let (Query(q), Json(mut nodes)) = (asked?, api::list(v.caller()).await);
-        nodes.retain(|node| q.node.is_empty() || node.name == q.node);
-        Ok(Verify { v: &v, history: api::verifications(v.caller(), Query(q.clone())).await?.0, q, nodes })
-    })
-    .await
+    charts.collect()
 }

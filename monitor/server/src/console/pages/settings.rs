@@ -3,9 +3,10 @@
 use askama::Template;
 use axum::{Json, response::Response};
 use serde_json::Value;
-use towpath_config::{Level, Metric};
+use towpath_config::{Level, Metric, WEB};
 
 use super::{
+    alerts::MAX_OFFERED,
     forms::{self, Field},
     show,
     view::View,
@@ -13,7 +14,7 @@ use super::{
 use crate::{
     accounts::{Account, Role},
     console::api,
-    settings::{Entry, Kind, Origin},
+    settings::{Entry, Kind, Origin, SettingsView},
 };
 
 #[derive(Template)]
@@ -23,6 +24,9 @@ struct Page<'a> {
     sections: Vec<Section>,
     /// By level, on the page of the channels.
     notify: Vec<Vec<String>>,
+    /// The names that fields offer, by the id of their list.
+    offers: Vec<(&'static str, Vec<String>)>,
+    settings: SettingsView<'a>,
 }
 
 struct Section {
@@ -53,8 +57,64 @@ impl Page<'_> {
     fn filling(&self, entry: &Entry) -> String {
         let mut values = entry.values.clone();
         values.insert("replaces".into(), entry.id.as_str().into());
+        values.insert("organisation".into(), entry.organisation.clone().into());
+        values.insert("revision".into(), entry.revision.into());
         Value::from(values).to_string()
     }
+
+    /// An organisation sees some of the network's entries, and changes only its own.
+    fn is_own(&self, entry: &Entry) -> bool {
+        self.v.organisation().is_none_or(|own| entry.organisation.as_deref() == Some(own))
+    }
+
+    fn title(&self, entry: &Entry) -> String {
+        entry.title(self.v.voice)
+    }
+
+    fn removal_question(&self, entry: &Entry) -> String {
+        let loss = match entry.kind {
+            Kind::Rule if entry.organisation.is_some() => self.v.t("Only the network's rules hold then."),
+            Kind::Rule => self.v.t("A more general or built-in rule holds then, if there is one."),
+            Kind::Expect => self.v.t("Nobody is told any more when this data does not come."),
+            Kind::Contact => self.v.t("This contact is paged no more."),
+            Kind::Escalation => self.v.t("Alerts no longer escalate at this step."),
+            Kind::Channel => self.v.t("Its address and secret are lost."),
+        };
+        format!("{}\n{loss}", self.v.n("Remove {n}?", self.title(entry)))
+    }
+
+    /// What is said after a test that has worked. `None` if the viewer cannot test this entry.
+    fn test_result(&self, entry: &Entry) -> Option<String> {
+        let routes = match entry.kind {
+            _ if !self.v.is_operator() => None,
+            Kind::Contact => self.settings.routes_to_contact(entry.organisation.as_deref(), &entry.id),
+            Kind::Channel => self.settings.routes_by_channel(&entry.id),
+            _ => None,
+        };
+        let destinations = Vec::from_iter(routes?.iter().map(api::settings::destination));
+        Some(self.v.n("The provider took the test page: {n}.", destinations.join(self.v.t(", "))))
+    }
+}
+
+async fn offers(v: &View, entries: &[Entry]) -> Vec<(&'static str, Vec<String>)> {
+    let known = v.caller.monitor.board_view(&v.caller.scope).await.known_names(None);
+    let ids = |kind| {
+        let own = entries.iter().filter(move |entry| entry.kind == kind);
+        own.filter(move |entry| kind == Kind::Channel || entry.organisation.as_deref() == v.organisation())
+            .map(|entry| entry.id.clone())
+    };
+    let channels = Vec::from_iter(ids(Kind::Channel).chain([WEB.to_owned()]));
+    let recipients =
+        ids(Kind::Contact).chain(channels.iter().filter(|_| v.organisation().is_none()).cloned());
+    let mut offers = vec![
+        ("nodes", v.nodes.clone()),
+        ("shares", known.shares.into_iter().collect()),
+        ("subjects", known.subjects.into_iter().collect()),
+        ("recipients", recipients.collect()),
+        ("channels", channels),
+    ];
+    offers.iter_mut().for_each(|(_, names)| names.truncate(MAX_OFFERED));
+    offers
 }
 
 async fn page(v: &View, sections: &[(Kind, &'static str, &'static str)]) -> Response {
@@ -66,16 +126,23 @@ async fn page(v: &View, sections: &[(Kind, &'static str, &'static str)]) -> Resp
         help,
         fields: forms::fields(kind, v),
         entries: all.entries.iter().filter(|entry| entry.kind == kind).cloned().collect(),
-        may_edit: v.caller.account.role >= api::settings::editor(kind),
+        may_edit: v.caller.account.role >= api::settings::editor(kind)
+            && (kind != Kind::Channel || v.organisation().is_none()),
     });
-    show(v, std::future::ready(Ok(Page { v, sections: sections.collect(), notify }))).await
+    let sections = sections.collect();
+    let offers = offers(v, &all.entries).await;
+    let settings = v.caller.monitor.settings_view(&v.caller.scope);
+    show(v, std::future::ready(Ok(Page { v, sections, notify, offers, settings }))).await
 }
 
 pub(super) async fn rules(v: View) -> Response {
     let rules = (
         Kind::Rule,
         v.t("Thresholds"),
-        v.t("A rule that names a node or a subject goes before one that does not."),
+        match v.organisation() {
+            None => v.t("A rule that names a node or a subject goes before one that does not."),
+            Some(_) => v.t("Your rules hold for your nodes, beside the network's. The higher level counts."),
+        },
     );
     page(&v, &[rules, (Kind::Expect, v.t("Expected data"), v.t("An alert opens when it does not come."))])
         .await
@@ -98,8 +165,11 @@ pub(super) async fn contacts(v: View) -> Response {
 }
 
 pub(super) async fn channels(v: View) -> Response {
-    page(&v, &[(Kind::Channel, v.t("Channels"), v.t("A secret is never shown. Leave it empty to keep it."))])
-        .await
+    let help = match v.organisation() {
+        None => v.t("A secret is never shown. Leave it empty to keep it."),
+        Some(_) => v.t("The network provides these. Your contacts can be paged by them."),
+    };
+    page(&v, &[(Kind::Channel, v.t("Channels"), help)]).await
 }
 
 #[derive(Template)]

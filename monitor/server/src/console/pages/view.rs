@@ -74,17 +74,26 @@ impl FromRequestParts<Monitor> for View {
                 }
                 _ => refusal.into_response(),
             })?;
-        let board = monitor.board.lock().await;
+        let scope = caller.scope.clone();
+        let board = monitor.board_view(&scope).await;
+        // The problem may name the broker's host and login.
+        let broker_problem = monitor
+            .node
+            .post
+            .bus()
+            .status()
+            .problem
+            .map(|problem| if scope.organisation().is_none() { problem } else { String::new() });
         let look = Look::of(monitor, &parts.headers);
         Ok(Self {
             caller,
-            gaps: alerts::gaps(&monitor.setup(), &board.nodes, look.voice),
+            gaps: board.gaps(look.voice),
             look,
             uri: parts.uri.clone(),
-            open: board.open.len(),
-            worst: board.open.values().map(|alert| alert.level).max().map_or("ok", Level::name),
-            nodes: board.nodes.keys().map(ToString::to_string).collect(),
-            broker_problem: monitor.node.post.bus().status().problem,
+            open: board.open_alerts().count(),
+            worst: board.open_alerts().map(|alert| alert.level).max().map_or("ok", Level::name),
+            nodes: board.nodes().map(|(name, _)| name.to_string()).collect(),
+            broker_problem,
         })
     }
 }
@@ -104,6 +113,15 @@ impl View {
 
     pub(super) fn is_admin(&self) -> bool {
         self.caller.account.role >= Role::Admin
+    }
+
+    pub(super) fn organisation(&self) -> Option<&str> {
+        self.caller.scope.organisation().map(|organisation| organisation.name.as_str())
+    }
+
+    /// Whether the node's page is in the viewer's scope.
+    pub(super) fn has_node(&self, name: &str) -> bool {
+        name.parse().is_ok_and(|name| self.caller.scope.has_node(&name))
     }
 
     pub(super) fn gaps(&self) -> &[Gap] {
@@ -145,7 +163,8 @@ impl View {
             | "firing" => "critical",
             "major" | "returned" | "revoked" | "unapproved" | "disabled" | "retrying" | "waiting"
             | "fell_back" | "zombie" => "major",
-            "minor" | "warn" | "awaiting approval" | "awaiting_approval" | "invited" => "minor",
+            "minor" | "warn" | "problem" | "unknown" | "awaiting approval" | "awaiting_approval"
+            | "invited" => "minor",
             "syncing" | "first_sync" | "scanning" | "running" | "acknowledged" | "posted" | "sending" => {
                 "busy"
             }

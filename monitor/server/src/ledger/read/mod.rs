@@ -19,7 +19,7 @@ pub(crate) use items::{Delivery, Found, Item, ItemSearch};
 pub(crate) use letters::{FoundLetters, Letter, LetterSearch};
 pub(crate) use samples::Delay;
 pub(crate) use totals::Total;
-pub(crate) use verifications::Verified;
+pub(crate) use verifications::{VerificationSearch, Verified};
 pub(crate) use view::LedgerView;
 
 /// Matches text that holds `part`, in any letter case, where `*` is anything. It goes with `LIKE ? ESCAPE '!'`.

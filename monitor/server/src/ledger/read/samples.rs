@@ -19,8 +19,42 @@ pub(crate) struct Delay {
     pub(crate) backlog: u64,
 }
 
+/// So many samples are held in memory at once.
+const SAMPLES_AT_ONCE: i64 = 2000;
+
+/// Takes a later sample into the worst values of its stretch.
+fn keep_worst(worst: &mut Host, later: Host) {
+    let earlier = std::mem::replace(worst, later);
+    worst.cpu_percent = worst.cpu_percent.max(earlier.cpu_percent);
+    worst.load = std::array::from_fn(|span| worst.load[span].max(earlier.load[span]));
+    worst.memory_used = worst.memory_used.max(earlier.memory_used);
+    worst.network_in = worst.network_in.max(earlier.network_in);
+    worst.network_out = worst.network_out.max(earlier.network_out);
+    let offsets = worst.clock_offset_ms.into_iter().chain(earlier.clock_offset_ms);
+    worst.clock_offset_ms = offsets.max_by_key(|offset| offset.unsigned_abs());
+    for before in earlier.disks {
+        let Some(disk) = worst.disks.iter_mut().find(|disk| disk.mount == before.mount) else {
+            worst.disks.push(before);
+            continue;
+        };
+        disk.free = disk.free.min(before.free);
+        disk.read = disk.read.max(before.read);
+        disk.written = disk.written.max(before.written);
+    }
+    for before in earlier.processes {
+        let Some(process) = worst.processes.iter_mut().find(|process| process.name == before.name) else {
+            worst.processes.push(before);
+            continue;
+        };
+        process.running = process.running.min(before.running);
+        process.zombies = process.zombies.max(before.zombies);
+        process.cpu_percent = process.cpu_percent.max(before.cpu_percent);
+        process.memory = process.memory.max(before.memory);
+    }
+}
+
 impl LedgerView<'_> {
-    /// The last sample of each stretch of so many milliseconds, oldest first.
+    /// The worst values of each stretch of so many milliseconds, at the time of its last sample, oldest first.
     pub(crate) async fn hosts(&self, node: &Name, since: Time, step: i64) -> Result<Vec<Host>> {
         #[derive(Deserialize)]
         struct Sample {
@@ -28,13 +62,24 @@ impl LedgerView<'_> {
             at: Time,
             host: String,
         }
-        let text = "SELECT at, host FROM {samples} JOIN (SELECT max(at) AS last FROM {samples} WHERE node = ? AND at >= ?
-            AND host IS NOT NULL GROUP BY at - at % ?) AS stretches ON node = ? AND at = last ORDER BY at";
-        let samples = self.rows::<Sample>(sql!(text, node, since, step, node)).await?;
-        samples
-            .iter()
-            .map(|sample| Ok(Host { at: sample.at, ..serde_json::from_str(&sample.host)? }))
-            .collect()
+        let text = "SELECT at, host FROM {samples} WHERE node = ? AND at >= ? AND host IS NOT NULL ORDER BY at LIMIT ?";
+        let stretch = |host: &Host| host.at.timestamp_millis() / step;
+        let mut hosts = Vec::<Host>::new();
+        let mut from = since;
+        loop {
+            let samples = self.rows::<Sample>(sql!(text, node, from, SAMPLES_AT_ONCE)).await?;
+            for sample in &samples {
+                let host = Host { at: sample.at, ..serde_json::from_str(&sample.host)? };
+                match hosts.last_mut().filter(|last| stretch(last) == stretch(&host)) {
+                    Some(worst) => keep_worst(worst, host),
+                    None => hosts.push(host),
+                }
+            }
+            match samples.get(SAMPLES_AT_ONCE as usize - 1) {
+                Some(last) => from = last.at + chrono::TimeDelta::milliseconds(1),
+                None => return Ok(hosts),
+            }
+        }
     }
 
     /// Of one node or of all, oldest first.

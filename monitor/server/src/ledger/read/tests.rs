@@ -125,7 +125,7 @@ async fn an_organisation_sees_only_its_part(server: Option<&str>) {
         let log = LogSearch { level: None, component: None, text: None, since: None, until: None, limit: 50 };
         assert_eq!(view.exceptions(None, false, None, 50).await.unwrap().len(), count);
         assert_eq!(view.delays(None, since, 1000).await.unwrap().len(), count);
-        assert_eq!(view.verifications(None, 50).await.unwrap().len(), count);
+        assert_eq!(view.verifications(&Default::default(), 50).await.unwrap().len(), count);
         assert_eq!(view.log(None, &log).await.unwrap().len(), count);
     }
 

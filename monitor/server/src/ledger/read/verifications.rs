@@ -11,6 +11,7 @@ use crate::ledger::{Time, db::sql};
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Verified {
+    pub(crate) id: String,
     #[serde(deserialize_with = "ts_milliseconds::deserialize")]
     #[schema(value_type = String, format = DateTime)]
     pub(crate) at: Time,
@@ -30,10 +31,32 @@ pub(crate) struct Verified {
     pub(crate) detail: String,
 }
 
+/// All that is given must match.
+#[derive(Default)]
+pub(crate) struct VerificationSearch {
+    pub(crate) node: Option<Name>,
+    /// It is older than the one with this id.
+    pub(crate) before: Option<String>,
+    /// It was asked for in the console, and began or ended after this time.
+    pub(crate) asked_since: Option<Time>,
+}
+
 impl LedgerView<'_> {
     /// Newest first.
-    pub(crate) async fn verifications(&self, node: Option<&Name>, limit: u32) -> Result<Vec<Verified>> {
-        let find = sql!("SELECT * FROM {verifications}").then(node.map(|node| sql!("WHERE node = ?", node)));
-        self.rows(find.then([sql!("ORDER BY at DESC LIMIT ?", i64::from(limit))])).await
+    pub(crate) async fn verifications(
+        &self,
+        search: &VerificationSearch,
+        limit: u32,
+    ) -> Result<Vec<Verified>> {
+        let mut find = sql!("SELECT * FROM {verifications} WHERE 1 = 1")
+            .then(search.node.as_ref().map(|node| sql!("AND node = ?", node)))
+            .then(search.asked_since.map(|since| sql!("AND asked_by IS NOT NULL AND at >= ?", since)));
+        // The row of one that was running is gone once it has ended. Then the list starts again from the newest.
+        if let Some(id) = search.before.as_deref()
+            && let Some(at) = self.number(sql!("SELECT at FROM {verifications} WHERE id = ?", id)).await?
+        {
+            find = find.then([sql!("AND at <= ? AND (at < ? OR id < ?)", at, at, id)]);
+        }
+        self.rows(find.then([sql!("ORDER BY at DESC, id DESC LIMIT ?", i64::from(limit))])).await
     }
 }

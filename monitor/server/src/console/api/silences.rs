@@ -1,0 +1,119 @@
+//! Silences.
+
+use axum::{Json, extract::Path, http::StatusCode};
+use chrono::Utc;
+use serde::Deserialize;
+use towpath_node::api::{Answer, Refusal, optional};
+use towpath_wire::Name;
+use towpath_words::Voice;
+use utoipa::ToSchema;
+
+use super::{
+    Reply,
+    alerts::{brief, with_note},
+};
+use crate::{
+    alerts::{Silence, wording},
+    console::{
+        access::{Operator, Viewer},
+        ask::Body,
+    },
+};
+
+const LONGEST_SECONDS: u64 = 366 * 86_400;
+
+/// The silences that have not run out.
+#[utoipa::path(get, path = "/silences", operation_id = "silences", responses((status = OK, body = Vec<Silence>)))]
+pub(crate) async fn list(caller: Viewer) -> Json<Vec<Silence>> {
+    Json(caller.monitor.board_view(&caller.scope).await.silences(caller.voice))
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct NewSilence {
+    node: String,
+    metric: String,
+    /// A disk, process, share, subscription, mailbox or expectation.
+    subject: String,
+    /// How long it lasts, such as `2h`.
+    #[serde(rename = "for")]
+    duration: String,
+    note: String,
+    /// The console asks before it silences everything, or a subject that is not known. This is the answer.
+    confirm: bool,
+}
+
+/// What it covers, in a few words.
+pub(crate) fn title(silence: &Silence, voice: Voice) -> String {
+    let metric = silence.metric.map(|metric| wording::name(metric, voice));
+    let parts = [silence.node.as_ref().map(Name::as_str), metric, silence.subject.as_deref()];
+    match Vec::from_iter(parts.into_iter().flatten()).join(" · ") {
+        none if none.is_empty() => voice.say("all alerts").to_owned(),
+        title => title,
+    }
+}
+
+/// Keeps the alerts that match all that is given from paging, for a time. An organisation's silence covers only its
+/// own nodes. For operators.
+#[utoipa::path(post, path = "/silences", operation_id = "silence", request_body = NewSilence, responses((status = OK, body = Silence)))]
+pub(crate) async fn add(caller: Operator, Body(new): Body<NewSilence>) -> Reply<Silence> {
+    let voice = caller.voice;
+    let duration = voice.duration(&new.duration.to_lowercase()).ok();
+    let Some(duration) = duration.filter(|duration| (1..=LONGEST_SECONDS).contains(&duration.as_secs()))
+    else {
+        return Err(Refusal::mistaken(voice.say("Say how long it lasts, such as 2h or 3d, up to a year."))
+            .of_field("for"));
+    };
+    let mut board = caller.monitor.board_view(&caller.scope).await;
+    let node = new.node.trim().parse().ok().filter(|node| board.node(node).is_some());
+    if node.is_none() && !new.node.trim().is_empty() {
+        let why =
+            voice.count("The node {n} has not been heard of; check its name.", format!("{:.60}", new.node));
+        return Err(Refusal::mistaken(why).of_field("node"));
+    }
+    let silence = Silence {
+        id: 0,
+        organisation: None,
+        node,
+        metric: optional(&new.metric).map_err(|refusal| refusal.of_field("metric"))?,
+        subject: optional(brief(&new.subject, "subject", voice)?)?,
+        until: Utc::now() + duration,
+        by: caller.account.name.clone(),
+        note: brief(&new.note, "note", voice)?.to_owned(),
+    };
+    let question = match (&silence.node, silence.metric, &silence.subject) {
+        _ if new.confirm || caller.session.is_none() => None,
+        (None, None, None) => {
+            Some(voice.count("Silence every alert of every node until {n}?", voice.time(silence.until)))
+        }
+        (node, _, Some(subject)) if !board.known_names(node.as_ref()).subjects.contains(subject) => {
+            Some(voice.count(
+                "Nothing there is called “{n}”, so this would silence nothing now. Save it all the same?",
+                subject,
+            ))
+        }
+        _ => None,
+    };
+    if let Some(question) = question {
+        return Err(Refusal::new(StatusCode::PRECONDITION_REQUIRED, question));
+    }
+    let silence = board.add_silence(silence).await?;
+    drop(board);
+    let detail = voice.fill(
+        "{what}, until {time}",
+        &[("what", &title(&silence, voice)), ("time", &voice.time(silence.until))],
+    );
+    caller.note("silence added", with_note(detail, &silence.note)).await?;
+    Ok(Json(silence))
+}
+
+/// Ends a silence early. An organisation can end only its own. For operators.
+#[utoipa::path(delete, path = "/silences/{id}", operation_id = "unsilence", responses((status = NO_CONTENT)))]
+pub(crate) async fn end(caller: Operator, Path(id): Path<i64>) -> Answer<StatusCode> {
+    let ended = caller.monitor.board_view(&caller.scope).await.end_silence(id).await?;
+    let unknown = || {
+        Refusal::new(StatusCode::NOT_FOUND, caller.voice.say("There is no such silence that you could end."))
+    };
+    caller.note("silence ended", title(&ended.ok_or_else(unknown)?, caller.voice)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
