@@ -80,9 +80,11 @@ fn describe(message: &Message) -> Vec<String> {
             ),
             None => format!("{time} remove     {source}.{} {}", notice.share, item.path),
         })),
-        Body::Rows(batch) => Vec::from_iter(batch.summary.iter().map(|Touched { table, rows, gone }| {
-            format!("{time} rows       {source}.{} {table} ({rows} put, {gone} removed)", batch.share)
-        })),
+        Body::Rows(batch) => {
+            Vec::from_iter(batch.summary.iter().map(|Touched { table, rows, gone, .. }| {
+                format!("{time} rows       {source}.{} {table} ({rows} put, {gone} removed)", batch.share)
+            }))
+        }
         Body::Receipts(receipts) => Vec::from_iter(receipts.items.iter().map(|receipt| {
             let producer = message.to.as_ref().map_or("*", Name::as_str);
             let path = receipt

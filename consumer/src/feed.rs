@@ -143,7 +143,11 @@ pub(crate) fn owners<T: Serialize + DeserializeOwned>(
     subscription: &str,
     share: &ShareId,
 ) -> [Jobs<T>; 2] {
-    ["", " (on_saved)"].map(|kind| Jobs::new(store, name(subscription, share) + kind))
+    owner_names(subscription, share).map(|owner| Jobs::new(store, owner))
+}
+
+pub(crate) fn owner_names(subscription: &str, share: &ShareId) -> [String; 2] {
+    ["", " (on_saved)"].map(|kind| name(subscription, share) + kind)
 }
 
 /// Gives a feed that is not running to another subscription.

@@ -13,6 +13,7 @@ mod link;
 mod malformed;
 mod moves;
 mod packets;
+mod parked;
 mod receipts;
 mod retire;
 mod subscription;
@@ -30,7 +31,9 @@ use chrono::Utc;
 use futures_util::StreamExt;
 use towpath_config::{Config, Offer, Subscription};
 use towpath_node::{Fleet, Node, Role, commands::Replies, every, lock};
+use towpath_store::{Batch, ParkedJob};
 use towpath_wire::{
+    Outcome,
     command::{Command, Reply},
     status::Status,
 };
@@ -164,6 +167,10 @@ impl Role for Consumer {
         }
         status.subscriptions.iter_mut().for_each(|one| desired::note_withdrawal(one, &view));
         Ok(())
+    }
+
+    async fn note_parked(&self, jobs: &[ParkedJob], outcome: Outcome, batch: &mut Batch) -> Result<()> {
+        parked::add_receipts(&self.node.store, &self.subscribers, jobs, outcome, batch).await
     }
 
     async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {

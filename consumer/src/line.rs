@@ -8,12 +8,12 @@ use std::{
     time::Duration,
 };
 
-use chrono::{SubsecRound, Utc};
 use tokio::time::Instant;
 use towpath_node::lock;
-use towpath_wire::{Epoch, Head, Receipt, ShareId, Tally};
+use towpath_store::Batch;
+use towpath_wire::{Epoch, Head, Receipt, ShareId};
 
-use crate::{feed, packets::Window, receipts, subscription::Common};
+use crate::{feed, packets::Window, receipts::Heading, subscription::Common};
 
 /// A producer sends a head every five seconds.
 const SILENCE: Duration = Duration::from_secs(30);
@@ -51,7 +51,6 @@ pub(crate) struct Line {
     pub(crate) share: ShareId,
     pub(crate) window: Window,
     pub(crate) received_bytes: AtomicU64,
-    tally: Mutex<Tally>,
     heard_at: Mutex<Option<Instant>>,
     interruption: Mutex<Option<Interruption>>,
     /// Why the last request got no answer.
@@ -65,19 +64,15 @@ impl Line {
             common: common.clone(),
             share: share.clone(),
             received_bytes: AtomicU64::new(0),
-            tally: Mutex::new(Tally { since: Utc::now().trunc_subsecs(3), ..Tally::default() }),
             heard_at: Mutex::default(),
             interruption: Mutex::default(),
             unanswered: Mutex::default(),
         })
     }
 
-    pub(crate) fn send_receipts(&self, all: Vec<(Option<Epoch>, Receipt)>) {
-        receipts::send(&self.common.node.post, &self.share, &self.common.settings, Some(&self.tally), all);
-    }
-
-    pub(crate) fn tally(&self) -> Tally {
-        *lock(&self.tally)
+    /// They are sent once the batch is committed.
+    pub(crate) fn add_receipts(&self, batch: &mut Batch, receipts: Vec<(Option<Epoch>, Receipt)>) {
+        Heading::new(&self.share, &self.common.settings).add(batch, receipts);
     }
 
     /// Notes that the producer has spoken.

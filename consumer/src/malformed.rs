@@ -8,7 +8,7 @@ use towpath_node::{Node, Scope};
 use towpath_store::{Batch, Fault, Jobs, Lane, NewJob, Scheduler};
 use towpath_wire::{Epoch, Frame, Invalid, Outcome, Receipt, Rejected, ShareId};
 
-use crate::receipts;
+use crate::receipts::Heading;
 
 const LANE: &str = "malformed";
 /// Older ones make room for newer.
@@ -33,17 +33,12 @@ impl Malformed {
     }
 
     pub(crate) async fn park_message(&self, frame: &Frame, why: &Invalid) -> Result<()> {
-        self.park([(format!("a message on {}", frame.key.escape_debug()), why)]).await?;
+        let mut batch = self.parking([(format!("a message on {}", frame.key.escape_debug()), why)]);
         if let Ok(share) = frame.key.splitn(3, '.').take(2).collect::<Vec<_>>().join(".").parse() {
-            receipts::send(
-                &self.node.post,
-                &share,
-                &self.subscription,
-                None,
-                vec![(None, parked(0, why.to_string()))],
-            );
+            Heading::new(&share, &self.subscription)
+                .add(&mut batch, vec![(None, parked(0, why.to_string()))]);
         }
-        Ok(())
+        self.node.store.commit(batch).await.map(drop)
     }
 
     pub(crate) async fn park_items(&self, share: &ShareId, epoch: &Epoch, items: &[Rejected]) -> Result<()> {
@@ -52,15 +47,15 @@ impl Malformed {
         }
         let items = &items[..items.len().min(KEPT)];
         let label = |item: &Rejected| format!("{:.300}", format!("{:?}", item.path));
-        self.park(items.iter().map(|item| (label(item), &item.reason))).await?;
+        let mut batch = self.parking(items.iter().map(|item| (label(item), &item.reason)));
         let receipt = |item: &Rejected| {
             (Some(epoch.clone()), parked(item.seq, format!("{}: {}", label(item), item.reason)))
         };
-        receipts::send(&self.node.post, share, &self.subscription, None, items.iter().map(receipt).collect());
-        Ok(())
+        Heading::new(share, &self.subscription).add(&mut batch, items.iter().map(receipt).collect());
+        self.node.store.commit(batch).await.map(drop)
     }
 
-    async fn park(&self, things: impl IntoIterator<Item = (String, &Invalid)>) -> Result<()> {
+    fn parking<'a>(&self, things: impl IntoIterator<Item = (String, &'a Invalid)>) -> Batch {
         let mut batch = Batch::default();
         for (label, why) in things {
             let reason = why.to_string().escape_debug().to_string().replace("\\\"", "\"");
@@ -75,7 +70,7 @@ impl Malformed {
             };
             self.jobs.add_parked(&mut batch, job, &reason, KEPT as u32);
         }
-        self.node.store.commit(batch).await.map(drop)
+        batch
     }
 
     /// `parked retry` cannot mend these.

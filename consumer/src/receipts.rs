@@ -1,45 +1,38 @@
-//! Sends receipts, as few messages at a time as they fit in.
-
-use std::sync::Mutex;
+//! Puts receipts into the outbox, in the batch that commits what they tell of.
 
 use towpath_config::Subscription;
-use towpath_node::{Post, lock};
-use towpath_wire::{Body, Epoch, Receipt, Receipts, ShareId, Tally};
+use towpath_node::Outbox;
+use towpath_store::Batch;
+use towpath_wire::{Body, Epoch, Name, Receipt, Receipts, ShareId, outbox::in_messages};
 
-const MESSAGE_BYTES: usize = 512 << 10;
+/// What all receipts of one feed have in common.
+pub(crate) struct Heading<'a> {
+    pub(crate) share: &'a ShareId,
+    pub(crate) subscription: String,
+    pub(crate) group: Option<Name>,
+}
 
-pub(crate) fn send(
-    post: &Post,
-    share: &ShareId,
-    subscription: &Subscription,
-    tally: Option<&Mutex<Tally>>,
-    receipts: Vec<(Option<Epoch>, Receipt)>,
-) {
-    let tally = tally.map(|tally| {
-        let mut tally = lock(tally);
-        receipts.iter().for_each(|(_, receipt)| tally.count(receipt));
-        *tally
-    });
-    let mut messages: Vec<(usize, Receipts)> = Vec::new();
-    for (epoch, receipt) in receipts {
-        if messages.last().is_none_or(|(weight, last)| last.epoch != epoch || *weight > MESSAGE_BYTES) {
-            let (share, group) = (
-                share.share.clone(),
-                subscription.to_folder().and_then(|into| into.group.as_ref()).map(|group| group.name.clone()),
-            );
-            messages.push((
-                0,
-                Receipts { share, subscription: subscription.id(), group, epoch, items: Vec::new(), tally },
-            ));
-        }
-        if let Some((weight, message)) = messages.last_mut() {
-            let text = receipt.path.as_ref().map_or(0, |path| path.as_bytes().len());
-            // JSON may take eight bytes to spell one.
-            *weight += 100 + 8 * (text + receipt.reason.as_ref().map_or(0, String::len));
-            message.items.push(receipt);
-        }
+impl<'a> Heading<'a> {
+    pub(crate) fn new(share: &'a ShareId, subscription: &Subscription) -> Self {
+        let group = subscription.to_folder().and_then(|into| into.group.as_ref());
+        Self { share, subscription: subscription.id(), group: group.map(|group| group.name.clone()) }
     }
-    for (_, message) in messages {
-        post.tell(&share.source, Body::Receipts(message));
+
+    /// Each receipt comes with the epoch of its `seq`.
+    pub(crate) fn add(&self, batch: &mut Batch, receipts: Vec<(Option<Epoch>, Receipt)>) {
+        let mut receipts = receipts.into_iter().peekable();
+        while let Some(epoch) = receipts.peek().map(|(epoch, _)| epoch.clone()) {
+            let of_epoch = std::iter::from_fn(|| receipts.next_if(|(other, _)| *other == epoch));
+            for items in in_messages(of_epoch.map(|(_, receipt)| receipt)) {
+                let message = Receipts {
+                    share: self.share.share.clone(),
+                    subscription: self.subscription.clone(),
+                    group: self.group.clone(),
+                    epoch: epoch.clone(),
+                    items,
+                };
+                Outbox::add(batch, Some(&self.share.source), &Body::Receipts(message));
+            }
+        }
     }
 }

@@ -85,16 +85,8 @@ pub(crate) async fn hand_down(node: &Node, heir: &Subscription, in_use: &[String
 }
 
 fn tell_ended(node: &Node, subscription: String, ShareId { source, share }: ShareId) {
-    let last = Progress {
-        share,
-        subscription,
-        ended: true,
-        position: None,
-        backlog: 0,
-        parked: 0,
-        collected: None,
-        tally: None,
-    };
+    let last =
+        Progress { share, subscription, ended: true, position: None, backlog: 0, parked: 0, collected: None };
     node.post.tell(&source, Body::Progress(last));
 }
 

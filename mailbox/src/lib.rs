@@ -20,7 +20,6 @@ use std::{
 use anyhow::Result;
 use async_trait::async_trait;
 use chrono_tz::Tz;
-use serde::Serialize;
 use tokio::{sync::Semaphore, time::Instant};
 use towpath_config::Config;
 use towpath_node::{Fleet, Node, Role, commands::Replies, lock};
@@ -120,11 +119,6 @@ impl Role for Mail {
             Err(why) => replies.send(Reply::Mistaken(why)).await,
         }
     }
-}
-
-/// Parts items into groups that each fit a message.
-fn in_messages<T: Serialize>(items: impl IntoIterator<Item = T>) -> Vec<Vec<T>> {
-    grouped(items, 512 << 10, |item| serde_json::to_vec(item).map_or(0, |json| json.len()))
 }
 
 /// A group weighs no more than `most`, unless it has only one item.

@@ -8,8 +8,8 @@ use sqlx::Row;
 use towpath_node::Node;
 use towpath_store::{Batch, Query, Store, now};
 use towpath_wire::{
-    Body, Collected, Epoch, Filter, Message, Name, Outcome, Progress, Queue, Receipts,
-    status::SubscriberStatus, trust::Membership,
+    Body, Collected, Epoch, Filter, Message, Name, Progress, Queue, Receipts, status::SubscriberStatus,
+    trust::Membership,
 };
 
 use crate::{Shares, storable};
@@ -110,10 +110,8 @@ fn note(message: &Message, shares: &Shares) -> Option<Query> {
             if let Some(share) = shares.folders.get(receipts.share.as_str()) {
                 share.hear(&message.source, receipts);
             }
-            let failed = receipts
-                .items
-                .iter()
-                .rfind(|item| matches!(item.outcome, Outcome::Retrying | Outcome::Parked))?;
+            let failed =
+                receipts.items.iter().rfind(|item| item.outcome.is_failure() && item.reason.is_some())?;
             let path = failed.path.as_ref().map(|path| format!("{path}: ")).unwrap_or_default();
             let sql = "INSERT INTO subscribers (share, node, subscription, seen_at, last_failure)
                 VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET last_failure = ?5";

@@ -71,7 +71,7 @@ fn assert_nodes_go_on(fixtures: &Path) {
         assert_eq!(node.folder("backup").names(), node.folder("state").names());
     }
     let [monitor, producer, subscriber, mailbox] = &mut nodes;
-    let console = assert_monitor_is_whole(monitor, &read_json(&fixtures.join("facts.json")));
+    let console = assert_monitor_is_whole(monitor, fixtures);
 
     subscriber.start();
     // That of the rows is in the target.
@@ -125,7 +125,8 @@ fn assert_nodes_go_on(fixtures: &Path) {
     }
 }
 
-fn assert_monitor_is_whole(monitor: &mut Node, facts: &Value) -> Console {
+fn assert_monitor_is_whole(monitor: &mut Node, fixtures: &Path) -> Console {
+    let facts = read_json(&fixtures.join("facts.json"));
     monitor.start();
     let token = facts["token"].as_str().unwrap().into();
     let console = Console { token, ..Console::with_role(monitor, "viewer") };
@@ -143,15 +144,22 @@ fn assert_monitor_is_whole(monitor: &mut Node, facts: &Value) -> Console {
     let form = [("content-type", "application/x-www-form-urlencoded"), ("origin", &console.url)];
     assert!(console.send("POST", "/login", &form, &login).headers.contains_key("set-cookie"));
     assert_eq!(console.wait_alert("process_missing")["id"], facts["alert"]);
-    assert_eq!(transfers(&console), TRANSFERS);
+    let mut expected = TRANSFERS.map(str::to_owned).to_vec();
+    if fixtures.ends_with("v1") {
+        // Release 0.1 recorded no first load, and took a batch for saved once the subscriber had passed it.
+        expected.retain(|line| !line.contains("load"));
+        expected[2] = "2 rows rainfall saved".into();
+    }
+    assert_eq!(transfers(&console), expected);
     assert_eq!(letters(&console), LETTERS);
     console
 }
 
-const TRANSFERS: [&str; 8] = [
+const TRANSFERS: [&str; 9] = [
+    "1 load rainfall saved",
     "1 put report.txt saved",
     "2 put temp/grid.txt saved",
-    "2 rows rainfall saved",
+    "2 rows rainfall parked",
     "3 put blocked parked",
     "3 rows rainfall null",
     "4 put fleeting.txt null",

@@ -28,6 +28,8 @@ pub struct Arrival {
     pub trail: Vec<ShareId>,
     /// It was unfinished at its origin.
     pub growing: bool,
+    /// The `seq` of the change that brought it, in the last share of its trail.
+    pub seq: Option<u64>,
 }
 
 impl Arrivals {
@@ -46,8 +48,9 @@ impl Arrivals {
 
     pub fn note<'a>(&self, files: impl Iterator<Item = (&'a RelPath, Version, Arrival)>) -> Query {
         let rows = files.map(|(path, version, arrival)| (self.key(path, &version), arrival));
-        let sql = "INSERT OR REPLACE INTO arrivals (place, hash, mtime, trail, growing, at)
-            SELECT value->0->>0, value->0->>1, value->0->>2, value->1->'trail', value->1->>'growing', ?
+        let sql = "INSERT OR REPLACE INTO arrivals (place, hash, mtime, trail, growing, seq, at)
+            SELECT value->0->>0, value->0->>1, value->0->>2, value->1->'trail', value->1->>'growing',
+                value->1->>'seq', ?
             FROM jsonb_each(?)";
         sqlx::query(sql).bind(now()).bind(json_rows(rows))
     }
@@ -61,15 +64,15 @@ impl Arrivals {
     /// One for each file.
     pub async fn find(&self, store: &Store, files: &[(&RelPath, Version)]) -> Result<Vec<Arrival>> {
         // Some filesystems round an mtime to two seconds.
-        let sql = "SELECT coalesce((SELECT json_array(json(trail), growing) FROM arrivals
+        let sql = "SELECT coalesce((SELECT json_array(json(trail), growing, seq) FROM arrivals
                 WHERE place = value->>0 AND hash = value->>1 AND mtime BETWEEN (value->>2) - 2 AND (value->>2) + 2
-                ORDER BY at DESC), '[[],0]')
+                ORDER BY at DESC), '[[],0,null]')
             FROM jsonb_each(?) ORDER BY key";
         let keys = json_rows(files.iter().map(|(path, version)| self.key(path, version)));
         let rows: Vec<String> = sqlx::query_scalar(sql).bind(keys).fetch_all(store.reader()).await?;
         let arrival = |row: &String| {
-            let (trail, growing): (_, u8) = serde_json::from_str(row)?;
-            Ok(Arrival { trail, growing: growing != 0 })
+            let (trail, growing, seq): (_, u8, _) = serde_json::from_str(row)?;
+            Ok(Arrival { trail, growing: growing != 0, seq })
         };
         rows.iter().map(arrival).collect()
     }

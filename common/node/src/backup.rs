@@ -22,6 +22,8 @@ use towpath_config::{Config, real_path};
 use towpath_disk::NewFolder;
 use towpath_store::{check_format, json_rows};
 
+use crate::outbox;
+
 const STATE: &str = "state.db";
 const LEDGER: &str = "ledger.db";
 const SECRETS: [&str; 4] = ["identity", "identity.pending", "certificate.pem", "admin-password"];
@@ -141,6 +143,7 @@ impl Copier<'_> {
 
     async fn state(&mut self, spools: &[Spooled]) -> Result<()> {
         let file = self.from.join(STATE);
+        let began = towpath_store::now();
         let open = async {
             let mut live = connect(&file, true).await?;
             check_format(&mut live).await.map(|_| live)
@@ -150,6 +153,9 @@ impl Copier<'_> {
         let mut copy = connect(&self.to.path(STATE), false).await?;
         for spool in spools {
             self.spool(spool, &mut live, &mut copy).await?;
+        }
+        if has_table(&mut copy, "outbox_epochs").await? {
+            sqlx::query(outbox::MARK_AS_BACKUP).bind(began).execute(&mut copy).await?;
         }
         copy.close().await?;
         live.close().await?;
@@ -162,8 +168,7 @@ impl Copier<'_> {
         live: &mut SqliteConnection,
         copy: &mut SqliteConnection,
     ) -> Result<()> {
-        let has_run = sqlx::query("SELECT 1 FROM sqlite_schema WHERE name = ?").bind(table);
-        if has_run.fetch_optional(&mut *copy).await?.is_none() {
+        if !has_table(copy, table).await? {
             return Ok(());
         }
         let (mut rows, mut gone) =
@@ -261,6 +266,11 @@ impl Copier<'_> {
 async fn connect(file: &Path, read_only: bool) -> sqlx::Result<SqliteConnection> {
     let options = SqliteConnectOptions::new().filename(file).read_only(read_only);
     options.busy_timeout(Duration::from_secs(30)).disable_statement_logging().connect().await
+}
+
+async fn has_table(state: &mut SqliteConnection, name: &str) -> sqlx::Result<bool> {
+    let find = sqlx::query("SELECT 1 FROM sqlite_schema WHERE name = ?").bind(name);
+    Ok(find.fetch_optional(state).await?.is_some())
 }
 
 fn cannot_copy(file: &Path) -> String {

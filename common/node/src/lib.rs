@@ -17,6 +17,7 @@ mod linger;
 mod listener;
 pub mod log;
 mod orders;
+mod outbox;
 mod post;
 mod program;
 mod refusals;
@@ -44,8 +45,8 @@ use tokio::sync::watch;
 use towpath_bus::{Embedded, Guest, Rabbit, SharedBus};
 use towpath_config::{Broker, Config};
 use towpath_disk::StateLock;
-use towpath_store::Store;
-use towpath_wire::{Body, Message, Name, command::Command, status::Status, trust::Invitation};
+use towpath_store::{Batch, ParkedJob, Store};
+use towpath_wire::{Body, Message, Name, Outcome, command::Command, status::Status, trust::Invitation};
 
 pub use arrivals::{Arrival, Arrivals};
 use broker::{authorities, guest_options};
@@ -55,6 +56,7 @@ pub use fleet::Fleet;
 pub use hints::Hints;
 pub use join::join;
 pub use listener::{Endpoint, Listener};
+pub use outbox::Outbox;
 pub use post::{AskError, Messages, Post};
 pub use program::Program;
 pub use refusals::Refusals;
@@ -69,6 +71,13 @@ use commands::Replies;
 use log::Log;
 use running::Running;
 
+const MIGRATIONS: [&str; 4] = [
+    include_str!("../migrations/1_arrivals.sql"),
+    include_str!("../migrations/2_trust.sql"),
+    include_str!("../migrations/3_growing_arrivals.sql"),
+    include_str!("../migrations/4_outbox.sql"),
+];
+
 /// One part that a node plays. Roles never call each other: they meet on the bus.
 #[async_trait]
 pub trait Role: Send + Sync {
@@ -80,6 +89,11 @@ pub trait Role: Send + Sync {
 
     /// Carries out the command, if it is one of this role's.
     async fn command(&self, command: &Command, replies: &Replies) -> Result<()>;
+
+    /// Adds the receipts of this role's jobs to the batch in which an operator retries or drops parked ones.
+    async fn note_parked(&self, _jobs: &[ParkedJob], _outcome: Outcome, _batch: &mut Batch) -> Result<()> {
+        Ok(())
+    }
 
     /// Answers another node's request, if it is one for this role.
     async fn answer(&self, _request: &Message) -> Option<Result<Body>> {
@@ -95,6 +109,7 @@ pub struct Node {
     pub packet_size: u32,
     pub store: Store,
     pub post: Post,
+    outbox: Outbox,
     pub trust: Arc<Trust>,
     pub listener: Listener,
     pub clients: Clients,
@@ -121,12 +136,7 @@ impl Node {
             .with_context(|| format!("cannot use the state folder {}", state_dir.display()))?;
         log.configure(config);
         let store = Store::open(&state_dir).await?;
-        let migrations = [
-            include_str!("../migrations/1_arrivals.sql"),
-            include_str!("../migrations/2_trust.sql"),
-            include_str!("../migrations/3_growing_arrivals.sql"),
-        ];
-        store.migrate("node", &migrations).await?;
+        store.migrate("node", &MIGRATIONS).await?;
         let pending = invitation.map(|invitation| Identity::pending(&state_dir, invitation)).transpose()?;
         let trust = Trust::open(config, &store, pending).await?;
         let scope = Scope::default();
@@ -138,6 +148,7 @@ impl Node {
         Ok(Arc::new(Self {
             name: config.node.clone(),
             post: Post::start(config.node.clone(), bus, trust.clone(), &scope),
+            outbox: Outbox::open(config, &store, &trust).await?,
             trust,
             columns: Default::default(),
             listener: Listener::new(&config.listener, &state_dir, &scope),

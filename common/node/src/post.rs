@@ -39,7 +39,7 @@ struct Inner {
     /// Whether the reply queue is being read.
     listening: watch::Sender<bool>,
     silent_queues: SilentQueues,
-    outbox: mpsc::Sender<Note>,
+    unsent: mpsc::Sender<Note>,
 }
 
 struct Asker {
@@ -66,7 +66,7 @@ pub enum AskError {
 
 impl Post {
     pub(crate) fn start(node: Name, bus: SharedBus, trust: Arc<Trust>, scope: &Scope) -> Self {
-        let (outbox, notes) = mpsc::channel(256);
+        let (unsent, notes) = mpsc::channel(256);
         let post = Self(Arc::new(Inner {
             node,
             bus,
@@ -75,10 +75,10 @@ impl Post {
             has_name: watch::channel(false).0,
             listening: watch::channel(false).0,
             silent_queues: SilentQueues::default(),
-            outbox,
+            unsent,
         }));
         scope.spawn(post.clone().claim_name());
-        scope.spawn(post.clone().empty_outbox(notes));
+        scope.spawn(post.clone().send_notes(notes));
         scope.supervise("reading replies", &post, Self::read_replies);
         post
     }
@@ -117,9 +117,10 @@ impl Post {
     }
 
     /// Sends a message that may be lost, without waiting. While the broker is away, or refuses them for a time, a few are kept.
+    /// What must not be lost goes through the [`Outbox`](crate::Outbox).
     pub fn tell<'a>(&self, to: impl Into<Option<&'a Name>>, body: Body) {
         match self.frame(&Message::new(self.0.node.clone(), to.into().cloned(), body)) {
-            Ok(frame) => drop(self.0.outbox.try_send(Note::Frame(frame))),
+            Ok(frame) => drop(self.0.unsent.try_send(Note::Frame(frame))),
             Err(why) => tracing::warn!("a message was not sent: {why}"),
         }
     }
@@ -127,7 +128,7 @@ impl Post {
     /// Waits until the broker has all that [`Self::tell`] was given.
     pub(crate) async fn flush(&self) {
         let (mark, passed) = oneshot::channel();
-        let _ = self.0.outbox.send(Note::Mark(mark)).await;
+        let _ = self.0.unsent.send(Note::Mark(mark)).await;
         let _ = passed.await;
     }
 
@@ -264,9 +265,9 @@ impl Post {
         }
     }
 
-    async fn empty_outbox(self, mut outbox: mpsc::Receiver<Note>) {
+    async fn send_notes(self, mut unsent: mpsc::Receiver<Note>) {
         let (mut notes, mut refusals) = (Vec::new(), Refusals::default());
-        while outbox.recv_many(&mut notes, 64).await > 0 {
+        while unsent.recv_many(&mut notes, 64).await > 0 {
             let (mut frames, mut marks) = (Vec::new(), Vec::new());
             for note in notes.drain(..) {
                 match note {
@@ -274,13 +275,12 @@ impl Post {
                     Note::Mark(mark) => marks.push(mark),
                 }
             }
-            // If its addressee has a receipt and the monitor has not, nobody would ask for it again.
             loop {
                 self.0.bus.connected().await;
                 let Err(error) = self.0.bus.publish(&frames).await else { break };
                 match refusals.pause(Instant::now()) {
                     Some(pause) => sleep(pause).await,
-                    None => break tracing::debug!("receipts were lost: {error}"),
+                    None => break tracing::debug!("messages were lost: {error}"),
                 }
             }
         }

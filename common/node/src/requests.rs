@@ -24,7 +24,7 @@ use towpath_wire::{
     envelope,
 };
 
-use crate::{Incoming, lock, running::Running};
+use crate::{Incoming, lock, outbox, running::Running};
 
 /// From a request's arrival to its answer. No node waits longer than this for one.
 const DEADLINE: Duration = Duration::from_secs(300);
@@ -43,7 +43,7 @@ enum LaneKey {
     Verifications(Name),
     Status,
     Orders,
-    /// Share keys, and a monitor's directory.
+    /// Share keys, the outbox, and a monitor's directory.
     Other,
 }
 
@@ -175,6 +175,7 @@ impl Running {
     async fn ask_roles(self: &Arc<Self>, request: &Message) -> Result<Body> {
         match &request.body {
             Body::Order(order) => return self.obey(&request.source, order).await,
+            Body::Resend(resend) => return outbox::resend(&self.node, &request.source, resend).await,
             Body::Key { key_id } => return self.node.trust.give_key(request, key_id),
             _ => {}
         }

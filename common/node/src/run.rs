@@ -4,14 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use chrono::{DateTime, Utc};
-use futures_util::StreamExt;
+use futures_util::{StreamExt, future::join};
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::{sleep, timeout},
 };
 use towpath_config::Config;
 
-use crate::{Node, Post, Role, Trust, commands, every, running::Running, stalls, supervisor};
+use crate::{Node, Post, Role, Trust, commands, every, outbox, running::Running, stalls, supervisor};
 
 const STATE_DEADLINE: Duration = Duration::from_secs(60);
 
@@ -32,6 +32,8 @@ impl Node {
         self.scope
             .supervise("serving commands", &running, move |running| running.serve_commands(socket.clone()));
         self.scope.supervise("answering other nodes", &running, Running::answer_requests);
+        self.scope.supervise("sending its outbox", &self, outbox::Sender::run);
+        self.scope.supervise("trimming its outbox", &self.store, outbox::trim);
         self.scope.supervise("using its name", &self, Node::watch_for_namesakes);
         self.scope.supervise("trimming the log", &self, Node::trim_log);
         self.scope.supervise("compacting the state", &self, Node::compact_state);
@@ -51,9 +53,10 @@ impl Node {
         }
         tracing::info!("stopping");
         supervisor::tell(supervisor::STOPPING);
-        let _ = timeout(Duration::from_secs(1), self.post.flush()).await;
+        let _ = timeout(Duration::from_secs(1), join(self.post.flush(), self.outbox.flush())).await;
         let _ = timeout(Duration::from_secs(5), self.scope.stop()).await;
-        let _ = timeout(Duration::from_secs(1), self.trust.save_serials()).await;
+        let _ =
+            timeout(Duration::from_secs(1), join(self.trust.save_serials(), self.outbox.save_sent())).await;
         Ok(())
     }
 

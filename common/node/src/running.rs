@@ -10,8 +10,9 @@ use chrono::{DateTime, SubsecRound, Utc};
 use futures_util::StreamExt;
 use tokio::{net::UnixListener, time::timeout};
 use towpath_config::Config;
+use towpath_store::{Batch, ParkedJob};
 use towpath_wire::{
-    Queue,
+    Outcome, Queue,
     command::{Command, Reply},
     status::Status,
 };
@@ -113,10 +114,16 @@ impl Running {
                     (Some(id), _) => {
                         Reply::Mistaken(format!("nothing is parked as {id}; see `towpath parked list`"))
                     }
-                    (None, Command::ParkedRetry { .. }) => {
-                        Reply::Changed(store.retry_parked(ids.as_deref()).await?)
-                    }
-                    (None, _) => Reply::Changed(store.drop_parked(ids.as_deref()).await?),
+                    (None, Command::ParkedRetry { .. }) => Reply::Changed(
+                        store
+                            .retry_parked(ids.as_deref(), |jobs| self.note_parked(jobs, Outcome::Retrying))
+                            .await?,
+                    ),
+                    (None, _) => Reply::Changed(
+                        store
+                            .drop_parked(ids.as_deref(), |jobs| self.note_parked(jobs, Outcome::Dropped))
+                            .await?,
+                    ),
                 };
                 replies.send(reply).await
             }
@@ -147,6 +154,14 @@ impl Running {
                 Ok(())
             }
         }
+    }
+
+    async fn note_parked(&self, jobs: Vec<ParkedJob>, outcome: Outcome) -> Result<Batch> {
+        let mut batch = Batch::default();
+        for role in &self.roles {
+            role.note_parked(&jobs, outcome, &mut batch).await?;
+        }
+        Ok(batch)
     }
 
     pub(crate) async fn status(&self) -> Result<Status> {

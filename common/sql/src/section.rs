@@ -132,8 +132,9 @@ impl Packer {
         let Self { sections, weight } = std::mem::take(self);
         let mut packed = Packed { tables: Vec::with_capacity(weight + weight / 8), summary: Vec::new() };
         serde_json::to_writer(&mut packed.tables, &sections)?;
-        packed.summary.extend(sections.into_iter().map(|Section { table, rows, gone, .. }| Touched {
+        packed.summary.extend(sections.into_iter().map(|Section { table, rows, gone, trail, .. }| Touched {
             table,
+            trail,
             rows: rows.len() as u64,
             gone: gone.len() as u64,
         }));

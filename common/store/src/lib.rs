@@ -18,12 +18,13 @@ use sqlx::{
     migrate::{MigrateError, Migration, MigrationType, Migrator},
     sqlite::{SqliteArguments, SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous},
 };
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 
 pub use compact::compact;
 pub use fault::{Fault, Verdict};
 pub use format::check_format;
 pub use jobs::{Backlog, Job, Jobs, NewJob};
+pub use parked::ParkedJob;
 pub use scheduler::{Lane, Scheduler};
 
 pub type Query = sqlx::query::Query<'static, Sqlite, SqliteArguments>;
@@ -40,13 +41,18 @@ pub struct Store {
 #[must_use]
 pub struct Batch {
     queries: Vec<Query>,
-    /// Whose scheduler must look at the job table afterwards.
+    /// Whose [`Store::listen`] is woken afterwards. A scheduler listens under its jobs' owner.
     owners: Vec<String>,
 }
 
 impl Batch {
     pub fn push(&mut self, query: Query) {
         self.queries.push(query);
+    }
+
+    /// Has its commit wake those who [listen](Store::listen) under this name.
+    pub fn wake(&mut self, name: &str) {
+        self.owners.push(name.to_owned());
     }
 }
 
@@ -117,6 +123,11 @@ impl Store {
         let changed = outcome.await?.context("cannot write to the state folder")?;
         owners.iter().for_each(|owner| self.wakers.wake(owner));
         Ok(changed)
+    }
+
+    /// Changes after each commit that [wakes](Batch::wake) this name.
+    pub fn listen(&self, name: &str) -> watch::Receiver<()> {
+        self.wakers.listen(name)
     }
 
     /// Repeats a statement that changes up to a given number of rows, until it finds fewer. Others commit in between.

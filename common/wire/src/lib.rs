@@ -18,6 +18,7 @@ pub mod mail;
 mod message;
 mod name;
 mod notice;
+pub mod outbox;
 mod packet;
 mod path;
 mod priority;
@@ -45,10 +46,10 @@ pub use notice::{Change, INLINE_LIMIT, Item, Items, LONGEST_TRAIL, Notice, Put, 
 pub use packet::{MAX_PACKET, Packet, Read, compress, compresses};
 pub use path::{RelPath, WORK_PREFIX};
 pub use priority::Priority;
-pub use receipt::{Collected, Outcome, Progress, Receipt, Receipts, Tally};
+pub use receipt::{Collected, Outcome, Progress, Receipt, Receipts, RefusedRow, RowSource};
 pub use route::{Binding, Exchange, Queue};
 pub use rows::{Extract, Kind, MAX_PARCEL, Mark, Parcel, Rows, Select, Touched, Want};
-pub use summary::{BatchSummary, FileSummary, Summary};
+pub use summary::{BatchSummary, FileSummary, Summary, Upstream};
 
 /// Why a value from outside was refused, in words for the person who must mend it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

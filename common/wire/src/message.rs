@@ -5,12 +5,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Digest, Digests, Extract, Head, List, Name, Notice, Packet, Page, Progress, Read, Receipts, Rows, Select,
-    Summary,
+    Digest, Digests, Extract, Head, List, Mark, Name, Notice, Packet, Page, Progress, Read, Receipts, Rows,
+    Select, Summary,
     command::{Order, Report},
     health::{Health, Pulse},
     log::Log,
     mail::{LetterReceipts, Letters, Roll, Trails},
+    outbox::{Numbering, Resend, Resent, Started},
     trust::{Catalogue, Join, KeyId, Registered, Registration, Search, ShareKey, SignedDirectory},
 };
 
@@ -33,6 +34,9 @@ pub struct Message {
     /// The `id` of the request that this answers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reply_to: Option<String>,
+    /// Its place in its sender's outbox, if it is kept there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outbox: Option<Numbering>,
     /// Its sender is in the directory, and has signed it.
     #[serde(skip)]
     pub is_verified: bool,
@@ -61,6 +65,11 @@ pub enum Body {
     LetterReceipts(LetterReceipts),
     Trails(Trails),
     Summary(Summary),
+    Started(Started),
+    /// The last message of the outbox that has been published.
+    OutboxHead(Mark),
+    Resend(Resend),
+    Resent(Resent),
     Pulse(Pulse),
     Health(Box<Health>),
     Log(Log),
@@ -117,6 +126,7 @@ impl Message {
             to,
             sent_at: Utc::now().trunc_subsecs(3),
             reply_to: None,
+            outbox: None,
             is_verified: false,
             body,
         }

@@ -2,11 +2,10 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Epoch, Item, Name, Position, RelPath};
+use crate::{Epoch, Hash, Item, Name, Position, RelPath};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipts {
@@ -17,28 +16,6 @@ pub struct Receipts {
     /// Absent when the message was too broken to tell.
     pub epoch: Option<Epoch>,
     pub items: Vec<Receipt>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub tally: Option<Tally>,
-}
-
-/// What a subscription has saved of a share since it started. Each one makes up for those that were lost.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Tally {
-    #[serde(deserialize_with = "crate::time::required")]
-    pub since: DateTime<Utc>,
-    pub files: u64,
-    pub bytes: u64,
-    pub rows: u64,
-}
-
-impl Tally {
-    pub fn count(&mut self, receipt: &Receipt) {
-        if receipt.outcome == Outcome::Saved {
-            self.files += u64::from(receipt.size.is_some());
-            self.bytes = self.bytes.saturating_add(receipt.size.unwrap_or(0));
-            self.rows = self.rows.saturating_add(receipt.rows.unwrap_or(0));
-        }
-    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -49,25 +26,87 @@ pub struct Receipt {
     pub path: Option<RelPath>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub size: Option<u64>,
-    /// How many rows had this outcome, in the batches since the last receipt and up to `seq`.
+    /// The hash of the file that it is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blake3: Option<Hash>,
+    /// The source's name for the table that it is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub table: Option<String>,
+    /// How many rows had this outcome. Deletions are not among them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rows: Option<u64>,
+    /// Where the rows are from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<RowSource>,
+    /// It is about this one row, which is or was refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub row: Option<RefusedRow>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// With `unchanged`: the destination does not show the change, since the subscription does not want it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub left_out: bool,
     /// It answers an offer of a file that this member has failed with already.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub declined: bool,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum RowSource {
+    /// The batch with the receipt's `seq`.
+    Batch,
+    /// A page of the table's first load. More pages follow.
+    Page,
+    LastPage,
+    /// They were read again for a retry or a repair, or by a way of a later release.
+    #[serde(other)]
+    Reread,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RefusedRow {
+    /// It is the same in all of the subscription's receipts for this row, and tells nothing of its key.
+    pub id: String,
+    /// Its table and key, or only its table where the node may not quote rows.
+    pub label: String,
+}
+
 impl Receipt {
     pub fn new(item: &Item, outcome: Outcome) -> Self {
-        let size = item.version().map(|version| version.size);
-        Self { path: Some(item.path.clone()), size, ..Self::bare(item.seq, outcome, None) }
+        Self {
+            path: Some(item.path.clone()),
+            size: item.version().map(|version| version.size),
+            blake3: item.version().map(|version| version.hash),
+            ..Self::bare(item.seq, outcome, None)
+        }
     }
 
-    /// One that is about no file.
+    pub fn of_rows(seq: u64, table: &str, from: RowSource, outcome: Outcome, rows: u64) -> Self {
+        Self {
+            table: Some(table.to_owned()),
+            from: Some(from),
+            rows: Some(rows),
+            ..Self::bare(seq, outcome, None)
+        }
+    }
+
+    /// One that is about no file and no table.
     pub fn bare(seq: u64, outcome: Outcome, reason: Option<String>) -> Self {
-        Self { seq, outcome, path: None, size: None, rows: None, reason, declined: false }
+        Self {
+            seq,
+            outcome,
+            path: None,
+            size: None,
+            blake3: None,
+            table: None,
+            rows: None,
+            from: None,
+            row: None,
+            reason,
+            left_out: false,
+            declined: false,
+        }
     }
 }
 
@@ -82,9 +121,18 @@ pub enum Outcome {
     Superseded,
     Retrying,
     Parked,
+    /// It was parked, and an operator has given it up.
+    Dropped,
     /// An outcome of a later release.
     #[serde(other)]
     Unknown,
+}
+
+impl Outcome {
+    /// Whether it is still being tried, or waits for an operator.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Retrying | Self::Parked)
+    }
 }
 
 impl fmt::Display for Outcome {
@@ -105,8 +153,6 @@ pub struct Progress {
     /// From a `collect` subscription that is in no group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub collected: Option<Collected>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub tally: Option<Tally>,
     /// The subscription has left its node's config.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ended: bool,

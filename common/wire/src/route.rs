@@ -58,10 +58,15 @@ pub(crate) fn route(message: &Message) -> (Exchange, String, Option<Duration>) {
             (Exchange::Mail, format!("{from}.{}", mail_words(&line.address, line.urgent)), None)
         }
         Body::LetterReceipts(receipts) => {
+            // The letters' sender gets its receipts directly, in order with the answers to its roll calls.
+            let to = if message.outbox.is_some() { "_" } else { to };
             (Exchange::Status, format!("{from}.letter-receipt.{to}.{}", receipts.line.from), None)
         }
         Body::Trails(_) => (Exchange::Status, format!("{from}.trails"), None),
         Body::Summary(summary) => (Exchange::Status, format!("{from}.summary.{}", summary.share), None),
+        Body::Started(_) => (Exchange::Status, format!("{from}.outbox"), None),
+        Body::OutboxHead(_) => (Exchange::Status, format!("{from}.outbox"), BRIEFLY),
+        Body::Resent(_) => (Exchange::Status, format!("{from}.outbox.{to}"), BRIEFLY),
         Body::Pulse(_) => (Exchange::Status, format!("{from}.pulse"), BRIEFLY),
         Body::Health(_) => (Exchange::Status, format!("{from}.health"), None),
         // These may quote rows, so one that is for a certain monitor goes into no other's queue.
@@ -189,18 +194,11 @@ impl Queue {
 
     /// What a monitor records. Its own pulses tell it how far it has come.
     pub fn ledger(monitor: &Name) -> Self {
-        let kinds = [
-            "summary.*",
-            "receipt.*.*",
-            "progress.*.*",
-            "trails",
-            "letter-receipt.*.*",
-            "health",
-            "log",
-            "report",
-        ];
+        let kinds =
+            ["summary.*", "receipt.*.*", "outbox", "trails", "letter-receipt.*.*", "health", "log", "report"];
         let keys = kinds.map(|kind| format!("*.{kind}")).into_iter().chain([
             format!("{monitor}.pulse"),
+            format!("*.outbox.{monitor}"),
             format!("*.log.{monitor}"),
             format!("*.report.{monitor}"),
         ]);

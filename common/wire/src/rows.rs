@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Epoch, Hash, Name};
+use crate::{Epoch, Hash, Name, ShareId};
 
 /// The most bytes of rows that are pulled as one. A single row must fit.
 pub const MAX_PARCEL: u64 = 512 << 20;
@@ -83,6 +83,9 @@ pub struct Touched {
     pub table: String,
     pub rows: u64,
     pub gone: u64,
+    /// The shares that these changes passed on their way to this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trail: Vec<ShareId>,
 }
 
 /// Asks for an [`Extract`].
@@ -124,6 +127,9 @@ pub struct Extract {
     /// The changes end with a batch that is `partial`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub partial: bool,
+    /// Of changes: how many bytes of `tables` each batch's sections take, without the comma between two batches.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub batch_sizes: Vec<usize>,
     /// There is more than this answer holds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next: Option<String>,
@@ -133,6 +139,26 @@ pub struct Extract {
     #[serde(skip)]
     #[schemars(!skip, with = "Option<Carried>")]
     pub tables: Option<Bytes>,
+}
+
+impl Extract {
+    /// The `tables` of an answer with changes, as each batch had them, with its `seq`. Where `batch_sizes` is absent or
+    /// does not fit, they all count as the last batch's.
+    pub fn batches(&self, tables: Bytes) -> Vec<(u64, Bytes)> {
+        let count = self.batch_sizes.len() as u64;
+        let size =
+            self.batch_sizes.iter().try_fold(1usize, |sum, size| sum.checked_add(*size)?.checked_add(1));
+        if count < 2 || count > self.mark.seq || size != Some(tables.len()) {
+            return vec![(self.mark.seq, tables)];
+        }
+        let mut start = 1;
+        let batches = self.batch_sizes.iter().map(|size| {
+            let sections = &tables[start..start + size];
+            start += size + 1;
+            Bytes::from([b"[", sections, b"]"].concat())
+        });
+        (self.mark.seq - count + 1..=self.mark.seq).zip(batches).collect()
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,10 +1,12 @@
-//! What a producer tells the monitor of its notices: names and sizes, never contents.
+//! What a producer tells the monitor of its changes: names and sizes, never contents.
+
+use std::collections::BTreeSet;
 
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Hash, Item, Name, RelPath, Rows};
+use crate::{Epoch, Hash, Name, RelPath, ShareId, Touched, Version, outbox::in_messages};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
@@ -13,6 +15,9 @@ pub struct Summary {
     pub files: Vec<FileSummary>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub batches: Vec<BatchSummary>,
+    /// That of the batches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub epoch: Option<Epoch>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -27,6 +32,15 @@ pub struct FileSummary {
     pub mtime: Option<DateTime<Utc>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blake3: Option<Hash>,
+    /// On a relay: the change that brought the file here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upstream: Option<Upstream>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Upstream {
+    pub share: ShareId,
+    pub seq: u64,
 }
 
 /// One table's part in a batch of rows.
@@ -36,30 +50,76 @@ pub struct BatchSummary {
     pub table: String,
     /// Those that are gone count too.
     pub rows: u64,
+    /// How many of `rows` are gone.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub gone: u64,
+    /// On a relay: the shares that some of these rows have passed.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub passed: BTreeSet<ShareId>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+impl FileSummary {
+    /// Without a version, it tells of a removal.
+    pub fn new(seq: u64, path: RelPath, version: Option<Version>) -> Self {
+        Self {
+            seq,
+            path,
+            size: version.map(|version| version.size),
+            mtime: version.map(|version| version.mtime),
+            blake3: version.map(|version| version.hash),
+            upstream: None,
+        }
+    }
+}
+
+impl BatchSummary {
+    /// One for each table that has rows in the batch, in however many sections.
+    pub fn of_batch(seq: u64, sections: &[Touched]) -> Vec<Self> {
+        let mut tables = Vec::<Self>::new();
+        for section in sections.iter().filter(|section| section.rows + section.gone > 0) {
+            let place = tables.iter().position(|known| known.table == section.table).unwrap_or_else(|| {
+                tables.push(Self {
+                    seq,
+                    table: section.table.clone(),
+                    rows: 0,
+                    gone: 0,
+                    passed: BTreeSet::new(),
+                });
+                tables.len() - 1
+            });
+            tables[place].rows += section.rows + section.gone;
+            tables[place].gone += section.gone;
+            tables[place].passed.extend(section.trail.iter().cloned());
+        }
+        tables
+    }
 }
 
 impl Summary {
-    pub fn of_files(share: Name, items: &[Item]) -> Self {
-        let files = items.iter().map(|item| FileSummary {
-            seq: item.seq,
-            path: item.path.clone(),
-            size: item.version().map(|version| version.size),
-            mtime: item.version().map(|version| version.mtime),
-            blake3: item.version().map(|version| version.hash),
-        });
-        Self { share, files: files.collect(), batches: Vec::new() }
+    /// As many as it takes to stay within a message.
+    pub fn of_files(
+        share: &Name,
+        files: impl IntoIterator<Item = FileSummary>,
+    ) -> impl Iterator<Item = Self> {
+        in_messages(files).into_iter().map(|files| Self {
+            share: share.clone(),
+            files,
+            batches: Vec::new(),
+            epoch: None,
+        })
     }
 
     /// As many as it takes to stay within a message.
-    pub fn of_rows(share: &Name, batches: &[Rows]) -> Vec<Self> {
-        let parts = Vec::from_iter(batches.iter().flat_map(|batch| {
-            batch.summary.iter().map(|touched| BatchSummary {
-                seq: batch.mark.seq,
-                table: touched.table.clone(),
-                rows: touched.rows + touched.gone,
-            })
-        }));
-        let summary = |some: &[_]| Self { share: share.clone(), files: Vec::new(), batches: some.to_vec() };
-        parts.chunks(1000).map(summary).collect()
+    pub fn of_rows(share: &Name, epoch: &Epoch, batches: Vec<BatchSummary>) -> impl Iterator<Item = Self> {
+        in_messages(batches).into_iter().map(|batches| Self {
+            share: share.clone(),
+            files: Vec::new(),
+            batches,
+            epoch: Some(epoch.clone()),
+        })
     }
 }

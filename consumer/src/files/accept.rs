@@ -12,7 +12,7 @@ use super::{
     commit::Round,
     place::{Act, Step},
     plan::{Action, Origin, Situation, plan},
-    records::Record,
+    records::{Record, Saved},
     renames::link_twins,
     standing::Standing,
 };
@@ -48,6 +48,9 @@ pub(super) async fn accept(
     }
     if feed.into.on_saved.is_some() {
         for call in feed.hooks.with_keys(paths().map(RelPath::key)).await? {
+            if call.attempts > 0 && feed.into.group.is_none() {
+                round.failing_calls.insert(call.payload.item.path.clone());
+            }
             pending.entry(call.payload.item.path.clone()).or_default().calls.push(call);
         }
     }
@@ -63,6 +66,7 @@ pub(super) async fn accept(
             Action::Repeat if task.has_content() && pending.lacks_content() => Action::Save,
             action => action,
         };
+        let saved = record.and_then(|record| record.saved);
         let told = Record { passed: action == Action::Pass, ..Record::told(&task, record) };
         match action {
             Action::Defer => round.deferred = true,
@@ -74,12 +78,12 @@ pub(super) async fn accept(
             // An answer repeats what notices have brought, and those had their receipts.
             Action::Outdated | Action::Repeat if origin == Origin::Answer => {}
             Action::Outdated => round.receipt(&task, Outcome::Superseded, None),
-            Action::Repeat => round.receipt(&task, Outcome::Unchanged, None),
+            Action::Repeat => round.unchanged(&task, task.is_shown_by(saved), None),
             Action::Unlist => {
                 let unlisted = record.map(|record| (path, Record { listed: None, ..record.clone() }));
                 round.records.extend(unlisted);
                 if origin == Origin::Notice {
-                    round.receipt(&task, Outcome::Unchanged, None);
+                    round.unchanged(&task, task.is_shown_by(saved), None);
                 }
             }
             Action::Note | Action::Pass | Action::Save | Action::Retouch | Action::Remove => {
@@ -166,19 +170,24 @@ impl Pending {
 }
 
 fn carry_out(task: Task, action: Action, origin: Origin, round: &mut Round) {
+    let saved = round.records.get(&task.item.path).and_then(|record| record.saved);
     let act = match action {
         Action::Save if task.has_content() => Act::Write,
         Action::Save => return round.downloads.push(task),
         Action::Retouch => Act::Retouch,
         Action::Remove => Act::Remove,
         Action::Pass if origin != Origin::Notice => return,
-        _ => return round.receipt(&task, Outcome::Unchanged, None),
+        _ => return round.unchanged(&task, task.is_shown_by(saved), None),
     };
-    let saved = round.records.get(&task.item.path).and_then(|record| record.saved);
     round.steps.push((Step::new(task, None, saved), act));
 }
 
 impl Task {
+    /// Whether what was last saved under its path is what it announces. For a removal, that is nothing.
+    fn is_shown_by(&self, saved: Option<Saved>) -> bool {
+        saved.map(|saved| saved.version.hash) == self.item.version().map(|version| version.hash)
+    }
+
     pub(super) fn has_content(&self) -> bool {
         self.item.put().is_some_and(|put| put.content.is_some())
     }

@@ -1,7 +1,7 @@
-//! Carries out one round of work: first on disk, then in the state, and only then in receipts.
+//! Carries out one round of work: first on disk, and then in the state, together with its receipts.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
@@ -35,6 +35,8 @@ pub(super) struct Round {
     pub(super) abandoned: Vec<(Task, bool)>,
     /// Files that `on_saved` is to be told of.
     pub(super) saved: Vec<Task>,
+    /// Files for which `on_saved` has failed so far.
+    pub(super) failing_calls: HashSet<RelPath>,
     /// Something could not be decided without catching up.
     pub(super) deferred: bool,
     /// More that must take effect together with the rest.
@@ -44,8 +46,16 @@ pub(super) struct Round {
 
 impl Round {
     pub(super) fn receipt(&mut self, task: &Task, outcome: Outcome, reason: Option<String>) {
-        self.receipts
-            .push((Some(task.epoch.clone()), Receipt { reason, ..Receipt::new(&task.item, outcome) }));
+        self.receipts.push(task.receipt(outcome, reason));
+    }
+
+    /// The receipt for a change that needs no writing. `is_shown` says whether the folder shows it all the same.
+    pub(super) fn unchanged(&mut self, task: &Task, is_shown: bool, reason: Option<String>) {
+        let (epoch, receipt) = task.receipt(Outcome::Unchanged, reason);
+        // The calls of `on_saved` have the last word on such a file.
+        if !self.failing_calls.contains(&task.item.path) {
+            self.receipts.push((epoch, Receipt { left_out: !is_shown, ..receipt }));
+        }
     }
 
     pub(super) fn backdate(&mut self, path: &RelPath, time: i64) {
@@ -167,9 +177,9 @@ impl Round {
         if !self.records.is_empty() {
             self.batch.push(feed.records.put(self.records.into_values()));
         }
+        feed.line.add_receipts(&mut self.batch, self.receipts);
         feed.store().commit(self.batch).await?;
         renames.announce(feed);
-        feed.line.send_receipts(self.receipts);
         feed.abandon(self.abandoned).await;
         Ok(())
     }
@@ -217,9 +227,11 @@ impl Round {
         feed.saved.fetch_add(is_new.into(), Relaxed);
         let has_hook = is_new && !growing && feed.into.on_saved.is_some();
         self.saved.extend(has_hook.then(|| task.bare()));
-        // For a group, a file is done when its program is.
-        if !(has_hook && feed.into.group.is_some()) {
-            self.receipt(&task, outcome, reason);
+        match outcome {
+            Outcome::Unchanged => self.unchanged(&task, !matches!(done, Done::Left(_)), reason),
+            // The file is done when its program is.
+            _ if has_hook => {}
+            _ => self.receipt(&task, outcome, reason),
         }
     }
 }
@@ -257,7 +269,11 @@ async fn intent(feed: &Feed, steps: &[(Step, Act)]) -> Result<Batch> {
         batch.push(arrivals.note(steps.iter().filter_map(|(Step { task, .. }, _)| {
             let put = task.item.put()?;
             let trail = put.trail.iter().take(LONGEST_TRAIL - 1).chain([&feed.share]).cloned().collect();
-            Some((&task.item.path, put.version, Arrival { trail, growing: put.growing }))
+            Some((
+                &task.item.path,
+                put.version,
+                Arrival { trail, growing: put.growing, seq: Some(task.item.seq) },
+            ))
         })));
     }
     Ok(batch)

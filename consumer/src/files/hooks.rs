@@ -1,5 +1,5 @@
 //! Runs `on_saved` for each file. Its job is made in the commit that records the file, so it runs
-//! at least once.
+//! at least once. The file's receipt tells how the call went.
 
 use std::{
     path::{Path, PathBuf},
@@ -13,7 +13,7 @@ use towpath_config::Hook;
 use towpath_disk::is_disk_away;
 use towpath_node::{Program, crash};
 use towpath_store::{Backlog, Batch, Fault, Job, Lane, NewJob, Scheduler};
-use towpath_wire::{Outcome, Receipt, RelPath};
+use towpath_wire::{Outcome, RelPath};
 
 use super::{Feed, Task, orphans, unread};
 
@@ -35,19 +35,7 @@ impl Task {
 
 pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
     orphans::end(&feed).await?;
-    let Some(hook) = feed.into.on_saved.clone().map(Arc::new) else {
-        let Backlog { jobs, parked, .. } = feed.hooks.backlog().await?;
-        if jobs + parked > 0 {
-            tracing::warn!(
-                "{}: it has no on_saved any more, so {} calls are dropped",
-                feed.name(),
-                jobs + parked
-            );
-        }
-        let mut batch = Batch::default();
-        feed.hooks.clear(&mut batch);
-        return feed.store().commit(batch).await.map(drop);
-    };
+    let Some(hook) = feed.into.on_saved.clone().map(Arc::new) else { return drop_calls(&feed).await };
     let (caller, lanes) = (feed.clone(), vec![Lane::new(LANE, feed.into.parallel)]);
     let mut calls =
         Scheduler::new(feed.hooks.clone(), lanes, move |job| call(caller.clone(), hook.clone(), job.clone()));
@@ -57,24 +45,42 @@ pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
         for (job, result) in calls.finished().await {
             crash::point("called");
             let (outcome, reason) = match result {
-                Ok(()) => (Outcome::Saved, None),
+                Ok(outcome) => (outcome, None),
                 Err(fault) => {
                     (feed.put_off(&feed.hooks, &mut batch, &job, &fault), Some(fault.reason().to_owned()))
                 }
             };
             done.extend(reason.is_none().then_some(job.id));
-            receipts.push((
-                Some(job.payload.epoch),
-                Receipt { reason, ..Receipt::new(&job.payload.item, outcome) },
-            ));
+            receipts.push(job.payload.receipt(outcome, reason));
         }
         feed.hooks.finish(&mut batch, &done);
+        feed.line.add_receipts(&mut batch, receipts);
         feed.store().commit(batch).await?;
         feed.stir();
-        if feed.into.group.is_some() {
-            feed.line.send_receipts(receipts);
-        }
     }
+}
+
+/// The subscription has no `on_saved` any more, so the files that waited for it are done.
+async fn drop_calls(feed: &Feed) -> Result<()> {
+    let Backlog { jobs, parked, .. } = feed.hooks.backlog().await?;
+    if jobs + parked > 0 {
+        tracing::warn!(
+            "{}: it has no on_saved any more, so {} calls are dropped",
+            feed.name(),
+            jobs + parked
+        );
+    }
+    while let tasks @ [_, ..] = &feed.hooks.latest(1000).await?[..] {
+        let calls = feed.hooks.with_keys(tasks.iter().map(|task| task.item.path.key())).await?;
+        let mut batch = Batch::default();
+        feed.hooks.finish(&mut batch, &Vec::from_iter(calls.iter().map(|call| call.id)));
+        feed.line.add_receipts(
+            &mut batch,
+            calls.iter().map(|call| call.payload.receipt(Outcome::Saved, None)).collect(),
+        );
+        feed.store().commit(batch).await?;
+    }
+    Ok(())
 }
 
 /// Lets the program finish with what the task's path now holds, before that is replaced. If it is
@@ -96,7 +102,7 @@ async fn call(
     feed: Arc<Feed>,
     hook: Arc<Hook>,
     Job { id, key, attempts, payload: task, .. }: Job<Task>,
-) -> Result<(), Fault> {
+) -> Result<Outcome, Fault> {
     let path = &task.item.path;
     let file = locate(&feed, path).await?;
     let (calls, records) =
@@ -104,7 +110,7 @@ async fn call(
     // The file has been replaced since, and has a call of its own, or will have when it is finished.
     let is_growing = records.get(path).and_then(|record| record.saved).is_some_and(|saved| saved.growing);
     if is_growing || calls.iter().any(|later| later.id > id) {
-        return Ok(());
+        return Ok(Outcome::Superseded);
     }
     let version = records.get(path).and_then(|record| Some(record.saved?.version)).or(task.item.version());
     let mut program = Program::new(&hook, "on_saved_timeout");
@@ -117,7 +123,7 @@ async fn call(
         .env("TOWPATH_SHARE", feed.share.to_string())
         .envs(version.map(|version| ("TOWPATH_BLAKE3", version.hash.to_string())));
     let was_gone = is_gone(&file).await;
-    let Err(why) = program.run().await else { return Ok(()) };
+    let Err(why) = program.run().await else { return Ok(Outcome::Saved) };
     let reason = format!("on_saved: {} {why}", hook.program.display());
     if feed.require_disk().await.is_err_and(|error| is_disk_away(&error)) {
         return Err(Fault::Blocked(reason));
@@ -125,7 +131,7 @@ async fn call(
     if was_gone && attempts == 0 {
         // A mirror has removed it, or a call that a crash cut short has moved it.
         tracing::warn!("{}: {path} had gone before {reason}", feed.name());
-        Ok(())
+        Ok(Outcome::Saved)
     } else if is_gone(&file).await {
         Err(Fault::Unlikely(format!("{reason}; the file is no longer there")))
     } else {

@@ -43,8 +43,8 @@ use towpath_disk::Guard;
 use towpath_node::{blocking, commands::Replies, lock};
 use towpath_store::{Fault, Jobs, Store};
 use towpath_wire::{
-    Body, Epoch, Hash, Head, Item, Name, Notice, Position, RelPath, ShareId, command::Verification,
-    status::SubscriptionStatus,
+    Body, Epoch, Hash, Head, Item, Name, Notice, Outcome, Position, Receipt, RelPath, ShareId,
+    command::Verification, status::SubscriptionStatus,
 };
 
 use crate::{
@@ -112,6 +112,19 @@ struct Task {
     /// An earlier version was on its way when it came. Once begun, its download is not given up for a later one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     overtakes: bool,
+}
+
+impl Task {
+    fn receipt(&self, outcome: Outcome, reason: Option<String>) -> (Option<Epoch>, Receipt) {
+        let mut receipt = Receipt { reason, ..Receipt::new(&self.item, outcome) };
+        receipt.blake3.take_if(|_| self.foreign.is_some());
+        (Some(self.epoch.clone()), receipt)
+    }
+}
+
+/// The receipt for the job with this payload, if that is a task.
+pub(crate) fn receipt_for_job(payload: &str, outcome: Outcome) -> Option<(Option<Epoch>, Receipt)> {
+    serde_json::from_str::<Task>(payload).ok().map(|task| task.receipt(outcome, None))
 }
 
 /// Where a task has its `seq`, as JSON.

@@ -89,7 +89,6 @@ impl Reporter {
             backlog: backlog.jobs,
             parked: backlog.parked,
             collected: feed.collected(standing).await?,
-            tally: Some(feed.line.tally()),
             ended: false,
         };
         let post = &feed.common.node.post;

@@ -49,7 +49,7 @@ impl Inbox {
         }
     }
 
-    /// The batches that go on from `position`, as far as `upto`: whole rounds, or else parts of a single one.
+    /// The batches that go on from `position`, as far as `upto`: whole rounds of one epoch, or else parts of a single one.
     /// `is_within` says whether `position` lies within a round.
     pub(super) fn take(&mut self, position: &Mark, is_within: bool, upto: u64) -> Option<Run> {
         let mut run =
@@ -60,7 +60,8 @@ impl Inbox {
             && let Some((rows, ack, _)) = self.waiting.pop_front_if(|(rows, ..)| {
                 let is_of_another_round = !run.batches.is_empty() && !run.is_partial;
                 rows.mark.seq <= upto.min(run.mark.seq + 1)
-                    && !(is_of_another_round && (has_partial || rows.partial))
+                    && !(is_of_another_round
+                        && (has_partial || rows.partial || rows.mark.epoch != run.mark.epoch))
             })
         {
             let its_weight = rows.weight();

@@ -10,6 +10,7 @@ mod cooldown;
 mod inbox;
 mod park;
 mod pool;
+mod receipts;
 mod report;
 mod run;
 mod verify;
@@ -38,6 +39,7 @@ use cooldown::Cooldowns;
 use inbox::Inbox;
 use pool::Lease;
 pub(crate) use pool::Pool;
+pub(crate) use receipts::receipt_for_job;
 use report::View;
 use writer::Writer;
 

@@ -7,10 +7,11 @@ use std::{
 
 use anyhow::{Result, ensure};
 use towpath_node::{AskError, crash};
-use towpath_sql::target::{Edits, Reached, Refusal, RowId, Spill, Target};
+use towpath_sql::target::{Applied, Edits, Refusal, RowId, Spill, Target};
 use towpath_store::{Batch, Fault, Job, Lane, NewJob, Scheduler, Verdict};
+use towpath_wire::{Outcome, Receipt, RowSource};
 
-use super::{Feed, writer::Writer};
+use super::{Feed, receipts::Write, writer::Writer};
 
 const LANE: &str = "rows";
 /// When so many are parked, something is wrong with the table and not with its rows.
@@ -27,27 +28,46 @@ fn fault(refusal: &Refusal) -> Fault {
 }
 
 impl Feed {
-    pub(super) async fn park(&self, refused: Vec<Refusal>) -> Result<()> {
-        if let Some(Refusal { label, reason, .. }) = refused.first() {
-            let backlog = self.jobs.backlog().await?;
-            ensure!(
-                backlog.jobs + backlog.parked < MOST_PARKED,
-                "{MOST_PARKED} rows are parked, and the next is {label}: {reason}; mend the cause, and run `towpath parked retry`"
-            );
-            tracing::warn!("{}: {} refused, such as {label}: {reason}", self.name(), refused.len());
-            let jobs = Vec::from_iter(refused.iter().map(|refusal| {
-                let (key, label, payload) =
-                    (refusal.row.fingerprint(), refusal.label.clone(), refusal.row.clone());
-                (
-                    NewJob { lane: LANE, key, label, head_start: Default::default(), bytes: 0, payload },
-                    fault(refusal),
-                )
-            }));
-            let mut batch = Batch::default();
-            self.jobs.add_failed(&mut batch, &jobs);
-            self.line.common.node.store.commit(batch).await?;
+    /// Commits what must be known before the target commits: the refused rows, and the receipts of the others.
+    pub(super) async fn prepare_commit(&self, write: &Write, applied: Applied) -> Result<()> {
+        let mut batch = Batch::default();
+        self.park(&mut batch, write, &applied.refused).await?;
+        if let Some(intent) = write.intent(&applied) {
+            self.intend(&mut batch, Some(&intent))?;
         }
+        self.line.common.node.store.commit(batch).await?;
         crash::point("rows-written");
+        Ok(())
+    }
+
+    async fn park(&self, batch: &mut Batch, write: &Write, refused: &[Refusal]) -> Result<()> {
+        let Some(Refusal { label, reason, .. }) = refused.first() else { return Ok(()) };
+        let backlog = self.jobs.backlog().await?;
+        ensure!(
+            backlog.jobs + backlog.parked < MOST_PARKED,
+            "{MOST_PARKED} rows are parked, and the next is {label}: {reason}; mend the cause, and run `towpath parked retry`"
+        );
+        tracing::warn!("{}: {} refused, such as {label}: {reason}", self.name(), refused.len());
+        let jobs = Vec::from_iter(refused.iter().map(|refusal| {
+            let (key, label, payload) =
+                (refusal.row.fingerprint(), refusal.label.clone(), refusal.row.clone());
+            (
+                NewJob { lane: LANE, key, label, head_start: Default::default(), bytes: 0, payload },
+                fault(refusal),
+            )
+        }));
+        self.jobs.add_failed(batch, &jobs);
+
+        let receipts = refused.iter().map(|refusal| {
+            let outcome = if refusal.by_database { Outcome::Retrying } else { Outcome::Parked };
+            let mut receipt = self.row_receipt(&refusal.row, &write.mark, outcome);
+            receipt.from = Some(write.source);
+            if write.source == RowSource::Batch {
+                receipt.seq = refusal.seq.unwrap_or(receipt.seq);
+            }
+            self.with_cause(receipt, Some(&refusal.label), &refusal.reason)
+        });
+        self.add_receipts(batch, &write.mark, receipts);
         Ok(())
     }
 
@@ -57,32 +77,50 @@ impl Feed {
         self.line.common.node.store.commit(batch).await.map(drop)
     }
 
-    /// Ends the jobs of the rows that a later version has replaced.
+    /// Ends the jobs of the rows that have landed, or that a later version has replaced.
     pub(super) async fn unpark(
         &self,
         target: &Target,
         spill: Option<&Spill>,
         edits: &Edits,
         refused: &[Refusal],
+        source: RowSource,
     ) -> Result<()> {
         if (edits.is_empty() && spill.is_none_or(Spill::is_empty)) || !self.jobs.any().await? {
             return Ok(());
         }
         let refused: HashSet<_> = refused.iter().map(|refusal| refusal.row.fingerprint()).collect();
-        let finishing = |edits: &Edits| {
-            let settled =
-                target.rows(edits).filter(|(_, is_kept)| !is_kept).map(|(row, _)| row.fingerprint());
-            let mut batch = Batch::default();
-            self.jobs.finish_keys(&mut batch, settled.filter(|key| !refused.contains(key)));
-            batch
-        };
-        let store = &self.line.common.node.store;
         if let Some(spill) = spill {
             for part in target.unspill(spill) {
-                store.commit(finishing(&part?)).await?;
+                self.end_jobs(target, &part?, &refused, source).await?;
             }
         }
-        store.commit(finishing(edits)).await.map(drop)
+        self.end_jobs(target, edits, &refused, source).await
+    }
+
+    async fn end_jobs(
+        &self,
+        target: &Target,
+        edits: &Edits,
+        refused: &HashSet<String>,
+        source: RowSource,
+    ) -> Result<()> {
+        let settled = target.settled_rows(edits).map(|(row, is_stored)| (row.fingerprint(), is_stored));
+        let is_stored: HashMap<_, _> = settled.filter(|(key, _)| !refused.contains(key)).collect();
+        let jobs = self.jobs.with_keys(is_stored.keys().cloned()).await?;
+        let receipts = jobs.iter().map(|job| {
+            // A row that a later batch has brought is counted in that batch's receipt.
+            let has_landed = source == RowSource::Reread && is_stored[&job.key];
+            self.row_receipt(
+                &job.payload,
+                target.position(),
+                if has_landed { Outcome::Saved } else { Outcome::Superseded },
+            )
+        });
+        let mut batch = Batch::default();
+        self.add_receipts(&mut batch, target.position(), receipts);
+        self.jobs.finish(&mut batch, &Vec::from_iter(jobs.iter().map(|job| job.id)));
+        self.line.common.node.store.commit(batch).await.map(drop)
     }
 }
 
@@ -92,7 +130,7 @@ impl Writer {
         let mut batch = Batch::default();
         let is_followed =
             |job: &Job<RowId>| self.target.tables().iter().any(|table| table.name() == job.payload.table);
-        let (mut due, obsolete): (Vec<_>, Vec<_>) = due.into_iter().partition(is_followed);
+        let (due, obsolete): (Vec<_>, Vec<_>) = due.into_iter().partition(is_followed);
         feed.jobs.finish(&mut batch, &Vec::from_iter(obsolete.iter().map(|job| job.id)));
         // Somebody who asks for another try may just have altered a table.
         self.review_target().await?;
@@ -103,20 +141,23 @@ impl Writer {
             faults => faults?,
         };
         let has_landed = faults.len() < due.len();
-        due.sort_by(|a, b| a.payload.table.cmp(&b.payload.table));
-        for jobs in due.chunk_by(|a, b| a.payload.table == b.payload.table) {
-            let mut parked = Vec::new();
-            for job in jobs {
-                match faults.get(&job.key) {
-                    Some(fault) if feed.jobs.fail(&mut batch, job, fault, Duration::MAX) == Verdict::Park => {
-                        parked.push(fault.reason())
-                    }
-                    Some(_) => {}
-                    None => feed.jobs.finish(&mut batch, &[job.id]),
+        let at = self.target.position();
+        let left_out = |job: &Job<RowId>| Receipt {
+            left_out: true,
+            ..feed.row_receipt(&job.payload, at, Outcome::Unchanged)
+        };
+        let mut receipts = Vec::from_iter(obsolete.iter().map(left_out));
+        for job in &due {
+            match faults.get(&job.key) {
+                Some(fault) if feed.jobs.fail(&mut batch, job, fault, Duration::MAX) == Verdict::Park => {
+                    let receipt = feed.row_receipt(&job.payload, at, Outcome::Parked);
+                    receipts.push(feed.with_cause(receipt, None, fault.reason()));
                 }
+                Some(_) => {}
+                None => feed.jobs.finish(&mut batch, &[job.id]),
             }
-            feed.send_parked(self.target.position(), &jobs[0].payload.table, &parked);
         }
+        feed.add_receipts(&mut batch, at, receipts);
         // The others may have been waiting for that row, in a chain of any length.
         if has_landed {
             feed.jobs.renew_tries(&mut batch);
@@ -128,14 +169,11 @@ impl Writer {
 
     /// Returns the faults of those that have failed again, by key.
     async fn try_again(&mut self, jobs: &[Job<RowId>]) -> Result<HashMap<String, Fault>> {
-        let (feed, mut faults) = (self.feed.clone(), HashMap::new());
+        let mut faults = HashMap::new();
         let mut rows = Vec::from_iter(jobs.iter().map(|job| job.payload.clone()));
         while !rows.is_empty() {
             let edits = self.gather(&mut rows).await?;
-            let mut lease = feed.lease().await?;
-            let mut applied =
-                self.target.apply(&mut lease.db, &edits, Reached::Nothing, |_| async { Ok(()) }).await?;
-            lease.release();
+            let applied = self.write_refused(&edits).await?;
             let gone = || {
                 Fault::Park(
                     "it was refused, and the source no longer has it; run `towpath parked drop`".into(),
@@ -147,10 +185,7 @@ impl Writer {
                     .filter(|(_, is_kept)| *is_kept)
                     .map(|(row, _)| (row.fingerprint(), gone())),
             );
-            faults.extend(
-                applied.refused.drain(..).map(|refusal| (refusal.row.fingerprint(), fault(&refusal))),
-            );
-            self.acknowledge(&applied);
+            faults.extend(applied.refused.iter().map(|refusal| (refusal.row.fingerprint(), fault(refusal))));
         }
         Ok(faults)
     }

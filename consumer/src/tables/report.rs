@@ -1,4 +1,4 @@
-//! What a feed says about itself: to `status`, and in receipts and progress messages to its producer.
+//! What a feed says about itself: to `status`, and in progress messages to its producer.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -9,10 +9,10 @@ use std::{
 use anyhow::Result;
 use tokio::time::{Instant, sleep, timeout};
 use towpath_node::lock;
-use towpath_sql::target::{Applied, Target};
+use towpath_sql::target::Target;
 use towpath_store::Backlog;
 use towpath_wire::{
-    Body, Kind, Mark, Outcome, Overdue, Position, Progress, Receipt,
+    Body, Kind, Mark, Overdue, Position, Progress,
     command::Verification,
     status::{SubscriptionState, SubscriptionStatus},
 };
@@ -21,8 +21,6 @@ use super::Feed;
 use crate::feed;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(10);
-/// How many of the rows that one write has refused get a receipt of their own.
-const NAMED: usize = 20;
 
 #[derive(Clone, Default)]
 pub(super) struct View {
@@ -146,44 +144,6 @@ impl Feed {
         }
     }
 
-    pub(super) fn send_receipts(&self, at: &Mark, applied: &Applied) {
-        let counted = [(Outcome::Saved, applied.written), (Outcome::Unchanged, applied.unchanged)]
-            .into_iter()
-            .filter(|(_, rows)| *rows > 0);
-        let counted = counted
-            .map(|(outcome, rows)| Receipt { rows: Some(rows), ..Receipt::bare(at.seq, outcome, None) });
-        let refused = applied.refused.iter().take(NAMED).enumerate().map(|(number, refusal)| {
-            let outcome = if refusal.by_database { Outcome::Retrying } else { Outcome::Parked };
-            let rows = if number + 1 == NAMED { applied.refused.len() - number } else { 1 };
-            Receipt {
-                rows: Some(rows as u64),
-                ..Receipt::bare(at.seq, outcome, Some(format!("{}: {:.500}", refusal.label, refusal.reason)))
-            }
-        });
-        self.send(at, counted.chain(refused));
-    }
-
-    /// For rows of one table that are no longer tried.
-    pub(super) fn send_parked(&self, at: &Mark, table: &str, reasons: &[&str]) {
-        let receipt = |reason| Receipt {
-            rows: Some(reasons.len() as u64),
-            ..Receipt::bare(at.seq, Outcome::Parked, Some(format!("{table}: {reason:.500}")))
-        };
-        self.send(at, reasons.first().map(receipt));
-    }
-
-    fn send(&self, at: &Mark, all: impl IntoIterator<Item = Receipt>) {
-        let node = &self.line.common.node;
-        let receipts = all.into_iter().map(|mut receipt| {
-            if receipt.reason.is_some() && !node.trust.may_quote_rows() {
-                receipt.reason =
-                    Some(format!("rows were refused; `towpath status` on {} says why", node.name));
-            }
-            (Some(at.epoch.clone()), receipt)
-        });
-        self.line.send_receipts(receipts.collect());
-    }
-
     /// Soon after something has happened, and now and then otherwise.
     pub(super) async fn report_progress(self: Arc<Self>) -> Result<()> {
         let (post, mut sent) = (&self.line.common.node.post, None::<(Instant, Progress)>);
@@ -205,7 +165,6 @@ impl Feed {
                 position: view.position.map(|Mark { epoch, seq }| Position { epoch, seq, began: 0 }),
                 parked: backlog.parked,
                 collected: None,
-                tally: Some(self.line.tally()),
                 ended: false,
             };
             let is_news =

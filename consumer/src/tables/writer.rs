@@ -20,9 +20,9 @@ use towpath_sql::{
     source::MOST_KEYS,
     target::{ASKED_FOR, Altered, Applied, Edits, Order, Reached, RowId, Spill, Target, Touched},
 };
-use towpath_wire::{Extract, Mark, Overdue, Want};
+use towpath_wire::{Extract, Mark, Overdue, RowSource, Want};
 
-use super::{Feed, inbox::Run};
+use super::{Feed, inbox::Run, receipts::Write};
 
 /// The most bytes of keys in one request.
 const KEYS: usize = 512 << 10;
@@ -76,6 +76,7 @@ impl Writer {
         let (_alone, mut lease) = (feed.pool.preparing.lock().await, feed.lease().await?);
         let target = Target::open(&mut lease.db, order, &tables, &mark).await?;
         lease.release();
+        feed.recover_receipts(&target).await?;
         lock(&feed.view).must_ask = true;
         Ok(Self {
             feed: feed.clone(),
@@ -206,8 +207,9 @@ impl Writer {
         }
         let gap = lock(&feed.inbox).gap_ends();
         let upto = upto.into_iter().chain(gap).min();
-        let (Extract { mark, reset, partial, .. }, tables) =
-            feed.insist(Want::Changes { after: after.clone(), upto }).await?;
+        let (extract, tables) = feed.insist(Want::Changes { after: after.clone(), upto }).await?;
+        let batches = extract.batches(tables);
+        let Extract { mark, reset, partial, .. } = extract;
         if gap.is_some() && mark == *after {
             // What waits is from a journal that is no more.
             lock(&feed.inbox).set_open(false);
@@ -228,7 +230,7 @@ impl Writer {
             return Ok(None);
         }
         ensure!(mark.seq > after.seq, "{} answers with a position that cannot be", feed.line.share.source);
-        Ok(Some(Run { batches: vec![(mark.seq, tables)], mark, is_partial: partial, acks: Vec::new() }))
+        Ok(Some(Run { batches, mark, is_partial: partial, acks: Vec::new() }))
     }
 
     /// Follows the stream to a mark, or leaves it behind once that has taken `budget` bytes. Returns false if that mark is not
@@ -355,30 +357,31 @@ impl Writer {
         let feed = self.feed.clone();
         let mut lease = feed.lease().await?;
         let spill = if let Reached::Batch(_, spill) = reached { Some(spill) } else { None };
-        let applied = self.target.apply(&mut lease.db, edits, reached, |refused| feed.park(refused)).await?;
+        let write = Write::new(&self.target, &reached);
+        let before_commit = |applied| feed.prepare_commit(&write, applied);
+        let applied = self.target.apply(&mut lease.db, edits, reached, before_commit).await?;
         lease.release();
-        feed.unpark(&self.target, spill, edits, &applied.refused).await?;
+        crash::point("rows-unreceipted");
+        feed.conclude(write.intent(&applied), &self.target).await?;
+        feed.unpark(&self.target, spill, edits, &applied.refused, write.source).await?;
         self.acknowledge(&applied);
         Ok(applied)
     }
 
-    /// Writes rows that were refused before. Those that are refused again keep their jobs as they are. Returns how many
-    /// have landed.
-    pub(super) async fn write_refused(&mut self, edits: &Edits) -> Result<u64> {
+    /// Writes rows that were refused before. Those that are refused again keep their jobs as they are.
+    pub(super) async fn write_refused(&mut self, edits: &Edits) -> Result<Applied> {
         let feed = self.feed.clone();
         let mut lease = feed.lease().await?;
         let applied = self.target.apply(&mut lease.db, edits, Reached::Nothing, |_| async { Ok(()) }).await?;
         lease.release();
-        feed.unpark(&self.target, None, edits, &applied.refused).await?;
-        let written = applied.written;
-        self.acknowledge(&Applied { refused: Vec::new(), ..applied });
-        Ok(written)
+        feed.unpark(&self.target, None, edits, &applied.refused, RowSource::Reread).await?;
+        self.acknowledge(&applied);
+        Ok(applied)
     }
 
-    pub(super) fn acknowledge(&self, applied: &Applied) {
+    fn acknowledge(&self, applied: &Applied) {
         self.feed.commits.fetch_add(1, Relaxed);
         self.feed.saved.fetch_add(applied.written, Relaxed);
-        self.feed.send_receipts(self.target.position(), applied);
         self.feed.show(&self.target);
     }
 }

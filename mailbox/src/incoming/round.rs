@@ -9,11 +9,12 @@ use std::{
 use anyhow::Result;
 use chrono::{SubsecRound, Utc};
 use towpath_bus::Ack;
-use towpath_node::crash;
+use towpath_node::{Outbox, crash};
 use towpath_store::Batch;
 use towpath_wire::{
     Address, Body,
     mail::{Heading, LetterId, LetterReceipt, LetterReceipts, Piece, Verdict},
+    outbox::in_messages,
 };
 
 use super::{
@@ -23,7 +24,7 @@ use super::{
     plan::{Action, plan},
     records::{Source, delivered, forget_at},
 };
-use crate::{in_messages, mailbox::Mailbox};
+use crate::mailbox::Mailbox;
 
 /// A slow converter must not keep an urgent letter waiting for a whole round.
 const LONGEST: Duration = Duration::from_millis(200);
@@ -35,7 +36,8 @@ struct Round<'a> {
     parts: Parts,
     arrivals: Vec<Arrival>,
     answers: HashMap<Sender, Vec<LetterReceipt>>,
-    taken: u64,
+    /// The receipts of the letters that this round delivers, and not of those that came again.
+    taken: HashMap<Sender, Vec<LetterReceipt>>,
 }
 
 /// Deals with the entries at the front. A roll call ends a round, since it is answered for all before it.
@@ -47,9 +49,9 @@ pub(super) async fn take(mailbox: &Mailbox, entries: &mut VecDeque<Entry>) -> Re
     let ids = Vec::from_iter(
         headings.take(ROUND.0).flat_map(|heading| [&heading.id].into_iter().chain(&heading.after)),
     );
-    let (parts, arrivals, answers) = Default::default();
+    let (parts, arrivals, answers, taken) = Default::default();
     let mut round =
-        Round { mailbox, delivered: delivered(mailbox, &ids).await?, parts, arrivals, answers, taken: 0 };
+        Round { mailbox, delivered: delivered(mailbox, &ids).await?, parts, arrivals, answers, taken };
 
     let (began, mut pieces, mut acks, mut roll) = (Instant::now(), 0, Vec::new(), None);
     while let Some(entry) = entries.pop_front_if(|entry| {
@@ -84,12 +86,12 @@ impl Round<'_> {
             Action::Repeat => self.delivered[&key(&heading.id)].clone(),
             Action::Refuse(why) => refusal(&heading, why),
             Action::Take if piece.is_whole() => {
-                self.deliver(from, &heading, Source::Bytes(piece.bytes)).await
+                self.deliver(&sender, &heading, Source::Bytes(piece.bytes)).await
             }
             Action::Take => match self.parts.add(self.mailbox, from, piece).await? {
                 Added::Wanting => return Ok(()),
                 Added::NoRoom(why) => refusal(&heading, why),
-                Added::Whole(source) => self.deliver(from, &heading, source).await,
+                Added::Whole(source) => self.deliver(&sender, &heading, source).await,
             },
         };
         let answers = self.answers.entry(sender).or_default();
@@ -100,7 +102,8 @@ impl Round<'_> {
         Ok(())
     }
 
-    async fn deliver(&mut self, from: &Address, heading: &Heading, source: Source) -> LetterReceipt {
+    async fn deliver(&mut self, sender: &Sender, heading: &Heading, source: Source) -> LetterReceipt {
+        let from = &sender.1.from;
         let mut receipt = receipt(heading, Verdict::Delivered);
         let documents = match source {
             Source::Bytes(bytes) => {
@@ -121,7 +124,7 @@ impl Round<'_> {
             let (sender, id, receipt) = (from.clone(), heading.id.clone(), Some(receipt.clone()));
             self.arrivals.push(Arrival { sender, id, name, source, receipt, forget_at: forget_at(heading) });
         }
-        self.taken += 1;
+        self.taken.entry(sender.clone()).or_default().push(receipt.clone());
         self.delivered.insert((from.clone(), heading.id.clone()), receipt.clone());
         receipt
     }
@@ -132,14 +135,22 @@ impl Round<'_> {
         if !unflushed.is_empty() {
             crash::point("packets-written");
         }
-        mailbox.put_in(self.arrivals, batch, unflushed).await?;
-        mailbox.received.fetch_add(self.taken, Relaxed);
-
-        // A sender that hears nothing calls the roll, so a receipt may be lost, and the next round need not wait for it.
-        let answer = |sender: &Sender, items, mark, lacking| {
+        let message = |sender: &Sender, items, mark, lacking| {
             let (line, address) = (sender.1.clone(), mailbox.address().clone());
-            let receipts = LetterReceipts { line, mailbox: address, items, mark, lacking };
-            mailbox.node().post.tell(&sender.0, Body::LetterReceipts(receipts));
+            Body::LetterReceipts(LetterReceipts { line, mailbox: address, items, mark, lacking })
+        };
+        let taken: usize = self.taken.values().map(Vec::len).sum();
+        for (sender, receipts) in self.taken {
+            for items in in_messages(receipts) {
+                Outbox::add(&mut batch, Some(&sender.0), &message(&sender, items, None, Vec::new()));
+            }
+        }
+        mailbox.put_in(self.arrivals, batch, unflushed).await?;
+        mailbox.received.fetch_add(taken as u64, Relaxed);
+
+        // A sender that hears nothing calls the roll, so its receipts may be lost, and the next round need not wait for them.
+        let answer = |sender: &Sender, items, mark, lacking| {
+            mailbox.node().post.tell(&sender.0, message(sender, items, mark, lacking));
         };
         for (sender, receipts) in self.answers {
             in_messages(receipts).into_iter().for_each(|items| answer(&sender, items, None, Vec::new()));

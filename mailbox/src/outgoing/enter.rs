@@ -71,6 +71,11 @@ impl Mailbox {
         batch.push(out.letters.add(records.iter().map(|(record, _, key)| (record, key.as_deref()))));
         batch.push(Letters::add_contents(&small));
         out.copies.add(&mut batch, &copies);
+        self.add_trails(
+            &mut batch,
+            records.iter().map(|(record, ..)| record),
+            copies.iter().map(|(copy, _)| copy),
+        );
         self.store().commit(batch).await?;
         crash::point("letters-taken");
         let first_deadline = copies.iter().map(|(copy, _)| copy.deadline).min();
@@ -79,7 +84,6 @@ impl Mailbox {
         if records.iter().any(|(record, ..)| record.news > 0) {
             out.to_file.notify_one();
         }
-        self.tell_monitor(records.iter().map(|(record, ..)| record), copies.iter().map(|(copy, _)| copy));
         Ok(())
     }
 }

@@ -128,11 +128,11 @@ async fn post(mailbox: &Arc<Mailbox>, line: &Line, seen_at: i64, is_wary: bool, 
         changed.iter().any(|copy| copy.stage == Stage::Failed || copy.address != line.address);
     if !changed.is_empty() {
         batch.push(Copies::advance(Stage::Waiting, &changed));
+        let moved_on = changed.iter().filter(|copy| copy.stage != Stage::Waiting);
+        mailbox.add_trails(&mut batch, load.records.values(), moved_on);
         mailbox.store().commit(batch).await?;
         out.to_file.notify_one();
         out.to_call.notify_one();
-        mailbox
-            .tell_monitor(load.records.values(), changed.iter().filter(|copy| copy.stage != Stage::Waiting));
     }
     Ok(if has_ended_some { Fate::Taken } else { fate })
 }

@@ -138,7 +138,7 @@ impl Mailbox {
         let letters: HashMap<_, _> = records.iter().map(|record| (record.seq, &record.letter)).collect();
         let (mut files, mut copies, mut for_monitor) = (Vec::new(), Vec::new(), Vec::new());
         for (copy, mailbox, receipt) in closed {
-            // The monitor may have missed the receipt. If it has not, the receipt's time makes the two one step.
+            // A recipient tells the ledger too, unless it is a program. The receipt's time makes the two reports one step.
             for_monitor.push(Copy { at: receipt.at.timestamp_millis(), ..copy.clone() });
             if let Some(letter) = letters.get(&copy.letter).filter(|letter| letter.wants_receipts) {
                 let receipt = LetterReceipt {
@@ -155,9 +155,10 @@ impl Mailbox {
             }
             copies.push(copy);
         }
-        self.put_in(files, Batch::from([Copies::close(&copies)]), Vec::new()).await?;
+        let mut batch = Batch::from([Copies::close(&copies)]);
+        self.add_trails(&mut batch, &records, &for_monitor);
+        self.put_in(files, batch, Vec::new()).await?;
         crash::point("receipts-taken");
-        self.tell_monitor(&records, &for_monitor);
         self.out
             .delivered
             .fetch_add(copies.iter().filter(|copy| copy.stage == Stage::Delivered).count() as u64, Relaxed);
@@ -190,13 +191,12 @@ impl Mailbox {
                 let why = format!("its deadline passed at {deadline}, and {what}; check that the broker and {address} are running, or raise `deadline`");
                 copy.moved_on(Stage::Failed, Some(why))
             }));
-            self.store().commit([Copies::close(&failed)]).await?;
+            let records = self.out.letters.numbered(failed.iter().map(|copy| copy.letter)).await?;
+            let mut batch = Batch::from([Copies::close(&failed)]);
+            self.add_trails(&mut batch, &records, &failed);
+            self.store().commit(batch).await?;
             self.out.to_file.notify_one();
             self.out.to_post.notify_one();
-            self.tell_monitor(
-                &self.out.letters.numbered(failed.iter().map(|copy| copy.letter)).await?,
-                &failed,
-            );
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use anyhow::Result;
 use tokio::time::sleep;
 use towpath_bus::Fate;
 use towpath_node::lock;
-use towpath_store::now;
+use towpath_store::{Batch, now};
 use towpath_wire::{
     Body, Message,
     mail::{Lacking, Line, Roll, Stage},
@@ -88,12 +88,12 @@ impl Mailbox {
                 let (turn, _) = letter.standing(&self.settings, now());
                 Copy { unsent, turn, ..copy.moved_on(Stage::Waiting, Some(why.into())) }
             }));
-            self.store()
-                .commit([Copies::advance(Stage::Posted, &again), Copies::pull_ahead(again.iter())])
-                .await?;
+            let mut batch =
+                Batch::from([Copies::advance(Stage::Posted, &again), Copies::pull_ahead(again.iter())]);
+            self.add_trails(&mut batch, &records, &again);
+            self.store().commit(batch).await?;
             tracing::info!("mailbox {}: posting {} again to {}", self.address(), again.len(), line.address);
             self.out.to_post.notify_one();
-            self.tell_monitor(&records, &again);
         }
         Ok(())
     }

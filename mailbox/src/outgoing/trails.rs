@@ -3,16 +3,19 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
+use towpath_node::Outbox;
+use towpath_store::Batch;
 use towpath_wire::{
     Body,
     mail::{LetterId, Stage, Step, Trail, Trails},
+    outbox::in_messages,
 };
 
 use super::{
     copies::Copy,
     letters::{Letter, Record},
 };
-use crate::{in_messages, mailbox::Mailbox, time};
+use crate::{mailbox::Mailbox, time};
 
 impl Letter {
     fn fault_step(&self) -> Option<Step> {
@@ -64,9 +67,10 @@ impl Copy {
 }
 
 impl Mailbox {
-    /// Tells of these copies as they are now, and of the faults of these letters. It may be lost.
-    pub(super) fn tell_monitor<'a>(
+    /// Has the batch tell the ledger of these copies as they are now, and of the faults of these letters.
+    pub(super) fn add_trails<'a>(
         &self,
+        batch: &mut Batch,
         records: impl IntoIterator<Item = &'a Record>,
         copies: impl IntoIterator<Item = &'a Copy>,
     ) {
@@ -76,7 +80,7 @@ impl Mailbox {
             .into_iter()
             .map(|record| record.letter.trail(steps.remove(&record.seq).unwrap_or_default()));
         for letters in in_messages(trails.filter(|trail| !trail.steps.is_empty())) {
-            self.node().post.tell(None, Body::Trails(Trails { from: self.address().clone(), letters }));
+            Outbox::add(batch, None, &Body::Trails(Trails { from: self.address().clone(), letters }));
         }
     }
 

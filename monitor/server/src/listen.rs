@@ -1,38 +1,61 @@
 //! The monitor's three queues.
 
+use std::future::ready;
+
 use anyhow::Result;
 use chrono::Utc;
 use futures_util::StreamExt;
 use towpath_bus::Ack;
 use towpath_node::{Incoming, crash};
-use towpath_wire::{Body, Clock, Message, Queue, Refusal};
+use towpath_wire::{Binding, Body, Clock, Exchange, Message, Queue, Refusal};
 
 use crate::Monitor;
 
 impl Monitor {
     pub(crate) async fn read_health(self) -> Result<()> {
-        self.read(Queue::alerts(&self.node.name), |messages| async {
-            self.hear_health(messages).await.inspect(|()| crash::point("health-heard"))
-        })
+        self.read(
+            &Queue::alerts(&self.node.name),
+            || ready(Ok(())),
+            |messages| async { self.hear_health(messages).await.inspect(|()| crash::point("health-heard")) },
+        )
         .await
     }
 
     pub(crate) async fn keep_ledger(self) -> Result<()> {
-        self.read(Queue::ledger(&self.node.name), |messages| async {
-            self.ledger
-                .record(messages, &self.node.name, self.pager.voice(None))
-                .await
-                .inspect(|()| crash::point("ledger-written"))
+        let (node, queue) = (&self.node, Queue::ledger(&self.node.name));
+        // Release 0.1 bound the queue to progress messages, which would fill it while the monitor is away.
+        let progress = Binding { exchange: Exchange::Status, pattern: "*.progress.*.*".into() };
+        let prepare = || async {
+            node.post.bus().connected().await;
+            if let Err(error) = node.post.bus().unbind(&queue.name, &progress).await {
+                node.post.unless_disconnected(error.into()).await?;
+            }
+            self.ledger.resume().await
+        };
+        self.read(&queue, prepare, |messages| async {
+            let directory = node.trust.view();
+            let requests =
+                self.ledger.record(messages, &node.name, &directory, self.pager.voice(None)).await?;
+            crash::point("ledger-written");
+            // A request that is lost is made again at the node's next head.
+            requests.into_iter().for_each(|(to, request)| node.post.tell(&to, Body::Resend(request)));
+            Ok(())
         })
         .await
     }
 
     pub(crate) async fn answer_enquiries(self) -> Result<()> {
-        self.read(Queue::enquiries(&self.node.name), |requests| async {
-            futures_util::future::join_all(requests.into_iter().map(|request| self.answer_enquiry(request)))
+        self.read(
+            &Queue::enquiries(&self.node.name),
+            || ready(Ok(())),
+            |requests| async {
+                futures_util::future::join_all(
+                    requests.into_iter().map(|request| self.answer_enquiry(request)),
+                )
                 .await;
-            Ok(())
-        })
+                Ok(())
+            },
+        )
         .await
     }
 
@@ -46,15 +69,17 @@ impl Monitor {
         let _ = self.node.post.reply(&request, answer).await;
     }
 
-    /// Messages are acknowledged once `handle` has dealt with them.
-    async fn read<F: Future<Output = Result<()>>>(
+    /// Messages are acknowledged once `handle` has dealt with them. `prepare` comes before each connection's first.
+    async fn read<P: Future<Output = Result<()>>, F: Future<Output = Result<()>>>(
         &self,
-        queue: Queue,
+        queue: &Queue,
+        prepare: impl Fn() -> P,
         handle: impl Fn(Vec<Message>) -> F,
     ) -> Result<()> {
         let mut is_first = true;
         loop {
-            let mut groups = self.node.post.listen(&queue).await?.ready_chunks(queue.prefetch.into());
+            prepare().await?;
+            let mut groups = self.node.post.listen(queue).await?.ready_chunks(queue.prefetch.into());
             if std::mem::take(&mut is_first) {
                 self.queues.send_modify(|read| *read = read.saturating_add(1));
             }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use tokio::sync::watch;
 use towpath_node::{Node, crash};
-use towpath_wire::{Body, Head, Item, Kind, Name, Summary, topic};
+use towpath_wire::{Body, Head, Item, Kind, topic};
 
 use super::FolderShare;
 use crate::announce::Announced;
@@ -49,12 +49,11 @@ impl Announced for FolderShare {
         let last = changes.last().map_or(end, |change| change.entry.seq);
         // Subscribers have a renamed file already.
         let mut items = self.items(changes, |change| !change.entry.renamed && !change.entry.growing).await;
-        let summaries = summarise(&self.id.share, &items);
         // A notice tells of finished files. Those who follow growing ones ask for them after the next head.
         items.retain(|item| !item.put().is_some_and(|put| put.growing));
         let notices =
             pack(&self.id.to_string(), items).into_iter().map(|items| Body::Files(self.notice(items)));
-        self.node.post.announce(notices.chain(summaries)).await?;
+        self.node.post.announce(notices).await?;
         crash::point("published");
         journal.set_published(last);
         Ok(())
@@ -63,15 +62,6 @@ impl Announced for FolderShare {
     async fn save_published(&self) -> Result<()> {
         self.journal.save_published().await
     }
-}
-
-fn summarise(share: &Name, items: &[Item]) -> Vec<Body> {
-    // JSON may take eight bytes to spell one of a path.
-    let heaviest = items.iter().map(|item| 200 + 8 * item.path.as_bytes().len()).max().unwrap_or(1);
-    items
-        .chunks(MESSAGE.div_ceil(heaviest))
-        .map(|some| Body::Summary(Summary::of_files(share.clone(), some)))
-        .collect()
 }
 
 /// Groups items by routing key into messages. Those with removals come last.

@@ -12,10 +12,10 @@ use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use sqlx::Row;
 use tokio::sync::watch;
-use towpath_node::{crash, lock};
+use towpath_node::{Outbox, crash, lock};
 use towpath_sql::source::{self, Packed};
-use towpath_store::{Query, Store, json_rows, now};
-use towpath_wire::{Epoch, Mark, Name, Rows, ShareId};
+use towpath_store::{Batch, Query, Store, json_rows, now};
+use towpath_wire::{BatchSummary, Body, Epoch, Mark, Name, Rows, ShareId, Summary};
 
 use crate::storable;
 
@@ -28,8 +28,8 @@ pub(super) struct Journal {
     pub(super) ends: watch::Sender<u64>,
     pub(super) published: AtomicU64,
     pub(super) captured: AtomicU64,
-    /// The rows of the round that is being stored.
-    staged_rows: AtomicU64,
+    /// What the batches of the round that is being stored have.
+    staged: Mutex<Vec<BatchSummary>>,
     memory: Mutex<Option<String>>,
 }
 
@@ -49,7 +49,7 @@ impl Journal {
             ends: watch::channel(seq).0,
             published: AtomicU64::new(published),
             captured: AtomicU64::new(0),
-            staged_rows: AtomicU64::new(0),
+            staged: Mutex::default(),
             memory: Mutex::new(memory),
         })
     }
@@ -77,8 +77,9 @@ impl Journal {
         let insert = insert.bind(after_epoch.to_string()).bind(now()).bind(tables.len() as i64);
         let insert = insert.bind(json_rows(&summary)).bind(tables).bind(is_partial);
 
-        let rows = summary.iter().map(|table| table.rows + table.gone).sum::<u64>();
-        self.staged_rows.store(rows + if place == 0 { 0 } else { self.staged_rows.load(Relaxed) }, Relaxed);
+        let mut staged = lock(&self.staged);
+        staged.retain(|_| place > 0);
+        staged.extend(BatchSummary::of_batch(end.seq + place + 1, &summary));
         (place == 0).then(|| self.drop_staged()).into_iter().chain([insert]).collect()
     }
 
@@ -86,12 +87,13 @@ impl Journal {
         self.query("DELETE FROM row_batches WHERE share = ? AND seq > ?").bind(storable(self.end().seq))
     }
 
-    /// Moves the end on by `steps`, together with these statements.
-    async fn advance(&self, steps: u64, statements: Vec<Query>, memory: Option<String>) -> Result<()> {
+    /// Moves the end on by `steps`, together with the batch.
+    async fn advance(&self, steps: u64, mut batch: Batch, memory: Option<String>) -> Result<()> {
         let next = Mark { epoch: self.epoch.clone(), seq: self.end().seq + steps };
         let update = self.query("UPDATE table_shares SET epoch = ?2, seq = ?3, memory = ?4 WHERE name = ?1");
         let update = update.bind(next.epoch.to_string()).bind(next.seq as i64).bind(memory.clone());
-        self.store.commit(towpath_store::Batch::from_iter(statements.into_iter().chain([update]))).await?;
+        batch.push(update);
+        self.store.commit(batch).await?;
         (*lock(&self.end), *lock(&self.memory)) = (next.clone(), memory);
         self.ends.send_replace(next.seq);
         Ok(())
@@ -188,14 +190,20 @@ impl source::Journal for Journal {
     }
 
     async fn stage(&self, place: u64, batch: Packed) -> Result<()> {
-        self.store.commit(towpath_store::Batch::from_iter(self.insert(place, batch, true))).await?;
+        self.store.commit(Batch::from_iter(self.insert(place, batch, true))).await?;
         crash::point("rows-staged");
         Ok(())
     }
 
     async fn append(&self, place: u64, batch: Packed, memory: &str) -> Result<()> {
-        self.advance(place + 1, self.insert(place, batch, false), Some(memory.to_owned())).await?;
-        self.captured.fetch_add(self.staged_rows.load(Relaxed), Relaxed);
+        let mut statements = Batch::from_iter(self.insert(place, batch, false));
+        let round = std::mem::take(&mut *lock(&self.staged));
+        let rows = round.iter().map(|part| part.rows).sum();
+        for summary in Summary::of_rows(&self.id.share, &self.epoch, round) {
+            Outbox::add(&mut statements, None, &Body::Summary(summary));
+        }
+        self.advance(place + 1, statements, Some(memory.to_owned())).await?;
+        self.captured.fetch_add(rows, Relaxed);
         crash::point("rows-journalled");
         Ok(())
     }
@@ -216,6 +224,6 @@ impl source::Journal for Journal {
         if self.memory().is_some() {
             tracing::warn!("{}: {why}, so its subscribers will compare their tables with it", self.id);
         }
-        self.advance(1, vec![self.drop_staged()], self.memory()).await
+        self.advance(1, Batch::from([self.drop_staged()]), self.memory()).await
     }
 }

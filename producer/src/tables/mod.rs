@@ -22,7 +22,7 @@ use towpath_node::{Node, Scope, crash, lock};
 use towpath_sql::Watchdog;
 use towpath_store::now;
 use towpath_wire::{
-    Body, Head, Kind, ShareId, Summary,
+    Body, Head, Kind, ShareId,
     status::{ShareState, ShareStatus, Shared, SharedRows},
 };
 
@@ -184,8 +184,7 @@ impl Announced for TableShare {
         let end = self.journal.end().seq;
         let batches = self.journal.after(self.published(), end, ROUND, NOTICE).await?;
         let last = batches.last().map_or(end, |batch| batch.mark.seq);
-        let summaries = Summary::of_rows(&self.id.share, &batches).into_iter().map(Body::Summary);
-        self.node.post.announce(batches.into_iter().map(Body::Rows).chain(summaries)).await?;
+        self.node.post.announce(batches.into_iter().map(Body::Rows)).await?;
         crash::point("rows-published");
         self.journal.published.store(last, Relaxed);
         Ok(())

@@ -65,6 +65,7 @@ impl TableShare {
             head: self.journal.end().seq,
             reset: false,
             partial: false,
+            batch_sizes: Vec::new(),
             next: None,
             parcel: None,
             tables: Some(tables.into()),
@@ -79,7 +80,12 @@ impl TableShare {
         for batch in
             self.journal.after(after.seq, upto.max(after.seq.saturating_add(1)), CHANGES, usize::MAX).await?
         {
-            if batch.after != *run.last().map_or(after, |last| &last.mark) || weight >= CHANGES {
+            // An answer has one epoch, which the receipts for its batches name.
+            let is_of_another_epoch = run.last().is_some_and(|last| last.mark.epoch != batch.mark.epoch);
+            if batch.after != *run.last().map_or(after, |last| &last.mark)
+                || is_of_another_epoch
+                || weight >= CHANGES
+            {
                 break;
             }
             weight += batch.weight();
@@ -91,8 +97,13 @@ impl TableShare {
             return Ok(Extract { reset: *after != end, ..self.extract_of(end, b"[]".into()) });
         };
         let sections = run.iter().flat_map(|batch| &batch.tables).map(|tables| &tables[1..tables.len() - 1]);
-        let tables = [b"[", &Vec::from_iter(sections).join(&b',')[..], b"]"].concat();
-        Ok(Extract { partial: last.partial, ..self.extract_of(last.mark.clone(), tables) })
+        let sections = Vec::from_iter(sections);
+        let tables = [b"[", &sections.join(&b',')[..], b"]"].concat();
+        Ok(Extract {
+            partial: last.partial,
+            batch_sizes: sections.iter().map(|batch| batch.len()).collect(),
+            ..self.extract_of(last.mark.clone(), tables)
+        })
     }
 
     pub(crate) async fn packet(&self, read: &Read) -> Result<Body> {

@@ -200,7 +200,9 @@ pub(super) fn assert_readable(fixtures: &Path) -> Vec<String> {
         }
         let again = encode(&message).unwrap();
         let now = Specimen::of(&again, &again);
-        let [values, earlier] = [&now, &then].map(|one| serde_json::from_str(&one.json).unwrap());
+        let [values, mut earlier] = [&now, &then].map(|one| one.json.parse::<Value>().unwrap());
+        // Totals are counted from receipts, so the running total of release 0.1 is not read.
+        earlier.as_object_mut().unwrap().remove("tally");
         assert!(has_all(&values, &earlier), "{name} was {earlier}, and is read as {values}");
         let key = then.key.trim_end_matches(".%sealed");
         assert_eq!((&now.exchange, &*now.key, &now.payload), (&then.exchange, key, &then.payload), "{name}");

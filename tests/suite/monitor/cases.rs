@@ -332,12 +332,14 @@ fn case_11_a_hostile_file_name_is_plain_text_in_the_page_the_spreadsheet_and_the
 
     post.console.post("/alerts/1/acknowledge", json!({ "note": "=HYPERLINK(\"x\") <b>" }));
     post.console.wait_for("/logs", |found| found["lines"].to_string().contains("script"));
+    let transfer =
+        post.console.wait_for("/transfers", |found| found["items"][0]["deliveries"][0].is_object());
     for path in [
         "/",
         "/alerts",
         "/alerts/1",
         "/transfers",
-        "/transfers/1",
+        &format!("/transfers/{}", transfer["items"][0]["id"]),
         "/exceptions",
         "/parked",
         "/logs",

@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn on_each_engine(test: impl Fn(Post, &Database)) {
+pub(super) fn on_each_engine(test: impl Fn(Post, &Database)) {
     for engine in [Engine::Sqlite, Engine::MariaDb] {
         let world = World::apart();
         let database = Database::new(&world, engine, "ledger");
@@ -15,8 +15,8 @@ fn paths(found: &Value) -> Vec<&str> {
 }
 
 /// Files, bytes, rows and failures of all days, for one node or for what was announced.
-fn totals(all: &Value, node: &str) -> [u64; 4] {
-    let own = || all.as_array().unwrap().iter().filter(|total| total["node"] == node);
+pub(super) fn totals(all: &Value, node: &str) -> [u64; 4] {
+    let own = || all.as_array().into_iter().flatten().filter(|total| total["node"] == node);
     ["files", "bytes", "rows", "failures"]
         .map(|field| own().map(|total| total[field].as_u64().unwrap()).sum())
 }
@@ -55,7 +55,10 @@ fn it_tells_where_a_file_is_who_has_it_who_does_not_and_why() {
                 .map(|one| format!("{} {}", one["node"], one["why"])),
         );
         assert!(
-            lacking.len() == 2 && lacking[0].contains("on its way") && lacking[1].contains("filter leaves"),
+            lacking.len() == 2
+                && lacking[0].contains("away")
+                && transfer["lacking"][0]["state"] == "waiting"
+                && lacking[1].contains("filter leaves"),
             "{lacking:?}"
         );
 
@@ -84,49 +87,18 @@ fn it_tells_where_a_file_is_who_has_it_who_does_not_and_why() {
 
 #[test]
 #[ignore = "needs RabbitMQ and MariaDB: run tests/run"]
-fn rows_are_totalled_and_their_batches_followed() {
+fn a_program_s_receipts_count_once_though_they_come_twice() {
     on_each_engine(|post, _| {
-        let [from, to] = ["from", "to"].map(|role| Database::new(&post.world, Engine::Sqlite, role));
-        from.run("CREATE TABLE t (id int PRIMARY KEY, v int)");
-        to.run("CREATE TABLE t (id int PRIMARY KEY, v int CHECK (v < 9))");
-        let share = format!("[[share]]\nname = 'rain'\ndatabase = '{}'\ntables = ['t']", from.url);
-        let node = post.world.node(
-            "both",
-            &format!("accept_commands_from = 'mon@'\n{share}\n[[subscribe]]\nfrom = 'both@.rain'\ndatabase = '{}'\n{LIVELY}", to.url),
-        );
-        node.run(&["capture", "install"]).expect(0, "");
-        let node = node.started();
-        node.wait_in_sync();
-        from.run("INSERT INTO t VALUES (1, 1), (2, 2), (3, 99)");
-
-        let found = post
-            .console
-            .wait_for("/transfers?text=t", |found| found["items"][0]["deliveries"][0].is_object());
-        assert_eq!((&found["items"][0]["op"], &found["items"][0]["size"]), (&json!("rows"), &json!(3)));
-        let all = post.console.wait_for("/totals", |all| totals(all, &node.name)[2] == 2);
-        assert_eq!(totals(&all, ""), [0, 0, 3, 0]);
-        post.console.wait_for("/exceptions?open=true", |all| all[0]["cause"].to_string().contains("refused"));
-        from.run("UPDATE t SET v = 3 WHERE id = 3");
-        post.console.wait_for("/exceptions?open=true", |all| *all == json!([]));
-    });
-}
-
-#[test]
-#[ignore = "needs RabbitMQ and MariaDB: run tests/run"]
-fn duplicates_count_once_and_a_tally_makes_up_for_lost_receipts() {
-    on_each_engine(|post, _| {
-        let (spy, since) = (post.world.spy(), Utc::now() + TimeDelta::seconds(1));
+        let spy = post.world.spy();
         let at = |second: i64| json!(Utc::now() - TimeDelta::seconds(600 - second));
-        let receipts = |sent_at: &Value, outcome: &str, tally: Value| {
+        let receipts = |sent_at: &Value, outcome: &str| {
             let items = [
                 json!({ "seq": 1, "path": "a", "size": 10, "outcome": outcome, "reason": (outcome != "saved").then_some("no space") }),
             ];
-            json!({ "kind": "receipts", "to": "jx", "share": "grid", "subscription": "s", "sent_at": sent_at, "items": items, "tally": tally })
+            json!({ "kind": "receipts", "to": "jx", "share": "grid", "subscription": "s", "sent_at": sent_at, "items": items })
         };
-        let tally = |files: u64| json!({ "since": since, "files": files, "bytes": 10 * files, "rows": 0 });
-        let (failed, saved) = (receipts(&at(1), "retrying", tally(0)), receipts(&at(9), "saved", tally(1)));
+        let (failed, saved) = (receipts(&at(1), "retrying"), receipts(&at(9), "saved"));
         let summary = json!({ "kind": "summary", "share": "grid", "files": [{ "seq": 1, "path": "a", "size": 10, "blake3": "0".repeat(64) }] });
-        let progress = json!({ "kind": "progress", "to": "jx", "share": "grid", "subscription": "s", "backlog": 0, "parked": 0, "tally": tally(5) });
         let line = json!({ "at": at(0), "node": "forged", "level": "warn", "component": "disk", "text": "the last" });
         for round in 0..2 {
             spy.report("office.receipt.jx.grid", failed.clone());
@@ -134,7 +106,7 @@ fn duplicates_count_once_and_a_tally_makes_up_for_lost_receipts() {
             spy.report("jx.summary.grid", summary.clone());
             spy.report(
                 "outsider.receipt.jx.grid",
-                receipts(&Value::Null, "saved", Value::Null)
+                receipts(&Value::Null, "saved")
                     .as_object()
                     .unwrap()
                     .clone()
@@ -142,7 +114,6 @@ fn duplicates_count_once_and_a_tally_makes_up_for_lost_receipts() {
                     .filter(|(_, value)| !value.is_null())
                     .collect(),
             );
-            spy.report("office.progress.jx.grid", progress.clone());
             spy.report("office.log", json!({ "kind": "log", "lines": [line] }));
             spy.report("office.health", json!({ "kind": "health", "host": 5 }));
             spy.report(&format!("last{round}.log"), json!({ "kind": "log", "lines": [line] }));
@@ -153,7 +124,7 @@ fn duplicates_count_once_and_a_tally_makes_up_for_lost_receipts() {
             let all = post.console.get("/totals");
             assert_eq!(
                 ["", "office", "outsider"].map(|node| totals(&all, node)),
-                [[1, 10, 0, 0], [5, 50, 0, 1], [1, 10, 0, 0]]
+                [[1, 10, 0, 0], [1, 10, 0, 1], [1, 10, 0, 0]]
             );
             let found = post.console.get("/transfers");
             let (item, delivery) = (&found["items"][0], &found["items"][0]["deliveries"][0]);

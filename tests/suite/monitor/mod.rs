@@ -14,6 +14,7 @@ mod front_end;
 mod health_pages;
 mod ledger;
 mod logs;
+mod proof;
 mod setting_forms;
 mod supervising;
 mod words;

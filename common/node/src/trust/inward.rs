@@ -117,7 +117,7 @@ impl Post {
         if is_join != message.as_ref().is_ok_and(|message| matches!(message.body, Body::Join(_))) {
             return refuse(ack);
         }
-        if let Some(why) = message.as_ref().ok().and_then(|message| imposture(message, &view)) {
+        if let Some(why) = message.as_ref().ok().and_then(|message| view.imposture(message)) {
             trust.note_forgery(why);
             return refuse(ack);
         }
@@ -170,16 +170,21 @@ fn judge(frame: &Frame, member: &Member) -> Verdict {
     }
 }
 
-/// Why a node may not speak for the mailbox that a message names.
-fn imposture(message: &Message, view: &View) -> Option<String> {
-    let address = match &message.body {
-        Body::Letters(Letters { line, .. }) | Body::Roll(Roll { line, .. }) => &line.from,
-        Body::LetterReceipts(receipts) => &receipts.line.address,
-        Body::Trails(trails) => &trails.from,
-        _ => return None,
-    };
-    let owner = view.owner(address).filter(|owner| **owner != message.source)?;
-    Some(format!("{} has written in the name of {address}, which is a mailbox of {owner}", message.source))
+impl View {
+    /// Why a node may not speak for the mailbox that a message names.
+    pub fn imposture(&self, message: &Message) -> Option<String> {
+        let address = match &message.body {
+            Body::Letters(Letters { line, .. }) | Body::Roll(Roll { line, .. }) => &line.from,
+            Body::LetterReceipts(receipts) => &receipts.line.address,
+            Body::Trails(trails) => &trails.from,
+            _ => return None,
+        };
+        let owner = self.owner(address).filter(|owner| **owner != message.source)?;
+        Some(format!(
+            "{} has written in the name of {address}, which is a mailbox of {owner}",
+            message.source
+        ))
+    }
 }
 
 impl Trust {

@@ -42,20 +42,25 @@ impl Trust {
     fn readers<'a>(&'a self, message: &'a Message, view: &'a View) -> Readers<'a> {
         let to = message.to.as_ref().filter(|to| view.directory.members.contains_key(to));
         let with_monitor = || Readers::Nodes(to.into_iter().chain(self.monitor()).collect());
+        let needs_approval = |source: &Name, share: &Name| {
+            view.directory.shares.contains_key(&ShareId { source: source.clone(), share: share.clone() })
+        };
         let is_protected = |share: &Name| {
             to.is_some_and(|source| match *source == self.node {
                 true => self.protects(share),
-                false => view
-                    .directory
-                    .shares
-                    .contains_key(&ShareId { source: source.clone(), share: share.clone() }),
+                false => needs_approval(source, share),
             })
         };
         match &message.body {
             Body::Files(Notice { share, .. }) | Body::Rows(Rows { share, .. }) if self.protects(share) => {
                 Readers::Subscribers(self.current_key(share, view))
             }
-            Body::Summary(Summary { share, .. }) if self.protects(share) => with_monitor(),
+            // The outbox may still have summaries of a share that has left the config.
+            Body::Summary(Summary { share, .. })
+                if self.protects(share) || needs_approval(&self.node, share) =>
+            {
+                with_monitor()
+            }
             Body::Receipts(Receipts { share, .. }) | Body::Progress(Progress { share, .. })
                 if is_protected(share) =>
             {
@@ -78,7 +83,9 @@ impl Trust {
             }
             Body::LetterReceipts(_) if to.is_some() => with_monitor(),
             // These may name files and quote rows.
-            Body::Health(_) | Body::Log(_) | Body::Trails(_) => with_monitor(),
+            Body::Health(_) | Body::Log(_) | Body::Trails(_) | Body::Resent(_) => with_monitor(),
+            // Another monitor would ask in vain for what follows them.
+            Body::Started(_) | Body::OutboxHead(_) => with_monitor(),
             Body::Report(_) if message.to.is_none() => with_monitor(),
             _ => to.map_or(Readers::Anyone, |node| Readers::Nodes(vec![node])),
         }

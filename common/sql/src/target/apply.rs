@@ -11,7 +11,7 @@ use super::{
 use crate::{
     Database,
     section::Doubt,
-    write::{Act, Refused, Sink, Writing, Written},
+    write::{Act, Counts, Refused, Sink, Writing, Written},
 };
 
 /// After so many rows that were all new, the next are taken to be. A wrong guess leaves an error in the server's log.
@@ -36,12 +36,16 @@ pub struct Refusal {
     pub reason: String,
     /// The mapping had a row to offer, so another try may succeed.
     pub by_database: bool,
+    /// The batch that brought it, if one did.
+    pub seq: Option<u64>,
 }
 
+#[derive(Clone)]
 pub struct Applied {
     pub written: u64,
-    pub unchanged: u64,
     pub refused: Vec<Refusal>,
+    /// Of the rows that were not refused.
+    pub counts: Counts,
 }
 
 pub(super) fn require_few(refused: &[Refusal]) -> Result<()> {
@@ -80,14 +84,14 @@ impl Mapped {
 }
 
 impl Target {
-    /// `before_commit` is given the rows that were refused. Once the position has passed them, only it knows of them.
+    /// `before_commit` is given what is about to be committed. Once the position has passed refused rows, only it knows of them.
     /// After an error, the connection must be dropped.
     pub async fn apply<F: Future<Output = Result<()>>>(
         &mut self,
         db: &mut Database,
         edits: &Edits,
         reached: Reached<'_>,
-        before_commit: impl Fn(Vec<Refusal>) -> F,
+        before_commit: impl Fn(Applied) -> F,
     ) -> Result<Applied> {
         let nothing = Spill::default();
         let first = if let Reached::Batch(_, spill) = reached { spill } else { &nothing };
@@ -102,17 +106,15 @@ impl Target {
                 self.refusal(self.row_id(*table, key), reason.clone(), true)
             });
             let refused = first.refused.iter().cloned().chain(self.unmapped(edits)).chain(by_database);
-            let refused = Vec::from_iter(refused.filter(|refusal| !refusal.row.key.is_empty()));
-            before_commit(refused.clone()).await?;
+            let mut refused = Vec::from_iter(refused.filter(|refusal| !refusal.row.key.is_empty()));
+            let counts = self.count(&whole, &mut refused)?;
+            let applied = Applied { written: written.added + written.changed, refused, counts };
+            before_commit(applied.clone()).await?;
             if writing.commit(db).await? {
-                let is_appending = written.changed + written.unchanged == 0 && refused.is_empty();
+                let is_appending = written.changed + written.unchanged == 0 && applied.refused.is_empty();
                 self.appended = if is_appending { self.appended + written.added } else { 0 };
                 self.standing = next;
-                return Ok(Applied {
-                    written: written.added + written.changed,
-                    unchanged: written.unchanged,
-                    refused,
-                });
+                return Ok(applied);
             }
         }
     }
@@ -169,6 +171,6 @@ impl Target {
     }
 
     fn refusal(&self, row: RowId, reason: String, by_database: bool) -> Refusal {
-        Refusal { label: format!("{}: {}", row.table, self.label(&row)), row, reason, by_database }
+        Refusal { label: format!("{}: {}", row.table, self.label(&row)), row, reason, by_database, seq: None }
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     plan::Plan,
     section::{Doubt, Section},
     value::Row,
-    write::{Act, Edit, Edits},
+    write::{Act, Change, Edit, Edits, Intent},
 };
 
 /// A row as its source knows it.
@@ -51,17 +51,20 @@ impl Target {
     /// Adds what the `tables` of a message say. `seq` is that of its mark.
     pub fn read(&self, edits: &mut Edits, tables: &[u8], seq: u64) -> Result<()> {
         for mut section in Section::parse(tables)? {
+            let size = (section.rows.len() + section.gone.len()) as u64;
             let Some(table) = self.tables.iter().position(|table| table.name() == section.table) else {
                 anyhow::ensure!(
                     self.offered.iter().any(|offered| offered.table == section.table)
                         || seq <= self.planned_at,
                     Altered::source(&section.table)
                 );
+                edits.count_of(seq, &section.table).left_out += size;
                 continue;
             };
             let mapped = &self.tables[table];
             // An echo of a change that was made here could overwrite a later one.
             if mapped.shared_by.iter().any(|share| section.trail.contains(share)) {
+                edits.count_of(seq, mapped.name()).left_out += size;
                 continue;
             }
             let former;
@@ -71,7 +74,10 @@ impl Target {
                 anyhow::ensure!(seq <= self.planned_at, Altered::source(&section.table));
                 // Rows from before the table was altered are taken if they can be, and a comparison follows.
                 edits.doubt(table, Doubt::Unexplained);
-                let Some(plan) = mapped.widen(&mut section) else { continue };
+                let Some(plan) = mapped.widen(&mut section) else {
+                    edits.count_of(seq, mapped.name()).superseded += size;
+                    continue;
+                };
                 former = plan;
                 &former
             };
@@ -79,11 +85,12 @@ impl Target {
             let progress = self.standing.tables.get(mapped.name());
             if mapped.is_mirror && seq != ASKED_FOR && progress.is_some_and(|progress| progress.is_unbegun())
             {
+                edits.count_of(seq, mapped.name()).superseded += size;
                 continue;
             }
             section.compare.into_iter().for_each(|doubt| edits.doubt(table, doubt));
             let trail = edits.trail(section.trail.iter().chain([&self.share]))?;
-            add(edits, mapped, plan, table, trail, section)
+            add(edits, mapped, plan, Origin { seq, table, trail }, section)
                 .with_context(|| format!("table {}", mapped.name()))?;
         }
         Ok(())
@@ -112,14 +119,15 @@ impl Mapped {
     }
 }
 
-fn add(
-    edits: &mut Edits,
-    mapped: &Mapped,
-    plan: &Plan,
+/// Where a section's rows are from: their batch, and the places of their table and their trail.
+struct Origin {
+    seq: u64,
     table: usize,
     trail: usize,
-    section: Section,
-) -> Result<()> {
+}
+
+fn add(edits: &mut Edits, mapped: &Mapped, plan: &Plan, origin: Origin, section: Section) -> Result<()> {
+    let Origin { seq, table, trail } = origin;
     let key = section.key.iter().map(|name| plan.source.require(name)).collect::<Result<Vec<_>>>()?;
     let shape = Shape { table: "", columns: &plan.source.columns, key: &key };
     let removal = |read: &Row| plan.map_key(read).map_or(Act::Pass, Act::Remove);
@@ -129,22 +137,41 @@ fn add(
         }
     };
     edits.reserve(section.rows.len());
+    let (size, gone) = ((section.rows.len() + section.gone.len()) as u64, section.gone.len() as u64);
+    let mut selected = 0;
     for cells in section.rows {
         let read = cell::read_all(cells, shape.columns.iter())?;
-        let act = match plan.selects(&read) {
+        let is_selected = plan.selects(&read);
+        selected += u64::from(is_selected);
+        let act = match is_selected {
             true => plan.map(&read).map_or_else(Act::Refuse, Act::Put),
             false if mapped.is_mirror => removal(&read),
             false => Act::Pass,
         };
         note_blur(edits, &read, &act);
-        edits.push(Edit { table, trail, key: shape.key_cells(&read), act });
+        let edit = edits.push(Edit { table, trail, key: shape.key_cells(&read), act });
+        edits.changes.push(Change {
+            seq,
+            edit,
+            intent: if is_selected { Intent::Store } else { Intent::LeaveOut },
+        });
     }
     for key in section.gone {
         let read = shape.read_key(key.clone())?;
         let act = if mapped.is_mirror { removal(&read) } else { Act::Keep };
         note_blur(edits, &read, &act);
-        edits.push(Edit { table, trail, key, act });
+        let edit = edits.push(Edit { table, trail, key, act });
+        edits.changes.push(Change {
+            seq,
+            edit,
+            intent: if mapped.is_mirror { Intent::Remove } else { Intent::LeaveOut },
+        });
     }
+    let removed = if mapped.is_mirror { gone } else { 0 };
+    let count = edits.count_of(seq, mapped.name());
+    count.stored += selected;
+    count.removed += removed;
+    count.left_out += size - selected - removed;
     Ok(())
 }
 
@@ -169,6 +196,12 @@ impl Target {
                 edit.act = Act::Keep;
             }
         }
+    }
+
+    /// Each row that the edits store or remove or do not want, with whether they store it.
+    pub fn settled_rows<'a>(&'a self, edits: &'a Edits) -> impl Iterator<Item = (RowId, bool)> + 'a {
+        let settled = edits.list.iter().filter(|edit| !matches!(edit.act, Act::Keep));
+        settled.map(|edit| (self.row_id(edit.table, &edit.key), matches!(edit.act, Act::Put(_))))
     }
 
     /// Each row that the edits are about, with whether it is only kept: nothing is known of it but that it is gone.

@@ -5,6 +5,7 @@
 
 mod apply;
 mod compare;
+mod counts;
 mod edits;
 mod evolve;
 mod inspect;
@@ -30,7 +31,10 @@ use crate::{
     table::TableName,
     write::Rules,
 };
-pub use crate::{rollup::Review, write::Edits};
+pub use crate::{
+    rollup::Review,
+    write::{Count, Counts, Edits},
+};
 pub use apply::{Applied, Reached, Refusal};
 pub use compare::{Comparison, Extra, Suspect, Suspects, Touched};
 pub use edits::{ASKED_FOR, Altered, RowId};

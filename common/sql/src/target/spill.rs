@@ -15,7 +15,7 @@ use anyhow::{Context, Result};
 use super::{Refusal, Target};
 use crate::{
     section::Doubt,
-    write::{Edits, Parts},
+    write::{Counts, Edits, Parts},
 };
 
 #[derive(Default)]
@@ -27,6 +27,7 @@ pub struct Spill {
     pub(super) doubted: BTreeMap<usize, Doubt>,
     pub(super) blurred: BTreeSet<usize>,
     pub(super) refused: Vec<Refusal>,
+    pub(super) counts: Counts,
 }
 
 struct Part {
@@ -74,6 +75,7 @@ impl Target {
             spill.doubted.entry(table).and_modify(|earlier| *earlier = doubt.min(*earlier)).or_insert(doubt);
         }
         spill.blurred.extend(&edits.blurred);
+        edits.add_counts_to(&mut spill.counts);
         spill.refused.extend(self.unmapped(edits));
         super::apply::require_few(&spill.refused)
     }

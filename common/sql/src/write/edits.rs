@@ -25,6 +25,39 @@ pub struct Edits {
     pub(crate) doubted: BTreeMap<usize, Doubt>,
     /// The tables with a row whose key another of the source's could become too.
     pub(crate) blurred: BTreeSet<usize>,
+    /// The rows as they were read, before later ones took the place of earlier.
+    pub(crate) changes: Vec<Change>,
+    pub(crate) counts: Counts,
+}
+
+/// By the `seq` of a batch, and the source's name for a table.
+pub type Counts = BTreeMap<(u64, String), Count>;
+
+/// What has become of one table's rows in one batch.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Count {
+    pub stored: u64,
+    pub removed: u64,
+    /// The subscription does not want them.
+    pub left_out: u64,
+    /// A later batch, a first load or a comparison brings them in a later state.
+    pub superseded: u64,
+}
+
+/// One row of one batch.
+#[derive(Clone)]
+pub(crate) struct Change {
+    pub(crate) seq: u64,
+    /// The place of its row's edit.
+    pub(crate) edit: usize,
+    pub(crate) intent: Intent,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Intent {
+    Store,
+    Remove,
+    LeaveOut,
 }
 
 #[derive(Clone)]
@@ -98,7 +131,11 @@ impl Edits {
     pub fn append(&mut self, later: Self) {
         for edit in later.list {
             let edit = Edit { trail: self.place_of_trail(&later.trails[edit.trail]), ..edit };
-            if edit.key.is_empty() { self.list.push(edit) } else { self.push(edit) }
+            if edit.key.is_empty() {
+                self.list.push(edit);
+            } else {
+                self.push(edit);
+            }
         }
     }
 
@@ -121,14 +158,29 @@ impl Edits {
         self.places.reserve(more);
     }
 
-    /// It takes the place of an earlier edit of its row, unless that is to be collected.
-    pub(crate) fn push(&mut self, edit: Edit) {
+    /// It takes the place of an earlier edit of its row, unless that is to be collected. Returns its place.
+    pub(crate) fn push(&mut self, edit: Edit) -> usize {
         let place = *self.places.entry((edit.table, edit.key.clone())).or_insert(self.list.len());
         match self.list.get_mut(place) {
             None => self.list.push(edit),
             Some(Edit { act: Act::Put(_), .. }) if matches!(edit.act, Act::Keep | Act::Pass) => {}
             Some(Edit { act: Act::Refuse(_), .. }) if matches!(edit.act, Act::Keep) => {}
             Some(earlier) => *earlier = edit,
+        }
+        place
+    }
+
+    pub(crate) fn count_of(&mut self, seq: u64, table: &str) -> &mut Count {
+        self.counts.entry((seq, table.to_owned())).or_default()
+    }
+
+    pub(crate) fn add_counts_to(&self, counts: &mut Counts) {
+        for (key, more) in &self.counts {
+            let count = counts.entry(key.clone()).or_default();
+            count.stored += more.stored;
+            count.removed += more.removed;
+            count.left_out += more.left_out;
+            count.superseded += more.superseded;
         }
     }
 

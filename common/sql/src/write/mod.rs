@@ -25,8 +25,8 @@ use std::{
 use anyhow::Result;
 
 use crate::{Database, cell::Cell, error::AboutARow, plan::Plan, rollup::Rollup};
-pub use edits::Edits;
-pub(crate) use edits::{Act, Edit, Parts};
+pub(crate) use edits::{Act, Change, Edit, Intent, Parts};
+pub use edits::{Count, Counts, Edits};
 pub(crate) use rules::{Rules, Subject};
 use tactics::{Setback, Tactics};
 use trial::Trial;

@@ -118,7 +118,7 @@ impl<'a> Check<'a> {
             let extra = rows.iter().map(|(_, row)| row.clone()).collect();
             edits.append(writer.target.removing(&rows[0].0, extra, &lock(self.touched))?);
         }
-        Ok(writer.write_refused(&edits).await? > 0)
+        Ok(writer.write_refused(&edits).await?.written > 0)
     }
 
     /// Rows that the stream has brought and the database has refused, in any table. They may be what is in the way.

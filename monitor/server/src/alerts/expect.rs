@@ -37,6 +37,8 @@ impl Monitor {
                 let voice = Voice { zone: expectation.zone.unwrap_or(setup.voice.zone), ..setup.voice };
                 // It is judged as of the time up to which the ledger is known to be complete.
                 let Some(upto) = self.ledger.heard_upto() else { continue };
+                let ends = Vec::from_iter(expectation.at.iter().chain([&expectation.share.source]));
+                let is_catching_up = self.ledger.is_catching_up(&ends).await?;
                 let (value, is_bad, detail) = match expectation.due {
                     Due::Every(every) => self.quiet(expectation, every, voice, upto).await?,
                     Due::Daily { by, .. } => {
@@ -49,6 +51,9 @@ impl Monitor {
                         found
                     }
                 };
+                if is_bad && is_catching_up {
+                    continue;
+                }
                 let reading = Reading {
                     key: key(expectation),
                     share: Some(expectation.share.clone()),

@@ -17,7 +17,8 @@ use sqlx::{
 };
 use towpath_config::DatabaseUrl;
 
-const STEPS: [&str; 1] = [include_str!("../../migrations/1_ledger.sql")];
+const STEPS: [&str; 2] =
+    [include_str!("../../migrations/1_ledger.sql"), include_str!("../../migrations/2_ledger.sql")];
 /// The rows of one statement that writes several.
 const SIZES: [usize; 2] = [64, 8];
 /// For each statement that writes, and for a query, which may be a search of the whole ledger.
@@ -229,10 +230,6 @@ impl Db {
     }
 
     /// Holds a query to an index. It follows the table's name.
-    pub(super) fn using(&self, index: &'static str) -> [Sql; 1] {
-        [self.index_hint(sql!(index))]
-    }
-
     pub(super) fn index_hint(&self, index: Sql) -> Sql {
         let [before, after] =
             if matches!(self, Self::Sqlite(_)) { ["INDEXED BY", ""] } else { ["FORCE INDEX (", ")"] };

@@ -26,48 +26,15 @@ pub(super) fn note(
     ended_at: Option<Time>,
 ) -> Vec<Sql> {
     let Fault { kind, node, share, subscription, item, at } = *fault;
-    let row = row![
-        id,
-        at,
-        node,
-        kind,
-        share,
-        subscription,
-        item,
-        subject,
-        cause,
-        handling,
-        at,
-        ended_at,
-        None::<&str>
-    ];
-    db.insert_new("exceptions").values([row])
-}
-
-/// Records one, or that it has failed again.
-pub(super) fn begin(
-    db: &Db,
-    id: &str,
-    fault: &Fault,
-    subject: &str,
-    cause: &str,
-    handling: &str,
-) -> Vec<Sql> {
-    let text = "UPDATE exceptions SET cause = ?, handling = ?, failed_at = ?, ended_at = NULL
-        WHERE id = ? AND coalesce(ended_at, failed_at) <= ?";
-    [
-        note(db, id, fault, [subject, cause, handling], None),
-        vec![sql!(text, cause, handling, fault.at, id, fault.at)],
-    ]
-    .concat()
-}
-
-pub(super) fn end(id: &str, handling: &str, at: Time) -> Sql {
-    sql!("UPDATE exceptions SET handling = ?, ended_at = ? WHERE id = ?", handling, at, id)
+    let row = row![id, at, node, kind, share, subscription, item, subject, cause, handling, at, ended_at];
+    let columns = sql!(
+        "(id, at, node, kind, share, subscription, item, subject, cause, handling, failed_at, ended_at)"
+    );
+    db.insert_new("exceptions").then([columns]).values([row])
 }
 
 /// Ends a node's exceptions of one kind that no receipt has ended, but for those of the feeds that still fail.
-/// A receipt may be lost, and an operator may drop what is parked.
+/// No receipt comes when a subscription is removed, or a malformed message is dropped.
 pub(super) fn clear(
     node: &Name,
     kind: &'static str,

@@ -47,7 +47,7 @@ impl Ledger {
         statements.extend(exceptions::clear(
             node,
             "transfer",
-            feeds(|one| one.retrying > 0 || one.parked > 0),
+            feeds(|one| one.backlog > 0 || one.parked > 0 || one.retrying > 0),
             at,
         ));
         statements.extend(exceptions::clear(node, "verification", feeds(|one| one.different > 0), at));

@@ -1,27 +1,31 @@
 //! The ledger: what was announced, who saved it, what went wrong, and how the machines fared.
 //!
-//! A message may come twice, or late, or never. Recording it twice changes nothing.
+//! It records what nodes have committed, and infers nothing. The `intake` takes each node's numbered messages once and in
+//! order. A program's message has no number and may come twice, so recording a file or a letter twice changes nothing.
 
 mod db;
 mod exceptions;
+mod failures;
 mod findings;
 mod health;
+mod intake;
 mod letters;
 mod log;
+mod mail;
 mod read;
 mod retention;
 mod totals;
 mod transfers;
 mod verifications;
 
-use std::sync::Mutex;
+use std::{sync::Mutex, time::Instant};
 
 use anyhow::{Context, Result};
 use chrono::{DateTime, Utc};
 use tokio::sync::OnceCell;
 use towpath_config::DatabaseUrl;
-use towpath_node::lock;
-use towpath_wire::{Body, Hash, Message, Name};
+use towpath_node::{View, lock};
+use towpath_wire::{Body, Hash, Message, Name, outbox::Resend};
 use towpath_words::Voice;
 
 pub(crate) use findings::Findings;
@@ -32,6 +36,7 @@ pub(crate) use totals::Amount;
 pub(crate) use verifications::VerificationTask;
 
 use db::{Db, Sql, row, sql};
+use intake::{Contacts, Intake, Reader};
 use totals::Totals;
 
 type Time = DateTime<Utc>;
@@ -42,6 +47,7 @@ pub(crate) struct Ledger {
     /// When it was made. It is known once the tables are there.
     begun: OnceCell<Time>,
     heard_upto: Mutex<Option<Time>>,
+    contacts: Mutex<Contacts>,
     /// By node: the time of the last sample of its machine that was recorded.
     sampled: Mutex<std::collections::HashMap<Name, Time>>,
 }
@@ -75,7 +81,8 @@ impl Ledger {
     /// The monitor starts, and pages, even while the ledger's database is away.
     pub(crate) fn new(url: &DatabaseUrl) -> Result<Self> {
         let (begun, heard_upto, sampled) = Default::default();
-        Ok(Self { db: Db::new(url)?, place: url.to_string(), begun, heard_upto, sampled })
+        let contacts = Mutex::new(Contacts::new(Time::UNIX_EPOCH, Instant::now()));
+        Ok(Self { db: Db::new(url)?, place: url.to_string(), begun, heard_upto, contacts, sampled })
     }
 
     pub(crate) async fn begun(&self) -> Result<Time> {
@@ -101,21 +108,49 @@ impl Ledger {
         *lock(&self.heard_upto)
     }
 
+    /// Must be called before the ledger's queue is read, or read again. It fails while the database is away, so that the
+    /// messages stay in their queue.
+    pub(crate) async fn resume(&self) -> Result<()> {
+        let newest = self.db().await?.number(sql!("SELECT max(at) FROM outbox_offsets")).await;
+        let newest = newest.with_context(|| format!("cannot use the ledger in {}", self.place))?;
+        let newest = newest.and_then(DateTime::from_timestamp_millis).unwrap_or_default();
+        *lock(&self.contacts) = Contacts::new(newest, Instant::now());
+        Ok(())
+    }
+
+    /// Whether more of what any of these nodes has done is about to be recorded.
+    pub(crate) async fn is_catching_up(&self, nodes: &[&Name]) -> Result<bool> {
+        let now = Instant::now();
+        let unsure = Vec::from_iter(
+            nodes.iter().copied().filter(|node| lock(&self.contacts).is_catching_up(node, now)),
+        );
+        if unsure.is_empty() {
+            return Ok(false);
+        }
+        let with_outbox = sql!("SELECT 1 FROM outbox_offsets WHERE node IN").then([Sql::list(unsure)]);
+        Ok(self.db().await?.number(with_outbox).await?.is_some())
+    }
+
+    /// Records a group of messages from the ledger's queue. Returns what to ask of which nodes.
     pub(crate) async fn record(
         &self,
-        mut messages: Vec<Message>,
+        messages: Vec<Message>,
         monitor: &Name,
+        directory: &View,
         voice: Voice,
-    ) -> Result<()> {
-        let (db, now) = (self.db().await?, Utc::now());
-        for message in &mut messages {
-            // A program that sends receipts may leave the time out, and a clock may be ahead.
-            message.sent_at =
-                if message.sent_at <= Time::UNIX_EPOCH { now } else { message.sent_at.min(now) };
-        }
-        let mut entries = Entries { statements: Vec::new(), totals: Totals::new(voice) };
+    ) -> Result<Vec<(Name, Resend)>> {
+        let db = self.db().await?;
+        let own_sent_at = lock(&self.contacts).own_sent_at;
+        let mut intake =
+            Intake::of(db, messages, Reader { monitor, begun: self.begun().await?, own_sent_at }).await?;
+        let mut messages = std::mem::take(&mut intake.messages);
+        // Those that are sent again come inside another message, and only that has passed this check.
+        messages.retain(|message| directory.imposture(message).is_none());
+
+        let mut entries =
+            Entries { statements: std::mem::take(&mut intake.statements), totals: Totals::new(voice) };
         transfers::record(db, &messages, &mut entries).await?;
-        totals::record_tallies(db, &messages, self.begun().await?, &mut entries).await?;
+        mail::record(db, &messages, &mut entries).await?;
         entries.statements.extend(letters::of_messages(db, &messages));
         for Message { source, sent_at, body, .. } in &messages {
             match body {
@@ -130,12 +165,13 @@ impl Ledger {
         entries.statements.extend(entries.totals.statements(db));
         let written = db.commit(entries.statements).await;
         written.inspect_err(|_| lock(&self.sampled).clear())?;
+        let requests = lock(&self.contacts).note(&intake, Instant::now());
         if let Some(mark) = messages
             .iter()
             .rfind(|message| message.source == *monitor && matches!(message.body, Body::Pulse(_)))
         {
             *lock(&self.heard_upto) = Some(mark.sent_at);
         }
-        Ok(())
+        Ok(requests)
     }
 }

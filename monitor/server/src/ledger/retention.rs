@@ -39,7 +39,9 @@ impl Monitor {
                     sql!("totals WHERE span = 'day' AND"),
                     ms(now - settings.keep_totals_for - TimeDelta::days(1)),
                 ),
-                (sql!("feeds WHERE"), ms(now - settings.keep_totals_for)),
+                (sql!("counted_letters WHERE"), ms(horizon)),
+                (sql!("loads WHERE"), ms(horizon)),
+                (sql!("outbox_offsets WHERE"), ms(now - settings.keep_totals_for)),
             ] {
                 ledger.trim_rows(rows, horizon).await?;
             }
@@ -56,8 +58,11 @@ impl Ledger {
         let db = self.db().await?;
         let oldest = || sql!("SELECT id FROM items WHERE at < ? ORDER BY at, id LIMIT ?", horizon, AT_ONCE);
         while let ids @ [_, ..] = &db.numbers(oldest()).await?[..] {
-            let tables =
-                [sql!("DELETE FROM deliveries WHERE item IN"), sql!("DELETE FROM items WHERE id IN")];
+            let tables = [
+                sql!("DELETE FROM deliveries WHERE item IN"),
+                sql!("DELETE FROM relayed WHERE item IN"),
+                sql!("DELETE FROM items WHERE id IN"),
+            ];
             db.commit(tables.map(|delete| delete.then([Sql::list(ids.iter().copied())])).into()).await?;
             tokio::time::sleep(Duration::from_millis(20)).await;
         }

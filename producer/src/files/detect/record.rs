@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 use towpath_disk::{Hint, Pending, Reading};
 use towpath_node::{Arrival, Arrivals, crash};
-use towpath_wire::RelPath;
+use towpath_wire::{RelPath, Upstream};
 
 use super::{
     Detector,
@@ -45,7 +45,9 @@ impl Detector {
             self.note(candidate, seen, &mut round);
         }
         for found in &mut round.changes.put {
-            found.trail = arrivals.get(&found.path).map(|arrival| arrival.trail.clone()).unwrap_or_default();
+            let Some(Arrival { trail, seq, .. }) = arrivals.get(&found.path) else { continue };
+            found.trail = trail.clone();
+            found.upstream = trail.last().cloned().zip(*seq).map(|(share, seq)| Upstream { share, seq });
         }
         round.changes.removed = self.removals(round.gone).await?;
 
@@ -176,6 +178,7 @@ impl Round {
                     growing: is_growing,
                     appended: is_appended,
                     trail: Vec::new(),
+                    upstream: None,
                     copy: copy.as_ref().map(|copy| copy.name.clone()),
                 });
                 self.copies.extend(copy);

@@ -69,7 +69,7 @@ impl Leases {
         if matches!(receipt.outcome, Outcome::Saved | Outcome::Unchanged | Outcome::Superseded) {
             return self.end(receipt.seq);
         }
-        lease.failures.insert(member.clone(), receipt.outcome == Outcome::Parked);
+        lease.failures.insert(member.clone(), matches!(receipt.outcome, Outcome::Parked | Outcome::Dropped));
         if !members.is_empty() && members.iter().all(|member| lease.failures.get(member) == Some(&true)) {
             self.end(receipt.seq);
         } else if receipt.declined && members.iter().any(|member| !lease.failures.contains_key(member)) {

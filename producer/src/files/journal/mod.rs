@@ -19,9 +19,11 @@ use futures_util::TryFutureExt;
 use sqlx::Row;
 use tokio::sync::watch;
 use towpath_disk::{Stamp, Stat};
-use towpath_node::lock;
-use towpath_store::{Query, Store, json_rows, now};
-use towpath_wire::{Epoch, Hash, INLINE_LIMIT, Name, Position, RelPath, ShareId};
+use towpath_node::{Outbox, lock};
+use towpath_store::{Batch, Query, Store, json_rows, now};
+use towpath_wire::{
+    Body, Epoch, FileSummary, Hash, INLINE_LIMIT, Name, Position, RelPath, ShareId, Summary, Upstream,
+};
 
 pub(super) use entry::{Entry, Listed};
 pub(super) use held::Held;
@@ -29,6 +31,7 @@ pub(super) use held::Held;
 pub(super) struct Journal {
     store: Store,
     share: i64,
+    name: Name,
     pub(super) epoch: Epoch,
     pub(super) secret: [u8; 32],
     root: Mutex<String>,
@@ -48,6 +51,18 @@ pub(super) struct Changes {
     pub(super) removed: Vec<RelPath>,
 }
 
+impl Changes {
+    /// As the ledger is told of them, when they follow `seq`.
+    fn summaries(&self, seq: u64) -> impl Iterator<Item = FileSummary> {
+        let put = self.put.iter().map(|found| (&found.path, Some(found)));
+        let removed = self.removed.iter().map(|path| (path, None));
+        (seq + 1..).zip(put.chain(removed)).map(|(seq, (path, found))| FileSummary {
+            upstream: found.and_then(|found| found.upstream.clone()),
+            ..FileSummary::new(seq, path.clone(), found.map(|found| found.stat.version(found.hash)))
+        })
+    }
+}
+
 pub(super) struct Found {
     pub(super) path: RelPath,
     pub(super) stat: Stat,
@@ -55,6 +70,8 @@ pub(super) struct Found {
     pub(super) growing: bool,
     pub(super) appended: bool,
     pub(super) trail: Vec<ShareId>,
+    /// On a relay: the change that brought it here.
+    pub(super) upstream: Option<Upstream>,
     /// Its name in the spool, if it is held.
     pub(super) copy: Option<String>,
 }
@@ -84,6 +101,7 @@ impl Journal {
             disks: Mutex::new(disks.collect::<Result<_>>()?),
             store: store.clone(),
             share: row.try_get("id")?,
+            name: name.clone(),
             epoch: Epoch::random(),
             secret: row.try_get::<&[u8], _>("secret")?.try_into()?,
             root: Mutex::new(row.try_get("root")?),
@@ -117,7 +135,8 @@ impl Journal {
 
     /// Only the detector calls this. Removals come after puts, so that a subscriber still has a
     /// renamed file when it hears of the new name.
-    pub(super) async fn record(&self, Changes { put, restamped, removed }: Changes) -> Result<()> {
+    pub(super) async fn record(&self, changes: Changes) -> Result<()> {
+        let Changes { put, restamped, removed } = &changes;
         if put.is_empty() && restamped.is_empty() && removed.is_empty() {
             return Ok(());
         }
@@ -160,13 +179,16 @@ impl Journal {
                 (share, seq, changed_at, live, path, hash, mode, size, mtime, ctime, inode, initial, trail, sought_by, renamed)
             SELECT ?1, ?2 + 1 + key, ?3, 0, old.path, hash, mode, size, mtime, ctime, inode, 0, '[]', '', 0
             FROM jsonb_each(?4) CROSS JOIN shared_files AS old ON share = ?1 AND old.path = value";
-        let batch = [
+        let mut batch = Batch::from([
             self.query(insert).bind(start).bind(now).bind(json_rows(put)).bind(INLINE_LIMIT as i64),
             self.hold(held),
             self.query(restamp).bind(json_rows(restamped)),
             self.query(remove).bind(middle).bind(now).bind(json_rows(removed.iter().map(RelPath::key))),
             self.query("UPDATE shares SET seq = ?2 WHERE id = ?1").bind(end),
-        ];
+        ]);
+        for summary in Summary::of_files(&self.name, changes.summaries(self.end())) {
+            Outbox::add(&mut batch, None, &Body::Summary(summary));
+        }
         self.store.commit(batch).await?;
         self.end.send_if_modified(|seq| std::mem::replace(seq, end as u64) != end as u64);
         Ok(())

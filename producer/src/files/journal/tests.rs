@@ -13,6 +13,7 @@ fn put(paths: &[&str]) -> Changes {
         growing: false,
         appended: false,
         trail: Vec::new(),
+        upstream: None,
         copy: None,
     };
     Changes { put: paths.iter().map(found).collect(), ..Changes::default() }

@@ -3,7 +3,9 @@
 pub(super) mod accounts;
 pub(super) mod alerts;
 pub(super) mod directory;
+pub(super) mod exceptions;
 pub(super) mod exports;
+mod lacking;
 pub(super) mod letters;
 pub(super) mod logs;
 pub(super) mod nodes;
@@ -36,7 +38,8 @@ pub(super) fn routes() -> Router<Monitor> {
         .routes(routes!(logs::logs))
         .routes(routes!(transfers::search))
         .routes(routes!(transfers::one))
-        .routes(routes!(transfers::exceptions))
+        .routes(routes!(exceptions::list))
+        .routes(routes!(exceptions::gaps))
         .routes(routes!(transfers::totals))
         .routes(routes!(letters::search))
         .routes(routes!(letters::one))

@@ -3,6 +3,7 @@
 mod alerts;
 mod chart;
 mod directory;
+mod exceptions;
 mod forms;
 mod letters;
 mod login;
@@ -45,7 +46,7 @@ pub(super) fn routes() -> Router<Monitor> {
         .route("/transfers/{id}", get(transfers::one))
         .route("/letters", get(letters::search))
         .route("/letters/{id}", get(letters::one))
-        .route("/exceptions", get(transfers::exceptions))
+        .route("/exceptions", get(exceptions::list))
         .route("/totals", get(transfers::totals))
         .route("/alerts", get(alerts::list))
         .route("/alerts/{id}", get(alerts::one))

@@ -2,17 +2,50 @@
 
 use askama::Template;
 use axum::{Json, extract::Path, response::Response};
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use towpath_node::api::{Answer, Query};
 
-use super::{show, view::View};
+use super::{exceptions::gaps, show, view::View};
 use crate::{
     console::{
-        api::transfers::{self as api, ExceptionQuery, OUTCOMES, TotalQuery, Transfer, TransferQuery},
+        api::{
+            exceptions::Gaps,
+            transfers::{self as api, OUTCOMES, TotalQuery, Transfer, TransferQuery},
+        },
         ask,
     },
-    ledger::{Amount, Exception, Found, Item, Total},
+    ledger::{Amount, Delivery, Found, Item, Total},
 };
+
+/// A list names so many of an item's holders, and all whose outcome needs attention.
+const MAX_NAMED: usize = 6;
+
+/// The word for a delivery. A node that has followed a removal does not have the file, so that is never "saved".
+fn outcome<'a>(item: &Item, delivery: &'a Delivery) -> &'a str {
+    match (item.op.as_str(), delivery.outcome.as_str()) {
+        ("remove", "saved") => "deleted",
+        ("remove", "unchanged") => "did not have it",
+        ("remove", "skipped") => "kept its copy",
+        (_, outcome) => outcome,
+    }
+}
+
+fn size(v: &View, item: &Item) -> String {
+    match item.op.as_str() {
+        "put" => v.bytes(item.size),
+        "rows" => v.n("{n} rows", v.number(item.size)),
+        "load" => v.n("first load, {n} rows", v.number(item.size)),
+        _ => v.t("deleted at the source").to_owned(),
+    }
+}
+
+/// For a batch or a load that is not saved whole.
+fn rows(v: &View, delivery: &Delivery) -> Option<String> {
+    let (saved, refused) = delivery.rows_saved.zip(delivery.rows_refused)?;
+    let counts = [("saved", &saved as &dyn std::fmt::Display), ("refused", &refused)];
+    (refused > 0 || delivery.outcome == "dropped")
+        .then(|| v.voice.fill("{saved} saved, {refused} still refused", &counts))
+}
 
 #[derive(Template)]
 #[template(path = "transfers.html")]
@@ -20,12 +53,18 @@ struct Search<'a> {
     v: &'a View,
     q: TransferQuery,
     found: Found,
+    gaps: Gaps,
 }
 
 pub(super) async fn search(v: View, asked: Answer<Query<TransferQuery>>) -> Response {
     show(&v, async {
         let Query(q) = asked?;
-        Ok(Search { v: &v, found: api::search(v.caller(), Query(q.clone())).await?.0, q })
+        let Json(found) = api::search(v.caller(), Query(q.clone())).await?;
+        // The last page answers for all the time before its items.
+        let oldest = found.items.last().filter(|_| found.before.is_some()).map(|item| item.at);
+        let since = oldest.or(ask::moment(&q.since, v.voice)?);
+        let gaps = gaps(&v, since, ask::moment(&q.until, v.voice)?).await?;
+        Ok(Search { v: &v, q, found, gaps })
     })
     .await
 }
@@ -45,7 +84,8 @@ struct Moment {
     cause: String,
 }
 
-fn timeline(item: &Item) -> Vec<Moment> {
+/// The item's own moments, and those of the relays that have passed it on.
+fn timeline(transfer: &Transfer) -> Vec<Moment> {
     let moment = |at, node: &str, what: &str, cause: Option<&String>| Moment {
         at,
         node: node.to_owned(),
@@ -53,16 +93,22 @@ fn timeline(item: &Item) -> Vec<Moment> {
         cause: cause.cloned().unwrap_or_default(),
     };
     let mut all = Vec::new();
-    for one in &item.deliveries {
-        all.extend(
-            one.failed_at
-                .filter(|at| *at < one.at)
-                .map(|at| moment(at, &one.node, "failed", one.reason.as_ref())),
-        );
-        all.push(moment(one.at, &one.node, &one.outcome, one.reason.as_ref().filter(|_| one.has_failed())));
+    for item in [&transfer.item].into_iter().chain(&transfer.relayed) {
+        let producer = item.share.split('.').next().unwrap_or_default();
+        let is_announced = item.is_announced && item.op != "load";
+        all.extend(is_announced.then(|| moment(item.announced(), producer, "announced", None)));
+        // Two clocks may differ, but nothing is received before it is announced.
+        let earliest = if is_announced { item.announced() } else { DateTime::UNIX_EPOCH };
+        for one in &item.deliveries {
+            let first_failure = one.failed_at.filter(|at| *at < one.at);
+            all.extend(
+                first_failure.map(|at| moment(at.max(earliest), &one.node, "failed", one.reason.as_ref())),
+            );
+            let cause = one.reason.as_ref().filter(|_| one.has_failed());
+            all.push(moment(one.at.max(earliest), &one.node, outcome(item, one), cause));
+        }
     }
     all.sort_by_key(|moment| moment.at);
-    all.insert(0, moment(item.at, item.share.split('.').next().unwrap_or_default(), "announced", None));
     all
 }
 
@@ -70,28 +116,9 @@ pub(super) async fn one(v: View, id: Path<i64>) -> Response {
     show(&v, async {
         api::one(v.caller(), id).await.map(|Json(transfer)| One {
             v: &v,
-            timeline: timeline(&transfer.item),
+            timeline: timeline(&transfer),
             transfer,
         })
-    })
-    .await
-}
-
-#[derive(Template)]
-#[template(path = "exceptions.html")]
-struct Exceptions<'a> {
-    v: &'a View,
-    q: ExceptionQuery,
-    exceptions: Vec<Exception>,
-    older: Option<String>,
-}
-
-pub(super) async fn exceptions(v: View, asked: Answer<Query<ExceptionQuery>>) -> Response {
-    show(&v, async {
-        let Query(q) = asked?;
-        let Json(exceptions) = api::exceptions(v.caller(), Query(q.clone())).await?;
-        let older = exceptions.get(ask::limit(q.limit) as usize - 1).map(|last| last.at.to_rfc3339());
-        Ok(Exceptions { v: &v, q, exceptions, older })
     })
     .await
 }
@@ -103,6 +130,9 @@ struct Totals<'a> {
     q: TotalQuery,
     /// Each with what its subscribers saved in all.
     days: Vec<(Amount, Vec<Total>)>,
+    /// The oldest day may lack rows, and older days are left out.
+    is_cut: bool,
+    gaps: Gaps,
 }
 
 pub(super) async fn totals(v: View, asked: Answer<Query<TotalQuery>>) -> Response {
@@ -111,10 +141,14 @@ pub(super) async fn totals(v: View, asked: Answer<Query<TotalQuery>>) -> Respons
         let Json(totals) = api::totals(v.caller(), Query(q.clone())).await?;
         let saved =
             |day: &[Total]| day.iter().filter(|total| !total.node.is_empty()).map(|total| total.amount).sum();
+        let first_day =
+            ask::moment(&q.since, v.voice)?.or(totals.last().map(|total| total.at - TimeDelta::days(1)));
         Ok(Totals {
             v: &v,
-            q,
             days: totals.chunk_by(|a, b| a.at == b.at).map(|day| (saved(day), day.to_vec())).collect(),
+            is_cut: totals.len() == api::totals_limit(&q) as usize,
+            gaps: gaps(&v, first_day, totals.first().map(|total| total.at + TimeDelta::days(2))).await?,
+            q,
         })
     })
     .await

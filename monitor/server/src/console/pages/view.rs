@@ -160,14 +160,13 @@ impl View {
     pub(super) fn tone(&self, word: impl AsRef<str>) -> &'static str {
         match word.as_ref() {
             "critical" | "silent" | "halted" | "parked" | "failed" | "different" | "error" | "missing"
-            | "firing" => "critical",
+            | "firing" | "lost" => "critical",
             "major" | "returned" | "revoked" | "unapproved" | "disabled" | "retrying" | "waiting"
-            | "fell_back" | "zombie" => "major",
-            "minor" | "warn" | "problem" | "unknown" | "awaiting approval" | "awaiting_approval"
-            | "invited" => "minor",
-            "syncing" | "first_sync" | "scanning" | "running" | "acknowledged" | "posted" | "sending" => {
-                "busy"
-            }
+            | "dropped" | "fell_back" | "zombie" => "major",
+            "minor" | "no receipt" | "warn" | "problem" | "unknown" | "awaiting approval"
+            | "awaiting_approval" | "invited" => "minor",
+            "syncing" | "loading" | "first_sync" | "scanning" | "running" | "acknowledged" | "posted"
+            | "sending" => "busy",
             "ok" | "in_sync" | "watching" | "polling" | "saved" | "unchanged" | "equal" | "repaired"
             | "sent" | "recovered" | "reconnected" | "alive" | "delivered" | "idle" | "approved"
             | "subscribed" | "active" => "ok",
@@ -206,13 +205,5 @@ impl View {
 
     pub(super) fn percent(&self, part: impl Borrow<u64>, whole: impl Borrow<u64>) -> f64 {
         alerts::readings::percent(*part.borrow(), *whole.borrow()).round()
-    }
-
-    pub(super) fn size(&self, item: &crate::ledger::Item) -> String {
-        match item.op.as_str() {
-            "put" => self.bytes(item.size),
-            "rows" => self.n("{n} rows", self.number(item.size)),
-            other => self.word(other),
-        }
     }
 }

@@ -6,10 +6,13 @@ use anyhow::Result;
 use chrono::serde::ts_milliseconds;
 use serde::Deserialize;
 use towpath_config::Expectation;
-use towpath_wire::{RelPath, Selector};
+use towpath_wire::{Name, RelPath, Selector};
 
-use super::LedgerView;
-use crate::ledger::{Time, db::sql};
+use super::{Hop, LedgerView};
+use crate::ledger::{
+    Time,
+    db::{Sql, sql},
+};
 
 pub(crate) struct Arrivals<'a> {
     pub(crate) expectation: &'a Expectation,
@@ -20,56 +23,121 @@ pub(crate) struct Arrivals<'a> {
 
 #[derive(Deserialize)]
 struct Arrival {
-    id: i64,
+    #[serde(flatten)]
+    hop: Hop,
     #[serde(with = "ts_milliseconds")]
     at: Time,
     path: String,
 }
 
+/// Where the items that an expectation is about are found.
+#[derive(Clone, Copy)]
+enum Source {
+    Share,
+    /// The batches in which relays pass on rows of the share.
+    RelayedRows,
+}
+
+impl Arrivals<'_> {
+    fn sources(&self) -> &'static [Source] {
+        let may_be_rows = self.expectation.at.is_some() && self.files.is_none();
+        if may_be_rows { &[Source::Share, Source::RelayedRows] } else { &[Source::Share] }
+    }
+
+    /// The items between two ids, newest first.
+    fn query(&self, source: Source, [first, before]: [i64; 2], limit: i64) -> Sql {
+        let from = match source {
+            Source::Share => {
+                "{items by items_by_share as found} WHERE share = ? AND id >= ? AND id < ? AND op IN ('put', 'rows')"
+            }
+            Source::RelayedRows => {
+                "{relayed as link} CROSS JOIN {items as found}
+                WHERE link.share = ? AND link.seq = 0 AND link.item >= ? AND link.item < ? AND id = link.item"
+            }
+        };
+        let table = self.expectation.table.as_ref();
+        sql!("SELECT id, found.share, found.seq, blake3, at, path FROM")
+            .then([sql!(from, self.expectation.share.to_string(), first, before)])
+            .then(table.map(|table| sql!("AND lower(path) = ?", table.to_lowercase())))
+            .then([sql!("ORDER BY id DESC LIMIT ?", limit)])
+    }
+
+    fn selects(&self, path: &str) -> bool {
+        self.files.as_ref().is_none_or(|files| RelPath::new(path).is_ok_and(|path| files.selects(&path)))
+    }
+}
+
 impl LedgerView<'_> {
     pub(crate) async fn last_arrival(&self, wanted: &Arrivals<'_>) -> Result<Option<Time>> {
         let mut last = None;
-        self.each_arrival(wanted, |arrival| last.replace(arrival.at).is_some()).await.map(|()| last)
+        for source in wanted.sources() {
+            let newest = |arrival: Arrival| {
+                last = last.max(Some(arrival.at));
+                false
+            };
+            self.each_arrival(wanted, *source, newest).await?;
+        }
+        Ok(last)
     }
 
     /// How many different paths came, up to `enough`.
     pub(crate) async fn count_arrivals(&self, wanted: &Arrivals<'_>, enough: u32) -> Result<u32> {
         let mut paths = HashSet::new();
-        let count = |arrival: Arrival| {
-            paths.insert(towpath_wire::Hash::of(arrival.path.as_bytes()).0);
-            paths.len() < enough as usize
-        };
-        self.each_arrival(wanted, count).await.map(|()| paths.len() as u32)
+        for source in wanted.sources() {
+            let count = |arrival: Arrival| {
+                paths.insert(towpath_wire::Hash::of(arrival.path.as_bytes()).0);
+                paths.len() < enough as usize
+            };
+            self.each_arrival(wanted, *source, count).await?;
+        }
+        Ok(enough.min(paths.len() as u32))
     }
 
     /// Newest first, for as long as `each` returns true.
-    async fn each_arrival(&self, wanted: &Arrivals<'_>, mut each: impl FnMut(Arrival) -> bool) -> Result<()> {
-        let Expectation { share, at, table, .. } = wanted.expectation;
-        let first = self.first_item_from(wanted.since).await?;
-        let (Some(first), mut before, mut limit) = (first, i64::MAX, 8i64) else { return Ok(()) };
+    async fn each_arrival(
+        &self,
+        wanted: &Arrivals<'_>,
+        source: Source,
+        mut each: impl FnMut(Arrival) -> bool,
+    ) -> Result<()> {
+        let Some(first) = self.first_item_from(wanted.since).await? else { return Ok(()) };
+        let mut before = i64::MAX;
+        let mut limit = 8;
         loop {
-            let saved = "AND (SELECT count(*) FROM {deliveries} WHERE item = id AND node = ? AND outcome IN ('saved', 'unchanged')) > 0";
-            let find = sql!("SELECT id, at, path FROM {items by items_by_share}")
-                .then([sql!(
-                    "WHERE share = ? AND id >= ? AND id < ? AND op <> 'remove'",
-                    share.to_string(),
-                    first,
-                    before
-                )])
-                .then(table.as_ref().map(|table| sql!("AND lower(path) = ?", table.to_lowercase())))
-                .then(at.as_ref().map(|node| sql!(saved, node)));
-            let page: Vec<Arrival> = self.rows(find.then([sql!("ORDER BY id DESC LIMIT ?", limit)])).await?;
-            let Some(last) = page.last().map(|arrival| arrival.id) else { return Ok(()) };
-            let is_meant = |arrival: &Arrival| {
-                wanted
-                    .files
-                    .as_ref()
-                    .is_none_or(|files| RelPath::new(&arrival.path).is_ok_and(|path| files.selects(&path)))
-            };
-            if !page.into_iter().filter(is_meant).all(&mut each) {
+            let mut page: Vec<Arrival> = self.rows(wanted.query(source, [first, before], limit)).await?;
+            let Some(last) = page.last() else { return Ok(()) };
+            before = last.hop.id;
+            page.retain(|arrival| wanted.selects(&arrival.path));
+            if let Some(node) = &wanted.expectation.at {
+                let arrived =
+                    self.arrived_at(node, page.iter().map(|arrival| arrival.hop.clone()).collect()).await?;
+                page.retain(|arrival| arrived.contains(&arrival.hop.id));
+            }
+            if !page.into_iter().all(&mut each) {
                 return Ok(());
             }
-            (before, limit) = (last, 4096.min(limit * 8));
+            limit = 4096.min(limit * 8);
         }
+    }
+
+    /// The ids of those items that the node has, directly or through relays.
+    async fn arrived_at(&self, node: &Name, mut items: Vec<Hop>) -> Result<HashSet<i64>> {
+        let mut arrived = self.saved_by(node, items.iter().map(|item| item.id).collect()).await?;
+        items.retain(|item| item.blake3.is_some() && !arrived.contains(&item.id));
+        let relayed = self.downstream(items).await?;
+        let saved = self.saved_by(node, relayed.iter().map(|(_, hop)| hop.id).collect()).await?;
+        arrived.extend(relayed.iter().filter(|(_, hop)| saved.contains(&hop.id)).map(|(origin, _)| *origin));
+        Ok(arrived)
+    }
+
+    /// A batch counts if any of its rows is saved.
+    async fn saved_by(&self, node: &Name, items: Vec<i64>) -> Result<HashSet<i64>> {
+        let mut saved = HashSet::new();
+        for some in items.chunks(500) {
+            let text = "SELECT item FROM {deliveries}
+                WHERE node = ? AND (outcome IN ('saved', 'unchanged') OR rows_saved > 0) AND item IN";
+            saved.extend(self.numbers(sql!(text, node).then([Sql::list(some.iter().copied())])).await?);
+        }
+        Ok(saved)
     }
 }

@@ -9,14 +9,14 @@ use utoipa::ToSchema;
 use super::LedgerView;
 use crate::ledger::{Time, db::sql};
 
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Exception {
     pub(crate) id: String,
     #[serde(deserialize_with = "ts_milliseconds::deserialize")]
     #[schema(value_type = String, format = DateTime)]
     pub(crate) at: Time,
     pub(crate) node: String,
-    /// transfer, verification or outage.
+    /// transfer, letter, verification, outage or gap.
     pub(crate) kind: String,
     pub(crate) share: String,
     pub(crate) subscription: String,
@@ -24,7 +24,8 @@ pub(crate) struct Exception {
     pub(crate) item: Option<i64>,
     pub(crate) subject: String,
     pub(crate) cause: String,
-    /// While it lasts: retrying, parked or different. Then: saved, unchanged, superseded, repaired, reconnected or cleared.
+    /// While it lasts: retrying, parked or different. Then: saved, unchanged, superseded, skipped, delivered, dropped,
+    /// repaired, reconnected or lost; or cleared, if the node no longer reports it and no receipt has told why.
     pub(crate) handling: String,
     #[serde(deserialize_with = "ts_milliseconds_option::deserialize")]
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -32,28 +33,52 @@ pub(crate) struct Exception {
     pub(crate) retried_by: Option<String>,
 }
 
+#[derive(Default)]
+pub(crate) struct ExceptionSearch {
+    pub(crate) node: Option<Name>,
+    pub(crate) kind: Option<String>,
+    pub(crate) only_open: bool,
+    /// It lasted at some time between these.
+    pub(crate) since: Option<Time>,
+    pub(crate) until: Option<Time>,
+    /// The id of the exception after which to go on.
+    pub(crate) before: Option<String>,
+}
+
 impl LedgerView<'_> {
     /// Newest first.
-    pub(crate) async fn exceptions(
-        &self,
-        node: Option<&Name>,
-        only_open: bool,
-        until: Option<Time>,
-        limit: u32,
-    ) -> Result<Vec<Exception>> {
-        let find = sql!(
-            "SELECT * FROM {exceptions} WHERE at < ?",
-            until.map_or(i64::MAX, |until| until.timestamp_millis())
-        )
-        .then(node.map(|node| sql!("AND node = ?", node)))
-        .then(only_open.then(|| sql!("AND ended_at IS NULL")));
-        self.rows(find.then([sql!("ORDER BY at DESC, id LIMIT ?", i64::from(limit))])).await
+    pub(crate) async fn exceptions(&self, search: &ExceptionSearch, limit: u32) -> Result<Vec<Exception>> {
+        let mut query = sql!("SELECT * FROM {exceptions} WHERE 1 = 1")
+            .then(search.node.as_ref().map(|node| sql!("AND node = ?", node)))
+            .then(search.kind.as_ref().map(|kind| sql!("AND kind = ?", kind)))
+            .then(search.only_open.then(|| sql!("AND ended_at IS NULL")))
+            .then(search.since.map(|since| sql!("AND (ended_at IS NULL OR ended_at >= ?)", since)))
+            .then(search.until.map(|until| sql!("AND at < ?", until)));
+        if let Some(id) = &search.before {
+            // If that one is past `keep_for`, so are all that follow it.
+            let Some(at) = self.number(sql!("SELECT at FROM {exceptions} WHERE id = ?", id)).await? else {
+                return Ok(Vec::new());
+            };
+            query = query.then([sql!("AND at <= ? AND (at < ? OR id < ?)", at, at, id)]);
+        }
+        self.rows(query.then([sql!("ORDER BY at DESC, id DESC LIMIT ?", i64::from(limit))])).await
+    }
+
+    /// The nodes whose outboxes have messages that the ledger lacks so far.
+    pub(crate) async fn behind(&self) -> Result<Vec<String>> {
+        #[derive(Deserialize)]
+        struct Behind {
+            node: String,
+        }
+        let nodes =
+            self.rows(sql!("SELECT node FROM {outbox_offsets} WHERE is_behind = 1 ORDER BY node")).await?;
+        Ok(nodes.into_iter().map(|Behind { node }| node).collect())
     }
 
     /// The ids of a node's parked transfers: those with these paths, or all.
     pub(crate) async fn open_exceptions(&self, node: &Name, paths: Option<&[String]>) -> Result<Vec<String>> {
         let find = sql!(
-            "SELECT * FROM {exceptions} WHERE node = ? AND ended_at IS NULL AND handling = 'parked' LIMIT 100000",
+            "SELECT * FROM {exceptions} WHERE node = ? AND ended_at IS NULL AND handling = 'parked' AND kind = 'transfer' LIMIT 100000",
             node
         );
         let all = self.rows::<Exception>(find).await?.into_iter();

@@ -34,7 +34,7 @@ pub(crate) struct Item {
     pub(crate) at: Time,
     pub(crate) share: String,
     pub(crate) seq: u64,
-    /// put, remove or rows.
+    /// put, remove, rows, or load for the first load of a table.
     pub(crate) op: String,
     /// For rows, the table.
     pub(crate) path: String,
@@ -44,8 +44,39 @@ pub(crate) struct Item {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub(crate) mtime: Option<Time>,
     pub(crate) blake3: Option<String>,
+    /// False while only a receipt has told of it.
+    #[serde(deserialize_with = "flag")]
+    pub(crate) is_announced: bool,
+    /// When it was announced, if a receipt was recorded first and gave it its `at`.
+    #[serde(deserialize_with = "ts_milliseconds_option::deserialize")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub(crate) announced_at: Option<Time>,
     #[serde(default)]
     pub(crate) deliveries: Vec<Delivery>,
+    /// The subscriptions to its share that have sent no receipt for it.
+    #[serde(default)]
+    pub(crate) lacking: Vec<Lacking>,
+}
+
+fn flag<'de, D: serde::Deserializer<'de>>(number: D) -> Result<bool, D::Error> {
+    Ok(i64::deserialize(number)? != 0)
+}
+
+impl Item {
+    pub(crate) fn announced(&self) -> Time {
+        self.announced_at.unwrap_or(self.at)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Lacking {
+    pub(crate) node: String,
+    pub(crate) subscription: String,
+    /// waiting, skipped, superseded or `no receipt`.
+    pub(crate) state: String,
+    pub(crate) why: String,
+    /// It is not waiting for it. That does not mean that it has it.
+    pub(crate) is_settled: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -55,7 +86,7 @@ pub(crate) struct Delivery {
     pub(crate) item: i64,
     pub(crate) node: String,
     pub(crate) subscription: String,
-    /// saved, unchanged, superseded, retrying or parked.
+    /// saved, unchanged, superseded, skipped, loading, retrying, parked or dropped.
     pub(crate) outcome: String,
     #[serde(deserialize_with = "ts_milliseconds::deserialize")]
     #[schema(value_type = String, format = DateTime)]
@@ -67,6 +98,9 @@ pub(crate) struct Delivery {
     pub(crate) failed_at: Option<Time>,
     /// Why it last failed.
     pub(crate) reason: Option<String>,
+    /// Of a batch or a first load: the rows that the target has, and those that it still refuses.
+    pub(crate) rows_saved: Option<u64>,
+    pub(crate) rows_refused: Option<u64>,
 }
 
 #[derive(Default, Clone)]
@@ -91,6 +125,11 @@ pub(crate) struct Found {
 }
 
 impl Delivery {
+    /// Whether the destination shows the change.
+    pub(crate) fn has_arrived(&self) -> bool {
+        matches!(self.outcome.as_str(), "saved" | "unchanged")
+    }
+
     pub(crate) fn has_failed(&self) -> bool {
         matches!(self.outcome.as_str(), "retrying" | "parked")
     }

@@ -5,6 +5,7 @@ mod exceptions;
 mod items;
 mod letters;
 mod log;
+mod relays;
 mod samples;
 #[cfg(test)]
 mod tests;
@@ -14,9 +15,10 @@ mod view;
 mod visible;
 
 pub(crate) use arrivals::Arrivals;
-pub(crate) use exceptions::Exception;
-pub(crate) use items::{Delivery, Found, Item, ItemSearch};
+pub(crate) use exceptions::{Exception, ExceptionSearch};
+pub(crate) use items::{Delivery, Found, Item, ItemSearch, Lacking};
 pub(crate) use letters::{FoundLetters, Letter, LetterSearch};
+pub(crate) use relays::Hop;
 pub(crate) use samples::Delay;
 pub(crate) use totals::Total;
 pub(crate) use verifications::{VerificationSearch, Verified};

@@ -123,7 +123,7 @@ async fn an_organisation_sees_only_its_part(server: Option<&str>) {
     }
     for (view, count) in [(network, 1), (airport, 1), (centre, 0), (harbour, 0)] {
         let log = LogSearch { level: None, component: None, text: None, since: None, until: None, limit: 50 };
-        assert_eq!(view.exceptions(None, false, None, 50).await.unwrap().len(), count);
+        assert_eq!(view.exceptions(&Default::default(), 50).await.unwrap().len(), count);
         assert_eq!(view.delays(None, since, 1000).await.unwrap().len(), count);
         assert_eq!(view.verifications(&Default::default(), 50).await.unwrap().len(), count);
         assert_eq!(view.log(None, &log).await.unwrap().len(), count);

@@ -44,8 +44,8 @@ impl LedgerView<'_> {
     /// What subscribers saved, all together, in stretches of so many milliseconds.
     pub(crate) async fn throughput(&self, since: Time, step: i64) -> Result<Vec<Total>> {
         let text = "SELECT at, '' AS share, '' AS node, CAST(sum(files) AS SIGNED) AS files, CAST(sum(bytes) AS SIGNED) AS bytes,
-                CAST(sum(records) AS SIGNED) AS records, CAST(sum(failures) AS SIGNED) AS failures
-            FROM (SELECT CAST(at - at % ? AS SIGNED) AS at, files, bytes, records, failures FROM {totals}
+                CAST(sum(records) AS SIGNED) AS records, CAST(sum(failures) AS SIGNED) AS failures, CAST(sum(mail) AS SIGNED) AS mail
+            FROM (SELECT CAST(at - at % ? AS SIGNED) AS at, files, bytes, records, failures, mail FROM {totals}
                 WHERE span = 'minute' AND at >= ? AND node <> '') AS minutes GROUP BY at ORDER BY at";
         self.rows(sql!(text, step, since)).await
     }
@@ -53,7 +53,7 @@ impl LedgerView<'_> {
     /// What each subscriber saved of each share since then.
     pub(crate) async fn flows(&self, since: Time) -> Result<Vec<Total>> {
         let text = "SELECT min(at) AS at, share, node, CAST(sum(files) AS SIGNED) AS files, CAST(sum(bytes) AS SIGNED) AS bytes,
-                CAST(sum(records) AS SIGNED) AS records, CAST(sum(failures) AS SIGNED) AS failures
+                CAST(sum(records) AS SIGNED) AS records, CAST(sum(failures) AS SIGNED) AS failures, CAST(sum(mail) AS SIGNED) AS mail
             FROM {totals} WHERE span = 'minute' AND at >= ? AND node <> '' GROUP BY share, node";
         self.rows(sql!(text, since)).await
     }

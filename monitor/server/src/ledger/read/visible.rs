@@ -28,7 +28,7 @@ pub(super) const TABLES: &[Table] = &[
     // A producer sees who got its files and when, and nothing else of those nodes.
     Table {
         name: "deliveries",
-        columns: "item, node, outcome, at,
+        columns: "item, node, outcome, at, rows_saved, rows_refused,
             CASE WHEN node IN {nodes} THEN subscription ELSE '' END AS subscription,
             CASE WHEN node IN {nodes} THEN failures ELSE 0 END AS failures,
             CASE WHEN node IN {nodes} THEN failed_at END AS failed_at,
@@ -42,7 +42,13 @@ pub(super) const TABLES: &[Table] = &[
         rows: "node IN {nodes} OR substr(share, 1, instr(share, '.') - 1) IN {nodes}
             OR (node = '' AND share IN {subscribed})",
     },
-    of_own_nodes("feeds"),
+    Table {
+        name: "relayed",
+        columns: "*",
+        rows: "(SELECT count(*) FROM items AS own WHERE own.id = relayed.item
+            AND (substr(own.share, 1, instr(own.share, '.') - 1) IN {nodes} OR own.share IN {subscribed})) > 0",
+    },
+    of_own_nodes("outbox_offsets"),
     of_own_nodes("exceptions"),
     of_own_nodes("samples"),
     of_own_nodes("verifications"),

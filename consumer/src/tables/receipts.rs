@@ -1,0 +1,154 @@
+//! The receipts of a feed of rows.
+//!
+//! Rows are committed in the target database, and receipts in the node's state. So the receipts of a write are noted as
+//! an intent before the rows are committed, and enter the outbox after that. After a crash, the position in the target
+//! tells whether the rows were committed.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use towpath_sql::target::{Applied, Reached, RowId, Target};
+use towpath_store::Batch;
+use towpath_wire::{Epoch, Hash, Mark, Outcome, Receipt, RefusedRow, RowSource};
+
+use super::Feed;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Intent {
+    /// Where the target stands once the rows are committed.
+    mark: Mark,
+    /// What the first load was to read next, before the write.
+    loading: Option<(String, Option<String>)>,
+    /// The write is a page of that load, so it changes `loading`.
+    is_page: bool,
+    receipts: Vec<Receipt>,
+}
+
+/// What the receipts need to know of a write before it begins.
+pub(super) struct Write {
+    pub(super) mark: Mark,
+    pub(super) source: RowSource,
+    loading: Option<(String, Option<String>)>,
+}
+
+impl Write {
+    pub(super) fn new(target: &Target, reached: &Reached) -> Self {
+        let (mark, source) = match reached {
+            Reached::Batch(mark, _) => (*mark, RowSource::Batch),
+            Reached::Page(_, Some(_)) => (target.position(), RowSource::Page),
+            Reached::Page(_, None) => (target.position(), RowSource::LastPage),
+            Reached::Nothing => (target.position(), RowSource::Reread),
+        };
+        Self { mark: mark.clone(), source, loading: target.loading() }
+    }
+
+    /// The receipts that count the rows. A repair has none: the rows that it writes were not announced.
+    pub(super) fn intent(&self, applied: &Applied) -> Option<Intent> {
+        let stored = if applied.written > 0 { Outcome::Saved } else { Outcome::Unchanged };
+        let mut receipts = Vec::new();
+        match (self.source, &self.loading) {
+            (RowSource::Batch, _) => {
+                for ((seq, table), count) in &applied.counts {
+                    let receipt = |outcome, rows| Receipt::of_rows(*seq, table, self.source, outcome, rows);
+                    receipts
+                        .extend((count.stored + count.removed > 0).then(|| receipt(stored, count.stored)));
+                    receipts.extend(
+                        (count.superseded > 0).then(|| receipt(Outcome::Superseded, count.superseded)),
+                    );
+                    let left_out =
+                        || Receipt { left_out: true, ..receipt(Outcome::Unchanged, count.left_out) };
+                    receipts.extend((count.left_out > 0).then(left_out));
+                }
+            }
+            (RowSource::Page | RowSource::LastPage, Some((table, _))) => {
+                let rows = applied.counts.values().map(|count| count.stored).sum();
+                receipts.push(Receipt::of_rows(self.mark.seq, table, self.source, stored, rows));
+            }
+            _ => {}
+        }
+        let is_page = self.source != RowSource::Batch;
+        (!receipts.is_empty()).then(|| Intent {
+            mark: self.mark.clone(),
+            loading: self.loading.clone(),
+            is_page,
+            receipts,
+        })
+    }
+}
+
+/// The receipt for the job with this payload, if that is a row. `created_at` is the feed's.
+pub(crate) fn receipt_for_job(
+    payload: &str,
+    created_at: i64,
+    outcome: Outcome,
+) -> Option<(Option<Epoch>, Receipt)> {
+    let row = serde_json::from_str(payload).ok()?;
+    Some((None, of_row(&row, created_at, 0, outcome)))
+}
+
+fn of_row(row: &RowId, feed_created_at: i64, seq: u64, outcome: Outcome) -> Receipt {
+    // A key is often a small number, which could be found from its hash alone.
+    let id = Hash::of(format!("{feed_created_at} {}", row.fingerprint()).as_bytes()).short();
+    Receipt {
+        row: Some(RefusedRow { id, label: row.table.clone() }),
+        ..Receipt::of_rows(seq, &row.table, RowSource::Reread, outcome, 1)
+    }
+}
+
+impl Feed {
+    /// What has become of a row that was refused before.
+    pub(super) fn row_receipt(&self, row: &RowId, at: &Mark, outcome: Outcome) -> Receipt {
+        of_row(row, self.record.created_at, at.seq, outcome)
+    }
+
+    /// Adds the cause of a failure, and what a person calls the row, as far as the node may quote rows.
+    pub(super) fn with_cause(&self, mut receipt: Receipt, label: Option<&str>, reason: &str) -> Receipt {
+        let node = &self.line.common.node;
+        if !node.trust.may_quote_rows() {
+            receipt.reason = Some(format!("rows were refused; `towpath status` on {} says why", node.name));
+            return receipt;
+        }
+        if let Some((row, label)) = receipt.row.as_mut().zip(label) {
+            row.label = format!("{label:.300}");
+        }
+        Receipt {
+            reason: Some(format!(
+                "{}: {reason:.500}",
+                label.or(receipt.table.as_deref()).unwrap_or_default()
+            )),
+            ..receipt
+        }
+    }
+
+    pub(super) fn add_receipts(
+        &self,
+        batch: &mut Batch,
+        at: &Mark,
+        receipts: impl IntoIterator<Item = Receipt>,
+    ) {
+        self.line
+            .add_receipts(batch, receipts.into_iter().map(|one| (Some(at.epoch.clone()), one)).collect());
+    }
+
+    pub(super) fn intend(&self, batch: &mut Batch, intent: Option<&Intent>) -> Result<()> {
+        batch.push(self.record.write("UPDATE feeds SET intent = ?2 WHERE id = ?1", &intent)?);
+        Ok(())
+    }
+
+    /// Ends an intent. Its receipts are sent if the target shows that its rows are committed.
+    pub(super) async fn conclude(&self, intent: Option<Intent>, target: &Target) -> Result<()> {
+        let Some(Intent { mark, loading, is_page, receipts }) = intent else { return Ok(()) };
+        let mut batch = Batch::default();
+        if *target.position() == mark && (target.loading() != loading) == is_page {
+            self.add_receipts(&mut batch, &mark, receipts);
+        }
+        self.intend(&mut batch, None)?;
+        self.line.common.node.store.commit(batch).await.map(drop)
+    }
+
+    /// Ends the intent that a crash or a failed commit has left.
+    pub(super) async fn recover_receipts(&self, target: &Target) -> Result<()> {
+        self.line.common.node.store.settled().await?;
+        let intent = self.record.read::<Option<Intent>>("SELECT intent FROM feeds WHERE id = ?").await?;
+        self.conclude(intent.flatten(), target).await
+    }
+}

@@ -1,0 +1,62 @@
+//! What went wrong, and what the ledger lacks.
+
+use axum::Json;
+use serde::{Deserialize, Serialize};
+use towpath_node::api::{Query, optional};
+use utoipa::{IntoParams, ToSchema};
+
+use super::Reply;
+use crate::{
+    console::{access::Viewer, ask},
+    ledger::{Exception, ExceptionSearch},
+};
+
+pub(crate) const KINDS: [&str; 5] = ["transfer", "letter", "verification", "outage", "gap"];
+
+#[derive(Clone, Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct ExceptionQuery {
+    pub(crate) node: String,
+    /// transfer, letter, verification, outage or gap.
+    pub(crate) kind: String,
+    /// Only those that are not over.
+    pub(crate) open: bool,
+    /// It lasted at some time between `since` and `until`.
+    pub(crate) since: String,
+    pub(crate) until: String,
+    /// The id of the last exception of the answer before.
+    pub(crate) before: Option<String>,
+    pub(crate) limit: Option<u32>,
+}
+
+/// Failed transfers and letters, differences, broker outages and gaps of the ledger, each with how it was handled.
+/// Newest first.
+#[utoipa::path(get, path = "/exceptions", operation_id = "exceptions", params(ExceptionQuery), responses((status = OK, body = Vec<Exception>)))]
+pub(crate) async fn list(caller: Viewer, Query(asked): Query<ExceptionQuery>) -> Reply<Vec<Exception>> {
+    let search = ExceptionSearch {
+        node: optional(&asked.node)?,
+        kind: optional(&asked.kind)?,
+        only_open: asked.open,
+        since: ask::moment(&asked.since, caller.voice)?,
+        until: ask::moment(&asked.until, caller.voice)?,
+        before: asked.before,
+    };
+    Ok(Json(caller.monitor.ledger.view(&caller.scope).exceptions(&search, ask::limit(asked.limit)).await?))
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Gaps {
+    /// The nodes that have receipts or summaries which the ledger lacks so far. It has those sent again.
+    pub(crate) behind: Vec<String>,
+    /// The newest 50 times of which the ledger lacks some for good.
+    pub(crate) lost: Vec<Exception>,
+}
+
+/// What the ledger lacks.
+#[utoipa::path(get, path = "/gaps", responses((status = OK, body = Gaps)))]
+pub(crate) async fn gaps(caller: Viewer) -> Reply<Gaps> {
+    let ledger = caller.monitor.ledger.view(&caller.scope);
+    let search = ExceptionSearch { kind: Some("gap".into()), ..ExceptionSearch::default() };
+    Ok(Json(Gaps { behind: ledger.behind().await?, lost: ledger.exceptions(&search, 50).await? }))
+}

@@ -1,0 +1,113 @@
+//! The exceptions of files, rows and letters: one for each, from its first failure to its outcome.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use anyhow::Result;
+use chrono::{TimeDelta, serde::ts_milliseconds_option};
+use serde::Deserialize;
+
+use super::{
+    Time,
+    db::{Db, Sql, sql},
+    exceptions::{self, Fault},
+};
+
+/// A failure that comes this soon after its subject's last exception has ended opens that again.
+const RELAPSE: TimeDelta = TimeDelta::minutes(10);
+
+/// The latest exception of one subject.
+#[derive(Clone, Deserialize)]
+pub(super) struct Failure {
+    id: String,
+    subject_key: String,
+    /// The item that has failed last.
+    pub(super) item: Option<i64>,
+    handling: String,
+    #[serde(with = "ts_milliseconds_option")]
+    ended_at: Option<Time>,
+}
+
+impl Failure {
+    /// One that is `cleared` was ended by its node's health, and still waits for its outcome.
+    fn is_open(&self) -> bool {
+        self.ended_at.is_none() || self.handling == "cleared"
+    }
+}
+
+pub(super) struct Failures<'a> {
+    db: &'a Db,
+    /// By the key of their subject.
+    latest: HashMap<String, Failure>,
+    statements: Vec<Sql>,
+}
+
+impl<'a> Failures<'a> {
+    pub(super) fn new(db: &'a Db) -> Self {
+        Self { db, latest: HashMap::new(), statements: Vec::new() }
+    }
+
+    /// Those of the nodes whose successes may end an exception. The subjects of the others need not be looked up.
+    pub(super) async fn failing_nodes(&self, nodes: BTreeSet<&str>, since: Time) -> Result<HashSet<String>> {
+        let mut failing = HashSet::new();
+        for node in nodes {
+            let text = "SELECT 1 FROM exceptions WHERE node = ? AND (ended_at IS NULL OR (ended_at >= ? AND handling = 'cleared')) LIMIT 1";
+            failing.extend(self.db.number(sql!(text, node, since)).await?.map(|_| node.to_owned()));
+        }
+        Ok(failing)
+    }
+
+    /// Reads the stored exceptions of these subjects. Any other subject counts as having none.
+    pub(super) async fn load(&mut self, subject_keys: BTreeSet<String>) -> Result<()> {
+        for some in Vec::from_iter(subject_keys).chunks(500) {
+            let query =
+                sql!("SELECT id, subject_key, item, handling, ended_at FROM exceptions WHERE subject_key IN")
+                    .then([Sql::list(some), sql!("ORDER BY at")]);
+            let found = self.db.rows::<Failure>(query).await?;
+            self.latest.extend(found.into_iter().map(|failure| (failure.subject_key.clone(), failure)));
+        }
+        Ok(())
+    }
+
+    pub(super) fn open(&self, subject_key: &str) -> Option<&Failure> {
+        self.latest.get(subject_key).filter(|failure| failure.is_open())
+    }
+
+    /// Records a failure, or with an empty cause an operator's retry. Returns whether it begins an exception.
+    pub(super) fn fail(
+        &mut self,
+        subject_key: &str,
+        fault: &Fault,
+        subject: &str,
+        cause: &str,
+        handling: &str,
+    ) -> bool {
+        let goes_on = |last: &&Failure| last.ended_at.is_none_or(|ended| fault.at < ended + RELAPSE);
+        let last = self.latest.get(subject_key).filter(goes_on);
+        let id = last.map_or_else(|| super::id(&[&subject_key, &fault.at]), |last| last.id.clone());
+        let is_new = last.is_none();
+        let item = fault.item.or(self.open(subject_key).and_then(|open| open.item));
+        if is_new {
+            self.statements.extend(exceptions::note(self.db, &id, fault, [subject, cause, handling], None));
+        }
+        let text = "UPDATE exceptions SET subject_key = ?, item = ?, cause = coalesce(nullif(?, ''), cause), handling = ?, failed_at = ?, ended_at = NULL WHERE id = ?";
+        self.statements.push(sql!(text, subject_key, item, cause, handling, fault.at, &id));
+        let failure =
+            Failure { id, subject_key: subject_key.into(), item, handling: handling.into(), ended_at: None };
+        self.latest.insert(subject_key.into(), failure);
+        is_new
+    }
+
+    /// Changes the handling of a subject's open exception, if it has one. With a time, that ends it.
+    pub(super) fn handle(&mut self, subject_key: &str, handling: &str, ended_at: Option<Time>) {
+        if let Some(failure) = self.latest.get_mut(subject_key).filter(|failure| failure.is_open()) {
+            failure.handling = handling.into();
+            failure.ended_at = ended_at;
+            let text = "UPDATE exceptions SET handling = ?, ended_at = ? WHERE id = ?";
+            self.statements.push(sql!(text, handling, ended_at, &failure.id));
+        }
+    }
+
+    pub(super) fn statements(self) -> Vec<Sql> {
+        self.statements
+    }
+}

@@ -1,0 +1,74 @@
+//! When each node is asked to send its outbox again, and whether the ledger is still catching up with it.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use towpath_wire::{Name, outbox::Resend};
+
+use super::Intake;
+use crate::ledger::Time;
+
+/// A request that has brought nothing is repeated after the first of these, and then ever more slowly.
+const RETRY: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
+/// A request also tells the node what it need keep no longer, so one is sent this often in any case.
+const ACKNOWLEDGE_EVERY: Duration = Duration::from_secs(600);
+/// After an outage, the nodes have this long to connect and to say how far they are.
+const RECONNECTING: Duration = Duration::from_secs(45);
+/// A node that has sent nothing again for this long is not waited for.
+const STALLED: Duration = Duration::from_secs(60);
+
+pub(in crate::ledger) struct Contacts {
+    /// Since when the ledger's queue has been read without a break.
+    reading_since: Instant,
+    /// When the monitor sent the last of its own messages that has been recorded.
+    pub(in crate::ledger) own_sent_at: Time,
+    nodes: HashMap<Name, Contact>,
+}
+
+#[derive(Default)]
+struct Contact {
+    has_sent_head: bool,
+    /// While the ledger is behind: when it was found to be, or last came further.
+    advanced_at: Option<Instant>,
+    /// When it was last asked, and how long the answer may take.
+    asked: Option<(Instant, Duration)>,
+}
+
+impl Contacts {
+    pub(in crate::ledger) fn new(own_sent_at: Time, now: Instant) -> Self {
+        Self { reading_since: now, own_sent_at, nodes: HashMap::new() }
+    }
+
+    /// Notes an intake that is committed, and returns the requests that are due.
+    pub(in crate::ledger) fn note(&mut self, intake: &Intake, now: Instant) -> Vec<(Name, Resend)> {
+        self.own_sent_at = intake.own_sent_at.unwrap_or(self.own_sent_at);
+        let mut requests = Vec::new();
+        for (node, (before, after)) in &intake.offsets {
+            let contact = self.nodes.entry(node.clone()).or_default();
+            contact.has_sent_head |= intake.heads.contains(node);
+            let is_news = !before.is_behind || before.marks != after.marks;
+            contact.advanced_at =
+                after.is_behind.then(|| contact.advanced_at.filter(|_| !is_news).unwrap_or(now));
+            let wait = match contact.asked {
+                Some((at, _)) if !after.is_behind => (now >= at + ACKNOWLEDGE_EVERY).then_some(RETRY[0]),
+                Some((at, wait)) if !is_news => (now >= at + wait).then_some(RETRY[1].min(wait * 2)),
+                _ => Some(RETRY[0]),
+            };
+            if let Some(wait) = wait {
+                contact.asked = Some((now, wait));
+                requests.push((node.clone(), Resend { has: after.marks.clone() }));
+            }
+        }
+        requests
+    }
+
+    /// For a node that has an outbox: whether more of what it has done is about to be recorded.
+    pub(in crate::ledger) fn is_catching_up(&self, node: &Name, now: Instant) -> bool {
+        let contact = self.nodes.get(node);
+        let is_unheard = !contact.is_some_and(|contact| contact.has_sent_head);
+        (is_unheard && now < self.reading_since + RECONNECTING)
+            || contact.and_then(|contact| contact.advanced_at).is_some_and(|at| now < at + STALLED)
+    }
+}

@@ -1,0 +1,204 @@
+//! How far the ledger has one node's outbox, and what follows from a message for that. It touches no database.
+//!
+//! The ledger takes a node's numbered messages in their order, and each once. One that does not follow the last is left
+//! out, and the node is asked for all from there on.
+
+use chrono::TimeDelta;
+use towpath_wire::{
+    Body, Mark, Message,
+    outbox::{Numbering, Resent, Started},
+};
+
+use crate::ledger::Time;
+
+/// A node that is restored from a backup of over so many starts ago has its whole outbox recorded again.
+const REMEMBERED_EPOCHS: usize = 1000;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Offset {
+    /// The last message that was recorded of each epoch, newest first.
+    pub(super) marks: Vec<Mark>,
+    /// The ledger has all that the node committed up to this time.
+    pub(super) at: Time,
+    /// The node has more, which did not come in order.
+    pub(super) is_behind: bool,
+}
+
+/// What a message adds to the ledger.
+#[derive(Default)]
+pub(super) struct Taken {
+    /// Each has the time of its commit as `sent_at`.
+    pub(super) messages: Vec<Message>,
+    pub(super) gaps: Vec<Gap>,
+}
+
+/// A time of which the ledger lacks some of a node's messages for good.
+#[derive(Debug, PartialEq)]
+pub(super) struct Gap {
+    pub(super) from: Time,
+    pub(super) until: Time,
+    /// How many the node has dropped from its outbox. `None` if its state was lost or restored.
+    pub(super) dropped: Option<u64>,
+}
+
+/// Turns the times of a message's sender into the monitor's.
+#[derive(Clone, Copy)]
+pub(super) struct Clock {
+    /// The message was published no earlier than this.
+    pub(super) earliest: Time,
+    pub(super) now: Time,
+}
+
+impl Clock {
+    /// How much must be added to the times in a message. It is nothing unless its sender's clock is clearly wrong.
+    fn correction(self, sent_at: Time) -> TimeDelta {
+        sent_at.max(self.earliest).min(self.now) - sent_at
+    }
+}
+
+impl Offset {
+    pub(super) fn take(&mut self, message: Message, clock: Clock, taken: &mut Taken) {
+        let correction = clock.correction(message.sent_at);
+        match (&message.body, &message.outbox) {
+            (Body::OutboxHead(head), _) if self.marks.first() == Some(head) => {
+                self.at = message.sent_at + correction;
+                self.is_behind = false;
+            }
+            (Body::OutboxHead(head), _) => self.is_behind |= !self.has(head),
+            (Body::Resent(resent), _) if resent.after.as_ref() == self.marks.first() => {
+                self.take_resent(resent, &message, correction, clock, taken)
+            }
+            (_, Some(numbering)) if numbering.previous().as_ref() == self.marks.first() => {
+                self.record(message, correction, clock, taken)
+            }
+            (_, Some(numbering)) => self.is_behind |= !self.has(&numbering.mark),
+            _ => {}
+        }
+    }
+
+    fn has(&self, mark: &Mark) -> bool {
+        self.marks.iter().any(|last| last.epoch == mark.epoch && last.seq >= mark.seq)
+    }
+
+    fn take_resent(
+        &mut self,
+        resent: &Resent,
+        envelope: &Message,
+        correction: TimeDelta,
+        clock: Clock,
+        taken: &mut Taken,
+    ) {
+        if let Some(gap) = &resent.gap {
+            let until = (gap.until + correction).min(clock.now);
+            taken.gaps.push(Gap { from: self.at.min(until), until, dropped: gap.dropped });
+        }
+        for message in resent.readable(&envelope.source) {
+            self.record(message, correction, clock, taken);
+        }
+        self.advance(resent.upto.clone());
+        self.is_behind = resent.more;
+    }
+
+    fn record(&mut self, mut message: Message, correction: TimeDelta, clock: Clock, taken: &mut Taken) {
+        let Some(Numbering { mark, committed_at, .. }) = message.outbox.clone() else { return };
+        let committed_at = (committed_at + correction).min(clock.now);
+        if let Body::Started(Started { restored_from: Some(copied_at) }) = message.body {
+            let from = self.at.max(copied_at + correction).min(committed_at);
+            taken.gaps.push(Gap { from, until: committed_at, dropped: None });
+        }
+        // The node's clock may have been set since, but its messages are in the order of their commits.
+        self.at = self.at.max(committed_at).min(clock.now);
+        message.sent_at = self.at;
+        self.advance(mark);
+        taken.messages.push(message);
+    }
+
+    fn advance(&mut self, mark: Mark) {
+        match self.marks.first_mut() {
+            Some(last) if last.epoch == mark.epoch => *last = mark,
+            _ => {
+                self.marks.retain(|other| other.epoch != mark.epoch);
+                self.marks.insert(0, mark);
+                self.marks.truncate(REMEMBERED_EPOCHS);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use towpath_wire::outbox;
+
+    use super::*;
+
+    fn at(second: i64) -> Time {
+        Time::UNIX_EPOCH + TimeDelta::seconds(second)
+    }
+
+    fn mark(epoch: &str, seq: u64) -> Mark {
+        Mark { epoch: epoch.parse().unwrap(), seq }
+    }
+
+    fn message(body: Body) -> Message {
+        let mut message = Message::new("n".parse().unwrap(), None, body);
+        message.sent_at = at(100);
+        message
+    }
+
+    /// It was committed at the second `seq`.
+    fn numbered(after: Option<&str>, epoch: &str, seq: u64) -> Message {
+        let mut message = message(Body::Started(Started { restored_from: None }));
+        let after = after.map(|epoch| epoch.parse().unwrap());
+        message.outbox =
+            Some(Numbering { mark: mark(epoch, seq), after, committed_at: at(seq as i64), monitor: None });
+        message
+    }
+
+    /// The seconds of the messages that are recorded.
+    fn take(offset: &mut Offset, message: Message, earliest: i64) -> (Vec<i64>, Vec<Gap>) {
+        let mut taken = Taken::default();
+        offset.take(message, Clock { earliest: at(earliest), now: at(2000) }, &mut taken);
+        (taken.messages.iter().map(|message| message.sent_at.timestamp()).collect(), taken.gaps)
+    }
+
+    #[test]
+    fn each_message_is_recorded_once_and_in_order() {
+        let resent = |gap| {
+            let messages = [numbered(Some("b"), "b", 3), numbered(Some("b"), "b", 4)];
+            let messages = messages.map(|one| serde_json::to_value(one).unwrap()).into();
+            message(Body::Resent(Resent {
+                after: Some(mark("b", 2)),
+                gap,
+                messages,
+                upto: mark("b", 4),
+                more: false,
+            }))
+        };
+        let steps = [
+            ("the first", numbered(None, "a", 1), vec![1], false),
+            ("the same again", numbered(None, "a", 1), vec![], false),
+            ("after a restart", numbered(Some("a"), "b", 2), vec![2], false),
+            ("one is missing", numbered(Some("b"), "b", 4), vec![], true),
+            ("it is sent again", resent(None), vec![3, 4], false),
+            ("and once more", resent(None), vec![], false),
+            ("an old head", message(Body::OutboxHead(mark("a", 1))), vec![], false),
+            ("the same number after a restore", numbered(Some("a"), "c", 2), vec![], true),
+        ];
+        let mut offset = Offset::default();
+        for (step, message, recorded, is_behind) in steps {
+            assert_eq!((take(&mut offset, message, 0).0, offset.is_behind), (recorded, is_behind), "{step}");
+        }
+        assert_eq!(offset.marks, [mark("b", 4), mark("a", 1)]);
+
+        let mut offset = Offset { marks: vec![mark("b", 2)], at: at(1), is_behind: false };
+        take(&mut offset, message(Body::OutboxHead(mark("b", 4))), 0);
+        assert!(offset.is_behind);
+        let (_, gaps) = take(&mut offset, resent(Some(outbox::Gap { dropped: Some(7), until: at(3) })), 0);
+        assert_eq!(gaps, [Gap { from: at(1), until: at(3), dropped: Some(7) }]);
+    }
+
+    #[test]
+    fn a_slow_clock_is_corrected_and_the_age_of_a_message_kept() {
+        assert_eq!(take(&mut Offset::default(), numbered(None, "a", 1), 1100).0, [1001]);
+    }
+}

@@ -1,0 +1,162 @@
+//! What letters add to the totals and the exceptions. Their trails are in `letters`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use serde::Deserialize;
+use towpath_wire::{
+    Address, Body, Message,
+    mail::{LetterId, Stage, Step, Trail, Verdict},
+};
+
+use super::{
+    Amount, Entries, Time, cut,
+    db::{Db, Sql, row, sql},
+    exceptions::{self, Fault},
+    failures::Failures,
+    id,
+};
+
+pub(super) async fn record(db: &Db, messages: &[Message], entries: &mut Entries) -> Result<()> {
+    count(db, messages, entries).await?;
+    record_failures(db, messages, entries).await?;
+    for Message { source, sent_at, body, .. } in messages {
+        let Body::Health(health) = body else { continue };
+        // A file that somebody has taken out of ERR sends no word of that.
+        let in_err = health
+            .mailboxes
+            .iter()
+            .filter(|mailbox| [mailbox.parked, mailbox.backlog, mailbox.unreceipted] != [0; 3]);
+        let shares = Vec::from_iter(in_err.map(|mailbox| format!("{source}.{}", mailbox.address)));
+        entries.statements.extend(exceptions::clear(
+            source,
+            "letter",
+            shares.iter().map(|share| ("", &**share)).collect(),
+            *sent_at,
+        ));
+    }
+    Ok(())
+}
+
+/// A letter that a mailbox has sent or got.
+struct Counted {
+    share: String,
+    /// Who got it. Empty for its sender.
+    node: String,
+    at: Time,
+}
+
+/// A letter counts once as sent, and once for each mailbox that has it, however often that is told.
+async fn count(db: &Db, messages: &[Message], entries: &mut Entries) -> Result<()> {
+    // A letter's id often starts with a time, which keeps new keys together in their index.
+    let key = |from: &Address, letter: &LetterId, mailbox: &str| {
+        format!("{:.11}{}", letter.original(), id(&[from, &letter.original(), &mailbox]))
+    };
+    let mut told = BTreeMap::new();
+    for Message { source, to, sent_at, body, .. } in messages {
+        match (body, to) {
+            (Body::Trails(trails), _) => {
+                for trail in &trails.letters {
+                    let sent = || Counted {
+                        share: format!("{source}.{}", trails.from),
+                        node: String::new(),
+                        at: *sent_at,
+                    };
+                    told.entry(key(&trails.from, &trail.id, "")).or_insert_with(sent);
+                }
+            }
+            (Body::LetterReceipts(receipts), Some(sender)) => {
+                let from = &receipts.line.from;
+                for receipt in receipts.items.iter().filter(|receipt| receipt.outcome == Verdict::Delivered) {
+                    let got = || Counted {
+                        share: format!("{sender}.{from}"),
+                        node: source.to_string(),
+                        at: *sent_at,
+                    };
+                    told.entry(key(from, &receipt.id, receipts.mailbox.as_str())).or_insert_with(got);
+                }
+            }
+            _ => {}
+        }
+    }
+    #[derive(Deserialize)]
+    struct Known {
+        id: String,
+    }
+    for some in Vec::from_iter(told.keys().cloned()).chunks(500) {
+        let query = sql!("SELECT id FROM counted_letters WHERE id IN").then([Sql::list(some)]);
+        for known in db.rows::<Known>(query).await? {
+            told.remove(&known.id);
+        }
+    }
+    for Counted { share, node, at } in told.values() {
+        entries.totals.add(share, node, *at, Amount { letters: 1, ..Amount::default() });
+    }
+    entries
+        .statements
+        .extend(db.insert_new("counted_letters").values(told.iter().map(|(key, one)| row![key, one.at])));
+    Ok(())
+}
+
+/// One step of one letter, as its sender tells it.
+struct Told<'a> {
+    message: &'a Message,
+    from: &'a Address,
+    trail: &'a Trail,
+    step: &'a Step,
+}
+
+impl Told<'_> {
+    fn subject_key(&self) -> String {
+        id(&[self.from, &self.trail.id.original(), &self.step.to.as_ref().map_or("", Address::as_str)])
+    }
+}
+
+/// A letter that fails for a recipient goes to ERR, and is an exception until it is delivered after all.
+async fn record_failures(db: &Db, messages: &[Message], entries: &mut Entries) -> Result<()> {
+    let mut steps = Vec::new();
+    for message in messages {
+        let Body::Trails(trails) = &message.body else { continue };
+        for trail in &trails.letters {
+            steps.extend(trail.steps.iter().map(|step| Told { message, from: &trails.from, trail, step }));
+        }
+    }
+    let Some(since) = steps.iter().map(|told| told.message.sent_at).min() else { return Ok(()) };
+    let mut failures = Failures::new(db);
+    let nodes = BTreeSet::from_iter(steps.iter().map(|told| told.message.source.as_str()));
+    let mut failing = failures.failing_nodes(nodes, since).await?;
+    let fails_now = steps.iter().filter(|told| told.step.stage == Stage::Failed);
+    failing.extend(fails_now.map(|told| told.message.source.to_string()));
+    steps.retain(|told| failing.contains(told.message.source.as_str()));
+    failures.load(steps.iter().map(Told::subject_key).collect()).await?;
+
+    for told in &steps {
+        let Told { message: Message { source, sent_at, .. }, from, trail, step } = told;
+        match step.stage {
+            Stage::Failed => {
+                let share = format!("{source}.{from}");
+                let fault = Fault {
+                    kind: "letter",
+                    node: source.as_str(),
+                    share: &share,
+                    subscription: "",
+                    item: None,
+                    at: *sent_at,
+                };
+                let subject = step
+                    .to
+                    .as_ref()
+                    .map_or(cut(&trail.name, 255), |to| format!("{:.255} → {to}", trail.name));
+                let cause = cut(step.reason.as_deref().unwrap_or_default(), 2000);
+                if failures.fail(&told.subject_key(), &fault, &subject, &cause, "parked") {
+                    entries.totals.add(&share, "", *sent_at, Amount { failures: 1, ..Amount::default() });
+                }
+            }
+            Stage::Waiting => failures.handle(&told.subject_key(), "retrying", None),
+            Stage::Delivered => failures.handle(&told.subject_key(), "delivered", Some(*sent_at)),
+            _ => {}
+        }
+    }
+    entries.statements.extend(failures.statements());
+    Ok(())
+}

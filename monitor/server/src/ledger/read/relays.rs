@@ -1,0 +1,82 @@
+//! Follows files through relays. A relay's summary names the change that brought each file, so nothing is guessed.
+
+use std::collections::{BTreeMap, HashSet};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use towpath_wire::LONGEST_TRAIL;
+use utoipa::ToSchema;
+
+use super::{Item, LedgerView};
+use crate::ledger::db::{Sql, sql};
+
+/// One version of a file in one share.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Hop {
+    pub(crate) id: i64,
+    pub(crate) share: String,
+    pub(crate) seq: u64,
+    pub(crate) blake3: Option<String>,
+}
+
+impl From<&Item> for Hop {
+    fn from(item: &Item) -> Self {
+        Self { id: item.id, share: item.share.clone(), seq: item.seq, blake3: item.blake3.clone() }
+    }
+}
+
+#[derive(Deserialize)]
+struct Link {
+    upstream_seq: u64,
+    #[serde(flatten)]
+    hop: Hop,
+}
+
+impl LedgerView<'_> {
+    /// The items in which relays have passed these on, each with the id of the one that it began as. Nearer ones come first.
+    pub(crate) async fn downstream(&self, origins: impl IntoIterator<Item = Hop>) -> Result<Vec<(i64, Hop)>> {
+        let mut frontier = Vec::from_iter(origins.into_iter().map(|origin| (origin.id, origin)));
+        let mut seen: HashSet<i64> = frontier.iter().map(|(id, _)| *id).collect();
+        let mut found = Vec::new();
+        for _ in 0..LONGEST_TRAIL {
+            let mut by_share = BTreeMap::<String, BTreeMap<u64, Vec<(i64, Hop)>>>::new();
+            for (origin, hop) in frontier.drain(..) {
+                by_share
+                    .entry(hop.share.clone())
+                    .or_default()
+                    .entry(hop.seq)
+                    .or_default()
+                    .push((origin, hop));
+            }
+            for (share, by_seq) in &by_share {
+                for link in self.links(share, by_seq.keys().copied().collect()).await? {
+                    // A producer that has lost its state uses a `seq` again.
+                    let upstream =
+                        by_seq[&link.upstream_seq].iter().find(|(_, hop)| hop.blake3 == link.hop.blake3);
+                    let upstream = upstream.filter(|_| seen.insert(link.hop.id));
+                    frontier.extend(upstream.map(|(origin, _)| (*origin, link.hop)));
+                }
+            }
+            found.extend(frontier.iter().cloned());
+        }
+        Ok(found)
+    }
+
+    async fn links(&self, share: &str, seqs: Vec<u64>) -> Result<Vec<Link>> {
+        let mut links = Vec::new();
+        for some in seqs.chunks(500) {
+            let text = "SELECT link.seq AS upstream_seq, passed.id, passed.share, passed.seq, passed.blake3
+                FROM {relayed as link} CROSS JOIN {items as passed} WHERE passed.id = link.item AND link.share = ? AND link.seq IN";
+            links.extend(self.rows(sql!(text, share).then([Sql::list(some.iter().copied())])).await?);
+        }
+        Ok(links)
+    }
+
+    /// The item that a relay's item passes on.
+    pub(crate) async fn upstream(&self, hop: &Hop) -> Result<Option<Hop>> {
+        let text = "SELECT origin.id, origin.share, origin.seq, origin.blake3
+            FROM {relayed as link} CROSS JOIN {items by items_by_seq as origin}
+            WHERE link.item = ? AND origin.share = link.share AND origin.seq = link.seq AND origin.blake3 = ?";
+        Ok(self.rows(sql!(text, hop.id, hop.blake3.as_ref())).await?.pop())
+    }
+}

@@ -1,0 +1,156 @@
+//! What each subscription has done with each item, as its receipts tell.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use anyhow::Result;
+use chrono::serde::{ts_milliseconds, ts_milliseconds_option};
+use serde::Deserialize;
+
+use crate::ledger::{
+    Time,
+    db::{Db, Sql, row, sql},
+};
+
+/// An item, a node and its subscription.
+pub(super) type Key = (i64, String, String);
+
+/// A delivery of which no receipt has told yet has no outcome.
+#[derive(Default, Deserialize)]
+pub(super) struct Delivery {
+    item: i64,
+    node: String,
+    subscription: String,
+    pub(super) outcome: String,
+    #[serde(with = "ts_milliseconds")]
+    at: Time,
+    pub(super) failures: u64,
+    #[serde(with = "ts_milliseconds_option")]
+    failed_at: Option<Time>,
+    reason: Option<String>,
+    rows_saved: Option<u64>,
+    rows_refused: Option<u64>,
+}
+
+/// Of two outcomes without a failure, the one that is later in this list says more.
+const RANKS: [&str; 7] = ["", "skipped", "superseded", "loading", "unchanged", "dropped", "saved"];
+
+pub(super) fn is_failure(outcome: &str) -> bool {
+    matches!(outcome, "retrying" | "parked")
+}
+
+fn says_more(outcome: &str, than: &str) -> bool {
+    RANKS.iter().position(|one| *one == outcome) > RANKS.iter().position(|one| *one == than)
+}
+
+impl Delivery {
+    /// Whether a receipt for a file changes it. Only one that `is_numbered` is sure to be neither late nor repeated.
+    pub(super) fn is_changed_by(&self, outcome: &str, at: Time, is_numbered: bool) -> bool {
+        match (is_failure(outcome), is_failure(&self.outcome)) {
+            (false, false) => says_more(outcome, &self.outcome),
+            (false, true) => is_numbered || at >= self.at,
+            (true, _) => {
+                let is_given_up = at == self.at && self.outcome == "retrying" && outcome == "parked";
+                is_numbered || at > self.at || is_given_up
+            }
+        }
+    }
+
+    pub(super) fn set(&mut self, outcome: &str, reason: Option<String>, at: Time) {
+        self.outcome = outcome.to_owned();
+        self.at = at;
+        // An operator's retry has no cause, and is no new failure.
+        if is_failure(outcome) && (reason.is_some() || self.failures == 0) {
+            self.failures += 1;
+            self.failed_at.get_or_insert(at);
+        }
+        self.reason = reason.or(self.reason.take());
+    }
+
+    /// Counts rows that were not refused. While any others are, it stays a failure.
+    pub(super) fn count_rows(&mut self, outcome: &str, rows: u64, at: Time) {
+        let saved = self.rows_saved.get_or_insert(0);
+        if matches!(outcome, "saved" | "unchanged" | "loading") {
+            *saved = saved.saturating_add(rows);
+        }
+        if *self.rows_refused.get_or_insert(0) == 0
+            && self.outcome != "dropped"
+            && says_more(outcome, &self.outcome)
+        {
+            self.set(outcome, None, at);
+        }
+    }
+
+    /// Notes a row that has failed: for the first time, if it `is_new`.
+    pub(super) fn refuse_row(&mut self, outcome: &str, reason: Option<String>, is_new: bool, at: Time) {
+        self.rows_saved.get_or_insert(0);
+        *self.rows_refused.get_or_insert(0) += u64::from(is_new);
+        if self.outcome != "dropped" {
+            self.set(outcome, reason, at);
+        }
+    }
+
+    /// Notes what has become of a refused row. One that was dropped leaves the item unfinished for good.
+    pub(super) fn settle_row(&mut self, outcome: &str, at: Time) {
+        let saved = self.rows_saved.unwrap_or(0).saturating_add((outcome == "saved").into());
+        let refused = self.rows_refused.unwrap_or(0).saturating_sub(1);
+        self.rows_saved = Some(saved);
+        self.rows_refused = Some(refused);
+        if outcome == "dropped" {
+            self.set(outcome, None, at);
+        } else if refused == 0 && self.outcome != "dropped" {
+            self.set(if saved > 0 { "saved" } else { outcome }, None, at);
+        }
+    }
+}
+
+pub(super) struct Deliveries<'a> {
+    db: &'a Db,
+    /// The items whose deliveries are all in `known`.
+    loaded: HashSet<i64>,
+    known: HashMap<Key, Delivery>,
+    touched: BTreeSet<Key>,
+}
+
+impl<'a> Deliveries<'a> {
+    pub(super) fn new(db: &'a Db) -> Self {
+        Self { db, loaded: HashSet::new(), known: HashMap::new(), touched: BTreeSet::new() }
+    }
+
+    /// Reads the stored deliveries of these items. Any other item counts as having none.
+    pub(super) async fn load(&mut self, mut items: Vec<i64>) -> Result<()> {
+        items.retain(|item| self.loaded.insert(*item));
+        for some in items.chunks(500) {
+            let query =
+                sql!("SELECT * FROM deliveries WHERE item IN").then([Sql::list(some.iter().copied())]);
+            for one in self.db.rows::<Delivery>(query).await? {
+                self.known.entry((one.item, one.node.clone(), one.subscription.clone())).or_insert(one);
+            }
+        }
+        Ok(())
+    }
+
+    /// It is written back.
+    pub(super) fn get(&mut self, key: Key) -> &mut Delivery {
+        let (item, node, subscription) = key.clone();
+        self.touched.insert(key.clone());
+        self.known.entry(key).or_insert_with(|| Delivery { item, node, subscription, ..Delivery::default() })
+    }
+
+    pub(super) fn statements(self) -> Vec<Sql> {
+        let touched = self.touched.iter().map(|key| &self.known[key]).filter(|one| !one.outcome.is_empty());
+        sql!("REPLACE INTO deliveries").values(touched.map(|one| {
+            row![
+                one.item,
+                &one.node,
+                &one.subscription,
+                &one.outcome,
+                one.at,
+                one.failures,
+                one.failed_at,
+                one.reason.as_ref(),
+                one.rows_saved,
+                one.rows_refused
+            ]
+        }))
+    }
+}

@@ -1,0 +1,195 @@
+//! The items that a group of messages is about: finds them, and adds those that are new.
+
+use std::collections::{BTreeSet, HashMap, hash_map::Entry};
+
+use anyhow::Result;
+use chrono::DateTime;
+use serde::Deserialize;
+use towpath_wire::ShareId;
+
+use crate::ledger::{
+    Time, cut,
+    db::{Db, Param, Sql, row, sql},
+};
+
+/// An item's id is its time in milliseconds, times this, plus a number. So ids are in the order of time, however late an
+/// item is recorded, and JavaScript can still hold them.
+const IDS_PER_MS: i64 = 1024;
+
+/// One change of a share, as a summary or a receipt describes it.
+pub(super) struct Change<'a> {
+    pub(super) share: &'a str,
+    pub(super) seq: u64,
+    /// For rows, the table.
+    pub(super) path: String,
+    /// put, remove, rows or load.
+    pub(super) op: &'static str,
+    pub(super) size: u64,
+    pub(super) mtime: Option<Time>,
+    pub(super) blake3: Option<String>,
+    /// Of a batch of rows.
+    pub(super) epoch: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Known {
+    id: i64,
+    seq: u64,
+    path: String,
+    op: String,
+    blake3: Option<String>,
+    epoch: Option<String>,
+    is_announced: i64,
+}
+
+impl Known {
+    /// A producer that has lost its state counts from the start, so a share, a `seq` and a path do not name one change.
+    fn is(&self, change: &Change) -> bool {
+        let may_agree =
+            |one: &Option<String>, other: &Option<String>| one.is_none() || other.is_none() || one == other;
+        self.path == change.path
+            && self.op == change.op
+            && may_agree(&self.blake3, &change.blake3)
+            && may_agree(&self.epoch, &change.epoch)
+    }
+}
+
+pub(super) struct Items<'a> {
+    db: &'a Db,
+    /// By share and `seq`, oldest first.
+    known: HashMap<(String, u64), Vec<Known>>,
+    /// The next free id of each millisecond that has been looked at.
+    next_ids: HashMap<i64, i64>,
+    /// No new item may be older than the first of these. No stored one is newer than the second.
+    stored_times: [i64; 2],
+    new: Vec<Vec<Param>>,
+    relayed: Vec<Vec<Param>>,
+    updates: Vec<Sql>,
+}
+
+impl<'a> Items<'a> {
+    pub(super) async fn open(db: &'a Db) -> Result<Self> {
+        let earliest =
+            db.number(sql!("SELECT value FROM ledger_facts WHERE name = 'earliest_new_item'")).await?;
+        let newest = db.number(sql!("SELECT max(at) FROM items")).await?;
+        Ok(Self {
+            db,
+            known: HashMap::new(),
+            next_ids: HashMap::new(),
+            stored_times: [earliest.unwrap_or(0), newest.unwrap_or(0)],
+            new: Vec::new(),
+            relayed: Vec::new(),
+            updates: Vec::new(),
+        })
+    }
+
+    /// Reads the stored items with these `seq`s, and returns their ids. Only those can be found afterwards.
+    pub(super) async fn load(&mut self, share: &str, seqs: BTreeSet<u64>) -> Result<Vec<i64>> {
+        let mut ids = Vec::new();
+        for some in Vec::from_iter(seqs).chunks(500) {
+            let query = sql!("SELECT id, seq, path, op, blake3, epoch, is_announced FROM items")
+                .then([self.db.index_hint(sql!("items_by_seq")), sql!("WHERE share = ? AND seq IN", share)])
+                .then([Sql::list(some.iter().copied()), sql!("ORDER BY id")]);
+            for item in self.db.rows::<Known>(query).await? {
+                ids.push(item.id);
+                self.known.entry((share.to_owned(), item.seq)).or_default().push(item);
+            }
+        }
+        Ok(ids)
+    }
+
+    fn find(&mut self, change: &Change) -> Option<&mut Known> {
+        self.known.get_mut(&(change.share.to_owned(), change.seq))?.iter_mut().rfind(|known| known.is(change))
+    }
+
+    /// Records that a producer has announced a change. Returns its item, unless that was known to be announced.
+    pub(super) async fn announce(&mut self, change: &Change<'_>, at: Time) -> Result<Option<i64>> {
+        let Some(known) = self.find(change) else { return self.add(change, at, true).await.map(Some) };
+        let is_news = std::mem::replace(&mut known.is_announced, 1) == 0;
+        let id = known.id;
+        if is_news || known.blake3 != change.blake3 {
+            known.blake3 = change.blake3.clone();
+            let text = "UPDATE items SET is_announced = 1, announced_at = ?, size = ?, mtime = ?, blake3 = ? WHERE id = ?";
+            self.updates.push(sql!(text, at, change.size, change.mtime, change.blake3.as_ref(), id));
+        }
+        Ok(is_news.then_some(id))
+    }
+
+    /// The item that a receipt is about. The receipt may be the first news of it.
+    pub(super) async fn receipted(&mut self, change: &Change<'_>, at: Time) -> Result<i64> {
+        match self.find(change) {
+            Some(known) => Ok(known.id),
+            None => self.add(change, at, false).await,
+        }
+    }
+
+    pub(super) async fn add(&mut self, change: &Change<'_>, at: Time, is_announced: bool) -> Result<i64> {
+        let id = self.next_id(at).await?;
+        let Change { share, seq, ref path, op, size, mtime, ref blake3, ref epoch } = *change;
+        let lower = path.to_lowercase();
+        let name = lower.rsplit('/').next().unwrap_or_default();
+        let is_announced = i64::from(is_announced);
+        self.new.push(row![
+            id,
+            DateTime::from_timestamp_millis(id / IDS_PER_MS),
+            share,
+            seq,
+            op,
+            path,
+            cut(&lower, 100),
+            cut(name, 100),
+            size,
+            mtime,
+            blake3.as_ref(),
+            epoch.as_ref(),
+            is_announced
+        ]);
+        let known = Known {
+            id,
+            seq,
+            path: path.clone(),
+            op: op.into(),
+            blake3: blake3.clone(),
+            epoch: epoch.clone(),
+            is_announced,
+        };
+        self.known.entry((share.to_owned(), seq)).or_default().push(known);
+        Ok(id)
+    }
+
+    pub(super) fn resize(&mut self, id: i64, size: u64) {
+        self.updates.push(sql!("UPDATE items SET size = ? WHERE id = ?", size, id));
+    }
+
+    /// Records that an item passes on a change of another share.
+    pub(super) fn relay(&mut self, id: i64, share: &ShareId, seq: u64) {
+        self.relayed.push(row![share.to_string(), seq, id]);
+    }
+
+    async fn next_id(&mut self, at: Time) -> Result<i64> {
+        let [earliest, newest] = self.stored_times;
+        let mut ms = at.timestamp_millis().max(earliest);
+        loop {
+            let next = match self.next_ids.entry(ms) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(unknown) if ms > newest => unknown.insert(ms * IDS_PER_MS),
+                Entry::Vacant(unknown) => {
+                    let last = self.db.number(sql!("SELECT max(id) FROM items WHERE at = ?", ms)).await?;
+                    unknown.insert(last.map_or(ms * IDS_PER_MS, |last| last + 1))
+                }
+            };
+            if *next < (ms + 1) * IDS_PER_MS {
+                *next += 1;
+                return Ok(*next - 1);
+            }
+            ms += 1;
+        }
+    }
+
+    pub(super) fn statements(self) -> Vec<Sql> {
+        let insert = sql!(
+            "INSERT INTO items (id, at, share, seq, op, path, path_key, name_key, size, mtime, blake3, epoch, is_announced)"
+        );
+        [insert.values(self.new), self.updates, self.db.insert_new("relayed").values(self.relayed)].concat()
+    }
+}

@@ -1,0 +1,111 @@
+//! Records what is said of rows: batches, first loads, and single rows that are refused.
+
+use anyhow::Result;
+use towpath_wire::{BatchSummary, Epoch, Outcome, Receipt, RowSource};
+
+use super::{Feed, Recorder, items::Change, loads, outcome, reason};
+use crate::ledger::{Amount, Time, cut};
+
+pub(super) fn change<'a>(
+    share: &'a str,
+    seq: u64,
+    table: &str,
+    epoch: Option<String>,
+    size: u64,
+) -> Change<'a> {
+    Change { share, seq, path: cut(table, 200), op: "rows", size, mtime: None, blake3: None, epoch }
+}
+
+pub(super) fn amount(rows: u64) -> Amount {
+    Amount { records: rows, ..Amount::default() }
+}
+
+pub(super) async fn announce(
+    recorder: &mut Recorder<'_>,
+    share: &str,
+    epoch: Option<&Epoch>,
+    batch: &BatchSummary,
+    at: Time,
+) -> Result<()> {
+    let change = change(share, batch.seq, &batch.table, epoch.map(ToString::to_string), batch.rows);
+    let Some(item) = recorder.items.announce(&change, at).await? else { return Ok(()) };
+    recorder.totals.add(share, "", at, amount(batch.rows.saturating_sub(batch.gone)));
+    batch.passed.iter().for_each(|upstream| recorder.items.relay(item, upstream, 0));
+    Ok(())
+}
+
+pub(super) async fn receive(recorder: &mut Recorder<'_>, feed: &Feed<'_>, receipt: &Receipt) -> Result<()> {
+    let rows = receipt.rows.unwrap_or(0);
+    let item = match (&receipt.table, receipt.from) {
+        (Some(table), Some(RowSource::Batch)) => {
+            let change = change(&feed.share, receipt.seq, table, feed.epoch.clone(), rows);
+            Some(recorder.items.receipted(&change, feed.at).await?)
+        }
+        (Some(table), Some(RowSource::Page | RowSource::LastPage)) => {
+            Some(loads::item(recorder, feed, table, receipt).await?)
+        }
+        _ => None,
+    };
+    if receipt.outcome.is_failure() {
+        return refuse(recorder, feed, item, receipt).await;
+    }
+    let outcome = outcome(receipt);
+    if let Some(item) = item {
+        let outcome = if receipt.from == Some(RowSource::Page) { "loading" } else { &outcome };
+        recorder.deliveries.get(feed.delivery(item)).count_rows(outcome, rows, feed.at);
+    } else if receipt.row.is_some() {
+        let subject_key = feed.subject_key(receipt);
+        let Some(failed) = recorder.failures.open(&subject_key).map(|failure| failure.item) else {
+            return Ok(());
+        };
+        recorder.failures.handle(&subject_key, &outcome, Some(feed.at));
+        // A row that a repair was refused is in no batch, and so in no total.
+        let Some(failed) = failed else { return Ok(()) };
+        settle(recorder, feed, failed, &outcome).await?;
+    }
+    if receipt.outcome == Outcome::Saved {
+        recorder.totals.add(&feed.share, feed.node, feed.at, amount(rows));
+    }
+    Ok(())
+}
+
+/// `item` is the batch or load that has brought the row. A row that fails in a retry comes with none.
+async fn refuse(
+    recorder: &mut Recorder<'_>,
+    feed: &Feed<'_>,
+    item: Option<i64>,
+    receipt: &Receipt,
+) -> Result<()> {
+    let subject_key = feed.subject_key(receipt);
+    let earlier = recorder.failures.open(&subject_key).and_then(|failure| failure.item);
+    let is_new_version = item.is_some() && item != earlier;
+    if let Some(earlier) = earlier.filter(|_| is_new_version) {
+        settle(recorder, feed, earlier, "superseded").await?;
+    }
+    let outcome = outcome(receipt);
+    if let Some(item) = item.or(earlier) {
+        recorder.deliveries.load(vec![item]).await?;
+        recorder.deliveries.get(feed.delivery(item)).refuse_row(
+            &outcome,
+            reason(receipt),
+            is_new_version,
+            feed.at,
+        );
+    }
+    let subject = receipt.row.as_ref().map(|row| cut(&row.label, 300)).unwrap_or_default();
+    let cause = reason(receipt).unwrap_or_default();
+    if recorder.failures.fail(&subject_key, &feed.fault(item), &subject, &cause, &outcome) {
+        recorder.totals.add(&feed.share, feed.node, feed.at, Amount { failures: 1, ..Amount::default() });
+    }
+    Ok(())
+}
+
+async fn settle(recorder: &mut Recorder<'_>, feed: &Feed<'_>, item: i64, outcome: &str) -> Result<()> {
+    recorder.deliveries.load(vec![item]).await?;
+    let delivery = recorder.deliveries.get(feed.delivery(item));
+    // The item may be past `keep_for`.
+    if !delivery.outcome.is_empty() {
+        delivery.settle_row(outcome, feed.at);
+    }
+    Ok(())
+}

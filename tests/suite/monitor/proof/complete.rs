@@ -1,0 +1,199 @@
+//! What was committed reaches the ledger, or shows as a gap.
+
+use super::*;
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_burst_over_hundreds_of_shares_loses_no_receipt() {
+    let post = Post::new(|_| String::new());
+    let names = Vec::from_iter((0..300).map(|number| format!("s{number}")));
+    let shares = names.iter().map(|name| format!("[[share]]\nname = '{name}'\npath = 'out/{name}'\n"));
+    let src = post.world.node("src", &String::from_iter(shares));
+    names.iter().for_each(|name| src.out().write(format!("{name}/first"), "1"));
+    let proxy = Proxy::start();
+    let dst = post.world.node("dst", "");
+    let broker = post.world.broker.replace(&post.world.broker_address(), &proxy.address());
+    let gated = on_saved("until test -e open; do sleep 0.5; done");
+    dst.configure(&format!(
+        "broker = '{broker}'\n[[subscribe]]\nfrom = 'src@.*'\npath = 'in/{{share}}'\n{gated}"
+    ));
+    proxy.forward_to(&post.world.broker_address());
+    let (_src, mut dst) = (src.started(), dst.started());
+    within(BULK_DEADLINE, "the files", || {
+        Some(dst.inbox().names().len()).filter(|count| *count == 300).ok_or(())
+    });
+
+    // The files are done with while the broker is away, and the node is restarted before that is back.
+    proxy.set(Behaviour::Away);
+    dst.wait_status("the link to be cut", |status| status["broker"]["connected"] == false);
+    dst.folder("").write("open", "");
+    let is_done = |feed: &Value| feed["backlog"] == 0;
+    dst.wait_status("the calls", |status| status["subscriptions"].as_array().unwrap().iter().all(is_done));
+    dst.stop();
+    proxy.set(Behaviour::Pass);
+    dst.start();
+    wait_totals(&post.console, &dst, [[300, 300, 0, 0]; 2]);
+    assert_eq!(entries(&post.console.get("/transfers?limit=1000")), ["put first saved"; 300]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and MariaDB: run tests/run"]
+fn what_the_broker_has_lost_is_sent_again_and_raises_no_alert() {
+    on_each_engine(|mut post, database| {
+        let world = &post.world;
+        let (src, dst) = (world.producer("", ""), world.subscriber("dst", ""));
+        let tables = Tables::new(world, 5);
+        let (a, b) = (world.mailbox("a", ""), world.mailbox("b", ""));
+        // What a joined node sends is sealed, and the others have no reason to trust the monitor.
+        for node in [&src, &tables.dst, &a] {
+            let token =
+                post.monitor.run(&["admin", "invite", &node.name]).expect(0, "").out.trim().to_owned();
+            node.run(&["join", &token]).expect(0, "has joined");
+        }
+        let (src, mut dst, a, b) = (src.started(), dst.started(), a.opened(), b.opened());
+        src.out().write("before", "1");
+        wait_entries(&post.console, "", &["put before saved"]);
+
+        post.monitor.stop();
+        let tables = tables.started();
+        tables.insert(5..8, 1);
+        // They take several pages to send again.
+        let folder = "f".repeat(200);
+        (0..1500).for_each(|number| src.out().write(format!("{folder}/{number}"), "22"));
+        a.write_to(&b, "letter", "hello");
+        a.wait_receipts(1);
+        tables.to.wait_for("SELECT count(*) FROM t", &["8"]);
+        dst.inbox().wait_to_equal(&src.out());
+        dst.wait_level_with(&src);
+        dst.stop();
+        dst.start();
+        world.spy().delete(&ledger_queue(&post));
+
+        let expectation = expect_today("all", 1501, "share = 'src@.grid'\nat = 'dst@'");
+        post.monitor.configure(&monitoring(&format!("database = '{}'\n{expectation}", database.url)));
+        post.start_again();
+        let console = &post.console;
+        wait_totals(console, &dst, [[1501, 3001, 8, 0], [1501, 3001, 0, 0]]);
+        wait_entries(console, &format!("share={}.rain", tables.src.name), &["load t saved", "rows t saved"]);
+        let letters = |all: &Value, node: &str| {
+            let own = all.as_array().into_iter().flatten().filter(|total| total["node"] == node);
+            own.map(|total| total["letters"].as_u64().unwrap()).sum::<u64>()
+        };
+        let all = console.wait_for("/totals", |all| ["", &b.name].map(|node| letters(all, node)) == [1, 1]);
+        assert_eq!(totals(&all, &tables.dst.name), [0, 0, 8, 0]);
+        assert_eq!(console.get("/letters")["letters"][0]["recipients"][0]["stage"], "delivered");
+        assert_eq!(console.get("/alerts?metric=files_missing"), json!([]));
+        assert_eq!(console.get("/gaps")["lost"], json!([]));
+    });
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_restored_ledger_catches_up_and_a_restored_node_shows_as_a_gap() {
+    let mut post = Post::new(|_| String::new());
+    let (src, mut dst) = post.world.pair("", MIRROR);
+    let restore = |node: &Node| {
+        std::fs::remove_dir_all(node.home.join("state")).unwrap();
+        std::fs::rename(node.home.join("backup"), node.home.join("state")).unwrap();
+    };
+    src.out().write("a", "1");
+    wait_entries(&post.console, "", &["put a saved"]);
+    for node in [&post.monitor, &dst] {
+        node.run(&["backup", "backup"]).expect(0, "");
+    }
+    src.out().write("b", "22");
+    let before = wait_entries(&post.console, "", &["put a saved", "put b saved"]);
+
+    // A node that is killed publishes its last messages again.
+    dst.kill();
+    dst.start();
+    post.monitor.stop();
+    restore(&post.monitor);
+    post.start_again();
+    let after = wait_entries(&post.console, "", &["put a saved", "put b saved"]);
+    assert_eq!(after["items"][0]["deliveries"], before["items"][0]["deliveries"]);
+    wait_totals(&post.console, &dst, [[2, 3, 0, 0]; 2]);
+    assert_eq!(post.console.get("/gaps")["lost"], json!([]));
+
+    let gaps = |count: usize| {
+        post.console.wait_for("/gaps", |gaps| gaps["lost"].as_array().is_some_and(|lost| lost.len() == count))
+    };
+    dst.stop();
+    restore(&dst);
+    dst.start();
+    assert_eq!(gaps(1)["lost"][0]["node"], dst.name);
+    dst.stop();
+    std::fs::remove_dir_all(dst.home.join("state")).unwrap();
+    dst.start();
+    gaps(2);
+    src.out().write("c", "333");
+    wait_entries(&post.console, "", &["put a saved", "put b saved", "put c saved"]);
+    wait_totals(&post.console, &dst, [[3, 6, 0, 0]; 2]);
+    assert_eq!(handlings(&post.console.get("/exceptions"), "gap"), ["lost"; 2]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn messages_that_a_node_no_longer_has_show_as_a_gap() {
+    let mut post = Post::new(|_| String::new());
+    let mut src = post.world.producer("", "").started();
+    src.out().write("a", "1");
+    wait_entries(&post.console, "", &["put a"]);
+    post.monitor.stop();
+    for (seq, name) in (2..).zip(["b", "c", "d"]) {
+        src.out().write(name, "1");
+        src.wait_announced(seq);
+    }
+    src.stop();
+    // As its trimming does when a monitor stays away for too long.
+    Database::at(&src.home.join("state/state.db"))
+        .run("DELETE FROM outbox WHERE seq < (SELECT max(seq) FROM outbox)");
+    post.world.spy().delete(&ledger_queue(&post));
+    src.start();
+    post.start_again();
+    wait_entries(&post.console, "", &["put a", "put d"]);
+    assert_eq!(post.console.get("/gaps")["lost"][0]["subject"], "2");
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn idle_feeds_do_not_fill_the_queue_of_a_monitor_that_is_away() {
+    let mut post = Post::new(|_| String::new());
+    let (spy, queue) = (post.world.spy(), ledger_queue(&post));
+    // This leaves the queue with the binding that release 0.1 gave it.
+    spy.without_binding(&queue, "towpath.status", "*.progress.*.*", || ());
+    post.monitor.stop();
+    post.start_again();
+    let (_src, dst) = post.world.pair("", LIVELY);
+    post.console.wait_for(&format!("/nodes/{}/history", dst.name), |history| history["hosts"][0].is_object());
+    post.monitor.stop();
+    spy.report("idle.progress.src.grid", json!({ "kind": "progress" }));
+    spy.report("idle.log", json!({ "kind": "log", "lines": [] }));
+    let waiting = spy.peek(&queue);
+    assert!(waiting.contains(r#""kind":"log""#) && !waiting.contains(r#""kind":"progress""#), "{waiting}");
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn rows_count_once_whether_a_crash_comes_before_or_after_their_commit() {
+    let post = Post::new(|_| String::new());
+    let mut tables = Tables::new(&post.world, 2);
+    tables.src.start();
+    tables.dst.start_doomed("rows-unreceipted");
+    tables.dst.wait_for_crash();
+    tables.dst.start();
+    tables.dst.wait_in_sync();
+    post.console.wait_for("/totals", |all| totals(all, &tables.dst.name)[2] == 2);
+    for (rows, point) in [(5, "rows-written"), (8, "rows-unreceipted")] {
+        tables.dst.stop();
+        tables.insert(rows - 3..rows, 1);
+        tables.dst.start_doomed(point);
+        tables.dst.wait_for_crash();
+        tables.dst.start();
+        tables.to.wait_for("SELECT count(*) FROM t", &[rows.to_string()]);
+    }
+    tables.insert(8..9, 1);
+    let is_last = |item: &Value| item["size"] == 1 && item["deliveries"][0]["outcome"] == "saved";
+    post.console.wait_for("/transfers", |found| is_last(&found["items"][0]));
+    assert_eq!(totals(&post.console.get("/totals"), &tables.dst.name), [0, 0, 9, 0]);
+}
