@@ -147,11 +147,12 @@ impl Trial {
         verdict(channel, outcome).await.map(|()| exists)
     }
 
-    /// No message can have an expiry that is text. Returns whether the exchange exists.
+    /// No message can be in another user's name. Every version of RabbitMQ checks that after the routing key. A login
+    /// with the tag `impersonator` does send this empty message, which expires at once. Returns whether the exchange exists.
     async fn publish(&self, exchange: &str, key: &str) -> Result<bool, Error> {
         let channel = self.link.channel().await?;
         channel.confirm_select(ConfirmSelectOptions::default()).await?;
-        let properties = BasicProperties::default().with_expiration(MARK.into());
+        let properties = BasicProperties::default().with_user_id(MARK.into()).with_expiration("0".into());
         let confirm =
             channel.basic_publish(short(exchange)?, short(key)?, Default::default(), &[], properties).await?;
         let outcome = confirm.await;

@@ -47,6 +47,9 @@ fn generated_logins_work_and_queues_with_a_delivery_limit_are_rebuilt_with_their
     });
     assert_eq!(two.dst.status()["directory"]["forgeries"], Value::Null);
     until("no holding exchange", || !rabbit.control(&["list_exchanges", "name"]).contains("_holding"));
+
+    rabbit.control(&["set_topic_permissions", &two.src.name, "towpath.data", "^$", ".*"]);
+    two.src.run(&["check"]).expect(1, "FAILED  share grid on the broker");
 }
 
 fn import(rabbit: &Rabbit, definitions: &Value) {
