@@ -2,7 +2,10 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io::{
+        ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset},
+        Read,
+    },
     path::{Path, PathBuf},
 };
 
@@ -98,7 +101,7 @@ fn check_leaf(leaf: Option<&CertificateDer>) -> Result<(), String> {
     Ok(())
 }
 
-/// Explains a failure to connect that a client certificate, or the lack of one, has caused.
+/// Explains a failure to connect with TLS that a client certificate, or the lack of one, has caused.
 pub(super) fn refusal(error: &lapin::Error, has_certificate: bool, is_login: bool) -> Option<Error> {
     if is_login && amqp::has_code(error, AMQPSoftError::ACCESSREFUSED) {
         return Some(Error(
@@ -108,24 +111,26 @@ pub(super) fn refusal(error: &lapin::Error, has_certificate: bool, is_login: boo
         ));
     }
     let ErrorKind::IOError(cause) = error.kind() else { return None };
-    let why = match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(rustls::Error::AlertReceived(alert)) if is_about_certificate(*alert) => match has_certificate {
-            true => format!(
-                "the broker refused the certificate in `broker_cert` ({alert:?}); check that the broker trusts its \
-                 authority, and that it is for clients and not revoked"
-            ),
-            false => format!(
-                "the broker wants a client certificate ({alert:?}); set `broker_cert` and `broker_key`"
-            ),
-        },
-        // RabbitMQ gives no reason when it does not offer the mechanism.
-        None if is_login && cause.kind() == io::ErrorKind::ConnectionAborted => {
-            "the broker hung up at the login by certificate; check that it has the plugin \
-             rabbitmq_auth_mechanism_ssl, and EXTERNAL among its `auth_mechanisms`"
-                .into()
-        }
-        _ => return None,
+    let (fault, advice) = match has_certificate {
+        true => (
+            "the broker refused the certificate in `broker_cert`",
+            "check that the broker trusts its authority, and that it is for clients and not revoked",
+        ),
+        false => ("the broker wants a client certificate", "set `broker_cert` and `broker_key`"),
     };
+    if let Some(rustls::Error::AlertReceived(alert)) = cause.get_ref().and_then(|inner| inner.downcast_ref())
+    {
+        return is_about_certificate(*alert).then(|| Error(format!("{fault} ({alert:?}); {advice}")));
+    }
+    // A reset can overtake the broker's alert. And RabbitMQ gives no reason when it does not offer a mechanism.
+    if !matches!(cause.kind(), ConnectionAborted | ConnectionReset | BrokenPipe) {
+        return None;
+    }
+    let mut why = format!("the broker hung up without a reason; see its log. If {fault}, {advice}");
+    if is_login {
+        why += ". A login by certificate also needs the plugin rabbitmq_auth_mechanism_ssl, \
+                and EXTERNAL among its `auth_mechanisms`";
+    }
     Some(Error(why))
 }
 

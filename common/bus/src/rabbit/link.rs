@@ -247,7 +247,8 @@ async fn connect(url: &Url, options: &RabbitOptions, purpose: &str) -> Result<Co
         .with_properties(ConnectionProperties::default().with_connection_name(label.into()))
         .with_tls_config(OwnedTLSConfig { identity, cert_chain: options.trust.clone() });
     builder.connect().await.map_err(|error| {
-        certificate::refusal(&error, options.certificate.is_some(), is_login).unwrap_or_else(|| error.into())
+        let refusal = certificate::refusal(&error, options.certificate.is_some(), is_login);
+        refusal.filter(|_| url.scheme() == "amqps").unwrap_or_else(|| error.into())
     })
 }
 
