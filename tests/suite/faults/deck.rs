@@ -86,10 +86,10 @@ pub(super) const QUARTER: usize = 12;
 /// The crash points that this load reaches, by the nodes that do.
 const POINTS: [(&[usize], &str); 4] = [
     (&[SOURCE], "hashed journalled published rows-journalled rows-cleared rows-published"),
-    (&[SUBSCRIBER], "fetched staged placed committed rows-written rows-committed"),
+    (&[SUBSCRIBER], "fetched staged placed committed rows-written rows-unreceipted rows-committed"),
     (
         &[SOURCE, SUBSCRIBER],
-        "letters-spooled letters-taken letters-posted packets-written letters-receipted receipts-taken IN-staged \
+        "outbox-committed letters-spooled letters-taken letters-posted packets-written letters-receipted receipts-taken IN-staged \
         IN-committed IN-placed BAK-staged BAK-committed BAK-placed ERR-staged ERR-committed ERR-placed",
     ),
     (&[MONITOR], "health-heard ledger-written register-committed"),

@@ -73,26 +73,21 @@ impl<'a> Injector<'a> {
 
     /// Injects a fault and lets the users write on. Then it mends some of the harm so far, or all.
     pub(super) fn step(&mut self, fault: Fault) {
-        let excuses_ledger =
-            matches!(fault, BrokerDataLoss | PurgedQueues | DeletedQueues | LostState | RestoredState);
-        if excuses_ledger && self.scene.record().ledger_since < u64::MAX && self.rng.bool() {
+        // The ledger is not held to what came before a node's loss of state, so it is often audited first.
+        if matches!(fault, LostState | RestoredState) && self.rng.bool() {
             self.heal();
         }
         self.scene.evidence.tell(fault);
-        if excuses_ledger {
-            // What the ledger has yet to record is only in the monitor's queue, or in a node's state.
-            self.scene.record().ledger_since = u64::MAX;
-        }
         self.inject(fault);
         *self.counts.entry(fault).or_default() += 1;
         self.scene.wait_beats(self.rng.u64(2..10));
         self.scene.assert_undamaged();
+        if ![Harm::Dead, Harm::Suspended, Harm::Full].iter().any(|harm| self.harms.contains(&harm(MONITOR))) {
+            self.scene.assert_no_receipt_is_early();
+        }
         let lasting =
             Vec::from_iter(self.harms.clone().into_iter().rev().take(2).filter(|_| self.rng.bool()));
         self.mend(|harm| !lasting.contains(&harm));
-        if self.harms.is_empty() {
-            self.scene.see_ledger_listen();
-        }
         match self.rng.u32(..12) {
             0 => self.heal(),
             1 => {
@@ -107,9 +102,9 @@ impl<'a> Injector<'a> {
         self.mend(|_| true);
         self.scene.see_traffic_flow();
         (0..3).for_each(|site| self.scene.wait_until_up(site));
-        self.scene.see_ledger_listen();
         self.scene.audit_ledger();
         self.scene.see_rows_follow();
+        self.scene.hold_batches_to_receipts();
         self.scene.has_forgotten = false;
     }
 
@@ -330,6 +325,7 @@ impl<'a> Injector<'a> {
             sweep_collected(desk);
             empty_taken(desk, &mut record.trays[site]);
             record.trays[site].life += 1;
+            record.ledger_since = record.beats + 1;
             record.excuse_hold();
             record.disowned.extend(Onlooker::default().look(desk));
         }

@@ -49,6 +49,16 @@ fn blockage() {
     println!("{counts:?} passed: {traffic}");
 }
 
+/// The faults in which receipts are most likely to be lost, or to be sent too early.
+#[test]
+#[ignore = "takes long: run tests/faults"]
+fn ledger() {
+    let faults =
+        [Fault::DamagedDownloads, Fault::UnmountedMirror, Fault::BrokerDataLoss, Fault::DamagedDownloads];
+    let (counts, traffic) = run("ledger", number("SEED"), faults);
+    println!("{counts:?} passed: {traffic}");
+}
+
 #[test]
 #[ignore = "takes long: run tests/faults"]
 fn failover() {

@@ -83,8 +83,6 @@ seeds!(seed_0 0, seed_1 1, seed_2 2, seed_3 3);
 fn the_checker_notices_each_kind_of_wrong_result() {
     let _turn = turn();
     let mut scene = Scene::start("checker", Plan::of(0));
-    // The first mark was written before the ledger had to listen.
-    scene.wait_beats(1);
     scene.see_traffic_flow();
     let console = scene.finish();
     let notices = |text: &str| {

@@ -25,6 +25,8 @@ pub(super) struct Record {
     /// Each content that a shared path has had, and each that it was seen with in a mirror.
     pub(super) written: HashSet<(String, Hash)>,
     pub(super) seen: HashSet<(String, Hash)>,
+    /// Those that a path has had more than once.
+    pub(super) rewritten: HashSet<(String, Hash)>,
     /// The beat at which each path was last written.
     pub(super) written_at: BTreeMap<String, u64>,
     /// What the mirror held when it lost its record of that. It must not delete what it does not know as its own.
@@ -49,13 +51,15 @@ pub(super) struct Record {
     pub(super) trays: [Tray; 2],
     /// The ledger can be asked to know all that was written from this beat on.
     pub(super) ledger_since: u64,
+    /// Each batch after this item of the ledger, and after this `seq`, must have its receipt.
+    pub(super) streamed_after: Option<(i64, u64)>,
 }
 
 impl Record {
     /// A finished version in the mirrored share.
     pub(super) fn note_file(&mut self, path: &str, content: &[u8]) {
         let hash = blake3::hash(content);
-        self.written.insert((path.into(), hash));
+        self.rewritten.extend(self.written.replace((path.into(), hash)));
         self.written_at.insert(path.into(), self.beats);
         self.await_change(path, Some(hash));
     }
@@ -70,6 +74,7 @@ impl Record {
         self.reports.push(Report {
             path,
             hash,
+            beat: self.beats,
             closed_at: Instant::now(),
             is_held: self.can_hold,
             is_removed: false,
@@ -117,6 +122,7 @@ pub(super) struct Change {
 pub(super) struct Report {
     pub(super) path: String,
     pub(super) hash: Hash,
+    pub(super) beat: u64,
     pub(super) closed_at: Instant,
     /// Once it is announced, it must reach the collector even if it is removed.
     pub(super) is_held: bool,

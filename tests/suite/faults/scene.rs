@@ -168,8 +168,6 @@ impl Scene {
         }
         scene.see_traffic_flow();
         scene.wait("the lasting files", |scene| scene.lost_files().pop().map_or(Ok(()), Err));
-        scene.record().ledger_since = u64::MAX;
-        scene.see_ledger_listen();
         scene.see_rows_follow();
         scene
     }
@@ -347,18 +345,6 @@ impl Scene {
     /// Until traffic is next seen to flow.
     pub(super) fn excuse_letters(&self, causes: &[&'static str]) {
         self.record().excuses.extend(causes.iter().map(|cause| (*cause, u64::MAX)));
-    }
-
-    /// Once the monitor reads its queue again, the ledger has no excuse.
-    pub(super) fn see_ledger_listen(&mut self) {
-        if self.record().ledger_since == u64::MAX {
-            self.wait("the ledger's queue", |scene| {
-                let list = scene.brokers[0].control(&["list_consumers", "queue_name"]);
-                list.contains("._ledger").then_some(()).ok_or(list)
-            });
-            let mut record = self.record();
-            record.ledger_since = record.beats + 1;
-        }
     }
 
     /// Does as the notes in ERR say, where a fault explains them.

@@ -178,7 +178,9 @@ impl Scene {
 
     /// For a fault after which the tables are loaded or compared, which is not atomic.
     pub(super) fn excuse_sums(&self) {
-        self.record().follows_stream = false;
+        let mut record = self.record();
+        record.follows_stream = false;
+        record.streamed_after = None;
     }
 
     /// Ends that excuse, once the subscription has only its stream to follow. No harm may be left.
