@@ -107,10 +107,11 @@ async fn a_parked_job_is_listed_retried_and_dropped() {
     assert_eq!((parked[0].item.as_str(), parked[0].reason.as_str()), ("hopeless", "never"));
     assert_eq!(store.not_parked(&[parked[0].id, 77]).await.unwrap(), [77]);
 
-    assert_eq!(store.retry_parked(None).await.unwrap(), 1);
+    let no_note = |_| async { Ok(Batch::default()) };
+    assert_eq!(store.retry_parked(None, no_note).await.unwrap(), 1);
     assert_eq!(jobs.backlog().await.unwrap().jobs, 1);
     drain(&store, &jobs, 1).await;
-    assert_eq!(store.drop_parked(Some(&[parked[0].id])).await.unwrap(), 1);
+    assert_eq!(store.drop_parked(Some(&[parked[0].id]), no_note).await.unwrap(), 1);
     assert_eq!(store.parked(0).await.unwrap(), []);
 }
 
