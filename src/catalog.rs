@@ -26,8 +26,8 @@ pub(crate) async fn catalog(
 ) -> Result<bool> {
     let config = Config::load(file).or_else(|mistakes| mistakes.overlook_unset_variables())?;
     let voice = Voice { language: config.language, zone: config.zone };
-    let [since, until] = [since, until]
-        .map(|time| time.map(|time| voice.moment(&time, Utc::now()).map_err(Mistaken)).transpose());
+    let since = since.map(|time| voice.moment(&time, Utc::now()).map_err(Mistaken)).transpose();
+    let until = until.map(|time| voice.until(&time, Utc::now()).map_err(Mistaken)).transpose();
     let search = Search { text: text.join(" "), category, node, since: since?, until: until?, after: None };
     let entries = if client::is_running(&config.state_dir).await? {
         let pick = |reply| if let Reply::Entry(entry) = reply { Some(*entry) } else { None };

@@ -217,7 +217,7 @@ pub(crate) struct Logs {
     pub(crate) since: Option<String>,
     #[arg(long, value_name = "TIME")]
     pub(crate) until: Option<String>,
-    /// How many lines [default: 100, or 10,000 for --export]
+    /// How many lines [default: 100, or all for --export]
     #[arg(long, short = 'n', value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     pub(crate) limit: Option<u32>,
     /// Write them to a file whose name ends in .xlsx, .docx or .csv

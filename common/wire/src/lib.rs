@@ -28,6 +28,7 @@ mod rows;
 pub mod sr3;
 pub mod status;
 mod summary;
+mod text_pattern;
 mod time;
 pub mod topic;
 pub mod trust;
@@ -50,6 +51,7 @@ pub use receipt::{Collected, Outcome, Progress, Receipt, Receipts, RefusedRow, R
 pub use route::{Binding, Exchange, Queue};
 pub use rows::{Extract, Kind, MAX_PARCEL, Mark, Parcel, Rows, Select, Touched, Want};
 pub use summary::{BatchSummary, FileSummary, Summary, Upstream};
+pub use text_pattern::TextPattern;
 
 /// Why a value from outside was refused, in words for the person who must mend it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

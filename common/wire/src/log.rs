@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, Name, serde_as_text};
+use crate::{Invalid, Name, TextPattern, serde_as_text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
@@ -67,7 +67,7 @@ pub struct LogSearch {
     /// This level and those above.
     pub level: Option<Severity>,
     pub component: Option<String>,
-    /// Part of the line, in any letter case.
+    /// Part of the line, in any letter case. `*` is anything.
     pub text: Option<String>,
     #[serde(default, deserialize_with = "crate::time::optional")]
     pub since: Option<DateTime<Utc>>,
@@ -83,6 +83,6 @@ impl LogSearch {
             && self.component.as_ref().is_none_or(|component| component.eq_ignore_ascii_case(&line.component))
             && self.since.is_none_or(|since| line.at >= since)
             && self.until.is_none_or(|until| line.at < until)
-            && self.text.as_ref().is_none_or(|text| line.text.to_lowercase().contains(&text.to_lowercase()))
+            && self.text.as_ref().is_none_or(|text| TextPattern::new(text).matches(&line.text))
     }
 }

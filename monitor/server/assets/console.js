@@ -2,6 +2,7 @@
 import { words } from "./page.js";
 import { fitTables } from "./tables.js";
 import { listen } from "./live.js";
+import "./filters.js";
 import { openDialog } from "./forms.js";
 
 function remember(name, value) {

@@ -32,7 +32,7 @@ use towpath_wire::{
 
 pub use accounts::first_password;
 pub use directory::{Asked, Change, List, Task};
-pub use export::{Format, export_log};
+pub use export::{Format, LogExport};
 pub use ledger::check_ledger;
 pub use settings::{Gap, gaps};
 
@@ -144,7 +144,7 @@ impl Role for Monitor {
     async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
         let found = match command {
             Command::Logs { node, search, .. } => self
-                .search_log(&access_scope::AccessScope::Network, node.as_ref(), search)
+                .search_log(&access_scope::AccessScope::Network, node.as_ref(), search, None)
                 .await
                 .map(|found| {
                     found

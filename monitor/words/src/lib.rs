@@ -4,11 +4,12 @@
 //! them complete. A `{name}` in a phrase is filled in, so its translation must keep it.
 
 mod durations;
+mod moments;
 
 use std::{collections::HashMap, fmt::Display, sync::LazyLock};
 
 use bytesize::ByteSize;
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Utc};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeDelta, Utc};
 use chrono_tz::Tz;
 use towpath_config::{Language, Level, Unit};
 
@@ -80,20 +81,6 @@ impl Voice {
         time.with_timezone(&self.zone).date_naive()
     }
 
-    /// Reads a time as people type it: with its offset, in this zone, as a day, or as how long ago it was.
-    pub fn moment(&self, written: &str, now: DateTime<Utc>) -> Result<DateTime<Utc>, String> {
-        let text = written.trim().replacen(' ', "T", 1).replace('/', "-");
-        let local = NaiveDateTime::parse_from_str(&text, "%FT%R").or(text.parse());
-        let local = local.or(text.parse().map(|day: NaiveDate| day.and_time(NaiveTime::MIN))).ok();
-        let ago = || now.checked_sub_signed(TimeDelta::from_std(durations::parse(written)?).ok()?);
-        let found = text.parse().ok().or(local.map(|time| self.local(time))).or_else(ago);
-        found.ok_or_else(|| {
-            format!(
-                "{written:.40} is not a time; write 2026-01-31, 2026-01-31 08:30, or 2h for two hours ago"
-            )
-        })
-    }
-
     /// In its largest unit.
     pub fn span(&self, seconds: f64) -> String {
         match seconds {
@@ -140,22 +127,5 @@ mod tests {
         assert_eq!(voice.amount(95.26, Unit::Percent), "95.3%");
         assert_eq!(voice.span(600.0), "10 分钟");
         assert_eq!(voice.time(DateTime::UNIX_EPOCH), "1970-01-01 08:00:00");
-    }
-
-    #[test]
-    fn a_time_is_read_however_it_is_typed() {
-        let voice = Voice { language: Language::English, zone: Tz::Asia__Shanghai };
-        let (now, meant) = ("2026-01-31T18:00:00Z".parse().unwrap(), "2026-01-31T16:00:00Z".parse().unwrap());
-        for written in [
-            "2h",
-            "2026-02-01",
-            "2026/2/1",
-            "2026-02-01 00:00",
-            "2026-02-01T00:00:00",
-            "2026-01-31T17:00:00+01:00",
-        ] {
-            assert_eq!(voice.moment(written, now), Ok(meant), "{written}");
-        }
-        assert!(voice.moment("01/02/2026", now).is_err());
     }
 }

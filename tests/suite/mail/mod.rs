@@ -10,6 +10,7 @@ mod priority;
 mod programs;
 mod routing;
 mod several;
+mod tracing;
 mod watching;
 
 use serde_json::{Value, json};

@@ -33,7 +33,7 @@ fn trails_are_found_by_address_waybill_and_flight(world: &World, ledger: &str) {
         .join(", ")
     };
     assert_eq!(names(&format!("address={}", a.address.to_lowercase())), "status, <b>manifest");
-    assert_eq!(names(&format!("address={alias}")), "<b>manifest");
+    assert_eq!(names(&format!("address={alias}")), "unrouted, <b>manifest");
     assert_eq!(names(&format!("address={}", b.address)), "unrouted, <b>manifest");
     assert_eq!(names(&format!("awb={}", awb(1).replace('-', ""))), "status, <b>manifest");
     assert_eq!(names(&format!("awb={}&address={}", awb(1), away.address)), "status");
@@ -45,7 +45,7 @@ fn trails_are_found_by_address_waybill_and_flight(world: &World, ledger: &str) {
         names(&format!("limit=1&before={}", console.get("/letters?limit=1")["before"].as_str().unwrap())),
         "status"
     );
-    console.call("GET", "/letters?address=x", Value::Null).expect(400, "is not an address");
+    console.call("GET", "/letters?address=x!", Value::Null).expect(400, "is not an address");
 
     let letter = &all["letters"][2];
     assert_eq!(

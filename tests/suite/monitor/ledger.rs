@@ -192,16 +192,21 @@ fn searches_find_by_name_node_outcome_and_time_and_old_entries_go() {
         for query in ["text=雷达", "text=100%25_d", "text=*DONE"] {
             assert_eq!(all(query), old[1..], "{query}");
         }
-        for query in
-            ["text=rain", "text=1_0", "text=%25", "node=a&share=jx.grid", "outcome=saved&node=a", "since=1h"]
-        {
+        for query in [
+            "text=snow",
+            "text=1_0",
+            "text=1%25d",
+            "node=a&share=jx.grid",
+            "outcome=saved&node=a",
+            "since=1h",
+        ] {
             assert_eq!(all(query), [""; 0], "{query}");
         }
         let newest_first = Vec::from_iter((0..5000).rev().map(|n| format!("temp/z_{n}.grb")));
         assert!(all("text=z_") == newest_first && all("since=10d&outcome=saved") == newest_first);
         assert_eq!(all("text=Z_4").len(), 1111);
         assert_eq!(post.export("transfers", "csv", "node=b").len(), 5001);
-        console.call("GET", "/transfers?since=yesterday", Value::Null).expect(400, "is not a time");
+        console.call("GET", "/transfers?since=soon", Value::Null).expect(400, "is not a time");
 
         post.monitor.stop();
         post.monitor.configure(&monitoring(&format!("database = '{}'\nkeep_for = '10d'", database.url)));

@@ -15,6 +15,7 @@ mod health_pages;
 mod ledger;
 mod logs;
 mod proof;
+mod searching;
 mod setting_forms;
 mod supervising;
 mod words;

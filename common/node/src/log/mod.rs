@@ -9,7 +9,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use chrono::{SubsecRound, Utc};
+use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
 use tokio::sync::Notify;
 use towpath_config::Config;
 use towpath_wire::{
@@ -40,6 +40,7 @@ struct Inner {
     files: Mutex<Option<Files>>,
     waiting: Mutex<VecDeque<LogLine>>,
     news: Notify,
+    last_time: Mutex<DateTime<Utc>>,
 }
 
 impl Log {
@@ -52,7 +53,17 @@ impl Log {
             files: Mutex::default(),
             waiting: Mutex::default(),
             news: Notify::new(),
+            last_time: Mutex::default(),
         }))
+    }
+
+    /// No two lines get the same time, since paging and the monitor's ledger tell a node's lines apart by it.
+    fn next_time(&self) -> DateTime<Utc> {
+        let mut last = lock(&self.0.last_time);
+        let now = Utc::now().trunc_subsecs(6);
+        let is_taken = now <= *last && *last - now < TimeDelta::seconds(1);
+        *last = if is_taken { *last + TimeDelta::microseconds(1) } else { now };
+        *last
     }
 
     pub(crate) fn configure(&self, config: &Config) {
@@ -116,7 +127,7 @@ impl<S: Subscriber> Layer<S> for Log {
         text.truncate(text.floor_char_boundary(LONGEST));
         let package = event.metadata().target().split("::").next().unwrap_or_default();
         let line = LogLine {
-            at: Utc::now().trunc_subsecs(6),
+            at: self.next_time(),
             node: self.0.node.clone(),
             level: severity(event.metadata().level()),
             component: package.strip_prefix("towpath_").unwrap_or("node").to_owned(),

@@ -22,8 +22,11 @@ pub fn search(folder: &Path, wanted: &LogSearch) -> io::Result<Vec<LogLine>> {
         };
         // A crash or a full disk can leave half a line.
         let lines = text.rsplit(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
-        let room = wanted.limit as usize - found.len();
-        found.extend(lines.filter(|line| wanted.matches(line)).take(room));
+        let mut lines: Vec<LogLine> = lines.filter(|line| wanted.matches(line)).collect();
+        // The next page starts at the time of this page's last line, and a clock can be set back.
+        lines.sort_by_key(|line| std::cmp::Reverse(line.at));
+        lines.truncate(wanted.limit as usize - found.len());
+        found.extend(lines);
         if found.len() == wanted.limit as usize || wanted.since.is_some_and(|since| began < since) {
             break;
         }

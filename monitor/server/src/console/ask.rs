@@ -11,31 +11,37 @@ use towpath_node::api::{Answer, Refusal};
 use towpath_words::Voice;
 use utoipa::IntoParams;
 
+use super::{access, filters::mistake};
+use crate::Monitor;
+
+/// Of the entries of one answer.
+const MAX_LIMIT: u32 = 10_001;
+
 /// A JSON body.
 pub(super) struct Body<T>(pub(super) T);
 
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
+impl<T: DeserializeOwned> FromRequest<Monitor> for Body<T> {
     type Rejection = Refusal;
 
-    async fn from_request(request: Request, state: &S) -> Answer<Self> {
-        let read = Json::from_request(request, state).await;
+    async fn from_request(request: Request, monitor: &Monitor) -> Answer<Self> {
+        let voice = access::voice(monitor, request.headers());
+        let read = Json::from_request(request, monitor).await;
         read.map(|Json(body)| Self(body)).map_err(|error| match error.status() {
             status @ StatusCode::PAYLOAD_TOO_LARGE => Refusal::new(
                 status,
-                format!("a request has at most {} MiB; split it", super::LARGEST_BODY >> 20),
+                voice.count(
+                    "That is too large: a request has at most {n} MiB. Split it.",
+                    super::LARGEST_BODY >> 20,
+                ),
             ),
             status => Refusal::new(status, error.body_text()),
         })
     }
 }
 
-pub(super) fn moment(text: &str, voice: Voice) -> Answer<Option<DateTime<Utc>>> {
-    (!text.trim().is_empty()).then(|| voice.moment(text, Utc::now()).map_err(Refusal::mistaken)).transpose()
-}
-
 /// How many a list holds.
 pub(super) fn limit(asked: Option<u32>) -> u32 {
-    asked.unwrap_or(50).clamp(1, crate::export::MOST_ROWS as u32 + 1)
+    asked.unwrap_or(50).clamp(1, MAX_LIMIT)
 }
 
 #[derive(Clone, Default, Deserialize, IntoParams)]
@@ -59,11 +65,12 @@ impl Range {
         if self.range.is_empty() { "1h" } else { &self.range }
     }
 
-    pub(super) fn window(&self) -> Answer<Window> {
+    pub(super) fn window(&self, voice: Voice) -> Answer<Window> {
+        let span = voice.duration(self.or_usual()).map_err(|why| mistake("range", why))?;
         let span =
-            humantime::parse_duration(self.or_usual()).ok().and_then(|span| TimeDelta::from_std(span).ok());
-        let span = span.filter(|span| (1..=400 * 1440).contains(&span.num_minutes()));
-        let (span, to) = (span.ok_or_else(|| Refusal::mistaken("a range is from 1m to 400d"))?, Utc::now());
+            TimeDelta::from_std(span).ok().filter(|span| (1..=400 * 1440).contains(&span.num_minutes()));
+        let span = span.ok_or_else(|| mistake("range", voice.say("A range is from 1m to 400d.")))?;
+        let to = Utc::now();
         Ok(Window { from: to - span, to, step: span.num_milliseconds() / 120 })
     }
 }

@@ -3,6 +3,8 @@
 mod access;
 mod api;
 mod ask;
+mod download;
+mod filters;
 mod metrics;
 mod pages;
 
@@ -22,10 +24,11 @@ const LARGEST_BODY: usize = 2 << 20;
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 /// Each file's path, media type and text.
-const ASSETS: [(&str, &str, &str); 8] = [
+const ASSETS: [(&str, &str, &str); 9] = [
     ("/assets/console.css", "text/css; charset=utf-8", include_str!("../../assets/console.css")),
     ("/assets/console.js", SCRIPT, include_str!("../../assets/console.js")),
     ("/assets/fields.js", SCRIPT, include_str!("../../assets/fields.js")),
+    ("/assets/filters.js", SCRIPT, include_str!("../../assets/filters.js")),
     ("/assets/forms.js", SCRIPT, include_str!("../../assets/forms.js")),
     ("/assets/live.js", SCRIPT, include_str!("../../assets/live.js")),
     ("/assets/page.js", SCRIPT, include_str!("../../assets/page.js")),

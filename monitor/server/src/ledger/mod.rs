@@ -151,7 +151,7 @@ impl Ledger {
             Entries { statements: std::mem::take(&mut intake.statements), totals: Totals::new(voice) };
         transfers::record(db, &messages, &mut entries).await?;
         mail::record(db, &messages, &mut entries).await?;
-        entries.statements.extend(letters::of_messages(db, &messages));
+        entries.statements.extend(letters::of_messages(db, &messages).await?);
         for Message { source, sent_at, body, .. } in &messages {
             match body {
                 Body::Health(health) => entries.statements.extend(self.of_health(source, health, *sent_at)),

@@ -9,7 +9,7 @@ use towpath_wire::{
 };
 use utoipa::ToSchema;
 
-use crate::{Monitor, access_scope::AccessScope};
+use crate::{Monitor, access_scope::AccessScope, ledger::LogCursor};
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct FoundLines {
@@ -18,6 +18,16 @@ pub(crate) struct FoundLines {
     pub(crate) lines: Vec<LogLine>,
     /// Why the node itself could not be asked. Only its warnings and errors are here then.
     pub(crate) unasked: Option<String>,
+    /// There may be older ones. Ask again with this as `before`.
+    pub(crate) before: Option<String>,
+}
+
+impl FoundLines {
+    fn page(lines: Vec<LogLine>, search: &LogSearch, unasked: Option<String>) -> Self {
+        let last = lines.last().filter(|_| lines.len() >= search.limit as usize);
+        let before = last.map(|last| LogCursor { at: last.at, node: last.node.clone() }.to_string());
+        Self { lines, unasked, before }
+    }
 }
 
 impl Monitor {
@@ -27,16 +37,18 @@ impl Monitor {
         scope: &AccessScope,
         node: Option<&Name>,
         search: &LogSearch,
+        before: Option<LogCursor>,
     ) -> Answer<FoundLines> {
         let mut unasked = None;
         let in_scope = node.filter(|node| scope.has_node(node));
         if let Some(node) = in_scope.filter(|_| search.level.is_none_or(|level| level < Severity::Warn)) {
-            match self.ask_for_log(node, search.clone()).await {
-                Ok(lines) => return Ok(FoundLines { lines, unasked }),
+            let until = search.until.into_iter().chain(before.as_ref().map(|last| last.at)).min();
+            match self.ask_for_log(node, LogSearch { until, ..search.clone() }).await {
+                Ok(lines) => return Ok(FoundLines::page(lines, search, None)),
                 Err(refusal) => unasked = Some(refusal.why),
             }
         }
-        Ok(FoundLines { lines: self.ledger.view(scope).log(node, search).await?, unasked })
+        Ok(FoundLines::page(self.ledger.view(scope).log(node, search, before).await?, search, unasked))
     }
 
     async fn ask_for_log(&self, node: &Name, mut search: LogSearch) -> Answer<Vec<LogLine>> {

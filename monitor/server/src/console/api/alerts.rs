@@ -17,6 +17,7 @@ use crate::{
     console::{
         access::{Operator, Viewer},
         ask::{self, Body},
+        filters,
     },
 };
 
@@ -101,8 +102,8 @@ pub(crate) async fn list(
         metric: optional(&asked.metric)?,
         peak: asked.level,
         is_open: asked.open,
-        since: ask::moment(&asked.since, voice)?,
-        until: ask::moment(&asked.until, voice)?,
+        since: filters::since(&asked.since, voice)?,
+        until: filters::until(&asked.until, voice)?,
         before: asked.before,
     };
     let found = alerts::history(&monitor.node.store, &scope, &search, ask::limit(asked.limit)).await?;

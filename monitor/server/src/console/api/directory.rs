@@ -15,6 +15,7 @@ use crate::{
     console::{
         access::{Operator, Viewer},
         ask::{self, Body},
+        filters,
     },
     directory::{AuditSearch, Branch, MemberView, Outcome, RequestView, RightView, ShareView},
 };
@@ -42,8 +43,8 @@ pub(crate) async fn catalogue(caller: Viewer, Query(asked): Query<CatalogueQuery
     let search = Search {
         category: optional(&asked.category)?,
         node: optional(&asked.node)?,
-        since: ask::moment(&asked.since, caller.voice)?,
-        until: ask::moment(&asked.until, caller.voice)?,
+        since: filters::since(&asked.since, caller.voice)?,
+        until: filters::until(&asked.until, caller.voice)?,
         after: optional(&asked.after)?,
         text: asked.text,
     };

@@ -7,7 +7,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::Reply;
 use crate::{
-    console::{access::Viewer, ask},
+    console::{access::Viewer, ask, filters},
     ledger::{Exception, ExceptionSearch},
 };
 
@@ -38,8 +38,8 @@ pub(crate) async fn list(caller: Viewer, Query(asked): Query<ExceptionQuery>) ->
         node: optional(&asked.node)?,
         kind: optional(&asked.kind)?,
         only_open: asked.open,
-        since: ask::moment(&asked.since, caller.voice)?,
-        until: ask::moment(&asked.until, caller.voice)?,
+        since: filters::since(&asked.since, caller.voice)?,
+        until: filters::until(&asked.until, caller.voice)?,
         before: asked.before,
     };
     Ok(Json(caller.monitor.ledger.view(&caller.scope).exceptions(&search, ask::limit(asked.limit)).await?))

@@ -1,54 +1,46 @@
-//! The lists as files. Each takes its list's query.
+//! The lists as files. Each takes its list's query, and has all that match, whatever `limit` is.
 
-use axum::{
-    Json,
-    extract::Path,
-    http::header,
-    response::{IntoResponse, Response},
-};
-use chrono::{DateTime, Utc};
-use towpath_node::api::{Answer, Query, parsed};
-use towpath_node::blocking;
+use axum::{Json, extract::Path, response::Response};
+use chrono::{DateTime, NaiveDate, Utc};
+use towpath_node::api::{Answer, Query};
 use towpath_words::Voice;
 
 use super::{
-    alerts::AlertQuery,
+    alerts::{Alert, AlertQuery},
+    exceptions::ExceptionQuery,
+    letters::LetterQuery,
     logs::LogQuery,
     transfers::{TotalQuery, TransferQuery},
 };
 use crate::{
-    Format,
-    console::access::Viewer,
-    export::{Cell, MOST_ROWS, Sheet},
-    ledger::{Delivery, Item},
+    console::{access::Viewer, download::Download, filters},
+    export::{Cell, Head, LogRows, Row},
+    ledger::{Delivery, Exception, Item, Letter, Step, Total},
 };
 
-/// One more than fits shows that there are more.
-const LIMIT: Option<u32> = Some(MOST_ROWS as u32 + 1);
-
-async fn download(name: &str, extension: &str, sheet: Sheet, voice: Voice) -> Answer<Response> {
-    // A document of ten thousand rows takes much memory while it is made.
-    static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
-    let (format, _turn): (Format, _) = (parsed(extension)?, TURN.lock().await);
-    let file =
-        format!("attachment; filename=\"towpath-{name}-{}.{}\"", voice.day(Utc::now()), extension.trim());
-    let headers =
-        [(header::CONTENT_TYPE, format.content_type().to_owned()), (header::CONTENT_DISPOSITION, file)];
-    Ok((headers, blocking(move || sheet.write(format)).await?).into_response())
-}
+/// How many entries are read at once.
+const PAGE: u32 = 1000;
 
 fn time(at: Option<DateTime<Utc>>, voice: Voice) -> Cell {
     at.map(|at| voice.time(at)).unwrap_or_default().into()
+}
+
+/// Makes `2h` or `today` mean the same on every page of an export.
+fn pin_period(since: &mut String, until: &mut String, voice: Voice) -> Answer<()> {
+    *since = filters::since(since, voice)?.map(|time| time.to_rfc3339()).unwrap_or_default();
+    *until = filters::until(until, voice)?.map(|time| time.to_rfc3339()).unwrap_or_default();
+    Ok(())
 }
 
 /// Alerts as xlsx, docx or csv.
 #[utoipa::path(get, path = "/export/alerts/{format}", operation_id = "export_alerts", params(AlertQuery), responses((status = OK)))]
 pub(crate) async fn alerts(
     caller: Viewer,
-    Path(format): Path<String>,
-    Query(asked): Query<AlertQuery>,
+    Path(extension): Path<String>,
+    Query(mut asked): Query<AlertQuery>,
 ) -> Answer<Response> {
-    let (voice, say) = (caller.voice, |phrase| caller.voice.say(phrase));
+    let voice = caller.voice;
+    let say = |phrase| voice.say(phrase);
     let headings = [
         say("Opened"),
         say("Closed"),
@@ -60,36 +52,45 @@ pub(crate) async fn alerts(
         say("Acknowledged by"),
         say("Note"),
     ];
-    let Json(found) =
-        super::alerts::list(caller.clone(), Query(AlertQuery { limit: LIMIT, ..asked })).await?;
-    let rows = found.into_iter().map(|alert| {
-        let (by, note) =
-            alert.acknowledged.map(|step| (step.by.unwrap_or_default(), step.note)).unwrap_or_default();
-        let texts = [
-            voice.level(alert.level),
-            &alert.node,
-            &alert.text,
-            &alert.detail,
-            voice.say(alert.state),
-            &by,
-            &note,
-        ];
-        [time(Some(alert.opened_at), voice), time(alert.closed_at, voice)]
-            .into_iter()
-            .chain(texts.map(Cell::from))
-            .collect()
-    });
-    download("alerts", &format, Sheet::new(say("Alerts"), &headings, rows, voice), voice).await
+    pin_period(&mut asked.since, &mut asked.until, voice)?;
+    let read_page = move |asked: AlertQuery| {
+        let reading = super::alerts::list(caller.clone(), Query(asked.clone()));
+        async move {
+            let Json(found) = reading.await?;
+            let next = found.get(PAGE as usize - 1).map(|last| AlertQuery { before: Some(last.id), ..asked });
+            Ok((found.into_iter().map(|alert| alert_row(alert, voice)).collect(), next))
+        }
+    };
+    let download =
+        Download { name: "alerts", extension, head: Head::new(say("Alerts"), &headings, voice), voice };
+    download.of_pages(AlertQuery { limit: Some(PAGE), ..asked }, read_page).await
+}
+
+fn alert_row(alert: Alert, voice: Voice) -> Row {
+    let (by, note) =
+        alert.acknowledged.map(|step| (step.by.unwrap_or_default(), step.note)).unwrap_or_default();
+    vec![
+        time(Some(alert.opened_at), voice),
+        time(alert.closed_at, voice),
+        voice.level(alert.level).into(),
+        alert.node.into(),
+        alert.text.into(),
+        alert.detail.into(),
+        voice.say(&alert.state.replace('_', " ")).into(),
+        by.into(),
+        note.into(),
+    ]
 }
 
 /// Transfers as xlsx, docx or csv, with a row for each delivery.
 #[utoipa::path(get, path = "/export/transfers/{format}", operation_id = "export_transfers", params(TransferQuery), responses((status = OK)))]
 pub(crate) async fn transfers(
     caller: Viewer,
-    Path(format): Path<String>,
-    Query(asked): Query<TransferQuery>,
+    Path(extension): Path<String>,
+    Query(mut asked): Query<TransferQuery>,
 ) -> Answer<Response> {
-    let (voice, say) = (caller.voice, |phrase| caller.voice.say(phrase));
+    let voice = caller.voice;
+    let say = |phrase| voice.say(phrase);
     let headings = [
         say("Announced"),
         say("Share"),
@@ -101,85 +102,228 @@ pub(crate) async fn transfers(
         say("Time"),
         say("Cause"),
     ];
-    let row = |item: &Item, delivery: Option<&Delivery>| {
-        let of = |field: fn(&Delivery) -> &str| Cell::from(delivery.map_or("", field));
-        let what = [
-            time(Some(item.at), voice),
+    pin_period(&mut asked.since, &mut asked.until, voice)?;
+    let read_page = move |asked: TransferQuery| {
+        let reading = super::transfers::search(caller.clone(), Query(asked.clone()));
+        async move {
+            let Json(found) = reading.await?;
+            let rows = found.items.iter().flat_map(|item| transfer_rows(item, &asked, voice)).collect();
+            Ok((rows, found.before.map(|before| TransferQuery { before: Some(before), ..asked })))
+        }
+    };
+    let head = Head::new(say("Transfers"), &headings, voice);
+    let download = Download { name: "transfers", extension, head, voice };
+    download.of_pages(TransferQuery { limit: Some(PAGE), ..asked }, read_page).await
+}
+
+/// A row for each delivery, and for each subscription that has none. An item with neither has one that names no node.
+fn transfer_rows(item: &Item, asked: &TransferQuery, voice: Voice) -> Vec<Row> {
+    let is_meant = |asked: &str, word: &str| filters::plain(asked).is_none_or(|asked| asked == word);
+    let row = |node: &str, outcome: &str, at: Option<DateTime<Utc>>, cause: &str| {
+        vec![
+            time(Some(item.announced()), voice),
             (&item.share).into(),
             (&item.path).into(),
             voice.say(&item.op).into(),
             Cell::Number(item.size),
-        ];
-        let outcome = delivery.map_or("", |one| voice.say(&one.outcome)).into();
-        let how = [
-            of(|one| &one.node),
-            outcome,
-            time(delivery.map(|one| one.at), voice),
-            of(|one| one.reason.as_deref().unwrap_or_default()),
-        ];
-        Vec::from_iter(what.into_iter().chain(how))
+            node.into(),
+            voice.say(outcome).into(),
+            time(at, voice),
+            cause.into(),
+        ]
     };
-    let (mut asked, mut rows) = (TransferQuery { limit: LIMIT, ..asked }, Vec::new());
-    loop {
-        let Json(found) = super::transfers::search(caller.clone(), Query(asked.clone())).await?;
-        let is_meant = |one: &&Delivery| {
-            [(&asked.node, &one.node), (&asked.outcome, &one.outcome)]
-                .iter()
-                .all(|(asked, is)| asked.is_empty() || asked == is)
-        };
-        for item in &found.items {
-            rows.extend(item.deliveries.iter().filter(is_meant).map(|one| row(item, Some(one))));
-            rows.extend(item.deliveries.is_empty().then(|| row(item, None)));
-        }
-        asked.before = found.before;
-        if found.before.is_none() || rows.len() > MOST_ROWS {
-            return download(
-                "transfers",
-                &format,
-                Sheet::new(say("Transfers"), &headings, rows, voice),
-                voice,
-            )
-            .await;
+    let mut rows = Vec::new();
+    for Delivery { node, outcome, at, reason, .. } in &item.deliveries {
+        if is_meant(&asked.node, node) && is_meant(&asked.outcome, outcome) {
+            rows.push(row(node, outcome, Some(*at), reason.as_deref().unwrap_or_default()));
         }
     }
+    for lacking in &item.lacking {
+        if is_meant(&asked.node, &lacking.node) && is_meant(&asked.outcome, &lacking.state) {
+            rows.push(row(&lacking.node, &lacking.state, None, &lacking.why));
+        }
+    }
+    if rows.is_empty() { vec![row("", "", None, "")] } else { rows }
+}
+
+/// Exceptions as xlsx, docx or csv.
+#[utoipa::path(get, path = "/export/exceptions/{format}", operation_id = "export_exceptions", params(ExceptionQuery), responses((status = OK)))]
+pub(crate) async fn exceptions(
+    caller: Viewer,
+    Path(extension): Path<String>,
+    Query(mut asked): Query<ExceptionQuery>,
+) -> Answer<Response> {
+    let voice = caller.voice;
+    let say = |phrase| voice.say(phrase);
+    let headings = [
+        say("Time"),
+        say("Closed"),
+        say("Node"),
+        say("Kind"),
+        say("Share"),
+        say("Subject"),
+        say("Cause"),
+        say("Handling"),
+        say("Retried by"),
+    ];
+    pin_period(&mut asked.since, &mut asked.until, voice)?;
+    let read_page = move |asked: ExceptionQuery| {
+        let reading = super::exceptions::list(caller.clone(), Query(asked.clone()));
+        async move {
+            let Json(found) = reading.await?;
+            let before = found.get(PAGE as usize - 1).map(|last| last.id.clone());
+            let next = before.is_some().then_some(ExceptionQuery { before, ..asked });
+            Ok((found.into_iter().map(|exception| exception_row(exception, voice)).collect(), next))
+        }
+    };
+    let head = Head::new(say("Exceptions"), &headings, voice);
+    let download = Download { name: "exceptions", extension, head, voice };
+    download.of_pages(ExceptionQuery { limit: Some(PAGE), ..asked }, read_page).await
+}
+
+fn exception_row(exception: Exception, voice: Voice) -> Row {
+    vec![
+        time(Some(exception.at), voice),
+        time(exception.ended_at, voice),
+        exception.node.into(),
+        voice.say(&exception.kind).into(),
+        exception.share.into(),
+        exception.subject.into(),
+        exception.cause.into(),
+        voice.say(&exception.handling).into(),
+        exception.retried_by.unwrap_or_default().into(),
+    ]
+}
+
+/// Letters as xlsx, docx or csv, with a row for each recipient.
+#[utoipa::path(get, path = "/export/letters/{format}", operation_id = "export_letters", params(LetterQuery), responses((status = OK)))]
+pub(crate) async fn letters(
+    caller: Viewer,
+    Path(extension): Path<String>,
+    Query(mut asked): Query<LetterQuery>,
+) -> Answer<Response> {
+    let voice = caller.voice;
+    let say = |phrase| voice.say(phrase);
+    let headings = [
+        say("Time"),
+        say("Sender"),
+        say("File name"),
+        say("Bytes"),
+        say("Message"),
+        say("Air waybill"),
+        say("Recipient"),
+        say("Outcome"),
+        say("Time of the outcome"),
+        say("Cause"),
+    ];
+    pin_period(&mut asked.since, &mut asked.until, voice)?;
+    let read_page = move |asked: LetterQuery| {
+        let reading = super::letters::search(caller.clone(), Query(asked.clone()));
+        async move {
+            let Json(found) = reading.await?;
+            let rows = found.letters.iter().flat_map(|letter| letter_rows(letter, voice)).collect();
+            Ok((rows, found.before.map(|before| LetterQuery { before: Some(before), ..asked })))
+        }
+    };
+    let download =
+        Download { name: "letters", extension, head: Head::new(say("Letters"), &headings, voice), voice };
+    download.of_pages(LetterQuery { limit: Some(PAGE), ..asked }, read_page).await
+}
+
+fn letter_rows(letter: &Letter, voice: Voice) -> Vec<Row> {
+    let row = |step: Option<&Step>| {
+        vec![
+            time(Some(letter.at), voice),
+            (&letter.sender).into(),
+            (&letter.name).into(),
+            Cell::Number(letter.size),
+            Vec::from_iter(letter.kind.iter().chain(&letter.flight).cloned()).join(" ").into(),
+            letter.awbs.join(" ").into(),
+            step.map_or("", |step| &step.recipient).into(),
+            step.map_or("", |step| voice.say(&step.stage)).into(),
+            time(step.map(|step| step.at), voice),
+            step.and_then(|step| step.reason.as_deref()).unwrap_or_default().into(),
+        ]
+    };
+    let rows = Vec::from_iter(letter.recipients.iter().map(Some).map(row));
+    if rows.is_empty() { vec![row(None)] } else { rows }
 }
 
 /// Daily totals as xlsx, docx or csv.
 #[utoipa::path(get, path = "/export/totals/{format}", operation_id = "export_totals", params(TotalQuery), responses((status = OK)))]
 pub(crate) async fn totals(
     caller: Viewer,
-    Path(format): Path<String>,
+    Path(extension): Path<String>,
     Query(asked): Query<TotalQuery>,
 ) -> Answer<Response> {
-    let say = |phrase| caller.voice.say(phrase);
-    let headings =
-        [say("Day"), say("Share"), say("Saved by"), say("Files"), say("Bytes"), say("Rows"), say("Failures")];
-    let Json(found) =
-        super::transfers::totals(caller.clone(), Query(TotalQuery { limit: LIMIT, ..asked })).await?;
-    let rows = found.iter().map(|total| {
-        let (day, amount) = (total.at.date_naive().to_string(), total.amount);
-        let texts = [
-            day.as_str(),
-            &total.share,
-            if total.node.is_empty() { say("(announced)") } else { &total.node },
-        ]
-        .map(Cell::from);
-        texts
-            .into_iter()
-            .chain([amount.files, amount.bytes, amount.records, amount.failures].map(Cell::Number))
-            .collect()
-    });
-    download("totals", &format, Sheet::new(say("Daily totals"), &headings, rows, caller.voice), caller.voice)
-        .await
+    let voice = caller.voice;
+    let say = |phrase| voice.say(phrase);
+    let headings = [
+        say("Day"),
+        say("Share"),
+        say("Saved by"),
+        say("Files"),
+        say("Bytes"),
+        say("Rows"),
+        say("Failures"),
+        say("Letters"),
+    ];
+    let [first, last] = filters::days(&asked.since, &asked.until, voice)?;
+    let share = filters::share(&asked.share, &caller).await?.map(|share| share.to_string());
+    let node = filters::node(&asked.node, voice)?.map(|node| node.to_string());
+    // A page is the newest day up to `last` that has any totals.
+    let read_page = move |last: NaiveDate| {
+        let (caller, share, node) = (caller.clone(), share.clone(), node.clone());
+        async move {
+            let ledger = caller.monitor.ledger.view(&caller.scope);
+            let newest = ledger.daily([first, last], share.as_deref(), node.as_deref(), 1).await?;
+            let Some(day) = newest.first().map(|total| total.at.date_naive()) else {
+                return Ok((Vec::new(), None));
+            };
+            let totals = ledger.daily([day; 2], share.as_deref(), node.as_deref(), u32::MAX).await?;
+            Ok((totals.iter().map(|total| total_row(total, voice)).collect(), day.pred_opt()))
+        }
+    };
+    let head = Head::new(say("Daily totals"), &headings, voice);
+    Download { name: "totals", extension, head, voice }.of_pages(last, read_page).await
+}
+
+fn total_row(total: &Total, voice: Voice) -> Row {
+    vec![
+        total.at.date_naive().to_string().into(),
+        (&total.share).into(),
+        if total.node.is_empty() { voice.say("(announced)") } else { &total.node }.into(),
+        Cell::Number(total.amount.files),
+        Cell::Number(total.amount.bytes),
+        Cell::Number(total.amount.records),
+        Cell::Number(total.amount.failures),
+        Cell::Number(total.amount.letters),
+    ]
 }
 
 /// Log lines as xlsx, docx or csv.
 #[utoipa::path(get, path = "/export/logs/{format}", operation_id = "export_logs", params(LogQuery), responses((status = OK)))]
 pub(crate) async fn logs(
     caller: Viewer,
-    Path(format): Path<String>,
-    Query(asked): Query<LogQuery>,
+    Path(extension): Path<String>,
+    Query(mut asked): Query<LogQuery>,
 ) -> Answer<Response> {
-    let Json(found) = super::logs::logs(caller.clone(), Query(LogQuery { limit: LIMIT, ..asked })).await?;
-    download("logs", &format, Sheet::of_log(&found.lines, caller.voice), caller.voice).await
+    let voice = caller.voice;
+    pin_period(&mut asked.since, &mut asked.until, voice)?;
+    let read_page = move |(asked, mut log_rows): (LogQuery, LogRows)| {
+        let reading = super::logs::logs(caller.clone(), Query(asked.clone()));
+        async move {
+            let Json(found) = reading.await?;
+            let rows = log_rows.of(&found.lines, found.unasked.as_deref());
+            // A node that does not answer is not waited for again: the ledger's lines are those from `warn` up.
+            let level = if found.unasked.is_some() { "warn".into() } else { asked.level };
+            Ok((
+                rows,
+                found.before.map(|before| (LogQuery { before: Some(before), level, ..asked }, log_rows)),
+            ))
+        }
+    };
+    let log_rows = LogRows::new(voice);
+    let download = Download { name: "logs", extension, head: log_rows.head(), voice };
+    download.of_pages((LogQuery { limit: Some(PAGE), ..asked }, log_rows), read_page).await
 }

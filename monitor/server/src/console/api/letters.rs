@@ -1,29 +1,42 @@
 //! Where a letter is, and who has had it.
 
-use axum::{Json, extract::Path};
+use std::collections::BTreeSet;
+
+use axum::{Json, extract::Path, http::StatusCode};
 use serde::Deserialize;
-use towpath_node::api::{Query, Refusal, optional};
+use towpath_node::api::{Answer, Query, Refusal};
+use towpath_wire::{Address, TextPattern, status::MailboxStatus};
+use towpath_words::{Voice, half_width};
 use utoipa::IntoParams;
 
-use super::Reply;
+use super::{
+    Reply,
+    nodes::{self, Node},
+};
 use crate::{
-    console::{access::Viewer, ask},
+    console::{access::Viewer, ask, filters},
     ledger::{FoundLetters, Letter, LetterSearch, Term},
 };
+
+/// An air waybill's number has a prefix of 3 digits and a serial of 8.
+const AWB_DIGITS: usize = 11;
 
 #[derive(Clone, Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct LetterQuery {
-    /// Its sender or one of its recipients.
+    /// Any part of its file's name, in any letter case. `*` is anything.
+    pub(crate) text: String,
+    /// The address or an alias of its sender or of a recipient, or a part of an address.
     pub(crate) address: String,
-    /// The number of an air waybill.
+    /// The number of an air waybill, or a part of it such as the serial.
     pub(crate) awb: String,
     /// With its carrier.
     pub(crate) flight: String,
     /// Only those that have failed for a recipient at some time.
     pub(crate) failed: bool,
     pub(crate) since: String,
+    /// A day is included whole.
     pub(crate) until: String,
     /// From the answer before.
     pub(crate) before: Option<String>,
@@ -33,37 +46,108 @@ pub(crate) struct LetterQuery {
 /// Letters with their trails, newest first.
 #[utoipa::path(get, path = "/letters", operation_id = "letters", params(LetterQuery), responses((status = OK, body = FoundLetters)))]
 pub(crate) async fn search(caller: Viewer, Query(asked): Query<LetterQuery>) -> Reply<FoundLetters> {
-    let terms = [
-        optional::<String>(&asked.awb)?.as_deref().map(Term::awb),
-        asked.failed.then(Term::failed),
-        optional::<String>(&asked.flight)?.as_deref().map(Term::flight),
-        optional(&asked.address)?.as_ref().map(Term::address),
-    ];
-    let search = LetterSearch {
-        terms: terms.into_iter().flatten().collect(),
-        since: ask::moment(&asked.since, caller.voice)?,
-        until: ask::moment(&asked.until, caller.voice)?,
-        before: asked.before,
+    let voice = caller.voice;
+    let Json(nodes) = nodes::list(caller.clone()).await;
+    let mut search = LetterSearch {
+        name: filters::text(&asked.text, voice)?.as_deref().map(TextPattern::new),
+        since: filters::since(&asked.since, voice)?,
+        until: filters::until(&asked.until, voice)?,
+        before: filters::cursor(asked.before.as_deref(), voice)?,
+        ..LetterSearch::default()
     };
-    Ok(Json(
-        caller
-            .monitor
-            .ledger
-            .view(&caller.scope)
-            .letters(&search, ask::limit(asked.limit).min(1000) as usize)
-            .await?,
-    ))
+    add_awb(&mut search, &asked.awb, voice)?;
+    search.terms.extend(asked.failed.then(|| vec![Term::failed()]));
+    let flight = half_width(&asked.flight).replace([' ', '-'], "");
+    search.terms.extend((!flight.is_empty()).then(|| vec![Term::flight(&flight)]));
+    add_address(&mut search, &asked.address, &nodes, &caller).await?;
+
+    let ledger = caller.monitor.ledger.view(&caller.scope);
+    let mut found = ledger.letters(&search, ask::limit(asked.limit).min(1000) as usize).await?;
+    found.letters.iter_mut().for_each(|letter| explain_waits(letter, &nodes, voice));
+    Ok(Json(found))
 }
 
 /// One letter with its trail.
 #[utoipa::path(get, path = "/letters/{id}", operation_id = "letter", responses((status = OK, body = Letter)))]
 pub(crate) async fn one(caller: Viewer, Path(id): Path<String>) -> Reply<Letter> {
-    caller
-        .monitor
-        .ledger
-        .view(&caller.scope)
-        .letter(&id)
-        .await?
-        .map(Json)
-        .ok_or_else(|| Refusal::unknown("such letter"))
+    let unknown = || Refusal::new(StatusCode::NOT_FOUND, caller.voice.say("The ledger has no such letter."));
+    let mut letter = caller.monitor.ledger.view(&caller.scope).letter(&id).await?.ok_or_else(unknown)?;
+    explain_waits(&mut letter, &nodes::list(caller.clone()).await, caller.voice);
+    Ok(Json(letter))
+}
+
+fn add_awb(search: &mut LetterSearch, typed: &str, voice: Voice) -> Answer<()> {
+    let number = half_width(typed).trim().replace([' ', '-'], "");
+    if number.len() > 2 * AWB_DIGITS || !number.chars().all(|c| c.is_ascii_digit() || c == '*') {
+        let why = voice.say("Write a waybill's number, such as 999-12345675, or a part of it.");
+        return Err(filters::mistake("awb", why));
+    }
+    if number.len() == AWB_DIGITS && !number.contains('*') {
+        search.terms.push(vec![Term::awb(&number)]);
+    } else if !number.is_empty() {
+        search.part_of_awb = Some(number);
+    }
+    Ok(())
+}
+
+/// A mailbox is found under all its names. A text that names none is taken for a part of an address.
+async fn add_address(search: &mut LetterSearch, typed: &str, nodes: &[Node], caller: &Viewer) -> Answer<()> {
+    let text = half_width(typed).trim().to_uppercase().replace(' ', "");
+    if text.len() > 40 || !text.chars().all(|c| c.is_ascii_alphanumeric() || "-*".contains(c)) {
+        let why = caller.voice.fill(
+            "“{text}” is not an address. Write its letters, digits and hyphens, or a part of them.",
+            &[("text", &filters::quoted(typed))],
+        );
+        return Err(filters::mistake("address", why));
+    }
+    let ledger = caller.monitor.ledger.view(&caller.scope);
+    // People write a Type B address as TNA-FF-XH too.
+    for address in [text.parse::<Address>(), text.replace('-', "").parse()].into_iter().flatten() {
+        let mut names = registered_names(&address, caller);
+        names.extend(
+            mailbox(nodes, address.as_str()).into_iter().flat_map(|(_, mailbox)| names_of(mailbox)).cloned(),
+        );
+        if !names.is_empty() || !address.is_alias() || ledger.is_term_used(&Term::address(&address)).await? {
+            names.insert(address);
+            search.terms.push(names.iter().map(Term::address).collect());
+            return Ok(());
+        }
+    }
+    search.part_of_address = Some(text).filter(|text| !text.is_empty());
+    Ok(())
+}
+
+/// The directory lists a node's addresses together, so it tells a mailbox's aliases only if the node has just one.
+fn registered_names(address: &Address, caller: &Viewer) -> BTreeSet<Address> {
+    let view = caller.monitor.node.trust.view();
+    let member = view.owner(address).and_then(|owner| view.directory.members.get(owner));
+    let addresses = member.map(|member| member.addresses.clone()).unwrap_or_default();
+    let mailboxes = addresses.iter().filter(|address| !address.is_alias()).count();
+    if mailboxes == 1 { addresses } else { BTreeSet::new() }
+}
+
+fn names_of(mailbox: &MailboxStatus) -> impl Iterator<Item = &Address> {
+    mailbox.aliases.iter().chain([&mailbox.address])
+}
+
+fn mailbox<'a>(nodes: &'a [Node], address: &str) -> Option<(&'a Node, &'a MailboxStatus)> {
+    let mut all =
+        nodes.iter().flat_map(|node| node.health.mailboxes.iter().map(move |mailbox| (node, mailbox)));
+    all.find(|(_, mailbox)| names_of(mailbox).any(|name| name.as_str() == address))
+}
+
+/// Says why each recipient that the broker keeps the letter for does not have it yet.
+fn explain_waits(letter: &mut Letter, nodes: &[Node], voice: Voice) {
+    for step in letter.recipients.iter_mut().filter(|step| step.stage == "posted" && step.reason.is_none()) {
+        step.reason = Some(match mailbox(nodes, &step.recipient) {
+            Some((node, _)) if node.state == nodes::SILENT => voice.fill(
+                "The broker keeps it for {node}, which has been silent since {time}.",
+                &[("node", &node.name), ("time", &voice.time(node.heard_at))],
+            ),
+            Some((_, MailboxStatus { problems, .. })) if !problems.is_empty() => problems.join("; "),
+            _ => voice
+                .say("The broker has it. The recipient has sent no receipt yet, and may be stopped.")
+                .to_owned(),
+        });
+    }
 }

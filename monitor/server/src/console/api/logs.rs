@@ -2,13 +2,13 @@
 
 use axum::Json;
 use serde::Deserialize;
-use towpath_node::api::{Query, optional};
-use towpath_wire::log::LogSearch;
+use towpath_node::api::Query;
+use towpath_wire::log::{LogSearch, Severity};
 use utoipa::IntoParams;
 
 use super::Reply;
 use crate::{
-    console::{access::Viewer, ask},
+    console::{access::Viewer, ask, filters},
     orders::FoundLines,
 };
 
@@ -21,22 +21,31 @@ pub(crate) struct LogQuery {
     /// This level and those above: trace, debug, info, warn or error.
     pub(crate) level: String,
     pub(crate) component: String,
+    /// Any part of the line, in any letter case. `*` is anything.
     pub(crate) text: String,
     pub(crate) since: String,
+    /// A day is included whole.
     pub(crate) until: String,
+    /// From the answer before.
+    pub(crate) before: Option<String>,
     pub(crate) limit: Option<u32>,
 }
 
 /// Log lines, newest first.
 #[utoipa::path(get, path = "/logs", params(LogQuery), responses((status = OK, body = FoundLines)))]
 pub(crate) async fn logs(caller: Viewer, Query(asked): Query<LogQuery>) -> Reply<FoundLines> {
+    let voice = caller.voice;
+    let level = asked.level.to_lowercase().replace("warning", "warn");
+    let level = filters::choice("level", &level, &Severity::ALL.map(Severity::as_str), voice)?;
     let search = LogSearch {
-        level: optional(&asked.level)?,
-        component: optional(&asked.component)?,
-        text: optional(&asked.text)?,
-        since: ask::moment(&asked.since, caller.voice)?,
-        until: ask::moment(&asked.until, caller.voice)?,
+        level: level.and_then(|level| level.parse().ok()),
+        component: filters::text(&asked.component, voice)?,
+        text: filters::text(&asked.text, voice)?,
+        since: filters::since(&asked.since, voice)?,
+        until: filters::until(&asked.until, voice)?,
         limit: ask::limit(asked.limit),
     };
-    caller.monitor.search_log(&caller.scope, optional(&asked.node)?.as_ref(), &search).await.map(Json)
+    let node = filters::node(&asked.node, voice)?;
+    let before = filters::cursor(asked.before.as_deref(), voice)?;
+    caller.monitor.search_log(&caller.scope, node.as_ref(), &search, before).await.map(Json)
 }

@@ -69,6 +69,8 @@ pub(super) fn routes() -> Router<Monitor> {
         .routes(routes!(exports::transfers))
         .routes(routes!(exports::totals))
         .routes(routes!(exports::logs))
+        .routes(routes!(exports::letters))
+        .routes(routes!(exports::exceptions))
         .routes(routes!(accounts::users, accounts::add_user))
         .routes(routes!(accounts::set_role, accounts::remove_user))
         .routes(routes!(accounts::tokens, accounts::add_token))

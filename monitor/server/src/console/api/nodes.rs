@@ -121,7 +121,7 @@ pub(crate) async fn history(
     Query(range): Query<Range>,
 ) -> Reply<History> {
     let node = named(&node, &caller.scope, caller.voice)?;
-    let window = range.window()?;
+    let window = range.window(caller.voice)?;
     let ledger = caller.monitor.ledger.view(&caller.scope);
     let hosts = ledger.hosts(&node, window.from, window.step).await?;
     Ok(Json(History { hosts, delays: ledger.delays(Some(&node), window.from, window.step).await? }))

@@ -73,7 +73,8 @@ pub(crate) fn feed_state<'a>(board: &BoardView, node: &Node, feed: &'a Subscript
 /// Who sends to whom, with throughput and lag.
 #[utoipa::path(get, path = "/overview", params(Range), responses((status = OK, body = Overview)))]
 pub(crate) async fn overview(caller: Viewer, Query(range): Query<Range>) -> Reply<Overview> {
-    let (ledger, window, now) = (caller.monitor.ledger.view(&caller.scope), range.window()?, Utc::now());
+    let (ledger, window, now) =
+        (caller.monitor.ledger.view(&caller.scope), range.window(caller.voice)?, Utc::now());
     let figures = async {
         let (minutes, today) = (window.in_minutes(), caller.voice.day(now));
         tokio::try_join!(

@@ -1,7 +1,6 @@
 //! The ledger's questions: where is this file, who has it, who does not, and why.
 
 use axum::{Json, extract::Path, http::StatusCode};
-use chrono::{Days, Utc};
 use serde::{Deserialize, Serialize};
 use towpath_node::api::{Query, Refusal, optional};
 use towpath_wire::Name;
@@ -9,7 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{Reply, lacking::Subscribers, nodes};
 use crate::{
-    console::{access::Viewer, ask},
+    console::{access::Viewer, ask, filters},
     ledger::{Found, Hop, Item, ItemSearch, Total},
 };
 
@@ -53,8 +52,8 @@ pub(crate) async fn search(caller: Viewer, Query(asked): Query<TransferQuery>) -
             .collect(),
         node,
         outcome: optional(&asked.outcome)?,
-        since: ask::moment(&asked.since, caller.voice)?,
-        until: ask::moment(&asked.until, caller.voice)?,
+        since: filters::since(&asked.since, caller.voice)?,
+        until: filters::until(&asked.until, caller.voice)?,
         before: asked.before,
     };
     let ledger = caller.monitor.ledger.view(&caller.scope);
@@ -126,8 +125,7 @@ pub(crate) async fn totals(
     Viewer { monitor, voice, scope, .. }: Viewer,
     Query(asked): Query<TotalQuery>,
 ) -> Reply<Vec<Total>> {
-    let last = voice.day(ask::moment(&asked.until, voice)?.unwrap_or_else(Utc::now));
-    let first = ask::moment(&asked.since, voice)?.map_or(last - Days::new(30), |since| voice.day(since));
+    let [first, last] = filters::days(&asked.since, &asked.until, voice)?;
     let [share, node] =
         [&asked.share, &asked.node].map(|text| Some(text.trim()).filter(|text| !text.is_empty()));
     Ok(Json(monitor.ledger.view(&scope).daily([first, last], share, node, totals_limit(&asked)).await?))

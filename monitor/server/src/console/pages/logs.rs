@@ -2,6 +2,7 @@
 
 use askama::Template;
 use axum::{Json, response::Response};
+use chrono::{DateTime, Utc};
 use towpath_node::api::{Answer, Query};
 use towpath_wire::log::Severity;
 
@@ -17,13 +18,15 @@ use crate::{
 const COMPONENTS: [&str; 10] =
     ["agent", "bus", "consumer", "disk", "mailbox", "monitor", "node", "pager", "producer", "sql"];
 
+/// A search of the logs always fills its page or reaches the end.
+const FINISHED: Option<DateTime<Utc>> = None;
+
 #[derive(Template)]
 #[template(path = "logs.html")]
 struct Logs<'a> {
     v: &'a View,
     q: LogQuery,
     found: FoundLines,
-    older: Option<String>,
 }
 
 pub(super) async fn logs(v: View, asked: Answer<Query<LogQuery>>) -> Response {
@@ -31,12 +34,7 @@ pub(super) async fn logs(v: View, asked: Answer<Query<LogQuery>>) -> Response {
         let Query(q) = asked?;
         let limit = ask::limit(q.limit.or(Some(200)));
         let Json(found) = api::logs(v.caller(), Query(LogQuery { limit: Some(limit), ..q.clone() })).await?;
-        Ok(Logs {
-            v: &v,
-            older: found.lines.get(limit as usize - 1).map(|last| last.at.to_rfc3339()),
-            q,
-            found,
-        })
+        Ok(Logs { v: &v, q, found })
     })
     .await
 }

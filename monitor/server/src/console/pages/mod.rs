@@ -9,6 +9,7 @@ mod letters;
 mod login;
 mod logs;
 mod map;
+mod mistakes;
 mod nodes;
 mod overview;
 mod parked;
@@ -19,15 +20,17 @@ mod view;
 
 use askama::Template;
 use axum::{
-    Router,
+    Extension, Router,
     extract::DefaultBodyLimit,
     http::StatusCode,
+    middleware::from_fn,
     response::{Html, IntoResponse, Response},
     routing::get,
 };
 use towpath_node::api::{Answer, Refusal};
 
 use crate::Monitor;
+use mistakes::RefusedField;
 use view::View;
 
 /// It is the one body that is read before its sender is known.
@@ -62,7 +65,10 @@ pub(super) fn routes() -> Router<Monitor> {
         .route("/settings/contacts", get(settings::contacts))
         .route("/settings/channels", get(settings::channels))
         .route("/settings/access", get(settings::access))
-        .fallback(async |v: View| show(&v, async { Err::<Failure, _>(Refusal::unknown("such page")) }).await)
+        .fallback(async |v: View| {
+            fail(&v, Refusal::new(StatusCode::NOT_FOUND, v.t("There is no such page.")))
+        })
+        .layer(from_fn(mistakes::show_beside_fields))
 }
 
 #[derive(Template)]
@@ -70,14 +76,26 @@ pub(super) fn routes() -> Router<Monitor> {
 struct Failure<'a> {
     v: &'a View,
     why: String,
+    /// The page may work without its query.
+    is_mistaken: bool,
 }
 
 /// Renders the page, or one that says why it cannot be made.
 async fn show<T: Template>(v: &View, page: impl Future<Output = Answer<T>>) -> Response {
     match page.await {
         Ok(page) => render(StatusCode::OK, &page),
-        Err(Refusal { status, why, .. }) => render(status, &Failure { v, why }),
+        Err(refusal) => fail(v, refusal),
     }
+}
+
+fn fail(v: &View, Refusal { status, why, field }: Refusal) -> Response {
+    // The parser of queries says in English which field it could not read.
+    let unread =
+        why.strip_prefix("Failed to deserialize query string: ").and_then(|rest| rest.split(':').next());
+    let why = unread.map(|field| v.n("“{n}” in it is not understood.", field)).unwrap_or(why);
+    let refused = field.map(|field| Extension(RefusedField { field, why: why.clone() }));
+    (refused, render(status, &Failure { v, why, is_mistaken: status == StatusCode::BAD_REQUEST }))
+        .into_response()
 }
 
 fn render(status: StatusCode, page: &impl Template) -> Response {

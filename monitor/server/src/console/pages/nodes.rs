@@ -59,7 +59,7 @@ struct One<'a> {
 pub(super) async fn one(v: View, Path(name): Path<String>, range: Answer<Query<Range>>) -> Response {
     show(&v, async {
         let Query(range) = range?;
-        let window = range.window()?;
+        let window = range.window(v.voice)?;
         let Json(node) = api::one(v.caller(), Path(name.clone())).await?;
         let (charts, ledger_problem) =
             match api::history(v.caller(), Path(name.clone()), Query(range.clone())).await {

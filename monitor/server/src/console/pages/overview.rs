@@ -65,7 +65,7 @@ pub(super) async fn overview(v: View, range: Answer<Query<Range>>) -> Response {
     show(&v, async {
         let (v, Query(range)) = (&v, range?);
         let (Json(overview), window) =
-            (api::overview::overview(v.caller(), Query(range.clone())).await?, range.window()?);
+            (api::overview::overview(v.caller(), Query(range.clone())).await?, range.window(v.voice)?);
         let (step, totals) = (
             window.in_minutes().step,
             HashMap::<_, _>::from_iter(overview.throughput.iter().map(|total| (total.at, total.amount))),

@@ -12,7 +12,7 @@ use crate::{
             exceptions::Gaps,
             transfers::{self as api, OUTCOMES, TotalQuery, Transfer, TransferQuery},
         },
-        ask,
+        filters,
     },
     ledger::{Amount, Delivery, Found, Item, Total},
 };
@@ -62,8 +62,8 @@ pub(super) async fn search(v: View, asked: Answer<Query<TransferQuery>>) -> Resp
         let Json(found) = api::search(v.caller(), Query(q.clone())).await?;
         // The last page answers for all the time before its items.
         let oldest = found.items.last().filter(|_| found.before.is_some()).map(|item| item.at);
-        let since = oldest.or(ask::moment(&q.since, v.voice)?);
-        let gaps = gaps(&v, since, ask::moment(&q.until, v.voice)?).await?;
+        let since = oldest.or(filters::since(&q.since, v.voice)?);
+        let gaps = gaps(&v, since, filters::until(&q.until, v.voice)?).await?;
         Ok(Search { v: &v, q, found, gaps })
     })
     .await
@@ -142,7 +142,7 @@ pub(super) async fn totals(v: View, asked: Answer<Query<TotalQuery>>) -> Respons
         let saved =
             |day: &[Total]| day.iter().filter(|total| !total.node.is_empty()).map(|total| total.amount).sum();
         let first_day =
-            ask::moment(&q.since, v.voice)?.or(totals.last().map(|total| total.at - TimeDelta::days(1)));
+            filters::since(&q.since, v.voice)?.or(totals.last().map(|total| total.at - TimeDelta::days(1)));
         Ok(Totals {
             v: &v,
             days: totals.chunk_by(|a, b| a.at == b.at).map(|day| (saved(day), day.to_vec())).collect(),

@@ -18,9 +18,14 @@ use crate::{
     console::access::{self, Viewer},
 };
 
+/// The fields that say where a list goes on. They hold only for the filters that they were made with.
+const CURSORS: [&str; 2] = ["before", "after"];
+
 pub(super) struct View {
     pub(super) caller: Viewer,
     pub(super) look: Look,
+    /// The fields that were taken out of the query.
+    pub(super) mistakes: Vec<super::mistakes::Mistake>,
     uri: Uri,
     /// How many alerts are open, and the worst of their levels.
     pub(super) open: usize,
@@ -86,6 +91,7 @@ impl FromRequestParts<Monitor> for View {
             .map(|problem| if scope.organisation().is_none() { problem } else { String::new() });
         let look = Look::of(monitor, &parts.headers);
         Ok(Self {
+            mistakes: parts.extensions.remove().unwrap_or_default(),
             caller,
             gaps: board.gaps(look.voice),
             look,
@@ -137,11 +143,17 @@ impl View {
         one.as_ref() == other.as_ref()
     }
 
-    /// This page's query, with one field set. An empty value removes it.
+    /// Whether the page continues a list.
+    pub(super) fn has_cursor(&self) -> bool {
+        let mut pairs = self.uri.query().unwrap_or_default().split('&').flat_map(|pair| pair.split_once('='));
+        pairs.any(|(name, value)| CURSORS.contains(&name) && !value.is_empty())
+    }
+
+    /// This page's query without its cursor, and with one field set. An empty value removes it.
     pub(super) fn with(&self, field: &str, value: impl Display) -> String {
         let mut pairs: Vec<(String, String)> =
             serde_urlencoded::from_str(self.uri.query().unwrap_or_default()).unwrap_or_default();
-        pairs.retain(|(name, _)| name != field);
+        pairs.retain(|(name, _)| name != field && !CURSORS.contains(&name.as_str()));
         pairs.push((field.to_owned(), value.to_string()));
         pairs.retain(|(_, value)| !value.is_empty());
         format!("?{}", serde_urlencoded::to_string(pairs).unwrap_or_default())

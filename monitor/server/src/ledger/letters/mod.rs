@@ -1,7 +1,10 @@
 //! Each letter's trail, from its sender's summaries and its recipients' receipts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::Result;
+use chrono::{SubsecRound, serde::ts_milliseconds};
+use serde::Deserialize;
 use towpath_wire::{
     Address, Body, Message, Name,
     mail::{LetterId, LetterReceipts, Stage, Trails, Verdict},
@@ -40,18 +43,36 @@ impl Term {
 /// A letter, its recipient, and when what happened.
 type StepKey<'a> = (String, &'a str, Time, &'static str);
 
-/// The rows that a group of messages makes, by their keys. Several messages tell of each letter, and much the same.
+/// What a group of messages tells of one letter. Several messages tell of each, and much the same.
 #[derive(Default)]
-struct News<'a> {
-    told: BTreeMap<String, Vec<Param>>,
-    /// A program that publishes letters by itself sends no summaries, so a receipt can be the first news of a letter.
-    receipted: BTreeMap<String, Vec<Param>>,
-    /// With the node that took each, and its reason.
-    steps: BTreeMap<StepKey<'a>, (&'a Name, Option<String>)>,
-    terms: BTreeMap<Term, BTreeMap<String, Option<Time>>>,
+struct LetterNews<'a> {
+    /// The sender's node, and when it took the letter for each try.
+    tries: Option<(&'a Name, BTreeSet<Time>)>,
+    /// When a recipient answered. A program that publishes letters by itself sends no summaries.
+    receipted_at: Option<Time>,
+    /// The columns after `id` and `at`.
+    facts: Vec<Param>,
+    terms: BTreeSet<Term>,
 }
 
-pub(super) fn of_messages(db: &Db, messages: &[Message]) -> Vec<Sql> {
+#[derive(Default)]
+struct News<'a> {
+    letters: BTreeMap<String, LetterNews<'a>>,
+    /// With the node that took each, and its reason.
+    steps: BTreeMap<StepKey<'a>, (&'a Name, Option<String>)>,
+}
+
+/// A letter that the ledger has.
+#[derive(Deserialize)]
+struct Known {
+    id: String,
+    #[serde(with = "ts_milliseconds")]
+    at: Time,
+    /// Without any, `at` is only the time of a receipt.
+    steps_of_sender: i64,
+}
+
+pub(super) async fn of_messages(db: &Db, messages: &[Message]) -> Result<Vec<Sql>> {
     let mut news = News::default();
     for Message { source, to, body, .. } in messages {
         match (body, to) {
@@ -60,7 +81,14 @@ pub(super) fn of_messages(db: &Db, messages: &[Message]) -> Vec<Sql> {
             _ => {}
         }
     }
-    news.statements(db)
+    let mut known = BTreeMap::new();
+    for keys in Vec::from_iter(news.letters.keys()).chunks(500) {
+        let text = "SELECT id, at, (SELECT count(*) FROM letter_steps WHERE letter = id AND letter_steps.node = letters.node)
+            AS steps_of_sender FROM letters WHERE id IN";
+        let found: Vec<Known> = db.rows(sql!(text).then([Sql::list(keys.iter().copied())])).await?;
+        known.extend(found.into_iter().map(|letter| (letter.id.clone(), letter)));
+    }
+    Ok(news.statements(db, &known))
 }
 
 /// It starts as the letter's id does, which is often with a time.
@@ -71,41 +99,33 @@ fn key(from: &Address, letter: &LetterId) -> String {
 impl<'a> News<'a> {
     fn hear_trails(&mut self, node: &'a Name, Trails { from, letters }: &'a Trails) {
         for trail in letters {
-            let (key, at) = (key(from, &trail.id), trail.taken_at);
+            let key = key(from, &trail.id);
             for step in &trail.steps {
                 let to = step.to.as_ref().map_or("", Address::as_str);
                 self.steps
                     .entry((key.clone(), to, step.at, step.stage.as_str()))
                     .or_insert((node, step.reason.clone()));
             }
-            // A refusal that came before this summary may be of an earlier try. A delivery starts no new try.
-            if trail.stage() != Stage::Delivered {
-                self.terms.entry(Term::failed()).or_default().remove(&key);
-            }
             let addresses = trail.steps.iter().flat_map(|step| &step.to).chain([from]).map(Term::address);
             let facts =
                 trail.awbs.iter().map(|awb| Term::awb(awb)).chain(trail.flight.as_deref().map(Term::flight));
-            for term in addresses.chain(facts).chain((trail.stage() == Stage::Failed).then(Term::failed)) {
-                self.terms.entry(term).or_default().insert(key.clone(), Some(at));
-            }
-            let [kind, flight] =
-                [&trail.kind, &trail.flight].map(|text| text.as_deref().map(|text| cut(text, 20)));
-            let (name, priority, awbs) =
-                (cut(&trail.name, 255), trail.priority.to_string(), trail.awbs.join(" "));
-            let row = row![
-                &key,
-                at,
+            let letter = self.letters.entry(key).or_default();
+            letter
+                .terms
+                .extend(addresses.chain(facts).chain((trail.stage() == Stage::Failed).then(Term::failed)));
+            // The ledger keeps milliseconds, and compares these with what it has kept.
+            letter.tries.get_or_insert((node, BTreeSet::new())).1.insert(trail.taken_at.trunc_subsecs(3));
+            letter.facts = row![
                 node,
                 from.as_str(),
                 trail.id.original(),
-                name,
+                cut(&trail.name, 255),
                 trail.size,
-                priority,
-                kind,
-                flight,
-                awbs
+                trail.priority.to_string(),
+                trail.kind.as_deref().map(|kind| cut(kind, 20)),
+                trail.flight.as_deref().map(|flight| cut(flight, 20)),
+                trail.awbs.join(" ")
             ];
-            self.told.insert(key, row);
         }
     }
 
@@ -120,36 +140,65 @@ impl<'a> News<'a> {
                 .entry((key.clone(), line.address.as_str(), receipt.at, stage.as_str()))
                 .or_insert((node, why));
             let addresses = [&line.from, &line.address, mailbox].map(Term::address);
-            for term in addresses.into_iter().chain((!is_delivered).then(Term::failed)) {
-                self.terms.entry(term).or_default().entry(key.clone()).or_default();
+            let letter = self.letters.entry(key).or_default();
+            letter.terms.extend(addresses.into_iter().chain((!is_delivered).then(Term::failed)));
+            letter.receipted_at.get_or_insert(receipt.at);
+            if letter.facts.is_empty() {
+                letter.facts = row![
+                    sender,
+                    line.from.as_str(),
+                    receipt.id.original(),
+                    receipt.name.to_string(),
+                    receipt.size,
+                    if line.urgent { "urgent" } else { "normal" },
+                    None::<&str>,
+                    None::<&str>,
+                    ""
+                ];
             }
-            let (name, priority) = (receipt.name.to_string(), if line.urgent { "urgent" } else { "normal" });
-            let (from, id, nothing) = (line.from.as_str(), receipt.id.original(), None::<&str>);
-            let row =
-                row![&key, receipt.at, sender, from, id, name, receipt.size, priority, nothing, nothing, ""];
-            self.receipted.entry(key).or_insert(row);
         }
     }
 
-    fn statements(mut self, db: &Db) -> Vec<Sql> {
-        self.receipted.retain(|key, _| !self.told.contains_key(key));
+    fn statements(mut self, db: &Db, known: &BTreeMap<String, Known>) -> Vec<Sql> {
+        let mut letters = Vec::new();
+        let mut terms = Vec::new();
+        let mut moves = Vec::new();
+        for (key, news) in self.letters {
+            let known = known.get(&key);
+            let at = match news.tries {
+                Some((node, mut tries)) => {
+                    // A letter keeps the time of its first try. Each later one is a step.
+                    tries.extend(known.filter(|known| known.steps_of_sender > 0).map(|known| known.at));
+                    let first = tries.pop_first().unwrap_or_default();
+                    self.steps
+                        .extend(tries.into_iter().map(|at| ((key.clone(), "", at, "resent"), (node, None))));
+                    letters.push([row![&key, first], news.facts].concat());
+                    first
+                }
+                None => match known {
+                    Some(known) => known.at,
+                    None => {
+                        let at = news.receipted_at.unwrap_or_default();
+                        letters.push([row![&key, at], news.facts].concat());
+                        at
+                    }
+                },
+            };
+            if let Some(known) = known.filter(|known| known.at != at) {
+                // A term counts while its time is its letter's.
+                let select =
+                    "SELECT term, ?, letter FROM letter_terms AS earlier WHERE letter = ? AND at = ?";
+                moves.push(db.insert_new("letter_terms").then([sql!(select, at, &key, known.at)]));
+            }
+            terms.extend(news.terms.into_iter().map(|Term(term)| row![term, at, &key]));
+        }
         let steps = self.steps.into_iter().map(|((key, to, at, stage), (node, why))| {
             row![key, to, at, stage, node, why.map(|text| cut(&text, 1000))]
         });
-        let mut statements = sql!("REPLACE INTO letters").values(self.told.into_values());
-        statements.extend(db.insert_new("letters").values(self.receipted.into_values()));
+        let mut statements = sql!("REPLACE INTO letters").values(letters);
         statements.extend(db.insert_new("letter_steps").values(steps));
-        let mut timed = Vec::new();
-        for (Term(term), letters) in &self.terms {
-            timed.extend(letters.iter().filter_map(|(key, at)| Some(row![term, (*at)?, key])));
-            // Only the ledger knows when these were taken.
-            let untimed = Vec::from_iter(letters.iter().filter(|(_, at)| at.is_none()).map(|(key, _)| key));
-            statements.extend(untimed.chunks(500).map(|some| {
-                let select = sql!("SELECT ?, at, id FROM letters WHERE id IN", term);
-                db.insert_new("letter_terms").then([select, Sql::list(some.iter().copied())])
-            }));
-        }
-        statements.extend(db.insert_new("letter_terms").values(timed));
+        statements.extend(moves);
+        statements.extend(db.insert_new("letter_terms").values(terms));
         statements
     }
 }

@@ -1,49 +1,98 @@
 //! Finds warnings and errors.
 
-use anyhow::Result;
-use chrono::{DateTime, serde::ts_microseconds};
+use std::{fmt, str::FromStr};
+
+use anyhow::{Context, Result};
+use chrono::serde::ts_microseconds;
 use serde::Deserialize;
 use towpath_wire::{
-    Name,
+    Name, TextPattern,
     log::{LogLine, LogSearch, Severity},
 };
 
-use super::{LedgerView, like};
+use super::{LedgerView, scan::like};
 use crate::ledger::{Time, db::sql};
+
+/// Of the lines that are read at once.
+const MIN_BATCH: u32 = 200;
+
+/// The last line of a page. Lines are ordered by their time, and then by their node.
+#[derive(Clone)]
+pub(crate) struct LogCursor {
+    pub(crate) at: Time,
+    pub(crate) node: Name,
+}
+
+impl fmt::Display for LogCursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.at.timestamp_micros(), self.node)
+    }
+}
+
+impl FromStr for LogCursor {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (at, node) = text.split_once('.').context("it has no dot")?;
+        Ok(Self {
+            at: Time::from_timestamp_micros(at.parse()?).context("it is no time")?,
+            node: node.parse()?,
+        })
+    }
+}
+
+#[derive(Deserialize)]
+struct StoredLine {
+    #[serde(with = "ts_microseconds")]
+    at: Time,
+    node: Name,
+    level: Severity,
+    component: String,
+    text: String,
+}
+
+impl From<StoredLine> for LogLine {
+    fn from(StoredLine { at, node, level, component, text }: StoredLine) -> Self {
+        Self { at, node, level, component, text }
+    }
+}
 
 impl LedgerView<'_> {
     /// Newest first.
-    pub(crate) async fn log(&self, node: Option<&Name>, search: &LogSearch) -> Result<Vec<LogLine>> {
-        #[derive(Deserialize)]
-        struct Line {
-            #[serde(with = "ts_microseconds")]
-            at: Time,
-            node: Name,
-            level: Severity,
-            component: String,
-            text: String,
-        }
-        let [since, until] = [(search.since, 0), (search.until, i64::MAX)]
-            .map(|(time, usual)| time.as_ref().map_or(usual, DateTime::timestamp_micros));
-        let find = sql!("SELECT * FROM {log_lines} WHERE at >= ? AND at < ?", since, until)
+    pub(crate) async fn log(
+        &self,
+        node: Option<&Name>,
+        search: &LogSearch,
+        mut before: Option<LogCursor>,
+    ) -> Result<Vec<LogLine>> {
+        let text = search.text.as_deref().map(TextPattern::new);
+        let query = sql!("SELECT * FROM {log_lines} WHERE 1 = 1")
+            .then(search.since.map(|since| sql!("AND at >= ?", since.timestamp_micros())))
+            .then(search.until.map(|until| sql!("AND at < ?", until.timestamp_micros())))
             .then(node.map(|node| sql!("AND node = ?", node)))
             .then((search.level == Some(Severity::Error)).then(|| sql!("AND level = 'error'")))
-            .then(
-                search
-                    .component
-                    .as_ref()
-                    .map(|component| sql!("AND component = ?", component.to_lowercase())),
-            )
-            .then(
-                search
-                    .text
-                    .as_ref()
-                    .map(|text| sql!("AND lower(text) LIKE ? ESCAPE '!'", format!("%{}%", like(text)))),
-            );
-        let lines = self.rows(find.then([sql!("ORDER BY at DESC LIMIT ?", i64::from(search.limit))])).await?;
-        Ok(lines
-            .into_iter()
-            .map(|Line { at, node, level, component, text }| LogLine { at, node, level, component, text })
-            .collect())
+            .then(search.component.as_ref().map(|name| sql!("AND component = ?", name.to_lowercase())))
+            .then(text.map(|text| {
+                sql!("AND lower(text) LIKE ? ESCAPE '!'", like(text.pieces_in_ascii_lower_case()))
+            }));
+        let batch = search.limit.max(MIN_BATCH) as usize;
+        let mut found = Vec::new();
+        // The query lets through some lines that do not match, so one batch may not fill the page.
+        while found.len() < search.limit as usize {
+            let older = before.map(|LogCursor { at, node }| {
+                let at = at.timestamp_micros();
+                sql!("AND at <= ? AND (at < ? OR node < ?)", at, at, &node)
+            });
+            let page =
+                query.clone().then(older).then([sql!("ORDER BY at DESC, node DESC LIMIT ?", batch as u64)]);
+            let lines: Vec<StoredLine> = self.rows(page).await?;
+            before = lines.get(batch - 1).map(|last| LogCursor { at: last.at, node: last.node.clone() });
+            found.extend(lines.into_iter().map(LogLine::from).filter(|line| search.matches(line)));
+            if before.is_none() {
+                break;
+            }
+        }
+        found.truncate(search.limit as usize);
+        Ok(found)
     }
 }

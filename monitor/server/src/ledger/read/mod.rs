@@ -2,11 +2,16 @@
 
 mod arrivals;
 mod exceptions;
+mod item_search;
 mod items;
+mod letter_search;
 mod letters;
 mod log;
 mod relays;
 mod samples;
+mod scan;
+#[cfg(test)]
+mod search_tests;
 #[cfg(test)]
 mod tests;
 mod totals;
@@ -16,15 +21,13 @@ mod visible;
 
 pub(crate) use arrivals::Arrivals;
 pub(crate) use exceptions::{Exception, ExceptionSearch};
-pub(crate) use items::{Delivery, Found, Item, ItemSearch, Lacking};
-pub(crate) use letters::{FoundLetters, Letter, LetterSearch};
+pub(crate) use item_search::{Found, ItemSearch};
+pub(crate) use items::{Delivery, Item, Lacking};
+pub(crate) use letter_search::{FoundLetters, LetterSearch};
+pub(crate) use letters::{Letter, Step};
+pub(crate) use log::LogCursor;
 pub(crate) use relays::Hop;
 pub(crate) use samples::Delay;
 pub(crate) use totals::Total;
 pub(crate) use verifications::{VerificationSearch, Verified};
 pub(crate) use view::LedgerView;
-
-/// Matches text that holds `part`, in any letter case, where `*` is anything. It goes with `LIKE ? ESCAPE '!'`.
-fn like(part: &str) -> String {
-    part.to_lowercase().replace('!', "!!").replace('%', "!%").replace('_', "!_").replace('*', "%")
-}

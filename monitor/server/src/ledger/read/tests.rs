@@ -78,7 +78,8 @@ async fn item_ids(view: LedgerView<'_>, search: ItemSearch) -> Vec<i64> {
 }
 
 async fn letter_ids(view: LedgerView<'_>, term: Option<Term>) -> Vec<String> {
-    let search = LetterSearch { terms: Vec::from_iter(term), since: None, until: None, before: None };
+    let search =
+        LetterSearch { terms: Vec::from_iter(term.map(|term| vec![term])), ..LetterSearch::default() };
     view.letters(&search, 50).await.unwrap().letters.into_iter().map(|letter| letter.id).collect()
 }
 
@@ -126,7 +127,7 @@ async fn an_organisation_sees_only_its_part(server: Option<&str>) {
         assert_eq!(view.exceptions(&Default::default(), 50).await.unwrap().len(), count);
         assert_eq!(view.delays(None, since, 1000).await.unwrap().len(), count);
         assert_eq!(view.verifications(&Default::default(), 50).await.unwrap().len(), count);
-        assert_eq!(view.log(None, &log).await.unwrap().len(), count);
+        assert_eq!(view.log(None, &log, None).await.unwrap().len(), count);
     }
 
     let address = |text: &str| Some(Term::address(&text.parse().unwrap()));

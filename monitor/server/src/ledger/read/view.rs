@@ -6,6 +6,7 @@
 
 use anyhow::{Result, bail, ensure};
 use serde::de::DeserializeOwned;
+use towpath_wire::{Name, ShareId};
 
 use super::visible::{self, TABLES};
 use crate::{
@@ -44,10 +45,41 @@ impl LedgerView<'_> {
         Ok(self.numbers(query).await?.pop())
     }
 
-    /// The lowest id of the items recorded at `time` or later. It is a bound for a query, and may be out of scope.
+    pub(super) fn has_node(&self, node: &Name) -> bool {
+        self.scope.has_node(node)
+    }
+
+    /// Whether all items of the share are in the scope.
+    pub(super) fn has_whole_share(&self, share: &ShareId) -> bool {
+        self.scope
+            .organisation()
+            .is_none_or(|own| own.nodes.contains(&share.source) || own.subscribed.contains(share))
+    }
+
+    // The next methods give only bounds for a query. They look at all entries, in the scope or not: otherwise, the
+    // time that they take would grow with the entries of other organisations.
+
+    /// The lowest id of the items recorded at `time` or later.
     pub(super) async fn first_item_from(&self, time: Time) -> Result<Option<i64>> {
         let first = sql!("SELECT id FROM items WHERE at >= ? ORDER BY at, id LIMIT 1", time);
         self.ledger.db().await?.number(first).await
+    }
+
+    /// The id that is `count` items below `high`, unless it is below `low`.
+    pub(super) async fn item_below(&self, low: i64, high: i64, count: i64) -> Result<Option<i64>> {
+        let text = "SELECT id FROM items WHERE id >= ? AND id < ? ORDER BY id DESC LIMIT 1 OFFSET ?";
+        self.ledger.db().await?.number(sql!(text, low, high, count)).await
+    }
+
+    pub(super) async fn time_of_item(&self, id: i64) -> Result<Time> {
+        let at = self.ledger.db().await?.number(sql!("SELECT at FROM items WHERE id = ?", id)).await?;
+        Ok(at.and_then(Time::from_timestamp_millis).unwrap_or_default())
+    }
+
+    /// The time that is `count` letters before `high`, unless it is before `low`. All are in milliseconds.
+    pub(super) async fn letter_before(&self, low: i64, high: i64, count: i64) -> Result<Option<i64>> {
+        let text = "SELECT at FROM letters WHERE at >= ? AND at < ? ORDER BY at DESC LIMIT 1 OFFSET ?";
+        self.ledger.db().await?.number(sql!(text, low, high, count)).await
     }
 
     fn scoped(&self, query: Sql) -> Result<Sql> {

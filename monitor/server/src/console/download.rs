@@ -1,0 +1,122 @@
+//! Sends a list as a file, page by page, as fast as the caller takes it.
+
+use std::io;
+
+use axum::{
+    body::Body,
+    http::header,
+    response::{IntoResponse, Response},
+};
+use chrono::Utc;
+use futures_util::{Stream, StreamExt, stream};
+use towpath_node::{
+    api::{Answer, Refusal},
+    blocking,
+};
+use towpath_words::Voice;
+
+use crate::{
+    Format,
+    export::{Export, Head, Row},
+};
+
+/// The rows of one page of a list, and what to ask for the next page with, if there may be one.
+pub(super) type Page<Asked> = (Vec<Row>, Option<Asked>);
+
+pub(super) struct Download {
+    /// What the file is named after.
+    pub(super) name: &'static str,
+    pub(super) extension: String,
+    pub(super) head: Head,
+    pub(super) voice: Voice,
+}
+
+impl Download {
+    /// The first page is read before the answer begins, so a mistake in the query is refused in the usual way.
+    pub(super) async fn of_pages<Asked, Reading>(
+        self,
+        asked: Asked,
+        read_page: impl Fn(Asked) -> Reading + Send + 'static,
+    ) -> Answer<Response>
+    where
+        Asked: Send + 'static,
+        Reading: Future<Output = Answer<Page<Asked>>> + Send + 'static,
+    {
+        let Self { name, extension, head, voice } = self;
+        let format: Format =
+            extension.parse().map_err(|_| Refusal::mistaken(voice.say("An export is xlsx, docx or csv.")))?;
+        let reading = read_page(asked);
+        let (first, next) = reading.await?;
+        let others = stream::try_unfold(next, move |asked| {
+            let reading = asked.map(&read_page);
+            async move {
+                match reading {
+                    Some(reading) => reading.await.map(Some),
+                    None => Ok(None),
+                }
+            }
+        });
+        let pages = stream::iter([Ok(first)]).chain(others);
+        let file = format!("attachment; filename=\"towpath-{name}-{}.{extension}\"", voice.day(Utc::now()));
+        let headers =
+            [(header::CONTENT_TYPE, format.content_type().to_owned()), (header::CONTENT_DISPOSITION, file)];
+        Ok((headers, Body::from_stream(encode(pages, Export::new(format, head), voice))).into_response())
+    }
+}
+
+/// After a failure it ends with an error. The server then breaks the connection, so the download fails.
+fn encode(
+    pages: impl Stream<Item = Answer<Vec<Row>>> + Send + 'static,
+    export: Export,
+    voice: Voice,
+) -> impl Stream<Item = io::Result<Vec<u8>>> {
+    let chunks = stream::unfold(Some((pages.boxed(), export)), move |state| async move {
+        let (mut pages, mut export) = state?;
+        let page = pages.next().await;
+        let is_last = page.is_none();
+        let (written, mut export) = blocking(move || {
+            let written = match page {
+                Some(rows) => rows.and_then(|rows| Ok(export.write(&rows)?)),
+                None => export.finish().map_err(Refusal::from),
+            };
+            (written, export)
+        })
+        .await;
+        match written {
+            Ok(bytes) => Some((vec![Ok(bytes)], (!is_last).then_some((pages, export)))),
+            Err(Refusal { why, .. }) => {
+                tracing::warn!("an export broke off: {why}");
+                let last = export.break_off(&voice.count("This export is incomplete: {n}", &why));
+                Some((vec![Ok(last), Err(io::Error::other(why))], None))
+            }
+        }
+    });
+    chunks.flat_map(stream::iter).then(|chunk| async {
+        if chunk.is_err() {
+            // The server sends what it has before it sees the error only if it has to wait in between.
+            tokio::task::yield_now().await;
+        }
+        chunk
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_export_that_fails_midway_cannot_be_taken_for_a_whole_one() {
+        let voice = Voice { language: Default::default(), zone: chrono_tz::UTC };
+        for format in [Format::Csv, Format::Xlsx, Format::Docx] {
+            let pages = [Ok(vec![vec!["a".into()]]), Err(anyhow::anyhow!("the ledger is away").into())];
+            let export = Export::new(format, Head::new("Files", &["Name"], voice));
+            let mut chunks: Vec<_> = encode(stream::iter(pages), export, voice).collect().await;
+            assert!(chunks.pop().unwrap().is_err());
+            let file = Vec::from_iter(chunks.into_iter().flat_map(Result::unwrap));
+            match format {
+                Format::Csv => assert!(file.ends_with(b"a\nThis export is incomplete: the ledger is away\n")),
+                _ => assert!(zip::ZipArchive::new(io::Cursor::new(file)).is_err()),
+            }
+        }
+    }
+}

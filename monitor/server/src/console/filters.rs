@@ -1,0 +1,117 @@
+//! Reads the filters of a list as people type them. An empty one is `None`.
+//!
+//! Each refusal is in the caller's language and names its field, so that a page shows it beside that field.
+
+use std::{collections::BTreeSet, str::FromStr};
+
+use chrono::{DateTime, NaiveDate, TimeDelta, Utc};
+use towpath_node::api::{Answer, Refusal};
+use towpath_wire::{Name, ShareId, trust::Search};
+use towpath_words::{Voice, half_width};
+
+use super::access::Viewer;
+
+/// How many shares a field offers.
+const MAX_OFFERED: usize = 1000;
+/// A longer search could be no part of a path or a log line.
+const MAX_TEXT: usize = 4096;
+
+pub(super) fn mistake(field: &str, why: impl Into<String>) -> Refusal {
+    Refusal::mistaken(why).of_field(field)
+}
+
+/// For names, which are in lower case and ASCII.
+pub(super) fn plain(typed: &str) -> Option<String> {
+    Some(half_width(typed).trim().to_lowercase()).filter(|text| !text.is_empty())
+}
+
+pub(super) fn quoted(typed: &str) -> String {
+    format!("{:.60}", typed.trim())
+}
+
+pub(super) fn text(typed: &str, voice: Voice) -> Answer<Option<String>> {
+    if typed.len() > MAX_TEXT {
+        return Err(mistake("text", voice.say("That is too long to search for. Write a part of it.")));
+    }
+    Ok(Some(typed.trim().to_owned()).filter(|text| !text.is_empty()))
+}
+
+pub(super) fn since(typed: &str, voice: Voice) -> Answer<Option<DateTime<Utc>>> {
+    plain(typed).map(|_| voice.moment(typed, Utc::now()).map_err(|why| mistake("since", why))).transpose()
+}
+
+/// The end of a period, which is not part of it. A day is included whole.
+pub(super) fn until(typed: &str, voice: Voice) -> Answer<Option<DateTime<Utc>>> {
+    plain(typed).map(|_| voice.until(typed, Utc::now()).map_err(|why| mistake("until", why))).transpose()
+}
+
+/// The first and the last day of a period. Unless they are given, it is today and the 30 days before.
+pub(super) fn days(first: &str, last: &str, voice: Voice) -> Answer<[NaiveDate; 2]> {
+    let end = until(last, voice)?.map_or_else(Utc::now, |end| end - TimeDelta::milliseconds(1));
+    let start = since(first, voice)?.unwrap_or(end - TimeDelta::days(30));
+    Ok([voice.day(start), voice.day(end)])
+}
+
+pub(super) fn node(typed: &str, voice: Voice) -> Answer<Option<Name>> {
+    let why = || voice.fill("“{text}” is not the name of a node.", &[("text", &quoted(typed))]);
+    plain(typed).map(|name| name.parse().map_err(|_| mistake("node", why()))).transpose()
+}
+
+/// One of a few words, as the API spells them.
+pub(super) fn choice(
+    field: &str,
+    typed: &str,
+    choices: &[&'static str],
+    voice: Voice,
+) -> Answer<Option<&'static str>> {
+    let Some(word) = plain(typed) else { return Ok(None) };
+    let chosen = choices.iter().copied().find(|choice| *choice == word);
+    chosen
+        .map(Some)
+        .ok_or_else(|| mistake(field, voice.count("Choose one of these: {n}.", choices.join(", "))))
+}
+
+/// A share's name is enough without its node's, if only one node in the caller's scope has such a share.
+pub(super) async fn share(typed: &str, caller: &Viewer) -> Answer<Option<ShareId>> {
+    let Some(text) = plain(typed) else { return Ok(None) };
+    if let Ok(share) = text.parse() {
+        return Ok(Some(share));
+    }
+    let mut meant = BTreeSet::new();
+    if let Ok(name) = text.parse::<Name>() {
+        meant.extend(in_catalogue(caller, text, usize::MAX).filter(|share| share.share == name));
+        if meant.is_empty() {
+            meant.extend(caller.monitor.ledger.view(&caller.scope).shares_named(&name).await?);
+        }
+    }
+    let why = match meant.len() {
+        1 => return Ok(meant.pop_first()),
+        0 => caller.voice.fill(
+            "No share is called “{text}”. Write its node and its name, as in centre.grid.",
+            &[("text", &quoted(typed))],
+        ),
+        _ => {
+            let names = Vec::from_iter(meant.iter().take(10).map(ToString::to_string));
+            caller
+                .voice
+                .count("Several shares have that name. Write one of them, such as {n}.", names.join(", "))
+        }
+    };
+    Err(mistake("share", why))
+}
+
+/// Where a list goes on, as the answer before gave it.
+pub(super) fn cursor<T: FromStr>(given: Option<&str>, voice: Voice) -> Answer<Option<T>> {
+    let why = voice.say("This link to a further page is broken. Search again.");
+    given.map(|text| text.parse().map_err(|_| mistake("before", why))).transpose()
+}
+
+pub(super) fn offered_shares(caller: &Viewer) -> Vec<ShareId> {
+    in_catalogue(caller, String::new(), MAX_OFFERED).collect()
+}
+
+fn in_catalogue(caller: &Viewer, text: String, limit: usize) -> impl Iterator<Item = ShareId> {
+    let search = Search { text, ..Search::default() };
+    let found = caller.monitor.directory.register().catalogue(&caller.actor(), &search, limit);
+    found.entries.into_iter().map(|entry| entry.share)
+}

@@ -1,0 +1,163 @@
+//! Finds letters, newest first. See [`scan`].
+
+use std::{fmt, str::FromStr};
+
+use anyhow::{Context, Result};
+use chrono::DateTime;
+use serde::Serialize;
+use towpath_wire::TextPattern;
+use utoipa::ToSchema;
+
+use super::{
+    LedgerView, Letter,
+    scan::{self, like},
+};
+use crate::ledger::{
+    Term, Time,
+    db::{Sql, sql},
+};
+
+#[derive(Default)]
+pub(crate) struct LetterSearch {
+    /// A letter must have one term of each group. The rarest group comes first.
+    pub(crate) terms: Vec<Vec<Term>>,
+    /// Any part of its file's name.
+    pub(crate) name: Option<TextPattern>,
+    /// Any part of its sender's or a recipient's address, in upper case. `*` is anything.
+    pub(crate) part_of_address: Option<String>,
+    /// Any part of a waybill's number, without the hyphen. `*` is anything.
+    pub(crate) part_of_awb: Option<String>,
+    pub(crate) since: Option<Time>,
+    pub(crate) until: Option<Time>,
+    pub(crate) before: Option<LetterCursor>,
+}
+
+/// Stands for the letters that are older, and for those of the same millisecond with a lower id.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct LetterCursor {
+    at: i64,
+    id: String,
+}
+
+impl LetterCursor {
+    fn before_time(at: i64) -> Self {
+        Self { at, id: String::new() }
+    }
+
+    fn of(letter: &Letter) -> Self {
+        Self { at: letter.at.timestamp_millis(), id: letter.id.clone() }
+    }
+}
+
+impl fmt::Display for LetterCursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.at, self.id)
+    }
+}
+
+impl FromStr for LetterCursor {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (at, id) = text.split_once('.').context("it has no dot")?;
+        Ok(Self { at: at.parse()?, id: id.to_owned() })
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct FoundLetters {
+    pub(crate) letters: Vec<Letter>,
+    /// There may be older ones, even if `letters` is short. Ask again with this as `before`.
+    pub(crate) before: Option<String>,
+    /// If the search ran out of time before `letters` was full: it has not looked at anything older than this.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub(crate) searched_back_to: Option<Time>,
+}
+
+fn list(terms: &[Term]) -> Sql {
+    Sql::list(terms.iter().map(|Term(term)| term))
+}
+
+/// A condition that the letter has a term which meets `condition`.
+fn has_term(condition: Sql) -> Sql {
+    sql!("AND (SELECT count(*) FROM {letter_terms as other} WHERE other.letter = letters.id").then([
+        sql!("AND other.at = letters.at AND other.term"),
+        condition,
+        sql!(") > 0"),
+    ])
+}
+
+impl LetterSearch {
+    /// A query for the letters that may match, from the time `low` up to `high`.
+    fn window(&self, low: i64, high: &LetterCursor) -> Sql {
+        let source = match self.terms.first() {
+            None => sql!("SELECT * FROM {letters by letters_by_time} WHERE at BETWEEN ? AND ?", low, high.at),
+            Some(terms) => sql!("SELECT letters.* FROM (SELECT DISTINCT at AS found_at, letter AS found")
+                .then([sql!("FROM {letter_terms} WHERE term IN"), list(terms)])
+                .then([sql!("AND at BETWEEN ? AND ?) AS walked", low, high.at)])
+                .then([sql!("CROSS JOIN {letters} WHERE id = found AND at = found_at")]),
+        };
+        let name = self.name.as_ref().map(|name| like(name.pieces_in_ascii_lower_case()));
+        let awb = self.part_of_awb.as_ref().map(|part| like(part.split('*')));
+        let address = self.part_of_address.as_ref().map(|part| format!("address {}", like(part.split('*'))));
+        source
+            .then([sql!("AND (at < ? OR id < ?)", high.at, &high.id)])
+            .then(name.map(|name| sql!("AND lower(name) LIKE ? ESCAPE '!'", name)))
+            .then(awb.map(|awb| sql!("AND replace(awbs, '-', '') LIKE ? ESCAPE '!'", awb)))
+            .then(self.terms.iter().skip(1).map(|terms| has_term(sql!("IN").then([list(terms)]))))
+            .then(address.map(|address| has_term(sql!("LIKE ? ESCAPE '!'", address))))
+    }
+}
+
+impl LedgerView<'_> {
+    pub(crate) async fn letters(&self, search: &LetterSearch, limit: usize) -> Result<FoundLetters> {
+        let low = search.since.map_or(i64::MIN, |since| since.timestamp_millis());
+        let until = search.until.map_or(i64::MAX, |until| until.timestamp_millis());
+        let mut before = search.before.iter().cloned().chain([LetterCursor::before_time(until)]).min();
+        let mut found: Vec<Letter> = Vec::new();
+        for size in scan::windows() {
+            let Some(high) = before.as_ref().filter(|_| found.len() < limit) else { break };
+            let end = self.end_of_letters_window(search, low, high.at, size).await?;
+            let most = limit.max(size as usize / 100);
+            let query = search
+                .window(end.unwrap_or(low), high)
+                .then([sql!("ORDER BY at DESC, id DESC LIMIT ?", most as u64)]);
+            let mut letters: Vec<Letter> = self.rows(query).await?;
+            before = letters.get(most - 1).map(LetterCursor::of).or(end.map(LetterCursor::before_time));
+            letters.retain(|letter| search.name.as_ref().is_none_or(|name| name.matches(&letter.name)));
+            found.extend(letters);
+        }
+        if found.len() > limit {
+            found.truncate(limit);
+            before = found.last().map(LetterCursor::of);
+        }
+        let unfinished = before.as_ref().filter(|_| found.len() < limit);
+        Ok(FoundLetters {
+            searched_back_to: unfinished.and_then(|reached| DateTime::from_timestamp_millis(reached.at)),
+            before: before.map(|cursor| cursor.to_string()),
+            letters: self.with_trails(found).await?,
+        })
+    }
+
+    /// The time at which the window of `size` entries before `high` ends. `None` if that reaches back to `low`.
+    async fn end_of_letters_window(
+        &self,
+        search: &LetterSearch,
+        low: i64,
+        high: i64,
+        size: i64,
+    ) -> Result<Option<i64>> {
+        let Some(terms) = search.terms.first() else { return self.letter_before(low, high, size).await };
+        let mut end = None;
+        for Term(term) in terms {
+            let text = "SELECT at FROM {letter_terms} WHERE term = ? AND at >= ? AND at < ? ORDER BY at DESC LIMIT 1 OFFSET ?";
+            end = end.max(self.number(sql!(text, term, low, high, size)).await?);
+        }
+        Ok(end)
+    }
+
+    /// Whether any letter has the term.
+    pub(crate) async fn is_term_used(&self, Term(term): &Term) -> Result<bool> {
+        Ok(self.number(sql!("SELECT at FROM {letter_terms} WHERE term = ? LIMIT 1", term)).await?.is_some())
+    }
+}
