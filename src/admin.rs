@@ -31,14 +31,17 @@ pub(crate) async fn admin(file: &Path, Admin { task, yes }: Admin, out: Output) 
         }
         AdminTask::Change(change) => change,
     };
-    let outcome = ask(file, Task::Change(Asked { change, confirm: yes })).await?.pop().unwrap_or_default();
+    let outcome =
+        ask(file, Task::Change(Asked { change, confirm: yes, seen: None })).await?.pop().unwrap_or_default();
     let is_done = outcome["done"] == true;
     let ends = outcome["ends"].as_array().into_iter().flatten().map(|ending| {
         let verb = if is_done { "ended" } else { "would end" };
         format!("{verb}: {} for {}", words(&ending["share"]), words(&ending["node"]))
     });
+    let warnings = outcome["warnings"].as_array().into_iter().flatten().map(words);
+    let ends = ends.chain(warnings);
     let last =
-        if is_done { "done" } else { "nothing was changed; to end those, give the command again with --yes" };
+        if is_done { "done" } else { "nothing was changed; to go ahead, give the command again with --yes" };
     out.report(&outcome, || ends.chain([outcome["secret"].as_str().unwrap_or(last).to_owned()]))?;
     Ok(is_done)
 }
@@ -63,6 +66,7 @@ fn table(list: List, rows: &[Value]) -> Vec<String> {
         List::Categories => &["category", "shares"],
         List::Requests => &["share", "node", "state", "place", "purpose", "reason"],
         List::Rights => &["shares", "nodes"],
+        List::RouteVersions => &["name", "version", "replaced_at", "replaced_by", "rules"],
         List::Audit => &["at", "by", "action", "share", "node", "detail"],
         List::Routes => {
             let lines = |row: &Value| {

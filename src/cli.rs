@@ -243,7 +243,7 @@ pub(crate) enum AlertTask {
 pub(crate) struct Admin {
     #[command(subcommand)]
     pub(crate) task: AdminTask,
-    /// Make a change even though it ends subscriptions
+    /// Make a change even though it ends subscriptions, or is warned of
     #[arg(long, short, global = true, display_order = 80)]
     pub(crate) yes: bool,
 }
@@ -266,7 +266,7 @@ pub(crate) enum AdminTask {
         /// viewer, operator or admin. A user who is new needs one
         #[arg(long)]
         role: Option<String>,
-        /// An operator decides on its nodes' shares and requests
+        /// The user sees and changes only what concerns it; '' is the whole network
         #[arg(long, alias = "organization")]
         organisation: Option<String>,
     },

@@ -201,8 +201,9 @@ fn a_restored_monitor_has_its_members_accounts_alerts_and_ledger() {
     });
     // Logins that ended after the backup do not come back.
     Console { url: console.url.clone(), ..rotated }.call("GET", "/alerts", Value::Null).expect(401, "");
-    monitor.process().wait_for("no longer works: the password of former");
-    assert!(!monitor.process().log().contains("the password of night"));
+    until("the ended login", || admin(&monitor, &["list", "audit"]).contains("the password of former"));
+    assert!(!admin(&monitor, &["list", "audit"]).contains("the password of night"));
+    assert!(!monitor.process().wait_for("no longer works").contains("former"));
     // The nodes believe what it signs.
     admin(&monitor, &["disable", &late.name, "--yes"]);
     late.wait_problem("disabled");

@@ -92,10 +92,16 @@ pub fn plain_flight(text: &str) -> Option<String> {
 }
 
 impl Routes {
-    /// The text of a table's file. A byte order mark is honoured. Every cell that counts is ASCII, so in any other
-    /// file the encoding of notes and titles does not matter.
+    /// The text of a table's file. A byte order mark is honoured. A file that is not UTF-8 is taken for GBK, in which
+    /// a Chinese spreadsheet saves `是`. All other cells that count are ASCII, so another code page spoils only notes.
     pub fn decode(bytes: &[u8]) -> String {
-        encoding_rs::UTF_8.decode(bytes).0.into_owned()
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        let in_gbk = || encoding_rs::GB18030.decode_without_bom_handling_and_without_replacement(bytes);
+        is_malformed.then(in_gbk).flatten().unwrap_or(text).into_owned()
+    }
+
+    pub fn rule_count(&self) -> usize {
+        self.0.len()
     }
 
     /// Whether a fixed rule sends this sender's messages of some type, and no others, to someone.
@@ -285,8 +291,9 @@ impl Rule {
                 format!("flight is {:.40}; write it with the row's carrier, such as FM9374", cells[FLIGHT])
             })?;
         }
-        let to =
-            cell("to").split([' ', ',', ';', '\n', '\u{a0}', '\u{3000}']).filter(|word| !word.is_empty());
+        let to = cell("to")
+            .split([' ', ',', ';', '\n', '\u{a0}', '\u{3000}', '、', '，', '；'])
+            .filter(|word| !word.is_empty());
         let to = to.map(str::parse).collect::<Result<Vec<Address>, _>>().map_err(|why| why.to_string())?;
         let is_fixed = match cell("fixed") {
             "" | "NO" | "N" | "FALSE" | "0" | "否" => false,

@@ -15,7 +15,7 @@ use towpath_pager::{Event, News, Page, Pager, Route};
 use towpath_store::Batch;
 use towpath_wire::{
     Address, Body, Kind, Name, Queue, Refusal, ShareId, jitter,
-    trust::{Entry, Listing, Registered, Registration, Search, Standing, Want},
+    trust::{Entry, Listing, MailboxRouting, Registered, Registration, Search, Standing, Want},
 };
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -60,6 +60,13 @@ pub(crate) fn of(config: &Config) -> Registration {
             .collect(),
         offers: config.offers.iter().map(|offer| (offer.name().clone(), offer.template().kind())).collect(),
         addresses: config.mailboxes.iter().flat_map(|mailbox| mailbox.addresses()).collect(),
+        mailboxes: (config.mailboxes.iter())
+            .filter(|one| one.central_routes.is_some() || !one.aliases.is_empty())
+            .map(|one| MailboxRouting {
+                addresses: one.addresses(),
+                central_routes: one.central_routes.clone(),
+            })
+            .collect(),
         ..Registration::default()
     }
 }

@@ -68,9 +68,7 @@ async function send(form, button) {
     return await call(method, path, body);
   } catch (refusal) {
     if (refusal.status !== 428) throw refusal;
-    const ends = (refusal.answer.ends ?? []).map(({ share, node }) => `${share} → ${node}`);
-    const question = ends.length ? [words.ends, ...ends].join("\n") : refusal.message;
-    const isAgreed = await ask(question, button.textContent);
+    const isAgreed = await ask(refusal.message, button.textContent);
     return isAgreed ? call(method, path, { ...body, confirm: true }) : null;
   }
 }

@@ -42,8 +42,11 @@ use directory::Keeper;
 use ledger::Ledger;
 use settings::Setup;
 
-const MIGRATIONS: &[&str] =
-    &[include_str!("../migrations/1_monitor.sql"), include_str!("../migrations/2_settings.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/1_monitor.sql"),
+    include_str!("../migrations/2_settings.sql"),
+    include_str!("../migrations/3_organisations.sql"),
+];
 
 #[derive(Clone)]
 pub struct Monitor(Arc<Inner>);

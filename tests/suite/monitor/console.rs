@@ -173,7 +173,7 @@ fn settings_made_in_the_console_last_hide_their_secrets_and_never_replace_the_fi
     for shown in [
         post.console.get("/settings").to_string(),
         post.console.page("/settings/channels", "en"),
-        post.monitor.process().log(),
+        post.console.get("/audit").to_string() + &post.monitor.process().log(),
     ] {
         assert!(
             shown.contains("mine") && !shown.contains(Providers::SECRET) && !shown.contains("/hook"),

@@ -74,10 +74,10 @@ fn pages_fit_both_widths_and_a_form_says_what_went_wrong() {
     browser.click("[data-api='POST /tokens'] .primary");
     browser.wait_for_mistake("[data-api='POST /tokens']", "name", "请填写此项");
     browser.click("[data-api='DELETE /users/night'] button");
-    browser.decline("");
+    browser.decline("删除用户 night");
     browser.wait_for("#users", "night");
     browser.click("[data-api='DELETE /users/night'] button");
-    browser.confirm("");
+    browser.confirm("删除用户 night");
     post.console.wait_for("/users", |users| !users.to_string().contains("night"));
 
     open("/settings");

@@ -11,5 +11,7 @@ mod seal;
 pub use catalogue::{Access, Catalogue, Category, Description, Entry, Event, Listing, Search};
 pub use directory::{Directory, Member, Membership, Revision, SignedDirectory};
 pub use keys::{Keys, PublicKeys, Secret};
-pub use registration::{Invitation, Join, Registered, Registration, Request, RequestState, Standing, Want};
+pub use registration::{
+    Invitation, Join, MailboxRouting, Registered, Registration, Request, RequestState, Standing, Want,
+};
 pub use seal::{KeyId, Lock, Serial, ShareKey};

@@ -65,6 +65,9 @@ pub struct Registration {
     /// The places into which the console may subscribe, and what each takes.
     pub offers: BTreeMap<Name, Kind>,
     pub addresses: BTreeSet<Address>,
+    /// Those of its mailboxes that use one of the monitor's route tables, or that have aliases.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mailboxes: Vec<MailboxRouting>,
     /// The version that it has.
     pub directory: i64,
     /// The run of the monitor that signed that version.
@@ -73,6 +76,15 @@ pub struct Registration {
     /// The directory itself, if the monitor has asked for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub newer: Option<SignedDirectory>,
+}
+
+/// What decides where a mailbox's letters go.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct MailboxRouting {
+    /// Its address, and then its aliases.
+    pub addresses: Vec<Address>,
+    pub central_routes: Option<Name>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

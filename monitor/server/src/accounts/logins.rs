@@ -50,7 +50,7 @@ impl Login {
 #[cfg(test)]
 mod tests {
     use super::{
-        super::{Accounts, FIRST_USER, Role},
+        super::{Account, Accounts, FIRST_USER, Role},
         *,
     };
 
@@ -66,10 +66,11 @@ mod tests {
         let store = Store::open(folder.path()).await.unwrap();
         store.migrate("monitor", crate::MIGRATIONS).await.unwrap();
         let accounts = Accounts::open(&store, folder.path()).await.unwrap();
-        assert!(accounts.new_token("robot", Role::Admin, None).await.is_ok());
+        let robot = Account { name: "robot".into(), role: Role::Admin, organisation: String::new() };
+        accounts.replace_token(&robot).await.unwrap();
         let replaced = logins(&store).await.unwrap();
-        assert!(accounts.new_token("robot", Role::Admin, None).await.is_ok());
-        assert!(accounts.new_password(FIRST_USER, None).await.is_ok());
+        accounts.replace_token(&robot).await.unwrap();
+        accounts.set_password(FIRST_USER, "another password", None).await.unwrap();
 
         end_all(&store, replaced).await;
         let current = logins(&store).await.unwrap();

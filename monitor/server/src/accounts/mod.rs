@@ -2,11 +2,13 @@
 
 mod guesses;
 mod logins;
+mod manage;
 
 use std::{
     fs::{self, File},
     io::Write,
     net::IpAddr,
+    ops::RangeInclusive,
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     str::FromStr,
@@ -26,12 +28,16 @@ use tokio::sync::{Notify, Semaphore};
 use towpath_node::api::{Answer, Refusal};
 use towpath_node::{blocking, lock};
 use towpath_store::{Query, Store, now};
+use towpath_words::Voice;
 use utoipa::ToSchema;
 
+use crate::directory::version_of;
 use guesses::Guesses;
 pub(crate) use logins::logins;
 
 pub(crate) const SESSION: Duration = Duration::from_secs(7 * 86_400);
+/// In characters.
+pub(crate) const PASSWORD_LENGTHS: RangeInclusive<usize> = 10..=200;
 const FIRST_USER: &str = "admin";
 const FIRST_PASSWORD_FILE: &str = "admin-password";
 
@@ -70,12 +76,34 @@ pub(crate) struct Account {
     pub(crate) organisation: String,
 }
 
+impl Account {
+    pub(crate) fn is_network_admin(&self) -> bool {
+        self.role == Role::Admin && self.organisation.is_empty()
+    }
+
+    /// It changes with all that an admin can edit.
+    pub(crate) fn version(&self) -> String {
+        version_of(Some((self.role, &self.organisation)))
+    }
+
+    /// For the audit log.
+    pub(crate) fn describe(&self) -> String {
+        let organisation = match self.organisation.as_str() {
+            "" => "no organisation".to_owned(),
+            name => format!("organisation: {name}"),
+        };
+        format!("{}; role: {}; {organisation}", self.name, self.role.name())
+    }
+}
+
 pub(crate) struct Accounts {
     store: Store,
     first_password: PathBuf,
     guesses: Mutex<Guesses>,
     /// Each hash takes 19 MiB.
     hashing: Semaphore,
+    /// Held from the checks of a change until it is stored.
+    editing: tokio::sync::Mutex<()>,
     /// A login has been made, changed or removed.
     pub(crate) changed: Notify,
 }
@@ -95,24 +123,6 @@ pub(crate) fn fingerprint(secret: &str) -> String {
     hex::encode(digest(&SHA256, secret.as_bytes()))
 }
 
-fn checked(name: &str) -> Answer<String> {
-    let is_fit = (1..=60).contains(&name.chars().count())
-        && name.chars().all(|c| c.is_alphanumeric() || "._-@".contains(c));
-    is_fit
-        .then(|| name.to_owned())
-        .ok_or_else(|| Refusal::mistaken("a name has 1 to 60 letters, digits and . _ - @"))
-}
-
-/// For the audit log.
-pub(crate) fn describe(name: &str, role: &str, organisation: Option<&str>) -> String {
-    Vec::from_iter([name, role].into_iter().chain(organisation).filter(|part| !part.is_empty())).join(", ")
-}
-
-pub(crate) fn organisation(name: &str) -> Answer<String> {
-    let too_long = || Refusal::mistaken("an organisation's name has up to 100 characters");
-    Some(name.trim().to_owned()).filter(|name| name.chars().count() <= 100).ok_or_else(too_long)
-}
-
 impl Accounts {
     pub(crate) async fn open(store: &Store, state_dir: &Path) -> Result<Self> {
         let first_password = state_dir.join(FIRST_PASSWORD_FILE);
@@ -121,9 +131,11 @@ impl Accounts {
             first_password,
             guesses: Mutex::default(),
             hashing: Semaphore::new(1),
+            editing: Default::default(),
             changed: Notify::new(),
         };
-        if accounts.users().await?.is_empty() {
+        let users = accounts.all_users().await?;
+        if users.is_empty() {
             let (password, file) = (random(10)?, &accounts.first_password);
             let opened = File::options().write(true).create(true).truncate(true).mode(0o600).open(file);
             let written =
@@ -132,15 +144,18 @@ impl Accounts {
             let insert = sqlx::query("INSERT INTO users VALUES (?, 'admin', ?, '')").bind(FIRST_USER);
             store.commit([insert.bind(accounts.hash(&password).await?)]).await?;
             tracing::info!("log in to the console as {FIRST_USER}, with the password in {}", file.display());
+        } else if !users.iter().any(Account::is_network_admin) {
+            tracing::warn!(
+                "every admin has an organisation, so no user administers the whole network; run `towpath admin password NAME --role admin --organisation ''`"
+            );
         }
         Ok(accounts)
     }
 
-    /// Returns how many rows that has changed.
-    async fn change<const N: usize>(&self, queries: [Query; N]) -> Result<u64> {
-        let rows = self.store.commit(queries).await?;
+    async fn change<const N: usize>(&self, queries: [Query; N]) -> Result<()> {
+        self.store.commit(queries).await?;
         self.changed.notify_one();
-        Ok(rows)
+        Ok(())
     }
 
     async fn hash(&self, password: &str) -> Result<String> {
@@ -152,10 +167,16 @@ impl Accounts {
     }
 
     /// Returns the user's name as it is stored. It takes as long for one who does not exist.
-    pub(crate) async fn check_password(&self, name: &str, password: &str, from: IpAddr) -> Answer<String> {
+    pub(crate) async fn check_password(
+        &self,
+        name: &str,
+        password: &str,
+        from: IpAddr,
+        voice: Voice,
+    ) -> Answer<String> {
         let guesser = format!("{:.60}", name.to_lowercase());
         if let Err(wait) = lock(&self.guesses).admit(&guesser, from, Instant::now()) {
-            let why = format!("too many wrong passwords; try again in {} s", wait.as_secs() + 1);
+            let why = voice.count("Too many wrong passwords. Try again in {n} s.", wait.as_secs() + 1);
             return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, why));
         }
         let sql = "SELECT name, password, name = ?1 FROM users ORDER BY name = ?1 DESC LIMIT 1";
@@ -168,7 +189,10 @@ impl Accounts {
         };
         if !(blocking(verify).await && exists) {
             tracing::info!("a login from {from} failed");
-            return Err(Refusal::new(StatusCode::UNAUTHORIZED, "the name or the password is wrong"));
+            return Err(Refusal::new(
+                StatusCode::UNAUTHORIZED,
+                voice.say("The name or the password is wrong."),
+            ));
         }
         lock(&self.guesses).forgive(&guesser, from);
         Ok(name)
@@ -204,14 +228,6 @@ impl Accounts {
             .pop())
     }
 
-    pub(crate) async fn users(&self) -> Result<Vec<Account>> {
-        self.find(sqlx::query_as("SELECT name, role, organisation FROM users ORDER BY name")).await
-    }
-
-    pub(crate) async fn tokens(&self) -> Result<Vec<Account>> {
-        self.find(sqlx::query_as("SELECT name, role, organisation FROM tokens ORDER BY name")).await
-    }
-
     async fn find(
         &self,
         query: sqlx::query::QueryAs<
@@ -230,78 +246,18 @@ impl Accounts {
             .collect())
     }
 
-    /// Makes one up. With a role, the user is made if need be.
-    pub(crate) async fn new_password(&self, user: &str, role: Option<Role>) -> Answer<String> {
-        let password = random(10)?;
-        if let Some(role) = role {
-            let insert = sqlx::query("INSERT OR IGNORE INTO users VALUES (?, ?, '', '')")
-                .bind(checked(user)?)
-                .bind(role.name());
-            self.store.commit([insert]).await?;
-            self.set_role(user, Some(role)).await?;
-        }
-        self.set_password(user, &password, None).await.map(|()| password)
-    }
-
-    /// It ends all the user's sessions but one.
-    pub(crate) async fn set_password(&self, user: &str, password: &str, session: Option<&str>) -> Answer<()> {
-        if !(10..=200).contains(&password.chars().count()) {
-            return Err(Refusal::mistaken("a password has 10 to 200 characters"));
-        }
-        let set =
-            sqlx::query("UPDATE users SET password = ? WHERE name = ?").bind(self.hash(password).await?);
-        let end = sqlx::query("DELETE FROM sessions WHERE user = ? COLLATE NOCASE AND digest IS NOT ?")
+    /// It ends all the user's sessions but one. `user` is the name as it is stored.
+    pub(crate) async fn set_password(&self, user: &str, password: &str, session: Option<&str>) -> Result<()> {
+        let set = sqlx::query("UPDATE users SET password = ? WHERE name = ?")
+            .bind(self.hash(password).await?)
             .bind(user.to_owned());
-        if self.change([set.bind(user.to_owned()), end.bind(session.map(fingerprint))]).await? == 0 {
-            return Err(Refusal::unknown(format!("user {user:?}; give a role to make one")));
-        }
+        let end = sqlx::query("DELETE FROM sessions WHERE user = ? COLLATE NOCASE AND digest IS NOT ?")
+            .bind(user.to_owned())
+            .bind(session.map(fingerprint));
+        self.change([set, end]).await?;
         if user.eq_ignore_ascii_case(FIRST_USER) {
             let _ = fs::remove_file(&self.first_password);
         }
         Ok(())
-    }
-
-    /// Without a role, the user is removed.
-    pub(crate) async fn set_role(&self, user: &str, role: Option<Role>) -> Answer<()> {
-        let sql = match role {
-            Some(_) => {
-                "UPDATE users SET role = ?2 WHERE name = ?1 AND (?2 = 'admin' OR EXISTS (SELECT 1 FROM users WHERE role = 'admin' AND name <> ?1))"
-            }
-            None => {
-                "DELETE FROM users WHERE name = ?1 AND ?2 IS NULL AND EXISTS (SELECT 1 FROM users WHERE role = 'admin' AND name <> ?1)"
-            }
-        };
-        match self.change([sqlx::query(sql).bind(user.to_owned()).bind(role.map(Role::name))]).await? {
-            0 => Err(Refusal::mistaken(format!("{user:?} is no user, or is the last admin"))),
-            _ => Ok(()),
-        }
-    }
-
-    /// `None` leaves it as it is.
-    pub(crate) async fn set_organisation(&self, user: &str, name: Option<&str>) -> Answer<()> {
-        let query = sqlx::query("UPDATE users SET organisation = coalesce(?, organisation) WHERE name = ?");
-        Ok(self
-            .change([query.bind(name.map(organisation).transpose()?).bind(user.to_owned())])
-            .await
-            .map(drop)?)
-    }
-
-    /// One with the same name stops working.
-    pub(crate) async fn new_token(&self, name: &str, role: Role, of: Option<&str>) -> Answer<String> {
-        let secret = format!("towpath_{}", random(24)?);
-        let query =
-            sqlx::query("REPLACE INTO tokens VALUES (?, ?, ?, ?, ?)").bind(checked(name)?).bind(role.name());
-        self.change([query
-            .bind(fingerprint(&secret))
-            .bind(now())
-            .bind(organisation(of.unwrap_or_default())?)])
-            .await?;
-        Ok(secret)
-    }
-
-    pub(crate) async fn remove_token(&self, name: &str) -> Answer<()> {
-        let removed =
-            self.change([sqlx::query("DELETE FROM tokens WHERE name = ?").bind(name.to_owned())]).await?;
-        if removed == 0 { Err(Refusal::unknown(format!("token {name:?}"))) } else { Ok(()) }
     }
 }

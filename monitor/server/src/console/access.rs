@@ -13,7 +13,7 @@ use crate::{
     Monitor,
     access_scope::AccessScope,
     accounts::{Account, Role, SESSION, fingerprint},
-    directory::Actor,
+    directory::{Actor, Fields},
 };
 
 pub(super) type Viewer = Caller<{ Role::Viewer as u8 }>;
@@ -33,21 +33,36 @@ pub(super) struct Caller<const LEAST: u8> {
 
 impl<const LEAST: u8> Caller<LEAST> {
     pub(super) fn actor(&self) -> Actor {
-        (&self.account).into()
+        Actor::of(&self.account, self.voice)
+    }
+
+    /// An admin with an organisation administers only that.
+    pub(super) fn is_network_admin(&self) -> bool {
+        self.account.is_network_admin()
     }
 
     /// A node that the caller may ask what it has parked, or give an order to.
     pub(super) fn own_node(&self, name: &str) -> Answer<towpath_wire::Name> {
-        let node = towpath_node::api::parsed(name)?;
-        let foreign =
-            || Refusal::new(StatusCode::FORBIDDEN, format!("{name} is another organisation's node"));
-        let may_command = self.monitor.directory.register().may_command(&self.actor(), &node);
-        (may_command && self.scope.has_node(&node)).then_some(node).ok_or_else(foreign)
+        let node = Fields(self.voice).name("node", name)?;
+        if !self.scope.has_node(&node) {
+            let why = self.voice.count("your organisation has no node {n}", node);
+            return Err(Refusal::new(StatusCode::NOT_FOUND, why));
+        }
+        if !self.monitor.directory.register().may_command(&self.actor(), &node) {
+            let why = self.voice.count("{n} is another organisation's node", node);
+            return Err(Refusal::new(StatusCode::FORBIDDEN, why));
+        }
+        Ok(node)
     }
 
-    /// Adds a line to the audit log.
+    /// How many requests for shares await a decision by the caller's organisation.
+    pub(super) fn waiting_requests(&self) -> usize {
+        self.monitor.directory.register().waiting_requests(&self.actor())
+    }
+
+    /// Adds a line to the audit log, for the admins of the network and of the caller's organisation.
     pub(super) async fn note(&self, action: &str, detail: String) -> Answer<()> {
-        Ok(self.monitor.directory.note(&self.actor(), action, detail).await?)
+        Ok(self.monitor.directory.note(&self.actor(), &self.account.organisation, action, detail).await?)
     }
 }
 
@@ -90,6 +105,7 @@ impl<const LEAST: u8> FromRequestParts<Monitor> for Caller<LEAST> {
 
     async fn from_request_parts(parts: &mut Parts, monitor: &Monitor) -> Answer<Self> {
         let headers = &parts.headers;
+        let voice = voice(monitor, headers);
         let token = towpath_node::api::bearer(headers);
         let session = cookie(headers, &cookie_name(monitor)).filter(|_| token.is_none());
         let account = match (token, session) {
@@ -97,29 +113,33 @@ impl<const LEAST: u8> FromRequestParts<Monitor> for Caller<LEAST> {
             (_, Some(session)) => monitor.accounts.by_session(session).await?,
             _ => None,
         };
-        let unknown =
-            || Refusal::new(StatusCode::UNAUTHORIZED, "log in, or send a token as Authorization: Bearer");
+        let unknown = || {
+            Refusal::new(
+                StatusCode::UNAUTHORIZED,
+                voice.say("log in, or send a token as Authorization: Bearer"),
+            )
+        };
         let account = account.ok_or_else(unknown)?;
         if let Some(session) = session.filter(|_| !parts.method.is_safe())
             && header(headers, "x-csrf-token").map(fingerprint) != Some(fingerprint(&csrf_token(session)))
         {
             return Err(Refusal::new(
                 StatusCode::FORBIDDEN,
-                "the request did not come from the console; reload the page",
+                voice.say("the request did not come from the console; reload the page"),
             ));
         }
         if (account.role as u8) < LEAST {
             return Err(Refusal::new(
                 StatusCode::FORBIDDEN,
-                format!("that needs the role {}", Role::ALL[LEAST as usize].name()),
+                voice.count("that needs the role {n}", voice.say(Role::ALL[LEAST as usize].name())),
             ));
         }
         let peer = parts.extensions.get::<ConnectInfo<SocketAddr>>();
         let address = peer.map_or(IpAddr::from([0; 4]), |peer| peer.ip());
         Ok(Self {
             monitor: monitor.clone(),
-            voice: voice(monitor, headers),
-            scope: monitor.directory.register().access_scope(&(&account).into()),
+            voice,
+            scope: monitor.directory.register().access_scope(&Actor::of(&account, voice)),
             account,
             session: session.map(str::to_owned),
             address,

@@ -2,6 +2,7 @@
 
 use clap::{Args, Subcommand, ValueEnum};
 use serde::{Deserialize, Serialize};
+use towpath_words::Voice;
 use utoipa::ToSchema;
 
 #[derive(Debug, Clone, Subcommand, Serialize, Deserialize, ToSchema)]
@@ -61,17 +62,9 @@ pub enum Change {
     /// Change how the catalogue shows a share; an empty value brings back the config's
     Describe {
         share: String,
-        #[arg(long)]
-        title: Option<String>,
-        #[arg(long)]
-        description: Option<String>,
-        #[arg(long)]
-        category: Option<String>,
-        #[arg(long, value_name = "NAME=VALUE", num_args = 0..)]
-        metadata: Option<Vec<String>>,
-        /// The groups of shares that it is in
-        #[arg(long, value_delimiter = ',', num_args = 0..)]
-        groups: Option<Vec<String>>,
+        #[command(flatten)]
+        #[serde(flatten)]
+        about: AboutShare,
     },
     /// Add a category, such as weather/grids
     AddCategory { category: String },
@@ -82,6 +75,12 @@ pub enum Change {
     /// Keep a route table for the mailboxes whose `central_routes` names it
     #[command(skip)]
     SetRoutes { name: String, csv: String },
+    /// Bring back an earlier version of a route table; `list route-versions` shows them
+    RestoreRoutes {
+        name: String,
+        #[arg(id = "earlier", value_name = "VERSION")]
+        version: i64,
+    },
     /// Remove a route table
     RemoveRoutes { name: String },
 }
@@ -96,6 +95,22 @@ pub struct AboutNode {
     #[arg(long)]
     pub(super) contact: Option<String>,
     /// The groups of nodes that it is in
+    #[arg(long, value_delimiter = ',', num_args = 0..)]
+    pub(super) groups: Option<Vec<String>>,
+}
+
+/// What is left out stays as it is.
+#[derive(Debug, Clone, Args, Serialize, Deserialize, ToSchema)]
+pub struct AboutShare {
+    #[arg(long)]
+    pub(super) title: Option<String>,
+    #[arg(long)]
+    pub(super) description: Option<String>,
+    #[arg(long)]
+    pub(super) category: Option<String>,
+    #[arg(long, value_name = "NAME=VALUE", num_args = 0..)]
+    pub(super) metadata: Option<Vec<String>>,
+    /// The groups of shares that it is in
     #[arg(long, value_delimiter = ',', num_args = 0..)]
     pub(super) groups: Option<Vec<String>>,
 }
@@ -115,9 +130,13 @@ pub struct Rights {
 pub struct Asked {
     #[serde(flatten)]
     pub change: Change,
-    /// Make it even though it ends subscriptions.
+    /// Make it even though it ends subscriptions, or is warned of.
     #[serde(default)]
     pub confirm: bool,
+    /// The `version` of the node, request or share as the caller saw it, or `none` for something new. The change
+    /// is refused if that is no longer so.
+    #[serde(default)]
+    pub seen: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -129,6 +148,30 @@ pub(crate) struct Outcome {
     pub(crate) secret: Option<String>,
     /// The subscriptions that lose their right, or whose node passes to another organisation.
     pub(crate) ends: Vec<Ending>,
+    /// What else it cuts off, and what looks like a slip.
+    pub(crate) warnings: Vec<String>,
+    /// All that must be confirmed, in words.
+    #[serde(rename = "error", skip_serializing_if = "Option::is_none")]
+    pub(crate) question: Option<String>,
+}
+
+impl Outcome {
+    pub(super) fn new(
+        secret: Option<String>,
+        ends: Vec<Ending>,
+        warnings: Vec<String>,
+        is_confirmed: bool,
+        voice: Voice,
+    ) -> Self {
+        let mut lines = warnings.clone();
+        if !ends.is_empty() {
+            lines.push(voice.say("This ends these subscriptions:").to_owned());
+            lines.extend(ends.iter().map(|Ending { share, node }| format!("{share} → {node}")));
+        }
+        let is_done = is_confirmed || lines.is_empty();
+        let question = (!is_done).then(|| lines.join("\n"));
+        Self { is_done, secret: secret.filter(|_| is_done), ends, warnings, question }
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -138,7 +181,7 @@ pub(crate) struct Ending {
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum List {
     Nodes,
     Shares,
@@ -146,6 +189,7 @@ pub enum List {
     Requests,
     Rights,
     Routes,
+    RouteVersions,
     Audit,
 }
 

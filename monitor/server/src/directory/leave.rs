@@ -14,6 +14,7 @@ impl Draft {
             node.wants.clear();
             node.offers.clear();
             node.claims.clear();
+            node.mailboxes.clear();
         }
         self.end_grants(name, &format!("{name} was removed"));
     }
@@ -25,6 +26,7 @@ impl Draft {
         let register = &mut self.register;
         if let Some(node) = register.nodes.get_mut(name) {
             node.invitation = None;
+            node.is_shut_out_by_own_admin = false;
         }
         register
             .rights

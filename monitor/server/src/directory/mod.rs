@@ -3,9 +3,11 @@
 //! The `register` holds all that. A `change` by a person, or the `news` of a node, is made on a copy, and `settle`
 //! draws its consequences. Those are pure; this file commits the copy, signs the directory and tells the nodes.
 
+mod actor;
 mod apply;
 mod audit;
 mod change;
+mod fields;
 mod leave;
 mod merge;
 mod news;
@@ -14,9 +16,13 @@ mod records;
 mod register;
 mod rights;
 mod room;
+mod route_tables;
 mod scopes;
 mod settle;
+mod suggestions;
+mod versions;
 mod views;
+pub(crate) mod wording;
 
 use std::{
     collections::BTreeSet,
@@ -38,16 +44,25 @@ use towpath_wire::{
 };
 
 use crate::accounts;
+pub(crate) use actor::Actor;
 pub(crate) use audit::AuditSearch;
 pub(crate) use change::Outcome;
 pub use change::{Asked, Change, List, Task};
+pub(crate) use fields::{Fields, is_only_dots};
 use merge::Fact;
 use register::Draft;
-pub(crate) use register::{Actor, Register};
+pub(crate) use register::Register;
+pub(crate) use route_tables::{EarlierRoutes, RouteTable};
+pub(crate) use suggestions::Suggestions;
+pub(crate) use versions::{changed_meanwhile, version_of};
 pub(crate) use views::{Branch, MemberView, RequestView, RightView, ShareView};
 
 /// After a start, the nodes have this long to show a directory that the monitor has forgotten.
 const ROLL_CALL: Duration = Duration::from_secs(5);
+
+fn texts<T: ToString>(all: impl IntoIterator<Item = T>) -> Vec<String> {
+    all.into_iter().map(|one| one.to_string()).collect()
+}
 
 pub(crate) struct Keeper {
     node: Arc<Node>,
@@ -151,7 +166,8 @@ impl Keeper {
     /// The register comes first: a directory that a crash loses is made from it again.
     async fn keep(&self, before: &Register, draft: Draft, signed: Option<SignedDirectory>) -> Result<()> {
         let mut batch = records::changes(before, &draft.register);
-        draft.events.iter().for_each(|event| batch.push(audit::record(event, &draft.register)));
+        draft.events.iter().for_each(|line| batch.push(line.insert()));
+        route_tables::keep_earlier(&mut batch, before, &draft);
         self.node.store.commit(batch).await?;
         crash::point("register-committed");
         let register = Arc::new(draft.register);
@@ -168,24 +184,34 @@ impl Keeper {
         Ok(())
     }
 
-    /// A change that would end subscriptions for lack of a right is made only if it is confirmed.
+    /// A change that would end subscriptions for lack of a right, or that raises a question, is made only if it is confirmed.
     pub(crate) async fn change(
         self: &Arc<Self>,
-        Asked { change, confirm }: Asked,
+        Asked { change, confirm, seen }: Asked,
         by: Actor,
     ) -> Answer<Outcome> {
         let keeper = self.clone();
         // A caller that hangs up must not leave the register committed and the directory unsigned.
         let changing = tokio::spawn(async move {
             let (monitor, monitor_keys) = (&keeper.node.name, keeper.keys()?.public());
+            let restored_routes = match &change {
+                Change::RestoreRoutes { name, version } => keeper.earlier_csv(&by, name, *version).await?,
+                _ => None,
+            };
             let work = |draft: &mut Draft| {
+                let as_seen = seen.map(|seen| draft.register.check_seen(&change, &seen, by.voice));
+                draft.restored_routes = restored_routes;
                 let invited = draft.apply(change, monitor)?;
+                // Only who may make the change is told whether the thing exists, or has changed.
+                as_seen.transpose()?;
                 let secret = invited.map(|(node, secret)| {
                     Invitation { node, monitor: monitor.clone(), monitor_keys, secret }.token()
                 });
                 let ends = draft.settle();
-                let is_done = confirm || ends.is_empty();
-                Ok((Outcome { is_done, secret: secret.filter(|_| is_done), ends }, is_done))
+                let outcome =
+                    Outcome::new(secret, ends, std::mem::take(&mut draft.questions), confirm, by.voice);
+                let is_done = outcome.is_done;
+                Ok((outcome, is_done))
             };
             keeper.edit(&by, work).await
         });
@@ -272,8 +298,9 @@ impl Keeper {
         for (id, login) in accounts::logins(&self.node.store).await? {
             if merge::has_ended(&draft.register, forgotten, &id) {
                 let what = login.end(&mut batch);
+                // Viewers read the log, and must not learn the names of users from it.
                 tracing::warn!(
-                    "this login was removed or changed after the backup, and no longer works: {what}"
+                    "a login was removed or changed after the backup, and no longer works; `towpath admin list audit` names it"
                 );
                 draft.note("login ended", None, None, what);
             }

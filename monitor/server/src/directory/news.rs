@@ -35,6 +35,7 @@ impl Register {
                 .eq(new.addresses.iter().filter(|_| joined.is_none()))
             && joined.is_none_or(|old| {
                 (&old.wants, &old.offers, &old.claims) == (&new.wants, &new.offers, &new.addresses)
+                    && old.mailboxes == new.mailboxes
             })
     }
 }
@@ -57,6 +58,7 @@ impl Draft {
         let (former_keys, addresses) =
             node.member.take().map(|former| (Some(former.keys), former.addresses)).unwrap_or_default();
         let (state, joined_at, organisation) = (Membership::Active, self.now, String::new());
+        node.is_shut_out_by_own_admin = false;
         node.member = Some(Member { keys, former_keys, state, joined_at, organisation, addresses });
         self.note(
             if former_keys.is_some() { "re-keyed" } else { "joined" },
@@ -92,7 +94,8 @@ impl Draft {
 
     pub(super) fn register_node(&mut self, name: &Name, is_verified: bool, new: &Registration) -> Answer<()> {
         let is_member = self.register.nodes.get(name).is_some_and(|node| node.member.is_some());
-        let counts = [new.shares.len(), new.wants.len(), new.offers.len(), new.addresses.len()];
+        let routed = new.mailboxes.iter().map(|mailbox| mailbox.addresses.len().max(1)).sum();
+        let counts = [new.shares.len(), new.wants.len(), new.offers.len(), new.addresses.len(), routed];
         if is_member != is_verified || counts.iter().any(|count| *count > MAX_REGISTERED) {
             return Err(Refusal::mistaken(
                 "a node registers up to 2,000 shares, subscriptions, offers and addresses, under its own keys",
@@ -101,6 +104,7 @@ impl Draft {
         if let Some(node) = self.register.nodes.get_mut(name).filter(|_| is_verified) {
             (node.wants, node.offers, node.claims) =
                 (new.wants.clone(), new.offers.clone(), new.addresses.clone());
+            node.mailboxes.clone_from(&new.mailboxes);
             node.wants.iter_mut().for_each(|want| want.purpose = format!("{:.1000}", want.purpose));
         }
         self.register.unjoined_addresses.remove(name);
@@ -139,7 +143,7 @@ impl Draft {
             "registered",
             Some(&id),
             None,
-            if listing.access == Access::Open { "open" } else { "needs approval" },
+            if listing.access == Access::Open { "open to all" } else { "needs approval" },
         );
         let share = self.register.shares.entry(id).or_default();
         (share.listing, share.updated_at, share.withdrawn_at, share.bereft) =

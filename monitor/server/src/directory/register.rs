@@ -7,13 +7,12 @@ use serde::{Deserialize, Serialize};
 use towpath_wire::{
     Address, Hash, Kind, Name, ShareId,
     trust::{
-        Access, Category, Description, Directory, Event, Listing, Member, PublicKeys, Request, RequestState,
-        Revision, Standing, Want,
+        Access, Category, Description, Directory, Event, Listing, MailboxRouting, Member, Membership,
+        PublicKeys, Request, RequestState, Revision, Standing, Want,
     },
 };
 
-use super::{change::Ending, merge::Fact, rights::Right};
-use crate::accounts::{Account, Role};
+use super::{Actor, audit::AuditLine, change::Ending, merge::Fact, rights::Right};
 
 type Time = DateTime<Utc>;
 
@@ -41,10 +40,29 @@ pub(super) struct NodeRecord {
     pub(super) contact: String,
     pub(super) groups: BTreeSet<Name>,
     pub(super) invitation: Option<Pending>,
-    /// These three are as it last registered them. It has only those of the addresses that were free.
+    /// Whether an admin of its own organisation has disabled or removed it, and so may undo that.
+    pub(super) is_shut_out_by_own_admin: bool,
+    /// These four are as it last registered them. It has only those of the addresses that were free.
     pub(super) wants: Vec<Want>,
     pub(super) offers: BTreeMap<Name, Kind>,
     pub(super) claims: BTreeSet<Address>,
+    pub(super) mailboxes: Vec<MailboxRouting>,
+}
+
+impl NodeRecord {
+    pub(super) fn membership(&self) -> Option<Membership> {
+        self.member.as_ref().map(|member| member.state)
+    }
+
+    /// Whether it has joined, and has not been removed since.
+    pub(super) fn has_joined(&self) -> bool {
+        self.membership().is_some_and(|state| state != Membership::Removed)
+    }
+
+    /// The places that it offers for a share of this kind.
+    pub(super) fn places_for(&self, kind: Kind) -> Vec<&Name> {
+        self.offers.iter().filter(|(_, takes)| **takes == kind).map(|(place, _)| place).collect()
+    }
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -75,44 +93,20 @@ pub(super) struct RequestRecord {
     /// The purpose in the node's config, while that has the subscription. Another one asks anew.
     pub(super) configured: Option<String>,
     pub(super) changed_at: Time,
-}
-
-/// Who makes a change, or looks.
-#[derive(Clone)]
-pub(crate) struct Actor {
-    pub(super) name: String,
-    pub(super) role: Role,
-    /// An empty one is none.
-    pub(super) organisation: String,
-}
-
-impl Actor {
-    /// Whoever can reach the monitor's socket can read its keys too.
-    pub(crate) fn shell() -> Self {
-        Self { name: "shell".into(), role: Role::Admin, organisation: String::new() }
-    }
-
-    pub(super) fn node(name: &Name) -> Self {
-        Self { name: format!("node {name}"), role: Role::Viewer, organisation: String::new() }
-    }
-
-    pub(super) fn is_admin(&self) -> bool {
-        self.role == Role::Admin
-    }
-}
-
-impl From<&Account> for Actor {
-    fn from(Account { name, role, organisation }: &Account) -> Self {
-        Self { name: name.clone(), role: *role, organisation: organisation.clone() }
-    }
+    /// The purpose that it was approved with, if that has been rewritten since.
+    pub(super) approved_for: Option<String>,
 }
 
 /// A copy of the register that is being changed, and the lines that this adds to the audit log.
 pub(super) struct Draft {
     pub(super) register: Register,
-    pub(super) events: Vec<Event>,
+    pub(super) events: Vec<AuditLine>,
     /// The subscriptions that the change ends, though it does not name them.
     pub(super) ended: Vec<Ending>,
+    /// What else the author of the change must confirm.
+    pub(super) questions: Vec<String>,
+    /// The earlier version of a route table that the change asks for, if there is one.
+    pub(super) restored_routes: Option<String>,
     /// The facts that were taken from a forgotten directory.
     pub(super) recovered: BTreeSet<Fact>,
     pub(super) by: Actor,
@@ -125,6 +119,8 @@ impl Draft {
             register: register.clone(),
             events: Vec::new(),
             ended: Vec::new(),
+            questions: Vec::new(),
+            restored_routes: None,
             recovered: BTreeSet::new(),
             by: by.clone(),
             now,
@@ -138,16 +134,23 @@ impl Draft {
         node: Option<&Name>,
         detail: impl ToString,
     ) {
-        let (by, action, detail) = (self.by.name.clone(), action.into(), detail.to_string());
-        self.events.push(Event {
-            id: 0,
-            at: self.now,
-            by,
-            action,
-            share: share.cloned(),
-            node: node.cloned(),
-            detail,
-        });
+        let organisation =
+            |node: Option<&Name>| node.map_or("", |node| self.register.organisation(node)).to_owned();
+        let line = AuditLine {
+            event: Event {
+                id: 0,
+                at: self.now,
+                by: self.by.name.clone(),
+                action: action.into(),
+                share: share.cloned(),
+                node: node.cloned(),
+                detail: detail.to_string(),
+            },
+            owner: organisation(share.map(|share| &share.source)),
+            organisation: organisation(node),
+            by_organisation: self.by.organisation.clone(),
+        };
+        self.events.push(line);
     }
 
     /// Moves a request on, and makes it first if need be. `detail` is the purpose of one that awaits, and else the reason.
@@ -163,6 +166,7 @@ impl Draft {
         let record =
             self.register.requests.entry(node.clone()).or_default().entry(share.clone()).or_default();
         (record.request.state, record.request.reason, record.changed_at) = (state, String::new(), self.now);
+        record.approved_for = None;
         // Else an approval alone would start its subscription again.
         record.request.place.take_if(|_| state == RequestState::Withdrawn);
         *if state == RequestState::Awaiting {
@@ -177,6 +181,23 @@ impl Draft {
 impl ShareRecord {
     pub(super) fn needs_approval(&self) -> bool {
         self.listing.access == Access::Approved
+    }
+
+    /// What a form sends back unchanged goes on following the config.
+    pub(super) fn drop_edits_that_equal_the_config(&mut self) {
+        let own = &self.listing.about;
+        if self.edits.title == own.title {
+            self.edits.title.clear();
+        }
+        if self.edits.description == own.description {
+            self.edits.description.clear();
+        }
+        if self.edits.metadata == own.metadata {
+            self.edits.metadata.clear();
+        }
+        if self.edits.category == own.category {
+            self.edits.category = None;
+        }
     }
 
     pub(super) fn about(&self) -> Description {
@@ -201,14 +222,20 @@ impl Register {
         self.nodes.get(node).map_or("", |node| &node.organisation)
     }
 
-    /// Whether the actor is an admin, or of the node's organisation.
+    /// Whether the actor is an admin of the whole network, or of the node's organisation.
     pub(super) fn speaks_for(&self, actor: &Actor, node: &Name) -> bool {
-        actor.is_admin() || (!actor.organisation.is_empty() && self.organisation(node) == actor.organisation)
+        actor.is_network_admin()
+            || (!actor.organisation.is_empty() && self.organisation(node) == actor.organisation)
     }
 
-    /// A node without an organisation is everybody's.
+    /// Whether the node is in the actor's scope.
+    pub(super) fn shows(&self, actor: &Actor, node: &Name) -> bool {
+        actor.sees_network() || self.speaks_for(actor, node)
+    }
+
+    /// A node without an organisation takes commands from every account that sees it.
     pub(crate) fn may_command(&self, actor: &Actor, node: &Name) -> bool {
-        self.organisation(node).is_empty() || self.speaks_for(actor, node)
+        (self.organisation(node).is_empty() && actor.sees_network()) || self.speaks_for(actor, node)
     }
 
     pub(super) fn request(&self, share: &ShareId, node: &Name) -> Option<&RequestRecord> {

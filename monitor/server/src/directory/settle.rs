@@ -8,7 +8,11 @@ use towpath_wire::{
     trust::{Membership, RequestState::*},
 };
 
-use super::{change::Ending, register::Draft, rights::Subject};
+use super::{
+    change::Ending,
+    register::{Draft, RequestRecord},
+    rights::Subject,
+};
 
 /// A share that comes back within this time has its approvals still.
 const WITHDRAWN_KEPT: TimeDelta = TimeDelta::days(90);
@@ -119,21 +123,25 @@ impl Draft {
             {
                 self.ask(&share, &node, &purpose);
                 // It is the node's request, whoever's change has made it possible.
-                self.events
-                    .last_mut()
-                    .into_iter()
-                    .for_each(|event| event.by = super::Actor::node(&node).name);
+                if let Some(line) = self.events.last_mut() {
+                    line.event.by = super::Actor::node(&node).name;
+                }
                 self.set_configured(&share, &node, Some(purpose));
             }
         }
     }
 
-    /// Makes or renews a request. One that is approved stays so.
-    pub(super) fn ask(&mut self, share: &ShareId, node: &Name, purpose: &str) {
-        let is_approved =
-            self.register.request(share, node).is_some_and(|record| record.request.state == Approved);
+    /// Makes or renews a request. One that is approved stays so, and remembers what it was approved for.
+    pub(super) fn ask(&mut self, share: &ShareId, node: &Name, purpose: &str) -> &mut RequestRecord {
+        let approved = self.register.request(share, node).filter(|record| record.request.state == Approved);
+        let approved_for =
+            approved.map(|record| record.approved_for.as_ref().unwrap_or(&record.request.purpose).clone());
         let record = self.set_state(share, node, Awaiting, purpose);
-        record.request.state = if is_approved { Approved } else { Awaiting };
+        if let Some(approved_for) = approved_for {
+            record.request.state = Approved;
+            record.approved_for = Some(approved_for).filter(|former| former != purpose);
+        }
+        record
     }
 
     fn set_configured(&mut self, share: &ShareId, node: &Name, purpose: Option<String>) {

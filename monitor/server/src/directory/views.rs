@@ -12,7 +12,12 @@ use towpath_wire::{
 };
 use utoipa::ToSchema;
 
-use super::{Actor, AuditSearch, Keeper, List, Register, register::ShareRecord, rights::Subject};
+use super::{
+    Actor, AuditSearch, Keeper, List, Register,
+    register::{NodeRecord, RequestRecord, ShareRecord},
+    rights::{Right, Subject},
+    texts, wording,
+};
 use crate::accounts::Role;
 
 /// A node's page of the catalogue ends at about this many bytes.
@@ -21,13 +26,17 @@ const PAGE: usize = 256 << 10;
 #[derive(Serialize, ToSchema)]
 pub(crate) struct MemberView {
     pub(crate) node: String,
-    /// invited, active, disabled or removed.
+    /// invited, expired (its invitation has), active, disabled or removed.
     pub(crate) state: &'static str,
     pub(crate) organisation: String,
     pub(crate) contact: String,
     pub(crate) groups: Vec<String>,
     pub(crate) addresses: Vec<String>,
     pub(crate) joined_at: Option<DateTime<Utc>>,
+    /// Of a token that it can still join with.
+    pub(crate) token_expires_at: Option<DateTime<Utc>>,
+    /// For `seen` in a change.
+    pub(crate) version: String,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -36,10 +45,18 @@ pub(crate) struct RequestView {
     pub(crate) node: String,
     /// awaiting approval, approved, returned, revoked or withdrawn; for an open share, subscribed.
     pub(crate) state: &'static str,
+    /// Why nothing flows, though it is approved or subscribed: share withdrawn, node has not joined, node disabled,
+    /// producer disabled, or node does not subscribe.
+    pub(crate) obstacle: Option<&'static str>,
     pub(crate) purpose: String,
+    /// The purpose that it was approved with, if that has been rewritten since.
+    pub(crate) approved_for: Option<String>,
     pub(crate) reason: String,
+    /// It is told only to the node's organisation.
     pub(crate) place: Option<String>,
     pub(crate) changed_at: DateTime<Utc>,
+    /// For `seen` in a change.
+    pub(crate) version: String,
     /// Whether the caller acts for the share's owner, and for the node.
     pub(crate) may_decide: bool,
     pub(crate) may_change: bool,
@@ -67,13 +84,11 @@ pub(crate) struct ShareView {
     #[schema(value_type = Object)]
     pub(crate) entry: Entry,
     pub(crate) groups: Vec<String>,
+    /// For `seen` in a change.
+    pub(crate) version: String,
     pub(crate) may_change: bool,
     /// The caller's nodes that may request it, each with a place that it offers for it.
     pub(crate) places: Vec<(String, String)>,
-}
-
-fn texts<T: ToString>(all: impl IntoIterator<Item = T>) -> Vec<String> {
-    all.into_iter().map(|one| one.to_string()).collect()
 }
 
 impl Register {
@@ -85,7 +100,7 @@ impl Register {
     fn visible<'a>(&'a self, actor: &'a Actor) -> impl Iterator<Item = (&'a ShareId, &'a ShareRecord)> {
         let own = Vec::from_iter(self.nodes.keys().filter(|node| self.speaks_for(actor, node)));
         self.shares.iter().filter(move |(id, share)| {
-            let may_have = || actor.is_admin() || own.iter().any(|node| self.may_request(node, id));
+            let may_have = || actor.is_network_admin() || own.iter().any(|node| self.may_request(node, id));
             share.withdrawn_at.is_none() && (!share.needs_approval() || may_have())
         })
     }
@@ -140,11 +155,16 @@ impl Register {
             self.acts_for(actor, name) && self.may_request(name, id) && **name != id.source
         });
         let places = nodes.flat_map(|(name, node)| {
-            let fitting = node.offers.iter().filter(|(_, kind)| **kind == share.listing.of);
-            fitting.map(move |(place, _)| (name.to_string(), place.to_string()))
+            let fitting = node.places_for(share.listing.of).into_iter();
+            fitting.map(move |place| (name.to_string(), place.to_string()))
         });
-        let (entry, may_change) = (self.entry(id, share), self.acts_for(actor, &id.source));
-        Some(ShareView { entry, groups: texts(&share.groups), may_change, places: places.collect() })
+        Some(ShareView {
+            entry: self.entry(id, share),
+            groups: texts(share.groups.iter().filter(|_| self.shows(actor, &id.source))),
+            version: self.share_version(id),
+            may_change: self.acts_for(actor, &id.source),
+            places: places.collect(),
+        })
     }
 
     /// With how many of these shares are in or below each.
@@ -161,6 +181,7 @@ impl Register {
         tree
     }
 
+    /// An organisation sees the categories of the shares that it sees.
     pub(crate) fn branches(&self, actor: &Actor) -> Vec<Branch> {
         let branch = |(category, shares): (Category, usize)| {
             let names = category.names();
@@ -171,23 +192,33 @@ impl Register {
                 shares,
             }
         };
-        self.tree(self.visible(actor).map(|(_, share)| share)).into_iter().map(branch).collect()
+        let tree = self.tree(self.visible(actor).map(|(_, share)| share));
+        tree.into_iter().filter(|(_, shares)| *shares > 0 || actor.sees_network()).map(branch).collect()
     }
 
-    pub(crate) fn member_views(&self) -> Vec<MemberView> {
-        let views = self.nodes.iter().map(|(name, node)| MemberView {
-            node: name.to_string(),
-            state: match node.member.as_ref().map(|member| member.state) {
-                Some(Membership::Active) => "active",
-                Some(Membership::Disabled) => "disabled",
-                Some(Membership::Removed) => "removed",
-                None => "invited",
-            },
-            organisation: node.organisation.clone(),
-            contact: node.contact.clone(),
-            groups: texts(&node.groups),
-            addresses: texts(node.member.iter().flat_map(|member| &member.addresses)),
-            joined_at: node.member.as_ref().map(|member| member.joined_at),
+    /// The nodes in the actor's scope.
+    pub(crate) fn member_views(&self, actor: &Actor, now: DateTime<Utc>) -> Vec<MemberView> {
+        let shown = self.nodes.iter().filter(|(name, _)| self.shows(actor, name));
+        let views = shown.map(|(name, node)| {
+            let unused = node.invitation.as_ref().filter(|token| token.used_by.is_none());
+            let token_expires_at = unused.map(|token| token.expires_at).filter(|expiry| *expiry >= now);
+            MemberView {
+                node: name.to_string(),
+                state: match node.membership() {
+                    Some(Membership::Active) => "active",
+                    Some(Membership::Disabled) => "disabled",
+                    _ if token_expires_at.is_some() => "invited",
+                    Some(Membership::Removed) if unused.is_none() => "removed",
+                    _ => "expired",
+                },
+                organisation: node.organisation.clone(),
+                contact: node.contact.clone(),
+                groups: texts(&node.groups),
+                addresses: texts(node.member.iter().flat_map(|member| &member.addresses)),
+                joined_at: node.member.as_ref().map(|member| member.joined_at),
+                token_expires_at,
+                version: self.node_version(name),
+            }
         });
         views.collect()
     }
@@ -198,47 +229,95 @@ impl Register {
             only.is_none_or(|only| only == *share)
                 && (self.speaks_for(actor, &share.source) || self.speaks_for(actor, node))
         });
-        let mut views = Vec::from_iter(theirs.map(|(share, node, record)| {
-            let (request, needs_approval) =
-                (record.request.clone(), self.shares.get(share).is_some_and(ShareRecord::needs_approval));
-            RequestView {
-                share: share.to_string(),
-                node: node.to_string(),
-                state: if needs_approval || request.state == RequestState::Withdrawn {
-                    request.state.as_str()
-                } else {
-                    "subscribed"
-                },
-                purpose: request.purpose,
-                reason: request.reason,
-                place: request.place.as_ref().map(Name::to_string),
-                changed_at: record.changed_at,
-                may_decide: needs_approval && self.acts_for(actor, &share.source),
-                may_change: self.acts_for(actor, node),
-            }
-        }));
+        let mut views =
+            Vec::from_iter(theirs.map(|(share, node, record)| self.request_view(actor, share, node, record)));
         views.sort_by_key(|view| {
             (view.state != RequestState::Awaiting.as_str(), std::cmp::Reverse(view.changed_at))
         });
         views
     }
 
-    /// Those to groups of shares, and to the actor's own.
-    pub(crate) fn right_views(&self, actor: &Actor) -> Vec<RightView> {
-        let views = self.rights.iter().filter_map(|right| {
-            let may_change = match &right.shares {
-                Subject::One(share) => {
-                    self.speaks_for(actor, &share.source).then(|| self.acts_for(actor, &share.source))?
-                }
-                Subject::Group(_) => actor.is_admin(),
-            };
-            Some(RightView { shares: right.shares.to_string(), nodes: right.nodes.to_string(), may_change })
-        });
-        views.collect()
+    fn request_view(
+        &self,
+        actor: &Actor,
+        share: &ShareId,
+        node: &Name,
+        record: &RequestRecord,
+    ) -> RequestView {
+        let request = &record.request;
+        let needs_approval = self.shares.get(share).is_some_and(ShareRecord::needs_approval);
+        let is_subscribed = !needs_approval && request.state != RequestState::Withdrawn;
+        let is_granted = is_subscribed || request.state == RequestState::Approved;
+        RequestView {
+            share: share.to_string(),
+            node: node.to_string(),
+            state: if is_subscribed { "subscribed" } else { request.state.as_str() },
+            obstacle: self.obstacle(share, node, record).filter(|_| is_granted),
+            purpose: request.purpose.clone(),
+            approved_for: record.approved_for.clone(),
+            reason: wording::of_reason(actor.voice, &request.reason),
+            place: request.place.as_ref().filter(|_| self.speaks_for(actor, node)).map(Name::to_string),
+            changed_at: record.changed_at,
+            version: self.request_version(share, node),
+            may_decide: needs_approval && self.acts_for(actor, &share.source),
+            may_change: self.acts_for(actor, node),
+        }
     }
 
-    pub(crate) fn routes(&self) -> BTreeMap<String, String> {
-        self.routes.iter().map(|(name, csv)| (name.to_string(), csv.clone())).collect()
+    /// Why the node would get nothing of the share, even with an approval.
+    fn obstacle(&self, share: &ShareId, node: &Name, record: &RequestRecord) -> Option<&'static str> {
+        let membership = |name: &Name| self.nodes.get(name).and_then(NodeRecord::membership);
+        let Some(published) = self.shares.get(share).filter(|one| one.withdrawn_at.is_none()) else {
+            return Some("share withdrawn");
+        };
+        let has_destination = self.nodes.get(node).is_some_and(|asker| {
+            let places = asker.places_for(published.listing.of);
+            asker.wants.iter().any(|want| want.from.matches(share))
+                || record.request.place.as_ref().is_some_and(|place| places.contains(&place))
+        });
+        match membership(node) {
+            None | Some(Membership::Removed) => Some("node has not joined"),
+            Some(Membership::Disabled) => Some("node disabled"),
+            _ if membership(&share.source) == Some(Membership::Disabled) => Some("producer disabled"),
+            _ if !has_destination => Some("node does not subscribe"),
+            _ => None,
+        }
+    }
+
+    /// How many requests await a decision by the actor's organisation.
+    pub(crate) fn waiting_requests(&self, actor: &Actor) -> usize {
+        let waiting = self.all_requests().filter(|(share, _, record)| {
+            record.request.state == RequestState::Awaiting
+                && self.speaks_for(actor, &share.source)
+                && self.shares.get(share).is_some_and(ShareRecord::needs_approval)
+        });
+        waiting.count()
+    }
+
+    /// An organisation sees the rights to its own shares, whether they name the share or a group that it is in.
+    pub(super) fn shows_right(&self, actor: &Actor, right: &Right) -> bool {
+        match &right.shares {
+            Subject::One(share) => self.speaks_for(actor, &share.source),
+            Subject::Group(_) if actor.sees_network() => true,
+            group => self.shares.iter().any(|(id, share)| {
+                self.speaks_for(actor, &id.source)
+                    && share.needs_approval()
+                    && Subject::covering(id, &share.groups).contains(group)
+            }),
+        }
+    }
+
+    pub(crate) fn right_views(&self, actor: &Actor) -> Vec<RightView> {
+        let views =
+            self.rights.iter().filter(|right| self.shows_right(actor, right)).map(|right| RightView {
+                shares: right.shares.to_string(),
+                nodes: right.nodes.to_string(),
+                may_change: match &right.shares {
+                    Subject::One(share) => self.acts_for(actor, &share.source),
+                    Subject::Group(_) => actor.is_network_admin(),
+                },
+            });
+        views.collect()
     }
 }
 
@@ -279,10 +358,11 @@ impl Keeper {
             if page.more {
                 break;
             }
-            if let Some(record) = node.and_then(|node| register.request(&entry.share, node)) {
-                let own = AuditSearch { share: Some(entry.share.clone()), node: node.cloned(), before: None };
-                (entry.request, entry.history) =
-                    (Some(record.request.clone()), self.audit(&Actor::shell(), &own, 10).await?);
+            if let Some(node) = node
+                && let Some(record) = register.request(&entry.share, node)
+            {
+                entry.request = Some(record.request.clone());
+                entry.history = self.request_history(&entry.share, node).await?;
             }
             bytes += json!(entry).to_string().len();
             page.entries.push(entry);
@@ -294,14 +374,16 @@ impl Keeper {
     pub(crate) async fn list(&self, list: List) -> Result<Vec<Value>> {
         let (register, admin) = (self.register(), Actor::shell());
         let rows = match list {
-            List::Nodes => json!(register.member_views()),
+            List::Nodes => json!(register.member_views(&admin, Utc::now())),
             List::Shares => json!(register.catalogue(&admin, &Search::default(), usize::MAX).entries),
             List::Categories => json!(register.branches(&admin)),
             List::Requests => json!(register.request_views(&admin, None)),
             List::Rights => json!(register.right_views(&admin)),
             List::Routes => {
-                register.routes().into_iter().map(|(name, csv)| json!({ "name": name, "csv": csv })).collect()
+                let tables = register.route_tables(&admin).into_iter();
+                tables.map(|table| json!({ "name": table.name, "csv": table.csv })).collect()
             }
+            List::RouteVersions => json!(self.earlier_routes(&admin).await?),
             List::Audit => json!(self.audit(&admin, &AuditSearch::default(), 1000).await?),
         };
         Ok(serde_json::from_value(rows)?)

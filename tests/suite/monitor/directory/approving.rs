@@ -29,8 +29,8 @@ fn only_the_owner_s_operators_decide_and_both_sides_see_the_history() {
         change(&owners, action, &two.grid, &two.dst).expect(403, "admin");
     }
     let parked = format!("/nodes/{}/parked", two.dst.name);
-    owners.call("GET", &parked, Value::Null).expect(403, "another organisation");
-    owners.call("POST", &parked.replace("parked", "retry"), json!({})).expect(403, "another organisation");
+    owners.call("GET", &parked, Value::Null).expect(404, "has no node");
+    owners.call("POST", &parked.replace("parked", "retry"), json!({})).expect(404, "has no node");
     assert_eq!(others.get(&parked), json!([]));
     change(&owners, "return", &two.grid, &two.dst).expect(200, "");
     two.dst.wait_problem("its request is returned: say what for");

@@ -1,7 +1,10 @@
 //! The directory: joining, the catalogue, approvals, and what signing and sealing protect.
 
+mod accounts;
 mod approving;
 mod browser;
+mod downloads;
+mod editing;
 mod identity;
 mod joining;
 mod protection;

@@ -1,4 +1,4 @@
-//! Users and tokens.
+//! Users and tokens. An admin with an organisation sees and changes only that organisation's.
 
 use axum::{Json, extract::Path, http::StatusCode, response::IntoResponse};
 use serde::{Deserialize, Serialize};
@@ -7,11 +7,12 @@ use utoipa::ToSchema;
 
 use super::Reply;
 use crate::{
-    accounts::{Account, Role, describe},
+    accounts::{Account, PASSWORD_LENGTHS, Role},
     console::{
         access::{self, Admin, Viewer},
         ask::Body,
     },
+    directory::Fields,
 };
 
 #[derive(Deserialize, ToSchema)]
@@ -19,7 +20,11 @@ use crate::{
 pub(crate) struct NewAccount {
     name: String,
     role: Role,
+    /// The default is the caller's.
     organisation: Option<String>,
+    /// The console asks before it takes an organisation that no node has. This is the answer.
+    #[serde(default)]
+    confirm: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -28,18 +33,57 @@ pub(crate) struct Secret {
     secret: String,
 }
 
+/// Reads an account's organisation. One that no node has is most likely a slip, so the console asks.
+fn organisation(caller: &Admin, text: &str, is_confirmed: bool) -> Answer<String> {
+    let known = caller.monitor.directory.register().organisations(&caller.actor());
+    let name = Fields(caller.voice).organisation(text, known.iter().map(String::as_str))?;
+    let asks = caller.is_network_admin() && caller.session.is_some() && !is_confirmed;
+    if asks && !name.is_empty() && !known.contains(&name) {
+        let why =
+            caller.voice.count("No node is of the organisation “{n}”, so this account would see none.", name);
+        return Err(Refusal::new(StatusCode::PRECONDITION_REQUIRED, why).of_field("organisation"));
+    }
+    Ok(name)
+}
+
+fn account(caller: &Admin, new: NewAccount) -> Answer<Account> {
+    let organisation = match new.organisation {
+        Some(text) => organisation(caller, &text, new.confirm)?,
+        None => caller.account.organisation.clone(),
+    };
+    Ok(Account { name: new.name.trim().to_owned(), role: new.role, organisation })
+}
+
+async fn note(caller: &Admin, action: &str, account: &Account) -> Answer<()> {
+    let directory = &caller.monitor.directory;
+    Ok(directory.note(&caller.actor(), &account.organisation, action, account.describe()).await?)
+}
+
 /// For admins.
 #[utoipa::path(get, path = "/users", responses((status = OK, body = Vec<Account>)))]
 pub(crate) async fn users(caller: Admin) -> Reply<Vec<Account>> {
-    Ok(Json(caller.monitor.accounts.users().await?))
+    Ok(Json(caller.monitor.accounts.users(&caller.actor()).await?))
 }
 
-/// Makes a user, or gives one a new password. For admins.
-#[utoipa::path(post, path = "/users", request_body = NewAccount, responses((status = OK, body = Secret)))]
+/// Makes a user. For admins.
+#[utoipa::path(post, path = "/users", request_body = NewAccount, responses(
+    (status = OK, body = Secret),
+    (status = CONFLICT, description = "The name is taken, in some letter case."),
+))]
 pub(crate) async fn add_user(caller: Admin, Body(new): Body<NewAccount>) -> Reply<Secret> {
-    let secret = caller.monitor.accounts.new_password(&new.name, Some(new.role)).await?;
-    caller.monitor.accounts.set_organisation(&new.name, new.organisation.as_deref()).await?;
-    caller.note("password made", describe(&new.name, new.role.name(), new.organisation.as_deref())).await?;
+    let user = account(&caller, new)?;
+    let secret = caller.monitor.accounts.add_user(&caller.actor(), &user).await?;
+    note(&caller, "user added", &user).await?;
+    Ok(Json(Secret { secret }))
+}
+
+/// Gives a user a new password, and ends their sessions other than the caller's. For admins.
+#[utoipa::path(post, path = "/users/{name}/password", responses((status = OK, body = Secret)))]
+pub(crate) async fn reset_password(caller: Admin, Path(name): Path<String>) -> Reply<Secret> {
+    let accounts = &caller.monitor.accounts;
+    let (user, secret) =
+        accounts.reset_password(&caller.actor(), name.trim(), caller.session.as_deref()).await?;
+    note(&caller, "password reset", &user).await?;
     Ok(Json(Secret { secret }))
 }
 
@@ -47,7 +91,13 @@ pub(crate) async fn add_user(caller: Admin, Body(new): Body<NewAccount>) -> Repl
 #[serde(deny_unknown_fields)]
 pub(crate) struct NewRole {
     role: Role,
+    /// If it is left out, it stays as it is.
     organisation: Option<String>,
+    /// The console's mark of the user as it showed them. The change is refused if they have changed since.
+    seen: Option<String>,
+    /// The console asks before it takes an organisation that no node has. This is the answer.
+    #[serde(default)]
+    confirm: bool,
 }
 
 /// Gives a user another role or organisation. For admins.
@@ -57,39 +107,49 @@ pub(crate) async fn set_role(
     Path(name): Path<String>,
     Body(new): Body<NewRole>,
 ) -> Answer<StatusCode> {
-    caller.monitor.accounts.set_role(&name, Some(new.role)).await?;
-    caller.monitor.accounts.set_organisation(&name, new.organisation.as_deref()).await?;
-    caller.note("user changed", describe(&name, new.role.name(), new.organisation.as_deref())).await?;
+    let accounts = &caller.monitor.accounts;
+    let mut user = accounts.user(&caller.actor(), name.trim()).await?;
+    let seen = new.seen.unwrap_or(user.version());
+    user.role = new.role;
+    if let Some(text) = new.organisation.filter(|text| *text != user.organisation) {
+        user.organisation = organisation(&caller, &text, new.confirm)?;
+    }
+    accounts.change_user(&caller.actor(), &user, Some(&seen)).await?;
+    note(&caller, "user changed", &user).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// For admins.
 #[utoipa::path(delete, path = "/users/{name}", responses((status = NO_CONTENT)))]
 pub(crate) async fn remove_user(caller: Admin, Path(name): Path<String>) -> Answer<StatusCode> {
-    caller.monitor.accounts.set_role(&name, None).await?;
-    caller.note("user removed", name).await?;
+    let user = caller.monitor.accounts.remove_user(&caller.actor(), name.trim()).await?;
+    note(&caller, "user removed", &user).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// For admins.
 #[utoipa::path(get, path = "/tokens", responses((status = OK, body = Vec<Account>)))]
 pub(crate) async fn tokens(caller: Admin) -> Reply<Vec<Account>> {
-    Ok(Json(caller.monitor.accounts.tokens().await?))
+    Ok(Json(caller.monitor.accounts.tokens(&caller.actor()).await?))
 }
 
-/// Makes a token. One with the same name stops working. For admins.
-#[utoipa::path(post, path = "/tokens", request_body = NewAccount, responses((status = OK, body = Secret)))]
+/// Makes a token. For admins.
+#[utoipa::path(post, path = "/tokens", request_body = NewAccount, responses(
+    (status = OK, body = Secret),
+    (status = CONFLICT, description = "The name is taken, in some letter case."),
+))]
 pub(crate) async fn add_token(caller: Admin, Body(new): Body<NewAccount>) -> Reply<Secret> {
-    let secret = caller.monitor.accounts.new_token(&new.name, new.role, new.organisation.as_deref()).await?;
-    caller.note("token made", describe(&new.name, new.role.name(), new.organisation.as_deref())).await?;
+    let token = account(&caller, new)?;
+    let secret = caller.monitor.accounts.add_token(&caller.actor(), &token).await?;
+    note(&caller, "token made", &token).await?;
     Ok(Json(Secret { secret }))
 }
 
 /// For admins.
 #[utoipa::path(delete, path = "/tokens/{name}", responses((status = NO_CONTENT)))]
 pub(crate) async fn remove_token(caller: Admin, Path(name): Path<String>) -> Answer<StatusCode> {
-    caller.monitor.accounts.remove_token(&name).await?;
-    caller.note("token removed", name).await?;
+    let token = caller.monitor.accounts.remove_token(&caller.actor(), name.trim()).await?;
+    note(&caller, "token removed", &token).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -103,14 +163,25 @@ pub(crate) struct NewPassword {
 /// Changes the password of the user who is logged in, and ends their other sessions.
 #[utoipa::path(post, path = "/password", request_body = NewPassword, responses((status = NO_CONTENT)))]
 pub(crate) async fn change_password(caller: Viewer, Body(body): Body<NewPassword>) -> Answer<StatusCode> {
-    let (accounts, session) = (
-        &caller.monitor.accounts,
-        caller.session.ok_or_else(|| Refusal::mistaken("a token has no password"))?,
-    );
-    let checked = accounts.check_password(&caller.account.name, &body.old, caller.address).await;
-    let user =
-        checked.map_err(|refusal| Refusal::new(refusal.status.max(StatusCode::FORBIDDEN), refusal.why))?;
-    accounts.set_password(&user, &body.new, Some(&session)).await.map(|()| StatusCode::NO_CONTENT)
+    let voice = caller.voice;
+    let accounts = &caller.monitor.accounts;
+    let Some(session) = &caller.session else {
+        return Err(Refusal::mistaken(voice.say("a token has no password")));
+    };
+    if !PASSWORD_LENGTHS.contains(&body.new.chars().count()) {
+        return Err(Refusal::mistaken(voice.say("a password has 10 to 200 characters")).of_field("new"));
+    }
+    let checked = accounts.check_password(&caller.account.name, &body.old, caller.address, voice).await;
+    // The status 401 would tell the console that the session has ended.
+    let user = checked.map_err(|refusal| match refusal.status {
+        StatusCode::UNAUTHORIZED => {
+            Refusal::new(StatusCode::FORBIDDEN, voice.say("that is not your password")).of_field("old")
+        }
+        _ => refusal,
+    })?;
+    accounts.set_password(&user, &body.new, Some(session)).await?;
+    caller.note("own password changed", user).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Logs out.

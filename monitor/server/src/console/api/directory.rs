@@ -1,11 +1,13 @@
-//! The catalogue, and who may have what. Each caller sees only what concerns its organisation, unless it is an admin.
+//! The catalogue, and who may have what. Each caller sees only what concerns its organisation, unless it is
+//! an admin of the whole network.
 
 use std::collections::BTreeMap;
 
 use axum::{Json, extract::Path, http::StatusCode};
+use chrono::Utc;
 use serde::{Deserialize, Serialize};
-use towpath_cargo::{Message, Routes, split};
-use towpath_node::api::{Answer, Query, Refusal, optional, parsed};
+use towpath_cargo::{Message, split};
+use towpath_node::api::{Answer, Query, Refusal};
 use towpath_wire::trust::{Catalogue, Event, Search};
 use utoipa::{IntoParams, ToSchema};
 
@@ -13,12 +15,20 @@ use super::Reply;
 use crate::{
     Asked,
     console::{
-        access::{Operator, Viewer},
+        access::{Admin, Operator, Viewer},
         ask::{self, Body},
         filters,
     },
-    directory::{AuditSearch, Branch, MemberView, Outcome, RequestView, RightView, ShareView},
+    directory::{
+        AuditSearch, Branch, EarlierRoutes, Fields, MemberView, Outcome, RequestView, RightView, ShareView,
+        wording,
+    },
 };
+
+/// Reads a filter's field, unless it is empty.
+fn optional<T>(text: &str, read: impl FnOnce(&str) -> Answer<T>) -> Answer<Option<T>> {
+    (!text.trim().is_empty()).then(|| read(text)).transpose()
+}
 
 #[derive(Clone, Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
@@ -40,12 +50,13 @@ pub(crate) struct CatalogueQuery {
 /// The shares that the caller's organisation has or may request, by name.
 #[utoipa::path(get, path = "/catalogue", params(CatalogueQuery), responses((status = OK, body = Object)))]
 pub(crate) async fn catalogue(caller: Viewer, Query(asked): Query<CatalogueQuery>) -> Reply<Catalogue> {
+    let read = Fields(caller.voice);
     let search = Search {
-        category: optional(&asked.category)?,
-        node: optional(&asked.node)?,
+        category: optional(&asked.category, |text| read.category("category", text))?,
+        node: filters::node(&asked.node, caller.voice)?,
         since: filters::since(&asked.since, caller.voice)?,
         until: filters::until(&asked.until, caller.voice)?,
-        after: optional(&asked.after)?,
+        after: optional(&asked.after, |text| read.share("after", text))?,
         text: asked.text,
     };
     Ok(Json(caller.monitor.directory.register().catalogue(
@@ -58,9 +69,10 @@ pub(crate) async fn catalogue(caller: Viewer, Query(asked): Query<CatalogueQuery
 /// One of them, with the places into which the caller can subscribe to it.
 #[utoipa::path(get, path = "/catalogue/{share}", responses((status = OK, body = ShareView)))]
 pub(crate) async fn share(caller: Viewer, Path(share): Path<String>) -> Reply<ShareView> {
-    let view = caller.monitor.directory.register().share_view(&caller.actor(), &parsed(&share)?);
-    view.map(Json)
-        .ok_or_else(|| Refusal::unknown(format!("share {share} that your organisation may request")))
+    let share = Fields(caller.voice).share("share", &share)?;
+    let view = caller.monitor.directory.register().share_view(&caller.actor(), &share);
+    let why = caller.voice.count("there is no share {n} that your organisation may request", share);
+    view.map(Json).ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, why))
 }
 
 /// The tree of categories, each before those below it.
@@ -69,10 +81,10 @@ pub(crate) async fn categories(caller: Viewer) -> Json<Vec<Branch>> {
     Json(caller.monitor.directory.register().branches(&caller.actor()))
 }
 
-/// The nodes that are invited or have joined.
+/// The nodes that are invited or have joined. A caller with an organisation gets only its own.
 #[utoipa::path(get, path = "/members", responses((status = OK, body = Vec<MemberView>)))]
 pub(crate) async fn members(caller: Viewer) -> Json<Vec<MemberView>> {
-    Json(caller.monitor.directory.register().member_views())
+    Json(caller.monitor.directory.register().member_views(&caller.actor(), Utc::now()))
 }
 
 #[derive(Clone, Default, Deserialize, IntoParams)]
@@ -85,12 +97,11 @@ pub(crate) struct OfShare {
 /// The requests to and from the caller's organisation.
 #[utoipa::path(get, path = "/requests", params(OfShare), responses((status = OK, body = Vec<RequestView>)))]
 pub(crate) async fn requests(caller: Viewer, Query(asked): Query<OfShare>) -> Reply<Vec<RequestView>> {
-    Ok(Json(
-        caller.monitor.directory.register().request_views(&caller.actor(), optional(&asked.share)?.as_ref()),
-    ))
+    let share = filters::share(&asked.share, &caller).await?;
+    Ok(Json(caller.monitor.directory.register().request_views(&caller.actor(), share.as_ref())))
 }
 
-/// Who may request the shares of the caller's organisation, and groups of shares.
+/// Who may request the shares of the caller's organisation, by their names or through groups of shares.
 #[utoipa::path(get, path = "/rights", responses((status = OK, body = Vec<RightView>)))]
 pub(crate) async fn rights(caller: Viewer) -> Json<Vec<RightView>> {
     Json(caller.monitor.directory.register().right_views(&caller.actor()))
@@ -110,15 +121,19 @@ pub(crate) struct AuditQuery {
 /// The changes that concern the caller's organisation, newest first. With a share and a node, that request's history.
 #[utoipa::path(get, path = "/audit", params(AuditQuery), responses((status = OK, body = Vec<Object>)))]
 pub(crate) async fn audit(caller: Viewer, Query(asked): Query<AuditQuery>) -> Reply<Vec<Event>> {
-    let search =
-        AuditSearch { share: optional(&asked.share)?, node: optional(&asked.node)?, before: asked.before };
+    let search = AuditSearch {
+        share: filters::share(&asked.share, &caller).await?,
+        node: filters::node(&asked.node, caller.voice)?,
+        before: asked.before,
+    };
     Ok(Json(caller.monitor.directory.audit(&caller.actor(), &search, ask::limit(asked.limit)).await?))
 }
 
 /// Makes one change. For operators, on their own organisation's shares and requests; all else takes an admin.
 #[utoipa::path(post, path = "/directory", request_body = Asked, responses(
     (status = OK, body = Outcome),
-    (status = PRECONDITION_REQUIRED, body = Outcome, description = "It would end subscriptions. Send it again with `confirm`."),
+    (status = PRECONDITION_REQUIRED, body = Outcome, description = "It would end subscriptions, or has `warnings`. Send it again with `confirm`."),
+    (status = CONFLICT, description = "It is not possible now, or the thing is no longer as `seen`."),
 ))]
 pub(crate) async fn change(
     caller: Operator,
@@ -128,10 +143,25 @@ pub(crate) async fn change(
     Ok((if outcome.is_done { StatusCode::OK } else { StatusCode::PRECONDITION_REQUIRED }, Json(outcome)))
 }
 
-/// The route tables that the monitor keeps, as CSV by name.
+/// The route tables that the monitor keeps, as CSV by name. An organisation gets those that its mailboxes use.
 #[utoipa::path(get, path = "/routes", responses((status = OK, body = BTreeMap<String, String>)))]
 pub(crate) async fn routes(caller: Viewer) -> Json<BTreeMap<String, String>> {
-    Json(caller.monitor.directory.register().routes())
+    let tables = caller.monitor.directory.register().route_tables(&caller.actor());
+    Json(tables.into_iter().map(|table| (table.name, table.csv)).collect())
+}
+
+/// The versions that route tables had before, newest first. For admins; one with an organisation gets none.
+#[utoipa::path(get, path = "/routes/versions", responses((status = OK, body = Vec<EarlierRoutes>)))]
+pub(crate) async fn earlier_routes(caller: Admin) -> Reply<Vec<EarlierRoutes>> {
+    Ok(Json(caller.monitor.directory.earlier_routes(&caller.actor()).await?))
+}
+
+/// The CSV of one of those. For admins.
+#[utoipa::path(get, path = "/routes/versions/{name}/{id}", responses((status = OK, body = String)))]
+pub(crate) async fn earlier_csv(caller: Admin, Path((name, id)): Path<(String, i64)>) -> Answer<String> {
+    let csv = caller.monitor.directory.earlier_csv(&caller.actor(), &name, id).await?;
+    let why = caller.voice.say("there is no such version of a route table");
+    csv.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, why))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -147,17 +177,21 @@ pub(crate) struct Tried {
     reasons: Vec<String>,
 }
 
-/// Who would get a message by a route table. It sends and saves nothing. For operators.
+/// Who would get a message by a route table. Rules for the sender's aliases count too. It sends and saves nothing. For operators.
 #[utoipa::path(post, path = "/routes/try", request_body = Trial, responses((status = OK, body = Tried)))]
 pub(crate) async fn try_routes(
     caller: Operator,
     Body(Trial { csv, from, message }): Body<Trial>,
 ) -> Reply<Tried> {
-    let routes = Routes::parse(&csv).map_err(|rows| Refusal::mistaken(rows.to_string()))?;
-    let sender = [parsed(&from)?];
+    let voice = caller.voice;
+    let routes = Fields(voice).routes(&csv)?;
+    let from = Fields(voice).address("from", &from)?;
+    let sender = caller.monitor.directory.register().sender_addresses(&caller.actor(), from);
     let messages = match split(message.as_bytes()) {
         Ok(messages) => messages,
-        Err(problem) => return Ok(Json(Tried { to: Vec::new(), reasons: vec![problem.to_string()] })),
+        Err(problem) => {
+            return Ok(Json(Tried { to: Vec::new(), reasons: vec![wording::of_problem(voice, &problem)] }));
+        }
     };
     let nobody = || {
         vec![caller.voice.say("Nobody would get it: it names no recipient, and no rule matches.").to_owned()]
@@ -169,10 +203,11 @@ pub(crate) async fn try_routes(
         let (to, reasons) = routes
             .choose(&message, &sender, &[])
             .map_or_else(|| (Vec::new(), nobody()), |choice| (choice.to, choice.reasons));
-        let problems = problem.iter().chain(&message.warnings).map(ToString::to_string);
+        let problems = problem.iter().chain(&message.warnings).map(|one| wording::of_problem(voice, one));
+        let reasons = reasons.iter().map(|reason| wording::of_routes(voice, reason));
         let label = if messages.len() > 1 { format!("{number}: ") } else { String::new() };
         recipients.extend(to.iter().map(ToString::to_string));
-        all_reasons.extend(reasons.into_iter().chain(problems).map(|reason| format!("{label}{reason}")));
+        all_reasons.extend(reasons.chain(problems).map(|reason| format!("{label}{reason}")));
     }
     Ok(Json(Tried { to: recipients, reasons: all_reasons }))
 }

@@ -54,7 +54,9 @@ pub(super) async fn log_in(
             ));
         }
         Ok(accounts
-            .begin_session(accounts.check_password(fields.name.trim(), &fields.password, peer.ip()).await?)
+            .begin_session(
+                accounts.check_password(fields.name.trim(), &fields.password, peer.ip(), v.voice).await?,
+            )
             .await?)
     };
     match session.await {
@@ -68,16 +70,7 @@ pub(super) async fn log_in(
             let next = Some(fields.next.as_str()).filter(is_ours).unwrap_or("/");
             (access::set_cookie(&monitor, Some(&secret)), Redirect::to(next)).into_response()
         }
-        Err(Refusal { status, why, .. }) => {
-            let problem = match status {
-                StatusCode::UNAUTHORIZED => v.t("The name or the password is wrong.").to_owned(),
-                StatusCode::TOO_MANY_REQUESTS => {
-                    v.t("Too many wrong passwords. Wait a little, then try again.").to_owned()
-                }
-                _ => why,
-            };
-            render(status, &Page { v, fields, problem: Some(problem) })
-        }
+        Err(Refusal { status, why, .. }) => render(status, &Page { v, fields, problem: Some(why) }),
     }
 }
 

@@ -1,5 +1,6 @@
 //! The pages. Each asks the API's handlers, and hands their answers to a template.
 
+mod accounts;
 mod alerts;
 mod chart;
 mod directory;
@@ -64,7 +65,7 @@ pub(super) fn routes() -> Router<Monitor> {
         .route("/settings", get(settings::rules))
         .route("/settings/contacts", get(settings::contacts))
         .route("/settings/channels", get(settings::channels))
-        .route("/settings/access", get(settings::access))
+        .route("/settings/access", get(accounts::access))
         .fallback(async |v: View| {
             fail(&v, Refusal::new(StatusCode::NOT_FOUND, v.t("There is no such page.")))
         })

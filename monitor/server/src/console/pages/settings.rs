@@ -12,7 +12,6 @@ use super::{
     view::View,
 };
 use crate::{
-    accounts::{Account, Role},
     console::api,
     settings::{Entry, Kind, Origin, SettingsView},
 };
@@ -170,31 +169,4 @@ pub(super) async fn channels(v: View) -> Response {
         Some(_) => v.t("The network provides these. Your contacts can be paged by them."),
     };
     page(&v, &[(Kind::Channel, v.t("Channels"), help)]).await
-}
-
-#[derive(Template)]
-#[template(path = "access.html")]
-struct Access<'a> {
-    v: &'a View,
-    users: Vec<Account>,
-    tokens: Vec<Account>,
-}
-
-impl Account {
-    fn filling(&self) -> String {
-        serde_json::json!({ "role": self.role, "organisation": self.organisation }).to_string()
-    }
-}
-
-pub(super) async fn access(v: View) -> Response {
-    let accounts = &v.caller.monitor.accounts;
-    show(&v, async {
-        let (users, tokens) = if v.is_admin() {
-            (accounts.users().await?, accounts.tokens().await?)
-        } else {
-            Default::default()
-        };
-        Ok(Access { v: &v, users, tokens })
-    })
-    .await
 }
