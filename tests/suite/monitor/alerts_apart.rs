@@ -1,6 +1,6 @@
 //! Organisations are kept apart in nodes, alerts, silences, pages, settings and metrics.
 
-use super::*;
+use super::{health_pages::look_over, *};
 
 const PORT_PHONE: &str = "+8613800000001";
 const AIR_PHONE: &str = "+8613800000002";
@@ -213,4 +213,81 @@ fn contacts_who_share_a_chat_each_hear_in_their_language() {
     }
     post.stand_in().disk("quay", 0, 91);
     post.providers.expect("hook", &["disk /data is 91% full", "磁盘 /data 已用 91%"]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and Chromium: run tests/run"]
+fn a_subscriber_can_expect_anothers_share_once_it_is_approved_and_escalates_to_its_own_contacts() {
+    let post = Post::new(|providers| format!("notify = {{}}\n{}", providers.channel("hook", "")));
+    let admin =
+        |words: &[&str]| post.monitor.run(&[&["admin"], words].concat()).expect(0, "").out.trim().to_owned();
+    let src = post.world.node("src", &sharing(LIVELY, "access = 'approved'"));
+    let dst = post.world.node("dst", &format!("{LIVELY}{}", subscribing("")));
+    src.out().write("a.txt", "text");
+    for (node, organisation) in [(&src, "Port"), (&dst, "Air")] {
+        node.run(&["join", &admin(&["invite", &node.name, "--organisation", organisation])]).expect(0, "");
+    }
+    let mut src = src.started();
+    let dst = dst.started();
+    let share = format!("{}.grid", src.name);
+    let browser = Browser::start(&post.world.path("browser"));
+    browser.open(&post.console.url);
+    browser.log_in("ann", &admin(&["password", "ann", "--role", "operator", "--organisation", "Air"]));
+    let port = Console { token: admin(&["token", "port", "--organisation", "Port"]), ..post.console.clone() };
+    until("the request on the overview", || port.page("/", "en").contains("Requests<b>1</b>"));
+
+    browser.open(&format!("{}/settings", post.console.url));
+    browser.wait_for("[data-id='lag_seconds * *']", "the network");
+    browser.click(".head [data-open=edit-expect]");
+    for (name, text) in [("name", "grids"), ("every", "1s"), ("share", &format!("{share}\n"))] {
+        browser.write(&format!("#edit-expect [name={name}]"), text);
+    }
+    browser.wait_for_mistake("#edit-expect", "share", "neither sends nor receives");
+    admin(&["approve", &share, &dst.name]);
+    dst.inbox().wait_for("a.txt", "text");
+    assert!(!port.page("/", "en").contains("Requests<b>"));
+    browser.click("#edit-expect .primary");
+    browser.wait_for_mistake("#edit-expect", "at", "node of yours");
+    browser.write("#edit-expect [name=at]", &format!("{}\n", dst.name));
+    browser.wait_for("[data-id='grids, Air']", "console");
+    look_over(&browser, "rules-of-organisation");
+
+    let air = Console {
+        token: admin(&["token", "air", "--role", "operator", "--organisation", "Air"]),
+        ..port.clone()
+    };
+    let step = |to: &str| json!({ "after": "1s", "to": [to] });
+    post.console.post("/settings/escalation", step("web"));
+    assert!(
+        port.get("/settings")["entries"].as_array().unwrap().iter().all(|entry| entry["kind"] != "expect")
+    );
+    assert!(
+        air.post("/settings/escalation", step("chief"))["warnings"].to_string().contains("no such contact")
+    );
+    air.post("/settings/contact", json!({ "name": "chief", "major": ["hook"] }));
+    post.providers.wait_for("hook", 1, "[Major, unacknowledged]");
+    let id = air.wait_alert("quiet_seconds")["id"].clone();
+    post.console.post(&format!("/alerts/{id}/acknowledge"), json!({}));
+    let steps = air.get(&format!("/alerts/{id}"))["steps"].to_string();
+    assert!(steps.contains("chief") && !steps.contains("web") && !steps.contains("admin"), "{steps}");
+    assert_eq!(port.get("/alerts?metric=quiet_seconds"), json!([]));
+
+    post.console.post(&format!("/nodes/{}/verify", dst.name), json!({}));
+    air.wait_for("/verifications", |all| {
+        all.as_array().unwrap().iter().any(|one| one["asked_by"] == "somebody outside your organisation")
+    });
+
+    // The subscriber is not shown in sync with a producer that is gone, and learns no more of it.
+    browser.open(&post.console.url);
+    browser.wait_for("#map", "in sync");
+    src.stop();
+    post.console.wait_for(&format!("/nodes/{}", src.name), |node| node["state"] == "silent");
+    let state = air.get("/overview")["flows"][0]["state"].clone();
+    assert!(state == "unknown" || state == "waiting", "{state}");
+    assert!(post.console.page("/", "en").contains("source silent"));
+    for path in ["nodes", "pages", "settings/channels", ""] {
+        browser.open(&format!("{}/{path}", post.console.url));
+        look_over(&browser, &format!("organisation-{}", path.replace('/', "-")));
+    }
+    assert_eq!(browser.errors(), [Value::Null; 0]);
 }

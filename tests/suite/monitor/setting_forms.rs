@@ -39,7 +39,7 @@ fn a_slip_in_a_rule_or_an_expectation_is_caught_and_no_edit_is_lost() {
     browser.decline("did you mean /data?");
     browser.write("#edit-rule [name=subject]", "/data\n");
     let row = "[data-id='disk_used_percent * /data']";
-    browser.wait_for(row, "10m");
+    browser.wait_for(row, "10 min");
 
     // Adding never replaces a built-in rule.
     browser.click(".head [data-open=edit-rule]");
@@ -70,7 +70,9 @@ fn a_slip_in_a_rule_or_an_expectation_is_caught_and_no_edit_is_lost() {
     browser.click("[data-id=grids] form button");
     browser.confirm("Remove the expectation “grids”?");
     browser.wait_for("#all-expect", "None is set");
-    assert!(post.console.get("/audit").to_string().contains("major 90 → 70"));
+    assert!(
+        post.console.get("/audit").to_string().contains("Metric: Disk used; Subject: /data; Major: 90 → 70")
+    );
     assert_eq!(browser.errors(), [Value::Null; 0]);
 }
 
@@ -116,4 +118,29 @@ fn a_channel_with_a_chinese_name_keeps_its_contacts_and_its_tests_say_what_happe
     post.console.post("/contacts/Night/test", json!({}));
     look_over(&browser, "channels");
     assert_eq!(browser.errors(), [Value::Null; 0]);
+}
+
+#[test]
+fn settings_and_silences_that_the_release_before_stored_are_the_networks() {
+    let mut post = Post::in_world(World::on("embedded"), |_| String::new());
+    post.monitor.stop();
+    // The tables of the first migration, with what the release before would have written.
+    let state = Database::at(&post.monitor.home.join("state/state.db"));
+    state.run("DELETE FROM migrations_monitor WHERE version = 2");
+    state.run("DROP TABLE console_settings");
+    state.run("CREATE TABLE console_settings (kind TEXT NOT NULL, id TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (kind, id)) STRICT");
+    state.run(
+        r#"INSERT INTO console_settings VALUES ('contact', 'night', '{"name":"night","major":["gone"]}')"#,
+    );
+    state.run(r#"INSERT INTO silences VALUES (1, '{"id":1,"until":"2999-01-01T00:00:00Z","by":"night","note":""}')"#);
+    assert!(post.monitor.run(&["check"]).out.contains("night names gone"));
+
+    post.start_again();
+    let night = entry(&post, "night");
+    assert_eq!([&night["organisation"], &night["values"]["major"]], [&Value::Null, &json!(["gone"])]);
+    assert_eq!(post.console.get("/silences")[0]["by"], "night");
+    post.console.post(
+        "/settings/contact",
+        json!({ "replaces": "night", "revision": night["revision"], "name": "night" }),
+    );
 }

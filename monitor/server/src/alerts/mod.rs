@@ -5,6 +5,7 @@
 
 mod alert;
 mod audience;
+pub(crate) mod audit;
 mod board;
 mod excuses;
 mod expect;

@@ -10,6 +10,13 @@ use crate::access_scope::AccessScope;
 /// The organisation of each node that has one.
 pub(crate) type Owners = BTreeMap<Name, String>;
 
+impl Actor {
+    /// For looking up what belongs to an organisation, on behalf of an account of any role.
+    pub(crate) fn admin_of(organisation: &str) -> Self {
+        Self { organisation: organisation.to_owned(), ..Self::shell() }
+    }
+}
+
 impl Register {
     pub(crate) fn owners(&self) -> Owners {
         let owned = self.nodes.iter().filter(|(_, node)| !node.organisation.is_empty());
@@ -18,6 +25,6 @@ impl Register {
 
     /// The scope that every account of this organisation has.
     pub(crate) fn scope_of(&self, organisation: &str) -> AccessScope {
-        self.access_scope(&Actor { organisation: organisation.to_owned(), ..Actor::shell() })
+        self.access_scope(&Actor::admin_of(organisation))
     }
 }

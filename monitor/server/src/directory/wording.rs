@@ -84,6 +84,9 @@ pub(crate) fn of_problem(voice: Voice, problem: &Problem) -> String {
 }
 
 pub(super) fn of_detail(voice: Voice, event: &Event) -> String {
+    if let Some(detail) = crate::alerts::audit::translate(voice, &event.action, &event.detail) {
+        return detail;
+    }
     match event.action.as_str() {
         // These hold what a person wrote.
         "requested" | "returned" => event.detail.clone(),

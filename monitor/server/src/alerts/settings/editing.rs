@@ -34,10 +34,12 @@ pub(crate) struct Edit {
     pub(crate) asks_first: bool,
 }
 
+/// Its entries have no secrets.
 pub(crate) struct Saved {
     pub(crate) entry: Entry,
-    pub(crate) is_new: bool,
-    pub(crate) changes: Vec<String>,
+    /// What an edit has replaced, and the keys that it has changed.
+    pub(crate) old: Option<Entry>,
+    pub(crate) changed_keys: Vec<String>,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -230,8 +232,8 @@ impl Monitor {
         }
         self.put_in_force(new_setup, &mut board).await?;
         Ok(Saved {
-            is_new: old.is_none(),
-            changes: entry.changes_from(old),
+            old: old.map(Entry::without_secrets),
+            changed_keys: old.map(|old| entry.keys_changed_from(old)).unwrap_or_default(),
             entry: entry.without_secrets(),
             warnings,
         })

@@ -102,25 +102,16 @@ impl Entry {
         }
     }
 
-    /// For the audit log: each value that differs from the one before. Secrets and people's addresses are not quoted.
-    pub(super) fn changes_from(&self, old: Option<&Self>) -> Vec<String> {
-        let no_values = Values::new();
-        let old = old.map_or(&no_values, |old| &old.values);
-        let keys = std::collections::BTreeSet::from_iter(old.keys().chain(self.values.keys()));
-        let changes = keys.into_iter().filter_map(|key| {
-            let [before, after] = [old, &self.values].map(|values| values.get(key).map(plain));
-            let is_private = matches!(key.as_str(), "secret" | "url" | "phone" | "wecom" | "openid")
-                || (self.kind == Kind::Channel && key == "to");
-            match (before, after) {
-                (before, after) if before == after => None,
-                _ if is_private => Some(format!("{key} ***")),
-                (None, after) => Some(format!("{key} {}", after?)),
-                (Some(before), after) => {
-                    Some(format!("{key} {before} → {}", after.as_deref().unwrap_or("–")))
-                }
-            }
-        });
-        changes.collect()
+    /// The keys whose values differ from those before, secrets too.
+    pub(super) fn keys_changed_from(&self, old: &Self) -> Vec<String> {
+        let keys = std::collections::BTreeSet::from_iter(old.values.keys().chain(self.values.keys()));
+        let differs = |key: &&String| old.values.get(*key).map(plain) != self.values.get(*key).map(plain);
+        keys.into_iter().filter(differs).cloned().collect()
+    }
+
+    /// A value as a form's field holds it.
+    pub(crate) fn written(&self, key: &str) -> Option<String> {
+        self.values.get(key).map(plain)
     }
 
     pub(super) fn all_of(alerting: &Alerting, origin: Origin) -> Vec<Self> {
@@ -158,9 +149,9 @@ fn plain(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
         Value::Number(number) => number.as_f64().unwrap_or_default().to_string(),
-        Value::Array(values) => Vec::from_iter(values.iter().map(plain)).join(" + "),
+        Value::Array(values) => Vec::from_iter(values.iter().map(plain)).join(", "),
         Value::Object(fields) => {
-            Vec::from_iter(fields.iter().map(|(key, value)| format!("{key}={}", plain(value)))).join(" + ")
+            Vec::from_iter(fields.iter().map(|(key, value)| format!("{key}={}", plain(value)))).join(", ")
         }
         other => other.to_string(),
     }

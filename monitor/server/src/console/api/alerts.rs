@@ -13,7 +13,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::Reply;
 use crate::{
-    alerts::{self, AlertSearch, BoardView, Step, wording},
+    alerts::{self, AlertSearch, BoardView, Step, audit::AuditDetail, wording},
     console::{
         access::{Operator, Viewer},
         ask::{self, Body},
@@ -54,7 +54,7 @@ fn describe(saved: &alerts::Alert, board: &BoardView, voice: Voice) -> Alert {
         level: if alert.closed_at.is_some() { alert.peak } else { alert.level },
         value: alert.value,
         text: wording::headline(alert, voice),
-        detail: alert.detail.clone(),
+        detail: wording::detail(alert, voice),
         state: board.state(alert),
         opened_at: alert.opened_at,
         closed_at: alert.closed_at,
@@ -158,11 +158,6 @@ pub(super) fn brief<'a>(text: &'a str, field: &str, voice: Voice) -> Answer<&'a 
     Some(text.trim()).filter(|text| text.chars().count() <= 1000).ok_or_else(too_long)
 }
 
-/// For the audit log: what was done, and the note that went with it.
-pub(super) fn with_note(detail: String, note: &str) -> String {
-    if note.is_empty() { detail } else { format!("{detail} · {note}") }
-}
-
 /// Stops an alert's reminders and escalation, until its level rises. For operators.
 #[utoipa::path(post, path = "/alerts/{id}/acknowledge", request_body = Note, responses((status = NO_CONTENT)))]
 pub(crate) async fn acknowledge(
@@ -181,10 +176,11 @@ pub(crate) async fn acknowledge(
             voice.count("The alert has risen to {n} meanwhile. Look at it again.", voice.level(alert.level));
         return Err(Refusal::new(StatusCode::CONFLICT, why));
     }
-    let detail = format!("#{id} {}: {}", alert.key.node, wording::headline(alert, voice));
+    let detail = AuditDetail::default().with("Alert", Some(id)).with("Node", Some(&alert.key.node));
+    let detail = detail.with_metric(Some(alert.key.metric)).with("Subject", Some(&alert.key.subject));
     board.acknowledge(id, &caller.account.name, note).await?;
     drop(board);
-    caller.note("alert acknowledged", with_note(detail, note)).await?;
+    caller.note("alert acknowledged", detail.with_note(note).text()).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -30,6 +30,7 @@ pub(crate) struct Overview {
     pub(crate) unknown_nodes: usize,
     /// Those that report a problem for which no alert is open.
     pub(crate) troubled_nodes: usize,
+    /// Files, rows, and letters in ERR.
     pub(crate) parked: u64,
     pub(crate) flows: Vec<Flow>,
     /// What subscribers have saved today.
@@ -48,14 +49,22 @@ pub(crate) struct Flow {
     pub(crate) subscription: String,
     /// As in `status`; or `parked`, `different`, `retrying` or `problem` in place of `in_sync`; `silent` or `unknown`
     /// if the node at either end is; and `receives` for another organisation's node.
+    #[serde(serialize_with = "either_end_silent")]
     pub(crate) state: String,
     pub(crate) lag_seconds: u64,
     /// What the node has saved of the share in the last five minutes.
     pub(crate) recent: Amount,
 }
 
+fn either_end_silent<S: serde::Serializer>(state: &str, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(if state == SOURCE_SILENT { nodes::SILENT } else { state })
+}
+
 /// A flow to another organisation's node has this state, and tells nothing else of that node.
 pub(crate) const RECEIVES: &str = "receives";
+
+/// The state of a feed whose own node is heard, and whose producer is not.
+pub(crate) const SOURCE_SILENT: &str = "source_silent";
 
 /// A feed's state, as far as it is known to be so now.
 pub(crate) fn feed_state<'a>(board: &BoardView, node: &Node, feed: &'a SubscriptionHealth) -> &'a str {
@@ -64,8 +73,8 @@ pub(crate) fn feed_state<'a>(board: &BoardView, node: &Node, feed: &'a Subscript
     }
     let source = feed.from.parse().ok().and_then(|share| board.presence_of_source(&share));
     match (nodes::absence(source), readings::feed_state(feed)) {
-        (Some(nodes::SILENT), _) => nodes::SILENT,
-        (Some(absence), "in_sync") => absence,
+        (Some(nodes::SILENT), _) => SOURCE_SILENT,
+        (Some(absence), "in_sync" | "syncing" | "first_sync") => absence,
         (_, state) => state,
     }
 }
@@ -105,6 +114,7 @@ pub(crate) async fn overview(caller: Viewer, Query(range): Query<Range>) -> Repl
     let all = nodes::describe(&board, None);
     let count = |state| all.iter().filter(|node| node.state == state).count();
     let feeds = || all.iter().flat_map(|node| node.health.subscriptions.iter().map(move |feed| (node, feed)));
+    let in_err = all.iter().flat_map(|node| &node.health.mailboxes).map(|mailbox| mailbox.parked);
     let own = feeds().map(|(node, feed)| Flow {
         state: feed_state(&board, node, feed).to_owned(),
         recent: recent(&feed.from, &node.name),
@@ -126,7 +136,7 @@ pub(crate) async fn overview(caller: Viewer, Query(range): Query<Range>) -> Repl
         silent_nodes: count(nodes::SILENT),
         unknown_nodes: count(nodes::UNKNOWN),
         troubled_nodes: count("problem"),
-        parked: feeds().fold(0, |sum, (_, feed)| feed.parked.saturating_add(sum)),
+        parked: feeds().map(|(_, feed)| feed.parked).chain(in_err).fold(0, u64::saturating_add),
         flows: own.chain(outside).collect(),
         today: today.iter().filter(|total| !total.node.is_empty()).map(|total| total.amount).sum(),
         throughput,

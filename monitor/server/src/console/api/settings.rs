@@ -10,9 +10,11 @@ use super::Reply;
 use crate::{
     Gap,
     accounts::Role,
+    alerts::audit::{AuditDetail, ENGLISH},
     console::{
         access::{Operator, Viewer},
         ask::Body,
+        pages::forms,
     },
     settings::{Edit, Entry, Kind, Target, Values},
 };
@@ -55,6 +57,34 @@ fn allowed(caller: &Operator, kind: &str) -> Answer<Kind> {
     (caller.account.role >= editor(kind)).then_some(kind).ok_or_else(refusal)
 }
 
+/// An entry in its form's words: all of it, or what it is known by and what an edit of `old` has changed. Secrets and
+/// people's addresses are not quoted.
+fn audit_detail(entry: &Entry, old: Option<&Entry>, changed_keys: &[String]) -> String {
+    let section = ["Thresholds", "Expected data", "Contacts", "Escalation", "Channels"][entry.kind as usize];
+    let mut detail = AuditDetail::default()
+        .with("Settings", Some(section))
+        .with("Organisation", entry.organisation.as_ref());
+    let mut fields = forms::fields(entry.kind, ENGLISH, false);
+    fields.dedup_by_key(|field| field.key);
+    for field in fields {
+        let key = field.key;
+        let is_private = ["secret", "url", "phone", "wecom", "openid"].contains(&key)
+            || (entry.kind, key) == (Kind::Channel, "to");
+        let is_identity = ["metric", "node", "subject", "name", "after"].contains(&key);
+        let shown = |entry: &Entry| {
+            Some(field.shown(entry.written(key).unwrap_or_default())).filter(|text| !text.is_empty())
+        };
+        let value = match old.filter(|_| changed_keys.iter().any(|changed| changed == key)) {
+            Some(_) if is_private => Some("***".to_owned()),
+            Some(old) => Some([old, entry].map(|entry| shown(entry).unwrap_or("–".into())).join(" → ")),
+            None if is_private || (old.is_some() && !is_identity) => None,
+            None => entry.written(key).and(shown(entry)),
+        };
+        detail = detail.with(field.label, value);
+    }
+    detail.text()
+}
+
 #[derive(Deserialize, ToSchema)]
 pub(crate) struct Setting {
     /// The id of the one that is edited. Secrets that are left out stay as they were.
@@ -92,9 +122,8 @@ pub(crate) async fn set(
     let target = Target { kind: allowed(&caller, &kind)?, id: replaces, organisation, revision };
     let edit = Edit { target, values, asks_first: caller.session.is_some() && !confirm };
     let saved = caller.monitor.set(&caller.scope, edit, caller.voice).await?;
-    let detail = format!("{}: {}", saved.entry.title(caller.voice), saved.changes.join(", "));
-    let action = if saved.is_new { "setting added" } else { "setting changed" };
-    caller.note(action, format!("{:.2000}", detail.trim_end_matches(": "))).await?;
+    let action = if saved.old.is_some() { "setting changed" } else { "setting added" };
+    caller.note(action, audit_detail(&saved.entry, saved.old.as_ref(), &saved.changed_keys)).await?;
     Ok(Json(Made { id: saved.entry.id, warnings: saved.warnings }))
 }
 
@@ -118,7 +147,7 @@ pub(crate) async fn unset(
 ) -> Answer<StatusCode> {
     let target = Target { kind: allowed(&caller, &kind)?, id: Some(id), organisation, revision };
     let removed = caller.monitor.unset(&caller.scope, target, caller.voice).await?;
-    caller.note("setting removed", removed.title(caller.voice)).await.map(|()| StatusCode::NO_CONTENT)
+    caller.note("setting removed", audit_detail(&removed, None, &[])).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -8,12 +8,9 @@ use towpath_wire::Name;
 use towpath_words::Voice;
 use utoipa::ToSchema;
 
-use super::{
-    Reply,
-    alerts::{brief, with_note},
-};
+use super::{Reply, alerts::brief};
 use crate::{
-    alerts::{Silence, wording},
+    alerts::{Silence, audit::AuditDetail, wording},
     console::{
         access::{Operator, Viewer},
         ask::Body,
@@ -51,6 +48,13 @@ pub(crate) fn title(silence: &Silence, voice: Voice) -> String {
         none if none.is_empty() => voice.say("all alerts").to_owned(),
         title => title,
     }
+}
+
+fn audit_detail(silence: &Silence, voice: Voice) -> String {
+    let detail = AuditDetail::default().with("Node", silence.node.as_ref()).with_metric(silence.metric);
+    let detail =
+        detail.with("Subject", silence.subject.as_ref()).with("Until", Some(voice.time(silence.until)));
+    detail.with_note(&silence.note).text()
 }
 
 /// Keeps the alerts that match all that is given from paging, for a time. An organisation's silence covers only its
@@ -99,11 +103,7 @@ pub(crate) async fn add(caller: Operator, Body(new): Body<NewSilence>) -> Reply<
     }
     let silence = board.add_silence(silence).await?;
     drop(board);
-    let detail = voice.fill(
-        "{what}, until {time}",
-        &[("what", &title(&silence, voice)), ("time", &voice.time(silence.until))],
-    );
-    caller.note("silence added", with_note(detail, &silence.note)).await?;
+    caller.note("silence added", audit_detail(&silence, voice)).await?;
     Ok(Json(silence))
 }
 
@@ -114,6 +114,6 @@ pub(crate) async fn end(caller: Operator, Path(id): Path<i64>) -> Answer<StatusC
     let unknown = || {
         Refusal::new(StatusCode::NOT_FOUND, caller.voice.say("There is no such silence that you could end."))
     };
-    caller.note("silence ended", title(&ended.ok_or_else(unknown)?, caller.voice)).await?;
+    caller.note("silence ended", audit_detail(&ended.ok_or_else(unknown)?, caller.voice)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -4,15 +4,17 @@ use axum::{Json, extract::Path, http::StatusCode};
 use serde::Deserialize;
 use towpath_node::api::{Answer, Query, Refusal, optional};
 use towpath_wire::{ShareId, health::SubscriptionHealth};
+use towpath_words::Voice;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{Reply, nodes};
 use crate::{
-    alerts::Presence,
+    alerts::{Presence, audit::AuditDetail},
     console::{
         access::{Operator, Viewer},
         ask::{self, Body},
     },
+    directory::Actor,
     ledger::{VerificationSearch, VerificationTask, Verified},
 };
 
@@ -70,15 +72,29 @@ pub(crate) async fn verify(
         repair: asked.repair,
         by: &caller.account.name,
     };
-    let what = target.as_deref().unwrap_or(voice.say("all subscriptions"));
+    let detail = AuditDetail::default()
+        .with("Node", Some(&node))
+        .with("Subscriptions", Some(task.subscription.unwrap_or("*")));
+    let action = if asked.repair { "repair ordered" } else { "verification ordered" };
     // A node whose answer is lost has begun all the same, so the order is noted first.
-    caller
-        .note(
-            if asked.repair { "repair ordered" } else { "verification ordered" },
-            format!("{node}: {what:.250}"),
+    caller.note(action, detail.with("Share", task.share).text()).await?;
+    let begun = caller.monitor.verify(&task, target).await;
+    begun.map_err(|refusal| Refusal { why: explain(&refusal.why, voice), ..refusal })?;
+    Ok(StatusCode::ACCEPTED)
+}
+
+/// Why a verification has not begun, or has no result. What a node says in its own words stays as it is.
+pub(crate) fn explain(why: &str, voice: Voice) -> String {
+    if why.contains("does not answer; check") {
+        voice.count(
+            "{n} does not answer; check that it is running, and on the same broker",
+            why.split(' ').next().unwrap_or_default(),
         )
-        .await?;
-    caller.monitor.verify(&task, target).await.map(|()| StatusCode::ACCEPTED)
+    } else if why.contains("under accept_commands_from") {
+        voice.say("The node takes no command from this monitor. List the monitor under accept_commands_from in its config.").into()
+    } else {
+        voice.say(why).to_owned()
+    }
 }
 
 #[derive(Clone, Default, Deserialize, IntoParams)]
@@ -91,12 +107,24 @@ pub(crate) struct VerificationQuery {
     pub(crate) limit: Option<u32>,
 }
 
-/// Verifications, newest first.
+/// Verifications, newest first. An organisation is told who asked only if that is one of its own accounts.
 #[utoipa::path(get, path = "/verifications", params(VerificationQuery), responses((status = OK, body = Vec<Verified>)))]
 pub(crate) async fn verifications(
     caller: Viewer,
     Query(asked): Query<VerificationQuery>,
 ) -> Reply<Vec<Verified>> {
     let search = VerificationSearch { node: optional(&asked.node)?, before: asked.before, asked_since: None };
-    Ok(Json(caller.monitor.ledger.view(&caller.scope).verifications(&search, ask::limit(asked.limit)).await?))
+    let mut found =
+        caller.monitor.ledger.view(&caller.scope).verifications(&search, ask::limit(asked.limit)).await?;
+    if let Some(organisation) = caller.scope.organisation() {
+        let admin = Actor::admin_of(&organisation.name);
+        let mut colleagues = caller.monitor.accounts.users(&admin).await?;
+        colleagues.extend(caller.monitor.accounts.tokens(&admin).await?);
+        for by in found.iter_mut().filter_map(|one| one.asked_by.as_mut()) {
+            if !colleagues.iter().any(|account| account.name == *by) {
+                *by = caller.voice.say("somebody outside your organisation").to_owned();
+            }
+        }
+    }
+    Ok(Json(found))
 }

@@ -1,14 +1,14 @@
 //! The fields of each kind of setting. Their names are the keys of the config file.
 
 use towpath_config::{Level, Metric, Provider};
+use towpath_words::Voice;
 
-use super::view::View;
-use crate::settings::Kind;
+use crate::{alerts::wording, settings::Kind};
 
 #[derive(Default)]
-pub(super) struct Field {
-    pub(super) key: &'static str,
-    pub(super) label: &'static str,
+pub(in crate::console) struct Field {
+    pub(in crate::console) key: &'static str,
+    pub(in crate::console) label: &'static str,
     pub(super) example: &'static str,
     /// How the script turns its text into JSON: list, table, number, flag, or as it is. A secret is not shown.
     pub(super) form: &'static str,
@@ -34,6 +34,11 @@ impl Field {
         Self { choices: choices.into_iter().collect(), ..Self::new(key, label, "") }
     }
 
+    /// The name of a choice, or else the value as it is.
+    pub(in crate::console) fn shown(&self, value: String) -> String {
+        self.choices.iter().find(|(choice, _)| *choice == value).map_or(value, |(_, name)| (*name).to_owned())
+    }
+
     fn form(self, form: &'static str) -> Self {
         Self { form, ..self }
     }
@@ -51,16 +56,17 @@ impl Field {
     }
 }
 
-pub(super) fn fields(kind: Kind, v: &View) -> Vec<Field> {
-    let (say, text) = (|phrase| v.t(phrase), Field::new);
+/// An organisation's escalation cannot name channels.
+pub(in crate::console) fn fields(kind: Kind, voice: Voice, is_for_organisation: bool) -> Vec<Field> {
+    let (say, text) = (|phrase| voice.say(phrase), Field::new);
     let by_level = |example, form| {
-        Level::ALL.map(|level| text(level.name(), v.voice.level(level), example).form(form).column())
+        Level::ALL.map(|level| text(level.name(), voice.level(level), example).form(form).column())
     };
     let level = || {
         Field::choice(
             "level",
             say("Level"),
-            [Level::Major, Level::Critical, Level::Minor].map(|level| (level.name(), v.voice.level(level))),
+            [Level::Major, Level::Critical, Level::Minor].map(|level| (level.name(), voice.level(level))),
         )
     };
     let language =
@@ -71,7 +77,7 @@ pub(super) fn fields(kind: Kind, v: &View) -> Vec<Field> {
             let metrics = Metric::ALL
                 .iter()
                 .filter(|metric| !metric.is_expected())
-                .map(|metric| (metric.name(), v.metric(metric)));
+                .map(|metric| (metric.name(), wording::name(*metric, voice)));
             let about = [
                 Field::choice("metric", say("Metric"), metrics).column(),
                 text("node", say("Node"), say("all")).offers("nodes").column(),
@@ -102,7 +108,7 @@ pub(super) fn fields(kind: Kind, v: &View) -> Vec<Field> {
             text("by", say("Each day by"), "08:30").column(),
             text("days_back", say("Dated days before"), "0").form("number"),
             text("every", say("Or at least every"), "10m").column(),
-            text("zone", say("Time zone"), v.voice.zone.name()),
+            text("zone", say("Time zone"), voice.zone.name()),
             level().column(),
         ],
         Kind::Contact => {
@@ -122,14 +128,10 @@ pub(super) fn fields(kind: Kind, v: &View) -> Vec<Field> {
         Kind::Escalation => vec![
             text("after", say("Unacknowledged for"), "15m").column(),
             Field { label: say("From level"), ..level() }.column(),
-            text(
-                "to",
-                if v.organisation().is_some() { say("Contacts") } else { say("Contacts and channels") },
-                "",
-            )
-            .offers("recipients")
-            .form("list")
-            .column(),
+            text("to", if is_for_organisation { say("Contacts") } else { say("Contacts and channels") }, "")
+                .offers("recipients")
+                .form("list")
+                .column(),
         ],
         Kind::Channel => vec![
             name("duty"),

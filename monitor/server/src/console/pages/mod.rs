@@ -5,7 +5,7 @@ mod alerts;
 mod chart;
 mod directory;
 mod exceptions;
-mod forms;
+pub(super) mod forms;
 mod letters;
 mod login;
 mod logs;

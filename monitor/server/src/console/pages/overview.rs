@@ -7,7 +7,6 @@ use axum::{Json, response::Response};
 use chrono::{DateTime, Utc};
 use towpath_config::Unit;
 use towpath_node::api::{Answer, Query};
-use towpath_wire::trust::RequestState;
 
 use super::{
     alerts::OpenAlerts,
@@ -101,14 +100,10 @@ pub(super) async fn overview(v: View, range: Answer<Query<Range>>) -> Response {
             .iter()
             .flat_map(|(title, unit, series)| Chart::all(title, *unit, series, window, v.voice))
             .collect();
-        let requests = v.caller.monitor.directory.register().request_views(&v.caller.actor(), None);
         Ok(Page {
             v,
             alerts: OpenAlerts::find(v, None, 6).await,
-            waiting_requests: requests
-                .iter()
-                .filter(|request| request.state == RequestState::Awaiting.as_str())
-                .count(),
+            waiting_requests: v.caller.monitor.directory.register().waiting_requests(&v.caller.actor()),
             map: Map::new(&overview.flows, v),
             range,
             overview,

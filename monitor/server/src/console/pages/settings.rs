@@ -3,7 +3,7 @@
 use askama::Template;
 use axum::{Json, response::Response};
 use serde_json::Value;
-use towpath_config::{Level, Metric, WEB};
+use towpath_config::{Level, Metric, Unit, WEB};
 
 use super::{
     alerts::MAX_OFFERED,
@@ -39,17 +39,22 @@ struct Section {
 
 impl Page<'_> {
     fn cell(&self, entry: &Entry, field: &Field) -> String {
-        let metric = entry.values.get("metric").and_then(|name| name.as_str()?.parse::<Metric>().ok());
-        let plain = |value: &Value| value.as_str().map_or(value.to_string(), str::to_owned);
-        let text = match (entry.values.get(field.key), metric) {
-            (None, _) => String::new(),
-            (Some(Value::Array(values)), _) => Vec::from_iter(values.iter().map(plain)).join(", "),
-            (Some(value), Some(metric)) if Level::ALL.iter().any(|level| level.name() == field.key) => {
-                plain(value).parse().map_or(plain(value), |number| self.v.voice.amount(number, metric.unit()))
+        let voice = self.v.voice;
+        let usual = if field.key == "level" { Level::Major.name() } else { "" };
+        let text = entry.written(field.key).unwrap_or(usual.to_owned());
+        let metric = entry.written("metric").and_then(|name| name.parse::<Metric>().ok());
+        let unit =
+            metric.filter(|_| Level::ALL.iter().any(|level| level.name() == field.key)).map(Metric::unit);
+        let is_time = unit == Some(Unit::Seconds) || ["for", "after", "every"].contains(&field.key);
+        match (text.parse(), unit, voice.duration(&text)) {
+            (Ok(number), Some(unit), _) => voice.amount(number, unit),
+            // A time is shown in its largest unit, unless that would round it.
+            (_, _, Ok(time)) if is_time && voice.duration(&voice.span(time.as_secs_f64())) == Ok(time) => {
+                voice.span(time.as_secs_f64())
             }
-            (Some(value), _) => plain(value),
-        };
-        field.choices.iter().find(|(value, _)| *value == text).map_or(text, |(_, name)| (*name).to_owned())
+            _ if field.form == "list" => text.replace(", ", self.v.t(", ")),
+            _ => field.shown(text),
+        }
     }
 
     /// What the edit form starts with.
@@ -123,7 +128,7 @@ async fn page(v: &View, sections: &[(Kind, &'static str, &'static str)]) -> Resp
         kind,
         title,
         help,
-        fields: forms::fields(kind, v),
+        fields: forms::fields(kind, v.voice, v.organisation().is_some()),
         entries: all.entries.iter().filter(|entry| entry.kind == kind).cloned().collect(),
         may_edit: v.caller.account.role >= api::settings::editor(kind)
             && (kind != Kind::Channel || v.organisation().is_none()),

@@ -171,8 +171,8 @@ impl View {
     /// The class that gives such a word its colour.
     pub(super) fn tone(&self, word: impl AsRef<str>) -> &'static str {
         match word.as_ref() {
-            "critical" | "silent" | "halted" | "parked" | "failed" | "different" | "error" | "missing"
-            | "firing" | "lost" => "critical",
+            "critical" | "silent" | "source_silent" | "halted" | "parked" | "failed" | "different"
+            | "error" | "missing" | "firing" | "lost" => "critical",
             "major" | "returned" | "revoked" | "unapproved" | "disabled" | "retrying" | "waiting"
             | "dropped" | "fell_back" | "zombie" => "major",
             "minor" | "no receipt" | "warn" | "problem" | "unknown" | "awaiting approval"
