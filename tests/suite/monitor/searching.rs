@@ -138,3 +138,33 @@ fn a_list_of_letters_says_how_many_recipients_it_leaves_out() {
     fits_in_each_language_and_width(&browser, "letter");
     assert_eq!(browser.errors(), [""; 0]);
 }
+
+#[test]
+#[ignore = "needs RabbitMQ and Chromium: run tests/run"]
+fn a_long_search_says_how_far_it_has_come_and_goes_on_by_itself() {
+    let post = Post::new(|_| String::new());
+    let spy = post.world.spy();
+    let began = Utc::now() - TimeDelta::hours(1);
+    // The database cannot tell Ö from Ü, and one request compares at most some ten thousand names itself.
+    for first in (0..12_000).step_by(1000) {
+        let letters = Vec::from_iter((first..first + 1000).map(|number| {
+            let name = if number == 0 { "Über.txt" } else { "Öber.txt" };
+            let at = began + TimeDelta::milliseconds(number);
+            json!({ "id": format!("{number:011}"), "name": name, "size": 1, "taken_at": at, "steps": [] })
+        }));
+        spy.report(
+            "booking.trails",
+            json!({ "kind": "trails", "from": "P-PEKXH-BOOKING00000", "letters": letters }),
+        );
+    }
+    post.console.wait_for("/letters?limit=1", |found| found["letters"][0]["sender_id"] == "00000011999");
+    let page = post.console.page("/letters?text=%C3%BCber", "en");
+    assert!(page.contains("Nothing found so far") && page.contains("Searched back to"));
+
+    let browser = logged_in(&post, "/letters?text=über");
+    browser.wait_for("#letters tbody", "Über.txt");
+    browser.wait_until("return !document.querySelector('#letters :is(.empty, [data-unfinished], .more)')");
+    filter_by(&browser, "text", "äber");
+    browser.wait_for("#letters .empty", "Nothing matches.");
+    assert_eq!(browser.errors(), [""; 0]);
+}

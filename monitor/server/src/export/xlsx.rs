@@ -70,7 +70,7 @@ impl Xlsx {
         self.package.write(&format!(
             r#"<worksheet xmlns="{SCHEMAS}/spreadsheetml/2006/main"><sheetPr><pageSetUpPr fitToPage="1"/></sheetPr>
 <sheetViews><sheetView workbookViewId="0"><pane ySplit="1" topLeftCell="A2" activePane="bottomLeft" state="frozen"/>
-</sheetView></sheetViews><cols>{columns}</cols><sheetData>"#
+</sheetView></sheetViews><sheetFormatPr defaultRowHeight="15"/><cols>{columns}</cols><sheetData>"#
         ))?;
         self.write_row(&self.head.headings.clone(), BOLD)
     }

@@ -11,6 +11,8 @@ use utoipa::ToSchema;
 
 use crate::{Monitor, access_scope::AccessScope, ledger::LogCursor};
 
+const ABOUT_ALL: &str = "The monitor's own log is about all organisations.";
+
 #[derive(Serialize, ToSchema)]
 pub(crate) struct FoundLines {
     /// Newest first.
@@ -43,9 +45,13 @@ impl Monitor {
         let in_scope = node.filter(|node| scope.has_node(node));
         if let Some(node) = in_scope.filter(|_| search.level.is_none_or(|level| level < Severity::Warn)) {
             let until = search.until.into_iter().chain(before.as_ref().map(|last| last.at)).min();
-            match self.ask_for_log(node, LogSearch { until, ..search.clone() }).await {
-                Ok(lines) => return Ok(FoundLines::page(lines, search, None)),
-                Err(refusal) => unasked = Some(refusal.why),
+            if *node == self.node.name && scope.organisation().is_some() {
+                unasked = Some(ABOUT_ALL.to_owned());
+            } else {
+                match self.ask_for_log(node, LogSearch { until, ..search.clone() }).await {
+                    Ok(lines) => return Ok(FoundLines::page(lines, search, None)),
+                    Err(refusal) => unasked = Some(refusal.why),
+                }
             }
         }
         Ok(FoundLines::page(self.ledger.view(scope).log(node, search, before).await?, search, unasked))

@@ -96,6 +96,7 @@ impl ItemSearch {
                 KEY_LENGTH as i64,
                 like(pattern.pieces_in_ascii_lower_case()),
             )
+            .then(scan::beyond_ascii("path", pattern.start()))
         });
         // The function keeps the engine from choosing the index of shares.
         let share = self.share.as_ref().map(|share| sql!("AND coalesce(share, '') = ?", share.to_string()));
@@ -146,7 +147,7 @@ impl LedgerView<'_> {
         for size in scan::windows() {
             let Some(high) = found.before.filter(|_| found.items.len() < limit) else { break };
             let end = self.end_of_window(&indexes, low, high, size).await?;
-            let most = limit.max(size as usize / 100);
+            let most = scan::batch(size, limit);
             let query = window(&indexes, end.unwrap_or(low), high)
                 .then([conditions.clone(), sql!("ORDER BY id DESC LIMIT ?", most as u64)]);
             let mut items: Vec<Item> = self.rows(query).await?;

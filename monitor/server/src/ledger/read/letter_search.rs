@@ -103,6 +103,7 @@ impl LetterSearch {
         source
             .then([sql!("AND (at < ? OR id < ?)", high.at, &high.id)])
             .then(name.map(|name| sql!("AND lower(name) LIKE ? ESCAPE '!'", name)))
+            .then(self.name.as_ref().and_then(|name| scan::beyond_ascii("name", name.start())))
             .then(awb.map(|awb| sql!("AND replace(awbs, '-', '') LIKE ? ESCAPE '!'", awb)))
             .then(self.terms.iter().skip(1).map(|terms| has_term(sql!("IN").then([list(terms)]))))
             .then(address.map(|address| has_term(sql!("LIKE ? ESCAPE '!'", address))))
@@ -118,7 +119,7 @@ impl LedgerView<'_> {
         for size in scan::windows() {
             let Some(high) = before.as_ref().filter(|_| found.len() < limit) else { break };
             let end = self.end_of_letters_window(search, low, high.at, size).await?;
-            let most = limit.max(size as usize / 100);
+            let most = scan::batch(size, limit);
             let query = search
                 .window(end.unwrap_or(low), high)
                 .then([sql!("ORDER BY at DESC, id DESC LIMIT ?", most as u64)]);

@@ -4,8 +4,11 @@
 
 use std::time::{Duration, Instant};
 
-/// No new window is begun after this.
+use crate::ledger::db::{Sql, sql};
+
+/// No new window is begun after this time, or after this many.
 const BUDGET: Duration = Duration::from_millis(500);
+const MAX_WINDOWS: usize = 24;
 const FIRST_WINDOW: i64 = 200;
 const MAX_WINDOW: i64 = 50_000;
 
@@ -13,7 +16,20 @@ const MAX_WINDOW: i64 = 50_000;
 pub(super) fn windows() -> impl Iterator<Item = i64> {
     let began = Instant::now();
     let sizes = std::iter::successors(Some(FIRST_WINDOW), |size| Some(MAX_WINDOW.min(size * 4)));
-    sizes.take_while(move |size| *size == FIRST_WINDOW || began.elapsed() < BUDGET)
+    sizes.take(MAX_WINDOWS).take_while(move |size| *size == FIRST_WINDOW || began.elapsed() < BUDGET)
+}
+
+/// How many entries to fetch from a window. The exact comparison may leave out most of them.
+pub(super) fn batch(window: i64, limit: usize) -> usize {
+    limit.max(window as usize / 100)
+}
+
+/// A condition that the column has more than ASCII, if `text` has. It narrows a search for a script of which
+/// [`like`] can be given no pieces, such as Korean. It asks whether the column has fewer characters than bytes.
+pub(super) fn beyond_ascii(column: &'static str, text: &str) -> Option<Sql> {
+    let column = sql!(column);
+    let condition = [column.clone(), sql!(", length(hex("), column, sql!(")) / 2, 1) = ''")];
+    (!text.is_ascii()).then(|| sql!("AND substr(").then(condition))
 }
 
 /// Matches a text that has these pieces in this order. It goes with `LIKE ? ESCAPE '!'`.

@@ -17,9 +17,9 @@ use crate::{
 /// More than the first windows of a search hold.
 const MANY: i64 = 1500;
 
-fn odd_paths() -> [String; 6] {
+fn odd_paths() -> [String; 7] {
     let deep = format!("{}/Ärger/x.txt", "deep/".repeat(30));
-    ["Z_NAFP_20261231_a.grb", "20261231.idx", "wind/Über", "wind/Ober", "a/Прогноз.txt", &deep]
+    ["Z_NAFP_20261231_a.grb", "20261231.idx", "wind/Über", "wind/Ober", "a/Прогноз.txt", &deep, "날씨.txt"]
         .map(String::from)
 }
 
@@ -66,9 +66,14 @@ async fn items_are_found_by_any_part_of_their_paths(ledger: &Ledger) {
         let named =
             |text: &str| paths(view, ItemSearch { text: Some(text.into()), ..ItemSearch::default() }, 7);
         assert_eq!(named("20261231").await, ["20261231.idx", "Z_NAFP_20261231_a.grb"]);
-        for (text, place) in
-            [("wind/Über", 2), ("WIND/ÜBER", 2), ("a/Прогноз.txt", 4), ("ПРОГ*TXT", 4), ("/äRGER/", 5)]
-        {
+        for (text, place) in [
+            ("wind/Über", 2),
+            ("WIND/ÜBER", 2),
+            ("a/Прогноз.txt", 4),
+            ("ПРОГ*TXT", 4),
+            ("/äRGER/", 5),
+            ("날씨", 6),
+        ] {
             assert_eq!(named(text).await, [odd[place].clone()], "{text}");
         }
         assert!(named("z_1%").await.is_empty());
@@ -78,7 +83,7 @@ async fn items_are_found_by_any_part_of_their_paths(ledger: &Ledger) {
             shares_of_node: vec!["centre.even".parse().unwrap()],
             ..ItemSearch::default()
         };
-        let expected = (1..=MANY + 6).filter(|id| id % 2 == 0 || (id % 3 == 1 && *id <= MANY)).count();
+        let expected = (1..=MANY + 7).filter(|id| id % 2 == 0 || (id % 3 == 1 && *id <= MANY)).count();
         assert_eq!(paths(view, at_harbour, 400).await.len(), expected);
     }
 }

@@ -30,7 +30,8 @@ const ROWS: [&str; 10] = [
     "INSERT INTO samples (node, at, lag_seconds, backlog) VALUES ('airport', 1, 2, 3)",
     "INSERT INTO verifications (id, at, node, subscription, share, outcome, compared, found, remaining, detail)
         VALUES ('v', 1, 'airport', 'inbox', 'centre.grid', 'equal', 1, 0, 0, '')",
-    "INSERT INTO log_lines (at, node, level, component, text) VALUES (1, 'airport', 'warn', 'consumer', 'full')",
+    "INSERT INTO log_lines (at, node, level, component, text) VALUES (1, 'airport', 'warn', 'consumer', 'full'),
+        (2, 'centre', 'warn', 'pager', 'a page about airport failed')",
     "INSERT INTO letters (id, at, node, sender, sender_id, name, size, priority, awbs) VALUES
         ('both', 1, 'centre', 'CENTREX', '1', 'x', 1, 'normal', ''), ('one', 2, 'centre', 'CENTREX', '2', 'y', 1, 'normal', '')",
     "INSERT INTO letter_steps (letter, recipient, at, stage, node) VALUES
@@ -127,7 +128,13 @@ async fn an_organisation_sees_only_its_part(server: Option<&str>) {
         assert_eq!(view.exceptions(&Default::default(), 50).await.unwrap().len(), count);
         assert_eq!(view.delays(None, since, 1000).await.unwrap().len(), count);
         assert_eq!(view.verifications(&Default::default(), 50).await.unwrap().len(), count);
-        assert_eq!(view.log(None, &log, None).await.unwrap().len(), count);
+        assert_eq!(view.log("airport".parse().ok().as_ref(), &log, None).await.unwrap().len(), count);
+    }
+    for (view, count) in [(network, 2), (centre, 0)] {
+        assert_eq!(
+            view.log(None, &LogSearch { limit: 50, ..LogSearch::default() }, None).await.unwrap().len(),
+            count
+        );
     }
 
     let address = |text: &str| Some(Term::address(&text.parse().unwrap()));

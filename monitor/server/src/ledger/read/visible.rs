@@ -52,7 +52,8 @@ pub(super) const TABLES: &[Table] = &[
     of_own_nodes("exceptions"),
     of_own_nodes("samples"),
     of_own_nodes("verifications"),
-    of_own_nodes("log_lines"),
+    // What a monitor and its pager write may be about any organisation, whoever has the monitor's node.
+    Table { name: "log_lines", columns: "*", rows: "node IN {nodes} AND component NOT IN ('monitor', 'pager')" },
     Table {
         name: "letters",
         columns: "*",
