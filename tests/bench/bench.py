@@ -15,6 +15,7 @@ import ledger
 import letters
 import link
 import nodes
+import receipts
 import rows
 import scale
 from results import HEADING, Result
@@ -37,6 +38,7 @@ WORKLOADS: dict[str, Callable[[Rig], Iterator[Result]]] = {
     "growth": scale.growth,
     "million": scale.million,
     "ledger": ledger.search,
+    "receipts": receipts.receipts,
 }
 
 

@@ -1,18 +1,17 @@
 """Searches in a ledger of five million deliveries, through the monitor's API."""
 
-import json
 import sqlite3
 import statistics
 import time
-import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from databases import mariadb
+from nodes import Node
 from results import Result, under
-from rig import Rig, output, running, wait
+from rig import Rig
 
 FILES = 1_000_000
 SUBSCRIBERS = 5
@@ -44,27 +43,18 @@ def filling(numbers: Callable[[int], str], concat: Callable[..., str], pad: str)
     office = concat("'office-'", "CAST(n % 10 * 5 + k AS SIGNED)")
     outcome = "CASE WHEN n % 100000 = 7 AND k = 0 THEN 'parked' ELSE 'saved' END"
     subscribers = " UNION ALL ".join(f"SELECT {k} AS k" for k in range(SUBSCRIBERS))
-    return f"""INSERT INTO items SELECT n, {at}, {concat("'centre.s'", "n % 10")}, n, 'put', {path}, {path}, {name},
+    return f"""INSERT INTO items (id, at, share, seq, op, path, path_key, name_key, size, mtime, blake3)
+        SELECT n, {at}, {concat("'centre.s'", "n % 10")}, n, 'put', {path}, {path}, {name},
             114212, {at}, '{"a" * 64}' FROM {numbers(FILES)};
-        INSERT INTO deliveries SELECT n, {office}, 'all', {outcome}, {at} + 80, 0, NULL, NULL
+        INSERT INTO deliveries (item, node, subscription, outcome, at, failures)
+        SELECT n, {office}, 'all', {outcome}, {at} + 80, 0
             FROM {numbers(FILES)} CROSS JOIN ({subscribers}) AS subscribers ORDER BY n, 2;"""
 
 
 @contextmanager
 def monitor(rig: Rig, home: Path, keys: str) -> Iterator[Callable[[str], Any]]:
-    home.mkdir(parents=True)
-    (home / "towpath.toml").write_text(f"node = 'monitor'\n[monitor]\nlisten = '127.0.0.1:0'\n{keys}\n")
-    with running([rig.program, "run"], home):
-        wait("the monitor", lambda: "is running" in (home / "log").read_text(), 0.1)
-        address = (home / "log").read_text().split("serving the console on ")[1].split()[0]
-        token = output([rig.program, "admin", "token", "bench"], home).strip()
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        opener.addheaders = [("Authorization", f"Bearer {token}")]
-
-        def get(path: str) -> Any:
-            with opener.open(f"http://{address}/api/v1/{path}") as response:
-                return json.load(response)
-
+    with Node(rig, home).configure(f"[monitor]\nlisten = '127.0.0.1:0'\n{keys}").run() as node:
+        get = node.api()
         get("transfers")
         yield get
 

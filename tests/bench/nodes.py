@@ -2,7 +2,9 @@
 
 import json
 import os
-from collections.abc import Iterator
+import urllib.request
+import uuid
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,6 +48,20 @@ class Node:
 
     def counted(self, field: str) -> int:
         return int(self.status()["subscriptions"][0][field])
+
+    def api(self) -> Callable[[str], Any]:
+        """Reads a path of the JSON API of a monitor that has been started."""
+        wait("the monitor", lambda: "node" in self.status(), 0.1)
+        address = (self.home / "log").read_text().split("serving the console on ")[-1].split()[0]
+        token = self.command("admin", "token", f"bench-{uuid.uuid4().hex[:8]}").strip()
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        opener.addheaders = [("Authorization", f"Bearer {token}")]
+
+        def get(path: str) -> Any:
+            with opener.open(f"http://{address}/api/v1/{path}") as response:
+                return json.load(response)
+
+        return get
 
     def mib(self, field: str = "VmHWM") -> float:
         """Its peak resident size, by default."""

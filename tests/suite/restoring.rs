@@ -318,7 +318,8 @@ fn a_ledger_outside_the_state_folder_is_told_of() {
     let mut node = world.node("mon", &format!("{MONITOR}database = 'sqlite://elsewhere.db'")).started();
     Console::of(&node).get("/transfers");
     node.run(&["backup", "a"]).expect(0, "move the backup's ledger.db to").expect(0, "elsewhere.db");
-    assert_eq!(Database::at(&node.home.join("a/ledger.db")).run("SELECT name FROM ledger_facts"), ["begun"]);
+    let copy = Database::at(&node.home.join("a/ledger.db"));
+    assert_eq!(copy.run("SELECT count(*) FROM ledger_facts WHERE name = 'begun'"), ["1"]);
     node.stop();
     for (name, url) in [("b", "mysql://user:hidden@127.0.0.1:1/ledger"), ("c", "${TOWPATH_TEST_UNSET}")] {
         node.configure(&format!("{MONITOR}database = '{url}'"));

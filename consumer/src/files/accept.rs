@@ -82,7 +82,8 @@ pub(super) async fn accept(
             Action::Unlist => {
                 let unlisted = record.map(|record| (path, Record { listed: None, ..record.clone() }));
                 round.records.extend(unlisted);
-                if origin == Origin::Notice {
+                // What was removed before the first listing is of no concern to this feed.
+                if origin == Origin::Notice || (origin == Origin::Answer && standing.started) {
                     round.unchanged(&task, task.is_shown_by(saved), None);
                 }
             }

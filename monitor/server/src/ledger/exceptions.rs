@@ -1,12 +1,16 @@
 //! What went wrong, and how each was handled.
 
 use anyhow::Result;
+use chrono::TimeDelta;
 use towpath_wire::Name;
 
 use super::{
     Ledger, Time,
     db::{Db, Sql, row, sql},
 };
+
+/// A node may look at itself this long before it sends its report.
+const REPORTING: TimeDelta = TimeDelta::seconds(5);
 
 pub(super) struct Fault<'a> {
     pub(super) kind: &'static str,
@@ -42,12 +46,17 @@ pub(super) fn clear(
     at: Time,
 ) -> Option<Sql> {
     let text = "UPDATE exceptions SET handling = 'cleared', ended_at = ? WHERE node = ? AND ended_at IS NULL AND kind = ? AND failed_at < ?";
-    // The node may have looked at itself a little before it sent the report.
-    let clear = sql!(text, at, node, kind, at - chrono::TimeDelta::seconds(5));
+    let clear = sql!(text, at, node, kind, at - REPORTING);
     let spare = still_failing
         .iter()
         .map(|(name, share)| sql!("AND NOT (subscription = ? AND share = ?)", *name, *share));
     (still_failing.len() < 200).then(|| clear.then(spare))
+}
+
+/// Ends the exceptions of files and rows at a node that has lost its state, and with it all that it had parked.
+pub(super) fn clear_lost(node: &Name, at: Time) -> Sql {
+    let text = "UPDATE exceptions SET handling = 'cleared', ended_at = ? WHERE node = ? AND ended_at IS NULL AND kind = 'transfer'";
+    sql!(text, at, node)
 }
 
 impl Ledger {

@@ -57,6 +57,7 @@ fn nobody_is_shown_to_have_a_file_without_a_receipt_for_it() {
     assert_eq!(browser.run(has_green), false);
     browser.open(&format!("{}/transfers?text=fleeting", post.console.url));
     browser.wait_for("#transfers", &format!("{}: did not have it", dst.name));
+    browser.wait_for("#transfers", &format!("{} (archive): did not have it", dst.name));
     assert_eq!(browser.run(has_green), false);
     assert_fits(&browser, "transfers");
 
@@ -121,4 +122,12 @@ fn a_retry_shows_as_going_on_and_then_shows_its_outcome() {
     browser.open(&format!("{}/totals", post.console.url));
     browser.wait_for("#totals .notice", "The ledger has a gap");
     assert_fits(&browser, "totals");
+
+    // The row is refused again, and what the lost state had parked is no longer open beside it.
+    let all = post.console.wait_for("/exceptions?kind=transfer&limit=1000", |all| all[120].is_object());
+    assert_eq!(handlings(&all, "transfer")[0], "cleared");
+    post.console
+        .wait_for("/exceptions?open=true&kind=transfer", |open| handlings(open, "transfer") == ["parked"]);
+    // The day's failures are those of the rows, before and after the loss, and of the letter.
+    browser.wait_for("#totals .sum td:last-child", "122");
 }

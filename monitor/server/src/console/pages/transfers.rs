@@ -30,6 +30,17 @@ fn outcome<'a>(item: &Item, delivery: &'a Delivery) -> &'a str {
     }
 }
 
+/// A node's name in a list, with that of its subscription if it has several to the item's share.
+fn holder(item: &Item, node: &str, subscription: &str) -> String {
+    let holders = item.deliveries.iter().map(|one| &one.node).chain(item.lacking.iter().map(|one| &one.node));
+    let has_several = holders.filter(|other| *other == node).count() > 1;
+    if has_several && !subscription.is_empty() && subscription != item.share {
+        format!("{node} ({subscription})")
+    } else {
+        node.to_owned()
+    }
+}
+
 fn size(v: &View, item: &Item) -> String {
     match item.op.as_str() {
         "put" => v.bytes(item.size),
@@ -135,17 +146,21 @@ struct Totals<'a> {
     gaps: Gaps,
 }
 
+/// What was saved, and all failures. A letter's failure stands with its sender, in the row of what was announced.
+fn sum_of_day(totals: &[Total]) -> Amount {
+    let saved: Amount = totals.iter().filter(|total| !total.node.is_empty()).map(|total| total.amount).sum();
+    Amount { failures: totals.iter().map(|total| total.amount.failures).sum(), ..saved }
+}
+
 pub(super) async fn totals(v: View, asked: Answer<Query<TotalQuery>>) -> Response {
     show(&v, async {
         let Query(q) = asked?;
         let Json(totals) = api::totals(v.caller(), Query(q.clone())).await?;
-        let saved =
-            |day: &[Total]| day.iter().filter(|total| !total.node.is_empty()).map(|total| total.amount).sum();
         let first_day =
             filters::since(&q.since, v.voice)?.or(totals.last().map(|total| total.at - TimeDelta::days(1)));
         Ok(Totals {
             v: &v,
-            days: totals.chunk_by(|a, b| a.at == b.at).map(|day| (saved(day), day.to_vec())).collect(),
+            days: totals.chunk_by(|a, b| a.at == b.at).map(|day| (sum_of_day(day), day.to_vec())).collect(),
             is_cut: totals.len() == api::totals_limit(&q) as usize,
             gaps: gaps(&v, first_day, totals.first().map(|total| total.at + TimeDelta::days(2))).await?,
             q,

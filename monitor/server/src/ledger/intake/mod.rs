@@ -91,6 +91,7 @@ impl Intake {
         let mut taken = Taken::default();
         offset.take(message, clock, &mut taken);
         self.messages.extend(taken.messages);
+        self.statements.extend(taken.reset_at.map(|at| exceptions::clear_lost(&node, at)));
         // A ledger does not answer for the time before it was made.
         for gap in taken.gaps.iter().filter(|gap| gap.until > begun) {
             self.statements.extend(note_gap(db, &node, gap, begun));

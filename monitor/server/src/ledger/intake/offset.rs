@@ -30,6 +30,8 @@ pub(super) struct Taken {
     /// Each has the time of its commit as `sent_at`.
     pub(super) messages: Vec<Message>,
     pub(super) gaps: Vec<Gap>,
+    /// When the node began again without its state.
+    pub(super) reset_at: Option<Time>,
 }
 
 /// A time of which the ledger lacks some of a node's messages for good.
@@ -100,8 +102,11 @@ impl Offset {
     }
 
     fn record(&mut self, mut message: Message, correction: TimeDelta, clock: Clock, taken: &mut Taken) {
-        let Some(Numbering { mark, committed_at, .. }) = message.outbox.clone() else { return };
+        let Some(Numbering { mark, after, committed_at, .. }) = message.outbox.clone() else { return };
         let committed_at = (committed_at + correction).min(clock.now);
+        if after.is_none() && !self.marks.is_empty() {
+            taken.reset_at = Some(committed_at);
+        }
         if let Body::Started(Started { restored_from: Some(copied_at) }) = message.body {
             let from = self.at.max(copied_at + correction).min(committed_at);
             taken.gaps.push(Gap { from, until: committed_at, dropped: None });
