@@ -47,6 +47,52 @@ fn fits_in_each_language_and_width(browser: &Browser, name: &str) {
 
 #[test]
 #[ignore = "needs RabbitMQ and Chromium: run tests/run"]
+fn transfers_are_found_by_any_part_of_a_name_and_exported_without_a_limit() {
+    let post = Post::new(|_| String::new());
+    let spy = post.world.spy();
+    let send = |source: &str, share: &str, first: usize, paths: Vec<String>, outcome: &str| {
+        let items = (first..)
+            .zip(paths)
+            .map(|(seq, path)| json!({ "seq": seq, "path": path, "size": 1, "outcome": outcome }));
+        let items = Vec::from_iter(items);
+        let receipts =
+            json!({ "kind": "receipts", "to": source, "share": share, "subscription": "s", "items": items });
+        spy.report(&format!("harbour.receipt.{source}.{share}"), receipts);
+    };
+    send("jx", "wind", 1, vec!["20261231.idx".into(), "Z_NAFP_20261231_a.grb".into()], "parked");
+    send("sd", "wind", 1, vec!["a/Прогноз.txt".into()], "saved");
+    for first in (0..11_000).step_by(1000) {
+        send(
+            "jx",
+            "grid",
+            first,
+            (first..first + 1000).map(|number| format!("t/{number}.grb")).collect(),
+            "saved",
+        );
+    }
+    post.console.wait_for("/transfers?text=10999", |found| found["items"][0].is_object());
+
+    let browser = logged_in(&post, "/transfers?since=yesterday&until=today");
+    filter_by(&browser, "text", "20261231");
+    wait_for_rows(&browser, 2);
+    filter_by(&browser, "text", "A/прогноз");
+    browser.wait_for("tbody", "a/Прогноз.txt");
+    filter_by(&browser, "share", "Wind");
+    browser.wait_for_mistake(FILTERS, "share", "jx.wind, sd.wind");
+    fits_in_each_language_and_width(&browser, "transfers-mistake");
+    browser.write("[name=text]", "");
+    browser.write("[name=share]", "grid");
+    let rows = exported(&browser, "csv");
+    assert_eq!((rows.len(), &*rows[11_000][2]), (11_001, "t/0.grb"));
+    assert_eq!(post.export("totals", "xlsx", "share=grid&node=Harbour")[1][1], "jx.grid");
+
+    browser.open(&format!("{}/exceptions?kind=transfer", post.console.url));
+    assert_eq!(exported(&browser, "docx").len(), 3);
+    assert_eq!(browser.errors(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and Chromium: run tests/run"]
 fn logs_are_filtered_paged_and_exported_as_typed() {
     let post = Post::new(|_| String::new());
     let spy = post.world.spy();

@@ -2,7 +2,7 @@
 
 use axum::Json;
 use serde::{Deserialize, Serialize};
-use towpath_node::api::{Query, optional};
+use towpath_node::api::Query;
 use utoipa::{IntoParams, ToSchema};
 
 use super::Reply;
@@ -35,8 +35,8 @@ pub(crate) struct ExceptionQuery {
 #[utoipa::path(get, path = "/exceptions", operation_id = "exceptions", params(ExceptionQuery), responses((status = OK, body = Vec<Exception>)))]
 pub(crate) async fn list(caller: Viewer, Query(asked): Query<ExceptionQuery>) -> Reply<Vec<Exception>> {
     let search = ExceptionSearch {
-        node: optional(&asked.node)?,
-        kind: optional(&asked.kind)?,
+        node: filters::node(&asked.node, caller.voice)?,
+        kind: filters::choice("kind", &asked.kind, &KINDS, caller.voice)?.map(String::from),
         only_open: asked.open,
         since: filters::since(&asked.since, caller.voice)?,
         until: filters::until(&asked.until, caller.voice)?,

@@ -2,8 +2,7 @@
 
 use axum::{Json, extract::Path, http::StatusCode};
 use serde::{Deserialize, Serialize};
-use towpath_node::api::{Query, Refusal, optional};
-use towpath_wire::Name;
+use towpath_node::api::{Query, Refusal};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{Reply, lacking::Subscribers, nodes};
@@ -19,8 +18,9 @@ pub(crate) const OUTCOMES: [&str; 8] =
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct TransferQuery {
-    /// The start of a file's name or path, or of a table's name, in any letter case. `*` is anything.
+    /// Any part of a file's path or of a table's name, in any letter case. `*` is anything.
     pub(crate) text: String,
+    /// Its name is enough, if only one node has such a share.
     pub(crate) share: String,
     /// A node that has sent a receipt for it, or subscribes to its share.
     pub(crate) node: String,
@@ -28,6 +28,7 @@ pub(crate) struct TransferQuery {
     pub(crate) outcome: String,
     /// A time with its offset, a time or day in the monitor's zone, or how long ago, such as `2h`.
     pub(crate) since: String,
+    /// A day is included whole.
     pub(crate) until: String,
     /// From the answer before.
     pub(crate) before: Option<i64>,
@@ -37,21 +38,18 @@ pub(crate) struct TransferQuery {
 /// Files and batches of rows with their deliveries, newest first.
 #[utoipa::path(get, path = "/transfers", params(TransferQuery), responses((status = OK, body = Found)))]
 pub(crate) async fn search(caller: Viewer, Query(asked): Query<TransferQuery>) -> Reply<Found> {
-    if !asked.outcome.is_empty() && !OUTCOMES.contains(&asked.outcome.as_str()) {
-        return Err(Refusal::mistaken(format!("an outcome is one of {}", OUTCOMES.join(", "))));
-    }
     let Json(nodes) = nodes::list(caller.clone()).await;
-    let node: Option<Name> = optional(&asked.node)?;
+    let node = filters::node(&asked.node, caller.voice)?;
     let of_node = nodes.iter().filter(|one| node.as_ref().is_some_and(|node| one.name == node.as_str()));
     let search = ItemSearch {
-        text: optional(&asked.text)?,
-        share: optional(&asked.share)?,
+        text: filters::text(&asked.text, caller.voice)?,
+        share: filters::share(&asked.share, &caller).await?,
         shares_of_node: of_node
             .flat_map(|one| &one.health.subscriptions)
             .flat_map(|one| one.from.parse())
             .collect(),
         node,
-        outcome: optional(&asked.outcome)?,
+        outcome: filters::choice("outcome", &asked.outcome, &OUTCOMES, caller.voice)?.map(String::from),
         since: filters::since(&asked.since, caller.voice)?,
         until: filters::until(&asked.until, caller.voice)?,
         before: asked.before,
@@ -121,12 +119,10 @@ pub(crate) fn totals_limit(asked: &TotalQuery) -> u32 {
 
 /// For each day and share, what was announced and what each node saved. Newest first.
 #[utoipa::path(get, path = "/totals", params(TotalQuery), responses((status = OK, body = Vec<Total>)))]
-pub(crate) async fn totals(
-    Viewer { monitor, voice, scope, .. }: Viewer,
-    Query(asked): Query<TotalQuery>,
-) -> Reply<Vec<Total>> {
-    let [first, last] = filters::days(&asked.since, &asked.until, voice)?;
-    let [share, node] =
-        [&asked.share, &asked.node].map(|text| Some(text.trim()).filter(|text| !text.is_empty()));
-    Ok(Json(monitor.ledger.view(&scope).daily([first, last], share, node, totals_limit(&asked)).await?))
+pub(crate) async fn totals(caller: Viewer, Query(asked): Query<TotalQuery>) -> Reply<Vec<Total>> {
+    let days = filters::days(&asked.since, &asked.until, caller.voice)?;
+    let share = filters::share(&asked.share, &caller).await?.map(|share| share.to_string());
+    let node = filters::node(&asked.node, caller.voice)?.map(|node| node.to_string());
+    let ledger = caller.monitor.ledger.view(&caller.scope);
+    Ok(Json(ledger.daily(days, share.as_deref(), node.as_deref(), totals_limit(&asked)).await?))
 }
