@@ -139,3 +139,25 @@ fn author(reader: &Actor, name: &str, organisation: &str) -> String {
         organisation.to_owned()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use towpath_store::Store;
+
+    #[tokio::test]
+    async fn lines_of_a_release_get_the_organisation_of_their_author() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path()).await.unwrap();
+        store.migrate("monitor", &crate::MIGRATIONS[..1]).await.unwrap();
+        let released = [
+            "INSERT INTO users VALUES ('desk', 'operator', '', 'met')",
+            "INSERT INTO tokens VALUES ('robot', 'operator', 'digest', 0, 'port')",
+            "INSERT INTO audit (at, by, action, detail) VALUES (1, 'desk', '', ''), (2, 'robot', '', ''), (3, 'shell', '', '')",
+        ];
+        store.commit(released.map(sqlx::query)).await.unwrap();
+
+        store.migrate("monitor", crate::MIGRATIONS).await.unwrap();
+        let query = sqlx::query_scalar::<_, String>("SELECT by_organisation FROM audit ORDER BY id");
+        assert_eq!(query.fetch_all(store.reader()).await.unwrap(), ["met", "port", ""]);
+    }
+}

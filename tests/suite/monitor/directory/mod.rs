@@ -7,6 +7,7 @@ mod downloads;
 mod editing;
 mod identity;
 mod joining;
+mod organisations;
 mod protection;
 mod rabbitmq_4;
 mod restoring;
