@@ -148,7 +148,7 @@ mod tests {
             ",,,F,,PEKFMCA,",
             ",,,,?,PEKFMCA,",
             ",,,,,X,",
-            ",,,,,,",
+            "FSU,,,,,,",
             ",,,,,PEKFMCA,?",
             ",,PEK,,,PEKFMCA,yes",
             "FNA,,,,,PEKFMCA,",
