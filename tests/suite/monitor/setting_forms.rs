@@ -73,6 +73,9 @@ fn a_slip_in_a_rule_or_an_expectation_is_caught_and_no_edit_is_lost() {
     assert!(
         post.console.get("/audit").to_string().contains("Metric: Disk used; Subject: /data; Major: 90 → 70")
     );
+    assert!(
+        post.console.page("/directory/audit", "zh").contains("指标: 磁盘使用率; 对象: /data; 重要: 90 → 70")
+    );
     assert_eq!(browser.errors(), [Value::Null; 0]);
 }
 
