@@ -85,6 +85,8 @@ impl Network {
         post.enrol(&producer, OWNER);
         post.enrol(&subscriber, OWNER);
         post.enrol(&stranger, "strangers");
+        // The monitor deals with every organisation, whichever its own node belongs to.
+        post.admin(&["node", &post.monitor.name, "--organisation", "strangers"]);
         post.admin(&["node", &subscriber.name, "--contact", "zq-desk", "--groups", "zq-group"]);
         post.admin(&["invite", "zq-invited", "--organisation", OWNER]);
         for csv in ["type,to,note\nFSU,PEKFMCA,zq-routes", "type,to,note\nFWB,PEKFMCA,zq-routes"] {
