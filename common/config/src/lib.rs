@@ -66,7 +66,8 @@ pub use mailbox::{Converter, Mailbox};
 pub use mapping::{ColumnMapping, Condition, TableMapping};
 pub use mistakes::Mistakes;
 pub use monitor::{
-    Alerting, Contact, DatedPattern, Due, Escalation, Expectation, Level, Metric, Monitor, Rule, Unit,
+    Alerting, Contact, DatedPattern, Due, Escalation, Expectation, Level, Metric, Monitor, OpenMetrics, Rule,
+    Unit,
 };
 pub use offer::Offer;
 pub use priority::{Claim, FilePriority, Weights};

@@ -36,6 +36,9 @@ pub use providers::check;
 use letter::Letter;
 use providers::Providers;
 
+/// The owner of the jobs that are pages, as `parked list` shows it.
+pub const JOB_OWNER: &str = "pages";
+
 const MIGRATIONS: &[&str] =
     &[include_str!("../migrations/1_attempts.sql"), include_str!("../migrations/2_organisations.sql")];
 
@@ -65,7 +68,7 @@ impl Pager {
         Ok(Self(Arc::new(Inner {
             node: node.name.clone(),
             store: node.store.clone(),
-            jobs: Jobs::new(&node.store, "pages".into()),
+            jobs: Jobs::new(&node.store, JOB_OWNER.into()),
             providers: Providers::new(Clients::new(config)?),
             settings: Mutex::new(settings),
         })))

@@ -291,3 +291,35 @@ fn a_subscriber_can_expect_anothers_share_once_it_is_approved_and_escalates_to_i
     }
     assert_eq!(browser.errors(), [Value::Null; 0]);
 }
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn the_organisation_of_the_monitors_node_sees_no_pages_of_others() {
+    let two = Two::new();
+    let Two { post, port, air, .. } = &two;
+    let name = &post.monitor.name;
+    post.monitor.run(&["admin", "node", name, "--organisation", "Port", "--yes"]).expect(0, "");
+    air.post("/settings/contact", json!({ "name": "duty", "phone": AIR_PHONE, "major": ["aliyun"] }));
+    let refusal = (200, json!({ "Code": "isv.SMS_TEMPLATE_ILLEGAL", "Message": "no such template" }));
+    post.providers.script("aliyun", [refusal]);
+    two.report(1, 10, 92);
+
+    let parked = format!("/nodes/{name}/parked");
+    post.console.wait_for(&parked, |all| all[0]["owner"] == "pages");
+    assert_eq!(port.get(&parked), json!([]));
+    assert_eq!(port.post(&format!("/nodes/{name}/retry"), json!({}))["changed"], 0);
+    assert_eq!(post.console.get(&parked)[0]["owner"], "pages");
+    let log = format!("/logs?node={name}&level=info");
+    post.console.wait_for(&log, |found| found.to_string().contains("tower"));
+    for shown in [port.get(&log).to_string(), port.page("/parked", "en"), port.page("/nodes", "en")] {
+        assert!(!shown.contains("tower") && !shown.contains(AIR_PHONE), "{shown}");
+    }
+}
+
+#[test]
+fn metrics_that_the_config_opens_stay_open_beside_organisations() {
+    let world = World::on("embedded");
+    let monitor = world.node("mon", &monitoring("open_metrics = true")).started();
+    monitor.run(&["admin", "invite", "quay", "--organisation", "Port"]).expect(0, "");
+    Console::of(&monitor).send("GET", "/metrics", &[], "").expect(200, "");
+}

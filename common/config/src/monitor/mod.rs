@@ -33,9 +33,17 @@ pub struct Monitor {
     pub group_for: Duration,
     pub remind_every: Option<Duration>,
     pub heartbeat: Option<(Secret, Duration)>,
-    /// Whether `/metrics` answers without a token.
-    pub open_metrics: bool,
+    pub open_metrics: OpenMetrics,
     pub alerting: Alerting,
+}
+
+/// When `/metrics` answers without a token.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum OpenMetrics {
+    Always,
+    /// While no node has an organisation. After that, whoever asks might be of any.
+    WithoutOrganisations,
+    Never,
 }
 
 /// What can be set in the console as well as in the file.
@@ -84,7 +92,11 @@ impl Monitor {
                 .get("remind_every")
                 .map_or(Some(Duration::from_secs(4 * 3600)), |Every(every)| every),
             heartbeat: section.get("heartbeat").map(|Link(url)| (url, heartbeat_every)),
-            open_metrics: section.get("open_metrics").unwrap_or(is_private),
+            open_metrics: match section.get("open_metrics") {
+                Some(true) => OpenMetrics::Always,
+                None if is_private => OpenMetrics::WithoutOrganisations,
+                _ => OpenMetrics::Never,
+            },
             alerting: Alerting { channels: channels.to_vec(), ..Alerting::read(section) },
         }
     }

@@ -40,7 +40,7 @@ impl AuditDetail {
 
 /// `None` for the detail of another kind of action.
 pub(crate) fn translate(voice: Voice, action: &str, detail: &str) -> Option<String> {
-    let kinds = ["setting ", "silence ", "alert ", "verification ", "repair "];
+    let kinds = ["setting ", "silence ", "alert ", "verification ", "repair ", "retry "];
     kinds.iter().any(|kind| action.starts_with(kind)).then_some(())?;
     let (parts, note) = match detail.split_once(&format!("; {NOTE}: ")) {
         Some((parts, note)) => (parts, Some(format!("{}: {note}", voice.say(NOTE)))),

@@ -9,7 +9,7 @@ use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
-use towpath_config::Level;
+use towpath_config::{Level, OpenMetrics};
 use towpath_node::api::Answer;
 use towpath_words::Voice;
 
@@ -27,8 +27,11 @@ pub(super) async fn metrics(
     caller: Answer<Viewer>,
 ) -> Answer<impl IntoResponse> {
     let setup = monitor.setup();
-    // Whoever comes without a token might be of any organisation.
-    let is_open = setup.settings.open_metrics && !setup.has_organisations();
+    let is_open = match setup.settings.open_metrics {
+        OpenMetrics::Always => true,
+        OpenMetrics::WithoutOrganisations => !setup.has_organisations(),
+        OpenMetrics::Never => false,
+    };
     let scope = match caller {
         Ok(caller) => caller.scope,
         Err(_) if is_open => AccessScope::Network,

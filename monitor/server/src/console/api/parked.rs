@@ -6,15 +6,18 @@ use towpath_wire::command::Parked;
 use utoipa::ToSchema;
 
 use super::Reply;
-use crate::console::{
-    access::{Operator, Viewer},
-    ask::Body,
+use crate::{
+    alerts::audit::AuditDetail,
+    console::{
+        access::{Operator, Viewer},
+        ask::Body,
+    },
 };
 
 /// Asks a node what it has parked.
 #[utoipa::path(get, path = "/nodes/{node}/parked", responses((status = OK, body = Vec<Object>)))]
 pub(crate) async fn parked(caller: Viewer, Path(node): Path<String>) -> Reply<Vec<Parked>> {
-    caller.monitor.parked(&caller.own_node(&node)?).await.map(Json)
+    caller.monitor.parked(&caller.scope, &caller.own_node(&node)?).await.map(Json)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -36,7 +39,11 @@ pub(crate) async fn retry(
     Path(node): Path<String>,
     Body(retry): Body<Retry>,
 ) -> Reply<Changed> {
-    Ok(Json(Changed {
-        changed: caller.monitor.retry(&caller.own_node(&node)?, retry.ids, &caller.account.name).await?,
-    }))
+    let node = caller.own_node(&node)?;
+    let count = retry.ids.as_ref().map_or("*".to_owned(), |ids| ids.len().to_string());
+    let detail = AuditDetail::default().with("Node", Some(&node)).with("Parked", Some(count));
+    // A node whose answer is lost has begun all the same, so the order is noted first.
+    caller.note("retry ordered", detail.text()).await?;
+    let changed = caller.monitor.retry(&caller.scope, &node, retry.ids, &caller.account.name).await?;
+    Ok(Json(Changed { changed }))
 }
