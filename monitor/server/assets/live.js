@@ -99,8 +99,11 @@ export async function refresh() {
 }
 
 function announce(alert) {
-  const text = `${alert.closed_at ? "✓ " : ""}${alert.node}: ${alert.text}`;
-  toast(text, alert.closed_at ? "ok" : alert.level, "/alerts/" + alert.id);
+  // An alert that has "ended" is no longer watched, and its fault may last.
+  const hasRecovered = alert.closed_at && alert.state !== "ended";
+  const text = `${hasRecovered ? "✓ " : ""}${alert.node}: ${alert.text}`;
+  const closedTone = hasRecovered ? "ok" : "plain";
+  toast(text, alert.closed_at ? closedTone : alert.level, "/alerts/" + alert.id);
   if (window.Notification?.permission === "granted") new Notification("Towpath", { body: text, tag: alert.id });
 }
 

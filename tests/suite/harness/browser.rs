@@ -19,8 +19,14 @@ pub(crate) struct Browser {
 impl Browser {
     pub(crate) fn start(folder: &Path) -> Self {
         std::fs::create_dir_all(folder).unwrap();
-        let driver = Process::spawn(folder, "chromedriver.log", &["chromedriver", "--port=0"]);
-        let log = driver.wait_for("successfully on port ");
+        // It picks a port that is free for IPv6, and exits if that is taken for IPv4.
+        let mut driver = Process::spawn(folder, "chromedriver.log", &["chromedriver", "--port=0"]);
+        let log = eventually("chromedriver to listen", || {
+            if driver.has_ended() {
+                driver = Process::spawn(folder, "chromedriver.log", &["chromedriver", "--port=0"]);
+            }
+            Some(driver.log()).filter(|log| log.contains("successfully on port ")).ok_or_else(|| driver.log())
+        });
         let port = log.rsplit("on port ").next().unwrap().split('.').next().unwrap();
         let found = Command::new("sh").args(["-c", "command -v chromium"]).output().unwrap().stdout;
         let mut arguments = Vec::from(

@@ -123,6 +123,8 @@ fn an_alert_is_acknowledged_as_it_was_seen_silenced_by_its_share_and_does_not_re
     post.console.post("/settings/rule", json!({ "metric": "lag_seconds", "major": "5h" }));
     post.providers.expect("hook", &["[Major]", "[Critical]", "[No longer watched]"]);
     browser.wait_for("#history", "no longer watched");
+    browser.wait_for("#toasts", "no longer watched");
+    assert_eq!(browser.run("return document.querySelector('#toasts a.ok')"), Value::Null);
 
     lag(2, 90_000);
     post.console.post(
