@@ -22,7 +22,9 @@ pub(crate) async fn alert(
         let pick = |reply| if let Reply::Tested(tested) = reply { Some(tested) } else { None };
         client::collect(file, Command::TestChannel { channel: channel.to_string(), to }, pick).await?
     } else {
-        towpath_pager::test_alone(&Config::load(file)?, &channel, &to).await?.map_err(Mistaken)?
+        towpath_pager::test_alone(&Config::load(file)?, &channel, &to)
+            .await?
+            .map_err(|why| Mistaken(why.into()))?
     };
     let describe = |Tested { to, error }: &Tested| {
         let whom = to.as_ref().map_or(channel.to_string(), |to| format!("{channel} to {to}"));

@@ -188,7 +188,7 @@ async fn tables(config: &Config, share: &TableShare) -> Check {
     let opened = async {
         warnings = Source::open(share, &id, &config.state_dir, None).await?.warnings().await?;
         let faults = source::key_faults(share).await?;
-        ensure!(faults.is_empty(), faults.join("; "));
+        ensure!(faults.is_empty(), towpath_wire::Cause::joined("; ", faults));
         Ok(())
     };
     let check = Check::of(format!("share {} in {}", share.name, share.database), opened.await);
@@ -278,7 +278,7 @@ async fn brokers(config: &Config) -> Vec<Check> {
             probes
                 .map(|probe| Check {
                     what: format!("broker {}", probe.address),
-                    problem: probe.problem,
+                    problem: probe.problem.map(String::from),
                     warnings: Vec::new(),
                 })
                 .collect()

@@ -47,7 +47,7 @@ pub(crate) async fn call(
     let mut call = open(file, &command).await?;
     while let Some(reply) = call.next().await? {
         match reply {
-            Reply::Mistaken(why) => return Err(Mistaken(why).into()),
+            Reply::Mistaken(why) => return Err(Mistaken(why.into()).into()),
             reply => each(reply)?,
         }
     }

@@ -99,7 +99,7 @@ impl Source<'_> {
         let keep = |reply| {
             match reply {
                 Reply::Line(line) => found.lines.push(line),
-                Reply::Partial(why) => found.unasked = Some(why),
+                Reply::Partial(why) => found.unasked = Some(why.into()),
                 _ => {}
             }
             Ok(())

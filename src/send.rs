@@ -31,7 +31,7 @@ pub(crate) async fn send(config: &Path, task: Send, out: Output) -> Result<bool>
         let patience = if wait || latest.is_none() { Duration::MAX } else { PATIENCE };
         match timeout(patience, call.next()).await.unwrap_or(Ok(None))? {
             Some(Reply::Letter(trail)) => latest = Some(trail),
-            Some(Reply::Mistaken(why)) => return Err(Mistaken(why).into()),
+            Some(Reply::Mistaken(why)) => return Err(Mistaken(why.into()).into()),
             _ => break,
         }
     }

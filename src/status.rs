@@ -63,11 +63,11 @@ fn describe(status: &Status) -> Vec<String> {
     lines
 }
 
-fn problems(problems: &[String]) -> impl Iterator<Item = String> {
+fn problems(problems: &[impl std::fmt::Display]) -> impl Iterator<Item = String> {
     problems.iter().map(|problem| format!("  ! {problem}"))
 }
 
-fn notes(notes: &[String]) -> impl Iterator<Item = String> {
+fn notes(notes: &[impl std::fmt::Display]) -> impl Iterator<Item = String> {
     notes.iter().map(|note| format!("  {note}"))
 }
 

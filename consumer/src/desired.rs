@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use towpath_config::{Offer, Subscription};
 use towpath_node::View;
 use towpath_wire::{
-    Name, ShareId,
+    Name, ShareId, cause,
     status::{SubscriptionState, SubscriptionStatus},
     trust::RequestState,
 };
@@ -58,7 +58,7 @@ impl Desired {
             let (state, problem) = match request.state {
                 RequestState::Awaiting | RequestState::Approved => (
                     SubscriptionState::AwaitingApproval,
-                    format!("awaiting approval by the owner of {share}"),
+                    cause!("awaiting-approval", "awaiting approval by the owner of {share}", share),
                 ),
                 other => {
                     let reason = if request.reason.is_empty() {
@@ -66,10 +66,19 @@ impl Desired {
                     } else {
                         format!(": {}", request.reason)
                     };
-                    let again = "to ask again, request it in the console, or change the `purpose` of its [[subscribe]]";
+                    let again = cause!(
+                        "how-to-ask-again",
+                        "to ask again, request it in the console, or change the `purpose` of its [[subscribe]]"
+                    );
                     (
                         SubscriptionState::Unapproved,
-                        format!("its request is {}{reason}; {again}", other.as_str()),
+                        cause!(
+                            "request-not-approved",
+                            "its request is {state}{reason}; {advice}",
+                            state = other.as_cause(),
+                            reason,
+                            advice = again
+                        ),
                     )
                 }
             };
@@ -90,9 +99,10 @@ impl Desired {
 pub(crate) fn note_withdrawal(status: &mut SubscriptionStatus, view: &View) {
     if status.from.parse().is_ok_and(|share| view.standing.withdrawn.contains(&share)) {
         status.state = SubscriptionState::Withdrawn;
-        status.problems = vec![format!(
-            "{} is no longer published; ask its owner, or remove the subscription",
-            status.from
+        status.problems = vec![cause!(
+            "share-withdrawn",
+            "{share} is no longer published; ask its owner, or remove the subscription",
+            share = status.from
         )];
     }
 }

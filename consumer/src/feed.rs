@@ -16,7 +16,7 @@ use sqlx::Row;
 use towpath_bus::Ack;
 use towpath_node::{blocking, commands::Replies, every};
 use towpath_store::{Backlog, Batch, Jobs, Query, Store, now};
-use towpath_wire::{Body, ShareId, command::Verification, status::SubscriptionStatus};
+use towpath_wire::{Body, Cause, ShareId, cause, command::Verification, status::SubscriptionStatus};
 
 use crate::{moves::Place, subscription::Common};
 
@@ -179,19 +179,37 @@ pub(crate) async fn problems<T: Serialize + DeserializeOwned>(
     owners: &[&Jobs<T>],
     backlog: &Backlog,
     verified: Option<&Verification>,
-) -> Result<Vec<String>> {
+) -> Result<Vec<Cause>> {
     let (mut retried, mut parked) = (None, None);
     for jobs in owners {
         (retried, parked) =
             (retried.or(jobs.last_failure(false).await?), parked.or(jobs.last_failure(true).await?));
     }
     let problems = [
-        retried.map(|(item, why)| format!("{} being retried, such as {item}: {why}", backlog.failing)),
+        retried.map(|(item, why)| {
+            cause!(
+                "items-retrying",
+                "{count} being retried, such as {item}: {why}",
+                count = backlog.failing,
+                item,
+                why
+            )
+        }),
         parked.map(|(item, why)| {
-            format!("{} parked, such as {item}: {why}; see `towpath parked list`", backlog.parked)
+            cause!(
+                "items-parked",
+                "{count} parked, such as {item}: {why}; see `towpath parked list`",
+                count = backlog.parked,
+                item,
+                why
+            )
         }),
         (verified.filter(|check| check.remaining > 0)).map(|check| {
-            format!("the last verification left {} different; run `towpath verify --repair`", check.remaining)
+            cause!(
+                "verification-left-differences",
+                "the last verification left {count} different; run `towpath verify --repair`",
+                count = check.remaining
+            )
         }),
     ];
     Ok(problems.into_iter().flatten().collect())

@@ -16,6 +16,7 @@ use reqwest::{
 use tokio::{net::lookup_host, sync::OnceCell};
 use towpath_config::{AllowedHost, Broker};
 use towpath_node::{Clients, lock};
+use towpath_wire::{Cause, cause};
 
 /// From where an address can be reached.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -67,12 +68,12 @@ impl Zone {
         other == Self::Public || other == self || (other == Self::Private && self != Self::Public)
     }
 
-    fn words(self) -> &'static str {
+    fn words(self) -> Cause {
         match self {
-            Self::Public => "public",
-            Self::Private => "private",
-            Self::Loopback => "loopback",
-            Self::LinkLocal => "link-local",
+            Self::Public => cause!("zone-public", "public"),
+            Self::Private => cause!("zone-private", "private"),
+            Self::Loopback => cause!("zone-loopback", "loopback"),
+            Self::LinkLocal => cause!("zone-link-local", "link-local"),
         }
     }
 }
@@ -105,8 +106,16 @@ impl Policy {
 
 /// A host that the policy does not allow. It does not tell the address, since it may end up in a receipt.
 #[derive(Debug, thiserror::Error)]
-#[error("it has a {} address; if files may be fetched from there, add the host to `allow_hosts`", .0.words())]
+#[error("{}", forbidden(*.0))]
 pub(crate) struct Forbidden(Zone);
+
+fn forbidden(zone: Zone) -> Cause {
+    cause!(
+        "address-forbidden",
+        "it has a {zone} address; if files may be fetched from there, add the host to `allow_hosts`",
+        zone = zone.words()
+    )
+}
 
 /// Applies a [`Policy`]. As a client's resolver, it judges the very addresses that are then connected to.
 #[derive(Clone)]

@@ -33,7 +33,7 @@ use towpath_config::{Config, Offer, Subscription};
 use towpath_node::{Fleet, Node, Role, commands::Replies, every, lock};
 use towpath_store::{Batch, ParkedJob};
 use towpath_wire::{
-    Outcome,
+    Outcome, cause,
     command::{Command, Reply},
     status::Status,
 };
@@ -129,9 +129,17 @@ impl Consumer {
         }
         let why = match all.iter().map(|subscriber| subscriber.settings.id()).collect::<Vec<_>>().join(", ") {
             none if none.is_empty() => {
-                "this node has no subscription that runs; see `towpath status`, or run this on the subscriber's side".to_owned()
+                cause!(
+                    "no-running-subscription",
+                    "this node has no subscription that runs; see `towpath status`, or run this on the subscriber's side"
+                )
             }
-            names => format!("this node has no subscription {:?}; it has {names}", name.unwrap_or_default()),
+            names => cause!(
+                "no-such-subscription",
+                "this node has no subscription {name}; it has {names}",
+                name = format!("{:?}", name.unwrap_or_default()),
+                names
+            ),
         };
         replies.send(Reply::Mistaken(why)).await.map(|()| None)
     }
@@ -144,8 +152,16 @@ impl Role for Consumer {
         (wishes.own, wishes.offers) = (config.subscriptions.clone(), config.offers.clone());
         self.reconcile(&mut wishes).await?;
         if !std::mem::replace(&mut wishes.is_followed, true) {
-            self.node.scope.supervise("following approvals", self, Self::follow_approvals);
-            self.node.scope.supervise("forgetting old subscriptions", self, Self::forget_retired);
+            self.node.scope.supervise(
+                cause!("task-following-approvals", "following approvals"),
+                self,
+                Self::follow_approvals,
+            );
+            self.node.scope.supervise(
+                cause!("task-forgetting-subscriptions", "forgetting old subscriptions"),
+                self,
+                Self::forget_retired,
+            );
         }
         Ok(())
     }
@@ -189,8 +205,11 @@ impl Role for Consumer {
                 }
                 named.retain(|subscriber| subscriber.settings.sr3.is_none());
                 if named.is_empty() {
-                    let why = "a Sarracenia feed has no list to compare with; `towpath status` shows what has failed";
-                    return replies.send(Reply::Mistaken(why.into())).await;
+                    let why = cause!(
+                        "sr3-cannot-verify",
+                        "a Sarracenia feed has no list to compare with; `towpath status` shows what has failed"
+                    );
+                    return replies.send(Reply::Mistaken(why)).await;
                 }
                 for subscriber in named {
                     subscriber.verify(share, *repair, replies).await?;
@@ -202,7 +221,9 @@ impl Role for Consumer {
                     count += u64::from(subscriber.retire(share).await);
                 }
                 let none = || {
-                    Reply::Mistaken(format!("no subscription with * has found {share}; see `towpath status`"))
+                    Reply::Mistaken(
+                        format!("no subscription with * has found {share}; see `towpath status`").into(),
+                    )
                 };
                 replies.send(if count > 0 { Reply::Changed(count) } else { none() }).await?;
             }

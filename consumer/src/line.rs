@@ -11,7 +11,7 @@ use std::{
 use tokio::time::Instant;
 use towpath_node::lock;
 use towpath_store::Batch;
-use towpath_wire::{Epoch, Head, Receipt, ShareId};
+use towpath_wire::{Cause, Epoch, Head, Receipt, ShareId, cause};
 
 use crate::{feed, packets::Window, receipts::Heading, subscription::Common};
 
@@ -54,7 +54,7 @@ pub(crate) struct Line {
     heard_at: Mutex<Option<Instant>>,
     interruption: Mutex<Option<Interruption>>,
     /// Why the last request got no answer.
-    unanswered: Mutex<Option<String>>,
+    unanswered: Mutex<Option<Cause>>,
 }
 
 impl Line {
@@ -108,16 +108,16 @@ impl Line {
         *lock(&self.heard_at)
     }
 
-    pub(crate) fn unanswered(&self) -> Option<String> {
+    pub(crate) fn unanswered(&self) -> Option<Cause> {
         lock(&self.unanswered).clone().map(|why| self.advise(why))
     }
 
-    pub(crate) fn set_unanswered(&self, why: Option<String>) {
+    pub(crate) fn set_unanswered(&self, why: Option<Cause>) {
         *lock(&self.unanswered) = why;
     }
 
     /// Also warns, unless the reason is the same as before.
-    pub(crate) fn note_unanswered(&self, why: String) {
+    pub(crate) fn note_unanswered(&self, why: Cause) {
         if lock(&self.unanswered).replace(why.clone()).as_ref() != Some(&why) {
             tracing::warn!("{}: {why}", feed::name(&self.common.settings.id(), &self.share));
         }
@@ -130,31 +130,44 @@ impl Line {
     }
 
     /// Why the feed cannot know whether it has everything.
-    pub(crate) fn cut_off(&self, has_answered: bool) -> Option<String> {
+    pub(crate) fn cut_off(&self, has_answered: bool) -> Option<Cause> {
         if !self.common.node.post.bus().status().connected {
-            return Some("the broker is not connected".into());
+            return Some(cause!("broker-not-connected", "the broker is not connected"));
         }
         let source = &self.share.source;
         let silence = match self.heard_at().map(|at| at.elapsed()) {
-            Some(silent) if silent > SILENCE => Some(format!(
-                "{source} has said nothing for {} s; check that it is running",
-                silent.as_secs()
+            Some(silent) if silent > SILENCE => Some(cause!(
+                "source-silent",
+                "{node} has said nothing for {seconds} s; check that it is running",
+                node = source,
+                seconds = silent.as_secs()
             )),
-            _ => (!has_answered).then(|| format!("{source} has not answered yet")),
+            _ => (!has_answered)
+                .then(|| cause!("source-not-answered", "{node} has not answered yet", node = source)),
         };
         self.unanswered().or(silence.map(|why| self.advise(why)))
     }
 
-    fn advise(&self, why: String) -> String {
+    fn advise(&self, why: Cause) -> Cause {
         match self.common.settings.from.exact() {
             Some(_) => why,
-            None => format!("{why}; if it is gone for good, run `towpath forget {}`", self.share),
+            None => cause!(
+                "advice-forget",
+                "{why}; if it is gone for good, run `towpath forget {share}`",
+                why,
+                share = self.share
+            ),
         }
     }
 
     /// For a head that says why its share is halted.
-    pub(crate) fn halted(&self, why: &str) -> String {
-        format!("{} has halted the share: {why:.500}", self.share.source)
+    pub(crate) fn halted(&self, why: &Cause) -> Cause {
+        cause!(
+            "source-halted",
+            "{node} has halted the share: {why}",
+            node = self.share.source,
+            why = why.shortened(500)
+        )
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use towpath_config::Subscription;
 use towpath_node::{Node, Scope};
 use towpath_store::{Batch, Fault, Jobs, Lane, NewJob, Scheduler};
-use towpath_wire::{Epoch, Frame, Invalid, Outcome, Receipt, Rejected, ShareId};
+use towpath_wire::{Cause, Epoch, Frame, Invalid, Outcome, Receipt, Rejected, ShareId, cause};
 
 use crate::receipts::Heading;
 
@@ -28,15 +28,18 @@ impl Malformed {
             jobs: Jobs::new(&node.store, format!("{} (queue)", subscription.id())),
             subscription,
         });
-        scope.supervise(format!("parking for {}", malformed.subscription.id()), &malformed, Self::park_again);
+        scope.supervise(
+            cause!("task-parking", "parking for {subscription}", subscription = malformed.subscription.id()),
+            &malformed,
+            Self::park_again,
+        );
         malformed
     }
 
     pub(crate) async fn park_message(&self, frame: &Frame, why: &Invalid) -> Result<()> {
         let mut batch = self.parking([(format!("a message on {}", frame.key.escape_debug()), why)]);
         if let Ok(share) = frame.key.splitn(3, '.').take(2).collect::<Vec<_>>().join(".").parse() {
-            Heading::new(&share, &self.subscription)
-                .add(&mut batch, vec![(None, parked(0, why.to_string()))]);
+            Heading::new(&share, &self.subscription).add(&mut batch, vec![(None, parked(0, why.0.clone()))]);
         }
         self.node.store.commit(batch).await.map(drop)
     }
@@ -48,9 +51,8 @@ impl Malformed {
         let items = &items[..items.len().min(KEPT)];
         let label = |item: &Rejected| format!("{:.300}", format!("{:?}", item.path));
         let mut batch = self.parking(items.iter().map(|item| (label(item), &item.reason)));
-        let receipt = |item: &Rejected| {
-            (Some(epoch.clone()), parked(item.seq, format!("{}: {}", label(item), item.reason)))
-        };
+        let receipt =
+            |item: &Rejected| (Some(epoch.clone()), parked(item.seq, item.reason.0.about(label(item))));
         Heading::new(share, &self.subscription).add(&mut batch, items.iter().map(receipt).collect());
         self.node.store.commit(batch).await.map(drop)
     }
@@ -58,7 +60,7 @@ impl Malformed {
     fn parking<'a>(&self, things: impl IntoIterator<Item = (String, &'a Invalid)>) -> Batch {
         let mut batch = Batch::default();
         for (label, why) in things {
-            let reason = why.to_string().escape_debug().to_string().replace("\\\"", "\"");
+            let reason = why.0.map_texts(|text| text.escape_debug().to_string().replace("\\\"", "\""));
             tracing::warn!("{}: {label} is parked: {reason}", self.subscription.id());
             let job = NewJob {
                 lane: LANE,
@@ -66,7 +68,7 @@ impl Malformed {
                 label,
                 head_start: Default::default(),
                 bytes: 0,
-                payload: reason.clone(),
+                payload: reason.to_string(),
             };
             self.jobs.add_parked(&mut batch, job, &reason, KEPT as u32);
         }
@@ -76,7 +78,7 @@ impl Malformed {
     /// `parked retry` cannot mend these.
     async fn park_again(self: Arc<Self>) -> Result<()> {
         let mut scheduler = Scheduler::new(self.jobs.clone(), vec![Lane::new(LANE, 32)], |job| {
-            std::future::ready(Err::<(), _>(Fault::Park(job.payload.clone())))
+            std::future::ready(Err::<(), _>(Fault::Park(job.payload.as_str().into())))
         });
         loop {
             scheduler.start_due().await?;
@@ -91,16 +93,22 @@ impl Malformed {
     }
 
     /// How many are parked, and what to tell about them.
-    pub(crate) async fn problem(&self) -> Result<Option<(u64, String)>> {
+    pub(crate) async fn problem(&self) -> Result<Option<(u64, Cause)>> {
         let Some((label, reason)) = self.jobs.last_failure(true).await? else { return Ok(None) };
         let count = self.jobs.backlog().await?.parked;
         Ok(Some((
             count,
-            format!("{count} parked as malformed, such as {label}: {reason}; see `towpath parked list`"),
+            cause!(
+                "malformed-parked",
+                "{count} parked as malformed, such as {item}: {why}; see `towpath parked list`",
+                count,
+                item = label,
+                why = reason
+            ),
         )))
     }
 }
 
-fn parked(seq: u64, reason: String) -> Receipt {
+fn parked(seq: u64, reason: Cause) -> Receipt {
     Receipt::bare(seq, Outcome::Parked, Some(reason))
 }

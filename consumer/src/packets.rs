@@ -15,7 +15,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use towpath_node::{AskError, lock};
 use towpath_store::Fault;
-use towpath_wire::{Body, Hash, Read, Refusal};
+use towpath_wire::{Body, Cause, Hash, Read, Refusal, cause};
 
 use crate::line::Line;
 
@@ -87,7 +87,9 @@ impl Packets {
         while bytes.len() < length {
             match self.ask(range.start + bytes.len() as u64, (length - bytes.len()) as u32, false).await? {
                 whole if whole.len() == length => return Ok(whole),
-                empty if empty.is_empty() => return Err(Fault::Retry("a packet is empty".into())),
+                empty if empty.is_empty() => {
+                    return Err(Fault::Retry(cause!("packet-empty", "a packet is empty")));
+                }
                 some => bytes.extend_from_slice(&some),
             }
         }
@@ -111,7 +113,12 @@ impl Packets {
         let (permit, asked_at) = (window.permits.acquire().await.map_err(failed)?, Instant::now());
         let packet = match line.common.node.post.ask(&line.share.source, Body::Read(read), PATIENCE).await {
             Ok(Body::Packet(packet)) => packet,
-            Ok(_) => return Err(failed("the producer answers with something other than a packet")),
+            Ok(_) => {
+                return Err(failed(cause!(
+                    "answer-not-packet",
+                    "the producer answers with something other than a packet"
+                )));
+            }
             Err(AskError::Refused(_, Refusal { gone: true, .. })) => return Err((self.gone)()),
             Err(error) => return Err(failed(error)),
         };
@@ -123,8 +130,8 @@ impl Packets {
     }
 }
 
-fn failed(why: impl ToString) -> Fault {
-    Fault::Retry(why.to_string())
+fn failed(why: impl std::fmt::Display) -> Fault {
+    Fault::Retry(Cause::shown(&why))
 }
 
 /// Runs a few reads ahead, each as a task of its own, and gives their results in order.
@@ -137,7 +144,7 @@ where
 {
     let started = reads.map_ok(|read| AbortOnDropHandle::new(tokio::spawn(read)));
     let joined = started.map_ok(async |task| {
-        task.await.unwrap_or_else(|error| Err(Fault::Unlikely(format!("a bug: {error}"))))
+        task.await.unwrap_or_else(|error| Err(Fault::Unlikely(cause!("bug", "a bug: {why}", why = error))))
     });
     joined.try_buffered(ahead)
 }

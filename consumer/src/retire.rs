@@ -14,7 +14,7 @@ use towpath_config::Subscription;
 use towpath_disk::{Guard, Staging};
 use towpath_node::{Node, blocking};
 use towpath_store::now;
-use towpath_wire::{Body, Progress, ShareId};
+use towpath_wire::{Body, Progress, ShareId, cause};
 
 use crate::{Subscribers, feed, files};
 
@@ -22,7 +22,11 @@ const KEPT_FOR_MS: i64 = 30 * 86_400_000;
 
 pub(crate) async fn the_rest(node: &Arc<Node>, running: &Subscribers) -> Result<()> {
     feeds(node, running).await?;
-    node.scope.supervise("deleting unused queues", &(node.clone(), running.clone()), delete_queues);
+    node.scope.supervise(
+        cause!("task-deleting-queues", "deleting unused queues"),
+        &(node.clone(), running.clone()),
+        delete_queues,
+    );
     Ok(())
 }
 

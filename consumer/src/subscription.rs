@@ -14,7 +14,7 @@ use towpath_config::{Destination, MAX_FOLLOWED, Start, Subscription};
 use towpath_node::{Incoming, Node, Scope, commands::Replies, lock};
 use towpath_store::now;
 use towpath_wire::{
-    Body, Head, Kind, Notice, Queue, Rows, ShareId,
+    Body, Head, Kind, Notice, Queue, Rows, ShareId, cause,
     command::Reply,
     status::{SubscriptionState, SubscriptionStatus},
 };
@@ -102,7 +102,11 @@ impl Subscriber {
         // A Sarracenia feed reads a queue of its own.
         if subscriber.settings.sr3.is_none() {
             scope.supervise(
-                format!("reading the queue of {}", subscriber.settings.id()),
+                cause!(
+                    "task-reading-queue",
+                    "reading the queue of {subscription}",
+                    subscription = subscriber.settings.id()
+                ),
                 &subscriber,
                 Self::read,
             );
@@ -266,13 +270,25 @@ impl Subscriber {
             Some(share) => {
                 let feed = share.parse().ok().and_then(|id: ShareId| lock(&self.feeds).get(&id).cloned());
                 let Some(feed) = feed.filter(|feed| !feed.is_retired()) else {
-                    let why = format!("{} has no share {share:?}; see `towpath status`", self.settings.id());
+                    let why = cause!(
+                        "subscription-lacks-share",
+                        "{subscription} has no share {share}; see `towpath status`",
+                        subscription = self.settings.id(),
+                        share = format!("{share:?}")
+                    );
                     return replies.send(Reply::Mistaken(why)).await;
                 };
                 vec![feed]
             }
         };
-        ensure!(!feeds.is_empty(), "{} has heard of no share yet; see `towpath status`", self.settings.id());
+        ensure!(
+            !feeds.is_empty(),
+            cause!(
+                "subscription-heard-nothing",
+                "{subscription} has heard of no share yet; see `towpath status`",
+                subscription = self.settings.id()
+            )
+        );
         for feed in feeds {
             replies.send(Reply::Verified(feed.verify_by_hand(repair, replies).await?)).await?;
         }
@@ -281,7 +297,10 @@ impl Subscriber {
 
     /// Follows a share that has just been approved, and compares what is here with it.
     pub(crate) fn welcome(self: &Arc<Self>, share: ShareId) {
-        let (name, state) = (format!("verifying {share} after its approval"), (self.clone(), share));
+        let (name, state) = (
+            cause!("task-verifying-approved", "verifying {share} after its approval", share),
+            (self.clone(), share),
+        );
         self.common.scope.supervise(name, &state, async |(subscriber, share): (Arc<Self>, ShareId)| {
             let is_in_group = subscriber.settings.to_folder().is_some_and(|into| into.group.is_some());
             let Some(feed) = subscriber.feed(share).await?.filter(|_| !is_in_group) else { return Ok(()) };
@@ -308,18 +327,22 @@ impl Subscriber {
                 from: self.settings.from.to_string(),
                 of: self.settings.kind(),
                 path: self.settings.place(None).display().to_string(),
-                problems: vec![
-                    "no share that matches has been heard of; check `from`, and that its node runs".into(),
-                ],
+                problems: vec![cause!(
+                    "no-matching-share",
+                    "no share that matches has been heard of; check `from`, and that its node runs"
+                )],
                 ..SubscriptionStatus::default()
             });
         }
         let is_full = statuses.len() >= MAX_FOLLOWED;
         let first = &mut statuses[0];
         if let Some(share) = lock(&self.turned_away).as_ref().filter(|_| is_full) {
-            first.problems.push(format!(
-                "it follows {MAX_FOLLOWED} shares, which is the limit, and leaves out others such as {share}; \
-                split it, or run `towpath forget` for the shares that are gone"
+            first.problems.push(cause!(
+                "too-many-shares",
+                "it follows {limit} shares, which is the limit, and leaves out others such as {share}; \
+                split it, or run `towpath forget` for the shares that are gone",
+                limit = MAX_FOLLOWED,
+                share
             ));
         }
         if let Some((count, problem)) = self.common.malformed.problem().await? {

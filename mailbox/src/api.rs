@@ -100,7 +100,7 @@ impl From<Trail> for Sent {
             address: step.to.map(|to| to.to_string()).unwrap_or_default(),
             stage: step.stage.as_str(),
             since: step.at,
-            reason: step.reason,
+            reason: step.reason.map(String::from),
         });
         Self {
             id: trail.id.to_string(),

@@ -25,7 +25,7 @@ use towpath_config::Config;
 use towpath_node::{Fleet, Node, Role, commands::Replies, lock};
 use towpath_store::time;
 use towpath_wire::{
-    Address,
+    Address, cause,
     command::{Command, Reply},
     status::Status,
 };
@@ -59,8 +59,11 @@ pub struct Mail {
 
 impl Mail {
     pub async fn open(node: &Arc<Node>) -> Result<Self> {
-        let migrations =
-            [include_str!("../migrations/1_mail.sql"), include_str!("../migrations/2_letters_in_out.sql")];
+        let migrations = [
+            include_str!("../migrations/1_mail.sql"),
+            include_str!("../migrations/2_letters_in_out.sql"),
+            include_str!("../migrations/3_cause_codes.sql"),
+        ];
         node.store.migrate("mailbox", &migrations).await?;
         let (spool, mailboxes) = (Spool::open(node).await?, Arc::new(Fleet::new(&node.scope)));
         let office = Office {
@@ -99,8 +102,13 @@ impl Role for Mail {
         let start = |settings, scope| std::future::ready(Ok(Mailbox::start(office, settings, scope)));
         self.mailboxes.reconcile(desired.collect(), start).await?;
         let state = (office.clone(), self.mailboxes.clone());
-        self.trims
-            .call_once(|| office.node.scope.supervise("forgetting old letters", &state, retention::trim_all));
+        self.trims.call_once(|| {
+            office.node.scope.supervise(
+                cause!("task-forgetting-letters", "forgetting old letters"),
+                &state,
+                retention::trim_all,
+            )
+        });
         Ok(())
     }
 
@@ -116,7 +124,7 @@ impl Role for Mail {
         let Command::Send { file, from, wishes } = command else { return Ok(()) };
         match self.sender(from.as_ref()) {
             Ok(mailbox) => mailbox.send(file, wishes, replies).await,
-            Err(why) => replies.send(Reply::Mistaken(why)).await,
+            Err(why) => replies.send(Reply::Mistaken(why.into())).await,
         }
     }
 }

@@ -16,7 +16,7 @@ use tokio::{
 use towpath_node::{Node, Scope, View, blocking, lock};
 use towpath_store::{Store, now};
 use towpath_wire::{
-    Address, Queue,
+    Address, Cause, Queue, cause,
     status::{MailboxState, MailboxStatus},
 };
 
@@ -28,7 +28,12 @@ use crate::{
     tray::Tray,
 };
 
-const NAMESAKE: &str = "another node on this broker has this mailbox too; give each its own `address`";
+fn namesake() -> Cause {
+    cause!(
+        "mailbox-namesake",
+        "another node on this broker has this mailbox too; give each its own `address`"
+    )
+}
 
 pub(crate) struct Mailbox {
     pub(crate) office: Arc<Office>,
@@ -72,24 +77,34 @@ impl Mailbox {
             parked: AtomicU64::new(0),
             counting: Arc::default(),
         });
-        mailbox.supervise("receiving", incoming::run);
-        mailbox.supervise("reading OUT", outgoing::take::run);
-        mailbox.supervise("posting", outgoing::post::run);
-        mailbox.supervise("calling the roll", outgoing::roll::run);
-        mailbox.supervise("reading receipts", outgoing::receipts::run);
-        mailbox.supervise("filling BAK and ERR", outgoing::file::run);
-        mailbox.supervise("checking filed letters against the state", outgoing::slips::run);
-        mailbox.supervise("looking for late writes", outgoing::late::run);
-        mailbox.supervise("forgetting old letters", Self::trim);
-        mailbox.supervise("using its address", Self::watch_for_namesakes);
+        mailbox.supervise(cause!("task-receiving", "receiving"), incoming::run);
+        mailbox.supervise(cause!("task-reading-out", "reading OUT"), outgoing::take::run);
+        mailbox.supervise(cause!("task-posting", "posting"), outgoing::post::run);
+        mailbox.supervise(cause!("task-calling-roll", "calling the roll"), outgoing::roll::run);
+        mailbox.supervise(cause!("task-reading-receipts", "reading receipts"), outgoing::receipts::run);
+        mailbox.supervise(cause!("task-filing", "filling BAK and ERR"), outgoing::file::run);
+        mailbox.supervise(
+            cause!("task-checking-filed", "checking filed letters against the state"),
+            outgoing::slips::run,
+        );
+        mailbox.supervise(
+            cause!("task-looking-for-late-writes", "looking for late writes"),
+            outgoing::late::run,
+        );
+        mailbox.supervise(cause!("task-forgetting-letters", "forgetting old letters"), Self::trim);
+        mailbox.supervise(cause!("task-using-address", "using its address"), Self::watch_for_namesakes);
         mailbox
     }
 
-    fn supervise<F>(self: &Arc<Self>, doing: &str, task: fn(Arc<Self>) -> F)
+    fn supervise<F>(self: &Arc<Self>, doing: Cause, task: fn(Arc<Self>) -> F)
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        self.scope.supervise(format!("mailbox {}, {doing}", self.address()), self, task);
+        self.scope.supervise(
+            cause!("task-of-mailbox", "mailbox {address}, {doing}", address = self.address(), doing),
+            self,
+            task,
+        );
     }
 
     pub(crate) fn address(&self) -> &Address {
@@ -130,7 +145,7 @@ impl Mailbox {
             }
             sleep(Duration::from_millis(200)).await;
         }
-        bail!("{NAMESAKE}. This one takes no letters meanwhile")
+        bail!(cause!("mailbox-idles", "{why}. This one takes no letters meanwhile", why = namesake()))
     }
 
     /// It is 0 where the broker cannot tell.
@@ -142,7 +157,7 @@ impl Mailbox {
     async fn watch_for_namesakes(self: Arc<Self>) -> Result<()> {
         loop {
             sleep(Duration::from_secs(1)).await;
-            ensure!(self.readers().await < 2, NAMESAKE);
+            ensure!(self.readers().await < 2, namesake());
             // All the mailboxes of a node together ask the broker no more than ten times a second.
             let addresses = lock(&self.office.addresses).len() as u32;
             sleep(Duration::from_secs(14).max(addresses * Duration::from_millis(100))).await;
@@ -170,9 +185,16 @@ impl Mailbox {
         let _ = timeout_at(deadline, self.clone().count_parked()).await;
         let view = self.node().trust.view();
         let unregistered = self.unregistered(&view).map(|address| match view.owner(&address) {
-            Some(owner) => format!("{address} is a mailbox of {owner}; give this one another address"),
-            None => format!(
-                "it opens when the monitor has registered {address}; check that the monitor is running"
+            Some(owner) => cause!(
+                "address-owned",
+                "{address} is a mailbox of {owner}; give this one another address",
+                address,
+                owner
+            ),
+            None => cause!(
+                "address-unregistered",
+                "it opens when the monitor has registered {address}; check that the monitor is running",
+                address
             ),
         });
         Ok(MailboxStatus {

@@ -7,6 +7,7 @@ use chrono::{DateTime, NaiveDate, Utc};
 use futures_util::StreamExt;
 use towpath_node::{every, lock};
 use towpath_store::{json_rows, now};
+use towpath_wire::cause;
 
 use crate::{Mailboxes, Office, incoming, mailbox::Mailbox, outgoing};
 
@@ -29,7 +30,11 @@ impl Mailbox {
                 let bak = self.bak.folder.path.clone();
                 let removed = self.scope.writing(move || remove_days_before(&bak, first_kept)).await;
                 removed.with_context(|| {
-                    format!("cannot clear old days out of {}", self.bak.folder.path.display())
+                    cause!(
+                        "cannot-clear-bak",
+                        "cannot clear old days out of {path}",
+                        path = self.bak.folder.path.display()
+                    )
                 })?;
             }
         }

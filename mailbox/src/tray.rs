@@ -16,7 +16,7 @@ use tokio::sync::{Mutex, MutexGuard};
 use towpath_disk::{Staging, Stat, Tree};
 use towpath_node::{Scope, crash};
 use towpath_store::{Batch, Store, json_rows};
-use towpath_wire::{Address, RelPath, mail::FileName};
+use towpath_wire::{Address, RelPath, cause, mail::FileName};
 
 use crate::folder::Folder;
 
@@ -173,7 +173,9 @@ impl Tray {
             let _held = folder.open()?;
             work(Staging::beside(&folder.path, &label)?)
         });
-        done.await.with_context(|| format!("cannot write in {}", self.folder.path.display()))
+        done.await.with_context(|| {
+            cause!("cannot-write-in", "cannot write in {path}", path = self.folder.path.display())
+        })
     }
 
     /// Places what a crash or a failure has left staged. No file arrives while the guard is held.

@@ -10,7 +10,7 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 use towpath_node::{Node, stall_in_scope};
-use towpath_wire::{Body, Head};
+use towpath_wire::{Body, Head, cause};
 
 const HEAD_EVERY: Duration = Duration::from_secs(5);
 /// After this long without a change, a head lets subscribers know that they have everything.
@@ -51,10 +51,10 @@ async fn announce(share: &Arc<impl Announced>) -> Result<Infallible> {
         head.halted = head.halted.or_else(stall_in_scope);
         // Anybody can read a head.
         if share.node().trust.protects(&head.share) {
-            head.halted = head.halted.map(|_| "its own `status` says why".into());
+            head.halted = head.halted.map(|_| cause!("see-own-status", "its own `status` says why"));
         }
         let withheld = share.node().trust.withholds(&head.share);
-        head.halted = withheld.map(String::from).or(head.halted);
+        head.halted = withheld.clone().or(head.halted);
         share.node().post.announce([Body::Head(head)]).await?;
         if withheld.is_some() {
             let _ = timeout(HEAD_EVERY, share.node().trust.until_current()).await;

@@ -20,7 +20,7 @@ use tokio::sync::{Mutex, Notify};
 use towpath_config::{Config, Share};
 use towpath_node::{Fleet, Node, Role, Scope, commands::Replies};
 use towpath_wire::{
-    Body, Digest, List, Message, Name, Read, Refusal, Select,
+    Body, Digest, List, Message, Name, Read, Refusal, Select, cause,
     command::{Command, Reply},
     status::{ShareState, Status},
 };
@@ -70,13 +70,19 @@ impl Shares {
             (Body::Read(read), Some(share), _) => return share.packet(read).await,
             (Body::Select(select), _, Some(share)) => return share.select(&request.source, select).await,
             (Body::Read(read), _, Some(share)) => return share.packet(read).await,
-            (_, Some(_), _) => format!(
-                "its share {name} is a folder; give the subscription a `path` instead of a `database`"
+            (_, Some(_), _) => cause!(
+                "share-is-folder",
+                "its share {share} is a folder; give the subscription a `path` instead of a `database`",
+                share = name
             ),
             (_, _, Some(_)) => {
-                format!("its share {name} has tables; give the subscription a `database` instead of a `path`")
+                cause!(
+                    "share-is-tables",
+                    "its share {share} has tables; give the subscription a `database` instead of a `path`",
+                    share = name
+                )
             }
-            _ => format!("it has no share named {name}; check `from`"),
+            _ => cause!("no-such-share", "it has no share named {share}; check `from`", share = name),
         };
         Ok(Body::Refusal(Refusal { reason, gone: matches!(request.body, Body::List(_) | Body::Select(_)) }))
     }
@@ -85,14 +91,20 @@ impl Shares {
     fn refusal(&self, name: &Name, request: &Message) -> Option<Body> {
         let trust = &self.node.trust;
         let reason = if trust.admits_sender(name, request) {
-            trust.withholds(name)?.to_owned()
+            trust.withholds(name)?
         } else {
             let how = if request.is_verified {
-                "`towpath catalog` shows how its request stands"
+                cause!("see-catalog", "`towpath catalog` shows how its request stands")
             } else {
-                "first run `towpath join`"
+                cause!("join-first", "first run `towpath join`")
             };
-            format!("its share {name} needs an approval that {} lacks; {how}", request.source)
+            cause!(
+                "approval-lacking",
+                "its share {share} needs an approval that {node} lacks; {advice}",
+                share = name,
+                node = request.source,
+                advice = how
+            )
         };
         Some(Body::Refusal(Refusal { reason, gone: false }))
     }
@@ -154,8 +166,13 @@ impl Role for Producer {
             .reconcile(desired, |share, scope| TableShare::start(&self.node, share, scope))
             .await?;
         self.reconfigured.notify_one();
-        self.forgets_retired
-            .call_once(|| self.node.scope.supervise("forgetting old shares", self, Self::forget_retired));
+        self.forgets_retired.call_once(|| {
+            self.node.scope.supervise(
+                cause!("task-forgetting-shares", "forgetting old shares"),
+                self,
+                Self::forget_retired,
+            )
+        });
         self.node
             .store
             .commit([tables::forget_all_but(config.table_shares.iter().map(|share| &share.name))])
@@ -176,7 +193,7 @@ impl Role for Producer {
             let stall = self.shares.scope(name).and_then(|scope| scope.stall());
             // A broker that is away is the node's problem, and no fault of the share.
             let withheld = trust.withholds(name).filter(|_| status.broker.connected);
-            for why in stall.into_iter().chain(withheld.map(String::from)) {
+            for why in stall.into_iter().chain(withheld) {
                 share.state = ShareState::Halted;
                 share.problems.push(why);
             }
@@ -186,7 +203,7 @@ impl Role for Producer {
             .iter_mut()
             .filter(|one| trust.monitor().is_none() && trust.protects(&one.share.share))
         {
-            share.problems.push("it needs approval, so nobody can have it until this node has joined a monitor; run `towpath join`".into());
+            share.problems.push(cause!("share-needs-monitor", "it needs approval, so nobody can have it until this node has joined a monitor; run `towpath join`"));
         }
         Ok(())
     }
@@ -195,14 +212,17 @@ impl Role for Producer {
         let reply = match command {
             Command::Accept { share: name } => match self.shares.folders.get(name.as_str()) {
                 Some(share) => Reply::Changed(share.accept().await?.into()),
-                None => Reply::Mistaken(format!("this node shares no folder named {name}")),
+                None => Reply::Mistaken(format!("this node shares no folder named {name}").into()),
             },
             Command::Forget { share: id, group: Some(group) } => {
                 match self.shares.folders.get(id.share.as_str()).filter(|_| id.source == self.node.name) {
                     Some(share) if share.groups.forget(group).await? => Reply::Changed(1),
-                    _ => Reply::Mistaken(format!(
-                        "this node has no group {group} of {id}; see `towpath status` at the producer"
-                    )),
+                    _ => Reply::Mistaken(
+                        format!(
+                            "this node has no group {group} of {id}; see `towpath status` at the producer"
+                        )
+                        .into(),
+                    ),
                 }
             }
             _ => return Ok(()),
@@ -223,7 +243,19 @@ impl Role for Producer {
         }
         let answering = self.shares.answer(name, request);
         let answer = match self.shares.scope(name) {
-            Some(scope) => scope.attribute(format!("serving {}.{name}", self.node.name), answering).await,
+            Some(scope) => {
+                scope
+                    .attribute(
+                        cause!(
+                            "task-serving-share",
+                            "serving {node}.{share}",
+                            node = self.node.name,
+                            share = name
+                        ),
+                        answering,
+                    )
+                    .await
+            }
             None => answering.await,
         };
         // An answer may take minutes, and the approval may have ended meanwhile.

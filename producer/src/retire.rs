@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use tokio::time::timeout;
 use towpath_node::blocking;
 use towpath_store::{json_rows, now};
+use towpath_wire::cause;
 
 use crate::{MEMORY, Producer, files};
 
@@ -42,7 +43,7 @@ impl Producer {
             (old.fetch_all(store.reader()).await?, self.node.state_dir.clone());
         let removal =
             blocking(move || old.iter().try_for_each(|share| files::remove_spool(&state_dir, share)));
-        removal.await.context("cannot clear the spool")?;
+        removal.await.with_context(|| cause!("cannot-clear-spool", "cannot clear the spool"))?;
         let deletes = [
             "DELETE FROM held_files WHERE share IN (SELECT id FROM shares WHERE ended_at < ?)",
             "DELETE FROM shared_files WHERE share IN (SELECT id FROM shares WHERE ended_at < ?)",

@@ -8,15 +8,23 @@ use sqlx::Row;
 use towpath_node::Node;
 use towpath_store::{Batch, Query, Store, now};
 use towpath_wire::{
-    Body, Collected, Epoch, Filter, Message, Name, Progress, Queue, Receipts, status::SubscriberStatus,
-    trust::Membership,
+    Body, Collected, Epoch, Filter, Message, Name, Progress, Queue, Receipts, cause,
+    status::SubscriberStatus, trust::Membership,
 };
 
 use crate::{Shares, storable};
 
 pub(crate) fn listen(node: &Arc<Node>, shares: &Shares) {
-    node.scope.supervise("reading receipts", &(node.clone(), shares.clone()), read);
-    node.scope.supervise("letting go of revoked subscribers", node, forget_the_revoked);
+    node.scope.supervise(
+        cause!("task-reading-receipts", "reading receipts"),
+        &(node.clone(), shares.clone()),
+        read,
+    );
+    node.scope.supervise(
+        cause!("task-forgetting-revoked", "letting go of revoked subscribers"),
+        node,
+        forget_the_revoked,
+    );
 }
 
 async fn read((node, shares): (Arc<Node>, Shares)) -> Result<()> {

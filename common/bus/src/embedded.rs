@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
-use towpath_wire::{Binding, Frame, Queue, status::BrokerStatus, topic};
+use towpath_wire::{Binding, Frame, Queue, cause, status::BrokerStatus, topic};
 
 use crate::{Ack, Bus, Deliveries, Delivery, Error, Fate};
 
@@ -103,7 +103,7 @@ impl Line {
 impl Bus for Embedded {
     async fn publish(&self, frames: &[Frame]) -> Result<(), Error> {
         let is_refused = self.hand_over(frames).await?.contains(&Fate::Refused);
-        if is_refused { Err(Error("a queue is full".into())) } else { Ok(()) }
+        if is_refused { Err(Error(cause!("queue-full", "a queue is full"))) } else { Ok(()) }
     }
 
     async fn hand_over(&self, frames: &[Frame]) -> Result<Vec<Fate>, Error> {
@@ -155,7 +155,8 @@ impl Bus for Embedded {
 
     async fn readers(&self, queue: &str) -> Result<u32, Error> {
         let queues = lock(&self.queues);
-        let line = queues.get(queue).ok_or_else(|| Error(format!("there is no queue {queue}")))?;
+        let line =
+            queues.get(queue).ok_or_else(|| Error(cause!("no-queue", "there is no queue {queue}", queue)))?;
         Ok(Arc::strong_count(&line.readers) as u32 - 1)
     }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
-use towpath_wire::{Binding, Frame, Queue, status::BrokerStatus};
+use towpath_wire::{Binding, Cause, Frame, Queue, status::BrokerStatus};
 
 pub use embedded::Embedded;
 pub use rabbit::{ClientCertificate, Guest, Operation, Rabbit, RabbitOptions, try_operations};
@@ -60,7 +60,7 @@ pub type Deliveries = BoxStream<'static, Delivery>;
 /// The cause in plain words, with a remedy where one is known. It never holds a password.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Error(String);
+pub struct Error(Cause);
 
 pub struct Delivery {
     pub frame: Frame,

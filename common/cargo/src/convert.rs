@@ -7,8 +7,9 @@ use std::{fmt, str::FromStr};
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
+use towpath_wire::{Cause, cause};
 
-use crate::{LARGEST, Message, Problem, TOO_LARGE, imp, losses::Differences, model::Document, split, xml};
+use crate::{LARGEST, Message, Problem, imp, losses::Differences, model::Document, split, too_large, xml};
 
 const MOST_DOCUMENTS: usize = 1000;
 /// The bytes of all documents that one message makes.
@@ -56,20 +57,30 @@ impl Message {
     /// A date without a year gets the one that is nearest to `now`.
     pub fn convert(&self, to: Format, now: DateTime<Utc>) -> Result<Converted, Problem> {
         if self.is_too_large {
-            return Err(Problem::new(0, TOO_LARGE));
+            return Err(Problem::new(0, too_large()));
         }
         let Some((_, document)) = &self.document else {
-            let what = self
-                .kind
-                .as_ref()
-                .map_or("no message of a known type".into(), |kind| format!("of the type {kind}"));
+            let what = self.kind.as_ref().map_or_else(
+                || cause!("cargo-of-no-type", "no message of a known type"),
+                |kind| cause!("cargo-of-type", "of the type {kind}", kind),
+            );
             return Err(Problem::new(
                 0,
-                format!("it is {what}; only FFM, FWB, FHL and FSU, and their XML forms, are converted"),
+                cause!(
+                    "cargo-not-converted",
+                    "it is {what}; only FFM, FWB, FHL and FSU, and their XML forms, are converted",
+                    what
+                ),
             ));
         };
         if self.has_sequel {
-            return Err(Problem::new(0, "it holds more than one message; put each in a file of its own"));
+            return Err(Problem::new(
+                0,
+                cause!(
+                    "cargo-several-messages",
+                    "it holds more than one message; put each in a file of its own"
+                ),
+            ));
         }
         refuse_for(&self.obstacles, "")?;
         let documents = match to {
@@ -81,8 +92,15 @@ impl Message {
         for text in &documents {
             // Only a limit concerns a document as a whole.
             let unfit = |Problem { line, cause }| match line {
-                0 => Problem::new(0, format!("once converted, {cause}")),
-                _ => Problem::new(0, format!("it lacks something that the other format needs: {cause}")),
+                0 => Problem::new(0, cause!("cargo-once-converted", "once converted, {why}", why = cause)),
+                _ => Problem::new(
+                    0,
+                    cause!(
+                        "cargo-lacks-part",
+                        "it lacks something that the other format needs: {why}",
+                        why = cause
+                    ),
+                ),
             };
             let again = Self::read(text.as_bytes()).map_err(unfit)?;
             unreadable.extend(again.obstacles);
@@ -94,8 +112,12 @@ impl Message {
                 (_, part) => written = part,
             }
         }
-        let written =
-            written.ok_or_else(|| Problem::new(0, "it holds nothing that the other format can carry"))?;
+        let written = written.ok_or_else(|| {
+            Problem::new(
+                0,
+                cause!("cargo-nothing-carried", "it holds nothing that the other format can carry"),
+            )
+        })?;
         let meant = match (document, to) {
             (Document::Status(status), Format::Xml) => {
                 &Document::Status(status.with_whole_dates(now.date_naive()))
@@ -133,8 +155,17 @@ fn refuse_for(causes: &[String], lead: &str) -> Result<(), Problem> {
     }
     let first =
         Vec::from_iter(causes.iter().take(MOST_CAUSES).map(|cause| format!("{cause:.200}"))).join("; ");
-    let more = if causes.len() > MOST_CAUSES { "; and more" } else { "" };
-    Err(Problem::new(0, format!("converting it would change its meaning: {lead}{first}{more}")))
+    let more = if causes.len() > MOST_CAUSES { cause!("and-more", "; and more") } else { Cause::default() };
+    Err(Problem::new(
+        0,
+        cause!(
+            "cargo-meaning-changes",
+            "converting it would change its meaning: {lead}{first}{more}",
+            lead,
+            first,
+            more
+        ),
+    ))
 }
 
 /// Converts every message of a file, or none. `None` if none is of a known type and in the other format.
@@ -143,7 +174,11 @@ pub fn convert_file(bytes: &[u8], to: Format, now: DateTime<Utc>) -> Result<Opti
     let messages = match split(bytes) {
         Ok(messages) => messages,
         Err(problem) if needs_converting(&Message::read(bytes)?) => {
-            let cause = format!("it may hold more than one message, and cannot be split: {problem}");
+            let cause = cause!(
+                "cargo-cannot-split",
+                "it may hold more than one message, and cannot be split: {why}",
+                why = problem
+            );
             return Err(Problem::new(0, cause));
         }
         Err(_) => return Ok(None),
@@ -153,8 +188,13 @@ pub fn convert_file(bytes: &[u8], to: Format, now: DateTime<Utc>) -> Result<Opti
     let mut unconverted = None;
     for (number, bytes) in (1..).zip(&messages) {
         let label = if messages.len() > 1 { format!("message {number}: ") } else { String::new() };
-        let labelled =
-            |problem| if label.is_empty() { problem } else { Problem::new(0, format!("{label}{problem}")) };
+        let labelled = |problem: Problem| {
+            if label.is_empty() {
+                problem
+            } else {
+                Problem::new(0, cause!("in-message", "message {number}: {why}", number, why = problem))
+            }
+        };
         let message = Message::read(bytes).map_err(labelled)?;
         if !needs_converting(&message) {
             unconverted.get_or_insert(number);
@@ -165,8 +205,11 @@ pub fn convert_file(bytes: &[u8], to: Format, now: DateTime<Utc>) -> Result<Opti
         all.documents.extend(documents);
         all.lost.extend(lost.iter().map(|loss| format!("{label}{loss}")));
         if all.documents.len() > MOST_DOCUMENTS || size > MOST_OUTPUT {
-            let cause =
-                format!("it would make more than {MOST_DOCUMENTS} documents or 32 MiB; send it in parts");
+            let cause = cause!(
+                "cargo-too-many-documents",
+                "it would make more than {limit} documents or 32 MiB; send it in parts",
+                limit = MOST_DOCUMENTS
+            );
             return Err(Problem::new(0, cause));
         }
     }
@@ -174,8 +217,12 @@ pub fn convert_file(bytes: &[u8], to: Format, now: DateTime<Utc>) -> Result<Opti
         None => Ok(Some(all)),
         Some(_) if all.documents.is_empty() => Ok(None),
         Some(number) => {
-            let cause =
-                format!("message {number} is of an unknown type, or in {to} already; send it on its own");
+            let cause = cause!(
+                "cargo-mixed",
+                "message {number} is of an unknown type, or in {format} already; send it on its own",
+                number,
+                format = to
+            );
             Err(Problem::new(0, cause))
         }
     }
@@ -183,16 +230,26 @@ pub fn convert_file(bytes: &[u8], to: Format, now: DateTime<Utc>) -> Result<Opti
 
 /// Stops at the first document that is past a limit.
 fn within_limits(documents: impl ExactSizeIterator<Item = String>) -> Result<Vec<String>, Problem> {
-    let refuse = |what: &str| Problem::new(0, format!("it would make {what}; send it in parts"));
+    let refuse = |what: Cause| {
+        Problem::new(0, cause!("cargo-would-make", "it would make {what}; send it in parts", what))
+    };
     if documents.len() > MOST_DOCUMENTS {
-        return Err(refuse(&format!("more than {MOST_DOCUMENTS} documents")));
+        return Err(refuse(cause!(
+            "documents-over-count",
+            "more than {limit} documents",
+            limit = MOST_DOCUMENTS
+        )));
     }
     let mut bytes = 0;
     let check = |text: String| {
         bytes += text.len();
         match text.len() {
-            size if size > LARGEST => Err(refuse("a document of more than 8 MiB")),
-            _ if bytes > MOST_OUTPUT => Err(refuse("more than 32 MiB of documents")),
+            size if size > LARGEST => {
+                Err(refuse(cause!("document-over-size", "a document of more than 8 MiB")))
+            }
+            _ if bytes > MOST_OUTPUT => {
+                Err(refuse(cause!("documents-over-size", "more than 32 MiB of documents")))
+            }
             _ => Ok(text),
         }
     };

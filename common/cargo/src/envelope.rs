@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use serde::Serialize;
-use towpath_wire::Address;
+use towpath_wire::{Address, cause};
 
 use crate::{Message, Problem, imp};
 
@@ -53,8 +53,10 @@ pub(crate) fn open<'a>(text: &'a str, message: &mut Message) -> Result<Vec<Line<
     let mut lines = Vec::from_iter(later.by_ref().take(KEPT_LINES));
     if let Some((envelope, used)) = find(&mut lines) {
         if envelope.to.len() + envelope.misspelt.len() > MOST_RECIPIENTS {
-            let cause = format!(
-                "its envelope names more than {MOST_RECIPIENTS} recipients; send it to fewer at a time"
+            let cause = cause!(
+                "envelope-too-many-recipients",
+                "its envelope names more than {limit} recipients; send it to fewer at a time",
+                limit = MOST_RECIPIENTS
             );
             return Err(Problem::new(0, cause));
         }

@@ -36,10 +36,14 @@ pub use routes::{BadRows, By, Choice, Routes, plain_flight};
 pub use split::split;
 
 use model::Document;
+use towpath_wire::{Cause, cause};
 
 /// No cargo message or route table is larger. Any other file that is can only travel as it is.
 pub const LARGEST: usize = 8 << 20;
-const TOO_LARGE: &str = "it is over 8 MiB, so it is not looked into";
+fn too_large() -> Cause {
+    cause!("too-large-to-read", "it is over 8 MiB, so it is not looked into")
+}
+
 const MOST_WARNINGS: usize = 100;
 
 fn groups<'a, const N: usize>(pattern: &regex_lite::Regex, text: &'a str) -> Option<[&'a str; N]> {
@@ -52,11 +56,11 @@ fn groups<'a, const N: usize>(pattern: &regex_lite::Regex, text: &'a str) -> Opt
 pub struct Problem {
     /// From 1. It is 0 for the file as a whole.
     pub line: usize,
-    pub cause: String,
+    pub cause: Cause,
 }
 
 impl Problem {
-    fn new(line: usize, cause: impl Into<String>) -> Self {
+    fn new(line: usize, cause: impl Into<Cause>) -> Self {
         Self { line, cause: cause.into() }
     }
 }
@@ -64,9 +68,9 @@ impl Problem {
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.line == 0 {
-            f.write_str(&self.cause)
+            self.cause.fmt(f)
         } else {
-            write!(f, "line {}: {}", self.line, self.cause)
+            write!(f, "{}", cause!("in-line", "line {line}: {why}", line = self.line, why = self.cause))
         }
     }
 }
@@ -108,7 +112,7 @@ impl Message {
     fn fill(&mut self, bytes: &[u8]) -> Result<(), Problem> {
         if bytes.len() > LARGEST {
             self.is_too_large = true;
-            self.warn(0, TOO_LARGE);
+            self.warn(0, too_large());
             return Ok(());
         }
         let Decoded { text, fault } = decode(bytes);
@@ -125,7 +129,7 @@ impl Message {
             self.warn(0, "more follows the end of the message, and is not looked into");
         }
         if let Some(fault) = fault.filter(|_| self.document.is_some()) {
-            self.warn(0, &fault);
+            self.warn(0, fault.as_str());
             self.obstacles.insert(0, fault);
         }
         for awb in self.facts().awbs.iter().filter(|awb| !model::has_check_digit(awb)) {
@@ -134,7 +138,7 @@ impl Message {
         Ok(())
     }
 
-    fn warn(&mut self, line: usize, cause: impl Into<String>) {
+    fn warn(&mut self, line: usize, cause: impl Into<Cause>) {
         if self.warnings.len() < MOST_WARNINGS {
             self.warnings.push(Problem::new(line, cause));
         }

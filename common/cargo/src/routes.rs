@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use serde::Serialize;
-use towpath_wire::Address;
+use towpath_wire::{Address, Cause, cause};
 
 use crate::{Facts, LARGEST, Message, Problem};
 
@@ -31,7 +31,7 @@ const MOST_COLUMNS: usize = 16_384;
 pub struct Routes(Vec<Rule>);
 
 #[derive(Debug, thiserror::Error)]
-#[error("{}", Vec::from_iter(.0.iter().take(20).map(Problem::to_string)).join(". "))]
+#[error("{}", Cause::joined(". ", .0.iter().take(20).map(|problem| Cause::shown(problem))))]
 pub struct BadRows(pub Vec<Problem>);
 
 #[derive(Debug, Clone, PartialEq)]
@@ -118,7 +118,7 @@ impl Routes {
         if text.len() > LARGEST {
             return Err(BadRows(vec![Problem::new(
                 0,
-                "a route table has at most 8 MiB; remove notes or rules",
+                cause!("routes-too-large", "a route table has at most 8 MiB; remove notes or rules"),
             )]));
         }
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
@@ -133,10 +133,16 @@ impl Routes {
         let lacking = || {
             let cause = match text.contains('\0') {
                 true => {
-                    "it has zero bytes, as a workbook has, or UTF-16 without a byte order mark; save it as CSV in UTF-8"
+                    cause!(
+                        "routes-not-text",
+                        "it has zero bytes, as a workbook has, or UTF-16 without a byte order mark; save it as CSV in UTF-8"
+                    )
                 }
                 false => {
-                    "there is no header with the columns `type` and `to`; write type,sender,origin,carrier,flight,stop1,stop2,final,to, and save it as CSV"
+                    cause!(
+                        "routes-without-header",
+                        "there is no header with the columns `type` and `to`; write type,sender,origin,carrier,flight,stop1,stop2,final,to, and save it as CSV"
+                    )
                 }
             };
             BadRows(vec![Problem::new(1, cause)])
@@ -151,10 +157,18 @@ impl Routes {
                 let known = COLUMNS.map(|(name, _)| name).join(", ");
                 problems.push(Problem::new(
                     line,
-                    format!("there is no column {name:.40}; the columns are {known}, to, fixed and note"),
+                    cause!(
+                        "routes-unknown-column",
+                        "there is no column {name}; the columns are {known}, to, fixed and note",
+                        name = format!("{name:.40}"),
+                        known
+                    ),
                 ));
             } else if *places.entry(name.as_str()).or_insert(place) != place {
-                problems.push(Problem::new(line, format!("the column {name} is there twice; remove one")));
+                problems.push(Problem::new(
+                    line,
+                    cause!("routes-column-twice", "the column {name} is there twice; remove one", name),
+                ));
             }
         }
         let rules = rows.by_ref().take(MOST_RULES).filter_map(|(line, cells)| {
@@ -164,8 +178,11 @@ impl Routes {
         });
         let rules = rules.collect();
         if let Some((line, _)) = rows.next() {
-            let cause =
-                format!("a table has at most {MOST_RULES} rules; leave cells empty to match more with fewer");
+            let cause = cause!(
+                "routes-too-many-rules",
+                "a table has at most {limit} rules; leave cells empty to match more with fewer",
+                limit = MOST_RULES
+            );
             problems.insert(0, Problem::new(line, cause));
         }
         if problems.is_empty() { Ok(Self(rules)) } else { Err(BadRows(problems)) }
@@ -245,9 +262,13 @@ impl Rule {
         places: &HashMap<&str, usize>,
         row: &[String],
         separator: char,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Cause> {
         if row.len().max(header.len()) > MOST_COLUMNS {
-            return Err(format!("the table has more than {MOST_COLUMNS} columns; remove the empty ones"));
+            return Err(cause!(
+                "routes-too-many-columns",
+                "the table has more than {limit} columns; remove the empty ones",
+                limit = MOST_COLUMNS
+            ));
         }
         let before_to = places.get("to").map_or(2, |&place| place.max(2));
         if row
@@ -255,31 +276,49 @@ impl Rule {
             .flat_map(|cell| cell.lines().skip(1))
             .any(|line| line.matches(separator).count() >= before_to)
         {
-            return Err("a quotation mark is not closed, so later rows are part of a cell; close it".into());
+            return Err(cause!(
+                "routes-open-quote",
+                "a quotation mark is not closed, so later rows are part of a cell; close it"
+            ));
         }
         if let Some((_, stray)) = row
             .iter()
             .enumerate()
             .find(|(place, cell)| !cell.is_empty() && header.get(*place).is_none_or(String::is_empty))
         {
-            return Err(format!(
-                "{stray:.40} stands under no heading; put spaces between the addresses in `to`"
+            return Err(cause!(
+                "routes-stray-cell",
+                "{stray} stands under no heading; put spaces between the addresses in `to`",
+                stray = format!("{stray:.40}")
             ));
         }
         let cell = |name: &str| places.get(name).and_then(|&place| row.get(place)).map_or("", String::as_str);
         let mut cells = COLUMNS.map(|(name, _)| cell(name).trim_matches('*').to_owned());
         for (text, (name, _)) in cells.iter().zip(COLUMNS).filter(|(text, _)| !text.is_empty()) {
             let (fits, form) = match name {
-                "type" => (fields!(text, "[A-Z]{3,4}") == Some([]), "a type's letters alone, such as FWB"),
-                "sender" => (text.parse::<Address>().map(|_| true).map_err(|why| why.to_string())?, ""),
-                "carrier" => {
-                    (fields!(text, "[A-Z0-9]{2}") == Some([]), "a carrier's two characters, such as FM")
-                }
+                "type" => (
+                    fields!(text, "[A-Z]{3,4}") == Some([]),
+                    cause!("form-type", "a type's letters alone, such as FWB"),
+                ),
+                "sender" => (text.parse::<Address>().map(|_| true).map_err(Cause::from)?, Cause::default()),
+                "carrier" => (
+                    fields!(text, "[A-Z0-9]{2}") == Some([]),
+                    cause!("form-carrier", "a carrier's two characters, such as FM"),
+                ),
                 "flight" => continue,
-                _ => (fields!(text, "[A-Z]{3}") == Some([]), "an airport's three letters, such as PEK"),
+                _ => (
+                    fields!(text, "[A-Z]{3}") == Some([]),
+                    cause!("form-airport", "an airport's three letters, such as PEK"),
+                ),
             };
             if !fits {
-                return Err(format!("{name} is {text:.40}; write {form}"));
+                return Err(cause!(
+                    "routes-bad-cell",
+                    "{name} is {text}; write {form}",
+                    name,
+                    text = format!("{text:.40}"),
+                    form
+                ));
             }
         }
         cells[TYPE] = family(&cells[TYPE]).to_owned();
@@ -288,27 +327,41 @@ impl Rule {
                 plain_flight(&cells[FLIGHT]).or_else(|| plain_flight(&cells[CARRIER..=FLIGHT].concat()));
             let whole = whole.filter(|whole| whole.starts_with(&cells[CARRIER]));
             cells[FLIGHT] = whole.ok_or_else(|| {
-                format!("flight is {:.40}; write it with the row's carrier, such as FM9374", cells[FLIGHT])
+                cause!(
+                    "routes-bad-flight",
+                    "flight is {flight}; write it with the row's carrier, such as FM9374",
+                    flight = format!("{:.40}", cells[FLIGHT])
+                )
             })?;
         }
         let to = cell("to")
             .split([' ', ',', ';', '\n', '\u{a0}', '\u{3000}', '、', '，', '；'])
             .filter(|word| !word.is_empty());
-        let to = to.map(str::parse).collect::<Result<Vec<Address>, _>>().map_err(|why| why.to_string())?;
+        let to = to.map(str::parse).collect::<Result<Vec<Address>, _>>().map_err(Cause::from)?;
         let is_fixed = match cell("fixed") {
             "" | "NO" | "N" | "FALSE" | "0" | "否" => false,
             "YES" | "Y" | "TRUE" | "1" | "X" | "FIXED" | "是" => true,
-            other => return Err(format!("fixed is {other:.40}; write yes, or leave it empty")),
+            other => {
+                return Err(cause!(
+                    "routes-bad-fixed",
+                    "fixed is {text}; write yes, or leave it empty",
+                    text = format!("{other:.40}")
+                ));
+            }
         };
         match () {
-            () if to.is_empty() => Err("`to` is empty; name who gets these messages".into()),
-            () if is_fixed && !cells[2..].concat().is_empty() => {
-                Err("a fixed rule matches only on type and sender; empty its other cells".into())
+            () if to.is_empty() => {
+                Err(cause!("routes-no-recipient", "`to` is empty; name who gets these messages"))
             }
+            () if is_fixed && !cells[2..].concat().is_empty() => Err(cause!(
+                "routes-fixed-with-content",
+                "a fixed rule matches only on type and sender; empty its other cells"
+            )),
             () if !is_fixed && !["", "FFM", "FWB", "FHL", "FSU"].contains(&cells[TYPE].as_str()) => {
-                Err(format!(
-                    "only FFM, FWB, FHL and FSU are routed by content; mark a rule for {} as fixed",
-                    cells[TYPE]
+                Err(cause!(
+                    "routes-type-needs-fixed",
+                    "only FFM, FWB, FHL and FSU are routed by content; mark a rule for {kind} as fixed",
+                    kind = cells[TYPE]
                 ))
             }
             () => Ok(Self { line, cells, to, is_fixed }),

@@ -7,6 +7,8 @@ use std::{
     path::Path,
 };
 
+use towpath_wire::cause;
+
 /// Held until it is dropped or the process ends, however it ends.
 pub struct StateLock(#[expect(dead_code, reason = "closing the file releases the lock")] File);
 
@@ -26,9 +28,10 @@ impl StateLock {
                 let _ = file.set_len(0).and_then(|()| write!(file, "{}", std::process::id()));
                 Ok(Self(file))
             }
-            Err(TryLockError::WouldBlock) => Err(io::Error::other(format!(
-                "another towpath (process {}) is using it; stop that one, or give this node its own `state_dir`",
-                std::fs::read_to_string(path)?
+            Err(TryLockError::WouldBlock) => Err(io::Error::other(cause!(
+                "state-in-use",
+                "another towpath (process {process}) is using it; stop that one, or give this node its own `state_dir`",
+                process = std::fs::read_to_string(path)?
             ))),
             Err(TryLockError::Error(error)) => Err(error),
         }

@@ -14,7 +14,7 @@ use rustix::{
     fs::{AtFlags, Dir, Mode, OFlags, linkat, openat, renameat, statat, unlinkat},
     io::Errno,
 };
-use towpath_wire::{RelPath, Version, WORK_PREFIX};
+use towpath_wire::{RelPath, Version, WORK_PREFIX, cause};
 
 use crate::{
     Kind, Stamp, Stat, Tree, copy, is_absent,
@@ -171,7 +171,12 @@ impl Staging {
         let folder = self.tree.folder(&path.folder(), true)?;
         match renameat(&self.folder, name, &folder, path.name()) {
             Err(Errno::ISDIR) => {
-                let in_the_way = |_| io::Error::other("a folder with that name is in the way; move it");
+                let in_the_way = |_| {
+                    io::Error::other(cause!(
+                        "folder-in-the-way",
+                        "a folder with that name is in the way; move it"
+                    ))
+                };
                 unlinkat(&folder, path.name(), AtFlags::REMOVEDIR).map_err(in_the_way)?;
                 renameat(&self.folder, name, &folder, path.name())?;
             }

@@ -16,7 +16,7 @@ use rustix::{
     fs::{AtFlags, Mode, OFlags, mkdirat, openat, statat, unlinkat},
     io::Errno,
 };
-use towpath_wire::RelPath;
+use towpath_wire::{RelPath, cause};
 
 use crate::{Kind, Stat};
 
@@ -147,9 +147,10 @@ pub(crate) fn open_folder(parent: &File, name: &[u8], create: bool) -> io::Resul
     }
     opened.map(File::from).map_err(|error| match error {
         Errno::LOOP | Errno::NOTDIR => {
-            let why = format!(
-                "{:?} is a symlink or a file where a folder should be",
-                String::from_utf8_lossy(name)
+            let why = cause!(
+                "not-a-folder",
+                "{name} is a symlink or a file where a folder should be",
+                name = format!("{:?}", String::from_utf8_lossy(name))
             );
             io::Error::new(ErrorKind::NotADirectory, why)
         }
@@ -158,7 +159,8 @@ pub(crate) fn open_folder(parent: &File, name: &[u8], create: bool) -> io::Resul
 }
 
 pub(crate) fn open_file(folder: &File, name: &[u8]) -> io::Result<(File, Stat)> {
-    let not_a_file = || io::Error::new(ErrorKind::NotFound, "it is not a regular file");
+    let not_a_file =
+        || io::Error::new(ErrorKind::NotFound, cause!("not-a-regular-file", "it is not a regular file"));
     // Without NONBLOCK, opening a pipe would wait for its writer.
     let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = match openat(folder, name, flags, Mode::empty()) {

@@ -11,7 +11,7 @@ use std::{
 
 use chrono::{DateTime, NaiveDateTime, TimeDelta, Utc};
 use rustix::fs::{AtFlags, Dir, linkat, readlinkat, statat, symlinkat, unlinkat};
-use towpath_wire::{Hash, RelPath, WORK_PREFIX};
+use towpath_wire::{Hash, RelPath, WORK_PREFIX, cause};
 
 use crate::{
     Found, Kind, Staging, Stat, Tree, Walk, hash_file, is_absent,
@@ -235,7 +235,7 @@ impl Versions {
         if target.stat(path)?.is_some() {
             return Err(io::Error::new(
                 io::ErrorKind::AlreadyExists,
-                "something is there already, and is not overwritten",
+                cause!("path-taken", "something is there already, and is not overwritten"),
             ));
         }
         let from = self.tree.folder(&kept.path, false)?;

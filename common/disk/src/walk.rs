@@ -3,7 +3,7 @@
 use std::{fs::File, io, sync::Arc};
 
 use rustix::fs::{AtFlags, Dir, statat};
-use towpath_wire::RelPath;
+use towpath_wire::{RelPath, cause};
 
 use crate::{Kind, Stat, Tree, is_absent};
 
@@ -57,7 +57,7 @@ impl Walk {
                 Err(why) => {
                     found.push(Found::Unreadable(
                         folder.clone(),
-                        io::Error::other(format!("below it, {why}")),
+                        io::Error::other(cause!("below-folder", "below it, {why}", why)),
                     ));
                     continue;
                 }

@@ -17,7 +17,7 @@ use notify::{
     event::{AccessKind, AccessMode, CreateKind, ModifyKind, RenameMode},
 };
 use tokio::sync::mpsc;
-use towpath_wire::RelPath;
+use towpath_wire::{Cause, RelPath, cause};
 
 use instances::Watch;
 
@@ -43,7 +43,9 @@ pub struct Watcher {
     full: Arc<AtomicBool>,
 }
 
-const TOO_MANY_FOLDERS: &str = "the system allows no more watches; raise fs.inotify.max_user_watches";
+fn too_many_folders() -> Cause {
+    cause!("too-many-watches", "the system allows no more watches; raise fs.inotify.max_user_watches")
+}
 
 impl Watcher {
     /// Hints that do not fit into `hints` are dropped, and [`Self::has_lost_hints`] says so.
@@ -86,16 +88,19 @@ impl Watcher {
     }
 
     /// Why some folders are not watched, if so.
-    pub fn shortfall(&self) -> Option<&'static str> {
-        self.full.load(Ordering::Relaxed).then_some(TOO_MANY_FOLDERS)
+    pub fn shortfall(&self) -> Option<Cause> {
+        self.full.load(Ordering::Relaxed).then(too_many_folders)
     }
 }
 
 fn explain(error: notify::Error) -> io::Error {
     match error.kind {
-        ErrorKind::MaxFilesWatch => io::Error::other(TOO_MANY_FOLDERS),
+        ErrorKind::MaxFilesWatch => io::Error::other(too_many_folders()),
         ErrorKind::Io(cause) if cause.raw_os_error() == Some(rustix::io::Errno::MFILE.raw_os_error()) => {
-            io::Error::other("the system allows no more watchers; raise fs.inotify.max_user_instances")
+            io::Error::other(cause!(
+                "too-many-watchers",
+                "the system allows no more watchers; raise fs.inotify.max_user_instances"
+            ))
         }
         _ => io::Error::other(error),
     }

@@ -59,7 +59,7 @@ impl<E: Into<anyhow::Error>> From<E> for Refusal {
 
 impl From<Refusal> for Reply {
     fn from(Refusal { status, why, .. }: Refusal) -> Self {
-        if status.is_client_error() { Self::Mistaken(why) } else { Self::Failed(why) }
+        if status.is_client_error() { Self::Mistaken(why.into()) } else { Self::Failed(why.into()) }
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use towpath_bus::{ClientCertificate, Guest, RabbitOptions};
 use towpath_config::{Broker, Config};
-use towpath_wire::Name;
+use towpath_wire::{Name, cause};
 
 /// `None` for the embedded bus.
 pub fn rabbit_options(config: &Config) -> Result<Option<RabbitOptions>> {
@@ -38,11 +38,14 @@ pub async fn check_guest(config: &Config, broker: &Broker, exchange: Option<&str
 
 pub(crate) fn authorities(config: &Config) -> Result<Option<String>> {
     let read = |file: &PathBuf| {
-        let pem = towpath_config::read_whole_text(file)
-            .with_context(|| format!("cannot read ca_file {}", file.display()))?;
+        let pem = towpath_config::read_whole_text(file).with_context(|| {
+            cause!("cannot-read-ca-file", "cannot read ca_file {path}", path = file.display())
+        })?;
         let found =
             reqwest::Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|found| !found.is_empty());
-        found.then_some(pem).with_context(|| format!("ca_file {} holds no PEM certificate", file.display()))
+        found.then_some(pem).with_context(|| {
+            cause!("ca-file-not-pem", "ca_file {path} holds no PEM certificate", path = file.display())
+        })
     };
     config.ca_file.as_ref().map(read).transpose()
 }

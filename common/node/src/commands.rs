@@ -133,7 +133,7 @@ async fn read(input: impl AsyncBufRead + Unpin, pass: &Pass) -> Result<Command> 
 
 /// The reply with which a command ends.
 pub(crate) fn last(outcome: Result<()>) -> Reply {
-    outcome.map_or_else(|error| Reply::Failed(format!("{error:#}")), |()| Reply::Done)
+    outcome.map_or_else(|error| Reply::Failed(error.into()), |()| Reply::Done)
 }
 
 fn line(value: &impl serde::Serialize) -> Result<Vec<u8>> {

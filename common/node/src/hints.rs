@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use tokio::sync::mpsc;
 use towpath_config::Watch;
 use towpath_disk::{Hint, Watcher};
-use towpath_wire::RelPath;
+use towpath_wire::{Cause, RelPath, cause};
 
 use crate::{blocking, lock};
 
@@ -26,14 +26,20 @@ impl Hints {
     pub fn start(path: &Path, remote: Option<&str>, watch: Watch, recursive: bool) -> Result<Self> {
         let (sender, hints) = mpsc::channel(65_536);
         let watcher = match (watch, remote) {
-            (Watch::Poll, _) => Err("`watch` is \"poll\"".to_owned()),
-            (Watch::Auto, Some(kind)) => Err(format!("it is on {kind}, where events miss changes")),
-            _ => Watcher::start(path, recursive, sender).map_err(|error| error.to_string()),
+            (Watch::Poll, _) => Err("`watch` is \"poll\"".into()),
+            (Watch::Auto, Some(kind)) => Err(cause!(
+                "events-miss-changes",
+                "it is on {filesystem}, where events miss changes",
+                filesystem = kind
+            )),
+            _ => Watcher::start(path, recursive, sender).map_err(Cause::from),
         };
         let (watcher, polling) = match watcher {
             Ok(watcher) => (Some(Arc::new(Mutex::new(watcher))), None),
-            Err(why) if watch == Watch::Events => bail!("cannot watch for events: {why}"),
-            Err(why) => (None, Some(why)),
+            Err(why) if watch == Watch::Events => {
+                bail!(cause!("cannot-watch", "cannot watch for events: {why}", why))
+            }
+            Err(why) => (None, Some(why.into())),
         };
         Ok(Self { watcher, hints, polling, is_remote: remote.is_some(), doubted: false })
     }
@@ -45,7 +51,7 @@ impl Hints {
 
     /// Why scans must do the work of events, if they must.
     pub fn polling(&self) -> Option<String> {
-        self.polling.clone().or_else(|| lock(self.watcher.as_ref()?).shortfall().map(str::to_owned))
+        self.polling.clone().or_else(|| lock(self.watcher.as_ref()?).shortfall().map(String::from))
     }
 
     pub fn try_next(&mut self) -> Option<(RelPath, Hint)> {

@@ -12,6 +12,7 @@ pub mod crash;
 mod door;
 mod fleet;
 mod hints;
+mod http_failure;
 mod join;
 mod linger;
 mod listener;
@@ -46,7 +47,9 @@ use towpath_bus::{Embedded, Guest, Rabbit, SharedBus};
 use towpath_config::{Broker, Config};
 use towpath_disk::StateLock;
 use towpath_store::{Batch, ParkedJob, Store};
-use towpath_wire::{Body, Message, Name, Outcome, command::Command, status::Status, trust::Invitation};
+use towpath_wire::{
+    Body, Message, Name, Outcome, cause, command::Command, status::Status, trust::Invitation,
+};
 
 pub use arrivals::{Arrival, Arrivals};
 use broker::{authorities, guest_options};
@@ -54,6 +57,7 @@ pub use broker::{check_guest, rabbit_options};
 pub use clients::Clients;
 pub use fleet::Fleet;
 pub use hints::Hints;
+pub use http_failure::http_failure;
 pub use join::join;
 pub use listener::{Endpoint, Listener};
 pub use outbox::Outbox;
@@ -140,7 +144,11 @@ impl Node {
         let pending = invitation.map(|invitation| Identity::pending(&state_dir, invitation)).transpose()?;
         let trust = Trust::open(config, &store, pending).await?;
         let scope = Scope::default();
-        scope.supervise("forgetting old arrivals", &store, arrivals::trim_daily);
+        scope.supervise(
+            cause!("task-forgetting-arrivals", "forgetting old arrivals"),
+            &store,
+            arrivals::trim_daily,
+        );
         let bus: SharedBus = match rabbit_options(config)? {
             Some(options) => Arc::new(Rabbit::start(options)),
             None => Arc::new(Embedded::default()),
@@ -168,7 +176,12 @@ impl Node {
     /// What `towpath status` would show. It waits until all roles run, and the broker is there.
     pub async fn status(&self) -> Result<Status> {
         self.until_answering().await;
-        self.running.get().and_then(Weak::upgrade).context("the node is stopping")?.status().await
+        self.running
+            .get()
+            .and_then(Weak::upgrade)
+            .with_context(|| cause!("node-stopping", "the node is stopping"))?
+            .status()
+            .await
     }
 
     /// Connects to a broker for the sake of another system.

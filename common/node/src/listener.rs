@@ -15,6 +15,7 @@ use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tokio::sync::OnceCell;
 use towpath_config::Tls;
+use towpath_wire::cause;
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::{
@@ -96,7 +97,7 @@ impl Listener {
         let url = self.url(socket.local_addr()?);
         tracing::info!("serving {what} on {} as {url}", socket.local_addr()?);
         socket.set_nonblocking(true)?;
-        self.scope.supervise(format!("serving {what}"), &routes, move |routes| {
+        self.scope.supervise(cause!("task-serving", "serving {what}", what), &routes, move |routes| {
             let (socket, tls, door) = (socket.try_clone(), tls.clone(), door.clone());
             let routes = routes.into_make_service_with_connect_info::<SocketAddr>();
             async move {
@@ -128,7 +129,9 @@ impl Listener {
             }
             socket => socket,
         };
-        socket.with_context(|| format!("cannot listen on {address}; free the port, or change `listen`"))
+        socket.with_context(|| {
+            cause!("cannot-listen", "cannot listen on {address}; free the port, or change `listen`", address)
+        })
     }
 
     fn url(&self, bound: SocketAddr) -> String {
@@ -152,13 +155,18 @@ impl Listener {
             Tls::Files { certificate, key } => (certificate, key, None),
             Tls::OwnCertificate => {
                 let file = &self.own_certificate;
-                let pin =
-                    make_certificate(file).with_context(|| format!("cannot make {}", file.display()))?;
+                let pin = make_certificate(file)
+                    .with_context(|| cause!("cannot-make", "cannot make {path}", path = file.display()))?;
                 (file, file, Some(pin))
             }
         };
         let tls = RustlsConfig::from_pem_chain_file(certificate, key).await.with_context(|| {
-            format!("cannot use the PEM certificate {} with the key {}", certificate.display(), key.display())
+            cause!(
+                "cannot-use-certificate",
+                "cannot use the PEM certificate {certificate} with the key {key}",
+                certificate = certificate.display(),
+                key = key.display()
+            )
         })?;
         // HTTP/2 would put all downloads into one connection, and one core.
         let mut settings = (*tls.get_inner()).clone();

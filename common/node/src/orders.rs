@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use towpath_wire::{
-    Body, Name,
+    Body, Name, cause,
     command::{Command, Order, Reply, Report},
 };
 
@@ -19,12 +19,19 @@ impl Running {
             Command::Status | Command::ParkedList | Command::Logs { node: None, all: false, .. } => false,
             Command::Verify { repair, .. } => *repair,
             Command::ParkedRetry { .. } | Command::ParkedDrop { .. } => true,
-            _ => bail!("that command can be given only on the node's own machine"),
+            _ => bail!(cause!(
+                "command-only-local",
+                "that command can be given only on the node's own machine"
+            )),
         };
         // Even a status may quote rows. The answer goes into the queue of the node that is named, whoever has asked.
         ensure!(
             self.node.trust.obeys(from),
-            "it takes no question or command from {from}; list that name under accept_commands_from in its config"
+            cause!(
+                "commands-not-accepted",
+                "it takes no question or command from {node}; list that name under accept_commands_from in its config",
+                node = from
+            )
         );
         if changes {
             tracing::info!("{from} orders {}", serde_json::to_string(&order.command)?);

@@ -13,7 +13,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use towpath_bus::{Deliveries, SharedBus};
-use towpath_wire::{Body, Frame, Message, Name, Notice, Queue, Refusal, Rows};
+use towpath_wire::{Body, Cause, Frame, Message, Name, Notice, Queue, Refusal, Rows, cause};
 
 use crate::{Incoming, Refusals, Scope, Trust, lock, silent_queues::SilentQueues};
 
@@ -56,12 +56,16 @@ enum Note {
 
 #[derive(Debug, thiserror::Error)]
 pub enum AskError {
-    #[error("{0} does not answer; check that it is running, and on the same broker")]
+    #[error("{}", cause!("node-does-not-answer", "{node} does not answer; check that it is running, and on the same broker", node = .0))]
     Silence(Name),
-    #[error("{0} says: {reason:.500}", reason = .1.reason.replace(char::is_control, " "))]
+    #[error("{}", quoted(.0, .1))]
     Refused(Name, Refusal),
-    #[error("{0:#}")]
+    #[error("{}", Cause::of(.0))]
     Unsent(anyhow::Error),
+}
+
+fn quoted(node: &Name, refusal: &Refusal) -> Cause {
+    cause!("node-says", "{node} says: {reason}", node, reason = refusal.reason.on_one_line().shortened(500))
 }
 
 impl Post {
@@ -79,7 +83,7 @@ impl Post {
         }));
         scope.spawn(post.clone().claim_name());
         scope.spawn(post.clone().send_notes(notes));
-        scope.supervise("reading replies", &post, Self::read_replies);
+        scope.supervise(cause!("task-reading-replies", "reading replies"), &post, Self::read_replies);
         post
     }
 
@@ -158,7 +162,9 @@ impl Post {
         }
         self.0.listening.subscribe().wait_for(|listening| *listening).await.map(drop)?;
         self.0.bus.publish(&[self.frame(&request)?]).await?;
-        answer.await.map_err(|_| anyhow::anyhow!("the connection to the broker was lost"))
+        answer.await.map_err(|_| {
+            anyhow::anyhow!(cause!("broker-connection-lost", "the connection to the broker was lost"))
+        })
     }
 
     pub async fn reply(&self, request: &Message, answer: Body) -> Result<()> {
@@ -229,7 +235,7 @@ impl Post {
     }
 
     /// Names a queue that the broker does not let the node read.
-    pub(crate) fn problem(&self) -> Option<String> {
+    pub(crate) fn problem(&self) -> Option<Cause> {
         self.0.silent_queues.problem()
     }
 

@@ -9,6 +9,7 @@ use tokio::{
     time::timeout,
 };
 use towpath_config::Hook;
+use towpath_wire::{Cause, cause};
 
 /// How much of the end of a program's standard error is kept for the reason.
 const LAST_WORDS: usize = 300;
@@ -29,19 +30,21 @@ impl Program {
         Self { command, limit: hook.timeout, key }
     }
 
-    pub async fn run(self) -> Result<(), String> {
+    pub async fn run(self) -> Result<(), Cause> {
         self.attend(&[], 0).await.map(drop)
     }
 
     /// Gives it `input`, and returns its output, which may have up to `most` bytes.
-    pub async fn filter(mut self, input: &[u8], most: usize) -> Result<Vec<u8>, String> {
+    pub async fn filter(mut self, input: &[u8], most: usize) -> Result<Vec<u8>, Cause> {
         self.command.stdin(Stdio::piped()).stdout(Stdio::piped());
         self.attend(input, most).await
     }
 
-    async fn attend(self, input: &[u8], most: usize) -> Result<Vec<u8>, String> {
+    async fn attend(self, input: &[u8], most: usize) -> Result<Vec<u8>, Cause> {
         let Self { mut command, limit, key } = self;
-        let mut child = command.spawn().map_err(|error| format!("cannot be started: {error}"))?;
+        let mut child = command
+            .spawn()
+            .map_err(|error| cause!("program-cannot-start", "cannot be started: {why}", why = error))?;
         let (mut group, mut said) = (Group(child.id().and_then(|id| Pid::from_raw(id as i32))), Vec::new());
         let ended = {
             let mut listening = std::pin::pin!(listen(child.stderr.take(), &mut said));
@@ -56,15 +59,26 @@ impl Program {
             }
             ended
         };
-        let ended =
-            ended.map_err(|_| format!("was stopped after {limit:?}; raise `{key}` if it needs longer"))?;
-        let (output, status) = ended.map_err(|error| error.to_string())?;
+        let ended = ended.map_err(|_| {
+            cause!(
+                "program-timed-out",
+                "was stopped after {limit}; raise `{setting}` if it needs longer",
+                limit = format!("{limit:?}"),
+                setting = key
+            )
+        })?;
+        let (output, status) = ended.map_err(Cause::from)?;
         group.0 = None;
         let said = String::from_utf8_lossy(&said);
         if status.success() {
             Ok(output)
         } else {
-            Err(format!("ended with {status}: {}", said.trim().escape_debug()))
+            Err(cause!(
+                "program-failed",
+                "ended with {status}: {said}",
+                status,
+                said = said.trim().escape_debug()
+            ))
         }
     }
 }
@@ -78,7 +92,9 @@ async fn converse(child: &mut Child, input: &[u8], most: usize) -> io::Result<Ve
     let gather = async {
         let mut output = Vec::new();
         match stdout.take(most as u64 + 1).read_to_end(&mut output).await? > most {
-            true => Err(io::Error::other(format!("wrote more than {most} bytes"))),
+            true => {
+                Err(io::Error::other(cause!("program-wrote-too-much", "wrote more than {most} bytes", most)))
+            }
             false => Ok(output),
         }
     };

@@ -19,7 +19,7 @@ use tokio::{
 };
 use towpath_bus::Ack;
 use towpath_wire::{
-    Body, Digest, List, Message, Name, Queue, Read, Refusal, Select, Want,
+    Body, Digest, List, Message, Name, Queue, Read, Refusal, Select, Want, cause,
     command::{Command, Order},
     envelope,
 };
@@ -151,7 +151,10 @@ impl Running {
         };
         let lane = self.lanes.get(LaneKey::of(&request.body));
         let Some(_memory) = lane.reserve(frame.body.len()) else {
-            let why = anyhow!("too many such requests are waiting; see its `towpath status`");
+            let why = anyhow!(cause!(
+                "too-many-requests",
+                "too many such requests are waiting; see its `towpath status`"
+            ));
             self.reply(&request, Err(why)).await;
             return ack.done();
         };
@@ -163,11 +166,20 @@ impl Running {
         let answering = async {
             let _slot = lane.slots.acquire().await;
             let answer = AssertUnwindSafe(Box::pin(self.ask_roles(request))).catch_unwind().await;
-            self.reply(request, answer.unwrap_or_else(|_| Err(anyhow!("it met a bug; its log has more"))))
-                .await;
+            self.reply(
+                request,
+                answer.unwrap_or_else(|_| {
+                    Err(anyhow!(cause!("bug-in-request", "it met a bug; its log has more")))
+                }),
+            )
+            .await;
         };
         if timeout(DEADLINE, answering).await.is_err() {
-            let why = anyhow!("it had no answer after {} s; see its `towpath status`", DEADLINE.as_secs());
+            let why = anyhow!(cause!(
+                "request-timed-out",
+                "it had no answer after {seconds} s; see its `towpath status`",
+                seconds = DEADLINE.as_secs()
+            ));
             self.reply(request, Err(why)).await;
         }
     }
@@ -184,12 +196,12 @@ impl Running {
                 return answer;
             }
         }
-        Err(anyhow!("this release does not know that kind of request"))
+        Err(anyhow!(cause!("unknown-request", "this release does not know that kind of request")))
     }
 
     async fn reply(&self, request: &Message, answer: Result<Body>) {
-        let answer = answer
-            .unwrap_or_else(|error| Body::Refusal(Refusal { reason: format!("{error:#}"), gone: false }));
+        let answer =
+            answer.unwrap_or_else(|error| Body::Refusal(Refusal { reason: error.into(), gone: false }));
         if let Err(error) = Box::pin(self.node.post.reply(request, answer)).await {
             tracing::debug!("an answer to {} was lost: {error:#}", request.source);
         }

@@ -10,6 +10,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use towpath_config::Config;
+use towpath_wire::{Cause, cause};
 
 use crate::{Node, Post, Role, Trust, commands, every, outbox, running::Running, stalls, supervisor};
 
@@ -23,21 +24,46 @@ impl Node {
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let running = Running::new(&self, roles, &config);
         self.running.get_or_init(|| Arc::downgrade(&running));
-        self.scope.supervise("following the directory", &self.post, Post::follow_directory);
-        self.scope.supervise("noting which messages it has had", &self.trust, Trust::keep_saving_serials);
+        self.scope.supervise(
+            cause!("task-following-directory", "following the directory"),
+            &self.post,
+            Post::follow_directory,
+        );
+        self.scope.supervise(
+            cause!("task-saving-serials", "noting which messages it has had"),
+            &self.trust,
+            Trust::keep_saving_serials,
+        );
         self.scope.spawn(stalls::keep_inspecting());
         running.configure(&config).await?;
 
         let socket = Arc::new(commands::bind(&self.state_dir).context("cannot make the command socket")?);
-        self.scope
-            .supervise("serving commands", &running, move |running| running.serve_commands(socket.clone()));
-        self.scope.supervise("answering other nodes", &running, Running::answer_requests);
-        self.scope.supervise("sending its outbox", &self, outbox::Sender::run);
-        self.scope.supervise("trimming its outbox", &self.store, outbox::trim);
-        self.scope.supervise("using its name", &self, Node::watch_for_namesakes);
-        self.scope.supervise("trimming the log", &self, Node::trim_log);
-        self.scope.supervise("compacting the state", &self, Node::compact_state);
-        self.scope.supervise("writing to the state folder", &self, Node::watch_state);
+        self.scope.supervise(cause!("task-serving-commands", "serving commands"), &running, move |running| {
+            running.serve_commands(socket.clone())
+        });
+        self.scope.supervise(
+            cause!("task-answering-nodes", "answering other nodes"),
+            &running,
+            Running::answer_requests,
+        );
+        self.scope.supervise(cause!("task-sending-outbox", "sending its outbox"), &self, outbox::Sender::run);
+        self.scope.supervise(
+            cause!("task-trimming-outbox", "trimming its outbox"),
+            &self.store,
+            outbox::trim,
+        );
+        self.scope.supervise(cause!("task-using-name", "using its name"), &self, Node::watch_for_namesakes);
+        self.scope.supervise(cause!("task-trimming-log", "trimming the log"), &self, Node::trim_log);
+        self.scope.supervise(
+            cause!("task-compacting-state", "compacting the state"),
+            &self,
+            Node::compact_state,
+        );
+        self.scope.supervise(
+            cause!("task-writing-state", "writing to the state folder"),
+            &self,
+            Node::watch_state,
+        );
         tracing::info!("node {} is running", self.name);
         self.scope.spawn(supervisor::show_life(self.store.clone()));
         // A reload may wait for a disk that hangs, and must not keep the node from stopping.
@@ -63,7 +89,7 @@ impl Node {
     async fn trim_log(self: Arc<Self>) -> Result<()> {
         let mut hours = every(Duration::from_secs(3600), Utc::now());
         while hours.next().await.is_some() {
-            self.log.trim().context("cannot remove old log files")?;
+            self.log.trim().with_context(|| cause!("cannot-remove-logs", "cannot remove old log files"))?;
         }
         Ok(())
     }
@@ -73,7 +99,11 @@ impl Node {
         loop {
             let settled = timeout(STATE_DEADLINE, self.store.settled()).await.ok();
             settled.with_context(|| {
-                format!("it has taken nothing for {} s; check its disk", STATE_DEADLINE.as_secs())
+                cause!(
+                    "state-stalled",
+                    "it has taken nothing for {seconds} s; check its disk",
+                    seconds = STATE_DEADLINE.as_secs()
+                )
             })??;
             sleep(Duration::from_secs(15)).await;
         }
@@ -92,11 +122,19 @@ impl Node {
         loop {
             sleep(Duration::from_secs(2)).await;
             let namesakes = self.post.namesakes().await;
-            let meanwhile = if self.post.has_name() { "" } else { ". This one does nothing meanwhile" };
+            let meanwhile = if self.post.has_name() {
+                Cause::default()
+            } else {
+                cause!("namesake-idles", ". This one does nothing meanwhile")
+            };
             ensure!(
                 namesakes == 0,
-                "another node on this broker is named {} too; give each its own `node`{meanwhile}",
-                self.name
+                cause!(
+                    "namesake",
+                    "another node on this broker is named {node} too; give each its own `node`{meanwhile}",
+                    node = self.name,
+                    meanwhile
+                )
             );
             sleep(Duration::from_secs(13)).await;
         }

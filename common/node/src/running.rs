@@ -12,7 +12,7 @@ use tokio::{net::UnixListener, time::timeout};
 use towpath_config::Config;
 use towpath_store::{Batch, ParkedJob};
 use towpath_wire::{
-    Outcome, Queue,
+    Cause, Outcome, Queue, cause,
     command::{Command, Reply},
     status::Status,
 };
@@ -35,7 +35,7 @@ pub(crate) struct Running {
     has_monitor: bool,
     pub(crate) lanes: Lanes,
     started_at: DateTime<Utc>,
-    failed_reload: Mutex<Option<String>>,
+    failed_reload: Mutex<Option<Cause>>,
 }
 
 impl Running {
@@ -65,10 +65,20 @@ impl Running {
             let config = Config::load(&first.file)
                 .map_err(|all| anyhow!(all.lines().collect::<Vec<_>>().join("; ")))?;
             let keys = first.needs_restart(&config);
-            ensure!(keys.is_empty(), "a change of {} needs a restart", keys.join(", "));
+            ensure!(
+                keys.is_empty(),
+                cause!(
+                    "change-needs-restart",
+                    "a change of {settings} needs a restart",
+                    settings = keys.join(", ")
+                )
+            );
             self.configure(&config).await
         };
-        let failure = reloading.await.err().map(|error| format!("the config was not reloaded: {error:#}"));
+        let failure = reloading
+            .await
+            .err()
+            .map(|error| cause!("config-not-reloaded", "the config was not reloaded: {why}", why = error));
         match &failure {
             Some(failure) => tracing::error!("{failure}"),
             None => tracing::info!("the config was reloaded"),
@@ -111,9 +121,11 @@ impl Running {
             Command::ParkedRetry { ids } | Command::ParkedDrop { ids } => {
                 let unknown = store.not_parked(ids.as_deref().unwrap_or_default()).await?;
                 let reply = match (unknown.first(), command) {
-                    (Some(id), _) => {
-                        Reply::Mistaken(format!("nothing is parked as {id}; see `towpath parked list`"))
-                    }
+                    (Some(id), _) => Reply::Mistaken(cause!(
+                        "nothing-parked-as",
+                        "nothing is parked as {id}; see `towpath parked list`",
+                        id
+                    )),
                     (None, Command::ParkedRetry { .. }) => Reply::Changed(
                         store
                             .retry_parked(ids.as_deref(), |jobs| self.note_parked(jobs, Outcome::Retrying))
@@ -136,8 +148,9 @@ impl Running {
             }
             Command::Logs { node: None, all: false, search } => {
                 let (folder, search) = (self.node.log.folder().unwrap_or_default(), search.clone());
-                for line in
-                    blocking(move || log::search(&folder, &search)).await.context("cannot read the log")?
+                for line in blocking(move || log::search(&folder, &search))
+                    .await
+                    .with_context(|| cause!("cannot-read-log", "cannot read the log"))?
                 {
                     replies.send(Reply::Line(line)).await?;
                 }
@@ -188,10 +201,7 @@ impl Running {
         for role in &self.roles {
             match timeout(REPORT_DEADLINE, role.report(&mut status)).await {
                 Ok(outcome) => outcome?,
-                Err(_) => status.problems.push(format!(
-                    "part of this status is missing, as it was not read within {} s; check the node's disks",
-                    REPORT_DEADLINE.as_secs()
-                )),
+                Err(_) => status.problems.push(cause!("status-incomplete", "part of this status is missing, as it was not read within {seconds} s; check the node's disks", seconds = REPORT_DEADLINE.as_secs())),
             }
         }
         Ok(status.judged())

@@ -11,7 +11,7 @@ use anyhow::{Result, anyhow};
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use towpath_wire::Backoff;
+use towpath_wire::{Backoff, Cause, cause};
 
 use crate::{
     lock,
@@ -31,7 +31,7 @@ pub struct Scope {
     stopped: CancellationToken,
     tasks: TaskTracker,
     /// By task, for the whole node.
-    failures: Arc<Mutex<BTreeMap<String, String>>>,
+    failures: Arc<Mutex<BTreeMap<Cause, Cause>>>,
     /// That of the share, subscription or mailbox whose tasks these are.
     name: Arc<str>,
     stalls: Arc<Stalls>,
@@ -50,17 +50,17 @@ impl Scope {
     }
 
     /// Describes a call to a disk that hangs in this scope, if there is one.
-    pub fn stall(&self) -> Option<String> {
+    pub fn stall(&self) -> Option<Cause> {
         self.stalls.first()
     }
 
     /// Counts the blocking calls of `work` as this scope's, under `name`. Those of a supervised task count by themselves.
-    pub fn attribute<F: Future, N: Into<Arc<str>>>(
+    pub fn attribute<F: Future, N: Into<Cause>>(
         &self,
         name: N,
         work: F,
     ) -> impl Future<Output = F::Output> + use<F, N> {
-        Caller { name: name.into(), stalls: self.stalls.clone() }.run(work)
+        Caller { name: Arc::new(name.into()), stalls: self.stalls.clone() }.run(work)
     }
 
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
@@ -69,7 +69,7 @@ impl Scope {
 
     /// Runs a task on a copy of `state` until it succeeds. While it keeps failing, `status` shows
     /// why under `name`.
-    pub fn supervise<S, F>(&self, name: impl Into<String>, state: &S, start: impl Fn(S) -> F + Send + 'static)
+    pub fn supervise<S, F>(&self, name: impl Into<Cause>, state: &S, start: impl Fn(S) -> F + Send + 'static)
     where
         S: Clone + Send + 'static,
         F: Future<Output = Result<()>> + Send,
@@ -90,11 +90,12 @@ impl Scope {
                         task.await
                     }
                 };
-                let Err(error) = ended.unwrap_or_else(|_| Err(anyhow!("it met a bug; the log has more")))
-                else {
+                let Err(error) = ended.unwrap_or_else(|_| {
+                    Err(anyhow!(cause!("bug-in-task", "it met a bug; the log has more")))
+                }) else {
                     return;
                 };
-                let why = format!("{error:#}");
+                let why = Cause::of(&error);
                 let is_repeated = last_failure.replace(why.clone()).as_ref() == Some(&why);
                 record.set(why);
                 // One that had been well for long says nothing about how soon it would fail again.
@@ -117,10 +118,12 @@ impl Scope {
     /// cannot overlap with a successor.
     pub async fn writing<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let token = self.tasks.token();
-        let caller =
-            Caller::current().filter(|caller| Arc::ptr_eq(&caller.stalls, &self.stalls)).unwrap_or_else(
-                || Caller { name: format!("writing for {}", self.name).into(), stalls: self.stalls.clone() },
-            );
+        let caller = Caller::current()
+            .filter(|caller| Arc::ptr_eq(&caller.stalls, &self.stalls))
+            .unwrap_or_else(|| Caller {
+                name: cause!("task-writing-for", "writing for {name}", name = self.name).into(),
+                stalls: self.stalls.clone(),
+            });
         blocking_for(Some(caller), move || (work(), token).0).await
     }
 
@@ -130,19 +133,19 @@ impl Scope {
         self.tasks.wait().await;
     }
 
-    pub(crate) fn failures(&self) -> Vec<String> {
-        lock(&self.failures).iter().map(|(task, why)| format!("{task}: {why}")).collect()
+    pub(crate) fn failures(&self) -> Vec<Cause> {
+        lock(&self.failures).iter().map(|(task, why)| why.about(task)).collect()
     }
 }
 
 /// One task's line among the failures. It goes when the task does.
 struct Record {
-    name: String,
-    failures: Arc<Mutex<BTreeMap<String, String>>>,
+    name: Cause,
+    failures: Arc<Mutex<BTreeMap<Cause, Cause>>>,
 }
 
 impl Record {
-    fn set(&self, why: String) {
+    fn set(&self, why: Cause) {
         if lock(&self.failures).insert(self.name.clone(), why.clone()).as_ref() != Some(&why) {
             tracing::warn!("{}: {why}", self.name);
         }

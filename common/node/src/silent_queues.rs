@@ -6,6 +6,7 @@
 use std::{collections::BTreeMap, pin::pin, sync::Mutex, time::Duration};
 
 use tokio::time::{Instant, timeout};
+use towpath_wire::{Cause, cause};
 
 use crate::lock;
 
@@ -37,12 +38,14 @@ impl SilentQueues {
     }
 
     /// Names one of them.
-    pub(crate) fn problem(&self) -> Option<String> {
+    pub(crate) fn problem(&self) -> Option<Cause> {
         let mut queues = lock(&self.0);
         queues.retain(|_, found_at| found_at.elapsed() < FORGOTTEN_AFTER);
         let queue = queues.keys().next()?;
-        Some(format!(
-            "the queue {queue} does not answer; see the broker's log, and check that all its nodes are running"
+        Some(cause!(
+            "queue-silent",
+            "the queue {queue} does not answer; see the broker's log, and check that all its nodes are running",
+            queue
         ))
     }
 }

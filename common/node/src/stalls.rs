@@ -14,6 +14,7 @@ use std::{
 };
 
 use tokio::time::sleep;
+use towpath_wire::{Cause, cause};
 
 use crate::lock;
 
@@ -41,13 +42,13 @@ static CALLS: Mutex<BTreeMap<u64, Call>> = Mutex::new(BTreeMap::new());
 /// The task on whose behalf blocking calls are made.
 #[derive(Clone)]
 pub(crate) struct Caller {
-    pub(crate) name: Arc<str>,
+    pub(crate) name: Arc<Cause>,
     pub(crate) stalls: Arc<Stalls>,
 }
 
 /// The stalled calls of one scope: the text for `status`, by the id of the call.
 #[derive(Default)]
-pub(crate) struct Stalls(Mutex<BTreeMap<u64, String>>);
+pub(crate) struct Stalls(Mutex<BTreeMap<u64, Cause>>);
 
 struct Call {
     caller: Option<Caller>,
@@ -98,12 +99,12 @@ pub fn waiting_for_input<T>(wait: impl FnOnce() -> T) -> T {
 }
 
 /// Describes a stalled call in the scope of the task that asks, if there is one.
-pub fn stall_in_scope() -> Option<String> {
+pub fn stall_in_scope() -> Option<Cause> {
     Caller::current()?.stalls.first()
 }
 
 /// Describes the stalled calls of the whole node.
-pub(crate) fn all() -> Vec<String> {
+pub(crate) fn all() -> Vec<Cause> {
     let mut texts = Vec::from_iter(lock(&CALLS).values().filter(|call| call.is_stalled).map(Call::describe));
     texts.sort();
     texts.dedup();
@@ -121,7 +122,7 @@ pub(crate) async fn keep_inspecting() {
 }
 
 /// Updates which calls are stalled, and describes those that have just become so.
-fn inspect(now: Instant) -> Vec<String> {
+fn inspect(now: Instant) -> Vec<Cause> {
     let mut news = Vec::new();
     for (id, call) in lock(&CALLS).iter_mut() {
         let run_time = call.run_time_file.as_ref().and_then(|file| std::fs::read(file).ok());
@@ -158,17 +159,22 @@ impl Caller {
 }
 
 impl Stalls {
-    pub(crate) fn first(&self) -> Option<String> {
+    pub(crate) fn first(&self) -> Option<Cause> {
         lock(&self.0).values().next().cloned()
     }
 }
 
 impl Call {
-    fn describe(&self) -> String {
-        format!(
-            "{}: a disk has not answered for over {} s; check the disk, or the server that it is mounted from",
-            self.caller.as_ref().map_or("reading or writing a file", |caller| &caller.name),
-            STALLED_AFTER.as_secs()
+    fn describe(&self) -> Cause {
+        let task = match &self.caller {
+            Some(caller) => Cause::clone(&caller.name),
+            None => cause!("task-file-access", "reading or writing a file"),
+        };
+        cause!(
+            "disk-stalled",
+            "{task}: a disk has not answered for over {seconds} s; check the disk, or the server that it is mounted from",
+            task,
+            seconds = STALLED_AFTER.as_secs()
         )
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use futures_util::{Stream, StreamExt};
 use towpath_bus::Ack;
-use towpath_wire::{Body, Change, Invalid, Message, RelPath, command::Reply, topic};
+use towpath_wire::{Body, Change, Invalid, Message, RelPath, cause, command::Reply, topic};
 
 use crate::commands::Replies;
 
@@ -20,7 +20,7 @@ pub async fn tail(
         }
         ack.done();
     }
-    bail!("the connection to the broker was lost")
+    bail!(cause!("broker-connection-lost", "the connection to the broker was lost"))
 }
 
 /// Keeps the receipts that concern the pattern, and leaves file contents, rows and download tokens out.

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize, de::Error};
 use serde_json::json;
+use towpath_wire::cause;
 
 use crate::{
     engine::Shape,
@@ -92,9 +93,14 @@ pub(crate) fn read_all<'a>(cells: Vec<Cell>, columns: impl Iterator<Item = &'a C
     let (mut cells, mut row) = (cells.into_iter(), Row::with_capacity(columns.size_hint().0));
     for column in columns {
         let value = cells.next().and_then(|cell| read(cell, &column.kind));
-        row.push(value.with_context(|| format!("a row breaks the format at column {}", column.name))?);
+        row.push(value.with_context(|| {
+            cause!("row-breaks-format", "a row breaks the format at column {column}", column = column.name)
+        })?);
     }
-    ensure!(cells.next().is_none(), "a row has more cells than there are columns");
+    ensure!(
+        cells.next().is_none(),
+        cause!("row-too-many-cells", "a row has more cells than there are columns")
+    );
     Ok(row)
 }
 
@@ -166,7 +172,11 @@ impl FromStr for Type {
                 .or(bits("uint").map(Self::unsigned)),
         };
         kind.with_context(|| {
-            format!("this release does not know the type {:.40}; upgrade Towpath", format!("{text:?}"))
+            cause!(
+                "unknown-type",
+                "this release does not know the type {name}; upgrade Towpath",
+                name = format!("{:.40}", format!("{text:?}"))
+            )
         })
     }
 }

@@ -7,6 +7,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
 use tokio::sync::{Mutex, mpsc};
 use towpath_config::TableMapping;
+use towpath_wire::{Cause, cause};
 
 use crate::{
     Database,
@@ -61,11 +62,11 @@ pub struct Copied {
 #[derive(Debug, Serialize)]
 pub struct Refused {
     pub row: String,
-    pub reason: String,
+    pub reason: Cause,
 }
 
 impl Copied {
-    fn refuse(&mut self, row: String, reason: String) {
+    fn refuse(&mut self, row: String, reason: Cause) {
         self.refused += 1;
         self.refusals.extend((self.refusals.len() < NAMED).then_some(Refused { row, reason }));
     }
@@ -81,15 +82,17 @@ impl Copier {
         let mut unsorted: Vec<(Plan, _)> = Vec::new();
         let mut targets = HashSet::new();
         for (name, mapping) in tables {
-            let plan =
-                plan(&mut from, &mut to, name, mapping).await.with_context(|| format!("table {name}"))?;
+            let plan = plan(&mut from, &mut to, name, mapping)
+                .await
+                .with_context(|| cause!("in-table", "table {table}", table = name))?;
             ensure!(
                 targets.insert(to.identity(&plan.target).await?),
                 "two tables go into {}; copy one at a time",
                 plan.target
             );
-            let rollups =
-                Rollup::all(&mut to, &plan, mapping).await.with_context(|| format!("table {name}"))?;
+            let rollups = Rollup::all(&mut to, &plan, mapping)
+                .await
+                .with_context(|| cause!("in-table", "table {table}", table = name))?;
             unsorted.push((plan, rollups));
         }
         let whole = tables.iter().map(|(_, mapping)| mapping.only.is_empty());
@@ -148,10 +151,9 @@ impl Copier {
             .collect();
         let mut copied = Copied { table, into, changes, ..Copied::default() };
         for change in copied.changes.iter().filter(|_| !dry_run) {
-            self.to
-                .run(change.as_str())
-                .await
-                .with_context(|| format!("cannot make {} ready", plan.target))?;
+            self.to.run(change.as_str()).await.with_context(|| {
+                cause!("cannot-make-ready", "cannot make {table} ready", table = plan.target)
+            })?;
         }
         let (sender, mut batches) = mpsc::channel::<Vec<Row>>(1);
         // On a task of its own, it decodes the next batch while this one waits for the target.
@@ -176,7 +178,9 @@ impl Copier {
             refused = store(&mut self.to, planned, rows, None, dry_run, &mut copied).await?;
         }
         refused.into_iter().for_each(|(row, reason)| copied.refuse(plan.name(&row), reason));
-        reading.await?.with_context(|| format!("cannot read {}", plan.source.name))?;
+        reading
+            .await?
+            .with_context(|| cause!("cannot-read", "cannot read {path}", path = plan.source.name))?;
         for rollup in rollups.iter().filter(|_| !dry_run) {
             rollup.rebuild(&mut self.to, plan).await?;
         }
@@ -254,7 +258,7 @@ async fn store(
     mut keys: Option<&mut HashSet<u128>>,
     dry_run: bool,
     copied: &mut Copied,
-) -> Result<Vec<(Row, String)>> {
+) -> Result<Vec<(Row, Cause)>> {
     let mut read = Vec::new();
     let mut edits = Edits::default();
     for row in batch {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use towpath_wire::cause;
 
 use crate::{
     engine::{self, Engine, Parameter, Shape, Statement, typed},
@@ -40,7 +41,9 @@ impl Database {
             anyhow::Ok(Self { engine, session: WatchedSession::new(session, liveness) })
         };
         let connected = tokio::time::timeout(Duration::from_secs(30), connecting).await;
-        let connected = connected.ok().context("it did not answer within 30 s")?;
+        let connected = connected
+            .ok()
+            .with_context(|| cause!("database-connect-timeout", "it did not answer within 30 s"))?;
         connected.map_err(|error| error.downcast().map_or_else(|other| other, plainly))
     }
 
@@ -117,8 +120,9 @@ impl Database {
             self.require_rights(Vec::from_iter(self.need_to_enter(name))).await?;
         }
         for row in described? {
-            let ([name, declared, generated], more) =
-                row.split_first_chunk().context("the catalogue is not as expected")?;
+            let ([name, declared, generated], more) = row
+                .split_first_chunk()
+                .with_context(|| cause!("unexpected-catalogue", "the catalogue is not as expected"))?;
             let column = self.engine.column(name.to_string(), &declared.to_string(), more);
             columns.push(Column { generated: generated.to_string() == "1", ..column });
         }
@@ -156,9 +160,7 @@ impl Database {
 
     /// A table or view that the user has named.
     pub(crate) async fn require(&mut self, name: &str) -> Result<Table> {
-        let table = self.describe(&TableName::parse(name)).await?.context(
-            "the source has no such table or view that the account may read; letter case counts, and a schema is written schema.table",
-        )?;
+        let table = self.describe(&TableName::parse(name)).await?.with_context(|| cause!("no-such-table", "the source has no such table or view that the account may read; letter case counts, and a schema is written schema.table"))?;
         self.require_full_sight(&table.name).await?;
         Ok(table)
     }
@@ -167,16 +169,25 @@ impl Database {
     pub(crate) async fn require_full_sight(&mut self, table: &TableName) -> Result<()> {
         let Some(query) = self.engine.catalogue().hiding else { return Ok(()) };
         match self.texts(about(query, table)).await?.first() {
-            Some(remedy) => bail!(
-                "row-level security hides rows of {table} from the account, and they would pass for deleted; {remedy}"
-            ),
+            Some(remedy) => bail!(cause!(
+                "row-security-hides",
+                "row-level security hides rows of {table} from the account, and they would pass for deleted; {remedy}",
+                table,
+                remedy
+            )),
             None => Ok(()),
         }
     }
 
     /// For a query that selects [`COUNT`].
     pub(crate) async fn number(&mut self, statement: impl Into<Statement>) -> Result<u64> {
-        Ok(self.texts(statement).await?.first().context("there is no count")?.trim().parse()?)
+        Ok(self
+            .texts(statement)
+            .await?
+            .first()
+            .with_context(|| cause!("no-count", "there is no count"))?
+            .trim()
+            .parse()?)
     }
 }
 

@@ -2,22 +2,23 @@
 
 use anyhow::anyhow;
 use sqlx::mysql::MySqlDatabaseError;
+use towpath_wire::{Cause, cause};
 
 /// The data is at fault, and not the connection, the rights or the disk.
 #[derive(Debug, thiserror::Error)]
 #[error("{reason}")]
 pub(crate) struct AboutARow {
-    reason: String,
+    reason: Cause,
     /// Another row is in the way, or is missing. Written in another order, the row may be taken.
     pub(crate) is_conflict: bool,
 }
 
 impl AboutARow {
-    pub(crate) fn value(reason: impl Into<String>) -> Self {
+    pub(crate) fn value(reason: impl Into<Cause>) -> Self {
         Self { reason: reason.into(), is_conflict: false }
     }
 
-    pub(crate) fn conflict(reason: impl Into<String>) -> Self {
+    pub(crate) fn conflict(reason: impl Into<Cause>) -> Self {
         Self { reason: reason.into(), is_conflict: true }
     }
 }
@@ -87,9 +88,11 @@ pub(crate) fn classified(code: Code, message: String) -> anyhow::Error {
         // TOOBIG, CONSTRAINT and MISMATCH.
         Code::Sqlite(number) if matches!(number & 0xff, 18..=20) => AboutARow::value(message).into(),
 
-        Code::SqlState("42501") if message.contains("row-level security") => anyhow!(
-            "{message}; rows that the account cannot see would pass for deleted, so run ALTER ROLE … BYPASSRLS for it"
-        ),
+        Code::SqlState("42501") if message.contains("row-level security") => anyhow!(cause!(
+            "row-security-denied",
+            "{said}; rows that the account cannot see would pass for deleted, so run ALTER ROLE … BYPASSRLS for it",
+            said = message
+        )),
         Code::SqlState("42501")
         | Code::MySql(1044 | 1142 | 1143 | 1227, _)
         | Code::Oracle(1031, _)
@@ -127,13 +130,19 @@ pub(crate) fn plainly(error: sqlx::Error) -> anyhow::Error {
             classified(code, said.message().to_owned())
         }
         sqlx::Error::Configuration(_) => {
-            anyhow!("its URL is not valid; in a password, write / ? # as %2F %3F %23")
+            anyhow!(cause!(
+                "database-url-invalid",
+                "its URL is not valid; in a password, write / ? # as %2F %3F %23"
+            ))
         }
-        _ if error.to_string().contains("UnknownIssuer") => anyhow!(
+        _ if error.to_string().contains("UnknownIssuer") => anyhow!(cause!(
+            "database-certificate-untrusted",
             "its certificate is from an authority that is not trusted (UnknownIssuer); name that one's certificate in `ca_file`, \
             or as ssl-ca in the URL"
-        ),
-        sqlx::Error::Io(cause) => anyhow!("the connection failed: {cause}"),
+        )),
+        sqlx::Error::Io(cause) => {
+            anyhow!(cause!("connection-failed", "the connection failed: {why}", why = cause))
+        }
         other => other.into(),
     }
 }

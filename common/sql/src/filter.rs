@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use anyhow::{Result, bail};
 use towpath_config::Condition;
+use towpath_wire::cause;
 
 use crate::{
     fit::{decimal, fit, interpret, spelt_out},
@@ -16,23 +17,32 @@ pub(crate) fn check(condition: &Condition, kind: &Type) -> Result<()> {
     for literal in condition.any_of.iter().chain(&condition.min).chain(&condition.max) {
         match fit(Value::Text(literal.clone()), kind) {
             Err((value, _)) if matches!(kind, Type::Instant(_)) => {
-                bail!("write {} with its offset, as 2026-01-01T00:00:00+08:00", value.brief())
+                bail!(cause!(
+                    "filter-needs-offset",
+                    "write {value} with its offset, as 2026-01-01T00:00:00+08:00",
+                    value = value.brief()
+                ))
             }
             Err((value, _)) if is_a_time || (decimal(&value).is_none() && !matches!(kind, Type::Text(_))) => {
-                bail!("{} is not a value that the column can have", value.brief())
+                bail!(cause!(
+                    "filter-value-unfit",
+                    "{value} is not a value that the column can have",
+                    value = value.brief()
+                ))
             }
             _ => {}
         }
     }
     if condition.is_numeric && matches!(kind, Type::Text(_)) {
-        bail!(
+        bail!(cause!(
+            "filter-on-text",
             "the column holds text, in which 9 comes after 1000; if that order is meant, put min and max in quotes"
-        );
+        ));
     }
     let [min, max] =
         [&condition.min, &condition.max].map(|bound| Some(interpret(Value::Text(bound.clone()?), kind)));
     if min.zip(max).is_some_and(|(min, max)| compare(&min, &max) == Some(Ordering::Greater)) {
-        bail!("min is above max, so no row would be taken");
+        bail!(cause!("filter-min-above-max", "min is above max, so no row would be taken"));
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use bigdecimal::{BigDecimal, ToPrimitive};
 use chrono::{NaiveTime, Timelike};
+use towpath_wire::{Cause, cause};
 
 use crate::{
     literal,
@@ -11,7 +12,7 @@ use crate::{
 };
 
 /// Says what is wrong with the value, which is given back.
-pub(crate) type Misfit = (Value, &'static str);
+pub(crate) type Misfit = (Value, Cause);
 
 pub(crate) fn fit(value: Value, kind: &Type) -> Result<Value, Misfit> {
     let fitted = match kind {
@@ -50,13 +51,13 @@ pub(crate) fn spelt_out<'a>(value: &'a Value, kind: &Type) -> Cow<'a, Value> {
     }
 }
 
-fn truth(value: &Value) -> Result<Value, &'static str> {
+fn truth(value: &Value) -> Result<Value, Cause> {
     match value {
         Value::Bool(_) => Ok(value.clone()),
         Value::Text(text) if text == "1" || text.eq_ignore_ascii_case("true") => Ok(Value::Bool(true)),
         Value::Text(text) if text == "0" || text.eq_ignore_ascii_case("false") => Ok(Value::Bool(false)),
         Value::Int(_) | Value::Decimal(_) => truth(&Value::Text(value.to_string())),
-        _ => Err("is neither true nor false; give a `lookup`"),
+        _ => Err(cause!("value-not-boolean", "is neither true nor false; give a `lookup`")),
     }
 }
 
@@ -72,9 +73,15 @@ pub(crate) fn decimal(value: &Value) -> Option<BigDecimal> {
     }
 }
 
-fn number(value: &Value, kind: &Type) -> Result<Value, &'static str> {
-    const ROUNDED: &str = "would be rounded; say so with `round`, or widen the column";
-    const TOO_LARGE: &str = "is out of the column's range";
+fn number(value: &Value, kind: &Type) -> Result<Value, Cause> {
+    fn rounded() -> Cause {
+        cause!("value-rounded", "would be rounded; say so with `round`, or widen the column")
+    }
+
+    fn too_large() -> Cause {
+        cause!("value-out-of-range", "is out of the column's range")
+    }
+
     let exact = match (value, kind) {
         // A float keeps so many digits, whatever they are.
         (Value::Text(text), Type::Float64)
@@ -85,18 +92,18 @@ fn number(value: &Value, kind: &Type) -> Result<Value, &'static str> {
             return Ok(Value::Float(float));
         }
         (Value::Text(text), _) => {
-            let read = literal::number(text).ok_or("is not a number")?;
+            let read = literal::number(text).ok_or_else(|| cause!("value-not-number", "is not a number"))?;
             return if is_plainly_right(&read, kind) { Ok(read) } else { number(&read, kind) };
         }
         (Value::Int(number), Type::Int { min, max }) => {
-            return (min..=max).contains(&number).then(|| value.clone()).ok_or(TOO_LARGE);
+            return (min..=max).contains(&number).then(|| value.clone()).ok_or_else(too_large);
         }
         // No decimal has the sign of a zero.
         (Value::Float(0.0), Type::Float32) | (Value::Float(_), Type::Float64) => return Ok(value.clone()),
         (Value::Float(special), Type::Float32 | Type::Decimal(_) | Type::Numeric) if !special.is_finite() => {
             return Ok(value.clone());
         }
-        _ => decimal(value).ok_or("is not a number")?,
+        _ => decimal(value).ok_or_else(|| cause!("value-not-number", "is not a number"))?,
     };
     let float = || {
         exact
@@ -107,87 +114,116 @@ fn number(value: &Value, kind: &Type) -> Result<Value, &'static str> {
             .filter(|float| decimal(float).as_ref() == Some(&exact))
     };
     match *kind {
-        Type::Int { .. } if !exact.is_integer() => Err(ROUNDED),
-        Type::Int { .. } => number(&Value::Int(exact.to_i128().ok_or(TOO_LARGE)?), kind),
+        Type::Int { .. } if !exact.is_integer() => Err(rounded()),
+        Type::Int { .. } => number(&Value::Int(exact.to_i128().ok_or_else(too_large)?), kind),
         Type::Decimal(Some((digits, scale))) => {
             let scaled =
-                Some(exact.with_scale(scale.into())).filter(|scaled| *scaled == exact).ok_or(ROUNDED)?;
-            (scaled.digits() <= digits.into()).then_some(Value::Decimal(scaled)).ok_or(TOO_LARGE)
+                Some(exact.with_scale(scale.into())).filter(|scaled| *scaled == exact).ok_or_else(rounded)?;
+            (scaled.digits() <= digits.into()).then_some(Value::Decimal(scaled)).ok_or_else(too_large)
         }
         Type::Decimal(None) => Ok(Value::Decimal(exact)),
-        Type::Numeric => number(value, &Type::signed(64))
-            .or_else(|_| float().ok_or("would be made a float; declare the column TEXT")),
+        Type::Numeric => number(value, &Type::signed(64)).or_else(|_| {
+            float()
+                .ok_or_else(|| cause!("value-made-float", "would be made a float; declare the column TEXT"))
+        }),
         Type::Float32 => {
             let (Some(Value::Float(wide)), shortest) =
                 (float(), |narrow: f32| format!("{narrow:e}").parse::<f64>())
             else {
-                return Err(ROUNDED);
+                return Err(rounded());
             };
-            let narrow = format!("{wide:e}").parse::<f32>().map_err(|_| ROUNDED)?;
+            let narrow = format!("{wide:e}").parse::<f32>().map_err(|_| rounded())?;
             // It may be a 32-bit float in its shortest form, or one that was widened.
-            let shortest = shortest(narrow).map_err(|_| ROUNDED)?;
-            (shortest == wide || f64::from(narrow) == wide).then_some(Value::Float(shortest)).ok_or(ROUNDED)
+            let shortest = shortest(narrow).map_err(|_| rounded())?;
+            (shortest == wide || f64::from(narrow) == wide)
+                .then_some(Value::Float(shortest))
+                .ok_or_else(rounded)
         }
-        _ => float().ok_or(ROUNDED),
+        _ => float().ok_or_else(rounded),
     }
 }
 
-fn moment(value: &Value, kind: &Type) -> Result<Value, &'static str> {
+fn moment(value: &Value, kind: &Type) -> Result<Value, Cause> {
     match (value, kind) {
         (Value::Text(text), _) => moment(
-            &literal::moment(text)
-                .ok_or("is not a valid ISO 8601 date; give `parse`, or list it under `null`")?,
+            &literal::moment(text).ok_or_else(|| {
+                cause!(
+                    "value-not-iso-date",
+                    "is not a valid ISO 8601 date; give `parse`, or list it under `null`"
+                )
+            })?,
             kind,
         ),
         (Value::Date(_), Type::Date) => Ok(value.clone()),
         (Value::Date(date), _) => moment(&Value::DateTime(date.and_time(NaiveTime::MIN)), kind),
         (Value::DateTime(time), Type::Date) if time.time() == NaiveTime::MIN => Ok(Value::Date(time.date())),
-        (Value::DateTime(_), Type::Date) => Err("would lose its time of day; say so with `format`"),
+        (Value::DateTime(_), Type::Date) => {
+            Err(cause!("value-loses-time", "would lose its time of day; say so with `format`"))
+        }
         (Value::DateTime(time), Type::DateTime(digits)) => within(time.nanosecond(), *digits, value),
         (Value::Instant(time), Type::Instant(digits)) => within(time.nanosecond(), *digits, value),
-        (Value::DateTime(_), _) => Err("has no time zone and the column has; give `from_zone`"),
-        (Value::Instant(_), _) => Err("has a time zone and the column has none; give `to_zone`"),
-        _ => Err("is not a date; give `parse`"),
+        (Value::DateTime(_), _) => {
+            Err(cause!("value-lacks-zone", "has no time zone and the column has; give `from_zone`"))
+        }
+        (Value::Instant(_), _) => {
+            Err(cause!("value-has-zone", "has a time zone and the column has none; give `to_zone`"))
+        }
+        _ => Err(cause!("value-needs-parse", "is not a date; give `parse`")),
     }
 }
 
-fn time(value: &Value, digits: u32) -> Result<Value, &'static str> {
+fn time(value: &Value, digits: u32) -> Result<Value, Cause> {
     match value {
-        Value::Text(text) => time(&Value::Time(literal::time(text).ok_or("is not a time")?), digits),
+        Value::Text(text) => time(
+            &Value::Time(literal::time(text).ok_or_else(|| cause!("value-not-time", "is not a time"))?),
+            digits,
+        ),
         Value::Time(time) => within(time.subsec_nanos().unsigned_abs(), digits, value),
-        _ => Err("is not a time"),
+        _ => Err(cause!("value-not-time", "is not a time")),
     }
 }
 
-fn within(nanoseconds: u32, digits: u32, value: &Value) -> Result<Value, &'static str> {
+fn within(nanoseconds: u32, digits: u32, value: &Value) -> Result<Value, Cause> {
     let fits = nanoseconds.is_multiple_of(10u32.pow(9 - digits.min(9)));
-    fits.then(|| value.clone())
-        .ok_or("has more digits of a second than the column; widen it, or cut them with `format`")
+    fits.then(|| value.clone()).ok_or_else(|| {
+        cause!(
+            "value-too-precise",
+            "has more digits of a second than the column; widen it, or cut them with `format`"
+        )
+    })
 }
 
-fn uuid(value: &Value) -> Result<Value, &'static str> {
+fn uuid(value: &Value) -> Result<Value, Cause> {
     let read = match value {
         Value::Text(text) => text.parse().ok(),
         Value::Bytes(bytes) => uuid::Uuid::from_slice(bytes).ok(),
         _ => None,
     };
-    read.map(|uuid: uuid::Uuid| Value::Text(uuid.to_string())).ok_or("is not a UUID")
+    read.map(|uuid: uuid::Uuid| Value::Text(uuid.to_string()))
+        .ok_or_else(|| cause!("value-not-uuid", "is not a UUID"))
 }
 
 fn text(value: Value, kind: &Type) -> Result<Value, Misfit> {
     let text = match value {
         Value::Text(text) => text,
-        Value::Bytes(bytes) => String::from_utf8(bytes)
-            .map_err(|error| (Value::Bytes(error.into_bytes()), "is not UTF-8; give its `encoding`"))?,
+        Value::Bytes(bytes) => String::from_utf8(bytes).map_err(|error| {
+            (Value::Bytes(error.into_bytes()), cause!("value-not-utf8", "is not UTF-8; give its `encoding`"))
+        })?,
         other => other.to_string(),
     };
     let why = match kind {
         Type::Text(Length::AtMost(most) | Length::Fixed(most)) if text.chars().count() > *most as usize => {
-            "is longer than the column"
+            cause!("value-too-long", "is longer than the column")
         }
-        Type::Text(Length::Fixed(_)) if text.ends_with(' ') => "would lose its last spaces in a CHAR column",
-        Type::Json if serde_json::from_str::<serde::de::IgnoredAny>(&text).is_err() => "is not JSON",
-        Type::Enum(labels) if !labels.contains(&text) => "is not among the column's labels; give a `lookup`",
+        Type::Text(Length::Fixed(_)) if text.ends_with(' ') => {
+            cause!("value-loses-spaces", "would lose its last spaces in a CHAR column")
+        }
+        Type::Json if serde_json::from_str::<serde::de::IgnoredAny>(&text).is_err() => {
+            cause!("value-not-json", "is not JSON")
+        }
+        Type::Enum(labels) if !labels.contains(&text) => {
+            cause!("value-not-label", "is not among the column's labels; give a `lookup`")
+        }
         _ => return Ok(Value::Text(text)),
     };
     Err((Value::Text(text), why))
@@ -197,14 +233,16 @@ fn bytes(value: Value, kind: &Type) -> Result<Value, Misfit> {
     let bytes = match (value, kind) {
         (Value::Bytes(bytes), _) => bytes,
         (Value::Text(text), Type::Bytes(_)) => text.into(),
-        (other, _) => return Err((other, "is not binary")),
+        (other, _) => return Err((other, cause!("value-not-binary", "is not binary"))),
     };
     let why = match kind {
-        Type::Bytes(Length::AtMost(most)) if bytes.len() > *most as usize => "is longer than the column",
-        Type::Bytes(Length::Fixed(size)) if bytes.len() != *size as usize => {
-            "does not have the column's fixed length"
+        Type::Bytes(Length::AtMost(most)) if bytes.len() > *most as usize => {
+            cause!("value-too-long", "is longer than the column")
         }
-        Type::Geometry if bytes.len() < 9 || bytes[0] > 1 => "is not WKB",
+        Type::Bytes(Length::Fixed(size)) if bytes.len() != *size as usize => {
+            cause!("value-wrong-length", "does not have the column's fixed length")
+        }
+        Type::Geometry if bytes.len() < 9 || bytes[0] > 1 => cause!("value-not-wkb", "is not WKB"),
         _ => return Ok(Value::Bytes(bytes)),
     };
     Err((Value::Bytes(bytes), why))

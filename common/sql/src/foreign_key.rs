@@ -1,6 +1,7 @@
 //! The foreign keys between a database's tables.
 
 use anyhow::{Context, Result};
+use towpath_wire::cause;
 
 use crate::{
     Database,
@@ -92,7 +93,8 @@ impl Database {
             let sql = self.engine.catalogue().foreign_keys.to_owned();
             let rows = self.rows(Statement { sql, parameters: vec![parameter(), parameter()] }).await?;
             for rows in rows.chunk_by(|a, b| a[..3] == b[..3]) {
-                let mut key = ForeignKey::read(rows).context("the catalogue is not as expected")?;
+                let mut key = ForeignKey::read(rows)
+                    .with_context(|| cause!("unexpected-catalogue", "the catalogue is not as expected"))?;
                 if rows[0][9] == Value::Null {
                     self.read_actions(&mut key).await?;
                 }

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
+use towpath_wire::cause;
 
 use crate::{
     Database,
@@ -40,8 +41,8 @@ impl Database {
         // Rows beyond the budget are sent even though they are not used, so the limit starts low.
         let mut limit = budget.bytes >> 16;
         if let Some(from) = from {
-            let Bookmark(key, fitting) =
-                serde_json::from_str(from).context("that is not where a page ended")?;
+            let Bookmark(key, fitting) = serde_json::from_str(from)
+                .with_context(|| cause!("bad-page-start", "that is not where a page ended"))?;
             conditions.push(engine.follows(&mut statement, shape, &shape.read_key(key)?));
             limit = fitting;
         }

@@ -1,6 +1,7 @@
 //! Finds out what an account may do, by trying it in a transaction that is rolled back.
 
 use anyhow::{Result, ensure};
+use towpath_wire::cause;
 
 use crate::{
     Database,
@@ -47,7 +48,14 @@ impl Database {
 
     pub(crate) async fn require_rights(&mut self, needs: Vec<Need>) -> Result<()> {
         let missing = self.missing_grants(needs).await?;
-        ensure!(missing.is_empty(), "the account lacks rights; have a DBA run {}", missing.join("; "));
+        ensure!(
+            missing.is_empty(),
+            cause!(
+                "account-lacks-rights",
+                "the account lacks rights; have a DBA run {grants}",
+                grants = missing.join("; ")
+            )
+        );
         Ok(())
     }
 

@@ -11,6 +11,7 @@ use chrono::{
 use chrono_tz::Tz;
 use encoding_rs::Encoding;
 use towpath_config::ColumnMapping;
+use towpath_wire::{Cause, cause};
 
 use crate::{
     fit::{Misfit, decimal, interpret},
@@ -78,13 +79,13 @@ impl Rule {
         if mapping.scale.is_some() || mapping.offset.is_some() {
             let number = |text: &Option<String>, usual: &str| {
                 decimal(&Value::Text(text.as_deref().unwrap_or(usual).to_owned()))
-                    .context("`scale` and `offset` are decimal numbers")
+                    .with_context(|| cause!("rule-not-decimal", "`scale` and `offset` are decimal numbers"))
             };
             steps.push(Step::Scale(number(&mapping.scale, "1")?, number(&mapping.offset, "0")?));
             kind = Type::Decimal(None);
         }
         if let Some(places) = mapping.round {
-            ensure!(places <= 30, "`round` is at most 30");
+            ensure!(places <= 30, cause!("rule-round-too-large", "`round` is at most 30"));
             steps.push(Step::Round(places));
             kind = Type::Decimal(Some((35 + places, places)));
         }
@@ -131,18 +132,36 @@ pub(crate) fn kind_of_literals<'a>(mut literals: impl Iterator<Item = &'a String
 }
 
 pub(crate) fn encoding(label: &str) -> Result<&'static Encoding> {
-    Encoding::for_label(label.as_bytes()).with_context(|| format!("{label:?} is no encoding; try \"gbk\""))
+    Encoding::for_label(label.as_bytes()).with_context(|| {
+        cause!("unknown-encoding", "{label} is no encoding; try \"gbk\"", label = format!("{label:?}"))
+    })
 }
 
 pub(crate) fn time_zone(name: &str) -> Result<Tz> {
-    towpath_config::zone_named(name)
-        .with_context(|| format!("{name:?} is no time zone; write it as \"Asia/Shanghai\" or \"UTC\""))
+    towpath_config::zone_named(name).with_context(|| {
+        cause!(
+            "unknown-zone",
+            "{name} is no time zone; write it as \"Asia/Shanghai\" or \"UTC\"",
+            name = format!("{name:?}")
+        )
+    })
 }
 
 fn checked(form: &str) -> Result<String> {
-    ensure!(form.contains('%'), "{form:?} has no % code; write it as \"%Y-%m-%d %H:%M\"");
+    ensure!(
+        form.contains('%'),
+        cause!(
+            "format-without-code",
+            "{form} has no % code; write it as \"%Y-%m-%d %H:%M\"",
+            form = format!("{form:?}")
+        )
+    );
     if StrftimeItems::new(form).parse().is_err() {
-        bail!("{form:?} has a % code that strftime does not know");
+        bail!(cause!(
+            "format-unknown-code",
+            "{form} has a % code that strftime does not know",
+            form = format!("{form:?}")
+        ));
     }
     Ok(form.to_owned())
 }
@@ -176,56 +195,66 @@ impl Step {
         }
     }
 
-    fn apply(&self, value: &Value) -> Result<Value, &'static str> {
+    fn apply(&self, value: &Value) -> Result<Value, Cause> {
         let moment = || literal::moment(&value.to_string());
         match self {
             Self::Decode(encoding) => {
                 let Value::Bytes(bytes) = value else { return Ok(value.clone()) };
                 let text = encoding.decode_without_bom_handling_and_without_replacement(bytes);
-                text.map(|text| Value::Text(text.into())).ok_or("is not in that `encoding`")
+                text.map(|text| Value::Text(text.into()))
+                    .ok_or_else(|| cause!("value-not-in-encoding", "is not in that `encoding`"))
             }
             Self::Null(codes) => {
                 Ok(if codes.iter().any(|code| code.is(value)) { Value::Null } else { value.clone() })
             }
             Self::Lookup(codes, otherwise) => {
                 let meaning = codes.get(&value.to_string()).or(otherwise.as_ref());
-                meaning.cloned().map(Value::Text).ok_or("is not in the `lookup`; add it, or give `otherwise`")
+                meaning.cloned().map(Value::Text).ok_or_else(|| {
+                    cause!("value-not-in-lookup", "is not in the `lookup`; add it, or give `otherwise`")
+                })
             }
-            Self::Parse(form) => parse(&value.to_string(), form).ok_or("does not match `parse`"),
+            Self::Parse(form) => parse(&value.to_string(), form)
+                .ok_or_else(|| cause!("value-not-parsed", "does not match `parse`")),
             Self::FromZone(zone) => {
                 let local = match moment() {
                     Some(Value::DateTime(local)) => local,
                     Some(Value::Date(date)) => date.into(),
                     Some(instant) => return Ok(instant),
-                    None => return Err("is not a date and time"),
+                    None => return Err(cause!("value-not-datetime", "is not a date and time")),
                 };
                 let instant = zone.from_local_datetime(&local).single();
-                instant
-                    .map(|instant| Value::Instant(instant.to_utc()))
-                    .ok_or("is skipped or repeated in `from_zone`, where the clocks change")
+                instant.map(|instant| Value::Instant(instant.to_utc())).ok_or_else(|| {
+                    cause!(
+                        "value-at-clock-change",
+                        "is skipped or repeated in `from_zone`, where the clocks change"
+                    )
+                })
             }
             Self::ToZone(zone) => match moment() {
                 Some(Value::Instant(instant)) => {
                     Ok(Value::DateTime(instant.with_timezone(zone).naive_local()))
                 }
-                _ => Err("has no time zone to be moved from; give `from_zone`"),
+                _ => Err(cause!("value-has-no-zone", "has no time zone to be moved from; give `from_zone`")),
             },
             Self::Format(form) => {
                 let mut text = String::new();
-                let written = match moment().ok_or("is not a date")? {
+                let written = match moment().ok_or_else(|| cause!("value-not-date", "is not a date"))? {
                     Value::Instant(time) => write!(text, "{}", time.format(form)),
                     Value::DateTime(time) => write!(text, "{}", time.format(form)),
                     Value::Date(date) => write!(text, "{}", chrono::NaiveDateTime::from(date).format(form)),
                     _ => Err(std::fmt::Error),
                 };
-                written.map(|()| Value::Text(text)).map_err(|_| "lacks something that `format` asks for")
+                written
+                    .map(|()| Value::Text(text))
+                    .map_err(|_| cause!("value-lacks-format-part", "lacks something that `format` asks for"))
             }
-            Self::Scale(factor, offset) => {
-                Ok(Value::Decimal(decimal(value).ok_or("is not a number")? * factor + offset))
-            }
+            Self::Scale(factor, offset) => Ok(Value::Decimal(
+                decimal(value).ok_or_else(|| cause!("value-not-number", "is not a number"))? * factor
+                    + offset,
+            )),
             Self::Round(places) => Ok(Value::Decimal(
                 decimal(value)
-                    .ok_or("is not a number")?
+                    .ok_or_else(|| cause!("value-not-number", "is not a number"))?
                     .with_scale_round((*places).into(), RoundingMode::HalfUp),
             )),
         }

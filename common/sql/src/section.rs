@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use towpath_wire::{LONGEST_TRAIL, ShareId, Touched};
+use towpath_wire::{LONGEST_TRAIL, ShareId, Touched, cause};
 
 use crate::{
     cell::Cell,
@@ -68,12 +68,18 @@ impl Named {
 
 impl Section {
     pub(crate) fn parse(tables: &[u8]) -> Result<Vec<Self>> {
-        let sections: Vec<Self> = serde_json::from_slice(tables).context("the rows break the format")?;
+        let sections: Vec<Self> = serde_json::from_slice(tables)
+            .with_context(|| cause!("rows-break-format", "the rows break the format"))?;
         for Self { table, key, trail, .. } in &sections {
-            ensure!(!key.is_empty(), "table {table} comes without a key");
+            ensure!(!key.is_empty(), cause!("table-without-key", "table {table} comes without a key", table));
             ensure!(
                 trail.len() <= LONGEST_TRAIL,
-                "rows of {table} have passed more than {LONGEST_TRAIL} shares"
+                cause!(
+                    "rows-passed-too-many",
+                    "rows of {table} have passed more than {limit} shares",
+                    table,
+                    limit = LONGEST_TRAIL
+                )
             );
         }
         Ok(sections)

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use serde::{Serialize, de::DeserializeOwned};
+use towpath_wire::cause;
 
 const CHUNK: usize = 2000;
 
@@ -29,7 +30,8 @@ impl<T: Serialize + DeserializeOwned + Send> Spool<T> {
             line.push(b'\n');
             let file = self.file.take().map_or_else(|| tempfile::tempfile_in(&self.folder), Ok);
             let file = file.and_then(|mut file| file.write_all(&line).map(|()| file));
-            self.file = Some(file.context("cannot write to the state folder")?);
+            self.file =
+                Some(file.with_context(|| cause!("cannot-write-state", "cannot write to the state folder"))?);
         }
         self.last.push(item);
         Ok(())

@@ -1,6 +1,7 @@
 //! What the catalogue shows of how tables are stored. It changes when one is emptied or rebuilt, which fires no trigger.
 
 use anyhow::Result;
+use towpath_wire::{Cause, cause};
 
 use crate::{Database, database::about, digest::fingerprint, error::Denied, table::TableName, value::Row};
 
@@ -51,11 +52,13 @@ impl Storage {
     }
 
     /// What to do so that a TRUNCATE of the table shows, if it does not.
-    pub(crate) fn remedy(&self, db: &Database, table: &TableName) -> Option<String> {
+    pub(crate) fn remedy(&self, db: &Database, table: &TableName) -> Option<Cause> {
         db.engine.triggers().storage_ids()?;
         match &self.ids {
-            Err(grant) => Some(format!("have a DBA run {grant}")),
-            Ok(_) => self.ids_of(db, table).is_empty().then(|| "make it an InnoDB table".into()),
+            Err(grant) => Some(cause!("advice-dba", "have a DBA run {grant}", grant)),
+            Ok(_) => {
+                self.ids_of(db, table).is_empty().then(|| cause!("advice-innodb", "make it an InnoDB table"))
+            }
         }
     }
 }

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use towpath_config::TableMapping;
+use towpath_wire::cause;
 
 use crate::{cell::Cell, engine, page::Budget, plan::Plan, section::Section, table::Table, value::Row};
 
@@ -23,8 +24,9 @@ pub(crate) struct Lens {
 
 impl Lens {
     pub(crate) fn plan(&self, heading: &Section) -> Result<Plan> {
-        let engine = engine::by_name(&self.engine)
-            .context("this release does not know the target's engine; upgrade Towpath")?;
+        let engine = engine::by_name(&self.engine).with_context(|| {
+            cause!("unknown-target-engine", "this release does not know the target's engine; upgrade Towpath")
+        })?;
         Plan::new(
             heading.to_table(),
             &self.mapping,

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 use towpath_config::TableMapping;
+use towpath_wire::cause;
 
 use crate::value::{Length, Type};
 
@@ -125,7 +126,13 @@ impl Table {
     pub(crate) fn require(&self, name: &str) -> Result<usize> {
         self.find(name).with_context(|| {
             let names = Vec::from_iter(self.columns.iter().map(|column| column.name.as_str())).join(", ");
-            format!("{} has no column {name:?}; it has {names}", self.name)
+            cause!(
+                "no-such-column",
+                "{table} has no column {column}; it has {columns}",
+                table = self.name,
+                column = format!("{name:?}"),
+                columns = names
+            )
         })
     }
 }

@@ -15,6 +15,7 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use tokio::time::{Instant, sleep, timeout_at};
+use towpath_wire::{Cause, cause};
 
 use crate::{
     engine::{Session, Statement},
@@ -42,7 +43,7 @@ const SLOW_BYTES_PER_SECOND: u64 = 50_000;
 
 /// The context of an error that came after a stall. Such an error is not the quick failure of an old connection.
 #[derive(Debug, thiserror::Error)]
-#[error("the database has not answered for over {} s; look for a lock on its tables, and check the link to it", STALLED_AFTER.as_secs())]
+#[error("{}", cause!("database-stalled", "the database has not answered for over {seconds} s; look for a lock on its tables, and check the link to it", seconds = STALLED_AFTER.as_secs()))]
 pub struct Stalled;
 
 /// Watches the calls of one share or subscription, over all its connections.
@@ -95,8 +96,8 @@ impl Watchdog {
     }
 
     /// Says so while a call is stalled.
-    pub fn stall(&self) -> Option<String> {
-        (self.state().stalled_calls > 0).then(|| Stalled.to_string())
+    pub fn stall(&self) -> Option<Cause> {
+        (self.state().stalled_calls > 0).then(|| Cause::shown(&Stalled))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -144,9 +145,10 @@ impl Watchdog {
         connection.is_abandoned = true;
         self.state().last_loss = Some((Instant::now(), losses + 1));
         tracing::warn!("a connection to a database has gone silent, and is made again");
-        Err(anyhow!(
+        Err(anyhow!(cause!(
+            "database-connection-silent",
             "the connection has gone silent; check the firewalls and proxies on the way to the database"
-        ))
+        )))
     }
 
     async fn until_deadline<T>(
@@ -163,7 +165,7 @@ impl Watchdog {
         let outcome = timeout_at(began + deadline, call).await.unwrap_or_else(|_| {
             *is_abandoned = true;
             self.state().last_miss = Some(Miss { at: Instant::now(), deadline });
-            Err(anyhow!("the connection was given up"))
+            Err(anyhow!(cause!("database-connection-given-up", "the connection was given up")))
         });
         outcome.map_err(|error| if error.is::<AboutARow>() { error } else { error.context(Stalled) })
     }

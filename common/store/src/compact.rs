@@ -4,6 +4,7 @@ use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use sqlx::{ConnectOptions, Connection, SqliteConnection, sqlite::SqliteConnectOptions};
+use towpath_wire::cause;
 
 /// So many bytes of free pages stay for the next rows.
 const SPARE: i64 = 16 << 20;
@@ -26,7 +27,9 @@ pub async fn compact(file: &Path) -> Result<()> {
     };
     match compacting.await {
         Err(sqlx::Error::Database(error)) if error.code().is_some_and(|code| code == BUSY) => Ok(()),
-        outcome => outcome.with_context(|| format!("cannot compact {}", file.display())),
+        outcome => {
+            outcome.with_context(|| cause!("cannot-compact", "cannot compact {path}", path = file.display()))
+        }
     }
 }
 

@@ -2,19 +2,21 @@
 
 use std::time::Duration;
 
+use towpath_wire::Cause;
+
 /// From a failure to the next try.
 pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Fault {
     /// It may pass, so the job is tried until its deadline.
-    Retry(String),
+    Retry(Cause),
     /// It is likely to stay, so the job gets only a few more tries.
-    Unlikely(String),
+    Unlikely(Cause),
     /// It waits for another job, and has no deadline meanwhile.
-    Blocked(String),
+    Blocked(Cause),
     /// No try can succeed.
-    Park(String),
+    Park(Cause),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,7 +26,7 @@ pub enum Verdict {
 }
 
 impl Fault {
-    pub fn reason(&self) -> &str {
+    pub fn reason(&self) -> &Cause {
         let (Self::Retry(reason) | Self::Unlikely(reason) | Self::Blocked(reason) | Self::Park(reason)) =
             self;
         reason
@@ -49,7 +51,7 @@ mod tests {
 
     #[test]
     fn retries_back_off_and_end_at_the_deadline() {
-        let (seconds, why) = (Duration::from_secs, String::new);
+        let (seconds, why) = (Duration::from_secs, Cause::default);
         let cases = [
             (Fault::Retry(why()), 1, 0, Verdict::RetryIn(seconds(1))),
             (Fault::Retry(why()), 4, 8, Verdict::RetryIn(seconds(8))),

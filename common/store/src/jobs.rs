@@ -12,6 +12,7 @@ use chrono::TimeDelta;
 use serde::{Serialize, de::DeserializeOwned};
 use sqlx::{Row, sqlite::SqliteRow};
 use tokio::sync::watch;
+use towpath_wire::Cause;
 
 use crate::{Batch, Fault, Store, Verdict, json_rows, now};
 
@@ -42,7 +43,7 @@ pub struct Job<T> {
     pub attempts: u32,
     pub parked: bool,
     /// Why it last failed.
-    pub reason: Option<String>,
+    pub reason: Option<Cause>,
     pub failing_since: Option<i64>,
     pub created_at: i64,
 }
@@ -113,11 +114,11 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
     }
 
     /// Records something that can never be done, keeping the newest `limit` of its lane.
-    pub fn add_parked(&self, batch: &mut Batch, job: NewJob<T>, reason: &str, limit: u32) {
+    pub fn add_parked(&self, batch: &mut Batch, job: NewJob<T>, reason: &Cause, limit: u32) {
         let lane = job.lane;
         self.add(batch, &[job]);
-        let park = "UPDATE jobs SET parked = 1, attempts = 1, reason = ? WHERE id = last_insert_rowid()";
-        batch.push(sqlx::query(park).bind(reason.to_owned()));
+        let park = "UPDATE jobs SET parked = 1, attempts = 1, reason = ?, reason_coded = ? WHERE id = last_insert_rowid()";
+        batch.push(sqlx::query(park).bind(reason.to_string()).bind(reason.stored_code()));
         let trim = "DELETE FROM jobs WHERE id IN
             (SELECT id FROM jobs WHERE parked AND owner = ? AND lane = ? ORDER BY id DESC LIMIT -1 OFFSET ?)";
         batch.push(sqlx::query(trim).bind(self.owner.clone()).bind(lane).bind(limit));
@@ -141,11 +142,12 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
                 &job.payload,
                 fault.reason(),
                 pause,
+                fault.reason().stored_code(),
             )
         });
-        let sql = "INSERT INTO jobs (owner, lane, key, label, head_start, bytes, payload, reason, parked, due_at, created_at, failing_since, attempts)
+        let sql = "INSERT INTO jobs (owner, lane, key, label, head_start, bytes, payload, reason, parked, due_at, created_at, failing_since, attempts, reason_coded)
             SELECT ?1, value->>0, value->>1, value->>2, value->>3, value->>4, value->5, value->>6,
-                value->>7 IS NULL, ?2 + coalesce(value->>7, 0), ?2, ?2, 1 FROM jsonb_each(?3)";
+                value->>7 IS NULL, ?2 + coalesce(value->>7, 0), ?2, ?2, 1, value->>8 FROM jsonb_each(?3)";
         batch.push(sqlx::query(sql).bind(self.owner.clone()).bind(now()).bind(json_rows(rows)));
         batch.owners.push(self.owner.clone());
     }
@@ -185,10 +187,11 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
             0
         };
         let sql =
-            "UPDATE jobs SET attempts = attempts + 1, failing_since = ?, reason = ?, due_at = ?, parked = ?
+            "UPDATE jobs SET attempts = attempts + 1, failing_since = ?, reason = ?, reason_coded = ?, due_at = ?, parked = ?
             WHERE id = ?";
         let since = Some(since).filter(|_| !matches!(fault, Fault::Blocked(_)));
-        let query = sqlx::query(sql).bind(since).bind(fault.reason().to_owned()).bind(now + pause);
+        let query = sqlx::query(sql).bind(since).bind(fault.reason().to_string());
+        let query = query.bind(fault.reason().stored_code()).bind(now + pause);
         batch.push(query.bind(verdict == Verdict::Park).bind(job.id));
         batch.owners.push(self.owner.clone());
         verdict
@@ -270,10 +273,13 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
     }
 
     /// The label and reason of the latest failure, among the parked jobs or among the others.
-    pub async fn last_failure(&self, parked: bool) -> Result<Option<(String, String)>> {
-        let sql = "SELECT label, reason FROM jobs WHERE owner = ? AND parked = ? AND attempts > 0
+    pub async fn last_failure(&self, parked: bool) -> Result<Option<(String, Cause)>> {
+        let sql =
+            "SELECT label, reason, reason_coded FROM jobs WHERE owner = ? AND parked = ? AND attempts > 0
             ORDER BY due_at DESC LIMIT 1";
-        Ok(sqlx::query_as(sql).bind(&self.owner).bind(parked).fetch_optional(self.store.reader()).await?)
+        let row =
+            sqlx::query_as(sql).bind(&self.owner).bind(parked).fetch_optional(self.store.reader()).await?;
+        Ok(row.map(|(label, reason, coded)| (label, Cause::restored(reason, coded))))
     }
 }
 
@@ -285,7 +291,7 @@ impl<T: DeserializeOwned> Job<T> {
             payload: serde_json::from_str(row.try_get("payload")?)?,
             attempts: row.try_get("attempts")?,
             parked: row.try_get("parked")?,
-            reason: row.try_get("reason")?,
+            reason: Cause::restored_if_any(row.try_get("reason")?, row.try_get("reason_coded")?),
             failing_since: row.try_get("failing_since")?,
             created_at: row.try_get("created_at")?,
         })

@@ -19,13 +19,18 @@ use sqlx::{
     sqlite::{SqliteArguments, SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous},
 };
 use tokio::sync::{mpsc, oneshot, watch};
+use towpath_wire::cause;
 
 pub use compact::compact;
+
 pub use fault::{Fault, Verdict};
 pub use format::check_format;
 pub use jobs::{Backlog, Job, Jobs, NewJob};
 pub use parked::ParkedJob;
 pub use scheduler::{Lane, Scheduler};
+
+const MIGRATIONS: &[&str] =
+    &[include_str!("../migrations/1_jobs.sql"), include_str!("../migrations/2_cause_codes.sql")];
 
 pub type Query = sqlx::query::Query<'static, Sqlite, SqliteArguments>;
 
@@ -82,13 +87,15 @@ impl Store {
             let mut connection = options.connect().await?;
             format::take_on(&mut connection).await.map(|()| connection)
         };
-        let connection = connect.await.with_context(|| format!("cannot open {}", file.display()))?;
+        let connection = connect
+            .await
+            .with_context(|| cause!("cannot-open", "cannot open {path}", path = file.display()))?;
         let (writer, requests) = mpsc::unbounded_channel();
         tokio::spawn(writer::run(connection, requests));
         let readers =
             SqlitePoolOptions::new().max_connections(4).test_before_acquire(false).connect_lazy_with(options);
         let store = Self { readers, writer, wakers: jobs::Wakers::default() };
-        store.migrate("store", &[include_str!("../migrations/1_jobs.sql")]).await?;
+        store.migrate("store", MIGRATIONS).await?;
         Ok(store)
     }
 
@@ -119,8 +126,13 @@ impl Store {
             return Ok(0);
         }
         let (done, outcome) = oneshot::channel();
-        self.writer.send(writer::Request { queries, done }).ok().context("the state's writer has stopped")?;
-        let changed = outcome.await?.context("cannot write to the state folder")?;
+        self.writer
+            .send(writer::Request { queries, done })
+            .ok()
+            .with_context(|| cause!("state-writer-stopped", "the state's writer has stopped"))?;
+        let changed = outcome
+            .await?
+            .with_context(|| cause!("cannot-write-state", "cannot write to the state folder"))?;
         owners.iter().for_each(|owner| self.wakers.wake(owner));
         Ok(changed)
     }

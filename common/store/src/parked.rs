@@ -1,7 +1,7 @@
 //! What an operator can do with parked jobs, whoever owns them.
 
 use anyhow::Result;
-use towpath_wire::command::Parked;
+use towpath_wire::{Cause, command::Parked};
 
 use crate::{Batch, Query, Store, json_rows, now};
 
@@ -16,10 +16,11 @@ pub struct ParkedJob {
 impl Store {
     /// Up to a thousand parked jobs whose ids follow `after`.
     pub async fn parked(&self, after: i64) -> Result<Vec<Parked>> {
-        let sql = "SELECT id, owner, label, reason, attempts, due_at FROM jobs WHERE parked AND id > ?
+        let sql = "SELECT id, owner, label, reason, reason_coded, attempts, due_at FROM jobs WHERE parked AND id > ?
             ORDER BY id LIMIT 1000";
         let rows = sqlx::query_as(sql).bind(after).fetch_all(self.reader()).await?;
-        let parked = rows.into_iter().map(|(id, owner, item, reason, attempts, since)| {
+        let parked = rows.into_iter().map(|(id, owner, item, reason, coded, attempts, since)| {
+            let reason = Cause::restored(reason, coded);
             let since = crate::time(since);
             Parked { id, owner, item, reason, attempts, since }
         });

@@ -12,6 +12,7 @@ use tokio::{
     task::{AbortHandle, Id, JoinError, JoinSet},
     time::{Instant, sleep_until},
 };
+use towpath_wire::cause;
 
 use crate::{Fault, Job, Jobs, fault::LONGEST_PAUSE, json_rows, now};
 
@@ -153,8 +154,9 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
         &mut self,
         ended: Result<(Id, Result<R, Fault>), JoinError>,
     ) -> Option<(Job<T>, Result<R, Fault>)> {
-        let (id, result) =
-            ended.unwrap_or_else(|error| (error.id(), Err(Fault::Unlikely(format!("a bug: {error}")))));
+        let (id, result) = ended.unwrap_or_else(|error| {
+            (error.id(), Err(Fault::Unlikely(cause!("bug", "a bug: {why}", why = error))))
+        });
         let running = self.running.remove(&id).filter(|running| !running.cancelled)?;
         let lane = &mut self.lanes[running.lane];
         lane.failures = if result.is_ok() { 0 } else { lane.failures + 1 };

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-use crate::{Invalid, serde_as_text};
+use crate::{Invalid, cause, serde_as_text};
 
 /// A mailbox's 20 characters, a Type B address of 7, or an AFTN address of 8 letters. It is in upper case.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,9 +31,10 @@ impl FromStr for Address {
             _ => false,
         };
         if upper.is_empty() || !upper.bytes().all(allowed) {
-            return Err(Invalid(format!(
-                "{:?} is not an address: write 20 letters, digits and hyphens, a Type B address of 7, or an AFTN address of 8 letters",
-                format!("{upper:.40}")
+            return Err(Invalid(cause!(
+                "not-an-address",
+                "{text} is not an address: write 20 letters, digits and hyphens, a Type B address of 7, or an AFTN address of 8 letters",
+                text = format!("{:?}", format!("{upper:.40}"))
             )));
         }
         Ok(Self(upper.into()))

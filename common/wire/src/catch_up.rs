@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attendance, Epoch, Filter, Hash, Items, Kind, Name, RelPath};
+use crate::{Attendance, Cause, Epoch, Filter, Hash, Items, Kind, Name, RelPath, cause::beside};
 
 /// The point in a share's journal up to which a subscription has been told everything.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -27,8 +27,8 @@ pub struct Head {
     pub epoch: Epoch,
     pub seq: u64,
     /// Why the share is not being watched now.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub halted: Option<String>,
+    #[serde(flatten, with = "beside::Halted")]
+    pub halted: Option<Cause>,
     /// Some change is held up at the source. A page tells a subscriber whether it is one that it wants.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub delayed: bool,
@@ -38,8 +38,10 @@ pub struct Head {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Overdue {
     /// For people: mostly a path, and the rest of a sentence that starts with it.
-    pub what: String,
-    pub why: String,
+    #[serde(flatten, with = "beside::What")]
+    pub what: Cause,
+    #[serde(flatten, with = "beside::Why")]
+    pub why: Cause,
     /// Its age, by the producer's clock.
     pub seconds: u64,
     /// Those who follow growing files have it.
@@ -162,7 +164,8 @@ pub struct Inspection {
     pub unannounced: u64,
     pub paths: Vec<RelPath>,
     /// For people: why those are, and what else was left out. Then how many more such notes there are.
-    pub notes: Vec<String>,
+    #[serde(flatten, with = "beside::Notes")]
+    pub notes: Vec<Cause>,
     pub further_notes: u64,
 }
 

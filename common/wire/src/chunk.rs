@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::{Hash, Invalid};
+use crate::{Hash, Invalid, cause};
 
 /// The media type of a list of chunks.
 pub const CHUNKS_TYPE: &str = "application/vnd.towpath.chunks";
@@ -41,7 +41,11 @@ impl Chunk {
     /// Reads a list that starts where `rest` bytes of its content are left.
     pub fn read_list(list: &[u8], rest: u64) -> Result<Vec<Self>, Invalid> {
         if list.len() > Self::PER_LIST * Self::BYTES {
-            return Err(Invalid(format!("a list has more than {} chunks", Self::PER_LIST)));
+            return Err(Invalid(cause!(
+                "too-many-chunks",
+                "a list has more than {limit} chunks",
+                limit = Self::PER_LIST
+            )));
         }
         let (entries, odd) = list.as_chunks::<{ Self::BYTES }>();
         let read = |&[a, b, c, d, hash @ ..]: &[u8; Self::BYTES]| Self {
@@ -53,7 +57,9 @@ impl Chunk {
         let sound = odd.is_empty()
             && (1..=rest).contains(&total)
             && chunks.iter().all(|chunk| (1..=4 << 20).contains(&chunk.length));
-        sound.then_some(chunks).ok_or_else(|| Invalid("a list of chunks does not fit its file".into()))
+        sound
+            .then_some(chunks)
+            .ok_or_else(|| Invalid(cause!("chunks-unfit", "a list of chunks does not fit its file")))
     }
 }
 

@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::{
-    Body, Exchange, Extract, Invalid, Message, Name, Rows, mail::Letters, message::VERSION, route::route,
+    Body, Exchange, Extract, Invalid, Message, Name, Rows, cause, mail::Letters, message::VERSION,
+    route::route,
 };
 
 /// No message is larger, coming or going.
@@ -16,6 +17,8 @@ pub const MAX_MESSAGE: usize = 1 << 20;
 
 /// An answer repeats its request's id, and a packet has little room to spare.
 const LONGEST_ID: usize = 255;
+/// A larger message is sent with the texts of its causes alone, so that codes never take it past the limit.
+const MOST_WITH_CODES: usize = MAX_MESSAGE - (64 << 10);
 const ZSTD_START: [u8; 4] = 0xFD2F_B528_u32.to_le_bytes();
 
 /// A message as a bus carries it.
@@ -61,7 +64,13 @@ pub fn encode(message: &Message) -> Result<Frame, Invalid> {
 
 /// Of any size, and without a packet's payload.
 pub fn to_json(message: &Message) -> Result<Vec<u8>, Invalid> {
-    let json = serde_json::to_vec(message).map_err(|error| Invalid(error.to_string()))?;
+    let unwritable = |error: serde_json::Error| Invalid(error.to_string().into());
+    let mut json = serde_json::to_vec(message).map_err(unwritable)?;
+    if json.len() > MOST_WITH_CODES && memchr::memmem::find(&json, br#"_coded":"#).is_some() {
+        let mut fields = serde_json::to_value(message).map_err(unwritable)?;
+        crate::cause::beside::remove_codes(&mut fields);
+        json = serde_json::to_vec(&fields).map_err(unwritable)?;
+    }
     Ok(match &message.body {
         Body::Rows(Rows { tables: Some(tables), .. })
         | Body::Extract(Extract { tables: Some(tables), .. }) => {
@@ -74,7 +83,10 @@ pub fn to_json(message: &Message) -> Result<Vec<u8>, Invalid> {
 pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
     within_limit(&frame.body)?;
     if frame.body.starts_with(&ZSTD_START) {
-        return Err(Invalid("the message is compressed, and is damaged or would be over 1 MiB".into()));
+        return Err(Invalid(cause!(
+            "message-compressed",
+            "the message is compressed, and is damaged or would be over 1 MiB"
+        )));
     }
     let mut json = frame.body.clone();
     let payload_at = frame.headers.get(PAYLOAD_AT).and_then(|at| at.parse().ok()).unwrap_or(usize::MAX);
@@ -87,23 +99,30 @@ pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
         }
         match serde_json::from_slice(&json) {
             Ok(Versioned { v }) if v != VERSION => other_version(v),
-            _ if error.is_data() => {
-                Invalid(format!("the message breaks the format: {:.200}", error.to_string()))
-            }
-            _ => Invalid(format!("the message is not JSON: {error}")),
+            _ if error.is_data() => Invalid(cause!(
+                "message-breaks-format",
+                "the message breaks the format: {why}",
+                why = format!("{:.200}", error.to_string())
+            )),
+            _ => Invalid(cause!("message-not-json", "the message is not JSON: {why}", why = error)),
         }
     })?;
     if message.v != VERSION {
         return Err(other_version(message.v));
     }
     if message.id.len() > LONGEST_ID {
-        return Err(Invalid(format!("the message's `id` is longer than {LONGEST_ID} bytes")));
+        return Err(Invalid(cause!(
+            "message-id-too-long",
+            "the message's `id` is longer than {limit} bytes",
+            limit = LONGEST_ID
+        )));
     }
     // The broker can hold a login to its own routing keys, but cannot look into a body.
     if frame.key.split('.').next() != Some(message.source.as_str()) {
-        return Err(Invalid(format!(
-            "the message claims to be from {}, but its routing key is not",
-            message.source
+        return Err(Invalid(cause!(
+            "message-wrong-source",
+            "the message claims to be from {node}, but its routing key is not",
+            node = message.source
         )));
     }
     match &mut message.body {
@@ -156,13 +175,22 @@ pub fn sent_at(frame: &Frame) -> Option<DateTime<Utc>> {
 }
 
 fn other_version(v: u32) -> Invalid {
-    Invalid(format!("the message has format version {v}, and this release reads {VERSION}: upgrade Towpath"))
+    Invalid(cause!(
+        "message-other-version",
+        "the message has format version {version}, and this release reads {known}: upgrade Towpath",
+        version = v,
+        known = VERSION
+    ))
 }
 
 pub(crate) fn within_limit(body: &[u8]) -> Result<(), Invalid> {
     match body.len() {
         0..=MAX_MESSAGE => Ok(()),
-        size => Err(Invalid(format!("the message has {size} bytes, and the limit is 1 MiB"))),
+        size => Err(Invalid(cause!(
+            "message-too-large",
+            "the message has {size} bytes, and the limit is 1 MiB",
+            size
+        ))),
     }
 }
 

@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
 use crate::{
-    Address, Kind, Message, Name, Priority, RelPath, ShareId,
+    Address, Cause, Kind, Message, Name, Priority, RelPath, ShareId,
+    cause::beside,
     log::{LogLine, LogSearch},
     mail::Trail,
     status::Status,
@@ -123,6 +124,7 @@ pub struct Order {
 pub struct Report {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ticket: Option<String>,
+    #[serde(flatten, with = "beside::Replies")]
     pub replies: Vec<Reply>,
 }
 
@@ -140,7 +142,7 @@ pub enum Reply {
     Passed(#[serde(deserialize_with = "no_report")] Box<Message>),
     Line(LogLine),
     /// Why the other replies are not all that was asked for.
-    Partial(String),
+    Partial(Cause),
     Tested(Tested),
     /// With one step for each recipient.
     Letter(Trail),
@@ -150,8 +152,8 @@ pub enum Reply {
     /// A password or token, which is told this once.
     Secret(String),
     /// The command named something that does not exist.
-    Mistaken(String),
-    Failed(String),
+    Mistaken(Cause),
+    Failed(Cause),
     Done,
 }
 
@@ -167,7 +169,8 @@ fn no_report<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Box<Message>,
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tested {
     pub to: Option<String>,
-    pub error: Option<String>,
+    #[serde(flatten, with = "beside::Error")]
+    pub error: Option<Cause>,
 }
 
 /// How far a long command has come.
@@ -200,10 +203,11 @@ pub struct Verification {
     #[serde(default)]
     pub checked: Checked,
     /// For people: what was left out, and what could not be compared.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub notes: Vec<String>,
+    #[serde(flatten, with = "beside::Notes")]
+    pub notes: Vec<Cause>,
     /// Why there is no result.
-    pub error: Option<String>,
+    #[serde(flatten, with = "beside::Error")]
+    pub error: Option<Cause>,
 }
 
 /// What a verification shows.
@@ -268,7 +272,8 @@ pub struct Parked {
     /// Whose job it is.
     pub owner: String,
     pub item: String,
-    pub reason: String,
+    #[serde(flatten, with = "beside::Reason")]
+    pub reason: Cause,
     pub attempts: u32,
     #[serde(deserialize_with = "crate::time::required")]
     pub since: DateTime<Utc>,

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
-use crate::{Invalid, RelPath, topic};
+use crate::{Invalid, RelPath, cause, topic};
 
 /// A selection as it is written in config and sent to a producer. An empty one selects everything.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -33,12 +33,17 @@ impl Selector {
 
     pub fn new(filter: Filter) -> Result<Self, Invalid> {
         if filter.topics.len() + filter.include.len() + filter.exclude.len() > Self::MAX_PATTERNS {
-            return Err(Invalid(format!("a filter has at most {} patterns", Self::MAX_PATTERNS)));
+            return Err(Invalid(cause!(
+                "too-many-patterns",
+                "a filter has at most {limit} patterns",
+                limit = Self::MAX_PATTERNS
+            )));
         }
         if filter.include.iter().chain(&filter.exclude).map(String::len).sum::<usize>() > Self::MAX_BYTES {
-            return Err(Invalid(
-                "a filter's patterns have at most 64 KiB in all; use * for what varies".into(),
-            ));
+            return Err(Invalid(cause!(
+                "patterns-too-large",
+                "a filter's patterns have at most 64 KiB in all; use * for what varies"
+            )));
         }
         filter.topics.iter().try_for_each(|topic| topic::check(topic))?;
         Ok(Self {
@@ -107,10 +112,16 @@ impl Patterns {
                 .syntax(syntax::Config::new().dot_matches_new_line(true))
                 .configure(Regex::config().nfa_size_limit(Some(32 << 20)))
                 .build(&expressions.join("|"));
-            built.map_err(|error| Invalid(format!("the patterns cannot be compiled: {error}")))
+            built.map_err(|error| {
+                Invalid(cause!(
+                    "patterns-not-compiled",
+                    "the patterns cannot be compiled: {why}",
+                    why = error
+                ))
+            })
         };
         Ok(Self {
-            by_bytes: by_bytes.build().map_err(|error| Invalid(error.to_string()))?,
+            by_bytes: by_bytes.build().map_err(|error| Invalid(error.to_string().into()))?,
             by_characters: needs_characters.then(compile).transpose()?,
             case_sensitive,
         })
@@ -130,7 +141,10 @@ impl Patterns {
 fn globs(pattern: &str, case_sensitive: bool) -> Result<Vec<Glob>, Invalid> {
     let bare = pattern.trim_end_matches('/');
     if bare.is_empty() {
-        return Err(Invalid("a pattern is empty: remove it, or write \"*\" for everything".into()));
+        return Err(Invalid(cause!(
+            "pattern-empty",
+            "a pattern is empty: remove it, or write \"*\" for everything"
+        )));
     }
     let glob = match bare.strip_prefix("./").or(bare.strip_prefix('/')) {
         Some(anchored) => anchored.to_owned(),
@@ -139,7 +153,14 @@ fn globs(pattern: &str, case_sensitive: bool) -> Result<Vec<Glob>, Invalid> {
     };
     let build = |glob: String| {
         let built = GlobBuilder::new(&glob).literal_separator(true).case_insensitive(!case_sensitive).build();
-        built.map_err(|error| Invalid(format!("pattern {pattern:?}: {}", error.kind())))
+        built.map_err(|error| {
+            Invalid(cause!(
+                "pattern-invalid",
+                "pattern {pattern}: {why}",
+                pattern = format!("{pattern:?}"),
+                why = error.kind()
+            ))
+        })
     };
     let itself = (bare == pattern).then_some(glob.clone());
     itself.into_iter().chain([format!("{glob}/**")]).map(build).collect()

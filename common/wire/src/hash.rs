@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::{Invalid, serde_as_text};
+use crate::{Invalid, cause, serde_as_text};
 
 /// A BLAKE3 hash, written as 64 hex digits.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -29,7 +29,9 @@ impl FromStr for Hash {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        blake3::Hash::from_hex(text).map(Self::from).map_err(|_| Invalid("a hash is 64 hex digits".into()))
+        blake3::Hash::from_hex(text)
+            .map(Self::from)
+            .map_err(|_| Invalid(cause!("not-a-hash", "a hash is 64 hex digits")))
     }
 }
 

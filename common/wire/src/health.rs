@@ -5,7 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Filter, Kind, Name,
+    Cause, Filter, Kind, Name,
+    cause::beside,
     command::Verification,
     status::{Forgeries, MailboxStatus},
 };
@@ -26,7 +27,8 @@ pub struct Health {
     #[serde(deserialize_with = "crate::time::required")]
     pub started_at: DateTime<Utc>,
     /// Those of the node as a whole.
-    pub problems: Vec<String>,
+    #[serde(flatten, with = "beside::Problems")]
+    pub problems: Vec<Cause>,
     /// The latest sample, which may be older than the message.
     pub host: Option<Host>,
     pub shares: Vec<ShareHealth>,
@@ -88,7 +90,8 @@ pub struct ShareHealth {
     pub path: String,
     /// As in `status`.
     pub state: String,
-    pub problems: Vec<String>,
+    #[serde(flatten, with = "beside::Problems")]
+    pub problems: Vec<Cause>,
     pub backlog: u64,
     /// Of a folder.
     pub files: u64,
@@ -104,7 +107,8 @@ pub struct SubscriptionHealth {
     pub of: Kind,
     /// As in `status`.
     pub state: String,
-    pub problems: Vec<String>,
+    #[serde(flatten, with = "beside::Problems")]
+    pub problems: Vec<Cause>,
     pub position: u64,
     pub backlog: u64,
     pub lag_seconds: u64,
@@ -125,5 +129,6 @@ pub struct Outage {
     pub from: DateTime<Utc>,
     #[serde(deserialize_with = "crate::time::required")]
     pub until: DateTime<Utc>,
-    pub cause: String,
+    #[serde(flatten, with = "beside::CauseField")]
+    pub cause: Cause,
 }

@@ -6,6 +6,7 @@
 mod address;
 mod backoff;
 mod catch_up;
+pub mod cause;
 mod chunk;
 mod codec;
 pub mod command;
@@ -36,6 +37,7 @@ pub mod trust;
 pub use address::Address;
 pub use backoff::{Backoff, jitter};
 pub use catch_up::{Buckets, Digest, Digests, Head, Inspect, Inspection, List, Overdue, Page, Position};
+pub use cause::Cause;
 pub use chunk::{CHUNKS_TYPE, Chunk, ZSTD_TYPE};
 pub use codec::{Frame, MAX_MESSAGE, decode, encode, envelope, sent_at, to_json};
 pub use filter::{Filter, Selector};
@@ -56,7 +58,7 @@ pub use text_pattern::TextPattern;
 /// Why a value from outside was refused, in words for the person who must mend it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Invalid(pub String);
+pub struct Invalid(pub Cause);
 
 /// Makes serde read and write a type through its `FromStr` and `Display`.
 macro_rules! serde_as_text {

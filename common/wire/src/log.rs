@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, Name, TextPattern, serde_as_text};
+use crate::{Invalid, Name, TextPattern, cause, serde_as_text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
@@ -31,7 +31,9 @@ impl FromStr for Severity {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let word = text.trim().to_lowercase().replace("warning", "warn");
         let found = Self::ALL.into_iter().find(|level| level.as_str() == word);
-        found.ok_or_else(|| Invalid("choose one of error, warn, info, debug, trace".into()))
+        found.ok_or_else(|| {
+            Invalid(cause!("not-a-log-level", "choose one of error, warn, info, debug, trace"))
+        })
     }
 }
 

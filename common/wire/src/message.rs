@@ -5,8 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Digest, Digests, Extract, Head, List, Mark, Name, Notice, Packet, Page, Progress, Read, Receipts, Rows,
-    Select, Summary,
+    Cause, Digest, Digests, Extract, Head, List, Mark, Name, Notice, Packet, Page, Progress, Read, Receipts,
+    Rows, Select, Summary,
+    cause::beside,
     command::{Order, Report},
     health::{Health, Pulse},
     log::Log,
@@ -110,7 +111,8 @@ pub struct Clock {
 /// The answer to a request that cannot be met.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Refusal {
-    pub reason: String,
+    #[serde(flatten, with = "beside::Reason")]
+    pub reason: Cause,
     /// What was asked for no longer exists.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub gone: bool,

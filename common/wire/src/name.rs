@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-use crate::{Invalid, serde_as_text};
+use crate::{Invalid, cause, serde_as_text};
 
 /// Lower-case letters, digits and hyphens: safe as a routing word, a file name and part of a URL.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -33,11 +33,17 @@ impl FromStr for Name {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
         if text.is_empty() || text.len() > Self::MAX {
-            return Err(Invalid(format!("a name has 1 to {} characters", Self::MAX)));
+            return Err(Invalid(cause!(
+                "name-length",
+                "a name has 1 to {limit} characters",
+                limit = Self::MAX
+            )));
         }
         if !text.chars().all(allowed) {
-            return Err(Invalid(format!(
-                "{text:?} is not a name: use only lower-case letters, digits and hyphens"
+            return Err(Invalid(cause!(
+                "not-a-name",
+                "{text} is not a name: use only lower-case letters, digits and hyphens",
+                text = format!("{text:?}")
             )));
         }
         Ok(Self(text.into()))
@@ -63,7 +69,9 @@ impl FromStr for ShareId {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        text.parse::<SharePattern>()?.exact().ok_or_else(|| Invalid(format!("{text:?} is not one share")))
+        text.parse::<SharePattern>()?.exact().ok_or_else(|| {
+            Invalid(cause!("not-one-share", "{text} is not one share", text = format!("{text:?}")))
+        })
     }
 }
 
@@ -109,9 +117,13 @@ impl FromStr for SharePattern {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let word = |word: &str| (word != "*").then(|| word.parse()).transpose();
-        let (source, share) = text
-            .split_once('.')
-            .ok_or_else(|| Invalid(format!("{text:?} is not <source>.<share>, such as \"centre.grid\"")))?;
+        let (source, share) = text.split_once('.').ok_or_else(|| {
+            Invalid(cause!(
+                "not-a-share",
+                "{text} is not <source>.<share>, such as \"centre.grid\"",
+                text = format!("{text:?}")
+            ))
+        })?;
         Ok(Self { source: word(source)?, share: word(share)? })
     }
 }
@@ -144,7 +156,7 @@ impl FromStr for Epoch {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         match text.len() {
             1..=64 => Ok(Self(text.into())),
-            _ => Err(Invalid("an epoch has 1 to 64 bytes".into())),
+            _ => Err(Invalid(cause!("not-an-epoch", "an epoch has 1 to 64 bytes"))),
         }
     }
 }

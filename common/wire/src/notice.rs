@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer, ser::Error};
 use serde_json::value::RawValue;
 
-use crate::{Epoch, Hash, Invalid, Name, Offer, Priority, RelPath, ShareId, path::Spelling, time};
+use crate::{Epoch, Hash, Invalid, Name, Offer, Priority, RelPath, ShareId, cause, path::Spelling, time};
 
 /// Files up to this many bytes ride in their notice.
 pub const INLINE_LIMIT: u64 = 16 * 1024;
@@ -254,7 +254,7 @@ impl TryFrom<RawItem> for Item {
         let change = match raw.op.as_str() {
             "put" => Change::Put(raw.put()?),
             "remove" => Change::Remove,
-            _ => return Err(Invalid("`op` is neither \"put\" nor \"remove\"".into())),
+            _ => return Err(Invalid(cause!("unknown-op", "`op` is neither \"put\" nor \"remove\""))),
         };
         let path = Spelling { path: raw.path, path_b64: raw.path_b64 }.try_into()?;
         Ok(Self { seq: storable(raw.seq, "seq")?, path, change })
@@ -263,7 +263,7 @@ impl TryFrom<RawItem> for Item {
 
 impl RawItem {
     fn put(&self) -> Result<Put, Invalid> {
-        let lacks = |field| Invalid(format!("the item lacks `{field}`"));
+        let lacks = |field: &str| Invalid(cause!("item-lacks-field", "the item lacks `{field}`", field));
         let version = Version {
             hash: self.blake3.as_ref().ok_or_else(|| lacks("blake3"))?.parse()?,
             size: storable(self.size.ok_or_else(|| lacks("size"))?, "size")?,
@@ -271,15 +271,21 @@ impl RawItem {
             mode: self.mode.map_or(0o644, |mode| mode & 0o777),
         };
         let content = self.content.as_ref().map(|text| Simd::standard(PAD).decode(text));
-        let content = content.transpose().map_err(|_| Invalid("`content` is not base64".into()))?;
+        let content = content
+            .transpose()
+            .map_err(|_| Invalid(cause!("content-not-base64", "`content` is not base64")))?;
         if content
             .as_ref()
             .is_some_and(|bytes| bytes.len() as u64 != version.size || Hash::of(bytes) != version.hash)
         {
-            return Err(Invalid("`content` does not match `size` and `blake3`".into()));
+            return Err(Invalid(cause!("content-differs", "`content` does not match `size` and `blake3`")));
         }
         if self.trail.len() > LONGEST_TRAIL {
-            return Err(Invalid(format!("the file has passed more than {LONGEST_TRAIL} relays")));
+            return Err(Invalid(cause!(
+                "too-many-relays",
+                "the file has passed more than {limit} relays",
+                limit = LONGEST_TRAIL
+            )));
         }
         let (url, content, trail) = (self.url.clone(), content.map(Bytes::from), self.trail.clone());
         Ok(Put {
@@ -307,5 +313,7 @@ fn verbatim<S: Serializer>(base64: &Option<String>, serializer: S) -> Result<S::
 
 /// SQLite's integers are signed.
 fn storable(number: u64, field: &str) -> Result<u64, Invalid> {
-    i64::try_from(number).map(|_| number).map_err(|_| Invalid(format!("`{field}` is too large")))
+    i64::try_from(number)
+        .map(|_| number)
+        .map_err(|_| Invalid(cause!("field-too-large", "`{field}` is too large", field)))
 }

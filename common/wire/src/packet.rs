@@ -4,7 +4,7 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Hash, Invalid, MAX_MESSAGE, Name};
+use crate::{Hash, Invalid, MAX_MESSAGE, Name, cause};
 
 /// The most bytes that a packet carries. The rest of a message is left for its envelope.
 pub const MAX_PACKET: u32 = MAX_MESSAGE as u32 - 4096;
@@ -53,7 +53,8 @@ impl Packet {
 
     /// Its bytes, if they are whole and no more than `limit`.
     pub fn open(self, limit: u32) -> Result<Bytes, Invalid> {
-        self.open_if_whole(limit).unwrap_or_else(|| Err(Invalid("a packet is damaged".into())))
+        self.open_if_whole(limit)
+            .unwrap_or_else(|| Err(Invalid(cause!("packet-damaged", "a packet is damaged"))))
     }
 
     /// `None` if it was damaged on the way. An error is a mistake of the sender's.
@@ -64,11 +65,13 @@ impl Packet {
             true => zstd::bulk::decompress(&self.payload, limit).ok().map(Bytes::from),
             false => Some(self.payload).filter(|payload| payload.len() <= limit),
         };
-        Some(
-            bytes.ok_or_else(|| {
-                Invalid(format!("a packet holds more than {limit} bytes, or is not sound zstd"))
-            }),
-        )
+        Some(bytes.ok_or_else(|| {
+            Invalid(cause!(
+                "packet-too-large",
+                "a packet holds more than {limit} bytes, or is not sound zstd",
+                limit
+            ))
+        }))
     }
 }
 

@@ -12,7 +12,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Invalid;
+use crate::{Cause, Invalid, cause};
 
 /// Names that start with this are Towpath's work files, and are never shared or saved.
 pub const WORK_PREFIX: &str = ".towpath";
@@ -34,19 +34,21 @@ impl RelPath {
 
     pub fn new(bytes: impl AsRef<[u8]>) -> Result<Self, Invalid> {
         let bytes = bytes.as_ref();
-        let refuse = |why: &str| Err(Invalid(format!("the path {why}")));
+        let refuse = |why: Cause| Err(Invalid(cause!("path-invalid", "the path {why}", why)));
         if bytes.len() > Self::MAX {
-            return refuse("is longer than 4,095 bytes");
+            return refuse(cause!("path-too-long", "is longer than 4,095 bytes"));
         }
         if bytes.starts_with(b"/") {
-            return refuse("is absolute");
+            return refuse(cause!("path-absolute", "is absolute"));
         }
         for name in bytes.split(|&byte| byte == b'/') {
             match name {
-                b"" => return refuse("has an empty name in it"),
-                b"." | b".." => return refuse("has \".\" or \"..\" in it"),
-                _ if name.contains(&0) => return refuse("has a NUL byte in it"),
-                _ if Self::is_work_file(name) => return refuse("has a name that starts with .towpath"),
+                b"" => return refuse(cause!("path-empty-name", "has an empty name in it")),
+                b"." | b".." => return refuse(cause!("path-has-dots", "has \".\" or \"..\" in it")),
+                _ if name.contains(&0) => return refuse(cause!("path-has-nul", "has a NUL byte in it")),
+                _ if Self::is_work_file(name) => {
+                    return refuse(cause!("path-reserved", "has a name that starts with .towpath"));
+                }
                 _ => {}
             }
         }
@@ -163,7 +165,9 @@ impl TryFrom<Spelling> for RelPath {
     fn try_from(spelling: Spelling) -> Result<Self, Invalid> {
         match spelling.path_b64 {
             Some(text) => Self::new(
-                BASE64_STANDARD.decode(text).map_err(|_| Invalid("`path_b64` is not base64".into()))?,
+                BASE64_STANDARD
+                    .decode(text)
+                    .map_err(|_| Invalid(cause!("path-not-base64", "`path_b64` is not base64")))?,
             ),
             None => Self::new(spelling.path),
         }

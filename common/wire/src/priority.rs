@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Invalid;
+use crate::{Invalid, cause};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -36,7 +36,10 @@ impl FromStr for Priority {
             "deferred" | "qd" => Ok(Self::Deferred),
             "normal" | "gg" | "kk" => Ok(Self::Normal),
             code if matches!(code.as_bytes(), [b'q', b'a'..=b'z']) => Ok(Self::Normal),
-            _ => Err(Invalid("choose emergency, urgent, normal or deferred, or a code such as QU".into())),
+            _ => Err(Invalid(cause!(
+                "not-a-priority",
+                "choose emergency, urgent, normal or deferred, or a code such as QU"
+            ))),
         }
     }
 }

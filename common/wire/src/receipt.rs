@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Epoch, Hash, Item, Name, Position, RelPath};
+use crate::{Cause, Epoch, Hash, Item, Name, Position, RelPath, cause::beside};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipts {
@@ -41,8 +41,8 @@ pub struct Receipt {
     /// It is about this one row, which is or was refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub row: Option<RefusedRow>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reason: Option<String>,
+    #[serde(flatten, with = "beside::OptionalReason")]
+    pub reason: Option<Cause>,
     /// With `unchanged`: the destination does not show the change, since the subscription does not want it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub left_out: bool,
@@ -92,7 +92,7 @@ impl Receipt {
     }
 
     /// One that is about no file and no table.
-    pub fn bare(seq: u64, outcome: Outcome, reason: Option<String>) -> Self {
+    pub fn bare(seq: u64, outcome: Outcome, reason: Option<Cause>) -> Self {
         Self {
             seq,
             outcome,

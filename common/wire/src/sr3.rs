@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sha2::{Sha512, digest::DynDigest};
 
-use crate::{Hash, Invalid, RelPath, Version, codec::within_limit, time, topic};
+use crate::{Hash, Invalid, RelPath, Version, cause, codec::within_limit, time, topic};
 
 const TIME: &str = "%Y%m%dT%H%M%S%.f";
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
@@ -124,9 +124,14 @@ struct Content {
 pub fn decode(body: &[u8]) -> Result<Notice, Invalid> {
     within_limit(body)?;
     let raw: Raw = serde_json::from_slice(body).map_err(|error| {
-        Invalid(format!("it is not a v03 notice: {:.200}; bind only v03 topics", error.to_string()))
+        Invalid(cause!(
+            "not-sr3-notice",
+            "it is not a v03 notice: {why}; bind only v03 topics",
+            why = format!("{:.200}", error.to_string())
+        ))
     })?;
-    raw.notice().map_err(|why| Invalid(format!("{:.200}: {why}", raw.rel_path.escape_debug().to_string())))
+    raw.notice()
+        .map_err(|why| Invalid(why.0.about(format!("{:.200}", raw.rel_path.escape_debug().to_string()))))
 }
 
 fn names(path: &str) -> Vec<&str> {
@@ -147,14 +152,21 @@ fn moment(text: &str) -> Result<DateTime<Utc>, Invalid> {
     };
     let read = NaiveDateTime::parse_from_str(known, TIME);
     time::check(
-        read.map_err(|_| Invalid(format!("{:.40} is not a time such as 20260101T060000.5", text)))?.and_utc(),
+        read.map_err(|_| {
+            Invalid(cause!(
+                "not-sr3-time",
+                "{text} is not a time such as 20260101T060000.5",
+                text = format!("{text:.40}")
+            ))
+        })?
+        .and_utc(),
     )
 }
 
 fn number(value: &Value, radix: u32, field: &str) -> Result<u64, Invalid> {
     let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let read = i64::from_str_radix(&text, radix).ok().and_then(|number| number.try_into().ok());
-    read.ok_or_else(|| Invalid(format!("its `{field}` is not a number")))
+    read.ok_or_else(|| Invalid(cause!("field-not-number", "its `{field}` is not a number", field)))
 }
 
 impl Raw {
@@ -167,7 +179,10 @@ impl Raw {
             (false, true) => Event::MakeFolder { url: self.url() },
             _ if does("link") => Event::Symlink,
             _ if self.blocks.is_some() => {
-                return Err(Invalid("it is one block of a file; have its producer post whole files".into()));
+                return Err(Invalid(cause!(
+                    "sr3-block",
+                    "it is one block of a file; have its producer post whole files"
+                )));
             }
             _ => Event::File(self.file(method)?),
         };
@@ -183,7 +198,8 @@ impl Raw {
         // The other methods give nothing to check.
         let identity = self.identity.as_ref().filter(|_| matches!(method, Some("sha512" | "md5")));
         let identity = identity.map(Identity::deserialize).transpose();
-        let identity = identity.map_err(|_| Invalid("its `identity` has no `value`".into()))?;
+        let identity = identity
+            .map_err(|_| Invalid(cause!("sr3-identity-without-value", "its `identity` has no `value`")))?;
         let size = self.size.as_ref().map(|size| number(size, 10, "size")).transpose()?;
         let mode = self.mode.as_ref().map(|mode| number(mode, 8, "mode")).transpose()?;
         let mtime = moment(self.mtime.as_ref().unwrap_or(&self.pub_time))?;

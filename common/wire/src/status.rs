@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Kind, Name, ShareId, command::Verification};
+use crate::{Address, Cause, Kind, Name, ShareId, cause, cause::beside, command::Verification};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
@@ -17,7 +17,8 @@ pub struct Status {
     /// Nothing in this report needs a person.
     pub ok: bool,
     /// Those of the node as a whole.
-    pub problems: Vec<String>,
+    #[serde(flatten, with = "beside::Problems")]
+    pub problems: Vec<Cause>,
     pub broker: BrokerStatus,
     /// `None` if it has joined no monitor.
     pub directory: Option<DirectoryStatus>,
@@ -47,7 +48,8 @@ pub struct BrokerStatus {
     /// Never with its password.
     pub address: String,
     pub connected: bool,
-    pub problem: Option<String>,
+    #[serde(flatten, with = "beside::Problem")]
+    pub problem: Option<Cause>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -63,7 +65,8 @@ pub struct DirectoryStatus {
 pub struct Forgeries {
     pub count: u64,
     /// What was wrong with the last.
-    pub last: String,
+    #[serde(flatten, with = "beside::Last")]
+    pub last: Cause,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -72,7 +75,8 @@ pub struct ShareStatus {
     /// Its folder, or its database without the password.
     pub path: String,
     pub state: ShareState,
-    pub problems: Vec<String>,
+    #[serde(flatten, with = "beside::Problems")]
+    pub problems: Vec<Cause>,
     pub seq: u64,
     /// Changes, or batches of rows, that the broker has not yet confirmed.
     pub backlog: u64,
@@ -99,8 +103,8 @@ pub struct SharedFiles {
     /// What is in the folder and is not shared, by reason.
     pub skipped: BTreeMap<Skip, u64>,
     /// Files that have been waited for a minute, and some of those that no setting has asked to leave out.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub notes: Vec<String>,
+    #[serde(flatten, with = "beside::Notes")]
+    pub notes: Vec<Cause>,
     /// Files read for their hash since the share started.
     pub hashed: u64,
     /// Bytes of content that left for subscribers since the share started.
@@ -119,8 +123,8 @@ pub struct SharedRows {
     pub captured: u64,
     pub journal_bytes: u64,
     /// Why some tables are compared more often than they would need to be.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub notes: Vec<String>,
+    #[serde(flatten, with = "beside::Notes")]
+    pub notes: Vec<Cause>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -154,11 +158,14 @@ pub enum Skip {
 
 impl Skip {
     /// For what is left out unasked: the rest of a sentence that starts with its path.
-    pub fn explanation(self) -> Option<&'static str> {
+    pub fn explanation(self) -> Option<Cause> {
         match self {
-            Self::Temporary => Some("is left out, as its name looks temporary; see `skip_temporary`"),
-            Self::Symlink => Some("is left out, as it is a symlink"),
-            Self::Special => Some("is left out, as it is no regular file"),
+            Self::Temporary => Some(cause!(
+                "skipped-temporary",
+                "is left out, as its name looks temporary; see `skip_temporary`"
+            )),
+            Self::Symlink => Some(cause!("skipped-symlink", "is left out, as it is a symlink")),
+            Self::Special => Some(cause!("skipped-special", "is left out, as it is no regular file")),
             Self::Excluded | Self::Unreadable => None,
         }
     }
@@ -188,10 +195,11 @@ pub struct SubscriptionStatus {
     /// Its folder, or its database without the password.
     pub path: String,
     pub state: SubscriptionState,
-    pub problems: Vec<String>,
+    #[serde(flatten, with = "beside::Problems")]
+    pub problems: Vec<Cause>,
     /// What is worth knowing, and needs nobody.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub notes: Vec<String>,
+    #[serde(flatten, with = "beside::Notes")]
+    pub notes: Vec<Cause>,
     /// The `seq` up to which it has been told everything.
     pub position: u64,
     /// The highest `seq` that it has heard of.
@@ -242,7 +250,8 @@ pub struct MailboxStatus {
     pub aliases: Vec<Address>,
     pub path: String,
     pub state: MailboxState,
-    pub problems: Vec<String>,
+    #[serde(flatten, with = "beside::Problems")]
+    pub problems: Vec<Cause>,
     /// Files in OUT that are being written or read.
     pub pending: u64,
     /// Letters that the broker does not have.

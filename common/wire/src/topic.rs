@@ -1,6 +1,6 @@
 //! AMQP's topic rules, and how folders become routing words.
 
-use crate::{Invalid, RelPath, path::percent_escape};
+use crate::{Cause, Invalid, RelPath, cause, path::percent_escape};
 
 /// The longest routing key, binding or queue name that AMQP carries.
 const MAX_KEY: usize = 255;
@@ -56,21 +56,36 @@ pub(crate) fn joined(start: &str, words: impl IntoIterator<Item = String>) -> St
 pub fn check(topic: &str) -> Result<(), Invalid> {
     // A binding puts two names of up to 60 bytes and their dots in front.
     const MAX_TOPIC: usize = MAX_KEY - 122;
-    let refuse = |why: &str| Err(Invalid(format!("topic {topic:?} {why}")));
+    let refuse = |why: Cause| {
+        Err(Invalid(cause!("topic-invalid", "topic {topic} {why}", topic = format!("{topic:?}"), why)))
+    };
     if topic.len() > MAX_TOPIC {
-        return Err(Invalid(format!("a topic has at most {MAX_TOPIC} bytes; end it earlier with \".#\"")));
+        return Err(Invalid(cause!(
+            "topic-too-long",
+            "a topic has at most {limit} bytes; end it earlier with \".#\"",
+            limit = MAX_TOPIC
+        )));
     }
     if topic.contains('/') {
-        return refuse("has a slash: join folder names with dots, as in \"temp.daily.#\"");
+        return refuse(cause!(
+            "topic-has-slash",
+            "has a slash: join folder names with dots, as in \"temp.daily.#\""
+        ));
     }
     if topic.split('.').any(str::is_empty) {
-        return refuse("has an empty word: write a dot inside a folder's name as %2E");
+        return refuse(cause!(
+            "topic-empty-word",
+            "has an empty word: write a dot inside a folder's name as %2E"
+        ));
     }
     if topic.split('.').any(|word| word.len() > 1 && word.contains(['*', '#'])) {
-        return refuse("has * or # inside a word: each stands for whole folder names; `include` takes globs");
+        return refuse(cause!(
+            "topic-wildcard-in-word",
+            "has * or # inside a word: each stands for whole folder names; `include` takes globs"
+        ));
     }
     if topic.matches('#').count() > 2 {
-        return refuse("has more than two #, which RabbitMQ refuses");
+        return refuse(cause!("topic-too-many-hashes", "has more than two #, which RabbitMQ refuses"));
     }
     Ok(())
 }

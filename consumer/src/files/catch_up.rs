@@ -16,7 +16,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use towpath_config::Mode;
 use towpath_node::AskError;
-use towpath_wire::{Attendance, Body, List, Page, Refusal, jitter};
+use towpath_wire::{Attendance, Body, Cause, List, Page, Refusal, cause, jitter};
 
 use super::{Feed, Input, SEQ, standing::Standing};
 
@@ -111,7 +111,7 @@ async fn ask_on(feed: Arc<Feed>, mut list: List, wants_content: Arc<AtomicBool>,
                 }
             }
             Err(error) => {
-                feed.line.note_unanswered(error.to_string());
+                feed.line.note_unanswered(Cause::shown(&error));
                 match error.downcast() {
                     Ok(AskError::Refused(_, Refusal { gone: true, .. }))
                         if feed.common.settings.from.exact().is_none() =>
@@ -144,12 +144,20 @@ impl Feed {
         let Body::Page(page) =
             self.common.node.post.ask(&self.share.source, Body::List(list.clone()), patience).await?
         else {
-            bail!("{} answers with something other than a page", self.share.source)
+            bail!(cause!(
+                "answer-not-page",
+                "{node} answers with something other than a page",
+                node = self.share.source
+            ))
         };
         let stalled =
             page.more && !page.reset && list.after.as_ref().is_some_and(|after| after.seq >= page.next.seq);
         if stalled || page.next.seq.max(page.next.began) > i64::MAX as u64 {
-            bail!("{} answers with a position that cannot be", self.share.source);
+            bail!(cause!(
+                "impossible-position",
+                "{node} answers with a position that cannot be",
+                node = self.share.source
+            ));
         }
         Ok(page)
     }

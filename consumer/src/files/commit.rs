@@ -10,7 +10,7 @@ use towpath_config::Mode;
 use towpath_disk::Stamp;
 use towpath_node::{Arrival, Arrivals, crash};
 use towpath_store::{Batch, Fault, Job, Jobs, Verdict, now};
-use towpath_wire::{Change, Epoch, LONGEST_TRAIL, Outcome, Receipt, RelPath, Version};
+use towpath_wire::{Cause, Change, Epoch, LONGEST_TRAIL, Outcome, Receipt, RelPath, Version, cause};
 
 use super::{
     Feed, Task,
@@ -45,12 +45,12 @@ pub(super) struct Round {
 }
 
 impl Round {
-    pub(super) fn receipt(&mut self, task: &Task, outcome: Outcome, reason: Option<String>) {
+    pub(super) fn receipt(&mut self, task: &Task, outcome: Outcome, reason: Option<Cause>) {
         self.receipts.push(task.receipt(outcome, reason));
     }
 
     /// The receipt for a change that needs no writing. `is_shown` says whether the folder shows it all the same.
-    pub(super) fn unchanged(&mut self, task: &Task, is_shown: bool, reason: Option<String>) {
+    pub(super) fn unchanged(&mut self, task: &Task, is_shown: bool, reason: Option<Cause>) {
         let (epoch, receipt) = task.receipt(Outcome::Unchanged, reason);
         // The calls of `on_saved` have the last word on such a file.
         if !self.failing_calls.contains(&task.item.path) {
@@ -164,7 +164,7 @@ impl Round {
         }
         for (job, fault) in std::mem::take(&mut self.failed) {
             let outcome = feed.put_off(&feed.jobs, &mut self.batch, &job, &fault);
-            self.receipt(&job.payload, outcome, Some(fault.reason().to_owned()));
+            self.receipt(&job.payload, outcome, Some(fault.reason().clone()));
         }
         feed.jobs.finish(&mut self.batch, &self.finished);
         feed.jobs.add(
@@ -201,9 +201,12 @@ impl Round {
         let (outcome, saved, reason) = match done {
             Done::Saved(stamp) => (Outcome::Saved, fresh(stamp), None),
             Done::SetAside => {
-                let why = "another subscription has a newer file of that name, so it is kept as a version";
+                let why = cause!(
+                    "kept-as-version",
+                    "another subscription has a newer file of that name, so it is kept as a version"
+                );
                 tracing::warn!("{}: {path}: {why}", feed.name());
-                (Outcome::Saved, fresh(Stamp::default()), Some(why.to_owned()))
+                (Outcome::Saved, fresh(Stamp::default()), Some(why.clone()))
             }
             Done::Found(stamp) => (Outcome::Unchanged, fresh(stamp), None),
             Done::Retouched(stamp) => {
@@ -216,9 +219,9 @@ impl Round {
             }
             Done::Removed => (Outcome::Saved, None, None),
             Done::Absent => (Outcome::Unchanged, None, None),
-            Done::Left(why) => {
+            Done::Left(ref why) => {
                 tracing::warn!("{}: {path}: {why}", feed.name());
-                (Outcome::Unchanged, None, Some(why.to_owned()))
+                (Outcome::Unchanged, None, Some(why.clone()))
             }
         };
         tracing::debug!("{}: {path} is {outcome}", feed.name());
@@ -246,10 +249,11 @@ async fn change_folder(feed: &Arc<Feed>, steps: Vec<(Step, Act)>, renames: &Rena
     intended?;
     crash::point("staged");
     let results = scope.writing(move || staged.finish(&finisher)).await;
-    let results = results.with_context(|| format!("cannot flush {}", feed.folder.display()))?;
+    let results = results
+        .with_context(|| cause!("cannot-flush", "cannot flush {path}", path = feed.folder.display()))?;
     // The intent must stay, or these files would later count as having been there before.
     if let Some(fault) = results.iter().find_map(|(_, done)| done.as_ref().err()).filter(|_| is_recovery) {
-        bail!("{}", fault.reason());
+        bail!(fault.reason().clone());
     }
     crash::point("placed");
     Ok(results)
@@ -292,7 +296,7 @@ impl Feed {
             Verdict::RetryIn(_) => Outcome::Retrying,
             Verdict::Park => Outcome::Parked,
         };
-        if outcome == Outcome::Parked || job.reason.as_deref() != Some(fault.reason()) {
+        if outcome == Outcome::Parked || job.reason.as_ref() != Some(fault.reason()) {
             tracing::warn!("{}: {} is {outcome}: {}", self.name(), job.payload.item.path, fault.reason());
         }
         outcome

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use towpath_disk::{Reason, Staging, Versions};
 use towpath_node::every;
 use towpath_store::now;
-use towpath_wire::RelPath;
+use towpath_wire::{RelPath, cause};
 
 use super::{
     Feed, Input,
@@ -33,9 +33,13 @@ pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
         }
         let remover = feed.clone();
         let versions = feed.common.scope.writing(move || forget_former(&remover, Utc::now() - age));
-        failure
-            .and(versions.await)
-            .with_context(|| format!("cannot remove old files from {}", feed.folder.display()))?;
+        failure.and(versions.await).with_context(|| {
+            cause!(
+                "cannot-remove-old-files",
+                "cannot remove old files from {path}",
+                path = feed.folder.display()
+            )
+        })?;
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ use towpath_config::Hook;
 use towpath_disk::is_disk_away;
 use towpath_node::{Program, crash};
 use towpath_store::{Backlog, Batch, Fault, Job, Lane, NewJob, Scheduler};
-use towpath_wire::{Outcome, RelPath};
+use towpath_wire::{Outcome, RelPath, cause};
 
 use super::{Feed, Task, orphans, unread};
 
@@ -47,7 +47,7 @@ pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
             let (outcome, reason) = match result {
                 Ok(outcome) => (outcome, None),
                 Err(fault) => {
-                    (feed.put_off(&feed.hooks, &mut batch, &job, &fault), Some(fault.reason().to_owned()))
+                    (feed.put_off(&feed.hooks, &mut batch, &job, &fault), Some(fault.reason().clone()))
                 }
             };
             done.extend(reason.is_none().then_some(job.id));
@@ -91,7 +91,10 @@ pub(super) async fn await_calls(feed: &Feed, task: &Task) -> Result<(), Fault> {
         match calls.iter().rfind(|call| !call.parked) {
             Some(call) if call.attempts == 0 => sleep(Duration::from_millis(20)).await,
             Some(call) if call.payload.is_held() => {
-                return Err(Fault::Blocked("it waits until on_saved has taken the version before it".into()));
+                return Err(Fault::Blocked(cause!(
+                    "waits-for-on-saved",
+                    "it waits until on_saved has taken the version before it"
+                )));
             }
             _ => return Ok(()),
         }
@@ -124,7 +127,8 @@ async fn call(
         .envs(version.map(|version| ("TOWPATH_BLAKE3", version.hash.to_string())));
     let was_gone = is_gone(&file).await;
     let Err(why) = program.run().await else { return Ok(Outcome::Saved) };
-    let reason = format!("on_saved: {} {why}", hook.program.display());
+    let reason =
+        cause!("on-saved-failed", "on_saved: {program} {why}", program = hook.program.display(), why);
     if feed.require_disk().await.is_err_and(|error| is_disk_away(&error)) {
         return Err(Fault::Blocked(reason));
     }
@@ -133,7 +137,7 @@ async fn call(
         tracing::warn!("{}: {path} had gone before {reason}", feed.name());
         Ok(Outcome::Saved)
     } else if is_gone(&file).await {
-        Err(Fault::Unlikely(format!("{reason}; the file is no longer there")))
+        Err(Fault::Unlikely(cause!("file-no-longer-there", "{reason}; the file is no longer there", reason)))
     } else {
         Err(Fault::Retry(reason))
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::Instant;
 use towpath_store::{Backlog, now};
-use towpath_wire::Overdue;
+use towpath_wire::{Cause, Overdue, cause};
 
 use super::Feed;
 
@@ -20,8 +20,8 @@ pub(super) struct Untold {
 pub(super) struct Lag {
     pub(super) seconds: u64,
     /// Name the file that has been waited for a minute: at the source, and here.
-    pub(super) at_source: Option<String>,
-    pub(super) here: Option<String>,
+    pub(super) at_source: Option<Cause>,
+    pub(super) here: Option<Cause>,
 }
 
 impl Feed {
@@ -33,25 +33,56 @@ impl Feed {
             lag.seconds = self.line.age_of_change(known_for).as_secs();
         }
         if lag.seconds >= long {
-            let download = self
-                .jobs
+            let download = self.jobs.oldest().await?.map(|job| {
+                (
+                    job,
+                    cause!(
+                        "waits-to-be-saved",
+                        "to be saved; if nothing else is wrong, see its link and `bandwidth`"
+                    ),
+                )
+            });
+            let call = self
+                .hooks
                 .oldest()
                 .await?
-                .map(|job| (job, "to be saved; if nothing else is wrong, see its link and `bandwidth`"));
-            let call = self.hooks.oldest().await?.map(|job| (job, "for `on_saved`; see that it keeps up"));
+                .map(|job| (job, cause!("waits-for-hook", "for `on_saved`; see that it keeps up")));
             let oldest = download.into_iter().chain(call).min();
-            lag.here = oldest.map(|((_, path), why)| format!("{path} has waited {} s {why}", lag.seconds));
+            lag.here = oldest.map(|((_, path), why)| {
+                cause!(
+                    "file-has-waited",
+                    "{path} has waited {seconds} s {what}",
+                    path,
+                    seconds = lag.seconds,
+                    what = why
+                )
+            });
         }
         if let Some(Untold { change, heard_at }) = untold {
             let seconds = change.seconds.saturating_add(heard_at.elapsed().as_secs());
             let remedy = match change.is_growing {
-                true => "set `growing = true` to save it as it grows, or add it to `exclude`",
-                false => "see `towpath status` there",
+                true => cause!(
+                    "advice-growing",
+                    "set `growing = true` to save it as it grows, or add it to `exclude`"
+                ),
+                false => cause!("advice-status-there", "see `towpath status` there"),
             };
-            let said = format!("{:.300} {:.100}", change.what, change.why);
+            let said = cause!(
+                "file-is",
+                "{path} {why}",
+                path = change.what.shortened(300),
+                why = change.why.shortened(100)
+            );
             lag.at_source = (seconds >= long).then(|| {
-                let said = said.replace(char::is_control, " ");
-                format!("at {}, {said}, and has been waited for {seconds} s; {remedy}", self.share.source)
+                let said = said.on_one_line();
+                cause!(
+                    "overdue-at-source",
+                    "at {node}, {what}, and has been waited for {seconds} s; {remedy}",
+                    node = self.share.source,
+                    what = said,
+                    seconds,
+                    remedy
+                )
             });
             lag.seconds = lag.seconds.max(seconds);
         }

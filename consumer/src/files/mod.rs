@@ -43,7 +43,7 @@ use towpath_disk::Guard;
 use towpath_node::{blocking, commands::Replies, lock};
 use towpath_store::{Fault, Jobs, Store};
 use towpath_wire::{
-    Body, Epoch, Hash, Head, Item, Name, Notice, Outcome, Position, Receipt, RelPath, ShareId,
+    Body, Cause, Epoch, Hash, Head, Item, Name, Notice, Outcome, Position, Receipt, RelPath, ShareId, cause,
     command::Verification, status::SubscriptionStatus,
 };
 
@@ -115,7 +115,7 @@ struct Task {
 }
 
 impl Task {
-    fn receipt(&self, outcome: Outcome, reason: Option<String>) -> (Option<Epoch>, Receipt) {
+    fn receipt(&self, outcome: Outcome, reason: Option<Cause>) -> (Option<Epoch>, Receipt) {
         let mut receipt = Receipt { reason, ..Receipt::new(&self.item, outcome) };
         receipt.blake3.take_if(|_| self.foreign.is_some());
         (Some(self.epoch.clone()), receipt)
@@ -160,7 +160,7 @@ impl Feed {
         });
         feed.common.neighbours.add(&feed);
         let (scope, inputs) = (&feed.common.scope, Arc::new(tokio::sync::Mutex::new(inputs)));
-        scope.supervise(format!("saving {}", feed.name()), &feed, move |feed| {
+        scope.supervise(cause!("task-saving", "saving {feed}", feed = feed.name()), &feed, move |feed| {
             let inputs = inputs.clone();
             async move {
                 match feed.common.settings.sr3.clone() {
@@ -169,13 +169,41 @@ impl Feed {
                 }
             }
         });
-        scope.supervise(format!("running on_saved for {}", feed.name()), &feed, hooks::run);
-        scope.supervise(format!("applying keep_for to {}", feed.name()), &feed, expire::run);
-        scope.supervise(format!("verifying {}", feed.name()), &feed, Self::verify_on_schedule);
-        scope.supervise(format!("checking the folder of {}", feed.name()), &feed, Self::verify_when_in_doubt);
-        scope.supervise(format!("watching the folder of {}", feed.name()), &feed, drift::run);
-        scope.supervise(format!("separating links of {}", feed.name()), &feed, renames::separate_links);
-        scope.supervise(format!("trimming the records of {}", feed.name()), &feed, Self::trim_daily);
+        scope.supervise(
+            cause!("task-running-on-saved", "running on_saved for {feed}", feed = feed.name()),
+            &feed,
+            hooks::run,
+        );
+        scope.supervise(
+            cause!("task-expiring", "applying keep_for to {feed}", feed = feed.name()),
+            &feed,
+            expire::run,
+        );
+        scope.supervise(
+            cause!("task-verifying", "verifying {feed}", feed = feed.name()),
+            &feed,
+            Self::verify_on_schedule,
+        );
+        scope.supervise(
+            cause!("task-checking-folder", "checking the folder of {feed}", feed = feed.name()),
+            &feed,
+            Self::verify_when_in_doubt,
+        );
+        scope.supervise(
+            cause!("task-watching-folder", "watching the folder of {feed}", feed = feed.name()),
+            &feed,
+            drift::run,
+        );
+        scope.supervise(
+            cause!("task-separating-links", "separating links of {feed}", feed = feed.name()),
+            &feed,
+            renames::separate_links,
+        );
+        scope.supervise(
+            cause!("task-trimming-records", "trimming the records of {feed}", feed = feed.name()),
+            &feed,
+            Self::trim_daily,
+        );
         Ok(feed)
     }
 
@@ -236,7 +264,7 @@ impl AnyFeed for Feed {
 
 /// The state could not be read.
 fn unread(error: anyhow::Error) -> Fault {
-    Fault::Retry(format!("{error:#}"))
+    Fault::Retry(error.into())
 }
 
 /// Tells a feed's work folder from those of others in the same destination.

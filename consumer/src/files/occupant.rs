@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 use towpath_config::Mode;
 use towpath_disk::{Kind, Reason, Staging, Stat, Tree, Versions, hash_file, noted_writer};
 use towpath_node::lock;
-use towpath_wire::{Hash, RelPath, Version};
+use towpath_wire::{Hash, RelPath, Version, cause};
 
 use super::{Feed, records::Saved};
 
@@ -57,7 +57,10 @@ impl Occupant {
     ) -> io::Result<Option<Self>> {
         let Some(stat) = tree.stat(path)?.filter(|stat| stat.kind != Kind::Folder) else { return Ok(None) };
         if stat.kind == Kind::Special {
-            return Err(io::Error::other("a pipe, socket or device with that name is in the way; move it"));
+            return Err(io::Error::other(cause!(
+                "special-file-in-the-way",
+                "a pipe, socket or device with that name is in the way; move it"
+            )));
         }
         let saved_hash = saved.map(|saved| saved.version.hash);
         if saved.is_some_and(|saved| saved.stamp == stat.stamp) {
@@ -170,8 +173,10 @@ impl Feed {
         for (other, path) in self.neighbours(path) {
             let calls = Handle::current().block_on(other.hooks.with_keys([path.key()]));
             if calls.map_err(io::Error::other)?.iter().any(|call| !call.parked) {
-                let why =
-                    "it waits until on_saved of another subscription has taken its own file of that name";
+                let why = cause!(
+                    "waits-for-other-on-saved",
+                    "it waits until on_saved of another subscription has taken its own file of that name"
+                );
                 return Err(io::Error::new(ErrorKind::WouldBlock, why));
             }
         }

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process_group};
 use tokio::time::{Instant, sleep};
 use towpath_node::blocking;
-use towpath_wire::RelPath;
+use towpath_wire::{RelPath, cause};
 
 use super::Feed;
 
@@ -40,7 +40,15 @@ pub(super) async fn end(feed: &Feed) -> Result<()> {
             feed.hooks.with_keys(Vec::from_iter(processes.iter().map(|one| one.path.key()))).await?;
         processes.retain(|process| unfinished.iter().any(|job| process.call == call_name(feed, job.id)));
         let Some(Process { id, path, .. }) = processes.first() else { break };
-        ensure!(began.elapsed() < TIMEOUT, "process {id} of an earlier call for {path} does not end; end it");
+        ensure!(
+            began.elapsed() < TIMEOUT,
+            cause!(
+                "earlier-call-runs",
+                "process {process} of an earlier call for {path} does not end; end it",
+                process = id,
+                path
+            )
+        );
         for process in &processes {
             let _ = kill_process_group(process.group, Signal::KILL);
         }

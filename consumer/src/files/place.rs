@@ -11,7 +11,7 @@ use towpath_disk::{
     set_attributes,
 };
 use towpath_store::{Fault, Job};
-use towpath_wire::{Hash, INLINE_LIMIT, RelPath, Version};
+use towpath_wire::{Cause, Hash, INLINE_LIMIT, RelPath, Version, cause};
 
 use super::{
     Feed, Task,
@@ -58,7 +58,7 @@ pub(super) enum Done {
     Removed,
     Absent,
     /// It is not the feed's to remove, for this reason.
-    Left(&'static str),
+    Left(Cause),
 }
 
 /// What is left of a step once all that it needs is on disk.
@@ -187,7 +187,7 @@ impl Step {
             }
             staging.discard(&part)?;
         }
-        Err(io::Error::other("its twin was changed here"))
+        Err(io::Error::other(cause!("twin-changed", "its twin was changed here")))
     }
 
     /// Keeps the file that has the name, or else the new one if that must stand back.
@@ -273,10 +273,16 @@ impl Step {
         let path = self.path();
         let Some(stat) = staging.tree.stat(path)? else { return Ok(Next::Nothing(Done::Absent)) };
         let Some(saved) = self.saved.filter(|saved| is_as_saved(&mut staging.tree, path, saved)) else {
-            return Ok(Next::Nothing(Done::Left("it was changed here, so it is not removed")));
+            return Ok(Next::Nothing(Done::Left(cause!(
+                "kept-as-changed",
+                "it was changed here, so it is not removed"
+            ))));
         };
         if feed.neighbour_with(path, &saved.version.hash, true)?.is_some() {
-            return Ok(Next::Nothing(Done::Left("another subscription has it too, so it is not removed")));
+            return Ok(Next::Nothing(Done::Left(cause!(
+                "kept-for-other-subscription",
+                "another subscription has it too, so it is not removed"
+            ))));
         }
         feed.keep_former(staging, path)?;
         Ok(Next::Withdraw(stat))
@@ -332,9 +338,9 @@ impl Step {
     /// Fails if the path has a file other than the one that was judged while the step was staged.
     fn expect(&self, staging: &mut Staging, judged: Option<Stat>) -> io::Result<()> {
         match staging.tree.stat(self.path())?.filter(|now| now.kind != Kind::Folder) {
-            Some(now) if judged.is_none_or(|judged| !is_same_file(&now, &judged)) => {
-                Err(io::Error::other("someone else has just written to that name"))
-            }
+            Some(now) if judged.is_none_or(|judged| !is_same_file(&now, &judged)) => Err(io::Error::other(
+                cause!("name-just-written", "someone else has just written to that name"),
+            )),
             _ => Ok(()),
         }
     }
@@ -433,17 +439,28 @@ impl Feed {
     /// Classes an error of the destination.
     pub(super) fn cannot_write(&self, error: &io::Error) -> Fault {
         if is_disk_away(error) || error.kind() == io::ErrorKind::WouldBlock {
-            return Fault::Blocked(error.to_string());
+            return Fault::Blocked(error.into());
         }
-        let reason = format!("cannot write in {}: {error}", self.folder.display());
+        let reason = cause!(
+            "cannot-write-in-because",
+            "cannot write in {path}: {why}",
+            path = self.folder.display(),
+            why = error
+        );
         match error.kind() {
-            io::ErrorKind::InvalidFilename => {
-                Fault::Park(format!("{reason}; this filesystem does not take that name"))
+            io::ErrorKind::InvalidFilename => Fault::Park(cause!(
+                "name-not-taken",
+                "{reason}; this filesystem does not take that name",
+                reason
+            )),
+            io::ErrorKind::PermissionDenied => Fault::Retry(cause!(
+                "needs-write-permission",
+                "{reason}; let the node's user write there",
+                reason
+            )),
+            _ if is_absent(error) => {
+                Fault::Retry(cause!("something-in-the-way", "{reason}; move what is in the way", reason))
             }
-            io::ErrorKind::PermissionDenied => {
-                Fault::Retry(format!("{reason}; let the node's user write there"))
-            }
-            _ if is_absent(error) => Fault::Retry(format!("{reason}; move what is in the way")),
             _ => Fault::Retry(reason),
         }
     }

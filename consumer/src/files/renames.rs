@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout};
 use towpath_disk::{Staging, Stamp, Stat, copy, is_absent, note_writer, set_attributes};
 use towpath_node::lock;
 use towpath_store::{Batch, Query, json_rows, now};
-use towpath_wire::{INLINE_LIMIT, RelPath};
+use towpath_wire::{INLINE_LIMIT, RelPath, cause};
 
 use super::{
     Feed, Task,
@@ -179,7 +179,9 @@ pub(super) async fn separate_links(feed: Arc<Feed>) -> Result<()> {
             let separator = feed.clone();
             let (batch, outcome) = feed.common.scope.writing(move || separate_all(&separator, due)).await;
             feed.store().commit(batch).await?;
-            outcome.with_context(|| format!("cannot copy a file in {}", feed.folder.display()))?;
+            outcome.with_context(|| {
+                cause!("cannot-copy-in", "cannot copy a file in {path}", path = feed.folder.display())
+            })?;
             continue;
         }
         let any = sqlx::query_scalar("SELECT EXISTS (SELECT 1 FROM linked_files WHERE feed = ?)");
@@ -271,7 +273,11 @@ fn separate(feed: &Feed, staging: &mut Staging, link: &Link) -> io::Result<Optio
         match Stat::of(&file)?.stamp.unwritten_since(&stat.stamp) {
             // The feed has replaced or removed it meanwhile.
             true => Ok(None),
-            false => Err(io::Error::other(format!("{} is being written to here", link.path))),
+            false => Err(io::Error::other(cause!(
+                "being-written-here",
+                "{path} is being written to here",
+                path = link.path
+            ))),
         }
     });
     staging.discard(COPY).and(copied)

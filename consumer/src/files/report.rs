@@ -11,7 +11,7 @@ use towpath_config::Via;
 use towpath_node::lock;
 use towpath_store::{Backlog, now};
 use towpath_wire::{
-    Body, Collected, Epoch, Kind, Progress,
+    Body, Cause, Collected, Epoch, Kind, Progress, cause,
     status::{SubscriptionState, SubscriptionStatus},
 };
 
@@ -34,7 +34,7 @@ pub(super) struct View {
     listed_at: Option<i64>,
     pub(super) untold: Option<Untold>,
     /// Why the producer has halted the share.
-    pub(super) halted: Option<String>,
+    pub(super) halted: Option<Cause>,
     pub(super) detour: Option<Detour>,
     /// The backlog of the feed's group at the producer.
     pub(super) outstanding: Option<u64>,
@@ -135,7 +135,7 @@ impl Feed {
             Some(Server { url: None, .. }) => {
                 Some("the share has via = \"broker\", or needs approval and its producer has no TLS".into())
             }
-            _ => view.detour.as_ref().map(|detour| detour.why.clone()),
+            _ => view.detour.as_ref().map(|detour| detour.why.to_string()),
         }
     }
 
@@ -172,11 +172,8 @@ impl Feed {
         problems.extend(view.survey.disk_away);
         problems.extend(view.survey.problems);
         if view.standing.spared {
-            problems.push(format!(
-                "{} has lost track of this subscription, and most files are missing from its new list. They are kept \
-                here; if they are meant to go, run `towpath verify --repair`",
-                self.share.source
-            ));
+            problems.push(cause!("source-lost-track", "{node} has lost track of this subscription, and most files are missing from its new list. They are kept \
+                here; if they are meant to go, run `towpath verify --repair`", node = self.share.source));
         }
         problems.extend(feed::problems(&[&self.jobs, &self.hooks], &backlog, last_verify.as_ref()).await?);
         let lag = self.lag(&backlog, view.untold.as_ref()).await?;

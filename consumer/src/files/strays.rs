@@ -9,7 +9,7 @@ use anyhow::Result;
 use towpath_disk::{Found, Kind, Tree, Walk, hash_file, may_be_written_by, noted_writer};
 use towpath_node::{blocking, lock};
 use towpath_store::now;
-use towpath_wire::RelPath;
+use towpath_wire::{Cause, RelPath, cause};
 
 use super::{
     Feed,
@@ -30,9 +30,14 @@ pub(super) struct Strays {
 
 impl Strays {
     /// What a verification says of the files that it has not compared.
-    pub(super) fn note(&self) -> Option<String> {
+    pub(super) fn note(&self) -> Option<Cause> {
         let example = self.example.as_ref()?;
-        Some(format!("files that it did not save, and leaves alone: {}, such as {example}", self.foreign))
+        Some(cause!(
+            "foreign-files",
+            "files that it did not save, and leaves alone: {count}, such as {example}",
+            count = self.foreign,
+            example
+        ))
     }
 }
 

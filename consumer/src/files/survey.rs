@@ -6,7 +6,7 @@ use anyhow::Result;
 use towpath_config::Mode;
 use towpath_disk::{Kept, Reason, Tree, Versions, is_disk_away};
 use towpath_node::lock;
-use towpath_wire::RelPath;
+use towpath_wire::{Cause, RelPath, cause};
 
 use super::Feed;
 
@@ -16,9 +16,9 @@ const MAX_COUNTED: usize = 1000;
 #[derive(Clone, Default)]
 pub(super) struct Survey {
     /// Why nothing can be written.
-    pub(super) disk_away: Option<String>,
-    pub(super) problems: Vec<String>,
-    pub(super) notes: Vec<String>,
+    pub(super) disk_away: Option<Cause>,
+    pub(super) problems: Vec<Cause>,
+    pub(super) notes: Vec<Cause>,
     /// The files that were set aside, and whose names are free again.
     vacant: Vec<RelPath>,
 }
@@ -29,10 +29,15 @@ impl Feed {
         let survey = match self.common.scope.writing(move || look(&feed)).await {
             Ok(survey) => survey,
             Err(error) if is_disk_away(&error) => {
-                Survey { disk_away: Some(error.to_string()), ..Survey::default() }
+                Survey { disk_away: Some(error.into()), ..Survey::default() }
             }
             Err(error) => {
-                let problems = vec![format!("cannot look into {}: {error}", self.folder.display())];
+                let problems = vec![cause!(
+                    "cannot-look-into",
+                    "cannot look into {path}: {why}",
+                    path = self.folder.display(),
+                    why = error
+                )];
                 Survey { problems, ..Survey::default() }
             }
         };
@@ -71,31 +76,32 @@ fn look(feed: &Feed) -> io::Result<Survey> {
     for reason in reasons {
         let kept = some_of(&tree, reason.clone())?;
         let Some(latest) = kept.iter().max_by_key(|kept| kept.replaced_at) else { continue };
-        let more = if kept.len() == MAX_COUNTED { " or more" } else { "" };
-        let some = format!("{}{more}, such as {}", kept.len(), latest.path);
+        let more = if kept.len() == MAX_COUNTED { cause!("or-more", " or more") } else { Cause::default() };
+        let some = cause!(
+            "count-such-as",
+            "{count}{more}, such as {example}",
+            count = kept.len(),
+            more,
+            example = latest.path
+        );
         match &reason {
             Reason::Clash(writer) if *writer == feed.writer => {
-                survey.problems.push(format!(
-                    "files that clash with a newer file of another subscription in this folder: {some}. They are \
+                survey.problems.push(cause!("files-clash", "files that clash with a newer file of another subscription in this folder: {files}. They are \
                     kept, and `towpath versions` brings them back; give each subscription its own folder, or \
-                    exclude those names from one. If the other is no more, remove its file"
-                ));
+                    exclude those names from one. If the other is no more, remove its file", files = some));
                 let paths = kept.into_iter().map(|kept| kept.path);
                 survey.vacant = paths.filter(|path| matches!(tree.stat(path), Ok(None))).collect();
             }
             Reason::Clash(writer) => survey.notes.push(format!(
                 "files of {} that clash with a newer file in this folder, and are kept: {some}",
-                writer.replacen('@', " on the node ", 1)
-            )),
+                writer.replacen('@', " on the node ", 1)).into()),
             Reason::Finished => survey.notes.push(format!(
                 "files that are being written anew at the source, and are not finished: {some}. `towpath versions` \
-                brings back the last finished version of each"
-            )),
+                brings back the last finished version of each").into()),
             _ => survey.notes.push(format!(
                 "files that were written or changed here, and were kept when they were replaced: {some}. \
                 `towpath versions` brings them back; they stay until you remove them from {}",
-                feed.folder.join(reason.folder()).display()
-            )),
+                feed.folder.join(reason.folder()).display()).into()),
         }
     }
     Ok(survey)

@@ -22,8 +22,8 @@ use towpath_disk::{Tree, hash_file};
 use towpath_node::{blocking, commands::Replies, lock};
 use towpath_store::{Job, now};
 use towpath_wire::{
-    Body, Buckets, Change, Digest, Digests, Epoch, Hash, Inspect, Inspection, Item, Kind, List, Position,
-    RelPath,
+    Body, Buckets, Cause, Change, Digest, Digests, Epoch, Hash, Inspect, Inspection, Item, Kind, List,
+    Position, RelPath, cause,
     command::{Checked, Difference, DifferenceKind, Reply, Step, Subject, Verification},
 };
 
@@ -81,7 +81,7 @@ impl Feed {
         };
         let ((source, strays, tally), error) = match checked.await {
             Ok(found) => (found, None),
-            Err(error) => (Default::default(), Some(format!("{error:#}"))),
+            Err(error) => (Default::default(), Some(error.into())),
         };
         let mut verification = Verification {
             subscription: self.common.settings.id(),
@@ -130,11 +130,13 @@ impl Feed {
             let kind = if is_saved { DifferenceKind::Different } else { DifferenceKind::Missing };
             Difference { subject: Subject::File(path), kind }
         }));
-        let notes = notes
-            .into_iter()
-            .chain((further_notes > 0).then(|| format!("{further_notes} more are not named")));
-        let at_source =
-            |note: String| format!("at {}, {}", self.share.source, note.replace(char::is_control, " "));
+        let notes = notes.into_iter().chain(
+            (further_notes > 0)
+                .then(|| cause!("more-not-named", "{count} more are not named", count = further_notes)),
+        );
+        let at_source = |note: Cause| {
+            cause!("at-node", "at {node}, {what}", node = self.share.source, what = note.on_one_line())
+        };
         verification.notes.extend(notes.map(at_source));
         Ok(())
     }
@@ -198,7 +200,11 @@ impl Check<'_> {
         let digest = Digest { share: share.share.clone(), filter: into.selector.filter().clone(), inspect };
         match common.node.post.ask(&share.source, Body::Digest(digest), PATIENCE).await? {
             Body::Digests(digests) => Ok(digests),
-            _ => bail!("{} answers with something other than digests", share.source),
+            _ => bail!(cause!(
+                "answer-not-digests",
+                "{node} answers with something other than digests",
+                node = share.source
+            )),
         }
     }
 
@@ -213,8 +219,11 @@ impl Check<'_> {
                 Some(inspection) if inspection.done => return Ok(inspection),
                 Some(Inspection { read, .. }) => self.step("reading at the source", read, read),
                 None => {
-                    let note = "only the journal was compared, as that release cannot read its disk for this";
-                    return Ok(Inspection { notes: vec![note.into()], ..Inspection::default() });
+                    let note = cause!(
+                        "only-journal-compared",
+                        "only the journal was compared, as that release cannot read its disk for this"
+                    );
+                    return Ok(Inspection { notes: vec![note], ..Inspection::default() });
                 }
             }
             sleep((began.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_secs(2))).await;
@@ -230,7 +239,9 @@ impl Check<'_> {
         feed.send(Input::CatchUp(Some(waiter))).await;
         loop {
             if let Ok(position) = tokio::time::timeout(Duration::from_millis(250), &mut caught_up).await {
-                return position.context("the subscription was restarted; try again");
+                return position.with_context(|| {
+                    cause!("subscription-restarted", "the subscription was restarted; try again")
+                });
             }
             if let Some(why) = feed.line.unanswered() {
                 bail!(why);
@@ -324,7 +335,11 @@ impl Check<'_> {
         let whole = loop {
             let page = feed.list(&list, PATIENCE).await?;
             if page.next.epoch != position.epoch {
-                bail!("{} restarted meanwhile; try again", feed.share.source);
+                bail!(cause!(
+                    "source-restarted",
+                    "{node} restarted meanwhile; try again",
+                    node = feed.share.source
+                ));
             }
             listed.extend(page.items.good.iter().map(|item| hasher.hash_one(&item.path)));
             let mut items: Vec<Item> =
@@ -423,7 +438,9 @@ impl Check<'_> {
             let (items, (done, taken)) =
                 (differing.into_iter().map(|(item, _)| item).collect(), oneshot::channel());
             self.feed.send(Input::Repair(position.epoch.clone(), items, done)).await;
-            taken.await.context("the subscription was restarted; try again")?;
+            taken.await.with_context(|| {
+                cause!("subscription-restarted", "the subscription was restarted; try again")
+            })?;
         }
         Ok(())
     }

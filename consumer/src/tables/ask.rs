@@ -8,7 +8,7 @@ use futures_util::TryStreamExt;
 use tokio::time::sleep;
 use towpath_node::{AskError, lock};
 use towpath_store::Fault;
-use towpath_wire::{Body, Extract, Hash, MAX_PARCEL, Parcel, Select, Want, jitter};
+use towpath_wire::{Body, Cause, Extract, Hash, MAX_PARCEL, Parcel, Select, Want, cause, jitter};
 
 use super::Feed;
 use crate::packets::Packets;
@@ -36,12 +36,19 @@ impl Feed {
             Some(answer) = second_request, if is_for_sums => Ok(answer),
         };
         let Body::Extract(mut extract) = answer? else {
-            bail!("{} answers with something other than rows", share.source)
+            bail!(cause!(
+                "answer-not-rows",
+                "{node} answers with something other than rows",
+                node = share.source
+            ))
         };
         ensure!(
             extract.mark.seq.max(extract.head) <= i64::MAX as u64,
-            "{} answers with a position that cannot be",
-            share.source
+            cause!(
+                "impossible-position",
+                "{node} answers with a position that cannot be",
+                node = share.source
+            )
         );
         self.line.hear();
         let tables = match extract.parcel {
@@ -58,14 +65,24 @@ impl Feed {
     async fn pull(&self, Parcel { blake3, size }: Parcel) -> Result<Bytes> {
         ensure!(
             size <= MAX_PARCEL,
-            "the producer offers {size} bytes of rows at once, and the limit is {MAX_PARCEL}"
+            cause!(
+                "parcel-too-large",
+                "the producer offers {size} bytes of rows at once, and the limit is {limit}",
+                size,
+                limit = MAX_PARCEL
+            )
         );
-        let gone = || Fault::Retry("the producer has dropped the rows that were asked for".into());
+        let gone = || {
+            Fault::Retry(cause!(
+                "rows-dropped-at-source",
+                "the producer has dropped the rows that were asked for"
+            ))
+        };
         let (mut packets, mut content) = (Packets::new(&self.line, blake3, gone).range(0..size), Vec::new());
-        while let Some(packet) = packets.try_next().await.map_err(|fault| anyhow!("{}", fault.reason()))? {
+        while let Some(packet) = packets.try_next().await.map_err(|fault| anyhow!(fault.reason().clone()))? {
             content.extend_from_slice(&packet);
         }
-        ensure!(Hash::of(&content) == blake3, "some rows were damaged on their way");
+        ensure!(Hash::of(&content) == blake3, cause!("rows-damaged", "some rows were damaged on their way"));
         Ok(content.into())
     }
 
@@ -99,7 +116,7 @@ impl Feed {
                 Some(AskError::Unsent(_)) => sleep(jitter(Duration::from_secs(1))).await,
                 _ => return Err(error),
             }
-            self.line.note_unanswered(error.to_string());
+            self.line.note_unanswered(Cause::shown(&error));
         }
     }
 }

@@ -28,7 +28,7 @@ use towpath_config::IntoTables;
 use towpath_node::{commands::Replies, lock};
 use towpath_sql::{Watchdog, target::RowId};
 use towpath_store::Jobs;
-use towpath_wire::{Body, ShareId, command::Verification, status::SubscriptionStatus};
+use towpath_wire::{Body, ShareId, cause, command::Verification, status::SubscriptionStatus};
 
 use crate::{
     feed::{self, AnyFeed, FeedRecord},
@@ -113,12 +113,32 @@ impl Feed {
             let _closing = closing;
             std::future::pending().await
         });
-        scope.supervise(format!("saving {name}"), &feed, run::run);
-        scope.supervise(format!("reporting on {name}"), &feed, Self::report_progress);
-        scope.supervise(format!("verifying {name}"), &feed, Self::verify_on_schedule);
-        scope.supervise(format!("following the uncaptured tables of {name}"), &feed, Self::verify_uncaptured);
-        scope.supervise(format!("comparing what differs in {name}"), &feed, Self::verify_differing);
-        scope.supervise(format!("comparing the tables of {name}"), &feed, Self::verify_doubted);
+        scope.supervise(cause!("task-saving", "saving {feed}", feed = name), &feed, run::run);
+        scope.supervise(
+            cause!("task-reporting", "reporting on {feed}", feed = name),
+            &feed,
+            Self::report_progress,
+        );
+        scope.supervise(
+            cause!("task-verifying", "verifying {feed}", feed = name),
+            &feed,
+            Self::verify_on_schedule,
+        );
+        scope.supervise(
+            cause!("task-following-uncaptured", "following the uncaptured tables of {feed}", feed = name),
+            &feed,
+            Self::verify_uncaptured,
+        );
+        scope.supervise(
+            cause!("task-comparing-differences", "comparing what differs in {feed}", feed = name),
+            &feed,
+            Self::verify_differing,
+        );
+        scope.supervise(
+            cause!("task-comparing-tables", "comparing the tables of {feed}", feed = name),
+            &feed,
+            Self::verify_doubted,
+        );
         Ok(feed)
     }
 

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use towpath_node::{AskError, crash};
 use towpath_sql::target::{Applied, Edits, Refusal, RowId, Spill, Target};
 use towpath_store::{Batch, Fault, Job, Lane, NewJob, Scheduler, Verdict};
-use towpath_wire::{Outcome, Receipt, RowSource};
+use towpath_wire::{Cause, Outcome, Receipt, RowSource, cause};
 
 use super::{Feed, receipts::Write, writer::Writer};
 
@@ -23,7 +23,7 @@ pub(super) fn scheduler(feed: &Feed) -> Scheduler<RowId, ()> {
 }
 
 fn fault(refusal: &Refusal) -> Fault {
-    let reason = format!("{:.1000}", refusal.reason);
+    let reason = refusal.reason.shortened(1000);
     if refusal.by_database { Fault::Unlikely(reason) } else { Fault::Park(reason) }
 }
 
@@ -45,7 +45,13 @@ impl Feed {
         let backlog = self.jobs.backlog().await?;
         ensure!(
             backlog.jobs + backlog.parked < MOST_PARKED,
-            "{MOST_PARKED} rows are parked, and the next is {label}: {reason}; mend the cause, and run `towpath parked retry`"
+            cause!(
+                "too-many-parked",
+                "{count} rows are parked, and the next is {item}: {why}; mend the cause, and run `towpath parked retry`",
+                count = MOST_PARKED,
+                item = label,
+                why = reason
+            )
         );
         tracing::warn!("{}: {} refused, such as {label}: {reason}", self.name(), refused.len());
         let jobs = Vec::from_iter(refused.iter().map(|refusal| {
@@ -136,7 +142,7 @@ impl Writer {
         self.review_target().await?;
         let faults = match self.try_again(&due).await {
             Err(error) if error.is::<AskError>() => {
-                due.iter().map(|job| (job.key.clone(), Fault::Unlikely(error.to_string()))).collect()
+                due.iter().map(|job| (job.key.clone(), Fault::Unlikely(Cause::shown(&error)))).collect()
             }
             faults => faults?,
         };
@@ -175,9 +181,10 @@ impl Writer {
             let edits = self.gather(&mut rows).await?;
             let applied = self.write_refused(&edits).await?;
             let gone = || {
-                Fault::Park(
-                    "it was refused, and the source no longer has it; run `towpath parked drop`".into(),
-                )
+                Fault::Park(cause!(
+                    "refused-row-gone",
+                    "it was refused, and the source no longer has it; run `towpath parked drop`"
+                ))
             };
             faults.extend(
                 self.target

@@ -10,6 +10,7 @@ use tokio::sync::{Mutex as AsyncMutex, Semaphore, SemaphorePermit};
 use towpath_config::DatabaseUrl;
 use towpath_node::lock;
 use towpath_sql::{Access, Database};
+use towpath_wire::cause;
 
 const SIZE: usize = 4;
 /// A firewall forgets a connection that has been silent for long, and tells neither end.
@@ -44,7 +45,7 @@ impl Pool {
             Some((db, _)) => db,
             None => Database::open(url.with_password(), Access::Write)
                 .await
-                .with_context(|| format!("cannot open {url}"))?,
+                .with_context(|| cause!("cannot-open", "cannot open {path}", path = url))?,
         };
         Ok(Lease { db, pool: self, _place })
     }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use towpath_sql::target::{Applied, Reached, RowId, Target};
 use towpath_store::Batch;
-use towpath_wire::{Epoch, Hash, Mark, Outcome, Receipt, RefusedRow, RowSource};
+use towpath_wire::{Cause, Epoch, Hash, Mark, Outcome, Receipt, RefusedRow, RowSource, cause};
 
 use super::Feed;
 
@@ -101,20 +101,21 @@ impl Feed {
     }
 
     /// Adds the cause of a failure, and what a person calls the row, as far as the node may quote rows.
-    pub(super) fn with_cause(&self, mut receipt: Receipt, label: Option<&str>, reason: &str) -> Receipt {
+    pub(super) fn with_cause(&self, mut receipt: Receipt, label: Option<&str>, reason: &Cause) -> Receipt {
         let node = &self.line.common.node;
         if !node.trust.may_quote_rows() {
-            receipt.reason = Some(format!("rows were refused; `towpath status` on {} says why", node.name));
+            receipt.reason = Some(cause!(
+                "rows-refused",
+                "rows were refused; `towpath status` on {node} says why",
+                node = node.name
+            ));
             return receipt;
         }
         if let Some((row, label)) = receipt.row.as_mut().zip(label) {
             row.label = format!("{label:.300}");
         }
         Receipt {
-            reason: Some(format!(
-                "{}: {reason:.500}",
-                label.or(receipt.table.as_deref()).unwrap_or_default()
-            )),
+            reason: Some(reason.shortened(500).about(label.or(receipt.table.as_deref()).unwrap_or_default())),
             ..receipt
         }
     }

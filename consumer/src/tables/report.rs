@@ -12,7 +12,7 @@ use towpath_node::lock;
 use towpath_sql::target::Target;
 use towpath_store::Backlog;
 use towpath_wire::{
-    Body, Kind, Mark, Overdue, Position, Progress,
+    Body, Cause, Kind, Mark, Overdue, Position, Progress, cause,
     command::Verification,
     status::{SubscriptionState, SubscriptionStatus},
 };
@@ -40,15 +40,15 @@ pub(super) struct View {
     pub(super) has_uncaptured: bool,
     pub(super) is_retired: bool,
     /// Why it cannot write, and why the producer cannot read.
-    pub(super) halted: Option<String>,
-    pub(super) source_halted: Option<String>,
+    pub(super) halted: Option<Cause>,
+    pub(super) source_halted: Option<Cause>,
     /// A comparison of some of its tables that has left differences.
     pub(super) unmended: Option<Verification>,
     /// By table, how many differences its last comparison has left.
     pub(super) differing: BTreeMap<String, u64>,
     /// Some rows are parked, or are being tried again.
     pub(super) has_refused: bool,
-    notes: Vec<String>,
+    notes: Vec<Cause>,
 }
 
 /// When the first was heard of in a run of batches that ends with `seq`.
@@ -105,18 +105,20 @@ impl View {
     }
 
     /// A load, or else a comparison, that has taken too long. No comparison begins before the load has ended.
-    fn overdue_work(&self) -> Option<String> {
+    fn overdue_work(&self) -> Option<Cause> {
         if self.is_loading() {
             let seconds = self.load_age().as_secs();
             return (self.load_age() >= Overdue::LONG).then(|| {
-                format!("its first load has gone on for {seconds} s; a large one may, so see whether it still saves rows")
+                cause!("first-load-long", "its first load has gone on for {seconds} s; a large one may, so see whether it still saves rows", seconds)
             });
         }
         let waiting = self.doubted.iter().map(|(table, since)| (since.elapsed(), table));
         let (waited, table) = waiting.max().filter(|(waited, _)| *waited >= Overdue::LONG)?;
-        Some(format!(
-            "{table} may differ in a way that only a comparison finds, and has waited {} s for one to end",
-            waited.as_secs()
+        Some(cause!(
+            "table-awaits-comparison",
+            "{table} may differ in a way that only a comparison finds, and has waited {seconds} s for one to end",
+            table,
+            seconds = waited.as_secs()
         ))
     }
 }
@@ -136,7 +138,7 @@ impl Feed {
         view.note_work(is_loading, target.doubted().into_iter().map(|doubted| doubted.table), Instant::now());
         view.differing = target.differing();
         view.has_uncaptured = target.tables().iter().any(|table| table.is_uncaptured());
-        view.notes = target.notes();
+        view.notes = target.notes().into_iter().map(Cause::from).collect();
         view.hear_of(0);
         self.stirred.notify_one();
         if !view.doubted.is_empty() {
@@ -203,7 +205,7 @@ impl Feed {
         // A share that is halted gives that as the reason for refusing.
         let source = view
             .source_halted
-            .as_deref()
+            .as_ref()
             .filter(|_| self.line.unanswered().is_none())
             .map(|why| self.line.halted(why));
         let mut problems = Vec::from_iter([view.halted.clone(), cut_off, source].into_iter().flatten());
@@ -211,16 +213,18 @@ impl Feed {
         let lag =
             if view.unwritten.is_empty() { Duration::ZERO } else { self.line.age_of_change(view.lag()) };
         problems.extend((lag >= Overdue::LONG).then(|| {
-            format!(
-                "rows have waited {} s to be written; see that the database and the link to it keep up",
-                lag.as_secs()
-            )
+            cause!("rows-have-waited", "rows have waited {seconds} s to be written; see that the database and the link to it keep up", seconds = lag.as_secs())
         }));
         problems.extend(view.overdue_work());
         let verified_different = last_verify.as_ref().map_or(0, |check| check.remaining);
         problems.extend(view.differing.first_key_value().filter(|_| verified_different == 0).map(
             |(table, rows)| {
-                format!("the last comparison of {table} left {rows} different; run `towpath verify --repair`")
+                cause!(
+                    "comparison-left-differences",
+                    "the last comparison of {table} left {count} different; run `towpath verify --repair`",
+                    table,
+                    count = rows
+                )
             },
         ));
         let position = view.position.as_ref().map_or(0, |position| position.seq);

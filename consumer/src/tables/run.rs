@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use tokio::time::{Instant, sleep, sleep_until};
 use towpath_node::{AskError, lock};
 use towpath_sql::{Denied, Stalled, target::Altered};
-use towpath_wire::{Refusal, jitter};
+use towpath_wire::{Cause, Refusal, cause, jitter};
 
 use super::{Feed, park, writer::Writer};
 
@@ -51,7 +51,7 @@ async fn work(feed: &Arc<Feed>, failures: &mut u32) -> Result<Infallible> {
         let before = feed.commits.load(Relaxed);
         let (is_busy, review_at) = {
             let mut writer = feed.writer.lock().await;
-            let writer = writer.as_mut().context("it is closed")?;
+            let writer = writer.as_mut().with_context(|| cause!("writer-closed", "it is closed"))?;
             (writer.step().await?, writer.review_at())
         };
         if !is_busy || feed.commits.load(Relaxed) != before {
@@ -73,7 +73,7 @@ async fn work(feed: &Arc<Feed>, failures: &mut u32) -> Result<Infallible> {
             () = sleep_until(look_at.min(review_at)) => Vec::new(),
         };
         let mut writer = feed.writer.lock().await;
-        let writer = writer.as_mut().context("it is closed")?;
+        let writer = writer.as_mut().with_context(|| cause!("writer-closed", "it is closed"))?;
         if !due.is_empty() {
             writer.retry(due.into_iter().map(|(job, _)| job).collect()).await?;
         } else if look_at <= Instant::now() {
@@ -87,15 +87,18 @@ async fn work(feed: &Arc<Feed>, failures: &mut u32) -> Result<Infallible> {
 impl Feed {
     /// `failures` counts those since it last got anywhere. The first may only be an old connection.
     fn fail(&self, error: &anyhow::Error, failures: u32) {
-        let advice = if error.is::<Denied>() { "; `towpath check` gives the GRANT" } else { "" };
-        let why = format!("{error:#}{advice}");
+        let why = if error.is::<Denied>() {
+            cause!("advice-grant", "{why}; `towpath check` gives the GRANT", why = error)
+        } else {
+            Cause::of(error)
+        };
         match error.downcast_ref() {
             Some(AskError::Refused(_, Refusal { gone: true, .. }))
                 if self.line.common.settings.from.exact().is_none() =>
             {
                 lock(&self.view).is_retired = true;
             }
-            Some(_) => self.line.note_unanswered(error.to_string()),
+            Some(_) => self.line.note_unanswered(Cause::shown(error)),
             None if (failures == 0 && !error.is::<Stalled>()) || (failures < 3 && error.is::<Altered>()) => {
                 self.pool.clear();
                 tracing::info!("{}: {why}", self.name());

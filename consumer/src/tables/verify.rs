@@ -11,7 +11,7 @@ use futures_util::StreamExt;
 use tokio::time::{Instant, sleep};
 use towpath_node::{commands::Replies, lock};
 use towpath_sql::target::Touched;
-use towpath_wire::{Kind, command::Verification, jitter};
+use towpath_wire::{Kind, cause, command::Verification, jitter};
 
 use super::{
     Feed,
@@ -33,7 +33,7 @@ impl Feed {
         self.stopped
             .run_until_cancelled(verifying)
             .await
-            .context("the subscription was restarted; try again")?
+            .with_context(|| cause!("subscription-restarted", "the subscription was restarted; try again"))?
     }
 
     pub(super) async fn verify_on_schedule(self: Arc<Self>) -> Result<()> {
@@ -108,7 +108,7 @@ impl Feed {
         let (tally, error) =
             match (Check { feed: self, occasion, repair, replies, touched: &touched }).run().await {
                 Ok(tally) => (tally, None),
-                Err(error) => (Tally::default(), Some(format!("{error:#}"))),
+                Err(error) => (Tally::default(), Some(error.into())),
             };
         if tally.remaining > 0
             || (tally.found > 0 && matches!(occasion, Occasion::ByHand | Occasion::Schedule))

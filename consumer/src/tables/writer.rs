@@ -20,7 +20,7 @@ use towpath_sql::{
     source::MOST_KEYS,
     target::{ASKED_FOR, Altered, Applied, Edits, Order, Reached, RowId, Spill, Target, Touched},
 };
-use towpath_wire::{Extract, Mark, Overdue, RowSource, Want};
+use towpath_wire::{Extract, Mark, Overdue, RowSource, Want, cause};
 
 use super::{Feed, inbox::Run, receipts::Write};
 
@@ -229,7 +229,14 @@ impl Writer {
         if reset || mark == *after {
             return Ok(None);
         }
-        ensure!(mark.seq > after.seq, "{} answers with a position that cannot be", feed.line.share.source);
+        ensure!(
+            mark.seq > after.seq,
+            cause!(
+                "impossible-position",
+                "{node} answers with a position that cannot be",
+                node = feed.line.share.source
+            )
+        );
         Ok(Some(Run { batches, mark, is_partial: partial, acks: Vec::new() }))
     }
 
@@ -313,7 +320,10 @@ impl Writer {
                     self.target.rows(&edits).map(|(row, _)| row.key.into()).collect();
                 let (mut asked, rest) = (Vec::from_iter(keys.drain(..count)), std::mem::take(keys));
                 asked.retain(|key| extract.next.is_some() && !answered.contains(key));
-                ensure!(asked.len() < count.max(1), "the source answers with rows that were not asked for");
+                ensure!(
+                    asked.len() < count.max(1),
+                    cause!("rows-not-asked-for", "the source answers with rows that were not asked for")
+                );
                 *keys = [asked, rest].concat();
                 return Ok(edits);
             }
@@ -326,7 +336,11 @@ impl Writer {
         self.gathered = Some(Edits::default());
         let outcome = self.read_to_gather(rows).await;
         let gathered = self.gathered.take();
-        outcome.and_then(|()| gathered.context("the producer's journal has begun anew meanwhile"))
+        outcome.and_then(|()| {
+            gathered.with_context(|| {
+                cause!("journal-began-anew", "the producer's journal has begun anew meanwhile")
+            })
+        })
     }
 
     async fn read_to_gather(&mut self, rows: &mut Vec<RowId>) -> Result<()> {

@@ -7,7 +7,7 @@ use towpath_cargo::{Format, LARGEST, convert_file};
 use towpath_config::Converter;
 use towpath_node::{Program, blocking};
 use towpath_wire::{
-    Address,
+    Address, Cause, cause,
     mail::{FileName, Heading},
 };
 
@@ -23,7 +23,7 @@ pub(super) struct Documents {
     /// These three go into the receipt.
     pub(super) format: Option<String>,
     pub(super) lost: Vec<String>,
-    pub(super) failure: Option<String>,
+    pub(super) failure: Option<Cause>,
 }
 
 pub(super) async fn convert(mailbox: &Mailbox, from: &Address, heading: &Heading, bytes: Bytes) -> Documents {
@@ -47,21 +47,25 @@ pub(super) async fn convert(mailbox: &Mailbox, from: &Address, heading: &Heading
                 (*bytes, documents.format) = (output.into(), Some("custom".into()));
             }
         }
-        Ok::<_, String>(documents)
+        Ok::<_, Cause>(documents)
     };
     converted.await.unwrap_or_else(|why| {
         tracing::warn!("mailbox {}: {} was not converted: {why}", mailbox.address(), heading.name);
         Documents {
-            failure: Some(format!("the conversion failed, so the original was delivered: {why:.500}")),
+            failure: Some(cause!(
+                "conversion-failed",
+                "the conversion failed, so the original was delivered: {why}",
+                why = why.shortened(500)
+            )),
             ..original
         }
     })
 }
 
 /// A message of an unknown type, or in that format already, stays as it is.
-fn to_format(original: Documents, format: Format) -> Result<Documents, String> {
+fn to_format(original: Documents, format: Format) -> Result<Documents, Cause> {
     let (name, bytes) = &original.files[0];
-    let converted = convert_file(bytes, format, Utc::now()).map_err(|problem| problem.to_string())?;
+    let converted = convert_file(bytes, format, Utc::now()).map_err(|problem| Cause::shown(&problem))?;
     let Some(converted) = converted else { return Ok(original) };
     let name = name.with_extension(if format == Format::Xml { ".xml" } else { ".txt" });
     let files = converted.documents.into_iter().enumerate().map(|(earlier, text)| match earlier {
@@ -85,17 +89,20 @@ async fn plug_in(
     converter: &Converter,
     about: [(&str, &str); 3],
     letter: Bytes,
-) -> Result<Vec<u8>, String> {
+) -> Result<Vec<u8>, Cause> {
     match converter {
         Converter::Program(hook) => {
             let mut program = Program::new(hook, "convert_timeout");
             let variables = about.map(|(name, value)| (format!("TOWPATH_{}", name.to_uppercase()), value));
             program.command.args(hook.words()).envs(variables);
-            program.filter(&letter, MOST_OUTPUT).await.map_err(|why| format!("the converter {why}"))
+            program
+                .filter(&letter, MOST_OUTPUT)
+                .await
+                .map_err(|why| cause!("converter-failed", "the converter {why}", why))
         }
         Converter::Service { url, timeout } => {
             let client =
-                mailbox.node().clients.for_url(url.reveal(), None).map_err(|error| error.to_string())?;
+                mailbox.node().clients.for_url(url.reveal(), None).map_err(|error| Cause::shown(&error))?;
             let request = client
                 .post(url.reveal())
                 .timeout(*timeout)
@@ -105,16 +112,28 @@ async fn plug_in(
                 .fold(request, |request, (name, value)| request.header(format!("towpath-{name}"), *value));
             // The URL may hold a secret, and the reason goes to the sender.
             let failed = |error: reqwest::Error| {
-                format!("the converter does not answer: {:#}", anyhow::Error::from(error.without_url()))
+                cause!(
+                    "converter-silent",
+                    "the converter does not answer: {why}",
+                    why = towpath_node::http_failure(error)
+                )
             };
             let (mut answer, mut output) = (request.body(letter).send().await.map_err(failed)?, Vec::new());
             if ![StatusCode::OK, StatusCode::NO_CONTENT].contains(&answer.status()) {
-                return Err(format!("the converter answers {}", answer.status()));
+                return Err(cause!(
+                    "converter-answers",
+                    "the converter answers {status}",
+                    status = answer.status()
+                ));
             }
             while let Some(chunk) = answer.chunk().await.map_err(failed)? {
                 output.extend_from_slice(&chunk);
                 if output.len() > MOST_OUTPUT {
-                    return Err(format!("the converter answers with more than {MOST_OUTPUT} bytes"));
+                    return Err(cause!(
+                        "converter-output-too-large",
+                        "the converter answers with more than {limit} bytes",
+                        limit = MOST_OUTPUT
+                    ));
                 }
             }
             Ok(output)

@@ -14,7 +14,7 @@ use towpath_cargo::LARGEST;
 use towpath_disk::{Stat, hash_file};
 use towpath_store::{Batch, now};
 use towpath_wire::{
-    Address, Hash,
+    Address, Cause, Hash, cause,
     mail::{Lacking, LetterId, Piece},
 };
 
@@ -39,7 +39,7 @@ pub(super) struct Parts(HashMap<(Address, LetterId), Option<Part>>);
 
 pub(super) enum Added {
     Wanting,
-    NoRoom(String),
+    NoRoom(Cause),
     Whole(Source),
 }
 
@@ -54,9 +54,11 @@ impl Parts {
         let address = mailbox.address().clone();
         let writing = mailbox.inbox.open(move |staging| {
             if known.is_none() && staging.free_bytes()? < heading.size {
-                let why = format!(
-                    "the disk of {address} has no room for {}; have room made there",
-                    ByteSize(heading.size)
+                let why = cause!(
+                    "no-room-for-letter",
+                    "the disk of {address} has no room for {size}; have room made there",
+                    address,
+                    size = ByteSize(heading.size)
                 );
                 return Ok((None, Added::NoRoom(why)));
             }

@@ -2,7 +2,10 @@
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use towpath_config::Mailbox;
-use towpath_wire::mail::{Heading, LetterId};
+use towpath_wire::{
+    Cause, cause,
+    mail::{Heading, LetterId},
+};
 
 use crate::outgoing::too_large;
 
@@ -13,7 +16,7 @@ pub(super) enum Action {
     Repeat,
     /// A letter that must come first has not. Both are posted again, in order, after the next roll call.
     Drop,
-    Refuse(String),
+    Refuse(Cause),
 }
 
 pub(super) fn plan(
@@ -26,8 +29,10 @@ pub(super) fn plan(
         Action::Repeat
     } else if let Some(deadline) = heading.deadline.filter(|deadline| *deadline <= now) {
         let deadline = deadline.to_rfc3339_opts(SecondsFormat::Secs, true);
-        Action::Refuse(format!(
-            "its deadline passed at {deadline}, before it arrived; raise `deadline`, or check the clocks"
+        Action::Refuse(cause!(
+            "letter-arrived-late",
+            "its deadline passed at {deadline}, before it arrived; raise `deadline`, or check the clocks",
+            deadline
         ))
     } else if heading.size > mailbox.max_size {
         Action::Refuse(too_large(mailbox))

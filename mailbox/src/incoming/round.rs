@@ -12,7 +12,7 @@ use towpath_bus::Ack;
 use towpath_node::{Outbox, crash};
 use towpath_store::Batch;
 use towpath_wire::{
-    Address, Body,
+    Address, Body, Cause, cause,
     mail::{Heading, LetterId, LetterReceipt, LetterReceipts, Piece, Verdict},
     outbox::in_messages,
 };
@@ -113,8 +113,11 @@ impl Round<'_> {
                 files.into_iter().map(|(name, bytes)| (name, Source::Bytes(bytes))).collect()
             }
             part => {
-                let too_large = "it is over 8 MiB, so the original was delivered without being converted";
-                receipt.reason = self.mailbox.settings.converter.as_ref().map(|_| too_large.into());
+                let too_large = cause!(
+                    "too-large-to-convert",
+                    "it is over 8 MiB, so the original was delivered without being converted"
+                );
+                receipt.reason = self.mailbox.settings.converter.as_ref().map(|_| too_large);
                 vec![(heading.name.clone(), part)]
             }
         };
@@ -169,6 +172,6 @@ fn receipt(heading: &Heading, outcome: Verdict) -> LetterReceipt {
     LetterReceipt { id, name, size: heading.size, outcome, at, reason, converted, lost, deadline }
 }
 
-fn refusal(heading: &Heading, why: String) -> LetterReceipt {
+fn refusal(heading: &Heading, why: Cause) -> LetterReceipt {
     LetterReceipt { reason: Some(why), deadline: heading.deadline, ..receipt(heading, Verdict::Refused) }
 }

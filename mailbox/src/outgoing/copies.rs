@@ -7,7 +7,8 @@ use serde::Serialize;
 use sqlx::{Row, sqlite::SqliteRow};
 use towpath_store::{Batch, Query, Store, json_rows, now};
 use towpath_wire::{
-    Address,
+    Address, Cause,
+    cause::beside,
     mail::{LetterId, Line, MOST_PREDECESSORS, Stage},
 };
 
@@ -29,7 +30,8 @@ pub(super) struct Copy {
     pub(super) at: i64,
     pub(super) unsent: Option<Ranges>,
     pub(super) mark: Option<i64>,
-    pub(super) reason: Option<String>,
+    #[serde(flatten, with = "beside::OptionalReason")]
+    pub(super) reason: Option<Cause>,
     pub(super) reported: bool,
 }
 
@@ -38,7 +40,7 @@ impl Copy {
         matches!(self.stage, Stage::Waiting | Stage::Posted)
     }
 
-    pub(super) fn moved_on(self, stage: Stage, reason: Option<String>) -> Self {
+    pub(super) fn moved_on(self, stage: Stage, reason: Option<Cause>) -> Self {
         Self { stage, reason, at: now(), ..self }
     }
 
@@ -58,7 +60,7 @@ impl Copy {
             at: row.try_get("at")?,
             unsent: row.try_get::<Option<&str>, _>("unsent")?.map(serde_json::from_str).transpose()?,
             mark: row.try_get("mark")?,
-            reason: row.try_get("reason")?,
+            reason: Cause::restored_if_any(row.try_get("reason")?, row.try_get("reason_coded")?),
             reported: row.try_get("reported")?,
         })
     }
@@ -245,17 +247,21 @@ impl Copies {
     pub(super) fn advance(from: Stage, copies: &[Copy]) -> Query {
         let sql = "UPDATE mail_copies SET stage = value->>'stage', at = value->>'at', address = value->>'address',
                 id = value->>'id', turn = min(turn, value->>'turn'), unsent = value->>'unsent', mark = value->>'mark',
-                reason = value->>'reason'
+                reason = value->>'reason',
+                reason_coded = value->>'reason_coded'
             FROM jsonb_each(?) WHERE seq = value->>'seq' AND +urgent = value->>'urgent' AND +stage = ?";
         sqlx::query(sql).bind(json_rows(copies)).bind(from.as_str())
     }
 
     /// Saves copies as delivered or failed. A delivery outweighs a failure, whichever is known first.
     pub(super) fn close(copies: &[Copy]) -> Query {
-        let sql = "UPDATE mail_copies SET stage = value->>1, at = value->>2, reason = value->>3
+        let sql = "UPDATE mail_copies SET stage = value->>1, at = value->>2, reason = value->>3, reason_coded = value->>4
             FROM jsonb_each(?) WHERE seq = value->>0 AND +stage NOT IN ('delivered', value->>1)";
-        sqlx::query(sql)
-            .bind(json_rows(copies.iter().map(|copy| (copy.seq, copy.stage, copy.at, &copy.reason))))
+        let rows = copies.iter().map(|copy| {
+            let coded = copy.reason.as_ref().and_then(Cause::stored_code);
+            (copy.seq, copy.stage, copy.at, &copy.reason, coded)
+        });
+        sqlx::query(sql).bind(json_rows(rows))
     }
 
     pub(super) fn set_reported(seqs: impl Iterator<Item = i64>) -> Query {

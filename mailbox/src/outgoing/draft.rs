@@ -7,7 +7,7 @@ use chrono::TimeDelta;
 use towpath_cargo::{By, Facts, Message, Routes};
 use towpath_config::{Claim, Mailbox};
 use towpath_wire::{
-    Address,
+    Address, Cause, cause,
     command::Wishes,
     mail::{FileName, LetterId},
 };
@@ -93,20 +93,29 @@ impl Draft {
         (self.to, self.fixed) = choice.map(|choice| (choice.to, choice.fixed)).unwrap_or_default();
         let envelope = message.envelope.as_ref().filter(|_| letter.named.is_empty());
         let misspelt = envelope.and_then(|envelope| envelope.misspelt.first()).map(|word| {
-            format!(
-                "{word} in its envelope is not an address; mend it, or move it to OUT/<the right address>/"
+            cause!(
+                "envelope-misspelt",
+                "{word} in its envelope is not an address; mend it, or move it to OUT/<the right address>/",
+                word
             )
         });
         letter.fault = match problem.filter(|_| !is_addressed) {
-            Some(problem) => {
-                Some(format!("it cannot be read, and so not routed: {problem}; mend it, or {NAME_ONE}"))
-            }
+            Some(problem) => Some(cause!(
+                "letter-unroutable",
+                "it cannot be read, and so not routed: {why}; mend it, or {advice}",
+                why = problem,
+                advice = name_one()
+            )),
             None if self.to.is_empty() => {
                 misspelt.or_else(|| Some(no_route(&facts, message.format().is_some(), mailbox)))
             }
             None if self.to.len() > MOST_RECIPIENTS => {
                 (self.to, letter.enveloped) = Default::default();
-                Some(format!("it has more than {MOST_RECIPIENTS} recipients; send it to fewer at a time"))
+                Some(cause!(
+                    "too-many-recipients",
+                    "it has more than {limit} recipients; send it to fewer at a time",
+                    limit = MOST_RECIPIENTS
+                ))
             }
             None => misspelt,
         };
@@ -114,9 +123,11 @@ impl Draft {
     }
 }
 
-const NAME_ONE: &str = "name a recipient, as by putting it in OUT/<address>/";
+fn name_one() -> Cause {
+    cause!("name-a-recipient", "name a recipient, as by putting it in OUT/<address>/")
+}
 
-fn no_route(facts: &Facts, is_cargo: bool, mailbox: &Mailbox) -> String {
+fn no_route(facts: &Facts, is_cargo: bool, mailbox: &Mailbox) -> Cause {
     let stated = [
         ("type", &facts.kind),
         ("origin", &facts.origin),
@@ -125,21 +136,32 @@ fn no_route(facts: &Facts, is_cargo: bool, mailbox: &Mailbox) -> String {
         ("final", &facts.destination),
     ];
     let stated = stated.iter().filter_map(|(name, fact)| Some(format!("{name} {:.20}", fact.as_ref()?)));
-    let central = mailbox.central_routes.as_ref().map(|name| format!("the monitor's table {name}"));
-    let why = match mailbox.routes.as_ref().map(|file| file.display().to_string()).or(central) {
-        _ if !is_cargo => "it is no FFM, FWB, FHL or FSU; add a fixed rule,".into(),
-        None => "the mailbox has no route table; set `routes`,".into(),
+    let central = mailbox
+        .central_routes
+        .as_ref()
+        .map(|name| cause!("central-route-table", "the monitor's table {name}", name));
+    let why = match mailbox.routes.as_ref().map(|file| file.display().to_string().into()).or(central) {
+        _ if !is_cargo => cause!("not-cargo", "it is no FFM, FWB, FHL or FSU; add a fixed rule,"),
+        None => cause!("no-route-table", "the mailbox has no route table; set `routes`,"),
         Some(table) => {
-            format!("no rule matches {}; add one to {table},", Vec::from_iter(stated).join(", "))
+            cause!(
+                "no-rule-matches",
+                "no rule matches {facts}; add one to {table},",
+                facts = Vec::from_iter(stated).join(", "),
+                table
+            )
         }
     };
-    format!("no route: it names no recipient, and {why} or {NAME_ONE}")
+    cause!("no-route", "no route: it names no recipient, and {why} or {advice}", why, advice = name_one())
 }
 
-pub(crate) fn too_large(mailbox: &Mailbox) -> String {
+pub(crate) fn too_large(mailbox: &Mailbox) -> Cause {
     let (address, most) = (&mailbox.address, ByteSize(mailbox.max_size));
-    format!(
-        "it is too large: the mailbox {address} takes up to {most}; split it, or have its `max_size` raised"
+    cause!(
+        "letter-too-large",
+        "it is too large: the mailbox {address} takes up to {limit}; split it, or have its `max_size` raised",
+        address,
+        limit = most
     )
 }
 

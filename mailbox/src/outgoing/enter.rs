@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::atomic::Ordering::SeqCst};
 use anyhow::{Context, Result};
 use towpath_node::crash;
 use towpath_store::Batch;
-use towpath_wire::mail::Stage;
+use towpath_wire::{cause, mail::Stage};
 
 use super::{
     copies::Copy,
@@ -65,7 +65,7 @@ impl Mailbox {
             self.scope
                 .writing(move || office.spool.keep(files))
                 .await
-                .context("cannot write in the state folder")?;
+                .with_context(|| cause!("cannot-write-in-state", "cannot write in the state folder"))?;
             crash::point("letters-spooled");
         }
         batch.push(out.letters.add(records.iter().map(|(record, _, key)| (record, key.as_deref()))));

@@ -14,7 +14,7 @@ use towpath_disk::{Openness, Stat, Tree, hash_file, is_absent};
 use towpath_node::lock;
 use towpath_store::Batch;
 use towpath_wire::{
-    RelPath,
+    Cause, RelPath, cause,
     mail::{FileName, Stage},
 };
 
@@ -173,8 +173,17 @@ fn shelve(
         let place = match slip.cover(&line, || stage(mailbox, desk, &mut out, &case, &line)) {
             Ok(place) => place,
             Err(error) => {
-                let remedy = "the node's user must be able to move it, and the disk must have room";
-                failure = Some(anyhow!("cannot move {} out of OUT: {error}; {remedy}", letter.name));
+                let remedy = cause!(
+                    "advice-move-letter",
+                    "the node's user must be able to move it, and the disk must have room"
+                );
+                failure = Some(anyhow!(cause!(
+                    "cannot-move-letter",
+                    "cannot move {name} out of OUT: {why}; {remedy}",
+                    name = letter.name,
+                    why = error,
+                    remedy
+                )));
                 continue;
             }
         };
@@ -185,7 +194,7 @@ fn shelve(
                 "mailbox {}: {} is in ERR: {}",
                 mailbox.address(),
                 place.name,
-                why.map_or("", String::as_str)
+                why.map_or("", Cause::as_str)
             );
             case.record.letter.in_err = Some(place);
         }

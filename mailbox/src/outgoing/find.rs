@@ -13,7 +13,7 @@ use towpath_disk::{
     is_temporary,
 };
 use towpath_node::{Hints, blocking};
-use towpath_wire::RelPath;
+use towpath_wire::{Cause, RelPath, cause};
 
 use super::unsent::{Unsent, is_housekeeping, overdue};
 use crate::folder::Folder;
@@ -138,7 +138,7 @@ impl Finder {
     }
 
     /// What `status` is to say of the files that are not sent. `None` if that was found out a moment ago.
-    pub(super) async fn review(&mut self) -> Result<Option<Vec<String>>> {
+    pub(super) async fn review(&mut self) -> Result<Option<Vec<Cause>>> {
         if !self.unsent.begin_review() {
             return Ok(None);
         }
@@ -251,7 +251,7 @@ impl Finder {
                             "cannot read {}: {error}",
                             self.out.path.join(path.as_path()).display()
                         );
-                        self.unsent.note_unreadable(path, error.to_string());
+                        self.unsent.note_unreadable(path, error.into());
                         continue;
                     }
                 };
@@ -321,13 +321,15 @@ impl Finder {
     ) -> Result<T> {
         let out = self.out.clone();
         let done = blocking(move || io::Result::Ok(work(&mut out.open()?))).await;
-        done.with_context(|| format!("cannot read {}", self.out.path.display()))
+        done.with_context(|| cause!("cannot-read", "cannot read {path}", path = self.out.path.display()))
     }
 }
 
 async fn watch(out: Folder, watch: towpath_config::Watch) -> Result<Hints> {
     blocking(move || {
-        let tree = out.open().with_context(|| format!("cannot open {}", out.path.display()))?;
+        let tree = out
+            .open()
+            .with_context(|| cause!("cannot-open", "cannot open {path}", path = out.path.display()))?;
         Hints::start(&out.path, tree.remote_filesystem(), watch, true)
     })
     .await

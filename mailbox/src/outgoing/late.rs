@@ -15,7 +15,7 @@ use bytesize::ByteSize;
 use tokio::{sync::Notify, time::sleep};
 use towpath_disk::{Stamp, Tree};
 use towpath_node::{blocking, lock};
-use towpath_wire::RelPath;
+use towpath_wire::{Cause, RelPath, cause};
 
 use crate::{mailbox::Mailbox, tray::Place};
 
@@ -29,7 +29,7 @@ pub(super) struct LateWrites {
     /// Oldest first.
     watched: Mutex<VecDeque<Filed>>,
     has_files: Notify,
-    problems: Mutex<Vec<String>>,
+    problems: Mutex<Vec<Cause>>,
 }
 
 /// A file in BAK that may still have been open when it left OUT.
@@ -50,7 +50,7 @@ impl LateWrites {
         self.has_files.notify_one();
     }
 
-    pub(super) fn problems(&self) -> Vec<String> {
+    pub(super) fn problems(&self) -> Vec<Cause> {
         lock(&self.problems).clone()
     }
 }
@@ -72,11 +72,8 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
         let is_found = |filed: &Filed| found.iter().any(|(other, _)| other.stamp == filed.stamp);
         lock(&late.watched).retain(|filed| filed.at.elapsed() < WATCHED_FOR && !is_found(filed));
         let problems = Vec::from_iter(found.iter().take(8).map(|(filed, path)| {
-            format!(
-                "BAK/{path} was written to after it was sent, and its recipients have only its first {}. Move it \
-                back to OUT to send it whole, and have its writer rename finished files in",
-                ByteSize(filed.stamp.size)
-            )
+            cause!("letter-written-late", "BAK/{path} was written to after it was sent, and its recipients have only its first {size}. Move it \
+                back to OUT to send it whole, and have its writer rename finished files in", path, size = ByteSize(filed.stamp.size))
         }));
         let before = std::mem::replace(&mut *lock(&late.problems), problems.clone());
         for problem in problems.iter().filter(|problem| !before.contains(problem)) {

@@ -7,7 +7,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use towpath_store::{Batch, Query, Store, json_rows};
 use towpath_wire::{
-    Address, Hash, Priority, RelPath,
+    Address, Cause, Hash, Priority, RelPath,
+    cause::beside,
     mail::{FileName, LetterId},
 };
 
@@ -36,7 +37,8 @@ pub(crate) struct Letter {
     pub(super) flight: Option<String>,
     pub(super) awbs: Vec<String>,
     /// Why it cannot reach those that it is meant for. Fixed rules may still send it to others.
-    pub(super) fault: Option<String>,
+    #[serde(flatten, with = "beside::Fault")]
+    pub(super) fault: Option<Cause>,
     pub(super) in_err: Option<Place>,
     /// How many letters its file was split into. It is 0 if the file travels whole.
     #[serde(default, skip_serializing_if = "is_zero")]

@@ -38,7 +38,7 @@ use std::{
 use tokio::sync::{Notify, RwLock, RwLockWriteGuard, watch};
 use towpath_node::lock;
 use towpath_store::Store;
-use towpath_wire::{Address, mail::Line};
+use towpath_wire::{Address, Cause, mail::Line};
 
 use copies::Copies;
 pub(crate) use draft::too_large;
@@ -70,9 +70,9 @@ pub(crate) struct Outgoing {
     /// The roll calls that have no answer.
     calls: Mutex<HashMap<Line, Backoff>>,
     /// Why the broker takes no letters for these.
-    obstacles: Mutex<BTreeMap<(Address, bool), String>>,
+    obstacles: Mutex<BTreeMap<(Address, bool), Cause>>,
     /// What lies in OUT and is not sent.
-    unsent: Mutex<Vec<String>>,
+    unsent: Mutex<Vec<Cause>>,
     late_writes: LateWrites,
     pub(crate) pending: AtomicU64,
     pub(crate) delivered: AtomicU64,
@@ -113,7 +113,7 @@ impl Outgoing {
         self.gate.write().await
     }
 
-    pub(crate) fn problems(&self) -> Vec<String> {
+    pub(crate) fn problems(&self) -> Vec<Cause> {
         let mut obstacles = Vec::from_iter(lock(&self.obstacles).values().take(8).cloned());
         obstacles.dedup();
         let unsent = lock(&self.unsent).clone();

@@ -18,7 +18,7 @@ use towpath_cargo::LARGEST;
 use towpath_node::{blocking, crash, lock};
 use towpath_store::{Batch, now};
 use towpath_wire::{
-    Body, Frame, MAX_PACKET, Message,
+    Body, Cause, Frame, MAX_PACKET, Message, cause,
     mail::{Heading, LetterId, Letters, Line, Piece, Stage},
 };
 
@@ -81,9 +81,11 @@ async fn post(mailbox: &Arc<Mailbox>, line: &Line, seen_at: i64, is_wary: bool, 
     let mut load = Load::new(mailbox, copies, records).await?;
     let view = mailbox.node().trust.view();
     if let Some(owner) = view.owner(&line.address).filter(|owner| view.directory.active(owner).is_none()) {
-        load.fail_all(&format!(
-            "{} is a mailbox of {owner}, which is disabled or removed; ask an admin of the monitor",
-            line.address
+        load.fail_all(&cause!(
+            "recipient-disabled",
+            "{address} is a mailbox of {owner}, which is disabled or removed; ask an admin of the monitor",
+            address = line.address,
+            owner
         ));
     }
     let (packer, packed_line) = (mailbox.clone(), line.clone());
@@ -107,12 +109,17 @@ async fn post(mailbox: &Arc<Mailbox>, line: &Line, seen_at: i64, is_wary: bool, 
         || seen_at > now() - SENDERS_MEMORY
         || lock(&mailbox.office.addresses).contains(&line.address);
     let obstacle = match fate {
-        Fate::Refused => Some("is full"),
-        Fate::Unrouted if is_known => Some("is gone from the broker"),
+        Fate::Refused => Some(cause!("queue-is-full", "is full")),
+        Fate::Unrouted if is_known => Some(cause!("queue-is-gone", "is gone from the broker")),
         _ => None,
     };
     let obstacle = obstacle.map(|what| {
-        format!("the queue of {0} {what}, so its letters wait here; check that {0} is running", line.address)
+        cause!(
+            "letters-wait",
+            "the queue of {address} {what}, so its letters wait here; check that {address} is running",
+            address = line.address,
+            what
+        )
     });
     match (obstacle, (line.address.clone(), line.urgent)) {
         (Some(obstacle), key) => drop(lock(&out.obstacles).insert(key, obstacle)),
@@ -182,8 +189,11 @@ impl Load {
             match self.cut(mailbox, &self.copies[place]) {
                 Ok(some) => pieces.extend(some.into_iter().map(|piece| (place, piece))),
                 Err(error) => {
-                    let why =
-                        format!("the node's own copy of it cannot be read: {error}; check its state folder");
+                    let why = cause!(
+                        "own-copy-unreadable",
+                        "the node's own copy of it cannot be read: {why}; check its state folder",
+                        why = error
+                    );
                     self.changed.insert(place, self.copies[place].clone().moved_on(Stage::Failed, Some(why)));
                 }
             }
@@ -250,7 +260,7 @@ impl Load {
         }
     }
 
-    fn fail_all(&mut self, why: &str) {
+    fn fail_all(&mut self, why: &Cause) {
         let failed = self.copies.iter().map(|copy| copy.clone().moved_on(Stage::Failed, Some(why.into())));
         (self.changed, self.fitting) = (failed.enumerate().collect(), 0);
     }
@@ -270,10 +280,16 @@ impl Load {
                 Some(address) => Copy { address, id: copy.id.on_behalf_of(&copy.recipient), ..copy },
                 None if now().abs_diff(copy.taken_at) < GRACE => continue,
                 None => {
-                    let or_else = if copy.address.is_alias() { ", or set a `gateway`" } else { "" };
-                    let why = format!(
-                        "unknown address: no mailbox on this broker has {}; check its spelling, and that its node has run at least once{or_else}",
-                        copy.address
+                    let or_else = if copy.address.is_alias() {
+                        cause!("advice-gateway", ", or set a `gateway`")
+                    } else {
+                        Cause::default()
+                    };
+                    let why = cause!(
+                        "unknown-address",
+                        "unknown address: no mailbox on this broker has {address}; check its spelling, and that its node has run at least once{advice}",
+                        address = copy.address,
+                        advice = or_else
                     );
                     copy.moved_on(Stage::Failed, Some(why))
                 }

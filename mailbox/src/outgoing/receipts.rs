@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use towpath_node::{Incoming, crash, lock};
 use towpath_store::{Batch, now};
 use towpath_wire::{
-    Address, Body, Queue,
+    Address, Body, Queue, cause,
     mail::{LetterReceipt, LetterReceipts, Stage, Verdict},
 };
 
@@ -125,8 +125,7 @@ impl Mailbox {
                     }
                     _ => continue,
                 };
-                *copy =
-                    copy.clone().moved_on(stage, receipt.reason.as_ref().map(|why| format!("{why:.1000}")));
+                *copy = copy.clone().moved_on(stage, receipt.reason.as_ref().map(|why| why.shortened(1000)));
                 closed.push((copy.clone(), message.mailbox.clone(), receipt.clone()));
             }
         }
@@ -185,10 +184,10 @@ impl Mailbox {
             let failed = Vec::from_iter(overdue.iter().cloned().map(|copy| {
                 let (deadline, address) = (time(copy.deadline).to_rfc3339_opts(SecondsFormat::Secs, true), &copy.address);
                 let what = match copy.mark {
-                    Some(_) => "no receipt has come",
-                    None => "the broker has not taken it",
+                    Some(_) => cause!("no-receipt-came", "no receipt has come"),
+                    None => cause!("broker-has-not-taken", "the broker has not taken it"),
                 };
-                let why = format!("its deadline passed at {deadline}, and {what}; check that the broker and {address} are running, or raise `deadline`");
+                let why = cause!("letter-expired", "its deadline passed at {deadline}, and {what}; check that the broker and {address} are running, or raise `deadline`", deadline, what, address);
                 copy.moved_on(Stage::Failed, Some(why))
             }));
             let records = self.out.letters.numbered(failed.iter().map(|copy| copy.letter)).await?;

@@ -16,7 +16,7 @@ use towpath_bus::Fate;
 use towpath_node::lock;
 use towpath_store::{Batch, now};
 use towpath_wire::{
-    Body, Message,
+    Body, Message, cause,
     mail::{Lacking, Line, Roll, Stage},
 };
 
@@ -81,12 +81,12 @@ impl Mailbox {
                 let asked = lacking.iter().find(|lacking| lacking.id == copy.id);
                 let unsent = asked.map(|lacking| Ranges::asked(&lacking.ranges, letter.size));
                 let why = if unsent.is_some() {
-                    "some of its packets did not arrive whole"
+                    cause!("packets-lost", "some of its packets did not arrive whole")
                 } else {
-                    "it or its receipt was lost"
+                    cause!("letter-or-receipt-lost", "it or its receipt was lost")
                 };
                 let (turn, _) = letter.standing(&self.settings, now());
-                Copy { unsent, turn, ..copy.moved_on(Stage::Waiting, Some(why.into())) }
+                Copy { unsent, turn, ..copy.moved_on(Stage::Waiting, Some(why)) }
             }));
             let mut batch =
                 Batch::from([Copies::advance(Stage::Posted, &again), Copies::pull_ahead(again.iter())]);

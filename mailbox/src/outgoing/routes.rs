@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use towpath_cargo::Routes;
 use towpath_disk::{Openness, Stamp, Stat};
 use towpath_node::{blocking, lock};
-use towpath_wire::{Name, trust::Directory};
+use towpath_wire::{Cause, Name, cause, trust::Directory};
 
 use crate::mailbox::Mailbox;
 
@@ -26,13 +26,13 @@ pub(super) struct Table {
     read: tokio::sync::Mutex<(Option<Stamp>, Option<Arc<Routes>>)>,
     /// The monitor's table, as of a version of the directory.
     central: Mutex<Option<(i64, Option<Arc<Routes>>)>>,
-    problem: Mutex<Option<String>>,
+    problem: Mutex<Option<Cause>>,
 }
 
 /// The table, and the text that it was read from. An error names the file, and each bad row by its line.
 pub fn read_routes(file: &Path) -> Result<(Routes, String)> {
-    let bytes =
-        towpath_config::read_whole(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let bytes = towpath_config::read_whole(file)
+        .with_context(|| cause!("cannot-read", "cannot read {path}", path = file.display()))?;
     let text = Routes::decode(&bytes);
     let routes = Routes::parse(&text).with_context(|| file.display().to_string())?;
     Ok((routes, text))
@@ -62,8 +62,10 @@ impl Table {
         let (_, routes) = central.get_or_insert_with(|| {
             let routes = directory.routes.get(name).and_then(|csv| Routes::parse(csv).ok()).map(Arc::new);
             let lacking = || {
-                format!(
-                    "no letter leaves until this node has joined a monitor that has the route table {name}"
+                cause!(
+                    "route-table-awaited",
+                    "no letter leaves until this node has joined a monitor that has the route table {name}",
+                    name
                 )
             };
             *lock(&self.problem) = routes.is_none().then(lacking);
@@ -72,7 +74,7 @@ impl Table {
         routes.clone()
     }
 
-    pub(super) fn problem(&self) -> Option<String> {
+    pub(super) fn problem(&self) -> Option<Cause> {
         lock(&self.problem).clone()
     }
 }
@@ -99,7 +101,8 @@ impl Mailbox {
             }
         };
         let (address, store) = (self.address().to_string(), self.store());
-        let unfinished = anyhow!("{} is still open for writing", file.display());
+        let unfinished =
+            anyhow!(cause!("route-table-open", "{path} is still open for writing", path = file.display()));
         let found = blocking(move || read_finished(&file, stamp)).await;
         read.0 = found.is_some().then_some(stamp);
         let problem = match found.unwrap_or(Err(unfinished)) {
@@ -118,9 +121,12 @@ impl Mailbox {
                     let kept: Option<String> = kept.fetch_optional(store.reader()).await?;
                     read.1 = kept.and_then(|text| Routes::parse(&text).ok()).map(Arc::new);
                 }
-                let meanwhile =
-                    if read.1.is_some() { "the table before it stays" } else { "no letter leaves" };
-                Some(format!("{why:#}. Until that is mended, {meanwhile}"))
+                let meanwhile = if read.1.is_some() {
+                    cause!("earlier-table-stays", "the table before it stays")
+                } else {
+                    cause!("no-letter-leaves", "no letter leaves")
+                };
+                Some(cause!("until-mended", "{why}. Until that is mended, {meanwhile}", why, meanwhile))
             }
         };
         let before = std::mem::replace(&mut *lock(&table.problem), problem.clone());

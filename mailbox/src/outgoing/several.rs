@@ -8,7 +8,7 @@ use std::{borrow::Cow, collections::BTreeSet, os::unix::fs::FileExt};
 
 use anyhow::{Result, ensure};
 use towpath_cargo::{Message, Routes, split};
-use towpath_wire::{command::Wishes, mail::LetterId};
+use towpath_wire::{Cause, cause, command::Wishes, mail::LetterId};
 
 use super::{Content, draft::Draft};
 use crate::mailbox::Mailbox;
@@ -30,10 +30,10 @@ impl Draft {
         let is_too_large = bytes.is_none() && starts_with_message(&content);
         self.fill_as_one(content, &mailbox.settings, routes, wishes);
         let outcome = match split(bytes.as_deref().unwrap_or_default()) {
-            _ if is_too_large => Err("it is over 8 MiB".to_owned()),
+            _ if is_too_large => Err(cause!("over-8-mib", "it is over 8 MiB")),
             Ok(messages) if messages.len() == 1 => Ok(()),
-            Ok(messages) => self.divide(&messages, mailbox, routes, wishes).map_err(|why| format!("{why:#}")),
-            Err(problem) => Err(problem.to_string()),
+            Ok(messages) => self.divide(&messages, mailbox, routes, wishes).map_err(Cause::from),
+            Err(problem) => Err(Cause::shown(&problem)),
         };
         if let Err(why) = outcome {
             self.withhold(&why, mailbox, routes);
@@ -57,7 +57,14 @@ impl Draft {
             draft.letter.part_of = Some(file.id.clone());
             draft.fill_as_one(mailbox.office.spool.hold(bytes)?, &mailbox.settings, routes, wishes);
             copies += draft.to.len();
-            ensure!(copies <= MOST_COPIES, "its messages have more than {MOST_COPIES} recipients in all");
+            ensure!(
+                copies <= MOST_COPIES,
+                cause!(
+                    "too-many-copies",
+                    "its messages have more than {limit} recipients in all",
+                    limit = MOST_COPIES
+                )
+            );
             drafts.push(draft);
         }
         // A file that its sender has addressed travels as it is, unless fixed rules tell its messages apart.
@@ -72,7 +79,7 @@ impl Draft {
 
     /// For a file that cannot be split. Only those whom the sender names for all of it get it, since fixed
     /// rules by type cannot be applied.
-    fn withhold(&mut self, why: &str, mailbox: &Mailbox, routes: &Routes) {
+    fn withhold(&mut self, why: &Cause, mailbox: &Mailbox, routes: &Routes) {
         let sender = mailbox.settings.addresses();
         let is_addressed = !self.letter.named.is_empty();
         if is_addressed && !routes.has_fixed_rule_by_type(&sender) {
@@ -81,12 +88,18 @@ impl Draft {
         self.send_to_nobody();
         self.to = Vec::from_iter(BTreeSet::from_iter(self.letter.named.clone()));
         let or_else = if is_addressed {
-            ""
+            Cause::default()
         } else {
-            ", or name who gets all of it, as by putting it in OUT/<address>/"
+            cause!(
+                "advice-name-one-recipient",
+                ", or name who gets all of it, as by putting it in OUT/<address>/"
+            )
         };
-        self.letter.fault = Some(format!(
-            "it may hold several messages, and cannot be split safely: {why}; put each in a file of its own{or_else}"
+        self.letter.fault = Some(cause!(
+            "cannot-split",
+            "it may hold several messages, and cannot be split safely: {why}; put each in a file of its own{advice}",
+            why,
+            advice = or_else
         ));
     }
 
@@ -104,9 +117,14 @@ impl Draft {
     }
 
     /// Why it, or the first of its messages, cannot reach those that it is meant for.
-    pub(super) fn fault(&self) -> Option<String> {
+    pub(super) fn fault(&self) -> Option<Cause> {
         let of_message = |(number, message): (usize, &Draft)| {
-            Some(format!("message {number}: {}", message.letter.fault.as_ref()?))
+            Some(cause!(
+                "in-message",
+                "message {number}: {why}",
+                number,
+                why = message.letter.fault.as_ref()?
+            ))
         };
         self.letter.fault.clone().or_else(|| (1..).zip(&self.messages).find_map(of_message))
     }

@@ -13,7 +13,7 @@ use towpath_disk::{Kind, Stat, Tree, is_absent};
 use towpath_node::lock;
 use towpath_store::{Batch, now};
 use towpath_wire::{
-    RelPath,
+    Cause, RelPath, cause,
     command::Wishes,
     mail::{FileName, LetterId},
 };
@@ -189,7 +189,7 @@ impl Round {
             Some(_) if !matches!(out.stat(&file.path), Ok(Some(now)) if now == file.stat) => Ok(None),
             Some(read) => read.map_err(unreadable),
             None if file.stat.kind != Kind::File => {
-                Err("it is a link or a special file; put the file itself in OUT".into())
+                Err(cause!("letter-not-a-file", "it is a link or a special file; put the file itself in OUT"))
             }
             None if stamp.size > settings.max_size => Err(too_large(settings)),
             None if stamp.size > LARGEST as u64 => return self.large.push(file),
@@ -240,7 +240,7 @@ impl Round {
         Some(known)
     }
 
-    fn draft(&mut self, origin: Origin, stat: &Stat, content: Result<Content, String>) -> Draft {
+    fn draft(&mut self, origin: Origin, stat: &Stat, content: Result<Content, Cause>) -> Draft {
         let folder = origin.path.names().next().filter(|_| !origin.path.folder().is_root());
         let named = folder.map(|folder| String::from_utf8_lossy(folder).parse()).transpose();
         let hash = content.as_ref().map(|content| content.hash).unwrap_or_default();
@@ -270,8 +270,10 @@ impl Round {
             if !draft.messages.is_empty() {
                 draft.send_to_nobody();
             }
-            draft.letter.fault = Some(format!(
-                "its folder in OUT is an unknown address: {why}; move it to OUT/<the right address>/"
+            draft.letter.fault = Some(cause!(
+                "out-folder-unknown",
+                "its folder in OUT is an unknown address: {why}; move it to OUT/<the right address>/",
+                why
             ));
             draft.to = std::mem::take(&mut draft.fixed);
         }
@@ -279,11 +281,15 @@ impl Round {
     }
 }
 
-fn unreadable(error: io::Error) -> String {
+fn unreadable(error: io::Error) -> Cause {
     match error.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-            format!("the node cannot keep a copy: {error}; make room on the disk of its state folder")
+            cause!(
+                "cannot-keep-copy",
+                "the node cannot keep a copy: {why}; make room on the disk of its state folder",
+                why = error
+            )
         }
-        _ => format!("it is unreadable: {error}; let the node's user read it"),
+        _ => cause!("letter-unreadable", "it is unreadable: {why}; let the node's user read it", why = error),
     }
 }

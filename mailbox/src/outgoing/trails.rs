@@ -57,7 +57,7 @@ impl Copy {
                 Step {
                     stage: Stage::Forwarded,
                     at: time(self.taken_at + 1),
-                    reason: Some(self.address.to_string()),
+                    reason: Some(self.address.to_string().into()),
                     ..own.clone()
                 },
                 Step { to: gateway, ..own },
@@ -103,7 +103,7 @@ impl Mailbox {
                 tries.iter().rev().map(|record| &record.letter).filter(|message| seen.insert(&message.id));
             steps.extend(latest.filter_map(|message| Some((message, message.fault_step()?))));
             for (message, step) in &mut steps {
-                step.reason = step.reason.take().map(|reason| format!("{}: {reason}", message.name));
+                step.reason = step.reason.take().map(|reason| reason.about(&message.name));
             }
         }
         Ok(Some(letter.trail(steps.into_iter().map(|(_, step)| step).collect())))

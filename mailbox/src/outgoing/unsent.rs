@@ -7,7 +7,7 @@ use std::{
 
 use chrono::Utc;
 use towpath_disk::{Kind, Pending, Settler, Tree, Walk};
-use towpath_wire::RelPath;
+use towpath_wire::{Cause, RelPath, cause};
 
 /// A file is named when it has been left out, or waited for, this long.
 const LONG: Duration = Duration::from_secs(60);
@@ -32,7 +32,7 @@ pub(super) struct Unsent {
     /// Those with a name that looks unfinished, and when each was first seen.
     left_out: BTreeMap<RelPath, Instant>,
     /// What a scan could not read, and why.
-    unreadable: BTreeMap<RelPath, String>,
+    unreadable: BTreeMap<RelPath, Cause>,
     /// The last letter over which another was renamed before it was taken, and when.
     replaced: Option<(RelPath, Instant)>,
     reviewed_at: Option<Instant>,
@@ -49,7 +49,7 @@ impl Unsent {
         self.left_out.remove(path);
     }
 
-    pub(super) fn note_unreadable(&mut self, path: RelPath, why: String) {
+    pub(super) fn note_unreadable(&mut self, path: RelPath, why: Cause) {
         if self.unreadable.len() < MAX_NAMED {
             self.unreadable.insert(path, why);
         }
@@ -74,7 +74,7 @@ impl Unsent {
     }
 
     /// Forgets what has gone or can be read again, and describes the rest. It blocks.
-    pub(super) fn review(&mut self, out: &mut Tree) -> Vec<String> {
+    pub(super) fn review(&mut self, out: &mut Tree) -> Vec<Cause> {
         self.replaced.take_if(|(_, at)| at.elapsed() > TOLD_FOR);
         let mut problems = Vec::from_iter(self.replaced.iter().map(|(path, _)| describe_replaced(path)));
         self.unreadable.retain(|path, _| match out.stat(path) {
@@ -82,16 +82,24 @@ impl Unsent {
             found => found.is_err(),
         });
         for (path, why) in &self.unreadable {
-            let remedy = "let the node's user read it";
-            problems.push(format!("OUT/{path} cannot be read, and is not sent: {why}; {remedy}"));
+            let remedy = cause!("advice-let-read", "let the node's user read it");
+            problems.push(cause!(
+                "out-unreadable",
+                "OUT/{path} cannot be read, and is not sent: {why}; {remedy}",
+                path,
+                why,
+                remedy
+            ));
         }
         self.left_out.retain(|path, seen_at| {
             let Ok(Some(stat)) = out.stat(path) else { return false };
             // A clock that is ahead must not hide it for good.
             let quiet_for = (Utc::now() - stat.stamp.modified()).to_std().unwrap_or(seen_at.elapsed());
             if quiet_for >= LONG && problems.len() < MAX_NAMED && !is_empty_folder(out, path, stat.kind) {
-                problems.push(format!(
-                    "OUT/{path} is not sent, as its name looks temporary; rename it or remove it"
+                problems.push(cause!(
+                    "out-temporary",
+                    "OUT/{path} is not sent, as its name looks temporary; rename it or remove it",
+                    path
                 ));
             }
             true
@@ -100,9 +108,11 @@ impl Unsent {
     }
 }
 
-fn describe_replaced(path: &RelPath) -> String {
-    format!(
-        "a letter is lost, as another was renamed to OUT/{path} before it was taken; give each its own name"
+fn describe_replaced(path: &RelPath) -> Cause {
+    cause!(
+        "letter-replaced",
+        "a letter is lost, as another was renamed to OUT/{path} before it was taken; give each its own name",
+        path
     )
 }
 
@@ -111,13 +121,23 @@ fn is_empty_folder(out: &mut Tree, path: &RelPath, kind: Kind) -> bool {
 }
 
 /// A line for each of the files that have been waited for a minute beyond `settle`.
-pub(super) fn overdue(settler: &Settler, now: Instant) -> Vec<String> {
+pub(super) fn overdue(settler: &Settler, now: Instant) -> Vec<Cause> {
     let describe = |(path, pending): (&RelPath, &Pending)| {
         let waited = now.saturating_duration_since(pending.since());
-        let why = pending.obstacle().unwrap_or("keeps changing");
+        let why = pending.obstacle().unwrap_or_else(|| cause!("file-keeps-changing", "keeps changing"));
         (waited >= LONG + settler.rules.settle).then(|| {
-            let remedy = "have its writer close it, and write each letter under a new name";
-            format!("OUT/{path} {why}, and has been waited for {} s; {remedy}", waited.as_secs())
+            let remedy = cause!(
+                "advice-close-letter",
+                "have its writer close it, and write each letter under a new name"
+            );
+            cause!(
+                "out-waited-for",
+                "OUT/{path} {why}, and has been waited for {seconds} s; {remedy}",
+                path,
+                why,
+                seconds = waited.as_secs(),
+                remedy
+            )
         })
     };
     settler.iter().filter_map(describe).take(MAX_NAMED).collect()
@@ -143,7 +163,7 @@ mod tests {
         let began = Instant::now();
         settler.hint(RelPath::new("open.txt").unwrap(), Hint::Writing, began);
         assert_eq!(overdue(&settler, began + Duration::from_secs(59)), [""; 0]);
-        let said = overdue(&settler, began + Duration::from_secs(70)).concat();
+        let said = overdue(&settler, began + Duration::from_secs(70)).remove(0);
         assert!(said.starts_with("OUT/open.txt ") && said.contains("waited for 70 s"), "{said}");
     }
 }

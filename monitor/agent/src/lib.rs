@@ -16,7 +16,7 @@ use towpath_config::{Config, Health, Subscription};
 use towpath_node::{Fleet, Node, Role, commands::Replies};
 use towpath_pager::Pager;
 use towpath_wire::{
-    Body,
+    Body, cause,
     command::{Command, Reply},
     jitter,
     log::Log,
@@ -40,8 +40,14 @@ pub struct Agent {
 
 impl Agent {
     pub async fn open(node: &Arc<Node>, pager: &Pager) -> Result<Self> {
-        node.store.migrate("agent", &[include_str!("../migrations/1_outages.sql")]).await?;
-        node.scope.supervise("sending warnings to the monitor", node, send_complaints);
+        let migrations =
+            [include_str!("../migrations/1_outages.sql"), include_str!("../migrations/2_cause_codes.sql")];
+        node.store.migrate("agent", &migrations).await?;
+        node.scope.supervise(
+            cause!("task-sending-warnings", "sending warnings to the monitor"),
+            node,
+            send_complaints,
+        );
         Ok(Self {
             node: node.clone(),
             pager: pager.clone(),
@@ -76,9 +82,9 @@ impl Role for Agent {
             let prober =
                 Prober { node: self.node.clone(), pager: self.pager.clone(), settings: settings.clone() };
             let reporter = Reporter::new(&self.node, settings, subscriptions);
-            scope.supervise("probing the broker", &prober, Prober::run);
-            scope.supervise("sampling the machine", &reporter, Reporter::sample);
-            scope.supervise("reporting health", &reporter, Reporter::report);
+            scope.supervise(cause!("task-probing-broker", "probing the broker"), &prober, Prober::run);
+            scope.supervise(cause!("task-sampling", "sampling the machine"), &reporter, Reporter::sample);
+            scope.supervise(cause!("task-reporting-health", "reporting health"), &reporter, Reporter::report);
             std::future::ready(Ok(Arc::new(())))
         };
         self.tasks.reconcile(desired.into(), start).await?;
@@ -92,7 +98,11 @@ impl Role for Agent {
                 notify,
                 in_use: Arc::default(),
             };
-            scope.supervise("registering with the monitor", &registrar, Registrar::run);
+            scope.supervise(
+                cause!("task-registering", "registering with the monitor"),
+                &registrar,
+                Registrar::run,
+            );
             std::future::ready(Ok(Arc::new(registrar)))
         };
         self.registrar.reconcile(desired.into(), start).await

@@ -11,7 +11,7 @@ use towpath_pager::{Event, News, Page, Pager, Route};
 use towpath_store::time;
 use towpath_store::{Batch, Store, now};
 use towpath_wire::{
-    Body,
+    Body, Cause, cause,
     health::{Outage, Pulse},
 };
 
@@ -31,7 +31,7 @@ pub(crate) struct Prober {
 /// The outage that is going on.
 struct Open {
     began: i64,
-    cause: String,
+    cause: Cause,
     paged: bool,
 }
 
@@ -39,9 +39,13 @@ impl Prober {
     pub(crate) async fn run(self) -> Result<()> {
         let store = &self.node.store;
         store.settled().await?;
-        let sql = "SELECT began, cause, paged FROM outages WHERE ended IS NULL";
+        let sql = "SELECT began, cause, cause_coded, paged FROM outages WHERE ended IS NULL";
         let open = sqlx::query_as(sql).fetch_optional(store.reader()).await?;
-        let mut open = open.map(|(began, cause, paged)| Open { began, cause, paged });
+        let mut open = open.map(|(began, cause, coded, paged)| Open {
+            began,
+            cause: Cause::restored(cause, coded),
+            paged,
+        });
         loop {
             let (next, began, mut batch) =
                 (Instant::now() + self.settings.probe_every, now(), Batch::default());
@@ -49,7 +53,7 @@ impl Prober {
                 (Ok(()), None) => {}
                 (Ok(()), Some(outage)) => self.end(&mut batch, &outage),
                 (Err(cause), outage) => {
-                    let outage = outage.unwrap_or(Open { began, cause: String::new(), paged: false });
+                    let outage = outage.unwrap_or(Open { began, cause: Cause::default(), paged: false });
                     open = Some(self.go_on(&mut batch, outage, cause));
                 }
             }
@@ -59,28 +63,33 @@ impl Prober {
     }
 
     /// Fails with the likely cause.
-    async fn probe(&self) -> Result<(), String> {
+    async fn probe(&self) -> Result<(), Cause> {
         let (post, every_ms) = (&self.node.post, Some(self.settings.probe_every.as_millis() as u64));
         let _ = timeout(TO_CONNECT, post.bus().connected()).await;
         let why = match timeout(PATIENCE, post.announce([Body::Pulse(Pulse { every_ms })])).await {
             Ok(Ok(())) => return Ok(()),
-            Ok(Err(error)) => format!("{error:#}"),
+            Ok(Err(error)) => error.into(),
             Err(_) => {
-                "the broker did not confirm a message within 10 s; it, or the link to it, is stalled".into()
+                cause!(
+                    "broker-no-confirm",
+                    "the broker did not confirm a message within 10 s; it, or the link to it, is stalled"
+                )
             }
         };
         Err(post.bus().status().problem.unwrap_or(why))
     }
 
-    fn go_on(&self, batch: &mut Batch, before: Open, cause: String) -> Open {
+    fn go_on(&self, batch: &mut Batch, before: Open, cause: Cause) -> Open {
         let is_due = now() - before.began >= self.settings.page_after.as_millis() as i64;
         let outage = Open { cause, paged: before.paged || is_due, ..before };
         if outage.paged && !before.paged {
             self.page(batch, &outage, Event::Opened);
         }
         if (&outage.cause, outage.paged) != (&before.cause, before.paged) {
-            let query = sqlx::query("REPLACE INTO outages (began, cause, paged) VALUES (?, ?, ?)");
-            batch.push(query.bind(outage.began).bind(outage.cause.clone()).bind(outage.paged));
+            let query =
+                sqlx::query("REPLACE INTO outages (began, paged, cause, cause_coded) VALUES (?, ?, ?, ?)");
+            let query = query.bind(outage.began).bind(outage.paged);
+            batch.push(query.bind(outage.cause.to_string()).bind(outage.cause.stored_code()));
         }
         outage
     }
@@ -108,7 +117,7 @@ impl Prober {
             let span = voice.span(seconds.round());
             let (text, detail) = match event {
                 Event::Recovered => (voice.count("the broker is back after {n}", span), String::new()),
-                _ => (voice.count("no broker for {n}", span), outage.cause.clone()),
+                _ => (voice.count("no broker for {n}", span), voice.cause(&outage.cause)),
             };
             let (metric, node) = (Some(Metric::BrokerOutageSeconds), self.node.name.clone());
             let news = News {
@@ -130,10 +139,14 @@ impl Prober {
 
 /// The latest that have ended.
 pub(crate) async fn outages(store: &Store) -> Result<Vec<Outage>> {
-    let sql = "SELECT began, ended, cause FROM outages WHERE ended IS NOT NULL ORDER BY began";
+    let sql = "SELECT began, ended, cause, cause_coded FROM outages WHERE ended IS NOT NULL ORDER BY began";
     let rows = sqlx::query_as(sql).fetch_all(store.reader()).await?;
     Ok(rows
         .into_iter()
-        .map(|(from, until, cause)| Outage { from: time(from), until: time(until), cause })
+        .map(|(from, until, cause, coded)| Outage {
+            from: time(from),
+            until: time(until),
+            cause: Cause::restored(cause, coded),
+        })
         .collect())
 }

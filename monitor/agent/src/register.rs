@@ -14,7 +14,7 @@ use towpath_node::{AskError, Node, lock};
 use towpath_pager::{Event, News, Page, Pager, Route};
 use towpath_store::Batch;
 use towpath_wire::{
-    Address, Body, Kind, Name, Queue, Refusal, ShareId, jitter,
+    Address, Body, Cause, Kind, Name, Queue, Refusal, ShareId, cause, jitter,
     trust::{Entry, Listing, MailboxRouting, Registered, Registration, Search, Standing, Want},
 };
 
@@ -78,13 +78,21 @@ async fn ask(node: &Node, request: Body) -> Result<Body> {
             Err(AskError::Refused(_, refusal)) => Ok(Body::Refusal(refusal)),
             answer => Ok(answer?),
         },
-        None => (node.post.ask_monitor(request, PATIENCE).await)
-            .context("no monitor answers; check that one is running, and on the same broker"),
+        None => (node.post.ask_monitor(request, PATIENCE).await).with_context(|| {
+            cause!(
+                "no-monitor-answers",
+                "no monitor answers; check that one is running, and on the same broker"
+            )
+        }),
     }
 }
 
-fn quoted(refusal: &Refusal) -> String {
-    format!("the monitor says: {:.500}", refusal.reason.escape_debug().to_string())
+fn quoted(refusal: &Refusal) -> Cause {
+    cause!(
+        "monitor-says",
+        "the monitor says: {reason}",
+        reason = refusal.reason.map_texts(|text| text.escape_debug().to_string()).shortened(500)
+    )
 }
 
 /// The shares that this node may have or request.
@@ -94,7 +102,10 @@ pub async fn catalogue(node: &Node, mut search: Search) -> Result<Vec<Entry>> {
         let page = match ask(node, Body::Search(search.clone())).await? {
             Body::Catalogue(page) => page,
             Body::Refusal(refusal) => bail!(quoted(&refusal)),
-            _ => bail!("the monitor gave an answer that this release cannot read"),
+            _ => bail!(cause!(
+                "monitor-answer-unknown",
+                "the monitor gave an answer that this release cannot read"
+            )),
         };
         let last = page.entries.last().map(|entry| entry.share.clone());
         all.extend(page.entries);
@@ -141,7 +152,7 @@ impl Registrar {
                 answer => {
                     let why = match &answer {
                         Ok(Body::Refusal(refusal)) => Some(quoted(refusal)),
-                        Err(error) if trust.monitor().is_some() => Some(error.to_string()),
+                        Err(error) if trust.monitor().is_some() => Some(Cause::shown(error)),
                         _ => None,
                     };
                     match why.as_ref().filter(|_| why != said) {
@@ -187,10 +198,12 @@ impl Registrar {
         in_use
     }
 
-    pub(crate) fn problems(&self) -> Vec<String> {
-        let describe = |address| {
-            format!(
-                "{address} is a running mailbox of another node; stop that one, or give this node's mailbox another address"
+    pub(crate) fn problems(&self) -> Vec<Cause> {
+        let describe = |address: &towpath_wire::Address| {
+            cause!(
+                "address-in-use",
+                "{address} is a running mailbox of another node; stop that one, or give this node's mailbox another address",
+                address
             )
         };
         lock(&self.in_use).iter().take(8).map(describe).collect()

@@ -13,7 +13,7 @@ use tokio::{
 use towpath_config::Subscription;
 use towpath_node::{Node, blocking, every};
 use towpath_wire::{
-    Body, Clock, Kind,
+    Body, Cause, Clock, Kind, cause,
     health::{Health, Host, ShareHealth, SubscriptionHealth},
     status::{ShareStatus, Shared, SubscriptionStatus},
 };
@@ -127,9 +127,10 @@ impl Reporter {
         // The problems of rows that were refused name their keys, and quote the database.
         let has_refused_rows = status.of == Kind::Rows && status.retrying + status.parked > 0;
         let problems = if has_refused_rows && !self.node.trust.may_quote_rows() {
-            vec![format!(
-                "rows were refused; `towpath status` on {} says why, as do its parked items",
-                self.node.name
+            vec![cause!(
+                "rows-refused-see-parked",
+                "rows were refused; `towpath status` on {node} says why, as do its parked items",
+                node = self.node.name
             )]
         } else {
             brief(status.problems)
@@ -176,13 +177,13 @@ fn word(state: impl Serialize) -> String {
     serde_json::json!(state).as_str().unwrap_or_default().to_owned()
 }
 
-fn brief(problems: Vec<String>) -> Vec<String> {
-    problems.iter().take(8).map(|problem| format!("{problem:.1000}")).collect()
+fn brief(problems: Vec<Cause>) -> Vec<Cause> {
+    problems.iter().take(8).map(|problem| problem.shortened(1000)).collect()
 }
 
 /// If not all fit into a message, those with the most problems do.
 fn fitting<T: Serialize>(mut all: Vec<T>, problems: impl Fn(&T) -> usize) -> Vec<T> {
-    let size = |one: &T| serde_json::to_vec(one).map_or(0, |json| json.len());
+    let size = |one: &T| towpath_wire::cause::beside::size_without_codes(one);
     if all.iter().map(size).sum::<usize>() > MOST_BYTES {
         all.sort_by_key(|one| Reverse(problems(one)));
         let mut bytes = 0;

@@ -10,6 +10,7 @@ use sqlx::{Row, sqlite::SqliteRow};
 use towpath_config::{ChannelName, Language, Quota, WEB};
 use towpath_node::every;
 use towpath_store::{Batch, Query, Store, json_rows, now};
+use towpath_wire::{Cause, cause::beside};
 
 use crate::{Page, Route};
 
@@ -29,7 +30,8 @@ pub struct Attempt {
     /// The contact's, if it has one.
     pub organisation: Option<String>,
     pub outcome: Outcome,
-    pub error: Option<String>,
+    #[serde(flatten, with = "beside::Error")]
+    pub error: Option<Cause>,
     pub text: String,
     pub alerts: Vec<i64>,
 }
@@ -61,14 +63,15 @@ pub(crate) fn record(
     language: Language,
     text: &str,
     outcome: Outcome,
-    error: Option<&str>,
+    error: Option<&Cause>,
 ) {
     let about = |sql| sqlx::query(sql).bind(page.route.channel.to_string()).bind(recipient(&page.route));
     let sql =
-        "INSERT INTO page_attempts (channel, recipient, at, contact, outcome, error, text, alerts, news, organisation)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        "INSERT INTO page_attempts (channel, recipient, at, contact, outcome, error, error_coded, text, alerts, news, organisation)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
     let attempt = about(sql).bind(now()).bind(page.route.contact.clone()).bind(outcome.name());
-    let attempt = attempt.bind(error.map(str::to_owned)).bind(text.to_owned());
+    let attempt = attempt.bind(error.map(Cause::to_string)).bind(error.and_then(Cause::stored_code));
+    let attempt = attempt.bind(text.to_owned());
     let alerts = json_rows(page.news.iter().filter_map(|news| news.alert));
     let news = json_rows(page.news.iter().map(|news| news.id(language)));
     batch.push(attempt.bind(alerts).bind(news).bind(page.route.organisation.clone()));
@@ -77,9 +80,12 @@ pub(crate) fn record(
     }
 }
 
-pub(crate) fn note_unreached(route: &Route, error: &str) -> Query {
-    let query = sqlx::query("REPLACE INTO unreached (channel, recipient, at, error) VALUES (?, ?, ?, ?)");
-    query.bind(route.channel.to_string()).bind(recipient(route)).bind(now()).bind(error.to_owned())
+pub(crate) fn note_unreached(route: &Route, error: &Cause) -> Query {
+    let query = sqlx::query(
+        "REPLACE INTO unreached (channel, recipient, at, error, error_coded) VALUES (?, ?, ?, ?, ?)",
+    );
+    let query = query.bind(route.channel.to_string()).bind(recipient(route)).bind(now());
+    query.bind(error.to_string()).bind(error.stored_code())
 }
 
 pub(crate) fn forget_unreached(channel: &ChannelName) -> Query {
@@ -160,9 +166,11 @@ impl Attempts {
     }
 
     /// A recipient may have been removed since, so a failure counts for a day.
-    pub(crate) async fn unreached(&self) -> Result<Vec<(String, String, String)>> {
-        let sql = "SELECT channel, recipient, error FROM unreached WHERE at > ? ORDER BY channel, recipient LIMIT 20";
-        Ok(sqlx::query_as(sql).bind(now() - DAY_MS).fetch_all(self.0.reader()).await?)
+    pub(crate) async fn unreached(&self) -> Result<Vec<(String, String, Cause)>> {
+        let sql = "SELECT channel, recipient, error, error_coded FROM unreached WHERE at > ? ORDER BY channel, recipient LIMIT 20";
+        let rows = sqlx::query_as(sql).bind(now() - DAY_MS).fetch_all(self.0.reader()).await?;
+        let read = |(channel, recipient, error, coded)| (channel, recipient, Cause::restored(error, coded));
+        Ok(rows.into_iter().map(read).collect())
     }
 
     pub(crate) async fn trim_daily(self) -> Result<()> {
@@ -184,7 +192,7 @@ fn read(row: &SqliteRow) -> Result<Attempt> {
         contact: row.try_get("contact")?,
         organisation: row.try_get("organisation")?,
         outcome: serde_json::from_value(row.try_get::<&str, _>("outcome")?.into())?,
-        error: row.try_get("error")?,
+        error: Cause::restored_if_any(row.try_get("error")?, row.try_get("error_coded")?),
         text: row.try_get("text")?,
         alerts: serde_json::from_str(row.try_get("alerts")?)?,
     })

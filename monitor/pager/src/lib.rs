@@ -4,7 +4,7 @@
 //! who is paged, or when.
 
 mod attempts;
-mod causes;
+
 mod letter;
 mod page;
 mod providers;
@@ -22,14 +22,14 @@ use towpath_config::{Channel, ChannelName, Config, Language, Level, WEB};
 use towpath_node::{Clients, Node, Role, commands::Replies, lock};
 use towpath_store::{Batch, Jobs, NewJob, Store};
 use towpath_wire::{
-    Name,
+    Cause, Name, cause,
     command::{Command, Reply, Tested},
     status::Status,
 };
 use towpath_words::Voice;
 
 pub use attempts::{Attempt, Attempts, Outcome};
-pub use causes::explain;
+
 pub use page::{Event, News, Page, Route};
 pub use providers::check;
 
@@ -39,8 +39,11 @@ use providers::Providers;
 /// The owner of the jobs that are pages, as `parked list` shows it.
 pub const JOB_OWNER: &str = "pages";
 
-const MIGRATIONS: &[&str] =
-    &[include_str!("../migrations/1_attempts.sql"), include_str!("../migrations/2_organisations.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/1_attempts.sql"),
+    include_str!("../migrations/2_organisations.sql"),
+    include_str!("../migrations/3_cause_codes.sql"),
+];
 
 #[derive(Clone)]
 pub struct Pager(Arc<Inner>);
@@ -76,8 +79,12 @@ impl Pager {
 
     /// By now it must know all channels, since a page for an unknown one is parked.
     pub fn start(&self, node: &Node) {
-        node.scope.supervise("sending pages", self, Self::send_pages);
-        node.scope.supervise("forgetting old pages", &self.attempts(), Attempts::trim_daily);
+        node.scope.supervise(cause!("task-sending-pages", "sending pages"), self, Self::send_pages);
+        node.scope.supervise(
+            cause!("task-forgetting-pages", "forgetting old pages"),
+            &self.attempts(),
+            Attempts::trim_daily,
+        );
     }
 
     /// The channels that the config file does not have.
@@ -132,7 +139,7 @@ impl Pager {
                 voice.language,
                 &page.news[0].text,
                 outcome,
-                tested.error.as_deref(),
+                tested.error.as_ref(),
             );
             results.push(tested);
         }
@@ -154,10 +161,10 @@ fn masked(recipient: &str) -> String {
     if is_phone { format!("…{}", &recipient[recipient.len() - 4..]) } else { recipient.to_owned() }
 }
 
-fn unknown(channel: &ChannelName) -> String {
+fn unknown(channel: &ChannelName) -> Cause {
     match channel.as_str() {
-        WEB => "web is the console itself, and has nothing to try".into(),
-        _ => format!("this node has no channel named {channel}"),
+        WEB => cause!("web-channel-untestable", "web is the console itself, and has nothing to try"),
+        _ => cause!("no-such-channel", "this node has no channel named {channel}", channel),
     }
 }
 
@@ -166,13 +173,17 @@ pub fn test_routes(
     name: &ChannelName,
     channel: Option<&Channel>,
     to: &[String],
-) -> Result<Vec<Route>, String> {
+) -> Result<Vec<Route>, Cause> {
     let mut channel = channel.ok_or_else(|| unknown(name))?.clone();
     if let Some(address) = channel.provider.address().filter(|_| !to.is_empty()) {
         channel.to = to.iter().map(|written| address.check(written)).collect::<Result<_, _>>()?;
     }
     match Route::all_of(&channel) {
-        none if none.is_empty() => Err(format!("channel {name} has no `to`; name a recipient for the test")),
+        none if none.is_empty() => Err(cause!(
+            "channel-without-recipient",
+            "channel {channel} has no `to`; name a recipient for the test",
+            channel = name
+        )),
         routes => Ok(routes),
     }
 }
@@ -182,7 +193,7 @@ pub async fn test_alone(
     config: &Config,
     name: &ChannelName,
     to: &[String],
-) -> Result<Result<Vec<Tested>, String>> {
+) -> Result<Result<Vec<Tested>, Cause>> {
     let (providers, mut results) = (Providers::new(Clients::new(config)?), Vec::new());
     let channel = config.channels.iter().find(|channel| channel.name == *name);
     let (channel, routes) = match (channel, test_routes(name, channel, to)) {
@@ -233,11 +244,13 @@ impl Role for Pager {
             if channel.parse().is_ok_and(|name| self.channel(&name).is_some()) {
                 // A node's problems reach the console and other people's pages.
                 let shown = masked(&recipient);
-                let error = error.replace(&recipient, &shown);
-                let whom = if shown.is_empty() { shown } else { format!(" for {shown}") };
-                status.problems.push(format!(
-                    "channel {channel} failed{whom}: {error}; once it is mended, run `towpath alert test {channel}`"
-                ));
+                let error = error.map_texts(|text| text.replace(&recipient, &shown));
+                let whom = if shown.is_empty() {
+                    Cause::default()
+                } else {
+                    cause!("channel-recipient", " for {recipient}", recipient = shown)
+                };
+                status.problems.push(cause!("channel-failed", "channel {channel} failed{whom}: {why}; once it is mended, run `towpath alert test {channel}`", channel, whom, why = error));
             }
         }
         Ok(())

@@ -41,7 +41,7 @@ pub struct News {
     pub node: Name,
     /// What is wrong, in a few words and in the recipient's language.
     pub text: String,
-    /// The cause, as the node gave it.
+    /// The cause, in the recipient's language.
     pub detail: String,
     pub at: DateTime<Utc>,
     /// With [`Event::Recovered`]: the alert has closed because it is no longer watched, and the fault may last.

@@ -6,6 +6,7 @@ use anyhow::Result;
 use towpath_config::{Channel, Provider, WEB};
 use towpath_node::crash;
 use towpath_store::{Batch, Fault, Job, Lane, Scheduler, Verdict, now};
+use towpath_wire::{Cause, cause};
 
 use crate::{
     News, Outcome, Page, Pager, Route, attempts,
@@ -54,7 +55,7 @@ impl Pager {
     }
 
     async fn attempt(self, job: Job<Page>) -> Result<Tried, Fault> {
-        let unread = |error| Fault::Retry(format!("{error:#}"));
+        let unread = |error| Fault::Retry(Cause::of(&error));
         let (mut ids, mut page) = (vec![job.id], job.payload);
         let (id, waiting) = (page.route.id(), self.0.jobs.with_keys([job.key]).await.map_err(unread)?);
         for later in waiting
@@ -91,10 +92,16 @@ impl Pager {
                     crash::point("page-sent");
                     sent
                 }
-                Some(wait) if wait > LONGEST_WAIT && !self.fallback(&page).is_empty() => {
-                    Err(Failure::new(Remedy::Wait(wait), "its rate limit is reached"))
+                Some(wait) if wait > LONGEST_WAIT && !self.fallback(&page).is_empty() => Err(Failure::new(
+                    Remedy::Wait(wait),
+                    cause!("rate-limit-reached", "its rate limit is reached"),
+                )),
+                Some(_) => {
+                    return Err(Fault::Blocked(cause!(
+                        "channel-rate-limit-reached",
+                        "the channel's rate limit is reached"
+                    )));
                 }
-                Some(_) => return Err(Fault::Blocked("the channel's rate limit is reached".into())),
             },
         };
         Ok(Tried { ids, text: letter.text(2000, CHARACTERS), page, sent, owed })
@@ -140,7 +147,7 @@ impl Pager {
         if is_hopeless {
             batch.push(attempts::note_unreached(&page.route, &why));
         }
-        page.tried.insert(page.route.channel.clone(), why.clone());
+        page.tried.insert(page.route.channel.clone(), why.to_string());
         let heirs = if is_hopeless { self.fallback(&page) } else { Vec::new() };
         let outcome = if heirs.is_empty() {
             let fault = match remedy {

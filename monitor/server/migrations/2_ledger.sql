@@ -64,3 +64,9 @@ CREATE TABLE counted_letters (
 ) {keyed};
 
 CREATE INDEX counted_letters_by_time ON counted_letters (at);
+
+-- The code and the parameters of a cause, as JSON, beside its English text.
+ALTER TABLE deliveries ADD COLUMN reason_coded TEXT;
+ALTER TABLE exceptions ADD COLUMN cause_coded TEXT;
+ALTER TABLE letter_steps ADD COLUMN reason_coded TEXT;
+ALTER TABLE verifications ADD COLUMN detail_coded TEXT;

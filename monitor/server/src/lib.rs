@@ -5,6 +5,7 @@
 mod access_scope;
 mod accounts;
 mod alerts;
+mod cause_fields;
 mod console;
 mod directory;
 mod export;
@@ -25,7 +26,7 @@ use towpath_config::Config;
 use towpath_node::{Listener, Node, Role, commands::Replies, lock};
 use towpath_pager::Pager;
 use towpath_wire::{
-    Body, Message,
+    Body, Message, cause,
     command::{Command, Reply},
     status::Status,
 };
@@ -104,18 +105,42 @@ impl Monitor {
         monitor.url.get_or_init(|| endpoint.url.clone());
 
         let scope = &node.scope;
-        scope.supervise("reading health", &monitor, Self::read_health);
-        scope.supervise("keeping the ledger", &monitor, Self::keep_ledger);
-        scope.supervise("answering enquiries", &monitor, Self::answer_enquiries);
-        scope.supervise("publishing the directory", &monitor.directory, Keeper::publish);
-        scope.supervise("recovering a forgotten directory", &monitor.directory, Keeper::recover);
-        scope.supervise("listing logins in the directory", &monitor, Self::note_logins);
-        scope.supervise("following organisations", &monitor, Self::follow_owners);
-        scope.supervise("judging alerts", &monitor, Self::judge);
-        scope.supervise("finding its place in the queue", &monitor, Self::send_marks);
-        scope.supervise("expecting data", &monitor, Self::expect);
-        scope.supervise("sending its heartbeat", &monitor, Self::beat);
-        scope.supervise("trimming the ledger", &monitor, Self::trim);
+        scope.supervise(cause!("task-reading-health", "reading health"), &monitor, Self::read_health);
+        scope.supervise(cause!("task-keeping-ledger", "keeping the ledger"), &monitor, Self::keep_ledger);
+        scope.supervise(
+            cause!("task-answering-enquiries", "answering enquiries"),
+            &monitor,
+            Self::answer_enquiries,
+        );
+        scope.supervise(
+            cause!("task-publishing-directory", "publishing the directory"),
+            &monitor.directory,
+            Keeper::publish,
+        );
+        scope.supervise(
+            cause!("task-recovering-directory", "recovering a forgotten directory"),
+            &monitor.directory,
+            Keeper::recover,
+        );
+        scope.supervise(
+            cause!("task-listing-logins", "listing logins in the directory"),
+            &monitor,
+            Self::note_logins,
+        );
+        scope.supervise(
+            cause!("task-following-organisations", "following organisations"),
+            &monitor,
+            Self::follow_owners,
+        );
+        scope.supervise(cause!("task-judging-alerts", "judging alerts"), &monitor, Self::judge);
+        scope.supervise(
+            cause!("task-finding-place", "finding its place in the queue"),
+            &monitor,
+            Self::send_marks,
+        );
+        scope.supervise(cause!("task-expecting-data", "expecting data"), &monitor, Self::expect);
+        scope.supervise(cause!("task-sending-heartbeat", "sending its heartbeat"), &monitor, Self::beat);
+        scope.supervise(cause!("task-trimming-ledger", "trimming the ledger"), &monitor, Self::trim);
         // What this node's other roles say first must not go unheard.
         let _ = timeout(Duration::from_secs(2), monitor.queues.subscribe().wait_for(|&read| read == 3)).await;
         Ok(Some(monitor))

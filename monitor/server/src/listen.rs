@@ -61,8 +61,9 @@ impl Monitor {
 
     async fn answer_enquiry(&self, request: Message) {
         let answer = match self.directory.answer(&request).await {
-            Some(answer) => answer
-                .unwrap_or_else(|error| Body::Refusal(Refusal { reason: format!("{error:#}"), gone: false })),
+            Some(answer) => {
+                answer.unwrap_or_else(|error| Body::Refusal(Refusal { reason: error.into(), gone: false }))
+            }
             None => Body::Clock(Clock { now: Utc::now() }),
         };
         // Whoever gets no answer asks again.

@@ -3,6 +3,7 @@
 //! A phrase is known by its English text. The files in `zh/` have the Simplified Chinese for each, and a test keeps
 //! them complete. A `{name}` in a phrase is filled in, so its translation must keep it.
 
+mod causes;
 mod durations;
 mod moments;
 

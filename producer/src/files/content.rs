@@ -11,7 +11,7 @@ use std::{
 use bytes::Bytes;
 use towpath_disk::{Stat, cut};
 use towpath_node::blocking;
-use towpath_wire::{Chunk, Hash, Name, sr3::Identity};
+use towpath_wire::{Cause, Chunk, Hash, Name, cause, sr3::Identity};
 
 use super::{FolderShare, journal::Entry};
 
@@ -29,10 +29,10 @@ pub(super) struct Content {
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Unavailable {
-    #[error("the file was deleted or replaced")]
+    #[error("{}", cause!("file-gone", "the file was deleted or replaced"))]
     Gone,
     #[error("{0}")]
-    NotNow(String),
+    NotNow(Cause),
 }
 
 impl FolderShare {
@@ -55,8 +55,8 @@ impl FolderShare {
 
     /// A file that begins with the content, and the content's size.
     async fn find(self: &Arc<Self>, hash: &Hash) -> Result<(Arc<File>, u64), Unavailable> {
-        let failed = |error: anyhow::Error| Unavailable::NotNow(error.to_string());
-        let halted = |_| Unavailable::NotNow("the share is halted".into());
+        let failed = |error: anyhow::Error| Unavailable::NotNow(Cause::shown(&error));
+        let halted = |_| Unavailable::NotNow(cause!("share-halted", "the share is halted"));
         if let Some(copy) = self.formers.copy_of(hash) {
             return Ok(copy);
         }
@@ -81,7 +81,7 @@ impl FolderShare {
             return Err(Unavailable::Gone);
         }
         let opened = self.in_tree(move |share, tree| {
-            let mut why = "the file is changing".to_owned();
+            let mut why = cause!("file-changing", "the file is changing");
             for entry in holders {
                 match tree.open_file(&entry.path) {
                     Ok((file, stat)) if stat.stamp.unwritten_since(&entry.stat.stamp) => {
@@ -91,7 +91,7 @@ impl FolderShare {
                         ));
                     }
                     Err(error) if !towpath_disk::is_absent(&error) => {
-                        why = format!("cannot read the file: {error}")
+                        why = cause!("cannot-read-file-because", "cannot read the file: {why}", why = error)
                     }
                     _ => {}
                 }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use towpath_wire::{Overdue, RelPath, Selector};
+use towpath_wire::{Cause, Overdue, RelPath, Selector, cause};
 
 /// A change that is held up for this long, beyond `settle`, counts as delayed.
 pub(super) const DELAYED: Duration = Duration::from_secs(10);
@@ -27,7 +27,7 @@ pub(super) struct Delay {
     pub(super) path: RelPath,
     pub(super) is_folder: bool,
     /// It completes a sentence that starts with the path.
-    pub(super) why: &'static str,
+    pub(super) why: Cause,
     pub(super) since: Instant,
     /// The same for those who follow growing files. `None` if they have all.
     pub(super) unfollowed_since: Option<Instant>,
@@ -37,7 +37,7 @@ pub(super) struct Delay {
 
 impl Delay {
     /// For what holds up all subscribers alike.
-    pub(super) fn of(path: &RelPath, is_folder: bool, why: &'static str, since: Instant) -> Self {
+    pub(super) fn of(path: &RelPath, is_folder: bool, why: Cause, since: Instant) -> Self {
         Self { path: path.clone(), is_folder, why, since, unfollowed_since: Some(since), is_writers: false }
     }
 
@@ -52,8 +52,14 @@ impl Delay {
         }
     }
 
-    fn describe(&self) -> String {
-        format!("{} {}, and has been waited for {} s", self.path, self.why, self.since.elapsed().as_secs())
+    fn describe(&self) -> Cause {
+        cause!(
+            "file-waited-for",
+            "{path} {why}, and has been waited for {seconds} s",
+            path = self.path,
+            why = self.why,
+            seconds = self.since.elapsed().as_secs()
+        )
     }
 }
 
@@ -79,9 +85,9 @@ impl Delays {
     }
 
     /// For how long a subscriber has lacked this file's latest change, and why.
-    pub(super) fn of_file(&self, path: &RelPath, follows_growing: bool) -> Option<(Duration, &'static str)> {
+    pub(super) fn of_file(&self, path: &RelPath, follows_growing: bool) -> Option<(Duration, Cause)> {
         let delay = self.known.iter().find(|delay| delay.path == *path)?;
-        Some((delay.waited(follows_growing), delay.why))
+        Some((delay.waited(follows_growing), delay.why.clone()))
     }
 
     /// The oldest that a subscriber with this selector lacks.
@@ -93,35 +99,36 @@ impl Delays {
         let waits = wanted.map(|delay| (delay.waited(follows_growing), delay));
         let named = waits.filter(|(waited, _)| !waited.is_zero()).max_by_key(|(waited, _)| *waited);
         let named = named.map(|(waited, delay)| Overdue {
-            what: if delay.path.is_root() { "its folder".into() } else { delay.path.to_string() },
-            why: delay.why.into(),
+            what: if delay.path.is_root() {
+                cause!("its-folder", "its folder")
+            } else {
+                delay.path.to_string().into()
+            },
+            why: delay.why.clone(),
             seconds: waited.as_secs(),
             is_growing: !follows_growing && delay.unfollowed_since != Some(delay.since),
         });
         named.or(self.unknown_since.map(|since| Overdue {
-            what: format!("more than {MAX_KNOWN} files"),
-            why: "are held up".into(),
+            what: cause!("more-files-than", "more than {count} files", count = MAX_KNOWN),
+            why: cause!("files-held-up", "are held up"),
             seconds: since.elapsed().as_secs(),
             is_growing: false,
         }))
     }
 
     /// The files that have been waited for a minute, and do not need a person here.
-    pub(super) fn notes(&self) -> impl Iterator<Item = String> {
+    pub(super) fn notes(&self) -> impl Iterator<Item = Cause> {
         let long = self.known.iter().filter(|delay| !delay.is_folder && delay.waited(false) >= Overdue::LONG);
         long.filter(|delay| !is_stuck(delay)).take(MAX_NAMED).map(|delay| match delay.unfollowed_since {
             Some(since) if since == delay.since => delay.describe(),
-            _ => format!("{}; mirrors follow it as it grows", delay.describe()),
+            _ => cause!("file-followed", "{delay}; mirrors follow it as it grows", delay = delay.describe()),
         })
     }
 
     /// The files of which no subscriber has had a version for a minute.
-    pub(super) fn problems(&self) -> impl Iterator<Item = String> {
+    pub(super) fn problems(&self) -> impl Iterator<Item = Cause> {
         self.known.iter().filter(|delay| is_stuck(delay)).take(MAX_NAMED).map(|delay| {
-            format!(
-                "{}; have its writer close it, or write under another name and rename it, or add it to `exclude`",
-                delay.describe()
-            )
+            cause!("file-stuck", "{delay}; have its writer close it, or write under another name and rename it, or add it to `exclude`", delay = delay.describe())
         })
     }
 }

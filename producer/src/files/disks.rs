@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use towpath_disk::{Access, Kind, Reading, Tree, mount_points_below};
-use towpath_wire::RelPath;
+use towpath_wire::{Cause, RelPath, cause};
 
 use super::{FolderShare, detect::Rules, journal::Entry};
 
@@ -110,17 +110,26 @@ impl Disks {
         Ok(found.await?)
     }
 
-    pub(super) fn problem(&self, share: &FolderShare) -> Option<String> {
+    pub(super) fn problem(&self, share: &FolderShare) -> Option<Cause> {
         let folder = self.hidden.keys().next()?;
         let (what, remedy) = match self.is_mount_point(folder) {
-            true => ("another disk, which lacks files that were shared there", "Put back what was there"),
-            false => ("no disk mounted, and should have one", "Mount it"),
+            true => (
+                cause!("has-another-disk", "another disk, which lacks files that were shared there"),
+                cause!("put-disk-back", "Put back what was there"),
+            ),
+            false => (
+                cause!("has-no-disk", "no disk mounted, and should have one"),
+                cause!("mount-disk", "Mount it"),
+            ),
         };
-        Some(format!(
-            "{} has {what}. Nothing in it is removed or shared. {remedy}, or run `towpath accept {}` to share it \
+        Some(cause!(
+            "inner-disk-changed",
+            "{path} has {what}. Nothing in it is removed or shared. {remedy}, or run `towpath accept {share}` to share it \
             as it is now",
-            share.settings.path.join(folder.as_path()).display(),
-            share.id.share
+            path = share.settings.path.join(folder.as_path()).display(),
+            what,
+            remedy,
+            share = share.id.share
         ))
     }
 }
@@ -145,7 +154,12 @@ impl FolderShare {
             let folders = share.guard().unmounted(Access::Read)?.into_iter().filter_map(inside);
             io::Result::Ok(folders.filter(|folder| !folder.is_root() && !share.is_left_out(folder)).collect())
         });
-        found.await?.context("cannot tell which disks are meant to be mounted in its folder")
+        found.await?.with_context(|| {
+            cause!(
+                "cannot-tell-expected-disks",
+                "cannot tell which disks are meant to be mounted in its folder"
+            )
+        })
     }
 
     async fn mounted(self: &Arc<Self>, reading: Reading) -> Result<Mounted> {
@@ -164,7 +178,9 @@ impl FolderShare {
             }
             io::Result::Ok(mounted)
         });
-        found.await?.context("cannot tell which disks are mounted in its folder")
+        found
+            .await?
+            .with_context(|| cause!("cannot-tell-disks", "cannot tell which disks are mounted in its folder"))
     }
 
     fn is_left_out(&self, folder: &RelPath) -> bool {

@@ -14,7 +14,7 @@ use chrono::Utc;
 use tokio::time::sleep;
 use towpath_disk::{Found, Hint, Kind, Stat, Tree, Walk, hash_file};
 use towpath_node::lock;
-use towpath_wire::{Inspect, Inspection, Overdue, RelPath, Selector};
+use towpath_wire::{Cause, Inspect, Inspection, Overdue, RelPath, Selector, cause};
 
 use super::{Condition, FolderShare, detect::Rules, journal::Entry};
 
@@ -37,7 +37,7 @@ pub(super) struct Inspections(Mutex<HashMap<String, Arc<Mutex<Progress>>>>);
 
 struct Progress {
     asked_at: Instant,
-    result: Result<Inspection, String>,
+    result: Result<Inspection, Cause>,
 }
 
 struct Inspector {
@@ -56,7 +56,10 @@ impl FolderShare {
         let mut running = lock(&self.inspections.0);
         running.retain(|_, progress| lock(progress).asked_at.elapsed() < ABANDONED);
         if !running.contains_key(&request.ticket) {
-            ensure!(running.len() < MAX_AT_ONCE, "too many verifications are reading the share; try again");
+            ensure!(
+                running.len() < MAX_AT_ONCE,
+                cause!("too-many-verifications", "too many verifications are reading the share; try again")
+            );
             let progress = Progress { asked_at: Instant::now(), result: Ok(Inspection::default()) };
             let progress = Arc::new(Mutex::new(progress));
             running.insert(request.ticket.clone(), progress.clone());
@@ -70,7 +73,7 @@ impl FolderShare {
             };
             self.scope.spawn(async move {
                 let result = inspector.run().await;
-                lock(&progress).result = result.map_err(|error| format!("{error:#}"));
+                lock(&progress).result = result.map_err(Cause::from);
             });
         }
         let result = {
@@ -106,7 +109,10 @@ impl Inspector {
 
     fn report_progress(&self) -> Result<()> {
         let mut progress = lock(&self.progress);
-        ensure!(progress.asked_at.elapsed() < ABANDONED, "nobody waits for it");
+        ensure!(
+            progress.asked_at.elapsed() < ABANDONED,
+            cause!("verification-abandoned", "nobody waits for it")
+        );
         progress.result = Ok(Inspection { read: self.found.read, ..Inspection::default() });
         Ok(())
     }
@@ -125,13 +131,15 @@ impl Inspector {
             for found in found {
                 match found {
                     Found::Unreadable(path, _) if self.selector.excludes(&path) => {}
-                    Found::Unreadable(path, error) => {
-                        self.unannounced(path, format!("cannot be read: {error}"))
-                    }
+                    Found::Unreadable(path, error) => self.unannounced(
+                        path,
+                        cause!("file-unreadable-because", "cannot be read: {why}", why = error),
+                    ),
                     Found::Entry(path, stat)
                         if !self.wants(&path, &stat) || !rules.is_selected(&path, stat.kind) => {}
                     Found::Entry(path, stat) => match rules.skip(&path, stat.kind) {
-                        Some(skip) => self.note(skip.explanation().map(|why| format!("{path} {why}"))),
+                        Some(skip) => self
+                            .note(skip.explanation().map(|why| cause!("file-is", "{path} {why}", path, why))),
                         None => files.push(path),
                     },
                 }
@@ -197,9 +205,11 @@ impl Inspector {
 
     async fn suspect(&mut self, path: RelPath, wrong_seq: Option<u64>) -> Result<()> {
         if self.suspects.len() >= MAX_SUSPECTS {
-            bail!(
-                "over {MAX_SUSPECTS} files at the source are not yet announced; see its `status`, and try again"
-            );
+            bail!(cause!(
+                "too-many-unannounced",
+                "over {count} files at the source are not yet announced; see its `status`, and try again",
+                count = MAX_SUSPECTS
+            ));
         }
         // Only word of a write has a file read whose stamp is unchanged.
         let hint = if wrong_seq.is_some() { Hint::Closed } else { Hint::Touched };
@@ -233,32 +243,42 @@ impl Inspector {
             let looked_at = path.clone();
             let opened = self.share.in_tree(move |_, tree| tree.open_file(&looked_at).map(|(_, stat)| stat));
             match (opened.await?, delays.of_file(&path, self.follows_growing)) {
-                (Err(error), _) if towpath_disk::is_absent(&error) && hidden.is_none() => {
-                    self.note(Some(format!("{path} is being removed, and was not compared")))
+                (Err(error), _) if towpath_disk::is_absent(&error) && hidden.is_none() => self.note(Some(
+                    cause!("file-being-removed", "{path} is being removed, and was not compared", path),
+                )),
+                (Err(error), _) if towpath_disk::is_absent(&error) => self.unannounced(
+                    path,
+                    cause!("file-out-of-sight", "is out of sight, and not known to be removed"),
+                ),
+                (Err(error), _) => self.unannounced(
+                    path,
+                    cause!("file-unreadable-because", "cannot be read: {why}", why = error),
+                ),
+                (_, Some((waited, why))) if waited >= Overdue::LONG => self.unannounced(path, why),
+                (Ok(stat), None) if !is_recent(&stat) => {
+                    self.unannounced(path, cause!("file-not-announced", "is not announced"))
                 }
-                (Err(error), _) if towpath_disk::is_absent(&error) => {
-                    self.unannounced(path, "is out of sight, and not known to be removed".into())
-                }
-                (Err(error), _) => self.unannounced(path, format!("cannot be read: {error}")),
-                (_, Some((waited, why))) if waited >= Overdue::LONG => self.unannounced(path, why.into()),
-                (Ok(stat), None) if !is_recent(&stat) => self.unannounced(path, "is not announced".into()),
-                _ => self.note(Some(format!("{path} is being written, and was not compared"))),
+                _ => self.note(Some(cause!(
+                    "file-being-written",
+                    "{path} is being written, and was not compared",
+                    path
+                ))),
             }
         }
         Ok(())
     }
 
-    fn unannounced(&mut self, path: RelPath, why: String) {
+    fn unannounced(&mut self, path: RelPath, why: Cause) {
         self.found.unannounced += 1;
-        self.note(Some(format!("{path} {why}")));
+        self.note(Some(cause!("file-is", "{path} {why}", path, why)));
         if self.found.paths.len() < MAX_NAMED && !path.is_root() {
             self.found.paths.push(path);
         }
     }
 
-    fn note(&mut self, note: Option<String>) {
+    fn note(&mut self, note: Option<Cause>) {
         match note {
-            Some(note) if self.found.notes.len() < MAX_NAMED => self.found.notes.push(format!("{note:.300}")),
+            Some(note) if self.found.notes.len() < MAX_NAMED => self.found.notes.push(note.shortened(300)),
             Some(_) => self.found.further_notes += 1,
             None => {}
         }

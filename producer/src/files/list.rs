@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use towpath_wire::{Buckets, Digest, Digests, Items, List, Name, Overdue, Page, Position, RelPath, Selector};
+use towpath_wire::{
+    Buckets, Digest, Digests, Items, List, Name, Overdue, Page, Position, RelPath, Selector, cause,
+};
 
 use super::{FolderShare, delays::DELAYED, journal::Listed};
 use crate::subscribers;
@@ -89,8 +91,8 @@ impl FolderShare {
         };
         let first = self.journal.after(seq, STEP).await?.into_iter().find(is_wanted);
         Ok(first.filter(|change| change.age() >= DELAYED.as_secs()).map(|change| Overdue {
-            what: change.entry.path.to_string(),
-            why: "has changed, and word of that is on its way".into(),
+            what: change.entry.path.to_string().into(),
+            why: cause!("change-on-its-way", "has changed, and word of that is on its way"),
             seconds: change.age(),
             is_growing: false,
         }))
@@ -128,7 +130,7 @@ impl FolderShare {
 
     pub(crate) async fn digests(self: &Arc<Self>, digest: &Digest) -> Result<Digests> {
         if let Some(why) = self.condition().halted {
-            bail!("the share is halted: {why}");
+            bail!(cause!("share-halted-because", "the share is halted: {why}", why));
         }
         let selector = Selector::new(digest.filter.clone())?;
         let mut digests =

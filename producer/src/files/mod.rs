@@ -38,7 +38,7 @@ use towpath_config::{Share, Tokens};
 use towpath_disk::Hint;
 use towpath_node::{Endpoint, Node, Scope, blocking, every, lock};
 use towpath_wire::{
-    Name, Overdue, Receipts, RelPath, ShareId,
+    Cause, Name, Overdue, Receipts, RelPath, ShareId, cause,
     status::{ShareState, ShareStatus, Shared, SharedFiles, Skip},
 };
 
@@ -70,7 +70,7 @@ pub(crate) struct FolderShare {
     hints: mpsc::Sender<(RelPath, Hint)>,
     hinted: tokio::sync::Mutex<mpsc::Receiver<(RelPath, Hint)>>,
     turns: Turns,
-    sr3_problem: Mutex<Option<String>>,
+    sr3_problem: Mutex<Option<Cause>>,
     condition: Mutex<Condition>,
     hashed: AtomicU64,
     sent_bytes: AtomicU64,
@@ -79,21 +79,21 @@ pub(crate) struct FolderShare {
 /// What the detector last saw.
 #[derive(Clone)]
 struct Condition {
-    halted: Option<String>,
+    halted: Option<Cause>,
     /// Every file that the first scan found has had its chance to enter the journal.
     scanned: bool,
     polling: Option<String>,
     pending: u64,
     skipped: BTreeMap<Skip, u64>,
     /// The first path that cannot be read, and why.
-    unreadable: Option<String>,
+    unreadable: Option<Cause>,
     /// Why the files of a disk inside the folder are out of sight.
-    hidden: Option<String>,
+    hidden: Option<Cause>,
     /// Large files are being read, or wait for that.
     is_reading: bool,
     delays: Arc<Delays>,
     /// What a guess, or its kind, has left out.
-    left_out: Arc<Vec<String>>,
+    left_out: Arc<Vec<Cause>>,
     noted_at: Instant,
 }
 
@@ -156,15 +156,31 @@ impl FolderShare {
             let share = share.clone();
             blocking(move || share.clear_uploads()).await;
         }
-        scope.supervise(format!("watching {}", share.id), &share, detect::run);
-        scope.supervise(format!("announcing {}", share.id), &share, crate::announce::run);
+        scope.supervise(cause!("task-watching", "watching {share}", share = share.id), &share, detect::run);
+        scope.supervise(
+            cause!("task-announcing", "announcing {share}", share = share.id),
+            &share,
+            crate::announce::run,
+        );
         if let Some(exchange) = share.settings.sr3.clone() {
-            let name = format!("announcing {} to Sarracenia", share.id);
+            let name = cause!("task-announcing-sr3", "announcing {share} to Sarracenia", share = share.id);
             scope.supervise(name, &share, move |share| sr3::run(share, exchange.clone()));
         }
-        scope.supervise(format!("offering {} to groups", share.id), &share, groups::offer);
-        scope.supervise(format!("releasing what {} holds", share.id), &share, hold::release);
-        scope.supervise(format!("trimming the journal of {}", share.id), &share, Self::trim_daily);
+        scope.supervise(
+            cause!("task-offering", "offering {share} to groups", share = share.id),
+            &share,
+            groups::offer,
+        );
+        scope.supervise(
+            cause!("task-releasing", "releasing what {share} holds", share = share.id),
+            &share,
+            hold::release,
+        );
+        scope.supervise(
+            cause!("task-trimming-journal", "trimming the journal of {share}", share = share.id),
+            &share,
+            Self::trim_daily,
+        );
         Ok(share)
     }
 
@@ -220,11 +236,7 @@ impl FolderShare {
         let silence = condition.noted_at.elapsed();
         if silence > Overdue::LONG {
             condition.halted.get_or_insert_with(|| {
-                format!(
-                    "its folder has not been looked at for {} s; see if the disk of {} or of the state hangs or is full",
-                    silence.as_secs(),
-                    self.settings.path.display()
-                )
+                cause!("folder-not-looked-at", "its folder has not been looked at for {seconds} s; see if the disk of {path} or of the state hangs or is full", seconds = silence.as_secs(), path = self.settings.path.display())
             });
         }
         condition
@@ -242,14 +254,11 @@ impl FolderShare {
         let groups = self.groups.status(&self.journal).await?;
         let deserted = Vec::from_iter(
             groups.iter().filter(|group| group.members.is_empty() && group.backlog > 0).map(|group| {
-                format!(
-                    "group {0} has work and no member; start one, or run `towpath forget {1} --group {0}`",
-                    group.name, self.id
-                )
+                cause!("group-without-member", "group {group} has work and no member; start one, or run `towpath forget {share} --group {group}`", group = group.name, share = self.id)
             }),
         );
         let waiting = self.unfilled().next().filter(|_| condition.pending > 0).map(|(subscription, _)| {
-            format!("the files that the folder began with are passed on when subscription {subscription} has caught up")
+            cause!("relay-awaits-subscription", "the files that the folder began with are passed on when subscription {subscription} has caught up", subscription)
         });
         let problems = [
             condition.halted,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use towpath_wire::{Body, Chunk, Packet, Read, Refusal};
+use towpath_wire::{Body, Cause, Chunk, Packet, Read, Refusal, cause};
 
 use super::{FolderShare, content::Unavailable};
 
@@ -12,12 +12,15 @@ impl FolderShare {
     pub(crate) async fn packet(self: &Arc<Self>, read: &Read) -> Result<Body> {
         let content = match self.content(&read.blake3).await {
             Err(gone @ Unavailable::Gone) => {
-                return Ok(Body::Refusal(Refusal { reason: gone.to_string(), gone: true }));
+                return Ok(Body::Refusal(Refusal { reason: Cause::shown(&gone), gone: true }));
             }
             content => content?,
         };
         let (offset, zstd, length) = (read.offset, read.zstd, read.length.min(self.node.packet_size));
-        ensure!(offset < content.size && length > 0, "the content has no such bytes");
+        ensure!(
+            offset < content.size && length > 0,
+            cause!("no-such-bytes", "the content has no such bytes")
+        );
         let packet = match read.chunks {
             true => content
                 .chunks(offset, length as usize / Chunk::BYTES)
@@ -31,7 +34,7 @@ impl FolderShare {
                     .await
             }
         };
-        let packet = packet.context("cannot read the file")?;
+        let packet = packet.with_context(|| cause!("cannot-read-file", "cannot read the file"))?;
         content.count_sent(packet.weight());
         Ok(Body::Packet(packet))
     }

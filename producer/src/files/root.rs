@@ -8,14 +8,14 @@ use anyhow::Result;
 use towpath_config::real_path;
 use towpath_disk::{Access, Guard, Tree};
 use towpath_node::blocking;
-use towpath_wire::RelPath;
+use towpath_wire::{Cause, RelPath, cause};
 
 use super::FolderShare;
 
 /// Why the share is not being watched.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(super) struct Halted(pub(super) String);
+pub(super) struct Halted(pub(super) Cause);
 
 impl FolderShare {
     /// Runs `work` on the share's folder, on a thread that may block.
@@ -93,13 +93,14 @@ impl FolderShare {
 
     /// A bare mount point would pass for an empty share. It blocks.
     fn require_mounted(&self) -> Result<(), Halted> {
-        let unmounted = self.guard().unmounted(Access::Read).map_err(|error| Halted(error.to_string()))?;
+        let unmounted = self.guard().unmounted(Access::Read).map_err(|error| Halted(error.into()))?;
         let folder = real_path(&self.settings.path);
         match unmounted.iter().find(|point| folder.starts_with(point)) {
-            Some(point) => Err(Halted(format!(
-                "no disk is mounted at {}; mount it, or run `towpath accept {}` to share what is there now",
-                point.display(),
-                self.id.share
+            Some(point) => Err(Halted(cause!(
+                "share-disk-away",
+                "no disk is mounted at {path}; mount it, or run `towpath accept {share}` to share what is there now",
+                path = point.display(),
+                share = self.id.share
             ))),
             None => Ok(()),
         }
@@ -109,19 +110,22 @@ impl FolderShare {
         let path = &self.settings.path;
         let opened = Tree::open(path).and_then(|tree| tree.identity().map(|identity| (tree, identity)));
         opened.map_err(|error| {
-            Halted(format!(
-                "cannot open {}: {error}; nothing is removed, and all resumes when it is there",
-                path.display()
+            Halted(cause!(
+                "share-folder-away",
+                "cannot open {path}: {why}; nothing is removed, and all resumes when it is there",
+                path = path.display(),
+                why = error
             ))
         })
     }
 
     fn swapped(&self) -> Halted {
-        Halted(format!(
-            "{} is not the folder that was shared, and lacks files of it; is a disk unmounted? Nothing is removed. \
-            Put the folder back, or run `towpath accept {}` to share it as it is now",
-            self.settings.path.display(),
-            self.id.share
+        Halted(cause!(
+            "share-folder-swapped",
+            "{path} is not the folder that was shared, and lacks files of it; is a disk unmounted? Nothing is removed. \
+            Put the folder back, or run `towpath accept {share}` to share it as it is now",
+            path = self.settings.path.display(),
+            share = self.id.share
         ))
     }
 }

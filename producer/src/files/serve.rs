@@ -13,7 +13,7 @@ use axum::{
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use towpath_node::api::bearer;
-use towpath_wire::{CHUNKS_TYPE, Chunk, Name, ZSTD_TYPE, compress, compresses};
+use towpath_wire::{CHUNKS_TYPE, Chunk, Name, ZSTD_TYPE, cause, compress, compresses};
 
 use super::content::{Content, Unavailable};
 use crate::Folders;
@@ -52,10 +52,12 @@ async fn content(
         }
     }
     let scope = shares.scope(share.id.share.as_str()).ok_or_else(unknown)?;
-    let content = scope.attribute(format!("serving {}", share.id), share.content(&hash)).await;
+    let content = scope
+        .attribute(cause!("task-serving", "serving {what}", what = share.id), share.content(&hash))
+        .await;
     let content = content.map_err(|unavailable| match unavailable {
         Unavailable::Gone => (StatusCode::GONE, unavailable.to_string()),
-        Unavailable::NotNow(why) => (StatusCode::SERVICE_UNAVAILABLE, why),
+        Unavailable::NotNow(why) => (StatusCode::SERVICE_UNAVAILABLE, why.into()),
     });
     Ok((content?, node))
 }

@@ -17,7 +17,7 @@ use bytesize::ByteSize;
 use towpath_config::Share;
 use towpath_disk::{Staging, Stat};
 use towpath_node::{backup::Spooled, blocking, lock};
-use towpath_wire::{Hash, Name};
+use towpath_wire::{Cause, Hash, Name, cause};
 
 use super::journal::{Held, Journal};
 
@@ -49,7 +49,7 @@ pub(super) struct Spool {
 struct Failure {
     count: u64,
     /// Why the last one was not, and when that was.
-    why: String,
+    why: Cause,
     at: Instant,
 }
 
@@ -82,7 +82,7 @@ impl Spool {
         let tidy = move || {
             Staging::tidy(&tidying.folder, tidying.share.as_str(), true, |name, _| known.contains(&key(name)))
         };
-        blocking(tidy).await.context("cannot tidy the spool")?;
+        blocking(tidy).await.with_context(|| cause!("cannot-tidy-spool", "cannot tidy the spool"))?;
         Ok(spool)
     }
 
@@ -97,14 +97,25 @@ impl Spool {
             .used
             .fetch_update(Relaxed, Relaxed, |used| used.checked_add(size).filter(|&used| used <= quota));
         let copied = fits.map_err(|_| {
-            format!("`hold_quota` of {} is used up; raise it, or see who is behind", ByteSize(quota))
+            cause!(
+                "hold-quota-used-up",
+                "`hold_quota` of {quota} is used up; raise it, or see who is behind",
+                quota = ByteSize(quota)
+            )
         });
         let copied = copied.and_then(|_| {
             let name = format!("{}-{}", self.epoch, self.made.fetch_add(1, Relaxed));
             let copy = Copy { name, size, spool: Some(self.clone()) };
             let made = self.staging().and_then(|staging| staging.file(&copy.name));
             let made = made.and_then(|made| towpath_disk::copy(file, &made, size).map(|()| (copy, made)));
-            made.map_err(|error| format!("cannot copy into {}: {error}", self.folder.display()))
+            made.map_err(|error| {
+                cause!(
+                    "cannot-copy-into",
+                    "cannot copy into {path}: {why}",
+                    path = self.folder.display(),
+                    why = error
+                )
+            })
         });
         if let Err(why) = &copied {
             let mut failure = lock(&self.failure);
@@ -134,7 +145,7 @@ impl Spool {
             copies.iter_mut().for_each(|copy| copy.spool = None);
             io::Result::Ok(())
         };
-        blocking(flush).await.context("cannot flush the spool")
+        blocking(flush).await.with_context(|| cause!("cannot-flush-spool", "cannot flush the spool"))
     }
 
     /// It blocks.
@@ -154,11 +165,12 @@ impl Spool {
         self.used.fetch_sub(size, Relaxed);
     }
 
-    pub(super) fn problem(&self) -> Option<String> {
-        lock(&self.failure)
-            .as_ref()
-            .filter(|failure| failure.at.elapsed() < TOLD_FOR)
-            .map(|Failure { count, why, .. }| format!("{count} announced without being held: {why}"))
+    pub(super) fn problem(&self) -> Option<Cause> {
+        lock(&self.failure).as_ref().filter(|failure| failure.at.elapsed() < TOLD_FOR).map(
+            |Failure { count, why, .. }| {
+                cause!("announced-unheld", "{count} announced without being held: {why}", count, why)
+            },
+        )
     }
 }
 

@@ -11,7 +11,7 @@ use towpath_bus::{Fate, Guest};
 use towpath_config::Sr3Exchange;
 use towpath_node::{Refusals, lock};
 use towpath_wire::{
-    Item, jitter,
+    Item, cause, jitter,
     sr3::{self, Offered},
 };
 
@@ -28,11 +28,15 @@ pub(super) async fn run(share: Arc<FolderShare>, exchange: Sr3Exchange) -> Resul
     loop {
         let outcome = share.announce_to_sr3(&broker, name, told).await;
         let problem = match &outcome {
-            Ok((_, Fate::Refused)) => Some(format!(
-                "a queue on {name} refuses notices, and may miss some; see if it is full or down"
+            Ok((_, Fate::Refused)) => Some(cause!(
+                "sr3-queue-refuses",
+                "a queue on {exchange} refuses notices, and may miss some; see if it is full or down",
+                exchange = name
             )),
             Ok(_) => None,
-            Err(why) => Some(format!("cannot announce on {name}: {why:#}")),
+            Err(why) => {
+                Some(cause!("cannot-announce", "cannot announce on {exchange}: {why}", exchange = name, why))
+            }
         };
         if std::mem::replace(&mut *lock(&share.sr3_problem), problem.clone()) != problem {
             problem.inspect(|why| tracing::warn!("share {}: {why}", share.id));
@@ -60,7 +64,10 @@ impl FolderShare {
         seq: u64,
     ) -> Result<(u64, Fate)> {
         broker.connected().await?;
-        let (base, end) = (&self.server().context("the share has no file server")?.url, self.journal.end());
+        let (base, end) = (
+            &self.server().with_context(|| cause!("no-file-server", "the share has no file server"))?.url,
+            self.journal.end(),
+        );
         let (mut changes, mut bytes) = (self.journal.after(seq, ROUND.0).await?, 0);
         changes.retain(|change| {
             let has_room = bytes < ROUND.1;

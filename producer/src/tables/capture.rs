@@ -12,7 +12,7 @@ use towpath_sql::{
     Stalled,
     source::{self, Answer, Source},
 };
-use towpath_wire::{Mark, Want, jitter};
+use towpath_wire::{Cause, Mark, Want, jitter};
 
 use super::TableShare;
 
@@ -40,7 +40,7 @@ pub(super) async fn run(
             tracing::debug!("{}: {error:#}", share.id);
             outcome = share.round(&mut source, want).await;
         }
-        let halted = outcome.as_ref().err().map(|error| format!("{error:#}"));
+        let halted = outcome.as_ref().err().map(Cause::of);
         let has_stalled = outcome.as_ref().is_err_and(|error| error.is::<Stalled>());
         let may_be_the_question = halted.is_some() && question.is_some() && !has_stalled;
         if !may_be_the_question {
@@ -56,7 +56,7 @@ pub(super) async fn run(
         if let Some(why) = halted.as_ref().filter(|_| has_stalled) {
             // Each of these would stall for as long, one after the other.
             while let Ok((_, asker)) = questions.try_recv() {
-                let _ = asker.send(Err(anyhow!("{why}")));
+                let _ = asker.send(Err(anyhow!(why.clone())));
             }
         }
         let pause = if halted.is_some() { jitter(PAUSE_WHILE_HALTED) } else { share.settings.poll_every };
@@ -106,7 +106,7 @@ impl TableShare {
         Ok(answer)
     }
 
-    fn note(&self, halted: Option<String>, source: Option<&Source>) {
+    fn note(&self, halted: Option<Cause>, source: Option<&Source>) {
         let mut condition = lock(&self.condition);
         match &halted {
             Some(why) if condition.halted != halted => tracing::error!("{} is halted: {why}", self.id),

@@ -22,7 +22,7 @@ use towpath_node::{Node, Scope, crash, lock};
 use towpath_sql::Watchdog;
 use towpath_store::now;
 use towpath_wire::{
-    Body, Head, Kind, ShareId,
+    Body, Cause, Head, Kind, ShareId, cause,
     status::{ShareState, ShareStatus, Shared, SharedRows},
 };
 
@@ -58,10 +58,10 @@ pub(crate) struct TableShare {
 #[derive(Clone, Default)]
 struct Condition {
     has_begun: bool,
-    halted: Option<String>,
-    passed_over: Vec<String>,
-    key_faults: Vec<String>,
-    notes: Vec<String>,
+    halted: Option<Cause>,
+    passed_over: Vec<Cause>,
+    key_faults: Vec<Cause>,
+    notes: Vec<Cause>,
 }
 
 impl TableShare {
@@ -86,12 +86,26 @@ impl TableShare {
         });
         let (asked, listener) = (Arc::new(tokio::sync::Mutex::new(asked)), share.clone());
         scope.spawn(async move { towpath_sql::source::listen(&listener.settings, &listener.bell).await });
-        scope.supervise(format!("capturing {}", share.id), &share, move |share| {
-            capture::run(share, asked.clone())
-        });
-        scope.supervise(format!("announcing {}", share.id), &share, announce::run);
-        scope.supervise(format!("inspecting the keys of {}", share.id), &share, Self::inspect_keys);
-        scope.supervise(format!("trimming the journal of {}", share.id), &share, Self::trim);
+        scope.supervise(
+            cause!("task-capturing", "capturing {share}", share = share.id),
+            &share,
+            move |share| capture::run(share, asked.clone()),
+        );
+        scope.supervise(
+            cause!("task-announcing", "announcing {share}", share = share.id),
+            &share,
+            announce::run,
+        );
+        scope.supervise(
+            cause!("task-inspecting-keys", "inspecting the keys of {share}", share = share.id),
+            &share,
+            Self::inspect_keys,
+        );
+        scope.supervise(
+            cause!("task-trimming-journal", "trimming the journal of {share}", share = share.id),
+            &share,
+            Self::trim,
+        );
         Ok(share)
     }
 

@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use towpath_node::{blocking, lock};
-use towpath_wire::{Body, Hash, Packet, Parcel, Read, Refusal};
+use towpath_wire::{Body, Hash, Packet, Parcel, Read, Refusal, cause};
 
 const KEPT_IDLE: Duration = Duration::from_secs(300);
 /// Beyond so many, the one that has been idle longest goes. Its asker asks again.
@@ -37,7 +37,9 @@ impl Parcels {
             let mut file = tempfile::tempfile_in(folder)?;
             file.write_all(&content).map(|()| (Arc::new(file), Hash::of(&content)))
         });
-        let (file, blake3) = written.await.context("cannot write to the state folder")?;
+        let (file, blake3) = written
+            .await
+            .with_context(|| cause!("cannot-write-state", "cannot write to the state folder"))?;
         let mut all = lock(&self.0);
         let idlest = all
             .iter()
@@ -55,13 +57,13 @@ impl Parcels {
             let mut all = lock(&self.0);
             let Some(waiting) = all.get_mut(&read.blake3) else {
                 return Ok(Body::Refusal(Refusal {
-                    reason: "those rows are no longer waiting".into(),
+                    reason: cause!("rows-no-longer-waiting", "those rows are no longer waiting"),
                     gone: true,
                 }));
             };
             ensure!(
                 read.offset < waiting.size && read.length > 0 && !read.chunks,
-                "the rows have no such bytes"
+                cause!("no-such-row-bytes", "the rows have no such bytes")
             );
             let length = (waiting.size - read.offset).min(read.length.min(packet_size).into());
             (waiting.owed, waiting.used_at) = (waiting.owed.saturating_sub(length), Instant::now());

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use tokio::sync::oneshot;
 use towpath_sql::source::{self, Answer, Summing};
-use towpath_wire::{Body, Extract, Mark, Name, Read, Rows, Select, Want};
+use towpath_wire::{Body, Extract, Mark, Name, Read, Rows, Select, Want, cause};
 
 use super::TableShare;
 use crate::subscribers;
@@ -51,10 +51,14 @@ impl TableShare {
             _ => {
                 let (asker, answer) = oneshot::channel();
                 let _ = self.questions.send((want.clone(), asker)).await;
-                answer.await.ok().context("the share is being restarted")??
+                answer
+                    .await
+                    .ok()
+                    .with_context(|| cause!("share-restarting", "the share is being restarted"))??
             }
         };
-        let Answer { tables, next } = answer.context("the share has not answered")?;
+        let Answer { tables, next } =
+            answer.with_context(|| cause!("share-silent", "the share has not answered"))?;
         Ok(Extract { next, ..self.extract_of(mark, tables) })
     }
 

@@ -3,6 +3,7 @@
 mod alerts_apart;
 mod browser;
 mod cases;
+mod causes;
 mod channels;
 mod china;
 mod console;

@@ -27,7 +27,10 @@ fn phrases(text: &str) -> Vec<String> {
 #[test]
 fn every_phrase_has_its_chinese_with_the_same_values() {
     let monitor = Folder { path: repository().join("monitor") };
-    let files = monitor.names().into_iter().filter(|name| name.starts_with("words/zh/"));
+    let files = monitor
+        .names()
+        .into_iter()
+        .filter(|name| name.starts_with("words/zh/") && !name.ends_with("/causes.toml"));
     let chinese = String::from_utf8(files.flat_map(|name| monitor.read(&name)).collect()).unwrap();
     let catalogue: toml::Table = chinese.parse().unwrap();
     let sources = monitor.names().into_iter().filter(|name| name.ends_with(".rs") || name.ends_with(".html"));

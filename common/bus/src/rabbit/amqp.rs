@@ -8,7 +8,7 @@ use lapin::{
     protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError},
     types::{AMQPValue, FieldTable, ShortString},
 };
-use towpath_wire::{Binding, Exchange, Frame, Queue};
+use towpath_wire::{Binding, Cause, Exchange, Frame, Queue, cause};
 
 use crate::Error;
 
@@ -21,7 +21,13 @@ pub(super) const MAX_DELIVERIES: AMQPValue = AMQPValue::LongLongInt(i32::MAX as 
 pub(super) const ORIGINAL_EXCHANGE: &str = "x-towpath-exchange";
 
 pub(super) fn short(text: &str) -> Result<ShortString, Error> {
-    ShortString::try_new(text).map_err(|_| Error(format!("{text:?} is longer than AMQP's 255 bytes")))
+    ShortString::try_new(text).map_err(|_| {
+        Error(cause!(
+            "amqp-name-too-long",
+            "{text} is longer than AMQP's 255 bytes",
+            text = format!("{text:?}")
+        ))
+    })
 }
 
 /// Whether the broker has closed the channel with this code.
@@ -191,37 +197,56 @@ impl From<lapin::Error> for Error {
                 let said = refusal.get_message().as_str();
                 match refusal.kind() {
                     AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED) if said.contains("Login") => {
-                        "the broker refused the login (ACCESS_REFUSED); check the user name and password"
-                            .into()
+                        cause!(
+                            "broker-login-refused",
+                            "the broker refused the login (ACCESS_REFUSED); check the user name and password"
+                        )
                     }
                     AMQPErrorKind::Hard(AMQPHardError::NOTALLOWED) => {
-                        format!(
-                            "{said}; check the virtual host at the end of the URL, where / is written %2f"
+                        cause!(
+                            "broker-virtual-host",
+                            "{said}; check the virtual host at the end of the URL, where / is written %2f",
+                            said
                         )
                     }
                     AMQPErrorKind::Soft(AMQPSoftError::PRECONDITIONFAILED)
                         if said.contains("inequivalent") =>
                     {
-                        format!(
-                            "{said}; if `queue_type` was changed, delete that queue and Towpath makes it anew"
+                        cause!(
+                            "broker-queue-type",
+                            "{said}; if `queue_type` was changed, delete that queue and Towpath makes it anew",
+                            said
                         )
                     }
                     AMQPErrorKind::Hard(AMQPHardError::INTERNALERROR) => {
-                        format!("the broker says: {said}; see its log")
+                        cause!("broker-internal-error", "the broker says: {said}; see its log", said)
                     }
-                    _ => format!("the broker says: {said}"),
+                    _ => cause!("broker-says", "the broker says: {said}", said),
                 }
             }
             ErrorKind::IOError(cause) if cause.to_string().contains("certificate") => {
-                format!("the broker's certificate is not accepted ({cause}); name its authority in `ca_file`")
+                cause!(
+                    "broker-certificate-untrusted",
+                    "the broker's certificate is not accepted ({why}); name its authority in `ca_file`",
+                    why = Cause::from(cause.as_ref())
+                )
             }
             ErrorKind::IOError(cause) => {
-                format!("cannot reach the broker: {cause}; check its address, and that it is running")
+                cause!(
+                    "broker-unreachable",
+                    "cannot reach the broker: {why}; check its address, and that it is running",
+                    why = Cause::from(cause.as_ref())
+                )
             }
             ErrorKind::ParsingError(_) | ErrorKind::InvalidProtocolVersion(_) => {
-                "what answers there is not plain AMQP; check the port, and amqp:// against amqps://".into()
+                cause!(
+                    "broker-not-amqp",
+                    "what answers there is not plain AMQP; check the port, and amqp:// against amqps://"
+                )
             }
-            _ => format!("the connection to the broker failed: {error}"),
+            _ => {
+                cause!("broker-connection-failed", "the connection to the broker failed: {why}", why = error)
+            }
         })
     }
 }

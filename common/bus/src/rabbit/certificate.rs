@@ -15,6 +15,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::CertifiedKey,
 };
+use towpath_wire::{Cause, cause};
 use x509_parser::{time::ASN1Time, x509::X509Version};
 
 use super::amqp;
@@ -36,33 +37,49 @@ impl ClientCertificate {
     pub(super) async fn load(&self) -> Result<OwnedIdentity, Error> {
         let files = self.clone();
         let loaded = tokio::task::spawn_blocking(move || files.read_and_check()).await;
-        loaded.map_err(|_| Error("the node is stopping".into()))?
+        loaded.map_err(|_| Error(cause!("node-stopping", "the node is stopping")))?
     }
 
     fn read_and_check(&self) -> Result<OwnedIdentity, Error> {
         let chain_pem = read("broker_cert", &self.chain)?;
         let key_pem = read("broker_key", &self.key)?;
-        let bad_chain = |why: &str| Error(format!("broker_cert {} {why}", self.chain.display()));
-        let bad_key = |why: &str| Error(format!("broker_key {} {why}", self.key.display()));
+        let bad_chain = |why: Cause| {
+            Error(cause!(
+                "broker-cert-unusable",
+                "broker_cert {path} {why}",
+                path = self.chain.display(),
+                why
+            ))
+        };
+        let bad_key = |why: Cause| {
+            Error(cause!("broker-key-unusable", "broker_key {path} {why}", path = self.key.display(), why))
+        };
 
         let chain: Vec<_> =
             CertificateDer::pem_slice_iter(&chain_pem).collect::<Result<_, _>>().unwrap_or_default();
-        check_leaf(chain.first()).map_err(|why| bad_chain(&why))?;
+        check_leaf(chain.first()).map_err(bad_chain)?;
         let key = PrivateKeyDer::from_pem_slice(&key_pem).map_err(|_| {
-            bad_key("holds no PEM private key without a passphrase; `openssl pkey` converts a key to that")
+            bad_key(cause!(
+                "key-not-pem",
+                "holds no PEM private key without a passphrase; `openssl pkey` converts a key to that"
+            ))
         })?;
         match CertifiedKey::from_der(chain, key, &rustls::crypto::aws_lc_rs::default_provider()) {
             Ok(_) => Ok(OwnedIdentity::PKCS8 { pem: chain_pem, key: key_pem }),
-            Err(rustls::Error::InconsistentKeys(_)) => Err(bad_key(&format!(
-                "is not the key of the first certificate in {}; name the two files that belong together",
-                self.chain.display()
+            Err(rustls::Error::InconsistentKeys(_)) => Err(bad_key(cause!(
+                "key-of-other-certificate",
+                "is not the key of the first certificate in {path}; name the two files that belong together",
+                path = self.chain.display()
             ))),
-            Err(rustls::Error::InvalidCertificate(why)) => {
-                Err(bad_chain(&format!("cannot be used ({why}); have a new one issued")))
-            }
-            Err(_) => {
-                Err(bad_key("cannot be used; take an ECDSA or Ed25519 key, or RSA with 2,048 bits or more"))
-            }
+            Err(rustls::Error::InvalidCertificate(why)) => Err(bad_chain(cause!(
+                "certificate-unusable",
+                "cannot be used ({why}); have a new one issued",
+                why
+            ))),
+            Err(_) => Err(bad_key(cause!(
+                "key-unusable",
+                "cannot be used; take an ECDSA or Ed25519 key, or RSA with 2,048 bits or more"
+            ))),
         }
     }
 }
@@ -71,32 +88,46 @@ fn read(setting: &str, file: &Path) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     match File::open(file).and_then(|opened| opened.take(MAX_FILE_SIZE).read_to_end(&mut bytes)) {
         Ok(_) => Ok(bytes),
-        Err(error) => Err(Error(format!(
-            "cannot read {setting} {}: {error}; check the path, and that the node's user may read it",
-            file.display()
+        Err(error) => Err(Error(cause!(
+            "cannot-read-setting-file",
+            "cannot read {setting} {path}: {why}; check the path, and that the node's user may read it",
+            setting,
+            path = file.display(),
+            why = error
         ))),
     }
 }
 
 /// The error is the rest of a sentence that starts with the file's name.
-fn check_leaf(leaf: Option<&CertificateDer>) -> Result<(), String> {
+fn check_leaf(leaf: Option<&CertificateDer>) -> Result<(), Cause> {
     let Some((_, leaf)) = leaf.and_then(|leaf| x509_parser::parse_x509_certificate(leaf).ok()) else {
-        return Err(
-            "holds no PEM certificate; `openssl x509` or `openssl pkcs12` converts one to that".into()
-        );
+        return Err(cause!(
+            "certificate-not-pem",
+            "holds no PEM certificate; `openssl x509` or `openssl pkcs12` converts one to that"
+        ));
     };
     let validity = leaf.validity();
     let now = ASN1Time::now();
     if validity.not_after < now {
-        return Err(format!("expired on {}; put a renewed certificate in its place", validity.not_after));
+        return Err(cause!(
+            "certificate-expired",
+            "expired on {time}; put a renewed certificate in its place",
+            time = validity.not_after
+        ));
     }
     if now < validity.not_before {
-        return Err(format!("is not valid before {}; check this machine's clock", validity.not_before));
+        return Err(cause!(
+            "certificate-not-yet-valid",
+            "is not valid before {time}; check this machine's clock",
+            time = validity.not_before
+        ));
     }
     if leaf.version() != X509Version::V3 {
-        return Err("is not of X.509 version 3; have it issued with an extension, such as \
+        return Err(cause!(
+            "certificate-version",
+            "is not of X.509 version 3; have it issued with an extension, such as \
                     extendedKeyUsage=clientAuth"
-            .into());
+        ));
     }
     Ok(())
 }
@@ -104,32 +135,49 @@ fn check_leaf(leaf: Option<&CertificateDer>) -> Result<(), String> {
 /// Explains a failure to connect with TLS that a client certificate, or the lack of one, has caused.
 pub(super) fn refusal(error: &lapin::Error, has_certificate: bool, is_login: bool) -> Option<Error> {
     if is_login && amqp::has_code(error, AMQPSoftError::ACCESSREFUSED) {
-        return Some(Error(
+        return Some(Error(cause!(
+            "broker-certificate-login-refused",
             "the broker refused the login by certificate (ACCESS_REFUSED); check that it has a user with the \
              certificate's name, and its `ssl_cert_login_from`"
-                .into(),
-        ));
+        )));
     }
     let ErrorKind::IOError(cause) = error.kind() else { return None };
     let (fault, advice) = match has_certificate {
         true => (
-            "the broker refused the certificate in `broker_cert`",
-            "check that the broker trusts its authority, and that it is for clients and not revoked",
+            cause!("broker-refused-certificate", "the broker refused the certificate in `broker_cert`"),
+            cause!(
+                "check-client-certificate",
+                "check that the broker trusts its authority, and that it is for clients and not revoked"
+            ),
         ),
-        false => ("the broker wants a client certificate", "set `broker_cert` and `broker_key`"),
+        false => (
+            cause!("broker-wants-certificate", "the broker wants a client certificate"),
+            cause!("set-client-certificate", "set `broker_cert` and `broker_key`"),
+        ),
     };
     if let Some(rustls::Error::AlertReceived(alert)) = cause.get_ref().and_then(|inner| inner.downcast_ref())
     {
-        return is_about_certificate(*alert).then(|| Error(format!("{fault} ({alert:?}); {advice}")));
+        let why =
+            cause!("tls-alert", "{fault} ({alert}); {advice}", fault, alert = format!("{alert:?}"), advice);
+        return is_about_certificate(*alert).then_some(Error(why));
     }
     // A reset can overtake the broker's alert. And RabbitMQ gives no reason when it does not offer a mechanism.
     if !matches!(cause.kind(), ConnectionAborted | ConnectionReset | BrokenPipe) {
         return None;
     }
-    let mut why = format!("the broker hung up without a reason; see its log. If {fault}, {advice}");
+    let mut why = cause!(
+        "broker-hung-up",
+        "the broker hung up without a reason; see its log. If {fault}, {advice}",
+        fault,
+        advice
+    );
     if is_login {
-        why += ". A login by certificate also needs the plugin rabbitmq_auth_mechanism_ssl, \
-                and EXTERNAL among its `auth_mechanisms`";
+        why = cause!(
+            "certificate-login-needs-plugin",
+            "{why}. A login by certificate also needs the plugin rabbitmq_auth_mechanism_ssl, \
+                and EXTERNAL among its `auth_mechanisms`",
+            why
+        );
     }
     Some(Error(why))
 }

@@ -10,6 +10,7 @@ use std::{
 };
 
 use tokio::time::{Instant, timeout};
+use towpath_wire::{Cause, cause};
 
 use crate::Error;
 
@@ -21,7 +22,9 @@ const LONGEST_CALL: Duration = Duration::from_secs(300);
 const SLOWEST_LINK: u64 = 4000;
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 
-const NO_ANSWER: &str = "the broker is connected, but does not answer; see its log and its alarms";
+fn no_answer() -> Cause {
+    cause!("broker-silent", "the broker is connected, but does not answer; see its log and its alarms")
+}
 
 #[derive(Default)]
 pub(super) struct Deadlines {
@@ -54,8 +57,8 @@ impl Deadlines {
         Sending { deadlines: self, bytes: bytes as u64 }
     }
 
-    pub(super) fn problem(&self) -> Option<String> {
-        self.is_stalled.load(Relaxed).then(|| NO_ANSWER.into())
+    pub(super) fn problem(&self) -> Option<Cause> {
+        self.is_stalled.load(Relaxed).then(no_answer)
     }
 
     /// No time counts while `is_blocked`: the broker has then said why it waits, and a second try would only pile up.
@@ -85,7 +88,7 @@ impl Deadlines {
             let allowance = Duration::from_secs(self.unconfirmed_bytes.load(Relaxed) / SLOWEST_LINK);
             if now - silent_since >= SILENCE + allowance || now - began >= LONGEST_CALL + allowance {
                 self.is_stalled.store(true, Relaxed);
-                return Err(Error(NO_ANSWER.into()));
+                return Err(Error(no_answer()));
             }
         }
     }
@@ -110,7 +113,7 @@ mod tests {
     async fn silence_fails_a_call_and_is_a_problem_until_one_gets_through() {
         let deadlines = Deadlines::default();
         assert!(!succeeds(&deadlines, 35, false).await);
-        assert_eq!(deadlines.problem().as_deref(), Some(NO_ANSWER));
+        assert_eq!(deadlines.problem(), Some(no_answer()));
         assert!(succeeds(&deadlines, 25, false).await);
         assert_eq!(deadlines.problem(), None);
     }

@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use towpath_wire::{Backoff, Exchange};
+use towpath_wire::{Backoff, Cause, Exchange, cause};
 use url::Url;
 
 use super::{
@@ -38,7 +38,7 @@ pub(super) struct State {
 
 impl State {
     pub(super) fn connecting(options: &RabbitOptions) -> Self {
-        Self::down(options, Error("still connecting".into()))
+        Self::down(options, Error(cause!("broker-connecting", "still connecting")))
     }
 
     fn down(options: &RabbitOptions, why: Error) -> Self {
@@ -112,9 +112,10 @@ impl Link {
             Ok(link)
         };
         timeout(CONNECT_TIMEOUT, opening).await.unwrap_or_else(|_| {
-            Err(Error(
-                "the broker did not answer within 10 s; check its address, and any firewall between".into(),
-            ))
+            Err(Error(cause!(
+                "broker-connect-timeout",
+                "the broker did not answer within 10 s; check its address, and any firewall between"
+            )))
         })
     }
 
@@ -194,13 +195,15 @@ impl Link {
     pub(super) async fn while_up<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
         let work = self.deadlines.limit(Box::pin(work), || self.is_blocked());
         let outcome = self.lost.run_until_cancelled(work).await;
-        outcome.unwrap_or_else(|| Err(Error("the connection to the broker was lost".into())))
+        outcome.unwrap_or_else(|| {
+            Err(Error(cause!("broker-connection-lost", "the connection to the broker was lost")))
+        })
     }
 
     async fn until_broken(&self) -> Error {
         let mut events =
             stream::select(self.sending.events_listener().boxed(), self.receiving.events_listener().boxed());
-        let mut cause = Error("the broker closed the connection".into());
+        let mut cause = Error(cause!("broker-closed-connection", "the broker closed the connection"));
         while self.sending.status().connected() && self.readers.are_connected() {
             // Errors of single channels come this way too, so the status has the last word.
             if let Ok(Some(Event::Error(error))) = timeout(Duration::from_secs(1), events.next()).await {
@@ -228,7 +231,10 @@ fn logs_in_by_certificate(url: &Url, options: &RabbitOptions) -> bool {
 
 async fn connect(url: &Url, options: &RabbitOptions, purpose: &str) -> Result<Connection, Error> {
     // The parser's own message would repeat the URL, password and all.
-    let mut uri: AMQPUri = url.as_str().parse().map_err(|_| Error("the broker's URL is not valid".into()))?;
+    let mut uri: AMQPUri = url
+        .as_str()
+        .parse()
+        .map_err(|_| Error(cause!("broker-url-invalid", "the broker's URL is not valid")))?;
     uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
     if uri.vhost.is_empty() {
         uri.vhost = "/".into();
@@ -287,8 +293,8 @@ pub(super) async fn first_that_answers(options: &RabbitOptions) -> Result<(Strin
         match Link::open(url, options).await {
             Ok(link) => return Ok((address(url), link)),
             Err(error) if options.brokers.len() == 1 => return Err(error),
-            Err(error) => failures.push(format!("{}: {error}", address(url))),
+            Err(error) => failures.push(error.0.about(address(url))),
         }
     }
-    Err(Error(failures.join("; ")))
+    Err(Error(Cause::joined("; ", failures)))
 }

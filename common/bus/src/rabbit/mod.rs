@@ -21,7 +21,7 @@ use lapin::{
 };
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
-use towpath_wire::{Binding, Exchange, Frame, Queue, status::BrokerStatus};
+use towpath_wire::{Binding, Exchange, Frame, Queue, cause, status::BrokerStatus};
 use url::Url;
 
 use crate::{Ack, Bus, Deliveries, Delivery, Error, Fate};
@@ -86,7 +86,9 @@ async fn try_out(url: &Url, options: &RabbitOptions) -> Result<(), Error> {
             .map(drop)?)
     };
     let confirmed = tokio::time::timeout(Duration::from_secs(10), confirmed).await;
-    confirmed.unwrap_or_else(|_| Err(Error("the broker takes no messages; see its alarms".into())))
+    confirmed.unwrap_or_else(|_| {
+        Err(Error(cause!("broker-takes-nothing", "the broker takes no messages; see its alarms")))
+    })
 }
 
 async fn confirmed(
@@ -149,7 +151,7 @@ impl Bus for Rabbit {
                 return Ok(());
             }
             link.replace_publisher().await;
-            Err(Error("the broker refused a message".into()))
+            Err(Error(cause!("broker-refused-message", "the broker refused a message")))
         })
         .await
     }
@@ -223,7 +225,10 @@ impl Bus for Rabbit {
     async fn readers(&self, queue: &str) -> Result<u32, Error> {
         let link = self.link()?;
         if tokio::time::Instant::now() < link.has_ghosts_until {
-            return Err(Error("the broker may not have noticed yet that the last connection is gone".into()));
+            return Err(Error(cause!(
+                "broker-has-old-connection",
+                "the broker may not have noticed yet that the last connection is gone"
+            )));
         }
         link.in_turn(async {
             let (channel, passive) =
@@ -243,10 +248,10 @@ impl Bus for Rabbit {
     fn status(&self) -> BrokerStatus {
         let state = self.state.borrow();
         let problem = match &state.link {
-            Ok(link) if link.is_blocked() => Some(
+            Ok(link) if link.is_blocked() => Some(cause!(
+                "broker-blocked",
                 "the broker has stopped taking messages: it is low on memory or disk; see its alarms"
-                    .to_owned(),
-            ),
+            )),
             Ok(link) => link.deadlines.problem(),
             Err(error) => Some(error.0.clone()),
         };

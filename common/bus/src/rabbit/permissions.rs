@@ -93,7 +93,7 @@ impl Trial {
             Operation::Publish { exchange, key } => {
                 if !self.publish(exchange, key).await? {
                     let made = self.configure_exchange(exchange).await;
-                    made.map_err(|why| Error(format!("there is no exchange {exchange}, and {why}")))?;
+                    made.map_err(|why| Error(format!("there is no exchange {exchange}, and {why}").into()))?;
                 }
                 Ok(())
             }
@@ -180,10 +180,9 @@ async fn verdict<T>(channel: Channel, outcome: lapin::Result<T>) -> Result<(), E
     let ErrorKind::ProtocolError(refusal) = error.kind() else { return Err(error.into()) };
     match refusal.kind() {
         AMQPErrorKind::Soft(AMQPSoftError::PRECONDITIONFAILED | AMQPSoftError::NOTFOUND) => Ok(()),
-        AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED) => Err(Error(format!(
-            "the broker says: {}; ask its admin for that permission",
-            refusal.get_message()
-        ))),
+        AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED) => Err(Error(
+            format!("the broker says: {}; ask its admin for that permission", refusal.get_message()).into(),
+        )),
         _ => Err(error.into()),
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use lapin::{Channel, Connection};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
+use towpath_wire::cause;
 
 use crate::Error;
 
@@ -66,8 +67,13 @@ impl Readers {
         let seeking = self.seeking.lock().await;
         let mut found = self.free_place();
         if found.is_none() {
-            let refused =
-                |why| Error(format!("so many queues need one more connection to the broker: {why}"));
+            let refused = |why: Error| {
+                Error(cause!(
+                    "broker-needs-connection",
+                    "so many queues need one more connection to the broker: {why}",
+                    why
+                ))
+            };
             self.add(Arc::new(connect.await.map_err(refused)?));
             found = self.free_place();
         }

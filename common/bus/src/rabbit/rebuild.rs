@@ -22,7 +22,7 @@ use lapin::{
     protocol::AMQPSoftError,
     types::{FieldTable, ShortString},
 };
-use towpath_wire::{Hash, Queue};
+use towpath_wire::{Hash, Queue, cause};
 
 use super::{
     amqp::{self, QueueType, short},
@@ -214,8 +214,10 @@ impl Rebuild<'_> {
                 Confirmation::Nack(None) if self.queue.refuses => {}
                 _ => {
                     let name = &self.queue.name;
-                    return Err(Error(format!(
-                        "the broker refused a message while the queue {name} was rebuilt"
+                    return Err(Error(cause!(
+                        "broker-refused-in-rebuild",
+                        "the broker refused a message while the queue {queue} was rebuilt",
+                        queue = name
                     )));
                 }
             }

@@ -1,5 +1,7 @@
 //! FFM: a flight's manifest.
 
+use towpath_wire::cause;
+
 use super::{
     Lines, Segment,
     parts::{FLIGHT, code, identifier, remarks, split, text},
@@ -12,8 +14,8 @@ const TAGS: [&str; 8] = ["ULD", "DIM", "OSI", "COR", "OCI", "SCI", "SSR", "SPH"]
 pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Document, Problem> {
     let head = &segments[0];
     let found = fields!(head.text, "([0-9]{1,2})/(", FLIGHT, ")/([^/]*)/([A-Z]{3})(?:/(.*))?");
-    let [part, flight, date, origin, rest] =
-        found.ok_or_else(|| head.error("a flight line, such as 1/FM9374/18JUL/PEK"))?;
+    let [part, flight, date, origin, rest] = found
+        .ok_or_else(|| head.error(cause!("form-flight-line", "a flight line, such as 1/FM9374/18JUL/PEK")))?;
     // The first arrival has three fields, and the registration before it may be left out.
     let [registration, first_arrival] =
         if rest.matches('/').count() == 2 { [String::new(), rest.into()] } else { split(rest) };

@@ -1,15 +1,18 @@
 //! FHL: the house waybills of one air waybill.
 
+use towpath_wire::cause;
+
 use super::{
     Lines, Segment,
-    parts::{AWB_LINE, code, number, text, unwrap, wrap},
+    parts::{awb_line, code, number, text, unwrap, wrap},
 };
 use crate::{Message, Problem, model::*};
 
 pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Document, Problem> {
     let head = &segments[0];
     let found = Consignment::from_whole_line(head.line, head.split().1, message);
-    let master = found.ok_or_else(|| head.error(&format!("MBI/ and {AWB_LINE}")))?;
+    let master =
+        found.ok_or_else(|| head.error(cause!("form-master-line", "MBI/ and {form}", form = awb_line())))?;
     let (mut list, mut is_shipper) = (Houses { master, ..Houses::default() }, true);
     head.done(Some(()), message);
     message.note_repeats(segments, &["SHP", "CNE", "CVD"], |_| false);

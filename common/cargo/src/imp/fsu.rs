@@ -2,7 +2,7 @@
 
 use super::{
     Lines, Segment,
-    parts::{AWB_LINE, FLIGHT, code, remarks, split, text},
+    parts::{FLIGHT, awb_line, code, remarks, split, text},
 };
 use crate::{
     Message, Problem,
@@ -56,7 +56,7 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
             continue;
         }
         let (events, (tag, rest)) =
-            (&mut reports.last_mut().ok_or_else(|| segment.error(AWB_LINE))?.events, segment.split());
+            (&mut reports.last_mut().ok_or_else(|| segment.error(awb_line()))?.events, segment.split());
         if events.is_empty() && ["OSI", "OCI"].contains(&tag) {
             events.push(Event { code: tag.into(), ..Event::default() });
         }

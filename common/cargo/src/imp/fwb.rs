@@ -2,7 +2,7 @@
 
 use super::{
     Lines, Segment,
-    parts::{AWB_LINE, FLIGHT, code, identifier, number, remarks, split, text},
+    parts::{FLIGHT, awb_line, code, identifier, number, remarks, split, text},
 };
 use crate::{Message, Problem, model::*, when::When};
 
@@ -20,7 +20,7 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
     }
     let head = &segments[0];
     let consignment =
-        Consignment::from_whole_line(head.line, head.text, message).ok_or_else(|| head.error(AWB_LINE))?;
+        Consignment::from_whole_line(head.line, head.text, message).ok_or_else(|| head.error(awb_line()))?;
     let (mut bill, mut party) = (Waybill { consignment, ..Waybill::default() }, "SHP");
     head.done(Some(()), message);
     let once = ["SHP", "CNE", "NFY", "AGT", "CVD", "PPD", "COL", "CER", "ISU", "CDC", "REF", "COR"];

@@ -6,6 +6,8 @@ mod fsu;
 mod fwb;
 mod parts;
 
+use towpath_wire::{Cause, cause};
+
 use crate::{Format, Message, Problem, envelope::Line, model::Document};
 
 /// Of one message, without its line ends. It is less than XML's, since a few bytes here make a large part of the model.
@@ -55,8 +57,11 @@ impl<'a> Segment<'a> {
         }
     }
 
-    fn error(&self, form: &str) -> Problem {
-        Problem::new(self.line, format!("{:.70} is not {form}", self.text))
+    fn error(&self, form: Cause) -> Problem {
+        Problem::new(
+            self.line,
+            cause!("line-is-not", "{text} is not {form}", text = format!("{:.70}", self.text), form),
+        )
     }
 }
 
@@ -127,7 +132,7 @@ pub(crate) fn read(lines: &[Line], message: &mut Message) -> Result<(), Problem>
         }
     }
     if segments.is_empty() {
-        return Err(Problem::new(*first, format!("nothing follows {heading}")));
+        return Err(Problem::new(*first, cause!("nothing-follows", "nothing follows {heading}", heading)));
     }
     for segment in segments.iter().filter(|segment| segment.text.starts_with("PART/")) {
         message.obstacles.push(format!("{:.20} makes it one part of a longer message", segment.text));
@@ -147,8 +152,11 @@ fn body(lines: &[Line], message: &mut Message) -> Result<Vec<(usize, String)>, P
         }
         (bytes, count) = (bytes + text.len(), count + text.split('/').count());
         if bytes > LARGEST || count > MOST_FIELDS {
-            let cause =
-                format!("it has more than 1 MiB or {MOST_FIELDS} fields of Cargo-IMP; send it in parts");
+            let cause = cause!(
+                "cargo-imp-too-large",
+                "it has more than 1 MiB or {limit} fields of Cargo-IMP; send it in parts",
+                limit = MOST_FIELDS
+            );
             return Err(Problem::new(0, cause));
         }
         body.extend((place > 0).then_some((*line, upper)));

@@ -1,5 +1,7 @@
 //! The fields and segments that several types share, each read and then written.
 
+use towpath_wire::{Cause, cause};
+
 use super::{Lines, Segment};
 use crate::{
     Message,
@@ -7,8 +9,13 @@ use crate::{
 };
 
 pub(super) const FLIGHT: &str = "[A-Z0-9]{2}[0-9]{1,4}[A-Z]?";
-pub(super) const AWB_LINE: &str =
-    "an air waybill with its airports and pieces, such as 999-12345675PEKTNA/T2K40.5";
+pub(super) fn awb_line() -> Cause {
+    cause!(
+        "form-waybill-line",
+        "an air waybill with its airports and pieces, such as 999-12345675PEKTNA/T2K40.5"
+    )
+}
+
 const VOLUME: &str = "(?:(MC|CC|CF|CI)([0-9.]+)|DG([0-9]+))?";
 const UNDECLARED: [&str; 3] = ["NVD", "NCV", "XXX"];
 

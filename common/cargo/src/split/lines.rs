@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use towpath_wire::{Cause, cause};
+
 use crate::{Problem, xml};
 
 const SOH: u8 = 1;
@@ -99,8 +101,11 @@ impl<'a> Lines<'a> {
 }
 
 impl Line<'_> {
-    pub(super) fn problem(&self, what: &str) -> Problem {
-        Problem::new(self.number, format!("\"{:.40}\" {what}", self.text))
+    pub(super) fn problem(&self, what: Cause) -> Problem {
+        Problem::new(
+            self.number,
+            cause!("quoted-line", "\"{text}\" {what}", text = format!("{:.40}", self.text), what),
+        )
     }
 
     pub(super) fn start(&self) -> Start {

@@ -13,6 +13,7 @@ use crate::{
     xml,
 };
 use lines::{Line, Lines, Start, UTF_8_MARK};
+use towpath_wire::cause;
 
 const MOST_MESSAGES: usize = 10_000;
 
@@ -55,12 +56,13 @@ fn cut(bytes: &[u8]) -> Result<Vec<&[u8]>, Problem> {
             if messages.is_empty() {
                 break;
             }
-            return Err(first.problem("follows the end of a message, and starts no other"));
+            return Err(first
+                .problem(cause!("split-stray-line", "follows the end of a message, and starts no other")));
         };
         let is_sound = head.read_text(&mut lines)?;
         let next = lines.clone().next();
         if !is_sound && (next.is_some() || !messages.is_empty()) {
-            return Err(first.problem("starts a message that has no proper end"));
+            return Err(first.problem(cause!("split-no-end", "starts a message that has no proper end")));
         }
         let Some(next) = next else { break };
         let message = &bytes[start..next.offset];
@@ -68,7 +70,10 @@ fn cut(bytes: &[u8]) -> Result<Vec<&[u8]>, Problem> {
         start += message.len();
         messages.push(message);
         if messages.len() == MOST_MESSAGES {
-            return Err(Problem::new(0, format!("it holds more than {MOST_MESSAGES} messages")));
+            return Err(Problem::new(
+                0,
+                cause!("split-too-many", "it holds more than {limit} messages", limit = MOST_MESSAGES),
+            ));
         }
     }
     messages.push(&bytes[start..]);
@@ -112,7 +117,9 @@ impl Head {
             let envelope = &ahead[..used];
             let mut later = envelope.iter().skip_while(|line| line.addresses().is_none()).skip(1);
             if let Some(second) = later.find(|line| line.addresses() == Some(true) || line.has_soh) {
-                return Err(second.problem("starts an envelope within an envelope"));
+                return Err(
+                    second.problem(cause!("split-nested-envelope", "starts an envelope within an envelope"))
+                );
             }
             if first.has_soh || envelope.iter().any(|line| line.has_soh) {
                 head.frame = Frame::Control;
@@ -229,9 +236,10 @@ impl Text<'_> {
 
         let Some(own_kind) = self.head.kind else { return Ok(None) };
         if line.text.as_bytes().windows(4).any(|four| matches!(four, [1..=255, 0, 1..=255, 0])) {
-            return Err(
-                line.problem("is in UTF-16, unlike the lines before it, and may start another message")
-            );
+            return Err(line.problem(cause!(
+                "split-utf16",
+                "is in UTF-16, unlike the lines before it, and may start another message"
+            )));
         }
         let may_be_airport = own_kind == "FFM" && !self.has_last_line && line.text.len() == 3;
         let is_own_root = self.head.is_broken_xml && !line.text.starts_with("<?xml");
@@ -242,12 +250,18 @@ impl Text<'_> {
                 || (!may_be_airport && ["FWB", "FHL", "FFM"].contains(&line.text.as_ref())))
                 && lines.clone().next().is_some_and(|next| follows_type_line(&next)) =>
             {
-                Err(line.problem("runs into the next message without a line end or a version"))
+                Err(line.problem(cause!(
+                    "split-run-on",
+                    "runs into the next message without a line end or a version"
+                )))
             }
             None => Ok(None),
             Some(_) if !self.head.has_envelope => Ok(Some(mark.unwrap_or(line.start()))),
             Some(kind) => {
-                let doubt = line.problem("starts a message that may not be meant for the envelope before it");
+                let doubt = line.problem(cause!(
+                    "split-other-envelope",
+                    "starts a message that may not be meant for the envelope before it"
+                ));
                 // Fixed rules go by the type, so one envelope must not hold two.
                 if kind != own_kind || kind == "XML" {
                     return Err(doubt);
@@ -265,15 +279,22 @@ impl Text<'_> {
         addresses: Option<Addresses>,
     ) -> Result<Option<Start>, Problem> {
         if self.head.kind.is_none() {
-            self.doubt.get_or_insert(
-                origin.problem("is in an envelope that may be quoted, or may start a message"),
-            );
+            self.doubt.get_or_insert(origin.problem(cause!(
+                "split-quoted-envelope",
+                "is in an envelope that may be quoted, or may start a message"
+            )));
             return Ok(None);
         }
         match addresses.filter(|addresses| addresses.is_clear) {
             Some(addresses) if self.head.frame == Frame::None => Ok(Some(addresses.start)),
-            Some(_) => Err(origin.problem("is in a second envelope within one frame")),
-            None => Err(origin.problem("is an origin line, but where its envelope starts cannot be told")),
+            Some(_) => {
+                Err(origin
+                    .problem(cause!("split-second-envelope", "is in a second envelope within one frame")))
+            }
+            None => Err(origin.problem(cause!(
+                "split-envelope-start",
+                "is an origin line, but where its envelope starts cannot be told"
+            ))),
         }
     }
 }

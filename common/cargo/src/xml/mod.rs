@@ -11,6 +11,7 @@ use chrono::{DateTime, Utc};
 
 use crate::{Envelope, Format, Message, Problem, model::Document};
 use parts::Lacking;
+use towpath_wire::cause;
 use tree::Element;
 pub(crate) use tree::length;
 
@@ -45,8 +46,9 @@ pub(crate) fn is_cargo(bytes: &[u8]) -> bool {
 pub(crate) fn read(text: &str, first_line: usize, message: &mut Message) -> Result<(), Problem> {
     let Some((kind, read)) = reader(text.as_bytes()) else { return Ok(()) };
     let root = Element::parse(text, first_line)?;
-    let document =
-        read(&root).map_err(|place| Problem::new(first_line, format!("this {kind} has no {place}")))?;
+    let document = read(&root).map_err(|place| {
+        Problem::new(first_line, cause!("xml-lacks-part", "this {kind} has no {place}", kind, place))
+    })?;
     let rest = length(text.as_bytes()).and_then(|length| text.get(length..)).unwrap_or_default();
     message.has_sequel |= rest.contains(|c: char| c.is_alphanumeric() && c != 'N');
     message.version = Some(root.get("MessageHeaderDocument/VersionID")).filter(|version| !version.is_empty());

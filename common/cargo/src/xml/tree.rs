@@ -7,6 +7,7 @@ use quick_xml::{
     escape::{escape, unescape},
     events::{BytesStart, Event},
 };
+use towpath_wire::{Cause, cause};
 
 use crate::{Message, Problem};
 
@@ -81,8 +82,11 @@ impl Element {
         loop {
             match Self::step(&mut reader, &mut open, &mut nodes) {
                 _ if nodes > MOST_NODES => {
-                    let cause =
-                        format!("it has more than {MOST_NODES} elements and attributes; send it in parts");
+                    let cause = cause!(
+                        "xml-too-large",
+                        "it has more than {limit} elements and attributes; send it in parts",
+                        limit = MOST_NODES
+                    );
                     return Err(Problem::new(0, cause));
                 }
                 Ok(None) => {}
@@ -94,7 +98,14 @@ impl Element {
                             .take(reader.buffer_position() as usize)
                             .filter(|&byte| byte == b'\n')
                             .count();
-                    return Err(Problem::new(line, format!("the XML is broken: {:.200}", error.to_string())));
+                    return Err(Problem::new(
+                        line,
+                        cause!(
+                            "xml-broken",
+                            "the XML is broken: {why}",
+                            why = Cause::shown(&error).shortened(200)
+                        ),
+                    ));
                 }
             }
         }
@@ -107,7 +118,7 @@ impl Element {
     ) -> Result<Option<Self>, Box<dyn std::error::Error>> {
         let text = match reader.read_event()? {
             Event::Start(_) if open.len() == DEEPEST => {
-                Err(format!("it is nested more than {DEEPEST} deep"))?
+                Err(cause!("xml-too-deep", "it is nested more than {limit} deep", limit = DEEPEST))?
             }
             Event::Start(tag) => {
                 let element = Self::begin(&tag)?;
@@ -116,12 +127,13 @@ impl Element {
                 return Ok(None);
             }
             Event::End(_) => {
-                let done = open.pop().ok_or("an element ends that never began")?;
+                let done =
+                    open.pop().ok_or_else(|| cause!("xml-stray-end", "an element ends that never began"))?;
                 let Some(parent) = open.last_mut() else { return Ok(Some(done)) };
                 parent.children.push(done);
                 return Ok(None);
             }
-            Event::Eof => Err("it ends too early")?,
+            Event::Eof => Err(cause!("xml-cut-short", "it ends too early"))?,
             Event::Text(text) => text.decode()?.into_owned(),
             Event::CData(text) => text.decode()?.into_owned(),
             Event::GeneralRef(name) => unescape(&format!("&{};", name.decode()?))?.into_owned(),

@@ -13,7 +13,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use towpath_wire::Hash;
+use towpath_wire::{Hash, cause};
 
 use crate::{Tree, is_absent};
 
@@ -169,7 +169,14 @@ impl Memory {
             draft.persist(file)?;
             folder.root.sync_all()
         };
-        write().map_err(|error| io::Error::other(format!("cannot write {}: {error}", file.display())))
+        write().map_err(|error| {
+            io::Error::other(cause!(
+                "cannot-write-because",
+                "cannot write {path}: {why}",
+                path = file.display(),
+                why = error
+            ))
+        })
     }
 }
 
@@ -178,7 +185,14 @@ fn read<T: DeserializeOwned>(file: &Path) -> io::Result<Option<T>> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         text => text.and_then(|text| Ok(serde_json::from_slice(&text)?)),
     };
-    fact.map_err(|error| io::Error::other(format!("cannot read {}: {error}", file.display())))
+    fact.map_err(|error| {
+        io::Error::other(cause!(
+            "cannot-read-because",
+            "cannot read {path}: {why}",
+            path = file.display(),
+            why = error
+        ))
+    })
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use towpath_wire::RelPath;
+use towpath_wire::{RelPath, cause};
 
 use crate::{Tree, is_absent};
 use memory::{Disk, FolderId, Location, Memory, MountPoint};
@@ -45,11 +45,11 @@ pub enum Access {
 #[derive(Debug)]
 struct DiskAway {
     point: PathBuf,
-    cause: Cause,
+    change: Change,
 }
 
 #[derive(Debug)]
-enum Cause {
+enum Change {
     Unmounted,
     Swapped,
     Covered,
@@ -106,7 +106,7 @@ impl Guard {
             }
             let judged = match approved.is_some() && !self.state_dir.exists() {
                 // The memory has gone with the state folder's disk.
-                true => Err(away(&self.state_dir, Cause::Unmounted)),
+                true => Err(away(&self.state_dir, Change::Unmounted)),
                 false => self.judge(&mounts, id.clone()),
             };
             // A verdict holds only if nothing was mounted or unmounted while it was reached.
@@ -139,12 +139,12 @@ impl Guard {
         match &known {
             Some(known) => self.compare_disk(mounts, known, &now)?,
             None if !now.with_state && self.has_had_another(point, &now.disk.top)? => {
-                return Err(away(point, Cause::Swapped));
+                return Err(away(point, Change::Swapped));
             }
             None => {}
         }
         if let Some(point) = self.missing_mounts(mounts, &real, Access::Write)?.first() {
-            return Err(away(point, Cause::Unmounted));
+            return Err(away(point, Change::Unmounted));
         }
         for disk in known.iter().flat_map(|known| &known.below) {
             now.below.push(find(mounts, disk)?);
@@ -155,7 +155,7 @@ impl Guard {
                 let part = entry.point.strip_prefix(&real).map_err(io::Error::other)?;
                 let part = RelPath::new(part.as_os_str().as_bytes());
                 if known.is_some() && part.is_ok_and(|part| (self.has_files)(&part)) {
-                    return Err(away(&entry.point, Cause::Covered));
+                    return Err(away(&entry.point, Change::Covered));
                 }
                 now.below.push(Disk { point: entry.point.clone().into(), top });
             }
@@ -174,8 +174,8 @@ impl Guard {
             find(mounts, &known.disk)?;
         }
         match now.disk.point != known.disk.point && (self.has_files)(&RelPath::root()) {
-            true if now.disk.point == "/" => Err(away(&self.folder, Cause::Swapped)),
-            true => Err(away(now.disk.point.as_ref(), Cause::Covered)),
+            true if now.disk.point == "/" => Err(away(&self.folder, Change::Swapped)),
+            true => Err(away(now.disk.point.as_ref(), Change::Covered)),
             false => Ok(()),
         }
     }
@@ -283,9 +283,10 @@ pub fn check_state_disk(state_dir: &Path) -> io::Result<()> {
         .iter()
         .find(|point| real.starts_with(point))
     {
-        Some(point) => Err(io::Error::other(format!(
-            "no disk is mounted at {}; mount it, or make the state folder by hand if it belongs there without one",
-            point.display()
+        Some(point) => Err(io::Error::other(cause!(
+            "state-disk-away",
+            "no disk is mounted at {path}; mount it, or make the state folder by hand if it belongs there without one",
+            path = point.display()
         ))),
         None => Ok(()),
     }
@@ -318,8 +319,8 @@ fn find(mounts: &Mounts, disk: &Disk) -> io::Result<Disk> {
     let point = Path::new(&disk.point);
     match FolderId::at(point)? {
         Some(top) if top.succeeds(&disk.top) => Ok(Disk { point: disk.point.clone(), top }),
-        _ if mounts.has(point) => Err(away(point, Cause::Swapped)),
-        _ => Err(away(point, Cause::Unmounted)),
+        _ if mounts.has(point) => Err(away(point, Change::Swapped)),
+        _ => Err(away(point, Change::Unmounted)),
     }
 }
 
@@ -333,28 +334,38 @@ fn resolve(path: &Path) -> PathBuf {
     path.ancestors().find_map(resolved).unwrap_or_else(|| path.to_owned())
 }
 
-fn away(point: &Path, cause: Cause) -> io::Error {
-    io::Error::other(DiskAway { point: point.to_owned(), cause })
+fn away(point: &Path, change: Change) -> io::Error {
+    io::Error::other(DiskAway { point: point.to_owned(), change })
 }
 
 impl fmt::Display for DiskAway {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let point = self.point.display();
-        match self.cause {
-            Cause::Unmounted => write!(f, "no disk is mounted at {point}, so nothing is written; mount it"),
-            Cause::Swapped => {
-                write!(
-                    f,
-                    "{point} is another disk than before, so nothing is written; put the right one back"
-                )
-            }
-            Cause::Covered => write!(
-                f,
-                "the disk at {point} hides the files that were written before it was there, so nothing is \
-                written; take it away again"
+        let what = match self.change {
+            Change::Unmounted => cause!(
+                "disk-away",
+                "no disk is mounted at {path}, so nothing is written; mount it",
+                path = point
             ),
-        }?;
-        write!(f, ", or run `towpath accept --folder {point}` to go on with what is there now")
+            Change::Swapped => cause!(
+                "disk-swapped",
+                "{path} is another disk than before, so nothing is written; put the right one back",
+                path = point
+            ),
+            Change::Covered => cause!(
+                "disk-covers-files",
+                "the disk at {path} hides the files that were written before it was there, so nothing is \
+                written; take it away again",
+                path = point
+            ),
+        };
+        cause!(
+            "advice-accept-folder",
+            "{what}, or run `towpath accept --folder {path}` to go on with what is there now",
+            what,
+            path = point
+        )
+        .fmt(f)
     }
 }
 

@@ -11,6 +11,7 @@ use std::{
 };
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use towpath_wire::cause;
 
 const TABLE: &str = "/proc/self/mounts";
 /// How long [`Reading::Cached`] may miss a rename.
@@ -58,7 +59,14 @@ impl Mounts {
             }
             unchanged = Some(cache.mounts.clone());
         }
-        let unreadable = |error| io::Error::other(format!("cannot read {TABLE}: {error}"));
+        let unreadable = |error: io::Error| {
+            io::Error::other(cause!(
+                "cannot-read-because",
+                "cannot read {path}: {why}",
+                path = TABLE,
+                why = error
+            ))
+        };
         let mut table =
             last.take().map_or_else(|| File::open(TABLE), |last| Ok(last.table)).map_err(unreadable)?;
         let mut text = Vec::new();

@@ -11,6 +11,7 @@ use std::{
 };
 
 use chrono::Utc;
+use towpath_wire::{Cause, cause};
 
 use super::Settling;
 use crate::{Hint, Openness, Samples, Stamp};
@@ -179,11 +180,15 @@ impl Pending {
 
     /// What its writer does that keeps it from being finished, as far as looks have shown. It completes a
     /// sentence that starts with the path.
-    pub fn obstacle(&self) -> Option<&'static str> {
+    pub fn obstacle(&self) -> Option<Cause> {
         Some(match self.history.as_deref()? {
-            history if history.rewrites > 1 && self.was_reopened => "is written anew without a pause",
-            history if history.was_open => "is still open for writing",
-            history if history.rewrites > 0 || history.grew_at.is_some() => "keeps changing",
+            history if history.rewrites > 1 && self.was_reopened => {
+                cause!("file-rewritten", "is written anew without a pause")
+            }
+            history if history.was_open => cause!("file-open", "is still open for writing"),
+            history if history.rewrites > 0 || history.grew_at.is_some() => {
+                cause!("file-keeps-changing", "keeps changing")
+            }
             _ => return None,
         })
     }

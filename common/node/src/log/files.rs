@@ -9,7 +9,7 @@ use std::{
 use chrono::{DateTime, NaiveDateTime, Utc};
 use chrono_tz::Tz;
 use towpath_config::{Log, Rotation};
-use towpath_wire::log::LogLine;
+use towpath_wire::{Cause, cause, log::LogLine};
 
 const NAME: &str = "towpath-%Y%m%dT%H%M%S%.3fZ.log";
 /// A search reads a file whole, so a new one begins at this size whatever the rotation.
@@ -20,7 +20,7 @@ pub(super) struct Files {
     zone: Tz,
     current: Option<Current>,
     /// Why the last line could not be written.
-    pub(super) problem: Option<String>,
+    pub(super) problem: Option<Cause>,
 }
 
 struct Current {
@@ -51,7 +51,12 @@ impl Files {
     pub(super) fn write(&mut self, line: &LogLine) {
         self.problem = self.append(line).err().map(|error| {
             self.current = None;
-            format!("cannot write the log in {}: {error}", self.settings.folder.display())
+            cause!(
+                "cannot-write-log",
+                "cannot write the log in {path}: {why}",
+                path = self.settings.folder.display(),
+                why = error
+            )
         });
     }
 

@@ -13,7 +13,7 @@ use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
 use tokio::sync::Notify;
 use towpath_config::Config;
 use towpath_wire::{
-    Name,
+    Cause, Name,
     log::{LogLine, Severity},
 };
 use tracing::{Event, Level, Metadata, Subscriber, field::Field, subscriber::Interest};
@@ -81,7 +81,7 @@ impl Log {
         lock(&self.0.files).as_ref().map_or(Ok(()), Files::trim)
     }
 
-    pub(crate) fn problem(&self) -> Option<String> {
+    pub(crate) fn problem(&self) -> Option<Cause> {
         lock(&self.0.files).as_ref()?.problem.clone()
     }
 

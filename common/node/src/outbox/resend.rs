@@ -5,7 +5,7 @@
 use anyhow::{Result, ensure};
 use towpath_store::time;
 use towpath_wire::{
-    Body, Name,
+    Body, Name, cause,
     outbox::{Gap, Resend, Resent},
 };
 
@@ -17,7 +17,10 @@ const PAGE_BYTES: usize = 256 << 10;
 
 pub(crate) async fn resend(node: &Node, monitor: &Name, Resend { has }: &Resend) -> Result<Body> {
     let (outbox, own_monitor) = (&node.outbox, node.trust.monitor());
-    ensure!(own_monitor.is_none_or(|own| own == monitor), "it has joined another monitor");
+    ensure!(
+        own_monitor.is_none_or(|own| own == monitor),
+        cause!("joined-another-monitor", "it has joined another monitor")
+    );
     let last_seq = outbox.last_seq().await?;
     let common = outbox.0.epochs.common(has, last_seq);
     node.store.commit([note_reader(monitor.as_str(), common.seq)]).await?;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use towpath_wire::{
-    Name,
+    Cause, Name, cause,
     trust::{Directory, Revision, SignedDirectory},
 };
 
@@ -70,8 +70,11 @@ impl Trust {
     }
 
     fn open_directory(&self, signed: &SignedDirectory) -> Result<Directory> {
-        let identity = self.identity.as_ref().context("this node has joined no monitor")?;
-        Ok(signed.open(&identity.monitor_keys).inspect_err(|why| self.note_forgery(why.to_string()))?)
+        let identity = self
+            .identity
+            .as_ref()
+            .with_context(|| cause!("not-joined", "this node has joined no monitor"))?;
+        Ok(signed.open(&identity.monitor_keys).inspect_err(|why| self.note_forgery(why.0.clone()))?)
     }
 
     /// Whether the node knows of every revocation that has been sent to it. Approved data leaves only then.
@@ -80,19 +83,21 @@ impl Trust {
     }
 
     /// Why nobody is given this share of this node's now, whatever is approved.
-    pub fn withholds(&self, share: &Name) -> Option<&'static str> {
+    pub fn withholds(&self, share: &Name) -> Option<Cause> {
         if self.is_current() || !self.protects(share) {
             None
         } else if self.unmerged.borrow().is_some() {
-            Some(
+            Some(cause!(
+                "approvals-await-monitor",
                 "it cannot confirm who is approved, so it serves nobody: the monitor was restored, and has yet to \
-                 recover the newer directory; check that the monitor is running",
-            )
+                 recover the newer directory; check that the monitor is running"
+            ))
         } else {
-            Some(
+            Some(cause!(
+                "approvals-await-broker",
                 "it cannot confirm who is approved, so it serves nobody until the broker has passed on a message \
-                 of its own; check the broker, its alarms and this node's permissions",
-            )
+                 of its own; check the broker, its alarms and this node's permissions"
+            ))
         }
     }
 }

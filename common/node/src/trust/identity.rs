@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use towpath_config::Config;
 use towpath_wire::{
-    Name,
+    Name, cause,
     trust::{Invitation, Keys, PublicKeys},
 };
 
@@ -79,13 +79,15 @@ impl Identity {
         let renamed = fs::rename(state_dir.join(PENDING), state_dir.join(FILE));
         renamed
             .and_then(|()| File::open(state_dir)?.sync_all())
-            .with_context(|| format!("cannot write in {}", state_dir.display()))
+            .with_context(|| cause!("cannot-write-in", "cannot write in {path}", path = state_dir.display()))
     }
 
     fn read(file: &Path) -> Result<Option<Self>> {
         let bytes = match fs::read(file) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            read => read.with_context(|| format!("cannot read {}", file.display()))?,
+            read => {
+                read.with_context(|| cause!("cannot-read", "cannot read {path}", path = file.display()))?
+            }
         };
         // A copy from a backup may have come with other permissions.
         let _ = fs::set_permissions(file, Permissions::from_mode(0o600));
@@ -103,6 +105,6 @@ impl Identity {
         let (path, json) = (state_dir.join(PENDING), serde_json::to_vec(self)?);
         let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&path);
         file.and_then(|mut file| file.write_all(&json).and_then(|()| file.sync_all()))
-            .with_context(|| format!("cannot write {}", path.display()))
+            .with_context(|| cause!("cannot-write", "cannot write {path}", path = path.display()))
     }
 }

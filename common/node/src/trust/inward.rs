@@ -9,7 +9,7 @@ use chrono::{TimeDelta, Utc};
 use tokio::time::timeout;
 use towpath_bus::{Ack, Delivery};
 use towpath_wire::{
-    Body, Exchange, Frame, Invalid, Message, Name, decode,
+    Body, Cause, Exchange, Frame, Invalid, Message, Name, cause, decode,
     mail::{Letters, Roll},
     status::Forgeries,
     trust::{Member, Membership},
@@ -50,7 +50,7 @@ enum Verdict {
     Unverified,
     /// It is from before its sender joined or was re-keyed, or its sender is disabled.
     Stale,
-    Forged(String),
+    Forged(Cause),
 }
 
 impl Post {
@@ -163,16 +163,18 @@ fn judge(frame: &Frame, member: &Member) -> Verdict {
         Verdict::Stale
     } else {
         let sender = frame.sender().as_ref().map(Name::to_string).unwrap_or_default();
-        Verdict::Forged(format!(
-            "a message on {} in the name of {sender} lacks its signature",
-            frame.exchange.name()
+        Verdict::Forged(cause!(
+            "message-unsigned",
+            "a message on {exchange} in the name of {node} lacks its signature",
+            exchange = frame.exchange.name(),
+            node = sender
         ))
     }
 }
 
 impl View {
     /// Why a node may not speak for the mailbox that a message names.
-    pub fn imposture(&self, message: &Message) -> Option<String> {
+    pub fn imposture(&self, message: &Message) -> Option<Cause> {
         let address = match &message.body {
             Body::Letters(Letters { line, .. }) | Body::Roll(Roll { line, .. }) => &line.from,
             Body::LetterReceipts(receipts) => &receipts.line.address,
@@ -180,9 +182,12 @@ impl View {
             _ => return None,
         };
         let owner = self.owner(address).filter(|owner| **owner != message.source)?;
-        Some(format!(
-            "{} has written in the name of {address}, which is a mailbox of {owner}",
-            message.source
+        Some(cause!(
+            "letter-in-others-name",
+            "{node} has written in the name of {address}, which is a mailbox of {owner}",
+            node = message.source,
+            address,
+            owner
         ))
     }
 }
@@ -201,7 +206,7 @@ impl Trust {
         self.view()
     }
 
-    pub(super) fn note_forgery(&self, last: String) {
+    pub(super) fn note_forgery(&self, last: Cause) {
         let mut suspicions = lock(&self.suspicions);
         let count = suspicions.recent().map_or(0, |recent| recent.count) + 1;
         if count.is_power_of_two() {

@@ -24,7 +24,7 @@ use tokio::sync::{Notify, watch};
 use towpath_config::Config;
 use towpath_store::{Store, now};
 use towpath_wire::{
-    Address, Name, ShareId,
+    Address, Cause, Name, ShareId, cause,
     status::DirectoryStatus,
     trust::{Directory, Keys, Member, Membership, PublicKeys, SignedDirectory, Standing},
 };
@@ -202,24 +202,19 @@ impl Trust {
         self.monitor().is_some()
     }
 
-    pub(crate) fn status(&self, problems: &mut Vec<String>) -> Option<DirectoryStatus> {
+    pub(crate) fn status(&self, problems: &mut Vec<Cause>) -> Option<DirectoryStatus> {
         let (identity, view) = (self.identity.as_ref()?, self.view());
         let own = view.directory.members.get(&self.node);
         problems.extend(match own {
             Some(Member { state: Membership::Active, keys, .. }) if *keys != identity.keys.public() => Some(
-                "the directory has other keys for this node; have it re-keyed, and run `towpath join`".into(),
+                cause!("other-keys-in-directory", "the directory has other keys for this node; have it re-keyed, and run `towpath join`"),
             ),
             Some(Member { state: Membership::Active, .. }) | None => None,
-            Some(_) => Some(format!(
-                "this node is disabled or removed at {}, and joined nodes ignore it; ask an admin there",
-                identity.monitor
-            )),
+            Some(_) => Some(cause!("node-disabled", "this node is disabled or removed at {monitor}, and joined nodes ignore it; ask an admin there", monitor = identity.monitor)),
         });
         problems.extend(view.standing.taken.iter().take(8).map(|(address, holder)| {
-            format!(
-                "{address} is a mailbox of {holder}, which has not joined; give this node's mailbox another address, \
-                 or run `towpath admin remove {holder}` on the monitor if that node is gone for good"
-            )
+            cause!("address-of-unjoined-node", "{address} is a mailbox of {holder}, which has not joined; give this node's mailbox another address, \
+                 or run `towpath admin remove {holder}` on the monitor if that node is gone for good", address, holder)
         }));
         Some(DirectoryStatus {
             monitor: identity.monitor.clone(),

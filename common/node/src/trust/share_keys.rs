@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use towpath_config::Config;
 use towpath_wire::{
-    Body, Message, Name, ShareId,
+    Body, Message, Name, ShareId, cause,
     trust::{Access, KeyId, PublicKeys, ShareKey},
 };
 
@@ -95,7 +95,9 @@ impl Trust {
         let (is_admitted, keys) = (self.admits_sender(&id.share, request), lock(&self.share_keys));
         let mut issued = keys.own.get(&id.share).filter(|_| is_admitted).into_iter().flatten();
         let found = issued.find(|one| one.key.key_id == *id && one.readers.contains_key(&request.source));
-        found.map(|one| Body::ShareKey(one.key.clone())).context("that key is gone, or is not for this node")
+        found
+            .map(|one| Body::ShareKey(one.key.clone()))
+            .with_context(|| cause!("share-key-gone", "that key is gone, or is not for this node"))
     }
 }
 

@@ -27,6 +27,7 @@ use crate::{
     table::{Column, TableName},
     value::{Row, Type, Value},
 };
+use towpath_wire::{Cause, cause};
 use triggers::Triggers;
 
 /// SQL in which every name is quoted and every value bound.
@@ -340,7 +341,7 @@ pub(crate) trait Engine: Sync {
     }
 
     /// Why it cannot store this, though it fits the column's type.
-    fn objection(&self, value: &Value, column: &Column) -> Option<&'static str>;
+    fn objection(&self, value: &Value, column: &Column) -> Option<Cause>;
 
     /// What it would read back, if the column takes this value though its [`Type`] does not.
     fn takes_anyway(&self, _value: &Value, _column: &Column) -> Option<Value> {
@@ -387,9 +388,15 @@ pub(crate) async fn connect(url: &str, access: Access) -> Result<(&'static dyn E
         "odbc" => odbc::connect(&url["odbc:".len()..]).await,
         #[cfg(not(feature = "odbc"))]
         "odbc" => {
-            bail!("this build has no ODBC; install the Debian package, or build with `--features odbc`")
+            bail!(cause!(
+                "no-odbc",
+                "this build has no ODBC; install the Debian package, or build with `--features odbc`"
+            ))
         }
-        _ => bail!("its URL must start with postgres://, mysql://, sqlite:// or odbc:"),
+        _ => bail!(cause!(
+            "database-url-scheme",
+            "its URL must start with postgres://, mysql://, sqlite:// or odbc:"
+        )),
     }
 }
 

@@ -13,6 +13,7 @@ use odbc_api::{
     parameter::{InputParameter, VarBinaryBox, VarCharBox, VarWCharBox, WithDataType},
 };
 use tokio::sync::{mpsc, oneshot};
+use towpath_wire::{Cause, cause};
 
 use super::{
     Engine, Parameter, Session, Statement, mysql::MySql, oracle::Oracle, postgres::Postgres,
@@ -63,7 +64,7 @@ impl Session for Odbc {
         // Without its thread, the stream ends too early, and so fails.
         let _ = self.0.send(Box::new(work));
         let lots = stream::try_unfold(lots, async |mut lots| {
-            let lot: Option<Vec<Row>> = lots.recv().await.context(ENDED)??;
+            let lot: Option<Vec<Row>> = lots.recv().await.with_context(ended)??;
             anyhow::Ok(lot.map(|rows| (stream::iter(rows).map(Ok), lots)))
         });
         lots.try_flatten().boxed()
@@ -75,7 +76,7 @@ impl Session for Odbc {
             let outcome = connection.execute(statement);
             let _ = tell.send(connection.recovered(outcome));
         }));
-        outcome.await.context(ENDED)?
+        outcome.await.with_context(ended)?
     }
 
     async fn execute_all(&mut self, statements: Vec<String>) -> Result<()> {
@@ -88,7 +89,9 @@ impl Session for Odbc {
 
 /// PostgreSQL's driver would put a savepoint of its own around each statement, and lose Towpath's as it undoes one.
 const NO_OWN_SAVEPOINTS: &str = "Protocol=7.4-0";
-const ENDED: &str = "the ODBC driver has stopped";
+fn ended() -> Cause {
+    cause!("odbc-stopped", "the ODBC driver has stopped")
+}
 
 impl Connection {
     fn open(settings: &str) -> Result<Self> {
@@ -105,7 +108,11 @@ impl Connection {
             "Oracle" => &Oracle,
             "Microsoft SQL Server" => &SqlServer,
             other => {
-                bail!("it is {other}, and Towpath knows Oracle, SQL Server, PostgreSQL, MySQL and MariaDB")
+                bail!(cause!(
+                    "unknown-engine",
+                    "it is {engine}, and Towpath knows Oracle, SQL Server, PostgreSQL, MySQL and MariaDB",
+                    engine = other
+                ))
             }
         };
         let mut connection = Self { open, engine, is_in_transaction: false };
@@ -151,7 +158,12 @@ impl Connection {
                 rows.extend(lot);
                 true
             })?;
-            return Ok(rows.concat().first().context("there is no count of rows")?.to_string().parse()?);
+            return Ok(rows
+                .concat()
+                .first()
+                .with_context(|| cause!("no-row-count", "there is no count of rows"))?
+                .to_string()
+                .parse()?);
         }
         let ((sql, parameters), mut handle) =
             (self.bind(statement)?, self.open.preallocate().map_err(plainly)?);
@@ -209,7 +221,9 @@ impl Connection {
         // MariaDB's driver would end a text at its first NUL, but leaves its bytes alone.
         if is_text && is_mysql(self.engine) {
             let text = |bytes| {
-                String::from_utf8(bytes).context("a text is not UTF-8; leave the driver's CHARSET unset")
+                String::from_utf8(bytes).with_context(|| {
+                    cause!("odbc-not-utf8", "a text is not UTF-8; leave the driver's CHARSET unset")
+                })
             };
             return match value(row, number, Varbinary { length: None })? {
                 Value::Bytes(bytes) => text(bytes).map(Value::Text),
@@ -224,7 +238,11 @@ impl Connection {
         Statement { sql, parameters }: Statement,
     ) -> Result<(String, Vec<Box<dyn InputParameter>>)> {
         if let Some(sign) = sql.chars().find(|sign| is_mysql(self.engine) && is_misread(*sign)) {
-            bail!("MariaDB's ODBC driver misreads {sign} in a name; use a mysql:// URL");
+            bail!(cause!(
+                "odbc-misreads-name",
+                "MariaDB's ODBC driver misreads {sign} in a name; use a mysql:// URL",
+                sign
+            ));
         }
         let (sql, order) = match self.engine.name() {
             "postgres" if !parameters.is_empty() => unnumbered(&sql),
@@ -343,7 +361,11 @@ fn plainly(error: odbc_api::Error) -> anyhow::Error {
     let words =
         bare.unwrap_or_default().lines().next().unwrap_or_default().trim_matches([' ', ';']).to_owned();
     if said.contains("Driver Manager") {
-        return anyhow!("{words}; `odbcinst -q -d` and `-q -s` list the drivers and DSNs");
+        return anyhow!(cause!(
+            "odbc-no-driver",
+            "{said}; `odbcinst -q -d` and `-q -s` list the drivers and DSNs",
+            said = words
+        ));
     }
     let state = record.state.as_str();
     let code = match record.native_error {

@@ -2,6 +2,8 @@
 //!
 //! It puts unquoted names in upper case. Towpath knows those in lower case, as the other engines spell them.
 
+use towpath_wire::{Cause, cause};
+
 use super::{
     Catalogue, Engine, Shape, Statement, follows_by_parts, list,
     merging::{self, Merging},
@@ -314,9 +316,9 @@ impl Engine for Oracle {
         }
     }
 
-    fn objection(&self, value: &Value, _: &Column) -> Option<&'static str> {
+    fn objection(&self, value: &Value, _: &Column) -> Option<Cause> {
         matches!(value, Value::Decimal(number) if number.normalized().digits() > 38)
-            .then_some("has more than the 38 digits that Oracle keeps")
+            .then(|| cause!("value-too-precise-for-oracle", "has more than the 38 digits that Oracle keeps"))
     }
 
     fn savepoint(&self) -> [&'static [&'static str]; 3] {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use sqlx::{ConnectOptions, Connection, PgConnection, Row, postgres::PgConnectOptions};
 use tokio::time::timeout;
+use towpath_wire::cause;
 
 /// A pool that has no session to spare lets the second connection wait.
 const SECOND_TIMEOUT: Duration = Duration::from_secs(3);
@@ -31,7 +32,10 @@ pub(super) async fn require_own_session(first: &mut PgConnection, options: &PgCo
     }
     ensure!(
         is_own && number(first, "SELECT pg_backend_pid()").await? == ours,
-        "a pooler such as PgBouncer shares its sessions among clients; connect to PostgreSQL itself, or set pool_mode = session for this account"
+        cause!(
+            "pooler-shares-sessions",
+            "a pooler such as PgBouncer shares its sessions among clients; connect to PostgreSQL itself, or set pool_mode = session for this account"
+        )
     );
     Ok(())
 }

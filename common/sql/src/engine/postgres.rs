@@ -9,6 +9,7 @@ use sqlx::{
     AssertSqlSafe, Column as _, ConnectOptions, PgConnection, Row as _, TypeInfo,
     postgres::{PgArguments, PgConnectOptions, PgRow},
 };
+use towpath_wire::{Cause, cause};
 
 use super::{
     Catalogue, Engine, Parameter, Right, Session, SessionQueries, Shape, Statement, Unchecked, list, pooler,
@@ -166,7 +167,11 @@ impl Engine for Postgres {
     fn check_name(&self, name: &str) -> Result<()> {
         anyhow::ensure!(
             name.len() <= 63,
-            "PostgreSQL would cut the name {name} to 63 bytes, and could take it for another; choose a shorter one"
+            cause!(
+                "name-too-long-for-postgres",
+                "PostgreSQL would cut the name {name} to 63 bytes, and could take it for another; choose a shorter one",
+                name
+            )
         );
         Ok(())
     }
@@ -431,9 +436,9 @@ impl Engine for Postgres {
         statements
     }
 
-    fn objection(&self, value: &Value, _: &Column) -> Option<&'static str> {
+    fn objection(&self, value: &Value, _: &Column) -> Option<Cause> {
         matches!(value, Value::Text(text) if text.contains('\0'))
-            .then_some("has a NUL character, which PostgreSQL's text cannot hold")
+            .then(|| cause!("value-has-nul", "has a NUL character, which PostgreSQL's text cannot hold"))
     }
 
     /// Its dates reach further than the years 1 to 9999.

@@ -3,6 +3,7 @@
 //! A column's declared type is followed by `collate` and its collation, or by `identity`, where it has one.
 
 use chrono::Timelike;
+use towpath_wire::{Cause, cause};
 
 use super::{
     Catalogue, Engine, Parameter, Shape, Statement, follows_by_parts, list,
@@ -250,19 +251,22 @@ impl Engine for SqlServer {
         follows_by_parts(self, statement, shape, row)
     }
 
-    fn objection(&self, value: &Value, column: &Column) -> Option<&'static str> {
+    fn objection(&self, value: &Value, column: &Column) -> Option<Cause> {
         match (value, plain(&column.declared)) {
             (Value::Float(number), _) if !number.is_finite() => {
-                Some("is a value that SQL Server's numbers do not have")
+                Some(cause!("value-not-in-sql-server", "is a value that SQL Server's numbers do not have"))
             }
             (Value::DateTime(time), "smalldatetime") if time.second() != 0 => {
-                Some("would be rounded to a minute")
+                Some(cause!("value-rounded-to-minute", "would be rounded to a minute"))
             }
             // Its steps of 1/300 s print as 0, 3 and 7 in the third digit.
             (Value::DateTime(time), "datetime")
                 if !matches!(time.nanosecond() / 1_000_000 % 10, 0 | 3 | 7) =>
             {
-                Some("would be rounded to 1/300 s; make the column a datetime2")
+                Some(cause!(
+                    "value-rounded-to-tick",
+                    "would be rounded to 1/300 s; make the column a datetime2"
+                ))
             }
             _ => None,
         }

@@ -13,6 +13,7 @@ use sqlx::{
     AssertSqlSafe, ConnectOptions, Row as _, SqliteConnection, TypeInfo, ValueRef,
     sqlite::{SqliteArguments, SqliteConnectOptions, SqliteRow},
 };
+use towpath_wire::{Cause, cause};
 
 use super::{
     Catalogue, Engine, Parameter, Session, Shape, Statement, Unchecked,
@@ -39,7 +40,11 @@ pub(super) async fn connect(url: &str, access: Access) -> Result<(&'static dyn E
         (options, Access::Write) => options.create_if_missing(true),
         (options, _) if options.get_filename().exists() => options.read_only(access != Access::Capture),
         (_, Access::Rehearse) => SqliteConnectOptions::new().in_memory(true),
-        (options, _) => anyhow::bail!("there is no file {}", options.get_filename().display()),
+        (options, _) => anyhow::bail!(cause!(
+            "no-such-file",
+            "there is no file {path}",
+            path = options.get_filename().display()
+        )),
     };
     let options =
         options.busy_timeout(Duration::from_secs(60)).statement_cache_capacity(16).row_buffer_size(16);
@@ -241,8 +246,9 @@ impl Engine for Sqlite {
         format!("iif(octet_length({selected}) > {most}, zeroblob({most} + 1), {selected})")
     }
 
-    fn objection(&self, value: &Value, _: &Column) -> Option<&'static str> {
-        matches!(value, Value::Float(number) if number.is_nan()).then_some("would become NULL in SQLite")
+    fn objection(&self, value: &Value, _: &Column) -> Option<Cause> {
+        matches!(value, Value::Float(number) if number.is_nan())
+            .then(|| cause!("value-null-in-sqlite", "would become NULL in SQLite"))
     }
 
     fn keeps_spelling(&self) -> bool {

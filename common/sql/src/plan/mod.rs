@@ -6,6 +6,7 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result, bail, ensure};
 use towpath_config::{ColumnMapping, Condition, TableMapping};
+use towpath_wire::cause;
 
 use crate::{
     engine::{Engine, Shape},
@@ -76,7 +77,11 @@ impl Plan {
         }
         let mut outputs = Vec::new();
         for (name, column) in plan.named_columns(mapping)? {
-            outputs.push((plan.input(&name, &column).with_context(|| format!("column {name}"))?, name));
+            outputs.push((
+                plan.input(&name, &column)
+                    .with_context(|| cause!("in-column", "column {column}", column = name))?,
+                name,
+            ));
         }
         match existing {
             Some(existing) => plan.fill(outputs, &existing, mapping)?,
@@ -84,8 +89,7 @@ impl Plan {
         }
         ensure!(
             !plan.columns.is_empty() && !plan.reads.is_empty(),
-            "none of its columns goes into {}",
-            plan.target
+            cause!("no-column-mapped", "none of its columns goes into {table}", table = plan.target)
         );
         for place in 0..plan.inputs.len() {
             if let Input::Constant(_) = plan.inputs[place].0 {
@@ -102,7 +106,11 @@ impl Plan {
             let Column { name, kind, .. } = &self.source.columns[*place];
             ensure!(
                 matches!(kind, Type::Bytes(_)),
-                "{name} comes as text already; give its `encoding` in the share instead"
+                cause!(
+                    "already-text",
+                    "{column} comes as text already; give its `encoding` in the share instead",
+                    column = name
+                )
             );
         }
         let inputs = self
@@ -166,12 +174,13 @@ impl Plan {
         for name in names.into_iter().flatten() {
             let place = self.source.require(name)?;
             let is_from_it = |((input, _), _): &((Input, Rule), String)| matches!(*input, Input::Read(read) if self.reads[read].0 == place);
-            self.key.push(
-                outputs
-                    .iter()
-                    .position(is_from_it)
-                    .with_context(|| format!("its key column {name} is left out; name another `key`"))?,
-            );
+            self.key.push(outputs.iter().position(is_from_it).with_context(|| {
+                cause!(
+                    "key-column-left-out",
+                    "its key column {column} is left out; name another `key`",
+                    column = name
+                )
+            })?);
         }
         let mut definitions = Vec::new();
         for (place, (input, name)) in outputs.into_iter().enumerate() {
@@ -220,7 +229,11 @@ impl Plan {
                 }
             };
             if self.columns.iter().any(|earlier| earlier.name == column.name) {
-                bail!("two columns go into {}; rename or `ignore` one", column.name);
+                bail!(cause!(
+                    "two-columns-into-one",
+                    "two columns go into {column}; rename or `ignore` one",
+                    column = column.name
+                ));
             }
             self.columns.push(column);
             self.inputs.push(input);

@@ -1,7 +1,10 @@
 //! What a plan makes of one row.
 
 use towpath_config::Condition;
-use towpath_wire::command::{Difference, DifferenceKind, Subject};
+use towpath_wire::{
+    Cause, cause,
+    command::{Difference, DifferenceKind, Subject},
+};
 
 use super::{Input, Plan};
 use crate::{
@@ -33,12 +36,12 @@ impl Plan {
     }
 
     /// The target's row, or why there can be none.
-    pub(crate) fn map(&self, read: &Row) -> Result<Row, String> {
+    pub(crate) fn map(&self, read: &Row) -> Result<Row, Cause> {
         try_row((0..self.columns.len()).map(|place| self.cell(place, read)))
     }
 
     /// The same with nothing but its key.
-    pub(crate) fn map_key(&self, read: &Row) -> Result<Row, String> {
+    pub(crate) fn map_key(&self, read: &Row) -> Result<Row, Cause> {
         Ok(self
             .shape()
             .row_of(self.key.iter().map(|&place| self.cell(place, read)).collect::<Result<Row, _>>()?))
@@ -52,7 +55,7 @@ impl Plan {
         })
     }
 
-    pub(super) fn cell(&self, place: usize, read: &Row) -> Result<Value, String> {
+    pub(super) fn cell(&self, place: usize, read: &Row) -> Result<Value, Cause> {
         let ((input, rule), column) = (&self.inputs[place], &self.columns[place]);
         let value = match *input {
             Input::Read(at) if self.reads[at].1 => read[at].clone(),
@@ -66,7 +69,15 @@ impl Plan {
         let stored = rule
             .apply(value)
             .and_then(|value| storable(value, column, self.key.contains(&place), self.engine));
-        stored.map_err(|(value, why)| format!("{}: {} {why}", column.name, value.brief()))
+        stored.map_err(|(value, why)| {
+            cause!(
+                "value-refused",
+                "{column}: {value} {why}",
+                column = column.name,
+                value = value.brief(),
+                why
+            )
+        })
     }
 
     pub(crate) fn digest(&self, row: &Row) -> u128 {
@@ -104,13 +115,19 @@ impl Plan {
     }
 
     /// Says how the database has altered a row that it was given.
-    pub(crate) fn alteration(&self, row: &Row, stored: &Row) -> String {
+    pub(crate) fn alteration(&self, row: &Row, stored: &Row) -> Cause {
         let digest = |value, column| digest::of([(value, self.engine.rewrites_json(column))].into_iter());
         let mut values = self.columns.iter().zip(row.iter().zip(stored));
         let altered =
             values.find(|(column, (ours, theirs))| digest(*ours, column) != digest(*theirs, column));
-        altered.map_or_else(String::new, |(column, (ours, theirs))| {
-            format!("{}: {} would be stored as {}", column.name, ours.brief(), theirs.brief())
+        altered.map_or_else(Cause::default, |(column, (ours, theirs))| {
+            cause!(
+                "value-altered",
+                "{column}: {value} would be stored as {stored}",
+                column = column.name,
+                value = ours.brief(),
+                stored = theirs.brief()
+            )
         })
     }
 
@@ -153,7 +170,7 @@ fn storable(value: Value, column: &Column, is_key: bool, engine: &dyn Engine) ->
     };
     match engine
         .objection(&value, column)
-        .or((is_key && value == Value::Null).then_some("cannot be part of a key"))
+        .or((is_key && value == Value::Null).then(|| cause!("value-not-key", "cannot be part of a key")))
     {
         Some(why) => Err((value, why)),
         None => Ok(value),

@@ -21,6 +21,7 @@ use crate::{
 use period::Calendar;
 pub use review::Review;
 use total::Total;
+use towpath_wire::{Cause, cause};
 
 pub(crate) struct Rollup {
     /// From a group's values, its start and its aggregates, to a row of the table of totals.
@@ -52,7 +53,11 @@ impl Rollup {
     pub(crate) async fn all(db: &mut Database, rows: &Plan, mapping: &TableMapping) -> Result<Vec<Self>> {
         let mut all = Vec::new();
         for (name, settings) in &mapping.rollups {
-            all.push(Self::new(db, rows, name, settings).await.with_context(|| format!("roll-up {name}"))?);
+            all.push(
+                Self::new(db, rows, name, settings)
+                    .await
+                    .with_context(|| cause!("in-rollup", "roll-up {name}", name))?,
+            );
         }
         Ok(all)
     }
@@ -66,8 +71,11 @@ impl Rollup {
         let (engine, shape, name) = (db.engine, rows.shape(), TableName::parse(name));
         ensure!(
             name != rows.target && !shape.key.is_empty(),
-            "it needs a table of its own, and {} needs a key",
-            rows.target
+            cause!(
+                "rollup-needs-table",
+                "it needs a table of its own, and {table} needs a key",
+                table = rows.target
+            )
         );
         let written = Table {
             name: rows.target.clone(),
@@ -92,7 +100,7 @@ impl Rollup {
         }
         ensure!(
             (0..totals.columns.len()).all(|at| totals.find(&totals.columns[at].name) == Some(at)),
-            "it would have two columns of one name"
+            cause!("rollup-duplicate-column", "it would have two columns of one name")
         );
 
         let existing = db.describe(&name).await?;
@@ -100,8 +108,11 @@ impl Rollup {
             Plan::new(totals, &TableMapping::default(), name, existing.clone(), engine)?.for_whole_rows()?;
         ensure!(
             plan.is_made_of_source_key(plan.shape().key),
-            "its table needs a key of {}",
-            plan.source.uniques.concat().join(", ")
+            cause!(
+                "rollup-needs-key",
+                "its table needs a key of {columns}",
+                columns = plan.source.uniques.concat().join(", ")
+            )
         );
         Ok(Self {
             plan,
@@ -142,7 +153,14 @@ impl Rollup {
     async fn compute(&self, db: &mut Database, groups: Vec<Group>) -> Result<Computed> {
         let (mut filled, mut emptied) = (Vec::new(), Vec::new());
         for group in groups {
-            let refused = |why| AboutARow::value(format!("roll-up {}: {why}", self.plan.target));
+            let refused = |why: Cause| {
+                AboutARow::value(cause!(
+                    "rollup-refused",
+                    "roll-up {name}: {why}",
+                    name = self.plan.target,
+                    why
+                ))
+            };
             match self.total(db, group).await? {
                 (row, true) => filled.push(self.plan.map(&row).map_err(refused)?),
                 (row, false) => emptied.extend(self.plan.map_key(&row)),

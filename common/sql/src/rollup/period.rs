@@ -6,6 +6,7 @@ use chrono::{
 };
 use chrono_tz::Tz;
 use towpath_config::{Period, Rollup};
+use towpath_wire::cause;
 
 use crate::{
     rule::time_zone,
@@ -24,19 +25,27 @@ impl Calendar {
         let name = &time.name;
         match (&time.kind, &settings.zone) {
             (Type::Instant(_), None) => {
-                bail!("{name} has a time zone, so say whose days count, as in zone = \"Asia/Shanghai\"")
+                bail!(cause!(
+                    "rollup-needs-zone",
+                    "{column} has a time zone, so say whose days count, as in zone = \"Asia/Shanghai\"",
+                    column = name
+                ))
             }
             (Type::DateTime(_) | Type::Date, Some(_)) => {
-                bail!(
-                    "{name} has no time zone, and is grouped as it is written; remove `zone`, or map it with `from_zone`"
-                )
+                bail!(cause!(
+                    "rollup-has-no-zone",
+                    "{column} has no time zone, and is grouped as it is written; remove `zone`, or map it with `from_zone`",
+                    column = name
+                ))
             }
             (Type::Date, _) => ensure!(
                 settings.every != Period::Hour && settings.day_starts == 0,
-                "{name} has no time of day"
+                cause!("rollup-has-no-time", "{column} has no time of day", column = name)
             ),
             (Type::Instant(_) | Type::DateTime(_), _) => {}
-            _ => bail!("{name} is not a date; map it with `parse`"),
+            _ => {
+                bail!(cause!("rollup-not-date", "{column} is not a date; map it with `parse`", column = name))
+            }
         }
         let zone = settings.zone.as_deref().map_or(Ok(Tz::UTC), time_zone)?;
         Ok(Self { every: settings.every, zone, day_starts: TimeDelta::minutes(settings.day_starts.into()) })

@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use anyhow::{Result, bail};
 use bigdecimal::{BigDecimal, RoundingMode};
 use towpath_config::{Aggregate, Function};
+use towpath_wire::cause;
 
 use crate::{
     filter::compare,
@@ -18,7 +19,9 @@ pub(super) fn kind(aggregate: &Aggregate, of: &Column) -> Result<Type> {
     Ok(match (aggregate.function, &of.kind, aggregate.round) {
         (Function::Count, ..) => Type::signed(64),
         (Function::Min | Function::Max | Function::First | Function::Last, kind, _) => kind.clone(),
-        (_, kind, _) if kind.family() != "numbers" => bail!("{} does not hold numbers", of.name),
+        (_, kind, _) if kind.family() != "numbers" => {
+            bail!(cause!("rollup-not-numbers", "{column} does not hold numbers", column = of.name))
+        }
         (_, _, Some(places)) => Type::Decimal(Some((35 + places, places))),
         (Function::Avg, ..) | (_, Type::Float32 | Type::Float64, _) => Type::Float64,
         (_, Type::Decimal(Some((digits, scale))), _) => Type::Decimal(Some((digits + 10, *scale))),

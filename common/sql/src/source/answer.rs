@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::TryStreamExt;
 use towpath_config::TableShare;
-use towpath_wire::{Want, trust::Secret};
+use towpath_wire::{Cause, Want, cause, trust::Secret};
 
 use super::{Memory, Source, layout, shared::Shared};
 use crate::{
@@ -69,7 +69,14 @@ impl Source {
                 next = end.map(|end| sealed(end, shared, secret)).transpose()?;
             }
             Want::Keys { table, keys } => {
-                ensure!(keys.len() <= MOST_KEYS, "at most {MOST_KEYS} keys can be asked for at once");
+                ensure!(
+                    keys.len() <= MOST_KEYS,
+                    cause!(
+                        "too-many-keys",
+                        "at most {limit} keys can be asked for at once",
+                        limit = MOST_KEYS
+                    )
+                );
                 let shared = named(table)?;
                 let (shape, cells) =
                     (shared.shape(), |key: &Cell| key.as_array().cloned().unwrap_or_default());
@@ -96,21 +103,29 @@ impl Source {
                     .filter(|_| next.is_none())
                     .for_each(|key| packer.remove(&shared.heading, &[], cells(key)));
             }
-            Want::Changes { .. } | Want::Sums { .. } => bail!("that is not read in a round"),
+            Want::Changes { .. } | Want::Sums { .. } => {
+                bail!(cause!("not-read-in-round", "that is not read in a round"))
+            }
         }
         Ok(Answer { tables: packer.take()?.tables, next })
     }
 }
 
-fn no_table(name: &str) -> String {
-    format!("the share has no table {:.200}", format!("{name:?}"))
+fn no_table(name: &str) -> Cause {
+    cause!(
+        "share-lacks-table",
+        "the share has no table {table}",
+        table = format!("{:.200}", format!("{name:?}"))
+    )
 }
 
-const STARTING: &str = "the share is starting anew; try again";
+fn starting() -> Cause {
+    cause!("share-starting", "the share is starting anew; try again")
+}
 
 /// A page may end at a row that `only` withholds, and its bookmark has that row's key.
 fn sealed(bookmark: String, shared: &Shared, secret: Option<&Secret>) -> Result<String> {
-    Ok(if shared.conditions.is_empty() { bookmark } else { secret.context(STARTING)?.seal(&bookmark) })
+    Ok(if shared.conditions.is_empty() { bookmark } else { secret.with_context(starting)?.seal(&bookmark) })
 }
 
 /// A bookmark of the subscriber's own making would let it find out where the withheld rows lie.
@@ -138,9 +153,10 @@ pub async fn sums(settings: &TableShare, memory: Option<&str>, summing: Summing<
     let mut db = Database::open(settings.database.with_password(), Access::Read).await?;
     let shared = Shared::describe(&mut db, table).await?;
     layout::check(&mut db, &shared, layouts.get(&table.name).map_or(&[], Vec::as_slice)).await?;
-    let from = from.map(|from| unsealed(from, &shared, secret.as_ref()).context(STARTING)).transpose()?;
+    let from =
+        from.map(|from| unsealed(from, &shared, secret.as_ref()).with_context(starting)).transpose()?;
     let plan = serde_json::from_value::<Lens>(lens.clone())
-        .context("the lens breaks the format")?
+        .with_context(|| cause!("lens-breaks-format", "the lens breaks the format"))?
         .plan(&shared.heading)?;
     let (shape, mut sums) = (shared.shape(), Sums::default());
     let is_wanted = |row: &_| shared.selects(row) && plan.selects(row);

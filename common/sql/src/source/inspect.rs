@@ -2,17 +2,22 @@
 
 use anyhow::Result;
 use towpath_config::TableShare;
+use towpath_wire::{Cause, cause};
 
 use super::{Source, shared::Shared};
 use crate::{Access, Database};
 
 /// For each table that has rows which its key does not tell apart. It may read whole tables.
-pub async fn key_faults(settings: &TableShare) -> Result<Vec<String>> {
+pub async fn key_faults(settings: &TableShare) -> Result<Vec<Cause>> {
     let (mut db, mut faults) =
         (Database::open(settings.database.with_password(), Access::Read).await?, Vec::new());
     for table in &settings.tables {
         let found = Shared::describe(&mut db, table).await?.key_faults(&mut db).await?;
-        faults.extend(found.iter().map(|fault| format!("table {}: {fault}", table.name)));
+        faults.extend(
+            found
+                .iter()
+                .map(|fault| cause!("table-fault", "table {table}: {why}", table = table.name, why = fault)),
+        );
     }
     Ok(faults)
 }
@@ -32,7 +37,7 @@ impl Source {
             });
             let warnings = [
                 blind_spots.clone().filter(|_| table.has_triggers()),
-                table.sight.weakness.clone(),
+                table.sight.weakness.clone().map(String::from),
                 unindexed,
             ];
             by_table.extend(warnings.into_iter().flatten().map(|warning| (table.name(), warning)));
@@ -45,13 +50,16 @@ impl Source {
     }
 
     /// Why some tables are compared more often than they would need to be.
-    pub fn notes(&self) -> Vec<String> {
+    pub fn notes(&self) -> Vec<Cause> {
         merged(
             self.tables
                 .iter()
-                .filter_map(|table| Some((table.name(), table.sight.weakness.clone()?)))
+                .filter_map(|table| Some((table.name(), table.sight.weakness.clone()?.into())))
                 .collect(),
         )
+        .into_iter()
+        .map(Cause::from)
+        .collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! Keeps a change of a table's columns from publishing one that is withheld, or from passing for the loss of one that is not.
 
 use anyhow::{Result, bail, ensure};
+use towpath_wire::cause;
 
 use super::shared::Shared;
 use crate::{Database, error::Denied};
@@ -14,10 +15,13 @@ pub(super) async fn check(db: &mut Database, shared: &Shared, former: &[String])
     let is_published = |name: &String| shared.heading.columns.iter().any(|column| column.name == *name);
     for ignored in now.iter().filter(|name| !is_published(name)) {
         if let Some(suspect) = successors(former, &now, ignored).into_iter().find(|name| is_published(name)) {
-            bail!(
+            bail!(cause!(
+                "ignored-column-renamed",
                 "the column {suspect} stands where the ignored column {ignored} was, and may have its values; add it to `ignore`, \
-                or list the columns to share in `columns`"
-            );
+                or list the columns to share in `columns`",
+                suspect,
+                ignored
+            ));
         }
     }
     // MySQL's catalogue leaves out a column that the account may not read.
@@ -27,9 +31,14 @@ pub(super) async fn check(db: &mut Database, shared: &Shared, former: &[String])
             db.rows(format!("SELECT kept.{} FROM {table} kept WHERE 1 = 0", db.engine.quote(lost))).await;
         ensure!(
             !reading.is_err_and(|error| error.is::<Denied>()),
-            "the account may no longer read the column {lost}; have a DBA run GRANT SELECT ON {table} TO {}, or list the columns to \
+            cause!(
+                "column-no-longer-readable",
+                "the account may no longer read the column {column}; have a DBA run GRANT SELECT ON {table} TO {account}, or list the columns to \
             share in `columns`",
-            db.account().await?.unwrap_or_default()
+                column = lost,
+                table,
+                account = db.account().await?.unwrap_or_default()
+            )
         );
     }
     Ok(now)

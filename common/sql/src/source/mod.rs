@@ -30,7 +30,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::postgres::{PgListener, PgPoolOptions};
 use tokio::sync::Notify;
 use towpath_config::{Capture, TableShare};
-use towpath_wire::{Mark, ShareId, jitter, trust::Secret};
+use towpath_wire::{Cause, Mark, ShareId, cause, jitter, trust::Secret};
 
 pub use crate::section::Packed;
 use crate::{
@@ -81,7 +81,7 @@ pub struct Source {
     poll_at: Instant,
     schedule: Schedule,
     /// By table, why a row was last left out.
-    passed_over: BTreeMap<String, String>,
+    passed_over: BTreeMap<String, Cause>,
     /// A change has shown a key that is NULL, or that several rows may have.
     pub doubts_keys: bool,
 }
@@ -157,7 +157,8 @@ impl Source {
             Access::Read
         };
         let db = Database::open(settings.database.with_password(), access).await;
-        let mut db = db.with_context(|| format!("cannot open {}", settings.database))?;
+        let mut db =
+            db.with_context(|| cause!("cannot-open", "cannot open {path}", path = settings.database))?;
         db.watch_with(watchdog);
         let mut memory: Memory = memory.map(serde_json::from_str).transpose()?.unwrap_or_default();
         let terms = BTreeMap::from_iter(
@@ -179,9 +180,10 @@ impl Source {
         for table in &tables {
             let former = layouts.get(table.name()).map_or(&[][..], Vec::as_slice);
             let now = layout::check(&mut db, &table.shared, former).await;
-            memory
-                .layouts
-                .insert(table.name().to_owned(), now.with_context(|| format!("table {}", table.name()))?);
+            memory.layouts.insert(
+                table.name().to_owned(),
+                now.with_context(|| cause!("in-table", "table {table}", table = table.name()))?,
+            );
         }
         Ok(Self {
             db,
@@ -231,8 +233,11 @@ impl Source {
     }
 
     /// Rows that could not be shared since it was opened.
-    pub fn problems(&self) -> Vec<String> {
-        self.passed_over.iter().map(|(table, why)| format!("table {table}: {why}")).collect()
+    pub fn problems(&self) -> Vec<Cause> {
+        self.passed_over
+            .iter()
+            .map(|(table, why)| cause!("table-fault", "table {table}: {why}", table, why))
+            .collect()
     }
 }
 
@@ -252,7 +257,7 @@ async fn follow(
     let mut sights = Vec::new();
     for log in &logs {
         let mut sight = Sight::default();
-        sight.survey(db, log).await.with_context(|| format!("table {}", log.of))?;
+        sight.survey(db, log).await.with_context(|| cause!("in-table", "table {table}", table = log.of))?;
         sights.push(sight);
     }
     access::require(db, &all, &logs).await?;
@@ -267,7 +272,7 @@ async fn follow(
             (shared.settings.capture == Capture::Triggers).then(|| captured.next()).flatten().unzip();
         let watch = Watch::open(db, &shared, log, lows.remove(name))
             .await
-            .with_context(|| format!("table {name}"))?;
+            .with_context(|| cause!("in-table", "table {table}", table = name))?;
         lows.extend(watch.as_ref().and_then(Watch::low).map(|low| (name.clone(), low)));
         tables.push(Followed { shared, watch, sight: sight.unwrap_or_default() });
     }

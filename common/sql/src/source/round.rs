@@ -10,13 +10,13 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
-use towpath_wire::{LONGEST_TRAIL, ShareId, Want};
+use towpath_wire::{Cause, LONGEST_TRAIL, ShareId, Want, cause};
 
 use super::{
     Answer, Journal, Source,
     logs::CHECKPOINTS,
     shared::Shared,
-    unseen::NOT_INSTALLED,
+    unseen::not_installed,
     watch::{Before, Entry, Found},
 };
 use crate::{
@@ -86,7 +86,9 @@ impl Source {
             let is_due = if table.has_triggers() { noted.contains(&place) } else { is_polling };
             let Some(watch) = table.watch.as_mut().filter(|_| is_due) else { continue };
             let found = watch.read(&mut self.db, &table.shared, &self.folder, began).await;
-            let found = found.with_context(|| format!("cannot read the changes of {}", table.name()))?;
+            let found = found.with_context(|| {
+                cause!("cannot-read-changes", "cannot read the changes of {table}", table = table.name())
+            })?;
             self.doubts_keys |= found.has_keyless;
             if let Some(doubt) = found.doubt {
                 table.sight.raise(doubt);
@@ -102,7 +104,7 @@ impl Source {
 
     async fn read_checkpoint(&mut self) -> Result<String> {
         let row = CHECKPOINTS.get(&mut self.db, &self.id.to_string()).await?;
-        Ok(row.context(NOT_INSTALLED)?.concat())
+        Ok(row.with_context(not_installed)?.concat())
     }
 
     /// Deletes the entries that were read, and moves the checkpoint from where the snapshot had it to `mark`.
@@ -112,13 +114,23 @@ impl Source {
     async fn clear(&mut self, clearing: Vec<String>, checkpoint: Option<&str>, mark: String) -> Result<()> {
         let engine = self.db.engine;
         self.db.run(engine.begin()).await?;
-        self.db.run_all(clearing).await.context("cannot empty a change table")?;
+        self.db
+            .run_all(clearing)
+            .await
+            .with_context(|| cause!("cannot-empty-change-table", "cannot empty a change table"))?;
         if let Some(checkpoint) = checkpoint.filter(|checkpoint| *checkpoint != mark) {
             let (table, key) = (CHECKPOINTS.table, CHECKPOINTS.key(engine));
             let sql = format!("UPDATE {table} SET mark = ? WHERE {key} = ? AND mark = ?");
             let moved =
                 self.db.run(with_texts(engine, &sql, &[&mark, &self.id.to_string(), checkpoint])).await?;
-            ensure!(moved == 1, "its row in {table} was changed meanwhile, as by a restore");
+            ensure!(
+                moved == 1,
+                cause!(
+                    "position-row-changed",
+                    "its row in {table} was changed meanwhile, as by a restore",
+                    table
+                )
+            );
         }
         self.db.run("COMMIT").await?;
         self.memory.checkpoint = mark;
@@ -165,7 +177,8 @@ impl Source {
             for chunk in found.entries.chunks()? {
                 for (trail, entries) in by_trail(chunk?) {
                     let packed = batches.put(&mut self.db, &table.shared, trail, entries, &mut outcome).await;
-                    packed.with_context(|| format!("cannot read {}", table.name()))?;
+                    packed
+                        .with_context(|| cause!("cannot-read", "cannot read {path}", path = table.name()))?;
                 }
             }
             self.passed_over.extend(outcome.left_out.map(|why| (table.name().to_owned(), why)));
@@ -228,7 +241,7 @@ struct Outcome {
     /// The keys that have no row, each with its trail.
     gone: Spool<(Vec<Cell>, Vec<ShareId>)>,
     /// Why a row was left out.
-    left_out: Option<String>,
+    left_out: Option<Cause>,
     /// Several rows have one key.
     has_repeats: bool,
     /// A row is not shared now, and may have been. Its key cannot be told, as it may never have been.

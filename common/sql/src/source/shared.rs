@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use towpath_config::{Condition, SharedTable};
+use towpath_wire::{Cause, cause};
 
 use crate::{
     Database,
@@ -33,7 +34,7 @@ impl Shared {
     pub(super) async fn describe(db: &mut Database, settings: &SharedTable) -> Result<Self> {
         let table = db.require(&settings.name).await;
         let shared = table.and_then(|table| Self::new(db.engine.quote_table(&table.name), table, settings));
-        shared.with_context(|| format!("table {}", settings.name))
+        shared.with_context(|| cause!("in-table", "table {table}", table = settings.name))
     }
 
     fn new(quoted: String, table: Table, settings: &SharedTable) -> Result<Self> {
@@ -46,12 +47,16 @@ impl Shared {
         let published = read.len();
 
         let key = Some(&settings.key).filter(|key| !key.is_empty()).or(table.uniques.first()).with_context(|| {
-            format!("it has no key; name the columns that tell its rows apart, as key = [...] under [share.table.{}]", settings.name)
+            cause!("table-has-no-key", "it has no key; name the columns that tell its rows apart, as key = [...] under [share.table.{table}]", table = settings.name)
         })?;
         let place_of = |place: usize| {
             let found = read.iter().position(|read| *read == place);
             found.with_context(|| {
-                format!("{} is part of its key, and so must be shared", table.columns[place].name)
+                cause!(
+                    "key-column-must-be-shared",
+                    "{column} is part of its key, and so must be shared",
+                    column = table.columns[place].name
+                )
             })
         };
         let key = places(key)?.into_iter().map(place_of).collect::<Result<Vec<_>>>()?;
@@ -69,7 +74,11 @@ impl Shared {
             let Some(at) = read.iter().position(|read| *read == place) else { continue };
             ensure!(
                 !key.contains(&at) && conditions.iter().all(|(other, _)| *other != at),
-                "{name} is in the key or in `only`, so it cannot have an `encoding`"
+                cause!(
+                    "key-column-encoding",
+                    "{column} is in the key or in `only`, so it cannot have an `encoding`",
+                    column = name
+                )
             );
             columns[at] = Column {
                 kind: Type::TEXT,
@@ -109,7 +118,7 @@ impl Shared {
     }
 
     /// The row as it travels, or why it cannot.
-    pub(super) fn cells(&self, row: Row) -> Result<Vec<Cell>, String> {
+    pub(super) fn cells(&self, row: Row) -> Result<Vec<Cell>, Cause> {
         let cells = Vec::from_iter(
             row.into_iter()
                 .zip(&self.heading.columns)
@@ -119,16 +128,19 @@ impl Shared {
             return Ok(cells);
         }
         let key = list(self.key.iter().map(|&at| format!("{:.80}", cells[at].to_string())), ", ");
-        Err(format!(
-            "the row with the key {key} is not shared: the limit for a row is {} MiB",
-            LARGEST_ROW >> 20
+        Err(cause!(
+            "row-too-large",
+            "the row with the key {key} is not shared: the limit for a row is {limit} MiB",
+            key,
+            limit = LARGEST_ROW >> 20
         ))
     }
 
-    fn keyless(&self) -> String {
-        format!(
-            "rows that lack a value for {} are not shared; give them one, or name another `key`",
-            self.heading.key.join(" or ")
+    fn keyless(&self) -> Cause {
+        cause!(
+            "rows-lack-key",
+            "rows that lack a value for {columns} are not shared; give them one, or name another `key`",
+            columns = self.heading.key.join(" or ")
         )
     }
 
@@ -138,7 +150,7 @@ impl Shared {
     }
 
     /// Looks for rows that its key does not tell apart.
-    pub(super) async fn key_faults(&self, db: &mut Database) -> Result<Vec<String>> {
+    pub(super) async fn key_faults(&self, db: &mut Database) -> Result<Vec<Cause>> {
         let names = Vec::from_iter(self.shape().key_columns().map(|column| db.engine.stored(column)));
         let engine = db.engine;
         let rows = |which: String| engine.at_most(1, format!("SELECT 'x' FROM {} kept {which}", self.quoted));
@@ -148,8 +160,10 @@ impl Shared {
         let twice = rows(format!("WHERE {has_key} GROUP BY {} HAVING count(*) > 1", names.join(", ")));
         if !self.has_indexed_key() && !db.rows(twice).await?.is_empty() {
             let key = self.heading.key.join(" and ");
-            faults.push(format!(
-                "several rows have the same {key}, and only one of them arrives; name another `key`"
+            faults.push(cause!(
+                "rows-share-key",
+                "several rows have the same {key}, and only one of them arrives; name another `key`",
+                key
             ));
         }
         Ok(faults)

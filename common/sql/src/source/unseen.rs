@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use towpath_config::Capture;
+use towpath_wire::{Cause, cause};
 
 use super::{
     Source, access,
@@ -23,9 +24,20 @@ use crate::{
 const GLANCE_EVERY: Duration = Duration::from_secs(2);
 const REVIEW_EVERY: Duration = Duration::from_secs(5);
 
-pub(super) const NOT_INSTALLED: &str = "its triggers are missing; run `towpath capture install`, or give a DBA the output of `towpath capture sql`";
-const PARTIAL: &str = "its triggers do not see every kind of write, so subscribers compare it whenever it has been written; \
-    run `towpath capture install`, or give a DBA the output of `towpath capture sql`";
+pub(super) fn not_installed() -> Cause {
+    cause!(
+        "triggers-missing",
+        "its triggers are missing; run `towpath capture install`, or give a DBA the output of `towpath capture sql`"
+    )
+}
+
+fn partial() -> Cause {
+    cause!(
+        "triggers-partial",
+        "its triggers do not see every kind of write, so subscribers compare it whenever it has been written; \
+    run `towpath capture install`, or give a DBA the output of `towpath capture sql`"
+    )
+}
 
 /// What the catalogue last showed of a table. It is remembered, so a change while the node is stopped shows too.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -41,7 +53,7 @@ pub(super) struct Sight {
     identity: Option<String>,
     is_partial: bool,
     /// Why every write counts as unseen, if it does.
-    pub(super) weakness: Option<String>,
+    pub(super) weakness: Option<Cause>,
     /// The last answer to [`crate::engine::triggers::Triggers::activity`].
     activity: Option<Vec<Row>>,
     /// It has yet to be journalled.
@@ -60,19 +72,27 @@ impl Sight {
         match coverage {
             Coverage::Full | Coverage::Partial => {}
             Coverage::Missing => match access::obstacle(db).await? {
-                Some(obstacle) => bail!("{NOT_INSTALLED}; {obstacle}"),
-                None => bail!(NOT_INSTALLED),
+                Some(obstacle) => bail!(cause!(
+                    "triggers-missing-because",
+                    "{why}; {obstacle}",
+                    why = not_installed(),
+                    obstacle
+                )),
+                None => bail!(not_installed()),
             },
-            Coverage::Unreadable => bail!(
+            Coverage::Unreadable => bail!(cause!(
+                "change-table-gone",
                 "its change table is gone, or the account may not read it; run `towpath capture install`, or have a DBA run \
-                GRANT SELECT, DELETE ON {} TO {}",
-                db.engine.quote_table(&log.name),
-                db.account().await?.unwrap_or_default()
-            ),
+                GRANT SELECT, DELETE ON {table} TO {account}",
+                table = db.engine.quote_table(&log.name),
+                account = db.account().await?.unwrap_or_default()
+            )),
             Coverage::Broken(why) => {
-                bail!(
-                    "its triggers make writes to it fail, since {why}; run `towpath capture install` or `capture remove`"
-                )
+                bail!(cause!(
+                    "triggers-break-writes",
+                    "its triggers make writes to it fail, since {why}; run `towpath capture install` or `capture remove`",
+                    why
+                ))
             }
         }
         self.identity = Some(identity);
@@ -101,7 +121,7 @@ impl Source {
         if self.schedule.glance_at > began {
             return Ok(());
         }
-        ensure!(!self.db.is_stale(), "the database's file was replaced");
+        ensure!(!self.db.is_stale(), cause!("database-file-replaced", "the database's file was replaced"));
         let storage = Storage::read(&mut self.db).await?;
         let mut storages = Vec::new();
         for table in &self.tables {
@@ -130,7 +150,7 @@ impl Source {
             let name = &table.shared.table.name;
             ensure!(
                 self.db.describe(name).await?.as_ref() == Some(&table.shared.table),
-                "table {name} was altered"
+                cause!("table-altered", "table {table} was altered", table = name)
             );
             self.db.require_full_sight(name).await?;
         }
@@ -143,7 +163,7 @@ impl Source {
                 .sight
                 .survey(&mut self.db, log)
                 .await
-                .map_err(|error| error.context(format!("table {}", log.of)))?;
+                .map_err(|error| error.context(cause!("in-table", "table {table}", table = log.of)))?;
         }
         self.schedule.review_at = Instant::now() + REVIEW_EVERY.max(began.elapsed() * 50);
         self.is_unsaved = true;
@@ -163,9 +183,9 @@ impl Source {
     }
 
     /// Doubts a table that has a weakness whenever it has been written, and when it is first looked at.
-    async fn watch_writes(&mut self, place: usize, weakness: Option<String>) -> Result<()> {
+    async fn watch_writes(&mut self, place: usize, weakness: Option<Cause>) -> Result<()> {
         let table = &mut self.tables[place];
-        let weakness = table.sight.is_partial.then(|| PARTIAL.to_owned()).or(weakness);
+        let weakness = table.sight.is_partial.then(partial).or(weakness);
         if let Some(weakness) = weakness.as_ref().filter(|_| weakness != table.sight.weakness) {
             tracing::warn!("{}: table {}: {weakness}", self.id, table.name());
         }
@@ -185,7 +205,7 @@ impl Source {
 /// What a glance at the catalogue shows of one table.
 struct Glance {
     fingerprint: String,
-    weakness: Option<String>,
+    weakness: Option<Cause>,
 }
 
 async fn glance(db: &mut Database, shared: &Shared, storage: &Storage) -> Result<Glance> {
@@ -198,9 +218,7 @@ async fn glance(db: &mut Database, shared: &Shared, storage: &Storage) -> Result
     }
     let remedy = storage.remedy(db, name).filter(|_| shared.settings.capture == Capture::Triggers);
     let weakness = remedy.map(|remedy| {
-        format!(
-            "a TRUNCATE of it does not show, so subscribers compare it whenever it has been written; {remedy}"
-        )
+        cause!("truncate-unseen", "a TRUNCATE of it does not show, so subscribers compare it whenever it has been written; {remedy}", remedy)
     });
     Ok(Glance { fingerprint, weakness })
 }

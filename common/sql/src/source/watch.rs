@@ -11,12 +11,13 @@ use chrono::{DateTime, SubsecRound, Utc};
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use towpath_config::{Capture, ChangeTable};
+use towpath_wire::cause;
 
 use super::{
     idle::{HIGHEST, Idle, Probes},
     logs,
     shared::Shared,
-    unseen::NOT_INSTALLED,
+    unseen::not_installed,
     unstamped::Unstamped,
     window::{Poll, Window},
 };
@@ -94,10 +95,17 @@ impl Watch {
     ) -> Result<Option<Self>> {
         let (mut watch, cursor) = match &shared.settings.capture {
             Capture::None => return Ok(None),
-            Capture::Triggers => (Self::of_triggers(db, shared, log.context(NOT_INSTALLED)?).await?, None),
+            Capture::Triggers => {
+                (Self::of_triggers(db, shared, log.with_context(not_installed)?).await?, None)
+            }
             Capture::ChangeTable(changes) => {
                 let watch = Self::of_change_table(db, shared, changes).await;
-                (watch.with_context(|| format!("change table {}", changes.table))?, changes.cursor.as_ref())
+                (
+                    watch.with_context(|| {
+                        cause!("in-change-table", "change table {table}", table = changes.table)
+                    })?,
+                    changes.cursor.as_ref(),
+                )
             }
             Capture::Cursor(cursor) => {
                 let mut watch = Self::of(db, &shared.table, &cursor.column)?;
@@ -134,7 +142,7 @@ impl Watch {
     }
 
     async fn of_triggers(db: &mut Database, shared: &Shared, log: &Log) -> Result<Self> {
-        let table = db.describe(&log.name).await?.context(NOT_INSTALLED)?;
+        let table = db.describe(&log.name).await?.with_context(not_installed)?;
         let mut watch = Self::of(db, &table, "id")?;
         watch.trail = Some(watch.add(&table, "trail")?);
         for (number, there) in logs::noted(shared).into_iter().enumerate() {
@@ -150,13 +158,21 @@ impl Watch {
             |name: &&String| table.find(name).is_some_and(|at| table.columns[at].kind.fits_signed(65));
         let id = table.uniques.first().filter(|key| key.len() == 1).map(|key| &key[0]).filter(is_id);
         let first = changes.cursor.as_ref().map(|cursor| &cursor.column).or(id);
-        let mut watch =
-            Self::of(db, &table, first.context("`delete` needs it to have a primary key of one integer")?)?;
+        let mut watch = Self::of(
+            db,
+            &table,
+            first.with_context(|| {
+                cause!("delete-needs-integer-key", "`delete` needs it to have a primary key of one integer")
+            })?,
+        )?;
         let key = if changes.key.is_empty() { &shared.heading.key } else { &changes.key };
         ensure!(
             key.len() == shared.heading.key.len(),
-            "its `key` needs a column for each of {}",
-            shared.heading.key.join(", ")
+            cause!(
+                "change-key-incomplete",
+                "its `key` needs a column for each of {columns}",
+                columns = shared.heading.key.join(", ")
+            )
         );
         for (name, &there) in key.iter().zip(shared.shape().key) {
             let here = watch.add(&table, name)?;
@@ -165,7 +181,10 @@ impl Watch {
         ensure!(
             changes.cursor.is_some()
                 || watch.columns[1..].iter().all(|column| column.name != watch.columns[0].name),
-            "`delete` needs its primary key to number its entries; name the columns that hold the row's key in `key`"
+            cause!(
+                "delete-needs-numbering",
+                "`delete` needs its primary key to number its entries; name the columns that hold the row's key in `key`"
+            )
         );
         watch.operation = changes.operation.as_ref().map(|name| watch.add(&table, name)).transpose()?;
         watch.subject = changes
@@ -186,8 +205,11 @@ impl Watch {
         let is_a_time = column.kind.family().starts_with("dates");
         ensure!(
             is_a_time || column.kind.family() == "numbers",
-            "its cursor {} is neither a number nor a date",
-            column.name
+            cause!(
+                "cursor-unfit",
+                "its cursor {column} is neither a number nor a date",
+                column = column.name
+            )
         );
         if let Some(low) = low {
             return Ok(Window::new(length, cell::read(low, &column.kind).filter(|low| *low != Value::Null)));

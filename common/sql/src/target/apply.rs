@@ -1,7 +1,7 @@
 //! Writes edits, and the position that they lead to, in one transaction.
 
 use anyhow::{Result, bail};
-use towpath_wire::Mark;
+use towpath_wire::{Cause, Mark, cause};
 
 use super::{
     Edits, Mapped, RowId, Spill, Target,
@@ -33,7 +33,7 @@ pub struct Refusal {
     pub row: RowId,
     /// What a message calls it.
     pub label: String,
-    pub reason: String,
+    pub reason: Cause,
     /// The mapping had a row to offer, so another try may succeed.
     pub by_database: bool,
     /// The batch that brought it, if one did.
@@ -51,7 +51,13 @@ pub struct Applied {
 pub(super) fn require_few(refused: &[Refusal]) -> Result<()> {
     match refused.get(MAX_REFUSED) {
         Some(Refusal { label, reason, .. }) => {
-            bail!("over {MAX_REFUSED} rows of one transaction are refused, such as {label}: {reason}")
+            bail!(cause!(
+                "too-many-refused",
+                "over {limit} rows of one transaction are refused, such as {item}: {why}",
+                limit = MAX_REFUSED,
+                item = label,
+                why = reason
+            ))
         }
         None => Ok(()),
     }
@@ -170,7 +176,7 @@ impl Target {
         })
     }
 
-    fn refusal(&self, row: RowId, reason: String, by_database: bool) -> Refusal {
+    fn refusal(&self, row: RowId, reason: Cause, by_database: bool) -> Refusal {
         Refusal { label: format!("{}: {}", row.table, self.label(&row)), row, reason, by_database, seq: None }
     }
 }

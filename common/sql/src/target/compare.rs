@@ -9,7 +9,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use towpath_wire::command::{Difference, DifferenceKind, Subject};
+use towpath_wire::{
+    cause,
+    command::{Difference, DifferenceKind, Subject},
+};
 
 use super::{Edits, Mapped, Target};
 use crate::{
@@ -95,7 +98,11 @@ impl Comparison {
 
     /// Takes a page from the source, and returns how many rows that has been through.
     pub fn add_theirs(&mut self, tables: &[u8]) -> Result<u64> {
-        self.add(serde_json::from_slice(tables).context("the sums break the format")?, 0)
+        self.add(
+            serde_json::from_slice(tables)
+                .with_context(|| cause!("sums-break-format", "the sums break the format"))?,
+            0,
+        )
     }
 
     /// Reads a page of the target. Returns what the next starts from.
@@ -237,7 +244,11 @@ impl Target {
     pub fn removing(&self, table: &str, rows: Vec<Extra>, touched: &Touched) -> Result<Edits> {
         ensure!(
             touched.count < MOST_TOUCHED,
-            "more than {MOST_TOUCHED} rows have changed meanwhile; try again"
+            cause!(
+                "too-many-rows-changed",
+                "more than {limit} rows have changed meanwhile; try again",
+                limit = MOST_TOUCHED
+            )
         );
         let (table, mut edits) = (self.place(table)?, Edits::default());
         let trail = edits.trail([&self.share].into_iter())?;

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use towpath_wire::{Cause, cause};
 
 use super::{Mapped, Target};
 use crate::{
@@ -31,16 +32,16 @@ impl RowId {
 
 /// The tables, here or at the source, are not those that the target was made ready for.
 #[derive(Debug, thiserror::Error)]
-#[error("{0} was altered")]
-pub struct Altered(pub(super) String);
+#[error("{}", cause!("altered", "{what} was altered", what = .0))]
+pub struct Altered(pub(super) Cause);
 
 impl Altered {
     pub fn share() -> Self {
-        Self("the share".into())
+        Self(cause!("the-share", "the share"))
     }
 
     fn source(table: &str) -> Self {
-        Self(format!("the source's table {table}"))
+        Self(cause!("source-table", "the source's table {table}", table))
     }
 }
 
@@ -91,7 +92,7 @@ impl Target {
             section.compare.into_iter().for_each(|doubt| edits.doubt(table, doubt));
             let trail = edits.trail(section.trail.iter().chain([&self.share]))?;
             add(edits, mapped, plan, Origin { seq, table, trail }, section)
-                .with_context(|| format!("table {}", mapped.name()))?;
+                .with_context(|| cause!("in-table", "table {table}", table = mapped.name()))?;
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use towpath_config::IntoTables;
-use towpath_wire::Name;
+use towpath_wire::{Name, cause};
 
 use super::standing::{POSITIONS, Standing};
 use crate::{
@@ -83,10 +83,19 @@ pub async fn check(saving: Saving<'_>) -> Result<Vec<String>> {
 fn require_unchecking(names: &[TableName], rules: &[Rules], is_guess: bool) -> Result<()> {
     for (name, rules) in names.iter().zip(rules) {
         let Some((grant, obstacle)) = rules.missing_grant.as_ref().zip(rules.obstacle()) else { continue };
-        let problem =
-            format!("{obstacle} of {name} may refuse or alter what the source has; have a DBA run {grant}");
+        let problem = cause!(
+            "rules-may-refuse",
+            "{obstacle} of {table} may refuse or alter what the source has; have a DBA run {grant}",
+            obstacle,
+            table = name,
+            grant
+        );
         ensure!(is_guess, problem);
-        bail!("{problem}. If the share has no such table, list its tables in `include`");
+        bail!(cause!(
+            "advice-include",
+            "{why}. If the share has no such table, list its tables in `include`",
+            why = problem
+        ));
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 use towpath_config::TableMapping;
-use towpath_wire::ShareId;
+use towpath_wire::{ShareId, cause};
 
 use super::{Order, evolve, standing::Progress};
 use crate::{
@@ -92,16 +92,21 @@ impl Mapped {
             Vec::from_iter(draft.changes.iter().chain(rollups.iter().flat_map(Rollup::changes)).cloned());
         is_altered |= !changes.is_empty();
         match db.run_all(changes.clone()).await {
-            Err(error) if error.is::<Denied>() && !draft.is_new => bail!(
-                "cannot alter {name}: {error}; have its owner run {}, or set new_columns = \"ignore\"",
-                changes.join("; ")
-            ),
-            outcome => outcome.with_context(|| format!("cannot make {name} ready"))?,
+            Err(error) if error.is::<Denied>() && !draft.is_new => bail!(cause!(
+                "cannot-alter",
+                "cannot alter {table}: {why}; have its owner run {statements}, or set new_columns = \"ignore\"",
+                table = name,
+                why = error,
+                statements = changes.join("; ")
+            )),
+            outcome => outcome
+                .with_context(|| cause!("cannot-make-ready", "cannot make {table} ready", table = name))?,
         }
 
         // The source plans from this description, so this side does too.
-        let target =
-            db.describe(&name).await?.with_context(|| format!("{name} was made, and cannot be found"))?;
+        let target = db.describe(&name).await?.with_context(|| {
+            cause!("table-made-not-found", "{table} was made, and cannot be found", table = name)
+        })?;
         let lens = Lens { engine: db.engine.name().into(), mapping, target };
         let plan = lens.plan(&heading)?;
         let is_target = |table: &str| TableName::parse(table).name.eq_ignore_ascii_case(&name.name);
@@ -249,21 +254,36 @@ fn check(plan: &Plan, is_mirror: bool, before: Option<&Progress>) -> Result<()> 
     let (target, key) = (&plan.target, plan.source.uniques.concat().join(", "));
     ensure!(
         !plan.key_origins().is_empty(),
-        "{target} needs a primary or unique key that the mapping fills from {key}"
+        cause!(
+            "target-needs-key",
+            "{target} needs a primary or unique key that the mapping fills from {key}",
+            target,
+            key
+        )
     );
     ensure!(
         !is_mirror || plan.is_made_of_source_key(plan.shape().key),
-        "a mirror finds deleted rows by {key}, and no key of {target} is made of just that; \
-        add such a key, give the share another `key`, or set mode = \"collect\""
+        cause!(
+            "mirror-needs-key",
+            "a mirror finds deleted rows by {key}, and no key of {target} is made of just that; \
+        add such a key, give the share another `key`, or set mode = \"collect\"",
+            key,
+            target
+        )
     );
     for (column, kind) in plan.outputs() {
         let (now, held) = (kind.family(), column.kind.family());
         let former = before.and_then(|before| before.families.get(&column.name));
         if let Some(former) = former.filter(|former| *former != now && held != now && held != "text") {
-            bail!(
-                "the source now has {now} for {0}, where it had {former}, and {target}.{0} holds {held}; alter that column, or map or `ignore` it",
-                column.name
-            );
+            bail!(cause!(
+                "column-type-changed",
+                "the source now has {now} for {column}, where it had {former}, and {target}.{column} holds {held}; alter that column, or map or `ignore` it",
+                now,
+                column = column.name,
+                former,
+                target,
+                held
+            ));
         }
     }
     Ok(())

@@ -22,7 +22,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use towpath_config::IntoTables;
-use towpath_wire::{Mark, Name, ShareId, command::Difference};
+use towpath_wire::{Mark, Name, ShareId, cause, command::Difference};
 
 use crate::{
     Database,
@@ -118,11 +118,15 @@ impl Target {
                 has_neighbour: neighbours.targets.iter().any(|other| other.may_be(&name)),
             };
             let outcome = Mapped::prepare(db, &order, heading.clone(), mapping, past).await;
-            let (table, is_altered) = outcome.with_context(|| format!("table {}", heading.table))?;
+            let (table, is_altered) =
+                outcome.with_context(|| cause!("in-table", "table {table}", table = heading.table))?;
             ensure!(
                 prepared.iter().all(|(other, _)| !other.has_rows_of(&table)),
-                "two tables go into {}; tell their rows apart by a constant column",
-                table.plan.target
+                cause!(
+                    "two-tables-into-one",
+                    "two tables go into {table}; tell their rows apart by a constant column",
+                    table = table.plan.target
+                )
             );
             prepared.push((table, is_altered));
         }
@@ -168,7 +172,7 @@ impl Target {
         self.tables
             .iter()
             .position(|mapped| mapped.name() == table)
-            .with_context(|| format!("table {table} is no longer followed"))
+            .with_context(|| cause!("table-not-followed", "table {table} is no longer followed", table))
     }
 
     pub fn position(&self) -> &Mark {
@@ -186,11 +190,11 @@ impl Target {
         let subjects = Vec::from_iter(self.tables.iter().map(|table| table.subject()));
         let (rules, _) = Rules::read(db, &subjects, &neighbours).await?;
         for (table, rules) in self.tables.iter().zip(rules) {
-            ensure!(table.rules == rules, Altered(table.plan.target.to_string()));
+            ensure!(table.rules == rules, Altered(table.plan.target.to_string().into()));
             for rollup in &table.rollups {
                 ensure!(
                     db.describe(&rollup.plan.target).await? == rollup.table,
-                    Altered(rollup.plan.target.to_string())
+                    Altered(rollup.plan.target.to_string().into())
                 );
             }
         }

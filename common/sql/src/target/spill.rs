@@ -11,6 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use towpath_wire::cause;
 
 use super::{Refusal, Target};
 use crate::{
@@ -65,8 +66,9 @@ impl Target {
     pub fn spill(&self, spill: &mut Spill, batches: &[(u64, impl AsRef<[u8]>)], edits: &Edits) -> Result<()> {
         let mut part = Part { batches: Vec::new(), touches: BTreeSet::new() };
         for (seq, tables) in batches {
-            let place =
-                spill.keep(&self.folder, tables.as_ref()).context("cannot write to the state folder")?;
+            let place = spill
+                .keep(&self.folder, tables.as_ref())
+                .with_context(|| cause!("cannot-write-state", "cannot write to the state folder"))?;
             part.batches.push((*seq, place));
         }
         part.touches.extend(edits.list.iter().map(|edit| (edit.table, edit.row(true).is_some())));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
-use towpath_wire::{Mark, Name, ShareId};
+use towpath_wire::{Cause, Mark, Name, ShareId, cause};
 
 use crate::{
     Database,
@@ -122,9 +122,9 @@ impl Standing {
     /// A feed that is new starts at `mark`.
     pub(super) async fn open(db: &mut Database, feed: String, mark: &Mark) -> Result<Self> {
         if db.describe(&POSITIONS.name()).await?.is_none() {
-            db.run(POSITIONS.create(db.engine))
-                .await
-                .with_context(|| format!("cannot make the table {}", POSITIONS.table))?;
+            db.run(POSITIONS.create(db.engine)).await.with_context(|| {
+                cause!("cannot-make-table", "cannot make the table {table}", table = POSITIONS.table)
+            })?;
         }
         let Some(row) = POSITIONS.get(db, &feed).await? else {
             let new = Self {
@@ -145,12 +145,21 @@ impl Standing {
                 serde_json::from_str::<Stored>(&row[1]).ok()?,
             ))
         };
-        let (mark, stored) = read()
-            .with_context(|| format!("the row {feed:?} of {} is damaged; delete it", POSITIONS.table))?;
+        let (mark, stored) = read().with_context(|| {
+            cause!(
+                "position-row-damaged",
+                "the row {row} of {table} is damaged; delete it",
+                row = format!("{feed:?}"),
+                table = POSITIONS.table
+            )
+        })?;
         ensure!(
             stored.v == VERSION,
-            "a later release of Towpath wrote {}; run that release or a newer one",
-            POSITIONS.table
+            cause!(
+                "position-of-later-release",
+                "a later release of Towpath wrote {table}; run that release or a newer one",
+                table = POSITIONS.table
+            )
         );
         Ok(Self { feed, mark, made: stored.made(), tables: stored.tables, wanted: stored.wanted })
     }
@@ -183,14 +192,14 @@ impl Standing {
             1 => Ok(()),
             // Some ODBC drivers do not count a row that stays as it was.
             0 if json.is_none() && old == new => self.check(db).await,
-            _ => bail!(MOVED),
+            _ => bail!(moved()),
         }
     }
 
     pub(super) async fn check(&self, db: &mut Database) -> Result<()> {
         ensure!(
             POSITIONS.get(db, &self.feed).await?.is_some_and(|row| row[0] == self.mark.to_string()),
-            MOVED
+            moved()
         );
         Ok(())
     }
@@ -235,13 +244,19 @@ impl Standing {
             let Ok(stored) = serde_json::from_str::<Stored>(&row[2]) else { continue };
             let is_shared = |table: &&Progress| stored.tables.values().any(|other| table.overlaps(other));
             if let Some(Progress { target, .. }) = self.tables.values().find(is_shared) {
-                bail!(
+                bail!(cause!(
+                    "rows-clash",
                     "it clashes with {share}, which the node {node} saves into {target} too, and each would \
                     overwrite the other's rows. Give them tables of their own; or add a text column \
-                    `origin`, and give both constants = {{ origin = \"{{source}}.{{share}}\" }}. If that subscription is no more, delete \
-                    the row {feed:?} from {}",
-                    POSITIONS.table
-                );
+                    `origin`, and give both constants = {constants}. If that subscription is no more, delete \
+                    the row {row} from {table}",
+                    share,
+                    node,
+                    target,
+                    constants = r#"{ origin = "{source}.{share}" }"#,
+                    row = format!("{feed:?}"),
+                    table = POSITIONS.table
+                ));
             }
         }
         Ok(())
@@ -266,4 +281,6 @@ fn targets(feeds: &[Stored]) -> Vec<TableName> {
     names.into_iter().filter(|name| !name.is_empty()).map(|name| TableName::parse(name)).collect()
 }
 
-const MOVED: &str = "its position in the database has moved; it goes on from there";
+fn moved() -> Cause {
+    cause!("position-moved", "its position in the database has moved; it goes on from there")
+}

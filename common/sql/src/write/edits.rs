@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use towpath_wire::{LONGEST_TRAIL, ShareId};
+use towpath_wire::{Cause, LONGEST_TRAIL, ShareId};
 
 use crate::{
     cell::Cell,
@@ -78,7 +78,7 @@ pub(crate) enum Act {
     Pass,
     /// The source no longer has it, and yet it stays, as it does where the subscription collects.
     Keep,
-    Refuse(String),
+    Refuse(Cause),
 }
 
 /// The edits of one transaction, in parts that each fit the memory.

@@ -29,6 +29,7 @@ pub(crate) use edits::{Act, Change, Edit, Intent, Parts};
 pub use edits::{Count, Counts, Edits};
 pub(crate) use rules::{Rules, Subject};
 use tactics::{Setback, Tactics};
+use towpath_wire::Cause;
 use trial::Trial;
 
 /// A table that is written.
@@ -48,7 +49,7 @@ pub(crate) struct Refused {
     pub(crate) table: usize,
     /// The row's key at the source.
     pub(crate) key: Vec<Cell>,
-    pub(crate) reason: String,
+    pub(crate) reason: Cause,
 }
 
 #[derive(Debug, Default)]

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use chrono::{DateTime, NaiveTime, Utc};
+use towpath_wire::{Cause, cause};
 
 use super::{
     Sink,
@@ -34,7 +35,7 @@ pub(super) struct Outcome {
     /// Some rows were written again, perhaps without their foreign keys being checked.
     pub(super) has_corrected: bool,
     /// The rows that are not as they should be: each by its place, with the reason.
-    pub(super) altered: Vec<(usize, String)>,
+    pub(super) altered: Vec<(usize, Cause)>,
 }
 
 struct ReadBack<'a, 'r> {
@@ -190,23 +191,39 @@ impl ReadBack<'_, '_> {
         Ok(())
     }
 
-    fn reason(&self, place: usize, stored: Option<&Row>) -> String {
+    fn reason(&self, place: usize, stored: Option<&Row>) -> Cause {
         let Sink { plan, rules, .. } = self.sink;
         let what = match stored {
-            _ if self.removes => "the database does not delete it".into(),
-            None => "the database does not store it under this key".into(),
+            _ if self.removes => cause!("row-not-deleted", "the database does not delete it"),
+            None => cause!("row-not-stored", "the database does not store it under this key"),
             Some(stored) => plan.alteration(self.rows[place], stored),
         };
         if let Some(grant) = &rules.reactions.missing_grant {
-            return format!("{what}; if a trigger does that, have a DBA run {grant}");
+            return cause!(
+                "advice-trigger-grant",
+                "{what}; if a trigger does that, have a DBA run {grant}",
+                what,
+                grant
+            );
         }
         if rules.reactions.known.is_empty() {
             return what;
         }
         let names = list(rules.reactions.known.iter().map(|reaction| reaction.name.clone()), ", ");
         match &rules.missing_grant {
-            Some(grant) => format!("{what}; if a trigger does that ({names}), have a DBA run {grant}"),
-            None => format!("{what}; if a trigger does that ({names}), drop it, or `ignore` the column"),
+            Some(grant) => cause!(
+                "advice-named-trigger-grant",
+                "{what}; if a trigger does that ({names}), have a DBA run {grant}",
+                what,
+                names,
+                grant
+            ),
+            None => cause!(
+                "advice-drop-trigger",
+                "{what}; if a trigger does that ({names}), drop it, or `ignore` the column",
+                what,
+                names
+            ),
         }
     }
 }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
+use towpath_wire::{Cause, cause};
 
 use super::{EditAt, Sink, rules::Reference};
 use crate::{
@@ -135,13 +136,18 @@ pub(super) async fn breaking(
     db: &mut Database,
     sink: &Sink<'_>,
     rows: &[&Row],
-) -> Result<Vec<(usize, String)>> {
+) -> Result<Vec<(usize, Cause)>> {
     let engine = db.engine;
     let shape = sink.plan.shape();
     let mut checks = Vec::new();
     for reference in sink.rules.parents.iter().filter(|reference| !reference.is_trusted) {
         let key = &reference.key;
-        let reason = format!("the foreign key {} finds no row in {}", key.name, key.parent.root.name);
+        let reason = cause!(
+            "foreign-key-unmet",
+            "the foreign key {key} finds no row in {table}",
+            key = key.name,
+            table = key.parent.root.name
+        );
         // A foreign key may be one partition's alone.
         checks.push((engine.quote_table(&key.child.table), is_orphan(engine, reference), reason));
     }
@@ -149,7 +155,7 @@ pub(super) async fn breaking(
         checks.push((
             shape.table.to_owned(),
             condition.clone(),
-            format!("it would break the unique key {name}"),
+            cause!("unique-key-broken", "it would break the unique key {key}", key = name),
         ));
     }
     let mut all = Vec::new();
@@ -187,7 +193,12 @@ pub(super) async fn has_orphans(
     Ok(false)
 }
 
-pub(super) fn still_referred_to(reference: &Reference) -> String {
+pub(super) fn still_referred_to(reference: &Reference) -> Cause {
     let key = &reference.key;
-    format!("rows of {} still refer to it by the foreign key {}", key.child.root.name, key.name)
+    cause!(
+        "row-still-referred-to",
+        "rows of {table} still refer to it by the foreign key {key}",
+        table = key.child.root.name,
+        key = key.name
+    )
 }

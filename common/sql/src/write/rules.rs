@@ -1,6 +1,7 @@
 //! What a target table does by itself when it is written: its foreign keys and its triggers.
 
 use anyhow::Result;
+use towpath_wire::{Cause, cause};
 
 use super::{
     reach::{self, Code},
@@ -201,23 +202,31 @@ impl Rules {
     }
 
     /// What is likely to refuse or alter the source's rows unless it is bypassed.
-    pub(crate) fn obstacle(&self) -> Option<String> {
+    pub(crate) fn obstacle(&self) -> Option<Cause> {
         let is_obstacle = |child: &&Reference| child.is_circular || child.would_cascade(true);
-        let by_key =
-            self.children.iter().find(is_obstacle).map(|child| format!("the foreign key {}", child.key.name));
+        let by_key = self
+            .children
+            .iter()
+            .find(is_obstacle)
+            .map(|child| cause!("the-foreign-key", "the foreign key {name}", name = child.key.name));
         by_key.or(self
             .reactions
             .known
             .first()
-            .map(|reaction| format!("the trigger or rule {}", reaction.name)))
+            .map(|reaction| cause!("the-trigger", "the trigger or rule {name}", name = reaction.name)))
     }
 
     /// Why a row is refused, and the right that might have let it in.
-    pub(super) fn explain(&self, fault: &AboutARow) -> String {
+    pub(super) fn explain(&self, fault: &AboutARow) -> Cause {
         let has_rules = self.has_foreign_keys() || self.reactions.may_fire(false);
         match self.missing_grant.as_ref().filter(|_| fault.is_conflict && has_rules) {
-            Some(grant) => format!("{fault}; if the source has the same keys, have a DBA run {grant}"),
-            None => fault.to_string(),
+            Some(grant) => cause!(
+                "advice-same-keys",
+                "{fault}; if the source has the same keys, have a DBA run {grant}",
+                fault,
+                grant
+            ),
+            None => Cause::shown(fault),
         }
     }
 

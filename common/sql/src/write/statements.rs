@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use anyhow::{Result, bail};
 use futures_util::TryStreamExt;
+use towpath_wire::cause;
 
 use crate::{
     Database,
@@ -18,7 +19,7 @@ use crate::{
 
 /// The context of an error that came from looking a key up. The table cannot hold such a key, and so has no row with it.
 #[derive(Debug, thiserror::Error)]
-#[error("its key cannot be stored")]
+#[error("{}", cause!("key-unstorable", "its key cannot be stored"))]
 pub(super) struct UnstorableKey;
 
 /// Some rows by their places, as they stand to those that are stored.
@@ -104,8 +105,10 @@ impl Database {
             let is_changed = match removes {
                 true => plan.owns(&stored),
                 false if let Some(owner) = plan.other_owner(&stored) => {
-                    bail!(AboutARow::value(format!(
-                        "the row with this key belongs to another source: {owner}"
+                    bail!(AboutARow::value(cause!(
+                        "row-of-other-source",
+                        "the row with this key belongs to another source: {owner}",
+                        owner
                     )))
                 }
                 false => !plan.is_same(rows[place], &stored),

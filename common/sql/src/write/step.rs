@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
+use towpath_wire::cause;
 
 use super::{
     EditAt, Sink, placeholder,
@@ -65,7 +66,10 @@ impl Step<'_> {
         let rows = Vec::from_iter(items.iter().map(|item| item.row));
         ensure!(
             rows.iter().copied().map(weight).sum::<usize>() <= db.session.most_bytes(),
-            AboutARow::value("it is larger than the server's max_allowed_packet; raise that")
+            AboutARow::value(cause!(
+                "row-over-max-packet",
+                "it is larger than the server's max_allowed_packet; raise that"
+            ))
         );
         let removes = self.job == Job::Remove;
         let is_guessing = self.guesses && self.job == Job::Store;
@@ -115,9 +119,10 @@ impl Step<'_> {
             }
             Job::Store => {
                 if let Some(column) = immutable {
-                    anyhow::bail!(AboutARow::conflict(format!(
-                        "{} is an identity, and cannot be changed",
-                        column.name
+                    anyhow::bail!(AboutARow::conflict(cause!(
+                        "identity-unchangeable",
+                        "{column} is an identity, and cannot be changed",
+                        column = column.name
                     )));
                 }
                 absent.iter().chain(&changed).for_each(|&place| groups.touch(rows[place]));
@@ -130,7 +135,10 @@ impl Step<'_> {
                 WholeRow::of(self.sink).put_back(db, with_others.collect()).await?;
                 let added = db.insert(shape, &pick(&rows, &new)).await?;
                 // A trigger or a rule may drop a row whose key is taken, and say nothing.
-                ensure!(!is_guessing || added == rows.len() as u64, AboutARow::value("it was not added"));
+                ensure!(
+                    !is_guessing || added == rows.len() as u64,
+                    AboutARow::value(cause!("row-not-added", "it was not added"))
+                );
                 done.added = new.len() as u64;
                 done.changed = (changed.len() + back.len()) as u64;
             }

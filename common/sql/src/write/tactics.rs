@@ -1,5 +1,7 @@
 //! How a trial goes about its write, and what the next does differently. Each step up costs more, or bypasses more.
 
+use towpath_wire::cause;
+
 use super::Sink;
 
 /// After so many trials that have refused rows, no more is tried than the usual order.
@@ -18,7 +20,7 @@ pub(super) enum Order {
 
 /// Why a trial is rolled back.
 #[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
-#[error("the write is tried again")]
+#[error("{}", cause!("write-tried-again", "the write is tried again"))]
 pub(super) enum Setback {
     /// A row that seemed new may not be.
     WrongGuess,

@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
+use towpath_wire::{Cause, cause};
 
 use super::{
     EditAt, Edits, Parts, Refused, Sink, Written, read_back,
@@ -203,7 +204,11 @@ impl<'a> Trial<'a> {
                 let _ = self.db.run_all(statements).await;
                 Err(error)
             }
-            Err(error) => Err(error.context(format!("cannot write {}", self.sinks[table].plan.target))),
+            Err(error) => Err(error.context(cause!(
+                "cannot-write",
+                "cannot write {path}",
+                path = self.sinks[table].plan.target
+            ))),
         }
     }
 
@@ -243,7 +248,7 @@ impl<'a> Trial<'a> {
                 [_] if job == Job::SetAside => {}
                 // No such row is there. Without its key, it is not reported.
                 [item] if job == Job::Remove && error.is::<UnstorableKey>() => {
-                    self.refuse(item.at, table, &[], String::new())?
+                    self.refuse(item.at, table, &[], Cause::default())?
                 }
                 [item] => self.refuse(item.at, table, item.key, step.sink.rules.explain(fault))?,
                 _ => {
@@ -264,11 +269,16 @@ impl<'a> Trial<'a> {
         let outcome = step.run(self.db, items, *set_aside).await;
         match &outcome {
             Ok(_) if self.tactics.isolates => self.db.run_script(keep).await?,
-            Err(error) if self.tactics.isolates && error.is::<AboutARow>() => self
-                .db
-                .run_script(undo)
-                .await
-                .map_err(|failure| anyhow::anyhow!("{error:#}, and then {failure:#}"))?,
+            Err(error) if self.tactics.isolates && error.is::<AboutARow>() => {
+                self.db.run_script(undo).await.map_err(|failure| {
+                    anyhow::anyhow!(cause!(
+                        "and-then",
+                        "{first}, and then {second}",
+                        first = error,
+                        second = failure
+                    ))
+                })?
+            }
             _ => {}
         }
         let done = outcome?;
@@ -294,10 +304,15 @@ impl<'a> Trial<'a> {
         Ok(())
     }
 
-    fn refuse(&mut self, at: EditAt, table: usize, key: &[Cell], reason: String) -> Result<()> {
+    fn refuse(&mut self, at: EditAt, table: usize, key: &[Cell], reason: Cause) -> Result<()> {
         ensure!(
             self.refused.len() < MAX_REFUSED,
-            "{MAX_REFUSED} rows of one transaction are refused, the last since {reason}"
+            cause!(
+                "transaction-refused",
+                "{count} rows of one transaction are refused, the last since {why}",
+                count = MAX_REFUSED,
+                why = reason
+            )
         );
         self.refused.entry(at).or_insert(Refused { table, key: key.to_vec(), reason });
         Ok(())

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{FileName, LetterId, Line};
-use crate::{Hash, Invalid, MAX_PACKET, Packet};
+use crate::{Cause, Hash, Invalid, MAX_PACKET, Packet, cause};
 
 /// How many letters one may have to come after.
 pub const MOST_PREDECESSORS: usize = 1000;
@@ -102,27 +102,32 @@ impl Letters {
 impl Item {
     fn open(self, rest: &mut Bytes) -> Result<Piece, Invalid> {
         let Self { id, name, content, size, blake3, offset, length, deadline, after } = self;
-        let refuse = |why: &str| Invalid(format!("the letter {id} {why}"));
+        let refuse = |why: Cause| Invalid(cause!("letter-malformed", "the letter {id} {why}", id, why));
         if after.len() > MOST_PREDECESSORS {
-            return Err(refuse(&format!("has more than {MOST_PREDECESSORS} ids in `after`")));
+            return Err(refuse(cause!(
+                "letter-too-many-predecessors",
+                "has more than {limit} ids in `after`",
+                limit = MOST_PREDECESSORS
+            )));
         }
         let (bytes, size, hash) = match (content, size.zip(blake3)) {
             (Some(text), _) => {
-                let bytes =
-                    BASE64_STANDARD.decode(text).map_err(|_| refuse("has `content` that is not base64"))?;
+                let bytes = BASE64_STANDARD
+                    .decode(text)
+                    .map_err(|_| refuse(cause!("letter-not-base64", "has `content` that is not base64")))?;
                 let (size, hash) = (size.unwrap_or(bytes.len() as u64), blake3.unwrap_or(Hash::of(&bytes)));
                 (bytes.into(), size, hash)
             }
             (None, Some((size, hash))) if length <= rest.len() => (rest.split_to(length), size, hash),
-            (None, _) => return Err(refuse("has no `content`")),
+            (None, _) => return Err(refuse(cause!("letter-without-content", "has no `content`"))),
         };
         if offset.saturating_add(bytes.len() as u64) > size.min(i64::MAX as u64) {
-            return Err(refuse("is longer than its `size`"));
+            return Err(refuse(cause!("letter-longer-than-size", "is longer than its `size`")));
         }
         let piece =
             Piece { heading: Heading { id: id.clone(), name, size, hash, deadline, after }, offset, bytes };
         if piece.is_whole() && Hash::of(&piece.bytes) != hash {
-            return Err(refuse("does not match its `blake3`"));
+            return Err(refuse(cause!("letter-hash-differs", "does not match its `blake3`")));
         }
         Ok(piece)
     }

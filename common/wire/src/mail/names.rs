@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Hash, Invalid, RelPath, serde_as_text};
+use crate::{Address, Hash, Invalid, RelPath, cause, serde_as_text};
 
 /// It is its sender's choice, and stays the same through every retry.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -45,7 +45,10 @@ impl FromStr for LetterId {
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_~".contains(&byte);
         match text.len() {
             1..=64 if text.bytes().all(allowed) => Ok(Self(text.into())),
-            _ => Err(Invalid("a letter's id has 1 to 64 letters, digits, hyphens and underscores".into())),
+            _ => Err(Invalid(cause!(
+                "not-a-letter-id",
+                "a letter's id has 1 to 64 letters, digits, hyphens and underscores"
+            ))),
         }
     }
 }

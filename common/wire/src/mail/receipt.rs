@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{FileName, LetterId, Line};
-use crate::Address;
+use crate::{Address, Cause, cause::beside};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LetterReceipts {
@@ -40,8 +40,8 @@ pub struct LetterReceipt {
     #[serde(deserialize_with = "crate::time::required")]
     pub at: DateTime<Utc>,
     /// Why it was refused, or delivered without being converted.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reason: Option<String>,
+    #[serde(flatten, with = "beside::OptionalReason")]
+    pub reason: Option<Cause>,
     /// The format in which it was delivered, if that is not the sender's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub converted: Option<String>,

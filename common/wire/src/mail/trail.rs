@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::LetterId;
-use crate::{Address, Priority};
+use crate::{Address, Cause, Priority, cause::beside};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Trails {
@@ -47,8 +47,8 @@ pub struct Step {
     pub stage: Stage,
     #[serde(deserialize_with = "crate::time::required")]
     pub at: DateTime<Utc>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reason: Option<String>,
+    #[serde(flatten, with = "beside::OptionalReason")]
+    pub reason: Option<Cause>,
 }
 
 /// How far a letter has come for one recipient.

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Request;
-use crate::{Invalid, Kind, Name, ShareId, serde_as_text};
+use crate::{Invalid, Kind, Name, ShareId, cause, serde_as_text};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -53,15 +53,20 @@ impl FromStr for Category {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let names = Vec::from_iter(text.trim_matches('/').split('/').map(|name| name.trim().to_owned()));
         if names.len() > Self::DEEPEST {
-            return Err(Invalid(format!("a category lies at most {} deep", Self::DEEPEST)));
+            return Err(Invalid(cause!(
+                "category-too-deep",
+                "a category lies at most {limit} deep",
+                limit = Self::DEEPEST
+            )));
         }
         if names
             .iter()
             .any(|name| !(1..=60).contains(&name.chars().count()) || name.contains(char::is_control))
         {
-            return Err(Invalid(
-                "a category is names of 1 to 60 characters with / between, such as weather/grids".into(),
-            ));
+            return Err(Invalid(cause!(
+                "not-a-category",
+                "a category is names of 1 to 60 characters with / between, such as weather/grids"
+            )));
         }
         Ok(Self(names))
     }

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Keys, PublicKeys};
-use crate::{Address, Invalid, Name, ShareId};
+use crate::{Address, Invalid, Name, ShareId, cause};
 
 /// Compressed, it must leave room in a message. Uncompressed, it must not fill a node's memory.
 const LARGEST: [usize; 2] = [640 << 10, 32 << 20];
@@ -123,13 +123,13 @@ impl Directory {
     }
 
     pub fn sign(&self, keys: &Keys) -> Result<SignedDirectory, Invalid> {
-        let json = serde_json::to_vec(self).map_err(|error| Invalid(error.to_string()))?;
+        let json = serde_json::to_vec(self).map_err(|error| Invalid(error.to_string().into()))?;
         let packed = crate::compress(&json);
         if packed.len() > LARGEST[0] || json.len() > LARGEST[1] {
-            return Err(Invalid(
+            return Err(Invalid(cause!(
+                "directory-too-large",
                 "the directory would be over 32 MiB, or 640 KiB when compressed; remove route tables or approvals"
-                    .into(),
-            ));
+            )));
         }
         let directory = BASE64_STANDARD.encode(packed);
         Ok(SignedDirectory { signature: keys.sign("directory", &[directory.as_bytes()]), directory })
@@ -139,16 +139,22 @@ impl Directory {
 impl SignedDirectory {
     pub fn open(&self, monitor: &PublicKeys) -> Result<Directory, Invalid> {
         if !monitor.signed("directory", &[self.directory.as_bytes()], &self.signature) {
-            return Err(Invalid("a directory is not signed by the monitor".into()));
+            return Err(Invalid(cause!("directory-unsigned", "a directory is not signed by the monitor")));
         }
         let json = BASE64_STANDARD
             .decode(&self.directory)
             .ok()
             .and_then(|packed| zstd::bulk::decompress(&packed, LARGEST[1]).ok());
-        let json =
-            json.ok_or_else(|| Invalid("the directory is over 32 MiB, or is not sound zstd".into()))?;
-        serde_json::from_slice(&json)
-            .map_err(|error| Invalid(format!("the directory cannot be read: {error}; upgrade Towpath")))
+        let json = json.ok_or_else(|| {
+            Invalid(cause!("directory-damaged", "the directory is over 32 MiB, or is not sound zstd"))
+        })?;
+        serde_json::from_slice(&json).map_err(|error| {
+            Invalid(cause!(
+                "directory-unreadable",
+                "the directory cannot be read: {why}; upgrade Towpath",
+                why = error
+            ))
+        })
     }
 }
 

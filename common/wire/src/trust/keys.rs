@@ -11,7 +11,7 @@ use rustls::crypto::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Hash, Invalid, serde_as_text};
+use crate::{Hash, Invalid, cause, serde_as_text};
 
 /// Random bytes. They are shown only by being serialised.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -53,7 +53,9 @@ impl TryFrom<String> for Secret {
     type Error = Invalid;
 
     fn try_from(text: String) -> Result<Self, Invalid> {
-        bytes(&text).map(Self).ok_or_else(|| Invalid("a secret is 32 bytes in base64".into()))
+        bytes(&text)
+            .map(Self)
+            .ok_or_else(|| Invalid(cause!("not-a-secret", "a secret is 32 bytes in base64")))
     }
 }
 
@@ -133,8 +135,8 @@ impl PublicKeys {
 
     pub(super) fn wrap(&self, key: &Secret, context: &[u8]) -> Result<String, Invalid> {
         let sealed = HPKE.seal(WRAPPING, context, &key.0, &HpkePublicKey(self.sealing.into()));
-        let (encapsulated, sealed) =
-            sealed.map_err(|_| Invalid("a recipient's public key is not sound".into()))?;
+        let (encapsulated, sealed) = sealed
+            .map_err(|_| Invalid(cause!("public-key-unsound", "a recipient's public key is not sound")))?;
         Ok(BASE64.encode([encapsulated.0, sealed].concat()))
     }
 }
@@ -150,7 +152,10 @@ impl TryFrom<Stored> for Keys {
 
     fn try_from(stored: Stored) -> Result<Self, Invalid> {
         let signing = Ed25519KeyPair::from_seed_and_public_key(&stored.signing.0, &stored.public.signing);
-        Ok(Self { signing: signing.map_err(|_| Invalid("the keys are no pair".into()))?, stored })
+        Ok(Self {
+            signing: signing.map_err(|_| Invalid(cause!("keys-no-pair", "the keys are no pair")))?,
+            stored,
+        })
     }
 }
 
@@ -164,8 +169,8 @@ impl FromStr for PublicKeys {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let both: [u8; 64] =
-            bytes(text).ok_or_else(|| Invalid("public keys are 64 bytes in base64".into()))?;
+        let both: [u8; 64] = bytes(text)
+            .ok_or_else(|| Invalid(cause!("not-public-keys", "public keys are 64 bytes in base64")))?;
         let (halves, _) = both.as_chunks();
         Ok(Self { signing: halves[0], sealing: halves[1] })
     }

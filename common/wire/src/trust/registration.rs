@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Listing, PublicKeys, Secret, SignedDirectory};
-use crate::{Address, Invalid, Kind, Name, ShareId, SharePattern};
+use crate::{Address, Cause, Invalid, Kind, Name, ShareId, SharePattern, cause};
 
 /// What a token holds.
 #[derive(Debug, Clone)]
@@ -44,7 +44,10 @@ impl FromStr for Invitation {
             Some(Self { node, monitor, monitor_keys, secret: secret.to_owned().try_into().ok()? })
         };
         read().ok_or_else(|| {
-            Invalid("that is not a whole token; copy all that `towpath admin invite` printed".into())
+            Invalid(cause!(
+                "token-incomplete",
+                "that is not a whole token; copy all that `towpath admin invite` printed"
+            ))
         })
     }
 }
@@ -145,5 +148,16 @@ pub enum RequestState {
 impl RequestState {
     pub fn as_str(self) -> &'static str {
         ["approved", "returned", "revoked", "withdrawn", "awaiting approval"][self as usize]
+    }
+
+    /// The same words, for a cause that tells of a request.
+    pub fn as_cause(self) -> Cause {
+        match self {
+            Self::Approved => cause!("request-approved", "approved"),
+            Self::Returned => cause!("request-returned", "returned"),
+            Self::Revoked => cause!("request-revoked", "revoked"),
+            Self::Withdrawn => cause!("request-withdrawn", "withdrawn"),
+            Self::Awaiting => cause!("request-awaiting", "awaiting approval"),
+        }
     }
 }

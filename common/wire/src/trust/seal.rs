@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Keys, PublicKeys, Secret};
 use crate::{
-    Exchange, Frame, Invalid, MAX_MESSAGE, Name, codec::within_limit, compress, route::SEALED, serde_as_text,
+    Exchange, Frame, Invalid, MAX_MESSAGE, Name, cause, codec::within_limit, compress, route::SEALED,
+    serde_as_text,
 };
 
 const SIGNATURE: &str = "signature";
@@ -205,7 +206,8 @@ impl FromStr for KeyId {
         let parts = text
             .split_once('.')
             .and_then(|(share, number)| Some((share, u64::from_str_radix(number, 16).ok()?)));
-        let (share, number) = parts.ok_or_else(|| Invalid("a key's id is <share>.<hex digits>".into()))?;
+        let (share, number) =
+            parts.ok_or_else(|| Invalid(cause!("not-a-key-id", "a key's id is <share>.<hex digits>")))?;
         Ok(Self { share: share.parse()?, number })
     }
 }

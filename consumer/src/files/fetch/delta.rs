@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 use towpath_disk::{Stat, cut};
 use towpath_node::blocking;
 use towpath_store::Fault;
-use towpath_wire::{Chunk, Version};
+use towpath_wire::{Chunk, Version, cause};
 
 use super::source::{Flow, Miss, Source};
 use crate::packets::in_order;
@@ -125,7 +125,13 @@ async fn read(
     let Some(base) = base else { return source.read(offset..offset + length, size).await };
     let mut bytes = vec![0; length as usize];
     let read = blocking(move || base.read_exact_at(&mut bytes, offset).map(|()| bytes.into())).await;
-    read.map_err(|error| Fault::Retry(format!("cannot read the earlier version: {error}")))
+    read.map_err(|error| {
+        Fault::Retry(cause!(
+            "cannot-read-earlier-version",
+            "cannot read the earlier version: {why}",
+            why = error
+        ))
+    })
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use reqwest::{Client, RequestBuilder, Response, StatusCode, Url, header};
 use towpath_node::lock;
 use towpath_store::Fault;
-use towpath_wire::ZSTD_TYPE;
+use towpath_wire::{Cause, ZSTD_TYPE, cause};
 use zstd::stream::raw::{DParameter, Decoder, Operation};
 
 use super::source::{Flow, Miss, gone};
@@ -39,11 +39,14 @@ impl Http {
             _ => (url.to_owned(), task.pin.clone()),
         };
         let url = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.ok_or_else(|| Fault::Park("the notice's `url` is not an http or https URL".into()))?;
+        let url = url.ok_or_else(|| {
+            Fault::Park(cause!("url-not-http", "the notice's `url` is not an http or https URL"))
+        })?;
         let policy = policy(feed);
         let client = feed.common.link.clients.get(&feed.common.node.clients, &url, pin.as_deref(), policy);
-        let GuardedClient { client, guard } =
-            client.map_err(|error| Fault::Retry(format!("cannot set up TLS: {error:#}")))?;
+        let GuardedClient { client, guard } = client.map_err(|error| {
+            Fault::Retry(cause!("cannot-set-up-tls", "cannot set up TLS: {why}", why = error))
+        })?;
         let trust = &feed.common.node.trust;
         let needs_pass = url.scheme() == "https" && trust.view().directory.shares.contains_key(&feed.share);
         Ok(Self {
@@ -74,8 +77,13 @@ impl Http {
         let response = self.answer(self.client.head(self.url.clone())).await?;
         let size =
             response.headers().get(header::CONTENT_LENGTH).and_then(|size| size.to_str().ok()?.parse().ok());
-        Ok(size
-            .ok_or_else(|| Fault::Park(format!("neither the notice nor {} tells its size", self.origin)))?)
+        Ok(size.ok_or_else(|| {
+            Fault::Park(cause!(
+                "size-unknown",
+                "neither the notice nor {server} tells its size",
+                server = self.origin
+            ))
+        })?)
     }
 
     /// Whether the server has the file. `None` if it does not tell.
@@ -114,10 +122,7 @@ impl Http {
         let pieces = stream::try_unfold(
             (response, self.feed.clone(), self.origin.clone()),
             async |(mut response, feed, origin)| {
-                let piece = response
-                    .chunk()
-                    .await
-                    .map_err(|error| Fault::Retry(broken("lost the connection to", &origin, error)))?;
+                let piece = response.chunk().await.map_err(|error| Fault::Retry(broken(&origin, error)))?;
                 feed.line.pay_for(piece.as_ref().map_or(0, Bytes::len)).await;
                 Ok(piece.map(|piece| (piece, (response, feed, origin))))
             },
@@ -129,36 +134,49 @@ impl Http {
         let error = anyhow::Error::from(error.without_url());
         match error.root_cause().downcast_ref() {
             Some(why) => self.forbidden(why),
-            None => Miss::Unreachable(format!("cannot reach {}: {}", self.origin, error.root_cause())),
+            None => Miss::Unreachable(cause!(
+                "cannot-reach",
+                "cannot reach {server}: {why}",
+                server = self.origin,
+                why = Cause::of_link(error.root_cause())
+            )),
         }
     }
 
     /// A Towpath producer's files can still come as packets.
     fn forbidden(&self, why: &Forbidden) -> Miss {
-        let why = format!("{} is not asked: {why}", self.origin);
+        let why = cause!("server-forbidden", "{server} is not asked: {why}", server = self.origin, why);
         if self.is_native { Miss::Unreachable(why) } else { Fault::Unlikely(why).into() }
     }
 
     /// The answer's body is never read. The reason goes into receipts, which whoever chose the URL may see.
     fn refusal(&self, status: StatusCode) -> Miss {
-        let why = |advice: &str| format!("{} answers {status}{advice}", self.origin);
+        let why = |advice: Cause| {
+            cause!(
+                "server-answers",
+                "{server} answers {status}{advice}",
+                server = self.origin,
+                status,
+                advice
+            )
+        };
         match (status, self.is_native) {
             (StatusCode::GONE, true) => gone().into(),
             (StatusCode::SERVICE_UNAVAILABLE, true) => {
-                Fault::Retry(why("; the file is changing or unreadable, or the share is halted: see `towpath status` at the producer")).into()
+                Fault::Retry(why(cause!("advice-file-unavailable", "; the file is changing or unreadable, or the share is halted: see `towpath status` at the producer"))).into()
             }
             (StatusCode::FORBIDDEN, true) => {
-                Miss::Unreachable(why("; the share may be only for approved nodes"))
+                Miss::Unreachable(why(cause!("advice-only-approved", "; the share may be only for approved nodes")))
             }
             (StatusCode::NOT_FOUND | StatusCode::GONE, false) => Fault::Unlikely(why(
-                "; the file was removed before it was fetched, or its notice has the wrong URL",
+                cause!("advice-file-removed", "; the file was removed before it was fetched, or its notice has the wrong URL"),
             ))
             .into(),
             (_, false) if status.is_redirection() => {
-                Fault::Unlikely(why("; redirects are not followed, so its notices must have the final URL"))
+                Fault::Unlikely(why(cause!("advice-no-redirects", "; redirects are not followed, so its notices must have the final URL")))
                     .into()
             }
-            _ => Miss::Unreachable(why("")),
+            _ => Miss::Unreachable(why(Cause::default())),
         }
     }
 }
@@ -176,8 +194,9 @@ fn policy(feed: &Feed) -> Policy {
     Policy::new(foreign_broker.unwrap_or(&feed.common.node.clients.broker), &feed.into.allow_hosts)
 }
 
-fn broken(what: &str, origin: &str, error: reqwest::Error) -> String {
-    format!("{what} {origin}: {}", anyhow::Error::from(error.without_url()).root_cause())
+fn broken(origin: &str, error: reqwest::Error) -> Cause {
+    let why = Cause::of_link(anyhow::Error::from(error.without_url()).root_cause());
+    cause!("lost-connection", "lost the connection to {server}: {why}", server = origin, why)
 }
 
 /// Gives the bytes in bounded pieces, however much a few of them stand for.
@@ -185,7 +204,9 @@ fn decompress(
     packed: impl Stream<Item = Result<Bytes, Fault>> + Unpin,
 ) -> Result<impl Stream<Item = Result<Bytes, Fault>>, Fault> {
     const PIECE: usize = 256 << 10;
-    let damaged = |error: std::io::Error| Fault::Retry(format!("what came is not sound zstd: {error}"));
+    let damaged = |error: std::io::Error| {
+        Fault::Retry(cause!("bad-zstd", "what came is not sound zstd: {why}", why = error))
+    };
     let mut decoder = Decoder::new().map_err(damaged)?;
     decoder.set_parameter(DParameter::WindowLogMax(22)).map_err(damaged)?;
     Ok(stream::try_unfold(

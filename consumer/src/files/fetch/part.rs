@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use towpath_disk::{Staging, append_sparse, write_behind};
 use towpath_node::{blocking, lock, waiting_for_input};
 use towpath_store::Fault;
-use towpath_wire::{Hash, Version, sr3::Identity};
+use towpath_wire::{Hash, Version, cause, sr3::Identity};
 
 use super::source::Flow;
 use crate::files::{Feed, place};
@@ -155,9 +155,10 @@ impl Part {
             let mut taken = 0;
             while let Some(piece) = waiting_for_input(|| receiver.blocking_recv()) {
                 if self.held() + piece.len() as u64 > self.version.size {
-                    return Err(
-                        self.spoilt(Fault::Retry("what came is longer than the announced file".into()))
-                    );
+                    return Err(self.spoilt(Fault::Retry(cause!(
+                        "longer-than-announced",
+                        "what came is longer than the announced file"
+                    ))));
                 }
                 let written = append_sparse(&self.file, self.held(), &piece);
                 if let Err(error) = written.and_then(|written| self.take_room(&mut taken, written)) {
@@ -196,7 +197,11 @@ impl Part {
     }
 
     fn too_large(&self) -> io::Error {
-        let why = format!("the disk has too little space left for {} bytes", self.version.size);
+        let why = cause!(
+            "too-little-space",
+            "the disk has too little space left for {size} bytes",
+            size = self.version.size
+        );
         io::Error::new(ErrorKind::StorageFull, why)
     }
 
@@ -205,8 +210,16 @@ impl Part {
     pub(super) async fn finish(self, name: String, flush: bool, spare: bool) -> Result<File, Fault> {
         blocking(move || {
             if !self.is_right() {
-                let flaw = if self.is_full() { "its hash differs" } else { "it is shorter" };
-                return Err(self.spoilt(Fault::Retry(format!("what came is not the announced file: {flaw}"))));
+                let flaw = if self.is_full() {
+                    cause!("hash-differs", "its hash differs")
+                } else {
+                    cause!("content-shorter", "it is shorter")
+                };
+                return Err(self.spoilt(Fault::Retry(cause!(
+                    "not-the-announced-file",
+                    "what came is not the announced file: {flaw}",
+                    flaw
+                ))));
             }
             if spare {
                 let _ = self.staging.link(&self.name, &place::spare(&self.version.hash));

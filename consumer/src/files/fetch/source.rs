@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use towpath_config::Via;
 use towpath_node::lock;
 use towpath_store::Fault;
-use towpath_wire::{Chunk, Put, Version};
+use towpath_wire::{Cause, Chunk, Put, Version, cause};
 
 use super::{delta::Bases, http::Http};
 use crate::{
@@ -22,7 +22,7 @@ const DETOUR: Duration = Duration::from_secs(30);
 /// Says that the producer's URL could not be reached.
 #[derive(Clone)]
 pub(crate) struct Detour {
-    pub(crate) why: String,
+    pub(crate) why: Cause,
     tried_at: Instant,
 }
 
@@ -35,7 +35,7 @@ pub(super) struct Flow {
 
 pub(super) enum Miss {
     /// Whatever is at the URL, it is not the producer's file server.
-    Unreachable(String),
+    Unreachable(Cause),
     Fault(Fault),
 }
 
@@ -55,10 +55,10 @@ impl From<Fault> for Miss {
 }
 
 pub(super) fn gone() -> Fault {
-    Fault::Unlikely(
+    Fault::Unlikely(cause!(
+        "gone-at-source",
         "gone: it was deleted or replaced at the source before it was fetched; `hold` there prevents that"
-            .into(),
-    )
+    ))
 }
 
 pub(super) enum Source {
@@ -105,7 +105,7 @@ fn is_on_detour(feed: &Feed) -> bool {
     is_recent
 }
 
-fn take_detour(feed: &Feed, why: String) {
+fn take_detour(feed: &Feed, why: Cause) {
     if lock(&feed.view).detour.replace(Detour { why: why.clone(), tried_at: Instant::now() }).is_none() {
         tracing::info!("{}: content comes over the broker: {why}", feed.name());
     }
@@ -140,7 +140,7 @@ impl Source {
             }
             Self::Broker(packets) => packets.chunks(offset).await?,
         };
-        Ok(Chunk::read_list(&list, size - offset).map_err(|why| Fault::Retry(why.to_string()))?)
+        Ok(Chunk::read_list(&list, size - offset).map_err(|why| Fault::Retry(why.into()))?)
     }
 }
 
@@ -149,7 +149,10 @@ impl Flow {
         let mut bytes = Vec::new();
         while let Some(piece) = self.pieces.try_next().await? {
             if bytes.len() + piece.len() > limit {
-                return Err(Fault::Retry("what came is longer than what was asked for".into()));
+                return Err(Fault::Retry(cause!(
+                    "longer-than-asked",
+                    "what came is longer than what was asked for"
+                )));
             }
             bytes.extend_from_slice(&piece);
         }

@@ -5,7 +5,7 @@
 
 use anyhow::Result;
 use towpath_wire::{
-    Invalid, Rejected, RelPath,
+    Invalid, Rejected, RelPath, cause,
     sr3::{Notice, url_below},
 };
 
@@ -64,9 +64,11 @@ impl Runner {
     }
 
     async fn park_doubt(&self, notice: &Notice, former: &RelPath) -> Result<()> {
-        let why = format!(
+        let why = cause!(
+            "rename-in-doubt",
             "it was renamed, but its server does not show that it was {former}; set `base_dir`, and rename or \
-            remove that here by hand"
+            remove that here by hand",
+            former
         );
         let doubt = Rejected { seq: 0, path: notice.path.to_string(), reason: Invalid(why) };
         self.feed.common.malformed.park_items(&self.feed.share, &self.position.epoch, &[doubt]).await

@@ -22,7 +22,7 @@ use towpath_config::{Mode, Sr3Feed};
 use towpath_node::{crash, every, lock};
 use towpath_store::{Fault, Job, Scheduler};
 use towpath_wire::{
-    Change, Epoch, Outcome, Position, Rejected, RelPath,
+    Cause, Change, Epoch, Outcome, Position, Rejected, RelPath, cause,
     sr3::{self, Event, File, Notice},
     topic,
 };
@@ -106,18 +106,23 @@ async fn listen(feed: Arc<Feed>, settings: Sr3Feed, runner: mpsc::Sender<Vec<Del
                 while let Some(group) = groups.next().await {
                     runner.send(group).await.ok();
                 }
-                "its queue was closed".to_owned()
+                cause!("queue-closed", "its queue was closed")
             }
-            Err(error) => error.to_string(),
+            Err(error) => Cause::shown(&error),
         };
-        feed.line.note_unanswered(format!("cannot follow the exchange {}: {why}", exchange.name));
+        feed.line.note_unanswered(cause!(
+            "cannot-follow-exchange",
+            "cannot follow the exchange {exchange}: {why}",
+            exchange = exchange.name,
+            why
+        ));
         sleep(towpath_wire::jitter(PAUSE)).await;
     }
 }
 
 impl Runner {
     async fn resume(feed: Arc<Feed>, settings: Sr3Feed) -> Result<Self> {
-        feed.line.set_unanswered(Some("it is connecting to its broker".into()));
+        feed.line.set_unanswered(Some(cause!("sr3-connecting", "it is connecting to its broker")));
         feed.store().settled().await?;
         Round::recovering(&feed).await?.commit(&feed).await?;
         let known = feed.records.feed.standing::<Standing>().await?.and_then(|standing| standing.position);

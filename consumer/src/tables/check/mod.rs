@@ -17,7 +17,10 @@ use tokio::{
 use towpath_config::Mode;
 use towpath_node::{commands::Replies, lock};
 use towpath_sql::target::{Altered, Doubted, Mapped, Review, RowId, Touched};
-use towpath_wire::command::{Difference, DifferenceKind, Reply, Step, Subject};
+use towpath_wire::{
+    Cause, cause,
+    command::{Difference, DifferenceKind, Reply, Step, Subject},
+};
 
 pub(super) use self::tally::{Compared, Tally};
 use self::{
@@ -30,7 +33,9 @@ use super::{Feed, writer::Writer};
 const TAKEN_ALONG: u32 = 1000;
 /// After some rows were mended, the tables are compared at most this many times more. The stream may bring new conflicts meanwhile.
 const MAX_FURTHER_PASSES: usize = 3;
-const INTERRUPTED: &str = "the subscription was interrupted meanwhile; try again";
+fn interrupted() -> Cause {
+    cause!("subscription-interrupted", "the subscription was interrupted meanwhile; try again")
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Occasion {
@@ -202,7 +207,8 @@ impl<'a> Check<'a> {
         let mut half_done = Vec::new();
         for table in tables {
             let mended = TableCheck { check: self, table }.mend_rows(&mut tally).await;
-            half_done.push(mended.with_context(|| format!("table {}", table.name()))?);
+            half_done
+                .push(mended.with_context(|| cause!("in-table", "table {table}", table = table.name()))?);
         }
         for HalfDone { table, extra, has_shrunk, their_count, found, remaining } in
             half_done.into_iter().rev()
@@ -239,7 +245,7 @@ impl<'a> Check<'a> {
             {
                 bail!(why);
             }
-            ensure!(!view.is_retired, "the share is no longer expected");
+            ensure!(!view.is_retired, cause!("share-not-expected", "the share is no longer expected"));
             if view.is_open
                 && !view.is_loading()
                 && let Ok(mut writer) = self.lock().await
@@ -283,13 +289,13 @@ impl<'a> Check<'a> {
     }
 
     async fn lock(self) -> Result<MappedMutexGuard<'a, Writer>> {
-        MutexGuard::try_map(self.feed.writer.lock().await, Option::as_mut).ok().context(INTERRUPTED)
+        MutexGuard::try_map(self.feed.writer.lock().await, Option::as_mut).ok().with_context(interrupted)
     }
 
     /// The writer that this pass began with.
     async fn writer(self) -> Result<MappedMutexGuard<'a, Writer>> {
         Some(self.lock().await?)
             .filter(|writer| writer.touched.ptr_eq(&Arc::downgrade(self.touched)))
-            .context(INTERRUPTED)
+            .with_context(interrupted)
     }
 }

@@ -13,6 +13,7 @@ use tokio::{
     process::Command,
     time::{sleep, timeout},
 };
+use towpath_wire::cause;
 
 use super::{Call, Failure, Remedy, Sent};
 use crate::letter::CHARACTERS;
@@ -22,11 +23,13 @@ const INJECT: &str = "gammu-smsd-inject";
 const SIZE: usize = 268;
 
 pub(super) async fn send(call: &Call<'_>, config: &Path) -> Sent {
-    let unusable = |error: anyhow::Error| Failure::new(Remedy::Elsewhere, format!("{error:#}"));
+    let unusable = |error: anyhow::Error| Failure::new(Remedy::Elsewhere, error);
     let [_, sent, failed] = folders(config).map_err(unusable)?;
     let text = call.letter.text(call.size(SIZE).min(50 * 67), CHARACTERS);
     let patience = call.channel.timeout;
-    let injected = timeout(patience, inject(config, call.to, &text)).await.context("gammu-smsd-inject hangs");
+    let injected = timeout(patience, inject(config, call.to, &text))
+        .await
+        .with_context(|| cause!("gammu-hangs", "gammu-smsd-inject hangs"));
     let waiting = injected.flatten().map_err(unusable)?;
     let name = waiting.file_name().unwrap_or_default();
     let moved = async {
@@ -38,17 +41,19 @@ pub(super) async fn send(call: &Call<'_>, config: &Path) -> Sent {
     if timeout(patience, moved).await.is_err() {
         // Left there, it would go out some day, long after the page that takes its place.
         let _ = std::fs::remove_file(&waiting);
-        let why = format!(
-            "the text stayed in Gammu's outbox for {} s; check gammu-smsd and the modem",
-            patience.as_secs()
+        let why = cause!(
+            "gammu-not-sent",
+            "the text stayed in Gammu's outbox for {seconds} s; check gammu-smsd and the modem",
+            seconds = patience.as_secs()
         );
         return Err(Failure::new(Remedy::Elsewhere, why));
     }
     match sent.join(name).exists() {
         true => Ok(()),
-        false => {
-            Err(Failure::new(Remedy::Elsewhere, "the modem could not send the text; see gammu-smsd's log"))
-        }
+        false => Err(Failure::new(
+            Remedy::Elsewhere,
+            cause!("gammu-modem-failed", "the modem could not send the text; see gammu-smsd's log"),
+        )),
     }
 }
 
@@ -59,37 +64,64 @@ async fn inject(config: &Path, number: &str, text: &str) -> Result<PathBuf> {
     // Without a length Gammu cuts the text to one part, and without -textutf8 it depends on the locale.
     command.args((!text.is_ascii()).then_some("-unicode")).args(["-len", "9999", "-textutf8", text]);
     let output = command.env("LC_ALL", "C").stdin(Stdio::null()).kill_on_drop(true).output().await;
-    let output = output.with_context(|| format!("cannot run {INJECT}; install gammu-smsd"))?;
+    let output = output.with_context(|| {
+        cause!("gammu-missing", "cannot run {program}; install gammu-smsd", program = INJECT)
+    })?;
     let said = String::from_utf8_lossy(&output.stdout);
     let file = said.lines().find_map(|line| line.strip_prefix("Written message with ID "));
-    file.map(PathBuf::from).with_context(|| format!("{INJECT} failed ({}): {}", output.status, said.trim()))
+    file.map(PathBuf::from).with_context(|| {
+        cause!(
+            "gammu-failed",
+            "{program} failed ({status}): {said}",
+            program = INJECT,
+            status = output.status,
+            said = said.trim()
+        )
+    })
 }
 
 /// The outbox, and the folders for sent and for failed texts.
 fn folders(config: &Path) -> Result<[PathBuf; 3]> {
     let text = towpath_config::read_whole_text(config)
-        .with_context(|| format!("cannot read {}", config.display()))?;
+        .with_context(|| cause!("cannot-read", "cannot read {path}", path = config.display()))?;
     let settings = Vec::from_iter(text.lines().filter_map(|line| line.split_once('=')));
     let [outbox, sent, failed] = ["outboxpath", "sentsmspath", "errorsmspath"].map(|key| {
         let found = settings.iter().find(|(name, _)| name.trim().eq_ignore_ascii_case(key));
         let folder = found.map(|(_, folder)| PathBuf::from(folder.trim()));
         folder.with_context(|| {
-            format!(
-                "set service = files and {key} in {}, or nobody can tell whether a text left",
-                config.display()
+            cause!(
+                "gammu-needs-files",
+                "set service = files and {setting} in {path}, or nobody can tell whether a text left",
+                setting = key,
+                path = config.display()
             )
         })
     });
     let folders = [outbox?, sent?, failed?];
-    ensure!(folders[1] != folders[2], "sentsmspath and errorsmspath must differ in {}", config.display());
+    ensure!(
+        folders[1] != folders[2],
+        cause!(
+            "gammu-same-folders",
+            "sentsmspath and errorsmspath must differ in {path}",
+            path = config.display()
+        )
+    );
     Ok(folders)
 }
 
 pub(super) fn check(config: &Path) -> Result<()> {
     for folder in folders(config)? {
-        let advice = || format!("cannot read {}; add the node's user to the group gammu", folder.display());
+        let advice = || {
+            cause!(
+                "gammu-unreadable",
+                "cannot read {path}; add the node's user to the group gammu",
+                path = folder.display()
+            )
+        };
         std::fs::read_dir(&folder).with_context(advice)?;
     }
     let found = std::process::Command::new(INJECT).arg("--version").output();
-    found.map(drop).with_context(|| format!("cannot run {INJECT}; install gammu-smsd"))
+    found.map(drop).with_context(|| {
+        cause!("gammu-missing", "cannot run {program}; install gammu-smsd", program = INJECT)
+    })
 }

@@ -16,6 +16,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 use towpath_config::{Channel, Provider, Quota};
 use towpath_node::{Clients, lock};
+use towpath_wire::{Cause, cause};
 use url::Url;
 
 use crate::letter::Letter;
@@ -36,7 +37,7 @@ pub(crate) struct Providers {
 #[derive(Debug)]
 pub(crate) struct Failure {
     pub(crate) remedy: Remedy,
-    pub(crate) why: String,
+    pub(crate) why: Cause,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -53,7 +54,7 @@ pub(crate) enum Remedy {
 type Sent = Result<(), Failure>;
 
 impl Failure {
-    pub(crate) fn new(remedy: Remedy, why: impl Into<String>) -> Self {
+    pub(crate) fn new(remedy: Remedy, why: impl Into<Cause>) -> Self {
         Self { remedy, why: why.into() }
     }
 }
@@ -136,15 +137,22 @@ impl Answer {
             408 | 429 | 500.. | ..300 => Remedy::Retry,
             _ => Remedy::None,
         };
-        let lack = if self.status.is_success() { ", without the expected result" } else { "" };
-        Failure::new(remedy, format!("the provider answered {}{lack}", self.status))
+        let lack = if self.status.is_success() {
+            cause!("provider-lacks-result", ", without the expected result")
+        } else {
+            Cause::default()
+        };
+        Failure::new(
+            remedy,
+            cause!("provider-answered", "the provider answered {status}{lack}", status = self.status, lack),
+        )
     }
 }
 
 impl Call<'_> {
     fn request(&self, method: Method, url: &str) -> Result<RequestBuilder, Failure> {
         let client = self.providers.clients.for_url(url, None);
-        let client = client.map_err(|error| Failure::new(Remedy::Retry, format!("{error:#}")))?;
+        let client = client.map_err(|error| Failure::new(Remedy::Retry, error))?;
         Ok(client.request(method, url).timeout(self.channel.timeout))
     }
 
@@ -155,7 +163,7 @@ impl Call<'_> {
     async fn answer(&self, request: RequestBuilder) -> Result<Answer, Failure> {
         let failed = |error: reqwest::Error| {
             let remedy = if error.is_timeout() { Remedy::Elsewhere } else { Remedy::Retry };
-            Failure::new(remedy, format!("{:#}", anyhow::Error::from(error.without_url())))
+            Failure::new(remedy, towpath_node::http_failure(error))
         };
         let (mut response, mut body) = (request.send().await.map_err(failed)?, Vec::new());
         while let Some(chunk) = response.chunk().await.map_err(failed)?.filter(|_| body.len() < MOST_BYTES) {
@@ -174,7 +182,7 @@ impl Call<'_> {
     }
 
     /// A provider may quote the request in its error.
-    fn without_secrets(&self, why: &str) -> String {
+    fn without_secrets(&self, why: &Cause) -> Cause {
         let secrets = match &self.channel.provider {
             Provider::WecomRobot { url } => {
                 url.reveal().split(['=', '&']).filter(|part| part.len() > 8).collect()
@@ -185,7 +193,9 @@ impl Call<'_> {
             | Provider::TwilioSms { secret, .. } => vec![secret.reveal()],
             Provider::Gammu { .. } | Provider::Webhook { .. } => Vec::new(),
         };
-        format!("{:.500}", secrets.iter().fold(why.to_owned(), |why, secret| why.replace(secret, "***")))
+        let masked =
+            |text: &str| secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "***"));
+        why.map_texts(masked).shortened(500)
     }
 }
 

@@ -5,6 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use reqwest::RequestBuilder;
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
+use towpath_wire::{Cause, cause};
 use url::Url;
 
 use super::{Answer, Call, Failure, Remedy, endpoint};
@@ -18,7 +19,7 @@ const RENEW_BEFORE: u64 = 300;
 pub(super) struct Tokens(Mutex<HashMap<String, (towpath_config::Provider, String, Instant)>>);
 
 /// How a provider words an error code, and what follows from it.
-pub(super) type Meaning = fn(&Call, i64) -> (Remedy, &'static str);
+pub(super) type Meaning = fn(&Call, i64) -> (Remedy, Cause);
 
 impl Call<'_> {
     /// The body of an answer whose `errcode` is 0.
@@ -29,7 +30,10 @@ impl Call<'_> {
             // The provider's own message varies, and may quote the token.
             Some(code) => {
                 let (remedy, words) = meaning(self, code);
-                Err(Failure::new(remedy, format!("error {code}: {words}")))
+                Err(Failure::new(
+                    remedy,
+                    cause!("provider-error", "error {number}: {why}", number = code, why = words),
+                ))
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use reqwest::{Method, StatusCode};
 use towpath_config::Secret;
+use towpath_wire::cause;
 use url::{Url, form_urlencoded::Serializer};
 
 use super::{Call, Failure, Sent, endpoint};
@@ -30,7 +31,15 @@ pub(super) async fn send(call: &Call<'_>, api: &Url, account: &str, secret: &Sec
     }
     let message = answer.body["message"].as_str().or(answer.body["title"].as_str()).unwrap_or_default();
     Err(match answer.body["code"].as_i64() {
-        Some(code) => Failure { why: format!("error {code}: {message:.200}"), ..answer.unexpected() },
+        Some(code) => Failure {
+            why: cause!(
+                "provider-error",
+                "error {number}: {why}",
+                number = code,
+                why = format!("{message:.200}")
+            ),
+            ..answer.unexpected()
+        },
         None => answer.unexpected(),
     })
 }

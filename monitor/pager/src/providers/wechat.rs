@@ -3,6 +3,7 @@
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Map, Value, json};
 use towpath_config::{Secret, Template};
+use towpath_wire::{Cause, cause};
 use url::Url;
 
 use super::{Call, HOUR, Remedy, Sent, endpoint};
@@ -34,21 +35,23 @@ pub(super) async fn send(
     call.post_with_token((api, "/cgi-bin/message/template/send"), &body, fetch, meaning).await.map(drop)
 }
 
-fn meaning(call: &Call, code: i64) -> (Remedy, &'static str) {
+fn meaning(call: &Call, code: i64) -> (Remedy, Cause) {
     let lasting = match code {
-        -1 => return (Remedy::Retry, "WeChat is busy"),
-        45011 => return (call.rate_wait(), "too many messages"),
-        45009 => return (Remedy::Wait(HOUR), "the account's daily quota is spent"),
-        40013 => "the account is unknown; check `app_id`",
-        40125 => "the secret is wrong; check `secret`",
-        40164 => "this machine's address is not on the account's allow list",
-        40003 => "the OpenID is unknown",
-        43004 => "the user does not follow the account",
-        43101 => "the user refuses these messages",
-        40037 => "the template is unknown; check `template`",
-        47003 => "a field does not suit the template; check `fields`",
-        48001 => "the account may not send template messages",
-        _ => "look it up in WeChat's list of error codes",
+        -1 => return (Remedy::Retry, cause!("wechat-busy", "WeChat is busy")),
+        45011 => return (call.rate_wait(), cause!("too-many-messages", "too many messages")),
+        45009 => return (Remedy::Wait(HOUR), cause!("wechat-quota", "the account's daily quota is spent")),
+        40013 => cause!("wechat-unknown-account", "the account is unknown; check `app_id`"),
+        40125 => cause!("wrong-secret", "the secret is wrong; check `secret`"),
+        40164 => {
+            cause!("wechat-address-not-allowed", "this machine's address is not on the account's allow list")
+        }
+        40003 => cause!("wechat-unknown-user", "the OpenID is unknown"),
+        43004 => cause!("wechat-not-following", "the user does not follow the account"),
+        43101 => cause!("wechat-user-refuses", "the user refuses these messages"),
+        40037 => cause!("wechat-unknown-template", "the template is unknown; check `template`"),
+        47003 => cause!("wechat-bad-field", "a field does not suit the template; check `fields`"),
+        48001 => cause!("wechat-no-templates", "the account may not send template messages"),
+        _ => cause!("wechat-other-error", "look it up in WeChat's list of error codes"),
     };
     (Remedy::None, lasting)
 }

@@ -3,6 +3,7 @@
 use reqwest::Method;
 use serde_json::json;
 use towpath_config::Secret;
+use towpath_wire::{Cause, cause};
 use url::Url;
 
 use super::{Call, Failure, Remedy, Sent, endpoint};
@@ -29,27 +30,34 @@ pub(super) async fn app(call: &Call<'_>, api: &Url, corp_id: &str, agent_id: u32
     let fetch = || call.request(Method::GET, &login);
     let answer = call.post_with_token((api, "/cgi-bin/message/send"), &body, fetch, meaning).await?;
     let lists = [
-        ("invaliduser", "is unknown, or out of the application's range"),
-        ("unlicenseduser", "has no licence"),
+        ("invaliduser", unknown_user()),
+        ("unlicenseduser", cause!("wecom-no-licence", "the user has no licence")),
     ];
     match lists.iter().find(|(list, _)| answer[list].as_str().is_some_and(|users| !users.is_empty())) {
-        Some((_, why)) => Err(Failure::new(Remedy::None, format!("the user {why}"))),
+        Some((_, why)) => Err(Failure::new(Remedy::None, why)),
         None => Ok(()),
     }
 }
 
-fn meaning(call: &Call, code: i64) -> (Remedy, &'static str) {
+fn unknown_user() -> Cause {
+    cause!("wecom-unknown-user", "the user is unknown, or out of the application's range")
+}
+
+fn meaning(call: &Call, code: i64) -> (Remedy, Cause) {
     let lasting = match code {
-        -1 | 45033 => return (Remedy::Retry, "WeCom is busy"),
-        45009 => return (call.rate_wait(), "too many messages"),
-        93000 => "the robot's key is wrong; check `url`",
-        40001 | 40091 => "the secret is wrong; check `secret`",
-        40013 => "the company is unknown; check `corp_id`",
-        40056 | 301002 => "the application is unknown; check `agent_id`",
-        40003 | 81013 | 82001 => "the user is unknown, or out of the application's range",
-        60020 => "this machine's address is not among the application's trusted IPs",
-        40058 | 45002 => "the message was refused; try a smaller `size`",
-        _ => "look it up in WeCom's list of error codes",
+        -1 | 45033 => return (Remedy::Retry, cause!("wecom-busy", "WeCom is busy")),
+        45009 => return (call.rate_wait(), cause!("too-many-messages", "too many messages")),
+        93000 => cause!("wecom-wrong-key", "the robot's key is wrong; check `url`"),
+        40001 | 40091 => cause!("wrong-secret", "the secret is wrong; check `secret`"),
+        40013 => cause!("wecom-unknown-company", "the company is unknown; check `corp_id`"),
+        40056 | 301002 => cause!("wecom-unknown-application", "the application is unknown; check `agent_id`"),
+        40003 | 81013 | 82001 => unknown_user(),
+        60020 => cause!(
+            "wecom-address-not-trusted",
+            "this machine's address is not among the application's trusted IPs"
+        ),
+        40058 | 45002 => cause!("wecom-message-refused", "the message was refused; try a smaller `size`"),
+        _ => cause!("wecom-other-error", "look it up in WeCom's list of error codes"),
     };
     (Remedy::None, lasting)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use towpath_config::{Level, Metric};
 use towpath_pager::Route;
-use towpath_wire::{Name, ShareId};
+use towpath_wire::{Cause, Name, ShareId, cause::beside};
 use utoipa::ToSchema;
 
 use super::{Time, excuses::Excuse, readings::Reading};
@@ -32,7 +32,8 @@ pub(crate) struct Alert {
     pub(crate) peak: Level,
     /// As last read while it was open.
     pub(crate) value: f64,
-    pub(crate) detail: String,
+    #[serde(flatten, with = "beside::Detail")]
+    pub(crate) detail: Cause,
     pub(crate) opened_at: Time,
     /// When its level last rose.
     pub(crate) raised_at: Time,

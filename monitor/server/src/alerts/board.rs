@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use towpath_config::{ChannelName, Level, Metric};
 use towpath_pager::Page;
 use towpath_wire::{
-    Body, Message, Name,
+    Body, Cause, Message, Name, cause,
     health::{Health, Pulse},
 };
 
@@ -288,7 +288,7 @@ impl Board {
         self.heard_upto.is_none() || self.nodes.values().any(is_overdue)
     }
 
-    fn judge_broker(&mut self, problem: Option<String>, setup: &Setup, now: Time) {
+    fn judge_broker(&mut self, problem: Option<Cause>, setup: &Setup, now: Time) {
         let was_down = std::mem::replace(&mut self.is_broker_down, problem.is_some());
         self.outage = self
             .outage
@@ -304,13 +304,14 @@ impl Board {
             // It may have begun before the monitor's restart.
             let earlier = self.open.get(&reading.key).map_or(0.0, |alert| alert.value);
             reading.value = earlier.max((outage.last_seen - outage.began).num_seconds() as f64);
-            reading.detail = problem.unwrap_or_else(|| "the connection comes and goes".into());
+            reading.detail =
+                problem.unwrap_or_else(|| cause!("connection-flapping", "the connection comes and goes"));
         }
         self.judge(reading, setup, now);
     }
 
     /// Judges the broker, and each node by how long it had been silent when the last mark left.
-    pub(super) fn judge_silence(&mut self, broker_problem: Option<String>, setup: &Setup, now: Time) {
+    pub(super) fn judge_silence(&mut self, broker_problem: Option<Cause>, setup: &Setup, now: Time) {
         let has_jumped =
             !(TimeDelta::zero()..LONGEST_TICK).contains(&(now - std::mem::replace(&mut self.judged_at, now)));
         if has_jumped || broker_problem.is_some() {

@@ -6,6 +6,7 @@ use anyhow::Result;
 use chrono::{Days, NaiveDate, NaiveTime, TimeDelta, Utc};
 use tokio::time::{Instant, sleep};
 use towpath_config::{Due, Expectation, Metric};
+use towpath_wire::{Cause, cause};
 use towpath_words::Voice;
 
 use super::{Time, alert::Key, readings::Reading};
@@ -80,7 +81,7 @@ impl Monitor {
         every: Duration,
         voice: Voice,
         now: Time,
-    ) -> Result<(f64, bool, String)> {
+    ) -> Result<(f64, bool, Cause)> {
         let since = now - TimeDelta::days(2) - every;
         let days =
             voice.day(now + EARLY).iter_days().rev().take_while(|day| *day >= voice.day(since)).take(40);
@@ -92,8 +93,19 @@ impl Monitor {
             .await?;
         let quiet =
             (now - last.unwrap_or(since.max(self.ledger.begun().await?))).to_std().unwrap_or_default();
-        let detail = last.map(|last| format!("{}, last at {}", expectation.share, voice.time(last)));
-        Ok((quiet.as_secs() as f64, quiet > every, detail.unwrap_or(expectation.share.to_string())))
+        let detail = last.map(|last| {
+            cause!(
+                "last-arrival",
+                "{share}, last at {time}",
+                share = expectation.share,
+                time = voice.time(last)
+            )
+        });
+        Ok((
+            quiet.as_secs() as f64,
+            quiet > every,
+            detail.unwrap_or_else(|| expectation.share.to_string().into()),
+        ))
     }
 
     async fn missing(
@@ -102,7 +114,7 @@ impl Monitor {
         day: NaiveDate,
         voice: Voice,
         now: Time,
-    ) -> Result<(f64, bool, String)> {
+    ) -> Result<(f64, bool, Cause)> {
         let Due::Daily { count, by, days_back } = expectation.due else { return Ok(Default::default()) };
         if day < voice.day(now) && voice.local(day.and_time(by)) < self.ledger.begun().await? {
             return Ok(Default::default());
@@ -121,7 +133,7 @@ impl Monitor {
             .count_arrivals(&Arrivals { expectation, files, since }, count)
             .await?;
         let detail = format!("{}{pattern}: {came}/{count}, {}", expectation.share, day.and_time(by));
-        Ok(((count - came).into(), came < count, detail))
+        Ok(((count - came).into(), came < count, detail.into()))
     }
 }
 

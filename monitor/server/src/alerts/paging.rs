@@ -134,8 +134,8 @@ fn tell(alert: &mut Alert, due: Due, voice: Voice, now: Time) -> News {
     let Due { event, route, escalations, level, .. } = due;
     let (at, detail) = match event {
         Event::Recovered => (alert.closed_at.unwrap_or(now), String::new()),
-        Event::Opened | Event::Raised => (alert.raised_at, wording::detail(alert, voice)),
-        _ => (now, wording::detail(alert, voice)),
+        Event::Opened | Event::Raised => (alert.raised_at, voice.cause(&alert.detail)),
+        _ => (now, voice.cause(&alert.detail)),
     };
     if event == Event::Escalated {
         let recipient = route.contact.as_deref().unwrap_or(route.channel.as_str());

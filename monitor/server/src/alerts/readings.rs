@@ -2,7 +2,7 @@
 
 use towpath_config::Metric::{self, *};
 use towpath_wire::{
-    Name, ShareId,
+    Cause, Name, ShareId,
     health::{Health, Host, ShareHealth, SubscriptionHealth},
 };
 
@@ -13,7 +13,7 @@ pub(crate) struct Reading {
     pub(crate) key: Key,
     pub(crate) share: Option<ShareId>,
     pub(crate) value: f64,
-    pub(crate) detail: String,
+    pub(crate) detail: Cause,
     /// By the clock of whoever took it. Only differences between these count.
     pub(crate) at: Time,
 }
@@ -21,7 +21,7 @@ pub(crate) struct Reading {
 impl Reading {
     pub(super) fn new(node: &Name, metric: Metric, subject: &str, value: f64, at: Time) -> Self {
         let key = Key { node: node.clone(), metric, subject: subject.to_owned() };
-        Self { key, share: None, value, detail: String::new(), at }
+        Self { key, share: None, value, detail: Cause::default(), at }
     }
 }
 
@@ -66,9 +66,9 @@ pub(crate) fn of_host(node: &Name, host: &Host) -> Vec<Reading> {
 
 /// `at` is when the node sent it.
 pub(crate) fn of_health(node: &Name, health: &Health, at: Time) -> Vec<Reading> {
-    let read = |metric, subject: &str, value: u64, share: Option<ShareId>, problems: &[String]| Reading {
+    let read = |metric, subject: &str, value: u64, share: Option<ShareId>, problems: &[Cause]| Reading {
         share,
-        detail: problems.join("; "),
+        detail: Cause::joined("; ", problems),
         ..Reading::new(node, metric, subject, value as f64, at)
     };
     let mut all = Vec::from_iter(health.host.iter().flat_map(|host| of_host(node, host)));
@@ -138,7 +138,7 @@ pub(crate) fn share_state(share: &ShareHealth) -> &str {
     state_or_problem(&share.state, &share.problems)
 }
 
-fn state_or_problem<'a>(state: &'a str, problems: &[String]) -> &'a str {
+fn state_or_problem<'a>(state: &'a str, problems: &[Cause]) -> &'a str {
     let reads_as_well = matches!(state, "in_sync" | "watching" | "polling");
     if reads_as_well && !problems.is_empty() { "problem" } else { state }
 }

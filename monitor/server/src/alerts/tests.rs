@@ -15,7 +15,7 @@ struct Rig {
     board: Board,
     setup: Setup,
     now: Time,
-    broker_problem: Option<String>,
+    broker_problem: Option<towpath_wire::Cause>,
 }
 
 impl Rig {

@@ -55,17 +55,6 @@ pub(crate) fn headline(alert: &Alert, voice: Voice) -> String {
     voice.fill(phrases(alert.key.metric, voice)[1], &[("subject", &alert.key.subject), ("value", &value)])
 }
 
-/// The monitor's own details are translated. A cause that a node has given stays as it is.
-pub(crate) fn detail(alert: &Alert, voice: Voice) -> String {
-    match (alert.key.metric, alert.detail.split_once(", last at ")) {
-        (QuietSeconds, Some((share, time))) => {
-            voice.fill("{share}, last at {time}", &[("share", &share), ("time", &time)])
-        }
-        (BrokerOutageSeconds, _) => voice.say(&alert.detail).to_owned(),
-        _ => alert.detail.clone(),
-    }
-}
-
 pub(crate) fn recovery(alert: &Alert, voice: Voice) -> String {
     let subject =
         if alert.key.subject.is_empty() { String::new() } else { format!(" ({})", alert.key.subject) };

@@ -158,7 +158,7 @@ mod tests {
         let tables = rows.map(|row| format!("{header}\n{row}"));
         let tables = tables.iter().map(String::as_str).chain(["", "\0", "type,to,to", "type,to,colour"]);
         let mut sentences =
-            Vec::from_iter(tables.map(|csv| Routes::parse(csv).unwrap_err().0.remove(0).cause));
+            Vec::from_iter(tables.map(|csv| Routes::parse(csv).unwrap_err().0.remove(0).cause.to_string()));
 
         let good =
             Routes::parse("type,to,fixed\nFSU,PEKFMCA,\nFSU,PEKFMCB,yes\n,PEKFMCC,yes\n,PEKFMCD,").unwrap();

@@ -16,6 +16,7 @@ use sqlx::{
     },
 };
 use towpath_config::DatabaseUrl;
+use towpath_wire::cause;
 
 const STEPS: [&str; 2] =
     [include_str!("../../migrations/1_ledger.sql"), include_str!("../../migrations/2_ledger.sql")];
@@ -208,7 +209,10 @@ impl Db {
         };
         match outcome {
             Err(MigrateError::VersionMissing(_)) => {
-                bail!("a later release of Towpath wrote it; run that release or a newer one")
+                bail!(cause!(
+                    "ledger-of-later-release",
+                    "a later release of Towpath wrote it; run that release or a newer one"
+                ))
             }
             outcome => Ok(outcome?),
         }
@@ -236,7 +240,7 @@ impl Db {
         sql!(before).then([index, sql!(after)])
     }
 
-    /// Each row is read as an object with a field for each column.
+    /// Each row is read as an object with a field for each column. A column with the code of a cause holds JSON.
     pub(super) async fn rows<T: DeserializeOwned>(&self, sql: Sql) -> Result<Vec<T>> {
         on_either!(self, pool, Engine, {
             let rows = within(READ_DEADLINE, query!(Engine, sql).fetch_all(pool)).await?;
@@ -248,6 +252,10 @@ impl Db {
                         true => Value::Null,
                         false if <i64 as Type<Engine>>::compatible(&raw.type_info()) => {
                             row.try_get::<i64, _>(place)?.into()
+                        }
+                        false if column.name().ends_with("_coded") => {
+                            serde_json::from_str(&row.try_get_unchecked::<String, _>(place)?)
+                                .unwrap_or_default()
                         }
                         false => row.try_get_unchecked::<String, _>(place)?.into(),
                     };
@@ -289,10 +297,11 @@ impl Db {
 async fn within<T>(deadline: Duration, call: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
     match tokio::time::timeout(deadline, call).await {
         Ok(outcome) => Ok(outcome?),
-        Err(_) => bail!(
-            "the ledger's database has not answered for {} s; look for a lock on its tables, and check the link to it",
-            deadline.as_secs()
-        ),
+        Err(_) => bail!(cause!(
+            "ledger-database-silent",
+            "the ledger's database has not answered for {seconds} s; look for a lock on its tables, and check the link to it",
+            seconds = deadline.as_secs()
+        )),
     }
 }
 
@@ -320,4 +329,5 @@ params! {
     &String => Text String::clone,
     &str => Text str::to_owned,
     &towpath_wire::Name => Text ToString::to_string,
+    &towpath_wire::Cause => Text ToString::to_string,
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use chrono::TimeDelta;
-use towpath_wire::Name;
+use towpath_wire::{Cause, Name};
 
 use super::{
     Ledger, Time,
@@ -26,13 +26,29 @@ pub(super) fn note(
     db: &Db,
     id: &str,
     fault: &Fault,
-    [subject, cause, handling]: [&str; 3],
+    subject: &str,
+    cause: &Cause,
+    handling: &str,
     ended_at: Option<Time>,
 ) -> Vec<Sql> {
     let Fault { kind, node, share, subscription, item, at } = *fault;
-    let row = row![id, at, node, kind, share, subscription, item, subject, cause, handling, at, ended_at];
+    let row = row![
+        id,
+        at,
+        node,
+        kind,
+        share,
+        subscription,
+        item,
+        subject,
+        cause,
+        cause.stored_code(),
+        handling,
+        at,
+        ended_at
+    ];
     let columns = sql!(
-        "(id, at, node, kind, share, subscription, item, subject, cause, handling, failed_at, ended_at)"
+        "(id, at, node, kind, share, subscription, item, subject, cause, cause_coded, handling, failed_at, ended_at)"
     );
     db.insert_new("exceptions").then([columns]).values([row])
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use anyhow::Result;
 use chrono::{TimeDelta, serde::ts_milliseconds_option};
 use serde::Deserialize;
+use towpath_wire::Cause;
 
 use super::{
     Time,
@@ -78,7 +79,7 @@ impl<'a> Failures<'a> {
         subject_key: &str,
         fault: &Fault,
         subject: &str,
-        cause: &str,
+        cause: &Cause,
         handling: &str,
     ) -> bool {
         let goes_on = |last: &&Failure| last.ended_at.is_none_or(|ended| fault.at < ended + RELAPSE);
@@ -87,10 +88,16 @@ impl<'a> Failures<'a> {
         let is_new = last.is_none();
         let item = fault.item.or(self.open(subject_key).and_then(|open| open.item));
         if is_new {
-            self.statements.extend(exceptions::note(self.db, &id, fault, [subject, cause, handling], None));
+            self.statements.extend(exceptions::note(self.db, &id, fault, subject, cause, handling, None));
         }
-        let text = "UPDATE exceptions SET subject_key = ?, item = ?, cause = coalesce(nullif(?, ''), cause), handling = ?, failed_at = ?, ended_at = NULL WHERE id = ?";
-        self.statements.push(sql!(text, subject_key, item, cause, handling, fault.at, &id));
+        let text =
+            "UPDATE exceptions SET subject_key = ?, item = ?, handling = ?, failed_at = ?, ended_at = NULL
+            WHERE id = ?";
+        self.statements.push(sql!(text, subject_key, item, handling, fault.at, &id));
+        if !is_new && !cause.is_empty() {
+            let text = "UPDATE exceptions SET cause = ?, cause_coded = ? WHERE id = ?";
+            self.statements.push(sql!(text, cause, cause.stored_code(), &id));
+        }
         let failure =
             Failure { id, subject_key: subject_key.into(), item, handling: handling.into(), ended_at: None };
         self.latest.insert(subject_key.into(), failure);

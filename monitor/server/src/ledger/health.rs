@@ -7,7 +7,7 @@ use towpath_wire::{
 };
 
 use super::{
-    Ledger, Time, cut,
+    Ledger, Time,
     db::{Sql, row},
     exceptions::{self, Fault},
     verifications,
@@ -35,8 +35,16 @@ impl Ledger {
                 at: outage.from,
             };
             let id = super::id(&[node, &outage.from]);
-            let words = ["", &cut(&outage.cause, 2000), "reconnected"];
-            statements.extend(exceptions::note(&self.db, &id, &fault, words, Some(outage.until)));
+            let cause = outage.cause.shortened(2000);
+            statements.extend(exceptions::note(
+                &self.db,
+                &id,
+                &fault,
+                "",
+                &cause,
+                "reconnected",
+                Some(outage.until),
+            ));
         }
         for verification in all.iter().filter_map(|one| one.last_verify.as_ref()) {
             statements.extend(verifications::of_result(&self.db, node, verification, None));

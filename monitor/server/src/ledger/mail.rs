@@ -147,7 +147,7 @@ async fn record_failures(db: &Db, messages: &[Message], entries: &mut Entries) -
                     .to
                     .as_ref()
                     .map_or(cut(&trail.name, 255), |to| format!("{:.255} → {to}", trail.name));
-                let cause = cut(step.reason.as_deref().unwrap_or_default(), 2000);
+                let cause = step.reason.clone().unwrap_or_default().shortened(2000);
                 if failures.fail(&told.subject_key(), &fault, &subject, &cause, "parked") {
                     entries.totals.add(&share, "", *sent_at, Amount { failures: 1, ..Amount::default() });
                 }

@@ -25,7 +25,7 @@ use chrono::{DateTime, Utc};
 use tokio::sync::OnceCell;
 use towpath_config::DatabaseUrl;
 use towpath_node::{View, lock};
-use towpath_wire::{Body, Hash, Message, Name, outbox::Resend};
+use towpath_wire::{Body, Hash, Message, Name, cause, outbox::Resend};
 use towpath_words::Voice;
 
 pub(crate) use findings::Findings;
@@ -92,11 +92,9 @@ impl Ledger {
             let begun = self.db.number(sql!("SELECT value FROM ledger_facts WHERE name = 'begun'")).await?;
             anyhow::Ok(begun.and_then(DateTime::from_timestamp_millis).unwrap_or_default())
         };
-        self.begun
-            .get_or_try_init(prepare)
-            .await
-            .copied()
-            .with_context(|| format!("cannot use the ledger in {}", self.place))
+        self.begun.get_or_try_init(prepare).await.copied().with_context(|| {
+            cause!("cannot-use-ledger", "cannot use the ledger in {place}", place = self.place)
+        })
     }
 
     async fn db(&self) -> Result<&Db> {
@@ -112,7 +110,9 @@ impl Ledger {
     /// messages stay in their queue.
     pub(crate) async fn resume(&self) -> Result<()> {
         let newest = self.db().await?.number(sql!("SELECT max(at) FROM outbox_offsets")).await;
-        let newest = newest.with_context(|| format!("cannot use the ledger in {}", self.place))?;
+        let newest = newest.with_context(|| {
+            cause!("cannot-use-ledger", "cannot use the ledger in {place}", place = self.place)
+        })?;
         let newest = newest.and_then(DateTime::from_timestamp_millis).unwrap_or_default();
         *lock(&self.contacts) = Contacts::new(newest, Instant::now());
         Ok(())

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use towpath_wire::{
-    Name, ShareId,
+    Cause, Name, ShareId, cause,
     command::{Reply, Report, Verification},
 };
 
@@ -20,7 +20,8 @@ pub(super) fn of_result(db: &Db, node: &Name, result: &Verification, asked: Opti
         (_, _, 0) => "repaired",
         _ => "different",
     };
-    let detail = cut(&result.error.clone().unwrap_or_else(|| super::Findings::write(result)), 8000);
+    let detail =
+        result.error.clone().unwrap_or_else(|| super::Findings::write(result).into()).shortened(8000);
     let (share, subscription) = (result.share.to_string(), cut(&result.subscription, 121));
     let id = super::id(&[node, &subscription, &share, &at]);
     let (by, task) =
@@ -40,7 +41,8 @@ pub(super) fn of_result(db: &Db, node: &Name, result: &Verification, asked: Opti
         compared,
         found,
         remaining,
-        detail
+        &detail,
+        detail.stored_code()
     ]]);
     if found > 0 {
         let fault = Fault {
@@ -51,12 +53,14 @@ pub(super) fn of_result(db: &Db, node: &Name, result: &Verification, asked: Opti
             item: None,
             at,
         };
-        let cause = format!("{found} of {compared} differed");
+        let cause = cause!("differences-found", "{found} of {compared} differed", found, compared);
         statements.extend(exceptions::note(
             db,
             &id,
             &fault,
-            ["", &cause, outcome],
+            "",
+            &cause,
+            outcome,
             (remaining == 0).then_some(at),
         ));
     }
@@ -78,15 +82,18 @@ pub(super) async fn of_report(db: &Db, node: &Name, report: &Report) -> Result<V
     Ok([statements, vec![last]].concat())
 }
 
-fn failure(ticket: &str, why: &str) -> Sql {
-    sql!("UPDATE verifications SET outcome = 'failed', detail = ? WHERE id = ?", cut(why, 2000), ticket)
+fn failure(ticket: &str, why: &Cause) -> Sql {
+    let why = why.shortened(2000);
+    let text = "UPDATE verifications SET outcome = 'failed', detail = ?, detail_coded = ? WHERE id = ?";
+    sql!(text, &why, why.stored_code(), ticket)
 }
 
 /// For those that were running when their node stopped.
 pub(super) fn cut_short(node: &Name, started_at: Time) -> Sql {
-    let text = "UPDATE verifications SET outcome = 'failed', detail = 'the node was restarted'
+    let text = "UPDATE verifications SET outcome = 'failed', detail = ?, detail_coded = ?
         WHERE node = ? AND outcome = 'running' AND at < ?";
-    sql!(text, node, started_at)
+    let why = cause!("node-restarted", "the node was restarted");
+    sql!(text, &why, why.stored_code(), node, started_at)
 }
 
 /// What somebody has asked for in the console.
@@ -108,12 +115,25 @@ impl Ledger {
         let subscription = cut(task.subscription.unwrap_or("*"), 121);
         let share = task.share.map(ShareId::to_string).unwrap_or_default();
         let word = if task.repair { "repair" } else { "verify" };
-        let row =
-            row![ticket, at, task.node, subscription, share, task.by, word, "running", 0i64, 0i64, 0i64, ""];
+        let row = row![
+            ticket,
+            at,
+            task.node,
+            subscription,
+            share,
+            task.by,
+            word,
+            "running",
+            0i64,
+            0i64,
+            0i64,
+            "",
+            None::<&str>
+        ];
         self.db().await?.commit(sql!("INSERT INTO verifications").values([row])).await
     }
 
-    pub(crate) async fn fail_verification(&self, ticket: &str, why: &str) -> Result<()> {
+    pub(crate) async fn fail_verification(&self, ticket: &str, why: &Cause) -> Result<()> {
         self.db().await?.commit(vec![failure(ticket, why)]).await
     }
 }

@@ -3,15 +3,14 @@
 use serde::Serialize;
 use towpath_node::api::Answer;
 use towpath_wire::{
-    Name,
+    Cause, Name, cause,
     command::{Command, Reply},
     log::{LogLine, LogSearch, Severity},
 };
 use utoipa::ToSchema;
 
+use super::Unmet;
 use crate::{Monitor, access_scope::AccessScope, ledger::LogCursor};
-
-const ABOUT_ALL: &str = "The monitor's own log is about all organisations.";
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct FoundLines {
@@ -19,13 +18,14 @@ pub(crate) struct FoundLines {
     #[schema(value_type = Vec<Object>)]
     pub(crate) lines: Vec<LogLine>,
     /// Why the node itself could not be asked. Only its warnings and errors are here then.
-    pub(crate) unasked: Option<String>,
+    #[schema(value_type = Option<String>)]
+    pub(crate) unasked: Option<Cause>,
     /// There may be older ones. Ask again with this as `before`.
     pub(crate) before: Option<String>,
 }
 
 impl FoundLines {
-    fn page(lines: Vec<LogLine>, search: &LogSearch, unasked: Option<String>) -> Self {
+    fn page(lines: Vec<LogLine>, search: &LogSearch, unasked: Option<Cause>) -> Self {
         let last = lines.last().filter(|_| lines.len() >= search.limit as usize);
         let before = last.map(|last| LogCursor { at: last.at, node: last.node.clone() }.to_string());
         Self { lines, unasked, before }
@@ -46,18 +46,18 @@ impl Monitor {
         if let Some(node) = in_scope.filter(|_| search.level.is_none_or(|level| level < Severity::Warn)) {
             let until = search.until.into_iter().chain(before.as_ref().map(|last| last.at)).min();
             if *node == self.node.name && scope.organisation().is_some() {
-                unasked = Some(ABOUT_ALL.to_owned());
+                unasked = Some(cause!("log-about-all", "The monitor's own log is about all organisations."));
             } else {
                 match self.ask_for_log(node, LogSearch { until, ..search.clone() }).await {
                     Ok(lines) => return Ok(FoundLines::page(lines, search, None)),
-                    Err(refusal) => unasked = Some(refusal.why),
+                    Err(unmet) => unasked = Some(unmet.why),
                 }
             }
         }
         Ok(FoundLines::page(self.ledger.view(scope).log(node, search, before).await?, search, unasked))
     }
 
-    async fn ask_for_log(&self, node: &Name, mut search: LogSearch) -> Answer<Vec<LogLine>> {
+    async fn ask_for_log(&self, node: &Name, mut search: LogSearch) -> Result<Vec<LogLine>, Unmet> {
         let mut lines = Vec::new();
         loop {
             let replies = self

@@ -5,6 +5,7 @@ use towpath_wire::{
     Name,
     command::{Command, Parked, Reply},
 };
+use towpath_words::Voice;
 
 use crate::{Monitor, access_scope::AccessScope};
 
@@ -15,8 +16,9 @@ impl Monitor {
     }
 
     /// The oldest, as many as fit into a message.
-    pub(crate) async fn parked(&self, scope: &AccessScope, node: &Name) -> Answer<Vec<Parked>> {
-        let replies = self.order(node, Command::ParkedList, None).await?.into_iter();
+    pub(crate) async fn parked(&self, scope: &AccessScope, node: &Name, voice: Voice) -> Answer<Vec<Parked>> {
+        let answer = self.order(node, Command::ParkedList, None).await;
+        let replies = answer.map_err(|unmet| unmet.refusal(voice))?.into_iter();
         let all = replies.filter_map(|reply| if let Reply::Parked(one) = reply { Some(one) } else { None });
         let hides_pages = self.hides_pages(scope, node);
         Ok(all.filter(|one| !(hides_pages && one.owner == towpath_pager::JOB_OWNER)).collect())
@@ -29,10 +31,11 @@ impl Monitor {
         node: &Name,
         mut ids: Option<Vec<i64>>,
         by: &str,
+        voice: Voice,
     ) -> Answer<u64> {
         let mut items = None;
         if ids.is_some() || self.hides_pages(scope, node) {
-            let mut meant = self.parked(scope, node).await?;
+            let mut meant = self.parked(scope, node, voice).await?;
             meant.retain(|one| ids.as_ref().is_none_or(|ids| ids.contains(&one.id)));
             if self.hides_pages(scope, node) {
                 ids = Some(meant.iter().map(|one| one.id).collect());
@@ -41,7 +44,8 @@ impl Monitor {
         }
         // Read first, since the receipts that end these exceptions may be quicker than the answer.
         let open = self.ledger.view(scope).open_exceptions(node, items.as_deref()).await.unwrap_or_default();
-        let replies = self.order(node, Command::ParkedRetry { ids }, None).await?;
+        let answer = self.order(node, Command::ParkedRetry { ids }, None).await;
+        let replies = answer.map_err(|unmet| unmet.refusal(voice))?;
         if let Err(error) = self.ledger.note_retry(&open, by).await {
             tracing::warn!("the ledger has no note of who ordered a retry: {error:#}");
         }

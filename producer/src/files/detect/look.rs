@@ -10,7 +10,7 @@ use std::{
 use towpath_disk::{
     Kind, Openness, Pending, Settling, Sighting, Stat, Tree, Verdict, is_absent, may_be_temporary,
 };
-use towpath_wire::{RelPath, status::Skip};
+use towpath_wire::{Cause, RelPath, status::Skip};
 
 use super::{
     appends::{Appends, Shortcut},
@@ -39,7 +39,7 @@ pub(super) enum Seen {
     Folder,
     Skipped(Skip),
     Unreadable {
-        why: String,
+        why: Cause,
         is_folder: bool,
     },
     /// It is as the journal says.
@@ -67,7 +67,7 @@ impl Seen {
     pub(super) fn of(error: io::Error, kind: Kind) -> Self {
         match is_absent(&error) {
             true => Self::Absent,
-            false => Self::Unreadable { why: error.to_string(), is_folder: kind == Kind::Folder },
+            false => Self::Unreadable { why: error.into(), is_folder: kind == Kind::Folder },
         }
     }
 }

@@ -23,7 +23,7 @@ use anyhow::Result;
 use tokio::time::{sleep, sleep_until};
 use towpath_disk::{Hint, Pending, Reading, Settler, Settling};
 use towpath_node::{Hints, lock};
-use towpath_wire::RelPath;
+use towpath_wire::{Cause, RelPath, cause};
 
 use super::{
     Condition, FolderShare,
@@ -68,7 +68,7 @@ async fn hints(share: &Arc<FolderShare>, disks: &Disks) -> Result<Hints, Halted>
     let started = share.in_tree(move |share, _| {
         Hints::start(&share.settings.path, remote, share.settings.watch, share.settings.recursive)
     });
-    started.await?.map_err(|why| Halted(why.to_string()))
+    started.await?.map_err(|why| Halted(Cause::shown(&why)))
 }
 
 fn settling(share: &FolderShare, source: &Hints) -> Settling {
@@ -96,7 +96,7 @@ struct Detector {
     delays: Arc<Delays>,
     /// As the journal has it.
     unfinished: BTreeMap<RelPath, Instant>,
-    notes: Arc<Vec<String>>,
+    notes: Arc<Vec<Cause>>,
     started_at: Instant,
     next_tick: Instant,
     scanned: bool,
@@ -210,25 +210,34 @@ impl Detector {
     fn find_delays(&self, now: Instant) -> Delays {
         let is_late =
             |since: Instant| now.saturating_duration_since(since) >= self.settler.rules.settle + DELAYED;
-        let delay = |path: &RelPath, pending: &Pending, obstacle: Option<&'static str>| Delay {
+        let delay = |path: &RelPath, pending: &Pending, obstacle: Option<Cause>| Delay {
             path: path.clone(),
             is_folder: false,
-            why: obstacle.unwrap_or("is being read"),
+            is_writers: obstacle.is_some(),
+            why: obstacle.unwrap_or_else(|| cause!("file-being-read", "is being read")),
             since: pending.since(),
             unfollowed_since: pending.unfollowed_since(),
-            is_writers: obstacle.is_some(),
         };
         let waiting = self.settler.iter().filter(|(_, pending)| is_late(pending.since()));
         let waiting = waiting.map(|(path, pending)| delay(path, pending, pending.obstacle()));
         let large = self.hashing.iter().filter(|(_, pending)| is_late(pending.since()));
         let large = large.map(|(path, pending)| delay(path, pending, None));
         let unreadable = self.skips.unreadable();
-        let unreadable =
-            unreadable.map(|(path, one)| Delay::of(path, one.is_folder, "cannot be read", one.since));
-        let hidden = self.disks.hidden().map(|(path, since)| Delay::of(path, true, "lacks its disk", *since));
+        let unreadable = unreadable.map(|(path, one)| {
+            Delay::of(path, one.is_folder, cause!("file-unreadable", "cannot be read"), one.since)
+        });
+        let hidden = self.disks.hidden().map(|(path, since)| {
+            Delay::of(path, true, cause!("folder-lacks-disk", "lacks its disk"), *since)
+        });
         let unscanned = self.scans.first_ended().is_none();
-        let unscanned =
-            unscanned.then(|| Delay::of(&RelPath::root(), true, "is being scanned", self.started_at));
+        let unscanned = unscanned.then(|| {
+            Delay::of(
+                &RelPath::root(),
+                true,
+                cause!("folder-being-scanned", "is being scanned"),
+                self.started_at,
+            )
+        });
         let all = waiting.chain(large).chain(unreadable).chain(hidden).chain(unscanned);
         Delays::new(all.filter(|delay| is_late(delay.since)).collect())
     }

@@ -163,7 +163,7 @@ impl Scans {
         for found in found {
             match found {
                 Found::Unreadable(path, error) => {
-                    skips.note(&path, Some(Skipped::Unreadable { why: error.to_string(), is_folder: true }))
+                    skips.note(&path, Some(Skipped::Unreadable { why: error.into(), is_folder: true }))
                 }
                 Found::Entry(path, stat) => match self.rules.skip(&path, stat.kind) {
                     Some(skip) => skips.note(&path, Some(Skipped::ByRule(skip))),

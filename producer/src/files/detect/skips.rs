@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use towpath_wire::{RelPath, status::Skip};
+use towpath_wire::{Cause, RelPath, cause, status::Skip};
 
 /// Counts stop here.
 const MOST_COUNTED: usize = 200_000;
@@ -18,11 +18,11 @@ const RETRY_EVERY: Duration = Duration::from_secs(5);
 
 pub(super) enum Skipped {
     ByRule(Skip),
-    Unreadable { why: String, is_folder: bool },
+    Unreadable { why: Cause, is_folder: bool },
 }
 
 pub(super) struct Unreadable {
-    why: String,
+    why: Cause,
     pub(super) is_folder: bool,
     pub(super) since: Instant,
 }
@@ -86,8 +86,10 @@ impl Skips {
         self.unreadable.iter()
     }
 
-    pub(super) fn notes(&self) -> impl Iterator<Item = String> {
-        self.named.iter().filter_map(|(path, skip)| Some(format!("{path} {}", skip.explanation()?)))
+    pub(super) fn notes(&self) -> impl Iterator<Item = Cause> {
+        self.named.iter().filter_map(|(path, skip)| {
+            Some(cause!("file-is", "{path} {why}", path, why = skip.explanation()?))
+        })
     }
 
     pub(super) fn due_for_retry(&mut self, now: Instant) -> Vec<RelPath> {
@@ -104,12 +106,18 @@ impl Skips {
         counts.filter(|&(_, count)| count > 0).collect()
     }
 
-    pub(super) fn problem(&self) -> Option<String> {
+    pub(super) fn problem(&self) -> Option<Cause> {
         let (path, Unreadable { why, .. }) = self.unreadable.first_key_value()?;
         let others = match self.unreadable.len() - 1 {
-            0 => String::new(),
-            more => format!(" and {more} more"),
+            0 => Cause::default(),
+            more => cause!("and-more-paths", " and {count} more", count = more),
         };
-        Some(format!("cannot read {path}{others}: {why}; it is shared as soon as it can be read"))
+        Some(cause!(
+            "cannot-read-shared",
+            "cannot read {path}{others}: {why}; it is shared as soon as it can be read",
+            path,
+            others,
+            why
+        ))
     }
 }

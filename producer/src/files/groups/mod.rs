@@ -18,7 +18,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use towpath_node::lock;
 use towpath_store::{Batch, Store, now};
-use towpath_wire::{Attendance, Epoch, Filter, Name, Receipts, RelPath, Selector, status::GroupStatus};
+use towpath_wire::{
+    Attendance, Epoch, Filter, Name, Receipts, RelPath, Selector, cause, status::GroupStatus,
+};
 
 use super::journal::Journal;
 use leases::Leases;
@@ -98,7 +100,11 @@ impl Groups {
             let mut all = lock(&self.all);
             ensure!(
                 all.len() < MOST_GROUPS || all.contains_key(name),
-                "the share has {MOST_GROUPS} groups, which is the limit"
+                cause!(
+                    "too-many-groups",
+                    "the share has {limit} groups, which is the limit",
+                    limit = MOST_GROUPS
+                )
             );
             let (filter, since, began) = (selector.filter().clone(), attendance.since, journal.end());
             let founding =
@@ -107,9 +113,12 @@ impl Groups {
             if (&group.standing.filter, group.standing.lease_ms) != (&filter, lease_ms) {
                 let other = group.leases.members(Instant::now()).into_iter().find(|other| other != member);
                 if let Some(other) = other {
-                    anyhow::bail!(
-                        "{other} is in group {name} with other topics, patterns or `lease`; give all members the same"
-                    );
+                    anyhow::bail!(cause!(
+                        "group-settings-differ",
+                        "{member} is in group {group} with other topics, patterns or `lease`; give all members the same",
+                        member = other,
+                        group = name
+                    ));
                 }
                 (group.standing.filter, group.standing.lease_ms, group.selector) =
                     (filter, lease_ms, selector);

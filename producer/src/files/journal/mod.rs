@@ -22,7 +22,7 @@ use towpath_disk::{Stamp, Stat};
 use towpath_node::{Outbox, lock};
 use towpath_store::{Batch, Query, Store, json_rows, now};
 use towpath_wire::{
-    Body, Epoch, FileSummary, Hash, INLINE_LIMIT, Name, Position, RelPath, ShareId, Summary, Upstream,
+    Body, Epoch, FileSummary, Hash, INLINE_LIMIT, Name, Position, RelPath, ShareId, Summary, Upstream, cause,
 };
 
 pub(super) use entry::{Entry, Listed};
@@ -86,7 +86,8 @@ impl Journal {
     /// Starts a new epoch.
     pub(super) async fn open(store: &Store, name: &Name) -> Result<Self> {
         let mut secret = [0; 32];
-        aws_lc_rs::rand::fill(&mut secret).map_err(|_| anyhow!("the system gives no random numbers"))?;
+        aws_lc_rs::rand::fill(&mut secret)
+            .map_err(|_| anyhow!(cause!("no-random-numbers", "the system gives no random numbers")))?;
         let create = sqlx::query(
             "INSERT INTO shares (name, secret, opened_at) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
         );

@@ -3,6 +3,7 @@
 mod connection;
 
 use chrono::{DateTime, Utc};
+use towpath_wire::{Cause, cause};
 
 pub(super) use self::connection::connect;
 use super::{
@@ -399,14 +400,15 @@ impl Engine for MySql {
         .into()
     }
 
-    fn objection(&self, value: &Value, column: &Column) -> Option<&'static str> {
+    fn objection(&self, value: &Value, column: &Column) -> Option<Cause> {
         match (value, &column.kind) {
             (Value::Float(number), _) if !number.is_finite() => {
-                Some("is a value that MySQL's numbers do not have")
+                Some(cause!("value-not-in-mysql", "is a value that MySQL's numbers do not have"))
             }
-            (Value::Bytes(wkb), Type::Geometry) if !wkb::suits_mysql(wkb) => {
-                Some("is empty, curved or of more than two dimensions, which MySQL's geometry cannot be")
-            }
+            (Value::Bytes(wkb), Type::Geometry) if !wkb::suits_mysql(wkb) => Some(cause!(
+                "geometry-not-in-mysql",
+                "is empty, curved or of more than two dimensions, which MySQL's geometry cannot be"
+            )),
             _ => None,
         }
     }

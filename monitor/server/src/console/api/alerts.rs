@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use towpath_config::{Level, Metric};
 use towpath_node::api::{Answer, Query, Refusal, optional};
 use towpath_pager::Attempt;
+use towpath_wire::{Cause, cause::beside};
 use towpath_words::Voice;
 use utoipa::{IntoParams, ToSchema};
 
@@ -33,7 +34,9 @@ pub(crate) struct Alert {
     pub(crate) level: Level,
     pub(crate) value: f64,
     pub(crate) text: String,
-    pub(crate) detail: String,
+    #[serde(flatten, with = "beside::Detail")]
+    #[schema(value_type = crate::cause_fields::DetailFields)]
+    pub(crate) detail: Cause,
     /// While it is open: firing, acknowledged, silenced or suppressed. Then: recovered or ended.
     pub(crate) state: &'static str,
     pub(crate) opened_at: DateTime<Utc>,
@@ -54,7 +57,7 @@ fn describe(saved: &alerts::Alert, board: &BoardView, voice: Voice) -> Alert {
         level: if alert.closed_at.is_some() { alert.peak } else { alert.level },
         value: alert.value,
         text: wording::headline(alert, voice),
-        detail: wording::detail(alert, voice),
+        detail: alert.detail.clone(),
         state: board.state(alert),
         opened_at: alert.opened_at,
         closed_at: alert.closed_at,
@@ -129,18 +132,11 @@ pub(crate) async fn one(caller: Viewer, Path(id): Path<i64>) -> Reply<AlertWithP
         .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, voice.count("There is no alert {n}.", id)))?;
     let pages = monitor.pager.attempts().of_alert(organisation(&caller), id, alert.opened_at).await?;
     let alert = describe(&alert, &monitor.board_view(scope).await, *voice);
-    Ok(Json(AlertWithPages { alert, pages: explained(pages, *voice) }))
+    Ok(Json(AlertWithPages { alert, pages }))
 }
 
 fn organisation(caller: &Viewer) -> Option<&str> {
     caller.scope.organisation().map(|organisation| organisation.name.as_str())
-}
-
-fn explained(mut attempts: Vec<Attempt>, voice: Voice) -> Vec<Attempt> {
-    for error in attempts.iter_mut().filter_map(|attempt| attempt.error.as_mut()) {
-        *error = towpath_pager::explain(error, voice);
-    }
-    attempts
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -201,7 +197,7 @@ pub(crate) async fn pages(caller: Viewer, Query(asked): Query<PageQuery>) -> Rep
     let ids = asked.after.unwrap_or(0).saturating_add(1)..asked.before.unwrap_or(i64::MAX);
     let pages =
         caller.monitor.pager.attempts().latest(organisation(&caller), ids, ask::limit(asked.limit)).await?;
-    Ok(Json(explained(pages, caller.voice)))
+    Ok(Json(pages))
 }
 
 #[derive(Default, Deserialize, IntoParams)]

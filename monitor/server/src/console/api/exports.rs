@@ -75,7 +75,7 @@ fn alert_row(alert: Alert, voice: Voice) -> Row {
         voice.level(alert.level).into(),
         alert.node.into(),
         alert.text.into(),
-        alert.detail.into(),
+        voice.cause(&alert.detail).into(),
         voice.say(&alert.state.replace('_', " ")).into(),
         by.into(),
         note.into(),
@@ -135,7 +135,12 @@ fn transfer_rows(item: &Item, asked: &TransferQuery, voice: Voice) -> Vec<Row> {
     let mut rows = Vec::new();
     for Delivery { node, outcome, at, reason, .. } in &item.deliveries {
         if is_meant(&asked.node, node) && is_meant(&asked.outcome, outcome) {
-            rows.push(row(node, outcome, Some(*at), reason.as_deref().unwrap_or_default()));
+            rows.push(row(
+                node,
+                outcome,
+                Some(*at),
+                &reason.as_ref().map(|why| voice.cause(why)).unwrap_or_default(),
+            ));
         }
     }
     for lacking in &item.lacking {
@@ -189,7 +194,7 @@ fn exception_row(exception: Exception, voice: Voice) -> Row {
         voice.say(&exception.kind).into(),
         exception.share.into(),
         exception.subject.into(),
-        exception.cause.into(),
+        voice.cause(&exception.cause).into(),
         voice.say(&exception.handling).into(),
         exception.retried_by.unwrap_or_default().into(),
     ]
@@ -242,7 +247,7 @@ fn letter_rows(letter: &Letter, voice: Voice) -> Vec<Row> {
             step.map_or("", |step| &step.recipient).into(),
             step.map_or("", |step| voice.say(&step.stage)).into(),
             time(step.map(|step| step.at), voice),
-            step.and_then(|step| step.reason.as_deref()).unwrap_or_default().into(),
+            step.and_then(|step| step.reason.as_ref()).map(|why| voice.cause(why)).unwrap_or_default().into(),
         ]
     };
     let rows = Vec::from_iter(letter.recipients.iter().map(Some).map(row));
@@ -314,7 +319,8 @@ pub(crate) async fn logs(
         let reading = super::logs::logs(caller.clone(), Query(asked.clone()));
         async move {
             let Json(found) = reading.await?;
-            let rows = log_rows.of(&found.lines, found.unasked.as_deref());
+            let rows =
+                log_rows.of(&found.lines, found.unasked.as_ref().map(|why| voice.cause(why)).as_deref());
             // A node that does not answer is not waited for again: the ledger's lines are those from `warn` up.
             let level = if found.unasked.is_some() { "warn".into() } else { asked.level };
             Ok((

@@ -102,7 +102,7 @@ impl Subscribers<'_> {
         } else if node.heard_at < item.at {
             voice.say("The node has not been heard since this was announced.").into()
         } else if let Some(problem) = problem {
-            problem.clone()
+            voice.cause(problem)
         } else if subscription.backlog > 0 {
             voice.count("No receipt has come yet. Its backlog is {n}.", subscription.backlog)
         } else if subscription.position >= item.seq {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use axum::{Json, extract::Path, http::StatusCode};
 use serde::Deserialize;
 use towpath_node::api::{Answer, Query, Refusal};
-use towpath_wire::{Address, TextPattern, status::MailboxStatus};
+use towpath_wire::{Address, Cause, TextPattern, status::MailboxStatus};
 use towpath_words::{Voice, half_width};
 use utoipa::IntoParams;
 
@@ -140,14 +140,18 @@ fn mailbox<'a>(nodes: &'a [Node], address: &str) -> Option<(&'a Node, &'a Mailbo
 fn explain_waits(letter: &mut Letter, nodes: &[Node], voice: Voice) {
     for step in letter.recipients.iter_mut().filter(|step| step.stage == "posted" && step.reason.is_none()) {
         step.reason = Some(match mailbox(nodes, &step.recipient) {
-            Some((node, _)) if node.state == nodes::SILENT => voice.fill(
-                "The broker keeps it for {node}, which has been silent since {time}.",
-                &[("node", &node.name), ("time", &voice.time(node.heard_at))],
-            ),
-            Some((_, MailboxStatus { problems, .. })) if !problems.is_empty() => problems.join("; "),
+            Some((node, _)) if node.state == nodes::SILENT => voice
+                .fill(
+                    "The broker keeps it for {node}, which has been silent since {time}.",
+                    &[("node", &node.name), ("time", &voice.time(node.heard_at))],
+                )
+                .into(),
+            Some((_, MailboxStatus { problems, .. })) if !problems.is_empty() => {
+                Cause::joined("; ", problems)
+            }
             _ => voice
                 .say("The broker has it. The recipient has sent no receipt yet, and may be stopped.")
-                .to_owned(),
+                .into(),
         });
     }
 }

@@ -47,7 +47,5 @@ pub(crate) async fn logs(caller: Viewer, Query(asked): Query<LogQuery>) -> Reply
     };
     let node = filters::node(&asked.node, voice)?;
     let before = filters::cursor(asked.before.as_deref(), voice)?;
-    let mut found = caller.monitor.search_log(&caller.scope, node.as_ref(), &search, before).await?;
-    found.unasked = found.unasked.map(|why| voice.say(&why).to_owned());
-    Ok(Json(found))
+    Ok(Json(caller.monitor.search_log(&caller.scope, node.as_ref(), &search, before).await?))
 }

@@ -6,7 +6,7 @@ use axum::Json;
 use chrono::{TimeDelta, Utc};
 use serde::Serialize;
 use towpath_node::api::Query;
-use towpath_wire::health::SubscriptionHealth;
+use towpath_wire::{Cause, cause, health::SubscriptionHealth};
 use utoipa::ToSchema;
 
 use super::{
@@ -96,9 +96,10 @@ pub(crate) async fn overview(caller: Viewer, Query(range): Query<Range>) -> Repl
     };
     // Who is down matters most while the ledger's database is.
     let figures = tokio::time::timeout(Duration::from_secs(3), figures).await;
-    let figures = figures.unwrap_or_else(|_| Err(anyhow::anyhow!("the ledger does not answer")));
+    let figures = figures
+        .unwrap_or_else(|_| Err(anyhow::anyhow!(cause!("ledger-silent", "the ledger does not answer"))));
     let ledger_problem = figures.as_ref().err().map(|error| match caller.scope.organisation() {
-        None => format!("{}: {error:#}", caller.voice.say("The ledger cannot be read")),
+        None => caller.voice.cause(&Cause::of(error).about(caller.voice.say("The ledger cannot be read"))),
         Some(_) => caller.voice.say("The ledger cannot be read").to_owned(),
     });
     let (throughput, delays, recent, today) = figures.unwrap_or_default();

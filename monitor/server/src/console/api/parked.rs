@@ -17,7 +17,7 @@ use crate::{
 /// Asks a node what it has parked.
 #[utoipa::path(get, path = "/nodes/{node}/parked", responses((status = OK, body = Vec<Object>)))]
 pub(crate) async fn parked(caller: Viewer, Path(node): Path<String>) -> Reply<Vec<Parked>> {
-    caller.monitor.parked(&caller.scope, &caller.own_node(&node)?).await.map(Json)
+    caller.monitor.parked(&caller.scope, &caller.own_node(&node)?, caller.voice).await.map(Json)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -44,6 +44,7 @@ pub(crate) async fn retry(
     let detail = AuditDetail::default().with("Node", Some(&node)).with("Parked", Some(count));
     // A node whose answer is lost has begun all the same, so the order is noted first.
     caller.note("retry ordered", detail.text()).await?;
-    let changed = caller.monitor.retry(&caller.scope, &node, retry.ids, &caller.account.name).await?;
+    let changed =
+        caller.monitor.retry(&caller.scope, &node, retry.ids, &caller.account.name, caller.voice).await?;
     Ok(Json(Changed { changed }))
 }

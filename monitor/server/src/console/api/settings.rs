@@ -227,7 +227,7 @@ async fn send_tests(caller: &Operator, routes: Vec<Route>) -> Answer<StatusCode>
                 None => voice.count("The provider took the test page: {n}.", destination(route)),
                 Some(why) => voice.fill(
                     "The test page by {route} failed: {why}.",
-                    &[("route", &destination(route)), ("why", &towpath_pager::explain(&why, voice))],
+                    &[("route", &destination(route)), ("why", &voice.cause(&why))],
                 ),
             });
         }

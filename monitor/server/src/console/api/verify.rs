@@ -4,7 +4,6 @@ use axum::{Json, extract::Path, http::StatusCode};
 use serde::Deserialize;
 use towpath_node::api::{Answer, Query, Refusal, optional};
 use towpath_wire::{ShareId, health::SubscriptionHealth};
-use towpath_words::Voice;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{Reply, nodes};
@@ -78,23 +77,8 @@ pub(crate) async fn verify(
     let action = if asked.repair { "repair ordered" } else { "verification ordered" };
     // A node whose answer is lost has begun all the same, so the order is noted first.
     caller.note(action, detail.with("Share", task.share).text()).await?;
-    let begun = caller.monitor.verify(&task, target).await;
-    begun.map_err(|refusal| Refusal { why: explain(&refusal.why, voice), ..refusal })?;
+    caller.monitor.verify(&task, target, voice).await?;
     Ok(StatusCode::ACCEPTED)
-}
-
-/// Why a verification has not begun, or has no result. What a node says in its own words stays as it is.
-pub(crate) fn explain(why: &str, voice: Voice) -> String {
-    if why.contains("does not answer; check") {
-        voice.count(
-            "{n} does not answer; check that it is running, and on the same broker",
-            why.split(' ').next().unwrap_or_default(),
-        )
-    } else if why.contains("under accept_commands_from") {
-        voice.say("The node takes no command from this monitor. List the monitor under accept_commands_from in its config.").into()
-    } else {
-        voice.say(why).to_owned()
-    }
 }
 
 #[derive(Clone, Default, Deserialize, IntoParams)]

@@ -4,6 +4,7 @@ use askama::Template;
 use axum::{Json, extract::Path, response::Response};
 use chrono::{DateTime, TimeDelta, Utc};
 use towpath_node::api::{Answer, Query};
+use towpath_wire::Cause;
 
 use super::{exceptions::gaps, show, view::View};
 use crate::{
@@ -92,12 +93,12 @@ struct Moment {
     at: DateTime<Utc>,
     node: String,
     what: String,
-    cause: String,
+    cause: Cause,
 }
 
 /// The item's own moments, and those of the relays that have passed it on.
 fn timeline(transfer: &Transfer) -> Vec<Moment> {
-    let moment = |at, node: &str, what: &str, cause: Option<&String>| Moment {
+    let moment = |at, node: &str, what: &str, cause: Option<&Cause>| Moment {
         at,
         node: node.to_owned(),
         what: what.to_owned(),

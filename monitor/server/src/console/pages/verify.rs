@@ -132,7 +132,7 @@ impl Page<'_> {
     fn detail(&self, one: &Verified) -> (Option<String>, String) {
         let v = self.v;
         if one.outcome == "failed" {
-            return (None, api::explain(&one.detail, v.voice));
+            return (None, v.cause(&one.detail));
         }
         let named = Findings::read(&one.detail, one.found).named;
         let mut lines = Vec::from_iter(named.iter().map(|(kind, subject)| match kind {

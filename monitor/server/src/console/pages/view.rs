@@ -9,6 +9,7 @@ use axum::{
 };
 use chrono::{DateTime, Utc};
 use towpath_config::{Language, Level, Metric, Unit};
+use towpath_wire::Cause;
 use towpath_words::Voice;
 
 use crate::{
@@ -32,7 +33,7 @@ pub(super) struct View {
     pub(super) worst: &'static str,
     pub(super) nodes: Vec<String>,
     gaps: Vec<Gap>,
-    pub(super) broker_problem: Option<String>,
+    pub(super) broker_problem: Option<Cause>,
 }
 
 /// What even the login page has.
@@ -51,6 +52,10 @@ impl Look {
 
     pub(super) fn t<'a>(&self, phrase: &'a str) -> &'a str {
         self.voice.say(phrase)
+    }
+
+    pub(super) fn cause(&self, cause: &Cause) -> String {
+        self.voice.cause(cause)
     }
 
     pub(super) fn is_chinese(&self) -> bool {
@@ -88,7 +93,7 @@ impl FromRequestParts<Monitor> for View {
             .bus()
             .status()
             .problem
-            .map(|problem| if scope.organisation().is_none() { problem } else { String::new() });
+            .map(|problem| if scope.organisation().is_none() { problem } else { Cause::default() });
         let look = Look::of(monitor, &parts.headers);
         Ok(Self {
             mistakes: parts.extensions.remove().unwrap_or_default(),

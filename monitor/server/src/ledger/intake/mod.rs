@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use chrono::{TimeDelta, Utc, serde::ts_milliseconds};
 use serde::Deserialize;
-use towpath_wire::{Body, Message, Name};
+use towpath_wire::{Body, Message, Name, cause};
 
 use super::{
     Time,
@@ -128,15 +128,22 @@ fn note_gap(db: &Db, node: &Name, gap: &Gap, begun: Time) -> Vec<Sql> {
     let (subject, cause) = match gap.dropped {
         Some(count) => (
             count.to_string(),
-            "The node dropped these messages from its outbox before the monitor had them.",
+            cause!(
+                "outbox-dropped",
+                "The node dropped these messages from its outbox before the monitor had them."
+            ),
         ),
-        None => {
-            (String::new(), "The node's state was lost or restored. What it did in this time may be missing.")
-        }
+        None => (
+            String::new(),
+            cause!(
+                "state-lost",
+                "The node's state was lost or restored. What it did in this time may be missing."
+            ),
+        ),
     };
     let at = gap.from.max(begun);
     let fault = Fault { kind: "gap", node: node.as_str(), share: "", subscription: "", item: None, at };
     // A restored node tells of its gap, and the ledger may find the same one.
     let id = super::id(&[&"gap", node, &gap.until]);
-    exceptions::note(db, &id, &fault, [&subject, cause, "lost"], Some(gap.until))
+    exceptions::note(db, &id, &fault, &subject, &cause, "lost", Some(gap.until))
 }

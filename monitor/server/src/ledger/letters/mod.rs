@@ -6,7 +6,7 @@ use anyhow::Result;
 use chrono::{SubsecRound, serde::ts_milliseconds};
 use serde::Deserialize;
 use towpath_wire::{
-    Address, Body, Message, Name,
+    Address, Body, Cause, Message, Name,
     mail::{LetterId, LetterReceipts, Stage, Trails, Verdict},
 };
 
@@ -59,7 +59,7 @@ struct LetterNews<'a> {
 struct News<'a> {
     letters: BTreeMap<String, LetterNews<'a>>,
     /// With the node that took each, and its reason.
-    steps: BTreeMap<StepKey<'a>, (&'a Name, Option<String>)>,
+    steps: BTreeMap<StepKey<'a>, (&'a Name, Option<Cause>)>,
 }
 
 /// A letter that the ledger has.
@@ -134,8 +134,10 @@ impl<'a> News<'a> {
         for receipt in items.iter().filter(|receipt| receipt.outcome != Verdict::Unknown) {
             let (key, is_delivered) = (key(&line.from, &receipt.id), receipt.outcome == Verdict::Delivered);
             let stage = if is_delivered { Stage::Delivered } else { Stage::Failed };
-            let why =
-                receipt.reason.clone().or(receipt.converted.as_ref().map(|format| format!("→ {format}")));
+            let why = receipt
+                .reason
+                .clone()
+                .or(receipt.converted.as_ref().map(|format| format!("→ {format}").into()));
             self.steps
                 .entry((key.clone(), line.address.as_str(), receipt.at, stage.as_str()))
                 .or_insert((node, why));
@@ -193,7 +195,8 @@ impl<'a> News<'a> {
             terms.extend(news.terms.into_iter().map(|Term(term)| row![term, at, &key]));
         }
         let steps = self.steps.into_iter().map(|((key, to, at, stage), (node, why))| {
-            row![key, to, at, stage, node, why.map(|text| cut(&text, 1000))]
+            let why = why.map(|why| why.shortened(1000));
+            row![key, to, at, stage, node, why.as_ref(), why.as_ref().and_then(Cause::stored_code)]
         });
         let mut statements = sql!("REPLACE INTO letters").values(letters);
         statements.extend(db.insert_new("letter_steps").values(steps));

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use chrono::serde::{ts_milliseconds, ts_milliseconds_option};
 use serde::{Deserialize, Serialize};
-use towpath_wire::Name;
+use towpath_wire::{Cause, Name, cause::beside};
 use utoipa::ToSchema;
 
 use super::LedgerView;
@@ -23,7 +23,9 @@ pub(crate) struct Exception {
     /// The transfer that it is about.
     pub(crate) item: Option<i64>,
     pub(crate) subject: String,
-    pub(crate) cause: String,
+    #[serde(flatten, with = "beside::CauseField")]
+    #[schema(value_type = crate::cause_fields::CauseFields)]
+    pub(crate) cause: Cause,
     /// While it lasts: retrying, parked or different. Then: saved, unchanged, superseded, skipped, delivered, dropped,
     /// repaired, reconnected or lost; or cleared, if the node no longer reports it and no receipt has told why.
     pub(crate) handling: String,

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use chrono::serde::{ts_milliseconds, ts_milliseconds_option};
 use serde::{Deserialize, Serialize};
+use towpath_wire::{Cause, cause::beside};
 use utoipa::ToSchema;
 
 use super::LedgerView;
@@ -82,7 +83,9 @@ pub(crate) struct Delivery {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub(crate) failed_at: Option<Time>,
     /// Why it last failed.
-    pub(crate) reason: Option<String>,
+    #[serde(flatten, with = "beside::NullableReason")]
+    #[schema(value_type = crate::cause_fields::ReasonFields)]
+    pub(crate) reason: Option<Cause>,
     /// Of a batch or a first load: the rows that the target has, and those that it still refuses.
     pub(crate) rows_saved: Option<u64>,
     pub(crate) rows_refused: Option<u64>,

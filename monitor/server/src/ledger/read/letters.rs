@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use chrono::serde::ts_milliseconds;
 use serde::{Deserialize, Deserializer, Serialize};
+use towpath_wire::{Cause, cause::beside};
 use utoipa::ToSchema;
 
 use super::LedgerView;
@@ -58,7 +59,9 @@ pub(crate) struct Step {
     pub(crate) stage: String,
     /// The one that told of it.
     pub(crate) node: String,
-    pub(crate) reason: Option<String>,
+    #[serde(flatten, with = "beside::NullableReason")]
+    #[schema(value_type = crate::cause_fields::ReasonFields)]
+    pub(crate) reason: Option<Cause>,
 }
 
 fn words<'de, D: Deserializer<'de>>(text: D) -> Result<Vec<String>, D::Error> {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use chrono::serde::ts_milliseconds;
 use serde::{Deserialize, Serialize};
-use towpath_wire::Name;
+use towpath_wire::{Cause, Name, cause::beside};
 use utoipa::ToSchema;
 
 use super::LedgerView;
@@ -28,7 +28,9 @@ pub(crate) struct Verified {
     pub(crate) found: u64,
     pub(crate) remaining: u64,
     /// The first differences, or why there is no result.
-    pub(crate) detail: String,
+    #[serde(flatten, with = "beside::Detail")]
+    #[schema(value_type = crate::cause_fields::DetailFields)]
+    pub(crate) detail: Cause,
 }
 
 /// All that is given must match.

@@ -32,7 +32,8 @@ pub(super) const TABLES: &[Table] = &[
             CASE WHEN node IN {nodes} THEN subscription ELSE '' END AS subscription,
             CASE WHEN node IN {nodes} THEN failures ELSE 0 END AS failures,
             CASE WHEN node IN {nodes} THEN failed_at END AS failed_at,
-            CASE WHEN node IN {nodes} THEN reason END AS reason",
+            CASE WHEN node IN {nodes} THEN reason END AS reason,
+            CASE WHEN node IN {nodes} THEN reason_coded END AS reason_coded",
         rows: "node IN {nodes} OR (SELECT count(*) FROM items AS own WHERE own.id = deliveries.item
             AND substr(own.share, 1, instr(own.share, '.') - 1) IN {nodes}) > 0",
     },

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use anyhow::Result;
 use chrono::serde::{ts_milliseconds, ts_milliseconds_option};
 use serde::Deserialize;
+use towpath_wire::{Cause, cause::beside};
 
 use crate::ledger::{
     Time,
@@ -26,7 +27,8 @@ pub(super) struct Delivery {
     pub(super) failures: u64,
     #[serde(with = "ts_milliseconds_option")]
     failed_at: Option<Time>,
-    reason: Option<String>,
+    #[serde(flatten, with = "beside::NullableReason")]
+    reason: Option<Cause>,
     rows_saved: Option<u64>,
     rows_refused: Option<u64>,
 }
@@ -55,7 +57,7 @@ impl Delivery {
         }
     }
 
-    pub(super) fn set(&mut self, outcome: &str, reason: Option<String>, at: Time) {
+    pub(super) fn set(&mut self, outcome: &str, reason: Option<Cause>, at: Time) {
         self.outcome = outcome.to_owned();
         self.at = at;
         // An operator's retry has no cause, and is no new failure.
@@ -81,7 +83,7 @@ impl Delivery {
     }
 
     /// Notes a row that has failed: for the first time, if it `is_new`.
-    pub(super) fn refuse_row(&mut self, outcome: &str, reason: Option<String>, is_new: bool, at: Time) {
+    pub(super) fn refuse_row(&mut self, outcome: &str, reason: Option<Cause>, is_new: bool, at: Time) {
         self.rows_saved.get_or_insert(0);
         *self.rows_refused.get_or_insert(0) += u64::from(is_new);
         if self.outcome != "dropped" {
@@ -149,7 +151,8 @@ impl<'a> Deliveries<'a> {
                 one.failed_at,
                 one.reason.as_ref(),
                 one.rows_saved,
-                one.rows_refused
+                one.rows_refused,
+                one.reason.as_ref().and_then(Cause::stored_code)
             ]
         }))
     }

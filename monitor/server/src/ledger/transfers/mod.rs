@@ -9,7 +9,7 @@ mod rows;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use towpath_wire::{Body, Message, Outcome, Receipt, Receipts, RowSource};
+use towpath_wire::{Body, Cause, Message, Outcome, Receipt, Receipts, RowSource};
 
 use super::{Entries, Time, cut, db::Db, exceptions::Fault, failures::Failures, totals::Totals};
 use deliveries::Deliveries;
@@ -80,8 +80,8 @@ fn outcome(receipt: &Receipt) -> String {
     }
 }
 
-fn reason(receipt: &Receipt) -> Option<String> {
-    receipt.reason.as_deref().map(|why| cut(why, 2000))
+fn reason(receipt: &Receipt) -> Option<Cause> {
+    receipt.reason.as_ref().map(|why| why.shortened(2000))
 }
 
 pub(super) async fn record(db: &Db, messages: &[Message], entries: &mut Entries) -> Result<()> {

@@ -1,0 +1,153 @@
+//! Writes the codes of a field's causes beside their text: `problems_coded` beside `problems`.
+//!
+//! A field takes the type that has its name: `#[serde(flatten, with = "beside::Problems")]`. A code that is absent,
+//! malformed or past the limits leaves the text, and never spoils its message.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
+use serde_json::Value;
+
+use super::{Cause, Coded};
+use crate::command::Reply;
+
+const SUFFIX: &str = "_coded";
+
+/// A value with causes in it, of which serde writes only the text.
+pub trait Carrier {
+    type Codes: Serialize + DeserializeOwned + JsonSchema;
+
+    /// `None` if there are none to send.
+    fn codes(&self) -> Option<Self::Codes>;
+    fn set_codes(&mut self, codes: Self::Codes);
+}
+
+impl Carrier for Cause {
+    type Codes = Coded;
+
+    fn codes(&self) -> Option<Coded> {
+        self.coded().filter(|coded| coded.is_within_limits()).cloned()
+    }
+
+    fn set_codes(&mut self, coded: Coded) {
+        self.set_code(coded);
+    }
+}
+
+impl<T: Carrier> Carrier for Option<T> {
+    type Codes = T::Codes;
+
+    fn codes(&self) -> Option<T::Codes> {
+        self.as_ref()?.codes()
+    }
+
+    fn set_codes(&mut self, codes: T::Codes) {
+        if let Some(value) = self {
+            value.set_codes(codes);
+        }
+    }
+}
+
+/// The codes are in the order of the texts, with `null` for a text that has none.
+impl<T: Carrier> Carrier for Vec<T> {
+    type Codes = Vec<Option<T::Codes>>;
+
+    fn codes(&self) -> Option<Self::Codes> {
+        let codes = Vec::from_iter(self.iter().map(T::codes));
+        codes.iter().any(Option::is_some).then_some(codes)
+    }
+
+    fn set_codes(&mut self, codes: Self::Codes) {
+        if codes.len() != self.len() {
+            return;
+        }
+        for (value, codes) in self.iter_mut().zip(codes) {
+            if let Some(codes) = codes {
+                value.set_codes(codes);
+            }
+        }
+    }
+}
+
+impl Carrier for Reply {
+    type Codes = Coded;
+
+    fn codes(&self) -> Option<Coded> {
+        match self {
+            Self::Partial(why) | Self::Mistaken(why) | Self::Failed(why) => why.codes(),
+            _ => None,
+        }
+    }
+
+    fn set_codes(&mut self, coded: Coded) {
+        if let Self::Partial(why) | Self::Mistaken(why) | Self::Failed(why) = self {
+            why.set_code(coded);
+        }
+    }
+}
+
+fn if_well_formed<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<Option<T>, D::Error> {
+    Ok(serde_json::from_value(Value::deserialize(from)?).ok())
+}
+
+/// How many bytes a value has as JSON in a message that is too large for codes.
+pub fn size_without_codes(value: &impl Serialize) -> usize {
+    let mut json = serde_json::to_value(value).unwrap_or_default();
+    remove_codes(&mut json);
+    json.to_string().len()
+}
+
+/// Takes all codes out of a message.
+pub(crate) fn remove_codes(json: &mut Value) {
+    match json {
+        Value::Array(values) => values.iter_mut().for_each(remove_codes),
+        Value::Object(fields) => {
+            fields.retain(|name, _| !name.ends_with(SUFFIX));
+            fields.values_mut().for_each(remove_codes);
+        }
+        _ => {}
+    }
+}
+
+macro_rules! beside {
+    ($($name:ident { $(#[$attribute:meta])* $text:ident: $type:ty, $coded:ident })*) => {$(
+        #[derive(Serialize, Deserialize, JsonSchema)]
+        pub struct $name {
+            $(#[$attribute])*
+            $text: $type,
+            #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "if_well_formed")]
+            $coded: Option<<$type as Carrier>::Codes>,
+        }
+
+        impl $name {
+            pub fn serialize<S: Serializer>(value: &$type, serializer: S) -> Result<S::Ok, S::Error> {
+                Serialize::serialize(&Self { $text: value.clone(), $coded: value.codes() }, serializer)
+            }
+
+            pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<$type, D::Error> {
+                let Self { $text: mut value, $coded: codes } = Deserialize::deserialize(deserializer)?;
+                if let Some(codes) = codes {
+                    value.set_codes(codes);
+                }
+                Ok(value)
+            }
+        }
+    )*};
+}
+
+beside! {
+    CauseField { cause: Cause, cause_coded }
+    Detail { #[serde(default)] detail: Cause, detail_coded }
+    Error { error: Option<Cause>, error_coded }
+    Fault { fault: Option<Cause>, fault_coded }
+    Halted { #[serde(default, skip_serializing_if = "Option::is_none")] halted: Option<Cause>, halted_coded }
+    Last { last: Cause, last_coded }
+    Notes { #[serde(default, skip_serializing_if = "Vec::is_empty")] notes: Vec<Cause>, notes_coded }
+    NullableReason { reason: Option<Cause>, reason_coded }
+    OptionalReason { #[serde(default, skip_serializing_if = "Option::is_none")] reason: Option<Cause>, reason_coded }
+    Problem { problem: Option<Cause>, problem_coded }
+    Problems { #[serde(default)] problems: Vec<Cause>, problems_coded }
+    Reason { reason: Cause, reason_coded }
+    Replies { replies: Vec<Reply>, replies_coded }
+    What { what: Cause, what_coded }
+    Why { why: Cause, why_coded }
+}

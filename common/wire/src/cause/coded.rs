@@ -1,0 +1,104 @@
+//! The coded form of a cause, as it is sent and stored.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Cause;
+
+/// How many causes and lists may lie inside each other.
+const DEEPEST: usize = 16;
+/// For codes, names and texts together. A larger cause travels as its text alone.
+const MOST_BYTES: usize = 8192;
+/// What each value counts for beside its text, so that a long list of empty values is large too.
+const BYTES_OF_A_VALUE: usize = 8;
+
+/// The code of a cause, and the values that its text has in it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Coded {
+    pub code: String,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub params: BTreeMap<String, Param>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Param {
+    /// A name, a number, or the words of another system. It is never translated.
+    Text(String),
+    List(Vec<Param>),
+    /// Another cause, with its English text for a reader that does not know its code.
+    Cause {
+        text: String,
+        #[serde(flatten)]
+        coded: Coded,
+    },
+}
+
+impl Coded {
+    /// Puts each parameter, as `say` words it, in place of its `{name}`. `None` if one is missing.
+    pub fn fill(&self, template: &str, say: impl Fn(&Param) -> String) -> Option<String> {
+        let mut text = String::new();
+        for (number, piece) in template.split(['{', '}']).enumerate() {
+            if number % 2 == 0 {
+                text += piece;
+            } else {
+                text += &say(self.params.get(piece)?);
+            }
+        }
+        Some(text)
+    }
+
+    pub(super) fn map_texts(&self, change: &dyn Fn(&str) -> String) -> Self {
+        let params = self.params.iter().map(|(name, value)| (name.clone(), value.map_texts(change)));
+        Self { code: self.code.clone(), params: params.collect() }
+    }
+
+    pub(super) fn is_within_limits(&self) -> bool {
+        self.bytes(DEEPEST).is_some_and(|bytes| bytes <= MOST_BYTES)
+    }
+
+    /// `None` if it has more than `levels` levels.
+    fn bytes(&self, levels: usize) -> Option<usize> {
+        let params = self.params.iter().map(|(name, value)| Some(name.len() + value.bytes(levels)?));
+        Some(self.code.len() + params.sum::<Option<usize>>()?)
+    }
+}
+
+impl Param {
+    /// In English.
+    pub fn text(&self) -> String {
+        match self {
+            Self::Text(text) | Self::Cause { text, .. } => text.clone(),
+            Self::List(values) => Vec::from_iter(values.iter().map(Self::text)).join(", "),
+        }
+    }
+
+    fn map_texts(&self, change: &dyn Fn(&str) -> String) -> Self {
+        match self {
+            Self::Text(text) => Self::Text(change(text)),
+            Self::List(values) => Self::List(values.iter().map(|value| value.map_texts(change)).collect()),
+            Self::Cause { text, coded } => Self::Cause { text: change(text), coded: coded.map_texts(change) },
+        }
+    }
+
+    fn bytes(&self, levels: usize) -> Option<usize> {
+        let levels = levels.checked_sub(1)?;
+        let content = match self {
+            Self::Text(text) => text.len(),
+            Self::List(values) => values.iter().map(|value| value.bytes(levels)).sum::<Option<usize>>()?,
+            Self::Cause { text, coded } => text.len() + coded.bytes(levels)?,
+        };
+        Some(BYTES_OF_A_VALUE + content)
+    }
+}
+
+impl From<Cause> for Param {
+    fn from(Cause { text, coded }: Cause) -> Self {
+        match coded {
+            Some(coded) => Self::Cause { text, coded: Arc::unwrap_or_clone(coded) },
+            None => Self::Text(text),
+        }
+    }
+}

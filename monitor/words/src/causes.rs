@@ -1,0 +1,73 @@
+//! Causes in the reader's language. `zh/causes.toml` has the Chinese for each code.
+
+use std::{collections::HashMap, sync::LazyLock};
+
+use towpath_config::Language;
+use towpath_wire::{
+    Cause,
+    cause::{Coded, JOINED, Param},
+};
+
+use crate::Voice;
+
+static CHINESE: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
+    toml::from_str(include_str!("../zh/causes.toml")).expect("the file is a table of texts")
+});
+
+impl Voice {
+    /// A cause without a code, or with one that this release does not know, stays as it is.
+    pub fn cause(&self, cause: &Cause) -> String {
+        let translated = match self.language {
+            Language::English => None,
+            Language::Chinese => cause.coded().and_then(in_chinese),
+        };
+        translated.unwrap_or_else(|| cause.to_string())
+    }
+}
+
+fn in_chinese(coded: &Coded) -> Option<String> {
+    if coded.code != JOINED {
+        return coded.fill(CHINESE.get(&coded.code)?, param_in_chinese);
+    }
+    let Param::List(parts) = coded.params.get("parts")? else { return None };
+    let separator = match coded.params.get("separator")?.text().as_str() {
+        ": " => "：",
+        "; " => "；",
+        ", " => "，",
+        ". " => "。",
+        "\n" => "\n",
+        " " => " ",
+        _ => return None,
+    };
+    Some(Vec::from_iter(parts.iter().map(param_in_chinese)).join(separator))
+}
+
+fn param_in_chinese(param: &Param) -> String {
+    match param {
+        Param::Cause { text, coded } => in_chinese(coded).unwrap_or_else(|| text.clone()),
+        Param::Text(_) | Param::List(_) => param.text(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Error, ErrorKind};
+
+    use towpath_wire::cause;
+
+    use super::*;
+
+    #[test]
+    fn what_is_known_of_a_cause_is_translated_and_the_rest_stays() {
+        let voice = Voice { language: Language::Chinese, zone: chrono_tz::UTC };
+        let why = Error::from(ErrorKind::StorageFull);
+        let full = cause!("cannot-write-because", "cannot write {path}: {why}", path = "/{why}", why);
+        assert_eq!(voice.cause(&full), "无法写入 /{why}：磁盘空间不足");
+        assert_eq!(Voice { language: Language::English, ..voice }.cause(&full), full.as_str());
+
+        let restored = |json: &str| Cause::restored("its text".into(), Some(json.into()));
+        let unknown = restored(r#"{"code": "of-a-later-release"}"#);
+        assert_eq!(voice.cause(&full.about(&unknown)), "its text：无法写入 /{why}：磁盘空间不足");
+        assert_eq!(voice.cause(&restored(r#"{"code": "cannot-write-because"}"#)), "its text");
+    }
+}
