@@ -262,12 +262,12 @@ fn mailbox(config: &Config, mailbox: &Mailbox) -> Vec<Check> {
 
 async fn paging(config: &Config) -> Check {
     let what = "who is paged".to_owned();
-    let (mistakes, warnings): (Vec<_>, Vec<_>) = match towpath_monitor::gaps(config).await {
-        Ok(gaps) => gaps.into_iter().partition(|gap| gap.is_mistake),
+    let (mistakes, warnings): (Vec<_>, Vec<_>) = match towpath_monitor::flaws(config).await {
+        Ok(flaws) => flaws.into_iter().partition(|flaw| flaw.is_mistake),
         Err(error) => return Check::of(what, Err(error)),
     };
     let [mistakes, warnings] =
-        [mistakes, warnings].map(|gaps| Vec::from_iter(gaps.into_iter().map(|gap| gap.text)));
+        [mistakes, warnings].map(|flaws| Vec::from_iter(flaws.into_iter().map(|flaw| flaw.text)));
     Check { what, problem: (!mistakes.is_empty()).then(|| mistakes.join("; ")), warnings }
 }
 

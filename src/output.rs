@@ -44,7 +44,7 @@ pub(crate) fn verbatim(bytes: impl AsRef<[u8]>) -> Result<()> {
 
 pub(crate) fn complain(error: &anyhow::Error) {
     let lines = match error.downcast_ref::<Mistakes>() {
-        Some(mistakes) => mistakes.lines().collect(),
+        Some(mistakes) => mistakes.lines().map(String::from).collect(),
         None => vec![format!("towpath: {error:#}")],
     };
     lines.into_iter().for_each(remark);

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use towpath_config::{Offer, Subscription};
 use towpath_node::View;
 use towpath_wire::{
-    Name, ShareId, cause,
+    Cause, Name, ShareId, cause,
     status::{SubscriptionState, SubscriptionStatus},
-    trust::RequestState,
+    trust::{EndReason, Membership, Request, RequestState},
 };
 
 #[derive(Clone, PartialEq)]
@@ -47,7 +47,7 @@ impl Desired {
     }
 
     /// One for each share that it lacks the approval for. A `*` leaves out those that it has no request for.
-    pub(crate) fn statuses(&self, view: &View) -> Vec<SubscriptionStatus> {
+    pub(crate) fn statuses(&self, view: &View, node: &Name) -> Vec<SubscriptionStatus> {
         let status = |share: &ShareId| {
             let request = view
                 .standing
@@ -55,33 +55,8 @@ impl Desired {
                 .get(share)
                 .cloned()
                 .or_else(|| (!self.may_run()).then(Default::default))?;
-            let (state, problem) = match request.state {
-                RequestState::Awaiting | RequestState::Approved => (
-                    SubscriptionState::AwaitingApproval,
-                    cause!("awaiting-approval", "awaiting approval by the owner of {share}", share),
-                ),
-                other => {
-                    let reason = if request.reason.is_empty() {
-                        String::new()
-                    } else {
-                        format!(": {}", request.reason)
-                    };
-                    let again = cause!(
-                        "how-to-ask-again",
-                        "to ask again, request it in the console, or change the `purpose` of its [[subscribe]]"
-                    );
-                    (
-                        SubscriptionState::Unapproved,
-                        cause!(
-                            "request-not-approved",
-                            "its request is {state}{reason}; {advice}",
-                            state = other.as_cause(),
-                            reason,
-                            advice = again
-                        ),
-                    )
-                }
-            };
+            let membership = view.directory.members.get(node).map(|member| member.state);
+            let (state, problem) = why_barred(share, &request, membership);
             Some(SubscriptionStatus {
                 name: self.settings.id(),
                 from: share.to_string(),
@@ -94,6 +69,55 @@ impl Desired {
         };
         self.barred.iter().filter_map(status).collect()
     }
+}
+
+fn why_barred(
+    share: &ShareId,
+    request: &Request,
+    membership: Option<Membership>,
+) -> (SubscriptionState, Cause) {
+    match (membership, request.state) {
+        (Some(Membership::Disabled), _) => (
+            SubscriptionState::Halted,
+            cause!(
+                "subscriber-disabled",
+                "this node is disabled, so it does not get {share}; ask an admin of the monitor to enable it",
+                share
+            ),
+        ),
+        (Some(Membership::Removed), _) => (
+            SubscriptionState::Halted,
+            cause!(
+                "subscriber-removed",
+                "this node was removed, so it does not get {share}; have it invited again, and run `towpath join`",
+                share
+            ),
+        ),
+        // An approval counts once the directory that has it has come.
+        (_, RequestState::Awaiting | RequestState::Approved) => (
+            SubscriptionState::AwaitingApproval,
+            cause!("awaiting-approval", "awaiting approval by the owner of {share}", share),
+        ),
+        (_, state) => (SubscriptionState::Unapproved, not_approved(state, &request.reason)),
+    }
+}
+
+fn not_approved(state: RequestState, reason: &str) -> Cause {
+    let reason = match reason {
+        "" => Cause::default(),
+        stored => cause!("request-reason", ": {reason}", reason = EndReason::restore(stored)),
+    };
+    let advice = cause!(
+        "how-to-ask-again",
+        "to ask again, request it in the console, or change the `purpose` of its [[subscribe]]"
+    );
+    cause!(
+        "request-not-approved",
+        "its request is {state}{reason}; {advice}",
+        state = state.as_cause(),
+        reason,
+        advice
+    )
 }
 
 pub(crate) fn note_withdrawal(status: &mut SubscriptionStatus, view: &View) {

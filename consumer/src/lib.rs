@@ -170,8 +170,8 @@ impl Role for Consumer {
         let (desired, view) = (lock(&self.desired).clone(), self.node.trust.view());
         for (id, desired) in desired {
             let mut feeds = match self.subscribers.get(&id) {
-                Some(subscriber) => subscriber.status(desired.statuses(&view)).await?,
-                None => desired.statuses(&view),
+                Some(subscriber) => subscriber.status(desired.statuses(&view, &self.node.name)).await?,
+                None => desired.statuses(&view, &self.node.name),
             };
             if let Some(stall) = self.subscribers.scope(&id).and_then(|scope| scope.stall()) {
                 for feed in &mut feeds {

@@ -3,10 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use towpath_config::Subscription;
 use towpath_node::{Node, Scope};
 use towpath_store::{Batch, Fault, Jobs, Lane, NewJob, Scheduler};
-use towpath_wire::{Cause, Epoch, Frame, Invalid, Outcome, Receipt, Rejected, ShareId, cause};
+use towpath_wire::{Cause, Epoch, Frame, Invalid, Outcome, Receipt, Rejected, ShareId, cause, cause::beside};
 
 use crate::receipts::Heading;
 
@@ -17,8 +18,19 @@ const KEPT: usize = 1000;
 pub(crate) struct Malformed {
     node: Arc<Node>,
     subscription: Arc<Subscription>,
-    /// A job's payload is the reason why it cannot be done.
-    jobs: Jobs<String>,
+    jobs: Jobs<Payload>,
+}
+
+/// The reason why a job cannot be done.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Payload {
+    Coded {
+        #[serde(flatten, with = "beside::Reason")]
+        reason: Cause,
+    },
+    /// As a release without codes stored it.
+    Text(Cause),
 }
 
 impl Malformed {
@@ -37,7 +49,7 @@ impl Malformed {
     }
 
     pub(crate) async fn park_message(&self, frame: &Frame, why: &Invalid) -> Result<()> {
-        let mut batch = self.parking([(format!("a message on {}", frame.key.escape_debug()), why)]);
+        let mut batch = self.parking([(frame.key.escape_debug().to_string(), why)]);
         if let Ok(share) = frame.key.splitn(3, '.').take(2).collect::<Vec<_>>().join(".").parse() {
             Heading::new(&share, &self.subscription).add(&mut batch, vec![(None, parked(0, why.0.clone()))]);
         }
@@ -68,7 +80,7 @@ impl Malformed {
                 label,
                 head_start: Default::default(),
                 bytes: 0,
-                payload: reason.to_string(),
+                payload: Payload::Coded { reason: reason.clone() },
             };
             self.jobs.add_parked(&mut batch, job, &reason, KEPT as u32);
         }
@@ -78,7 +90,8 @@ impl Malformed {
     /// `parked retry` cannot mend these.
     async fn park_again(self: Arc<Self>) -> Result<()> {
         let mut scheduler = Scheduler::new(self.jobs.clone(), vec![Lane::new(LANE, 32)], |job| {
-            std::future::ready(Err::<(), _>(Fault::Park(job.payload.as_str().into())))
+            let (Payload::Coded { reason } | Payload::Text(reason)) = &job.payload;
+            std::future::ready(Err::<(), _>(Fault::Park(reason.clone())))
         });
         loop {
             scheduler.start_due().await?;

@@ -94,7 +94,7 @@ impl Role for Mail {
     async fn configure(&self, config: &Config) -> Result<()> {
         let office = &self.office;
         if config.mailboxes.iter().any(|mailbox| mailbox.token.is_some()) {
-            office.node.listener.serve("letters").await?;
+            office.node.listener.serve(cause!("served-letters", "letters")).await?;
         }
         *lock(&office.addresses) = config.mailboxes.iter().flat_map(|mailbox| mailbox.addresses()).collect();
         *lock(&office.zone) = config.zone;
@@ -127,21 +127,4 @@ impl Role for Mail {
             Err(why) => replies.send(Reply::Mistaken(why.into())).await,
         }
     }
-}
-
-/// A group weighs no more than `most`, unless it has only one item.
-fn grouped<T>(items: impl IntoIterator<Item = T>, most: usize, weigh: impl Fn(&T) -> usize) -> Vec<Vec<T>> {
-    let (mut groups, mut weight) = (Vec::<Vec<T>>::new(), 0);
-    for item in items {
-        let own = weigh(&item);
-        weight += own;
-        match groups.last_mut() {
-            Some(group) if weight <= most => group.push(item),
-            _ => {
-                groups.push(vec![item]);
-                weight = own;
-            }
-        }
-    }
-    groups
 }

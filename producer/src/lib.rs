@@ -147,7 +147,7 @@ impl Role for Producer {
     async fn configure(&self, config: &Config) -> Result<()> {
         // The port is opened first, since that is the step that a reload can fail at.
         let endpoint = match config.serves_shares() {
-            true => Some(self.node.listener.serve("files").await?),
+            true => Some(self.node.listener.serve(cause!("served-files", "files")).await?),
             false => None,
         };
         if !config.shares.is_empty() || !config.table_shares.is_empty() {

@@ -82,7 +82,7 @@ impl Message {
                 ),
             ));
         }
-        refuse_for(&self.obstacles, "")?;
+        refuse_for(&self.obstacles, |why| why)?;
         let documents = match to {
             Format::Imp => within_limits([imp::write(document)].into_iter())?,
             Format::Xml => within_limits(xml::write(document, self.envelope.as_ref(), now))?,
@@ -125,8 +125,10 @@ impl Message {
             _ => document,
         };
         let Differences { lost, changed } = Differences::between(meant, &written);
-        refuse_for(&changed, &format!("{to} cannot carry "))?;
-        refuse_for(&unreadable, "once converted, ")?;
+        refuse_for(&changed, |what| {
+            cause!("cargo-cannot-carry", "{format} cannot carry {what}", format = to, what)
+        })?;
+        refuse_for(&unreadable, |why| cause!("cargo-once-converted", "once converted, {why}", why))?;
         let lost = [self.unread.clone(), self.lost_of_envelope(to), lost].concat();
         Ok(Converted { documents, lost })
     }
@@ -149,22 +151,17 @@ impl Message {
     }
 }
 
-fn refuse_for(causes: &[String], lead: &str) -> Result<(), Problem> {
+/// `introduce` puts the first causes into a sentence.
+fn refuse_for(causes: &[Cause], introduce: impl FnOnce(Cause) -> Cause) -> Result<(), Problem> {
     if causes.is_empty() {
         return Ok(());
     }
     let first =
-        Vec::from_iter(causes.iter().take(MOST_CAUSES).map(|cause| format!("{cause:.200}"))).join("; ");
+        introduce(Cause::joined("; ", causes.iter().take(MOST_CAUSES).map(|cause| cause.shortened(200))));
     let more = if causes.len() > MOST_CAUSES { cause!("and-more", "; and more") } else { Cause::default() };
     Err(Problem::new(
         0,
-        cause!(
-            "cargo-meaning-changes",
-            "converting it would change its meaning: {lead}{first}{more}",
-            lead,
-            first,
-            more
-        ),
+        cause!("cargo-meaning-changes", "converting it would change its meaning: {first}{more}", first, more),
     ))
 }
 

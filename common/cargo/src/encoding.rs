@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use towpath_wire::{Cause, cause};
 
 /// An XML declaration is looked for within so many bytes, which leaves room for an envelope before it.
 const DECLARED_WITHIN: usize = 16 << 10;
@@ -11,7 +12,7 @@ pub struct Decoded<'a> {
     /// Without its byte order mark. Bytes that could not be decoded are replaced, and ASCII always stays.
     pub text: Cow<'a, str>,
     /// Why `text` is not exactly what the file says, if it is not.
-    pub fault: Option<String>,
+    pub fault: Option<Cause>,
 }
 
 /// Decodes by the byte order mark, or else by the XML declaration, or else as UTF-8.
@@ -23,13 +24,20 @@ pub fn decode(bytes: &[u8]) -> Decoded<'_> {
     });
     let (text, used, is_malformed) = declared.unwrap_or(UTF_8).decode(bytes);
     let fault = match (declared, label) {
-        (None, Some(label)) if !bytes.is_ascii() && Encoding::for_bom(bytes).is_none() => {
-            Some(format!("it declares the encoding {label}, which is not known; save it as UTF-8"))
-        }
+        (None, Some(label)) if !bytes.is_ascii() && Encoding::for_bom(bytes).is_none() => Some(cause!(
+            "cargo-unknown-encoding",
+            "it declares the encoding {encoding}, which is not known; save it as UTF-8",
+            encoding = label
+        )),
         _ if is_malformed => {
             let before = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
             let line = 1 + before.matches('\n').count();
-            Some(format!("line {line} has bytes that are not {}; save it as UTF-8", used.name()))
+            Some(cause!(
+                "cargo-bad-bytes",
+                "line {line} has bytes that are not {encoding}; save it as UTF-8",
+                line,
+                encoding = used.name()
+            ))
         }
         _ => None,
     };

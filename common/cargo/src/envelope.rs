@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use serde::Serialize;
-use towpath_wire::{Address, cause};
+use towpath_wire::{Address, Cause, cause};
 
 use crate::{Message, Problem, imp};
 
@@ -61,7 +61,8 @@ pub(crate) fn open<'a>(text: &'a str, message: &mut Message) -> Result<Vec<Line<
             return Err(Problem::new(0, cause));
         }
         for word in &envelope.misspelt {
-            message.warn(0, format!("{word} in the envelope is not an address"));
+            message
+                .warn(0, cause!("envelope-not-an-address", "{word} in the envelope is not an address", word));
         }
         let words = envelope.others.iter().flat_map(|other| other.split([' ', '/']));
         message.obstacles.extend(words.filter_map(explain_mark));
@@ -79,13 +80,18 @@ pub(crate) fn open<'a>(text: &'a str, message: &mut Message) -> Result<Vec<Line<
 }
 
 /// A recipient that misses such a mark would take the message for a new one.
-fn explain_mark(word: &str) -> Option<String> {
+fn explain_mark(word: &str) -> Option<Cause> {
     let meaning = match word.to_ascii_uppercase().as_str() {
-        "PDM" | "DUPE" => "a possible duplicate",
-        "COR" => "a correction",
+        "PDM" | "DUPE" => cause!("cargo-mark-duplicate", "a possible duplicate"),
+        "COR" => cause!("cargo-mark-correction", "a correction"),
         _ => return None,
     };
-    Some(format!("{word} marks it as {meaning}, and a converted message has no place for that"))
+    Some(cause!(
+        "cargo-marked",
+        "{word} marks it as {meaning}, and a converted message has no place for that",
+        word,
+        meaning
+    ))
 }
 
 /// The envelope at the start of these lines, and how many of them it takes.

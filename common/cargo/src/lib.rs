@@ -89,7 +89,7 @@ pub struct Message {
     /// What it holds that the model has no place for.
     unread: Vec<String>,
     /// Why any conversion would change its meaning, each with the place in the message.
-    obstacles: Vec<String>,
+    obstacles: Vec<Cause>,
     /// The file goes on after the message's end.
     has_sequel: bool,
     is_too_large: bool,
@@ -126,14 +126,17 @@ impl Message {
             _ => imp::read(&body, self)?,
         }
         if self.has_sequel && (self.envelope.is_some() || self.document.is_some()) {
-            self.warn(0, "more follows the end of the message, and is not looked into");
+            self.warn(
+                0,
+                cause!("cargo-sequel", "more follows the end of the message, and is not looked into"),
+            );
         }
         if let Some(fault) = fault.filter(|_| self.document.is_some()) {
-            self.warn(0, fault.as_str());
+            self.warn(0, &fault);
             self.obstacles.insert(0, fault);
         }
         for awb in self.facts().awbs.iter().filter(|awb| !model::has_check_digit(awb)) {
-            self.warn(0, format!("the check digit of {awb} is wrong"));
+            self.warn(0, cause!("cargo-check-digit", "the check digit of {awb} is wrong", awb));
         }
         Ok(())
     }

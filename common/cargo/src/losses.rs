@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{from_str, value::RawValue};
+use towpath_wire::{Cause, cause};
 
 use crate::model::Document;
 
@@ -62,7 +63,7 @@ pub(crate) struct Differences {
     /// Details that were dropped.
     pub(crate) lost: Vec<String>,
     /// What would make the converted message say something else.
-    pub(crate) changed: Vec<String>,
+    pub(crate) changed: Vec<Cause>,
 }
 
 /// Where a value stands in the model.
@@ -131,11 +132,22 @@ impl Differences {
         if meant == written || without_idle_zeros(&meant) == without_idle_zeros(&written) {
             return;
         }
-        let list = if place.keeps_meaning(&meant, &written) { &mut self.lost } else { &mut self.changed };
-        list.push(match written.is_empty() {
-            true => format!("{}: {meant_json}", place.words.trim()),
-            false => format!("{}: {meant_json} became {written_json}", place.words.trim()),
-        });
+        let words = place.words.trim();
+        let difference = match written.is_empty() {
+            true => format!("{words}: {meant_json}").into(),
+            false => cause!(
+                "cargo-value-changed",
+                "{place}: {meant} became {written}",
+                place = words,
+                meant = meant_json,
+                written = written_json
+            ),
+        };
+        if place.keeps_meaning(&meant, &written) {
+            self.lost.push(difference.into());
+        } else {
+            self.changed.push(difference);
+        }
     }
 }
 

@@ -53,7 +53,7 @@ pub struct Choice {
     pub by: By,
     /// Of the rules that won by content.
     pub weight: u32,
-    pub reasons: Vec<String>,
+    pub reasons: Vec<Cause>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -227,7 +227,8 @@ impl Routes {
             (_, Some(_)) => By::Content,
             _ => By::System,
         };
-        let own = (by == By::Sender).then(|| format!("the sender names {}", list(named)));
+        let own = (by == By::Sender)
+            .then(|| cause!("route-named-by-sender", "the sender names {to}", to = list(named)));
         let reasons = own.into_iter().chain(rules.iter().map(|rule| rule.reason())).collect();
         (!to.is_empty()).then_some(Choice { to, fixed, by, weight: weight.unwrap_or(0), reasons })
     }
@@ -380,12 +381,21 @@ impl Rule {
         self.filled().map(|(.., weight)| weight).sum()
     }
 
-    fn reason(&self) -> String {
+    fn reason(&self) -> Cause {
         let cells = Vec::from_iter(self.filled().map(|(name, cell, _)| format!("{name} {cell}"))).join(", ");
-        let (cells, how) = (
-            if cells.is_empty() { "anything" } else { &cells },
-            if self.is_fixed { "fixed".into() } else { format!("weight {}", self.weight()) },
-        );
-        format!("line {} ({how}) matches {cells}, and names {}", self.line, list(&self.to))
+        let cells = if cells.is_empty() { cause!("route-anything", "anything") } else { cells.into() };
+        let how = if self.is_fixed {
+            cause!("route-fixed", "fixed")
+        } else {
+            cause!("route-weight", "weight {weight}", weight = self.weight())
+        };
+        cause!(
+            "route-rule-matches",
+            "line {line} ({how}) matches {cells}, and names {to}",
+            line = self.line,
+            how,
+            cells,
+            to = list(&self.to)
+        )
     }
 }

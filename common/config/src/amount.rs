@@ -2,6 +2,7 @@
 
 use bytesize::ByteSize;
 use toml::de::DeValue;
+use towpath_wire::{Cause, cause};
 
 use crate::{
     schema::Shape,
@@ -16,8 +17,14 @@ impl<const MIN: u64, const MAX: u64> Setting for Size<MIN, MAX> {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         let size = amount(value, |text| Ok(text.parse().ok().map(|ByteSize(size)| size)))?;
         size.filter(|size| (MIN..=MAX).contains(size)).map(Self).ok_or_else(|| match MAX {
-            u64::MAX => "write a size, such as '500MB' or '10GiB'".into(),
-            _ => format!("write a size from {} to {}", ByteSize(MIN), ByteSize(MAX)).into(),
+            u64::MAX => cause!("config-size", "write a size, such as '500MB' or '10GiB'").into(),
+            _ => cause!(
+                "config-size-range",
+                "write a size from {least} to {most}",
+                least = ByteSize(MIN),
+                most = ByteSize(MAX)
+            )
+            .into(),
         })
     }
 
@@ -34,7 +41,10 @@ impl Setting for Rate {
         let rate = amount(value, |text| {
             let text = text.strip_suffix("/s").or(text.strip_suffix("/S")).unwrap_or(text);
             if ["Kb", "Mb", "Gb"].iter().any(|unit| text.ends_with(unit)) {
-                return Err("that unit could be bits or bytes; write it as in '8Mbit/s' or '1MB/s'");
+                return Err(cause!(
+                    "config-bits-or-bytes",
+                    "that unit could be bits or bytes; write it as in '8Mbit/s' or '1MB/s'"
+                ));
             }
             let (text, bits) = match text.to_lowercase() {
                 _ if text.ends_with("Bps") => (text.replace("Bps", "B"), 1),
@@ -46,7 +56,9 @@ impl Setting for Rate {
             Ok(text.parse().ok().map(|ByteSize(size)| size / bits))
         })?;
         let rate = rate.filter(|&rate| rate >= 1000);
-        Ok(Self(rate.ok_or("write a rate of at least '1kB/s', such as '2MB/s' or '16Mbit/s'")?))
+        Ok(Self(rate.ok_or_else(|| {
+            cause!("config-rate", "write a rate of at least '1kB/s', such as '2MB/s' or '16Mbit/s'")
+        })?))
     }
 
     fn shape() -> Shape {
@@ -57,7 +69,7 @@ impl Setting for Rate {
 /// A bare number is bytes.
 fn amount(
     value: &DeValue,
-    parse: impl FnOnce(&str) -> Result<Option<u64>, &'static str>,
+    parse: impl FnOnce(&str) -> Result<Option<u64>, Cause>,
 ) -> Result<Option<u64>, Fault> {
     match value.as_integer() {
         Some(number) => Ok(u64::from_str_radix(number.as_str(), number.radix()).ok()),

@@ -3,7 +3,7 @@
 use std::{fmt, path::PathBuf};
 
 use toml::de::DeValue;
-use towpath_wire::Name;
+use towpath_wire::{Cause, Name, cause};
 use url::Url;
 
 use crate::{
@@ -56,7 +56,13 @@ impl Broker {
         let certificate = BrokerCertificate::read(top);
         let is_secure = |Address(url): &Address| url.as_ref().is_some_and(|url| url.scheme() == "amqps");
         if certificate.is_some() && !addresses.iter().flatten().all(is_secure) {
-            top.refuse("broker_cert", "a certificate needs TLS; start each URL in `broker` with amqps://");
+            top.refuse(
+                "broker_cert",
+                cause!(
+                    "config-certificate-needs-tls",
+                    "a certificate needs TLS; start each URL in `broker` with amqps://"
+                ),
+            );
         }
         match addresses.as_deref() {
             None | Some([Address(None)]) => Self::Embedded,
@@ -65,7 +71,10 @@ impl Broker {
                 if urls.is_empty() || urls.len() < addresses.len() {
                     top.refuse(
                         "broker",
-                        "a list holds one or more amqp:// or amqps:// URLs, and nothing else",
+                        cause!(
+                            "config-broker-list",
+                            "a list holds one or more amqp:// or amqps:// URLs, and nothing else"
+                        ),
                     );
                 }
                 Self::Rabbit { urls, quorum, certificate }
@@ -97,17 +106,24 @@ struct Address(Option<Url>);
 
 impl Setting for Address {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        const FORM: &str = "write amqp://user:password@host:5672/%2f, the same with amqps://, or embedded; \
-            in a password, write / ? # as %2F %3F %23, or give it as ${NAME}";
+        fn form() -> Cause {
+            cause!(
+                "config-broker-url",
+                "write amqp://user:password@host:5672/%2f, the same with amqps://, or embedded; \
+            in a password, write / ? # as %2F %3F %23, or give it as {example}",
+                example = "${NAME}"
+            )
+        }
+
         text(value, |text| {
             if text.trim().eq_ignore_ascii_case("embedded") {
                 return Ok(Self(None));
             }
-            let url = Url::parse(text).map_err(|_| FORM)?;
+            let url = Url::parse(text).map_err(|_| form())?;
             // An @ after the host means that a sign in the password ended the login early.
             let cut_short = url[url::Position::BeforePath..].contains('@');
             let valid = matches!(url.scheme(), "amqp" | "amqps") && url.has_host() && !cut_short;
-            if valid { Ok(Self(Some(url))) } else { Err(FORM) }
+            if valid { Ok(Self(Some(url))) } else { Err(form()) }
         })
     }
 }

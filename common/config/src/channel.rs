@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt, path::PathBuf, str::FromStr, time::Duratio
 
 use serde::{Deserialize, Serialize};
 use toml::de::DeValue;
+use towpath_wire::{Cause, cause};
 use url::Url;
 
 use crate::{
@@ -44,20 +45,23 @@ impl ChannelName {
 }
 
 impl FromStr for ChannelName {
-    type Err = &'static str;
+    type Err = Cause;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let is_allowed = |c: char| c.is_alphanumeric() || c == '-' || c == '_';
         if (1..=60).contains(&text.chars().count()) && text.chars().all(is_allowed) {
             Ok(Self(text.to_owned()))
         } else {
-            Err("a channel's name has 1 to 60 letters, digits, hyphens or underscores")
+            Err(cause!(
+                "config-channel-name",
+                "a channel's name has 1 to 60 letters, digits, hyphens or underscores"
+            ))
         }
     }
 }
 
 impl TryFrom<String> for ChannelName {
-    type Error = &'static str;
+    type Error = Cause;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         text.parse()
@@ -129,16 +133,20 @@ impl Address {
     }
 
     /// Gives it in the form that providers take.
-    pub fn check(self, written: &str) -> Result<String, &'static str> {
+    pub fn check(self, written: &str) -> Result<String, Cause> {
         if self != Self::Phone {
             let is_id = |c: char| c.is_ascii_alphanumeric() || "_-@.".contains(c);
             let id = Some(written.trim()).filter(|id| (1..=64).contains(&id.len()) && id.chars().all(is_id));
-            return id.map(str::to_owned).ok_or("write one user's id, in letters, digits and _ - @ .");
+            return id.map(str::to_owned).ok_or_else(|| {
+                cause!("config-user-id", "write one user's id, in letters, digits and _ - @ .")
+            });
         }
         let number = written.replace([' ', '-', '(', ')'], "");
         let digits = number.strip_prefix('+').unwrap_or(&number);
         let is_number = (3..=20).contains(&digits.len()) && digits.bytes().all(|byte| byte.is_ascii_digit());
-        is_number.then_some(number).ok_or("write one phone number, such as '+8613800000000'")
+        is_number
+            .then_some(number)
+            .ok_or_else(|| cause!("config-phone-number", "write one phone number, such as '+8613800000000'"))
     }
 }
 
@@ -151,26 +159,32 @@ impl Provider {
     const READERS: [Reader; 7] = [
         |section| {
             section
-                .require("url", "copy the robot's webhook address")
+                .require("url", cause!("config-give-robot-url", "copy the robot's webhook address"))
                 .map(|Link(url)| Self::WecomRobot { url })
         },
         |section| {
             let (api, secret) = (api(section, "https://qyapi.weixin.qq.com"), secret(section));
-            let corp_id = section.require("corp_id", "give the company's id");
+            let corp_id = section.require("corp_id", cause!("config-give-corp-id", "give the company's id"));
             let Number::<1, { u32::MAX }>(agent_id) =
-                section.require("agent_id", "give the application's id")?;
+                section.require("agent_id", cause!("config-give-agent-id", "give the application's id"))?;
             Some(Self::WecomApp { api: api?, corp_id: corp_id?, agent_id, secret: secret? })
         },
         |section| {
             let (api, secret) = (api(section, "https://api.weixin.qq.com"), secret(section));
-            let (app_id, template) =
-                (section.require("app_id", "give the account's AppID"), template(section));
+            let (app_id, template) = (
+                section.require("app_id", cause!("config-give-app-id", "give the account's AppID")),
+                template(section),
+            );
             Some(Self::WechatOfficial { api: api?, app_id: app_id?, secret: secret?, template: template? })
         },
         |section| {
             let (api, secret) = (api(section, "https://dysmsapi.aliyuncs.com"), secret(section));
-            let (key_id, template) = (section.require("key_id", "give the AccessKey ID"), template(section));
-            let sign_name = section.require("sign_name", "give the approved sender name")?;
+            let (key_id, template) = (
+                section.require("key_id", cause!("config-give-key-id", "give the AccessKey ID")),
+                template(section),
+            );
+            let sign_name = section
+                .require("sign_name", cause!("config-give-sign-name", "give the approved sender name"))?;
             Some(Self::AliyunSms {
                 api: api?,
                 key_id: key_id?,
@@ -181,15 +195,18 @@ impl Provider {
         },
         |section| {
             let (api, secret) = (api(section, "https://api.twilio.com"), secret(section));
-            let account = section.require("account", "give the account's SID");
-            let from = section.require("from", "give the sender's number, or a messaging service's SID")?;
+            let account = section.require("account", cause!("config-give-account", "give the account's SID"));
+            let from = section.require(
+                "from",
+                cause!("config-give-sender", "give the sender's number, or a messaging service's SID"),
+            )?;
             Some(Self::TwilioSms { api: api?, account: account?, secret: secret?, from })
         },
         |section| Some(Self::Gammu { config: section.get("config").unwrap_or("/etc/gammu-smsdrc".into()) }),
         |section| {
             let secret = section.get("secret");
             section
-                .require("url", "give the address to post to")
+                .require("url", cause!("config-give-webhook-url", "give the address to post to"))
                 .map(|Link(url)| Self::Webhook { url, secret })
         },
     ];
@@ -222,18 +239,30 @@ fn api(section: &mut Section, usual: &str) -> Option<Url> {
 }
 
 fn secret(section: &mut Section) -> Option<Secret> {
-    section.require("secret", "give the provider's secret, as in secret = \"${SECRET}\"")
+    section.require(
+        "secret",
+        cause!(
+            "config-give-secret",
+            "give the provider's secret, as in secret = \"{example}\"",
+            example = "${SECRET}"
+        ),
+    )
 }
 
 fn template(section: &mut Section) -> Option<Template> {
     let fields = section.named("fields", |section, name| section.get(name));
     if !section.has("fields") {
-        section.refuse(
-            "fields",
-            "missing; say what goes into the template, as in { host = \"node\", msg = \"text\" }",
+        let advice = cause!(
+            "config-give-template-fields",
+            "say what goes into the template, as in {example}",
+            example = "{ host = \"node\", msg = \"text\" }"
         );
+        section.refuse_missing("fields", advice);
     }
-    Some(Template { id: section.require("template", "give the approved template's id")?, fields })
+    Some(Template {
+        id: section.require("template", cause!("config-give-template", "give the approved template's id"))?,
+        fields,
+    })
 }
 
 impl Channel {
@@ -242,13 +271,21 @@ impl Channel {
     }
 
     pub(crate) fn read(section: &mut Section) -> Option<Self> {
-        let name: Option<ChannelName> = section.require("name", "name the channel, as in name = \"duty\"");
+        let name: Option<ChannelName> = section
+            .require("name", cause!("config-give-channel-name", "name the channel, as in name = \"duty\""));
         if name.as_ref().is_some_and(|name| name.as_str().eq_ignore_ascii_case(WEB)) {
-            section.refuse("name", "web is the console, which every monitor has; choose another name");
+            section.refuse(
+                "name",
+                cause!(
+                    "config-channel-named-web",
+                    "web is the console, which every monitor has; choose another name"
+                ),
+            );
         }
-        let Some(Kind(read)) =
-            section.require("kind", &format!("choose one of {}", Provider::KINDS.join(", ")))
-        else {
+        let Some(Kind(read)) = section.require(
+            "kind",
+            cause!("config-choose", "choose one of {choices}", choices = Provider::KINDS.join(", ")),
+        ) else {
             section.overlook_the_rest();
             return None;
         };
@@ -259,12 +296,18 @@ impl Channel {
         let size = section.get("size").map(|Number::<6, 1_000_000>(size)| size as usize);
         let timeout = section.get("timeout").map(|Interval(timeout)| timeout);
         if fallback.is_some() && fallback == name {
-            section.refuse("fallback", "a channel cannot stand in for itself; name another");
+            section.refuse(
+                "fallback",
+                cause!("config-own-fallback", "a channel cannot stand in for itself; name another"),
+            );
         }
         let provider = provider?;
         let check = |written: &String| match provider.address() {
             Some(address) => address.check(written),
-            None => Err("this kind of channel posts to its `url`; remove the key"),
+            None => Err(cause!(
+                "config-channel-without-recipients",
+                "this kind of channel posts to its `url`; remove the key"
+            )),
         };
         let to =
             to.iter().map(check).collect::<Result<_, _>>().map_err(|why| section.refuse("to", why)).ok()?;
@@ -288,7 +331,10 @@ impl Channel {
         for (channel, section) in channels.iter().filter(|_| is_whole && !top.has("monitor")) {
             let is_known = |name: &&ChannelName| channels.iter().any(|(other, _)| other.name == **name);
             if let Some(name) = channel.fallback.as_ref().filter(|name| !is_known(name)) {
-                section.refuse("fallback", format!("no [[channel]] is named {name}"));
+                section.refuse(
+                    "fallback",
+                    cause!("config-unknown-fallback", "no [[channel]] is named {name}", name),
+                );
             }
         }
         crate::section::distinct(channels, "name", |channel| channel.name.to_string())
@@ -317,6 +363,10 @@ impl Setting for Quota {
             let pages = pages.trim().parse().ok().filter(|&pages| pages > 0)?;
             (1..=86_400).contains(&per.as_secs()).then_some(Self { pages, per })
         };
-        text(value, |text| parse(text).ok_or("write pages per time, up to a day, such as '20/m' or '50/d'"))
+        text(value, |text| {
+            parse(text).ok_or_else(|| {
+                cause!("config-quota", "write pages per time, up to a day, such as '20/m' or '50/d'")
+            })
+        })
     }
 }

@@ -3,6 +3,7 @@
 use std::{fmt, path::Path};
 
 use toml::de::DeValue;
+use towpath_wire::{Cause, cause};
 use url::Url;
 
 use crate::{
@@ -12,9 +13,22 @@ use crate::{
     setting::{Fault, Setting, text},
 };
 
-const FORM: &str = "write postgres://user:password@host/name, the same with mysql://, sqlite://path, or odbc:DSN=name; \
-    in a password, write / ? # as %2F %3F %23, or give it as ${NAME}";
-const ODBC_FORM: &str = "write odbc: and a connection string with a DSN or a Driver, as in odbc:DSN=branch;UID=towpath;PWD={${PW}}";
+fn form() -> Cause {
+    cause!(
+        "config-database-url",
+        "write postgres://user:password@host/name, the same with mysql://, sqlite://path, or odbc:DSN=name; \
+    in a password, write / ? # as %2F %3F %23, or give it as {example}",
+        example = "${NAME}"
+    )
+}
+
+fn odbc_form() -> Cause {
+    cause!(
+        "config-odbc-url",
+        "write odbc: and a connection string with a DSN or a Driver, as in odbc:DSN=branch;UID=towpath;PWD={example}",
+        example = "{${PW}}"
+    )
+}
 
 /// It prints without its password.
 #[derive(Clone, PartialEq)]
@@ -71,17 +85,17 @@ impl DatabaseUrl {
 
     /// A server's URL that was given on the command line, where paths start at the current folder.
     /// `None` if the text does not start like one.
-    pub fn of_argument(text: &str) -> Option<Result<Self, String>> {
+    pub fn of_argument(text: &str) -> Option<Result<Self, Cause>> {
         let (scheme, _) = text.trim().split_once(':')?;
         engine_of(&scheme.to_lowercase()).map(|_| Self::of_server(text.trim(), Path::new(""), None))
     }
 
-    fn of_server(text: &str, folder: &Path, ca_file: Option<&Path>) -> Result<Self, String> {
-        let mut url = Url::parse(text).map_err(|_| FORM)?;
-        let scheme = engine_of(url.scheme()).ok_or(FORM)?;
+    fn of_server(text: &str, folder: &Path, ca_file: Option<&Path>) -> Result<Self, Cause> {
+        let mut url = Url::parse(text).map_err(|_| form())?;
+        let scheme = engine_of(url.scheme()).ok_or_else(form)?;
         // An @ after the host means that a sign in the password ended the login early.
         if url[url::Position::BeforePath..].contains('@') {
-            return Err(FORM.into());
+            return Err(form());
         }
         let variable = |name: &str| std::env::var(name).ok();
         database_options::translate(&mut url, &Surroundings { folder, ca_file, variable: &variable })?;
@@ -94,12 +108,15 @@ impl DatabaseUrl {
         })
     }
 
-    fn of_sqlite(path: &str, source: &Source) -> Result<Self, &'static str> {
+    fn of_sqlite(path: &str, source: &Source) -> Result<Self, Cause> {
         match path.strip_prefix("//").unwrap_or(path) {
-            "" | ":memory:" => Err("name the database's file, as in sqlite://readings.db"),
-            path if path.contains('?') => {
-                Err("an SQLite URL is the file's path alone; remove the ? and what follows")
+            "" | ":memory:" => {
+                Err(cause!("config-sqlite-file", "name the database's file, as in sqlite://readings.db"))
             }
+            path if path.contains('?') => Err(cause!(
+                "config-sqlite-options",
+                "an SQLite URL is the file's path alone; remove the ? and what follows"
+            )),
             path => {
                 // SQLAlchemy's URLs have a fourth slash before an absolute path.
                 let path = path.strip_prefix('/').filter(|rest| rest.starts_with('/')).unwrap_or(path);
@@ -121,11 +138,9 @@ fn engine_of(scheme: &str) -> Option<&'static str> {
 impl Setting for DatabaseUrl {
     fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
         text(value, |text| match text.trim().split_once(':') {
-            Some((scheme, path)) if scheme.eq_ignore_ascii_case("sqlite") => {
-                Self::of_sqlite(path, source).map_err(String::from)
-            }
+            Some((scheme, path)) if scheme.eq_ignore_ascii_case("sqlite") => Self::of_sqlite(path, source),
             Some((scheme, settings)) if scheme.eq_ignore_ascii_case("odbc") => {
-                Self::of_odbc(settings).ok_or(ODBC_FORM.into())
+                Self::of_odbc(settings).ok_or_else(odbc_form)
             }
             _ => Self::of_server(text.trim(), source.folder(), source.ca_file.get().map(AsRef::as_ref)),
         })

@@ -1,6 +1,7 @@
 //! `${NAME}` in a string value.
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use towpath_wire::cause;
 
 use crate::setting::Fault;
 
@@ -13,14 +14,26 @@ pub(crate) fn expand(written: &str, lookup: impl Fn(&str) -> Option<String>) -> 
             rest = after;
             continue;
         }
-        let (name, after) =
-            after.split_once('}').ok_or("${ has no closing }; write $${ for the two signs")?;
+        let (name, after) = after.split_once('}').ok_or_else(|| {
+            cause!(
+                "config-variable-unclosed",
+                "{opening} has no closing {closing}; write ${opening} for the two signs",
+                opening = "${",
+                closing = "}"
+            )
+        })?;
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-            return Err(
-                "a variable's name has only letters, digits and _; write $${ for the two signs".into()
-            );
+            return Err(cause!(
+                "config-variable-name",
+                "a variable's name has only letters, digits and _; write ${opening} for the two signs",
+                opening = "${"
+            )
+            .into());
         }
-        let unset = || Fault { why: format!("the environment variable {name} is not set"), unset: true };
+        let unset = || Fault {
+            why: cause!("config-variable-unset", "the environment variable {name} is not set", name),
+            unset: true,
+        };
         let value = lookup(name).ok_or_else(unset)?;
         text.push_str(before);
         // A password is whatever its owner chose, and must not change the meaning of its URL.
@@ -50,7 +63,7 @@ mod tests {
         for (written, expected) in cases {
             let got =
                 expand(written, |name| (name == "A").then(|| "p/w#1@%".into())).map_err(|fault| fault.why);
-            assert_eq!(got.as_deref().map_err(String::as_str), expected, "{written}");
+            assert_eq!(got.as_deref().map_err(towpath_wire::Cause::as_str), expected, "{written}");
         }
     }
 }

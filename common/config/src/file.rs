@@ -6,14 +6,19 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
+use towpath_wire::cause;
+
 const LARGEST: usize = 16 << 20;
 
 /// For a config or mapping file, a route table, and the files that a config names for their settings.
 pub fn read_whole(file: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if File::open(file)?.take(LARGEST as u64 + 1).read_to_end(&mut bytes)? > LARGEST {
-        let why =
-            format!("it has over {} MiB, which is the limit; check that it is the right file", LARGEST >> 20);
+        let why = cause!(
+            "config-file-too-large",
+            "it has over {limit} MiB, which is the limit; check that it is the right file",
+            limit = LARGEST >> 20
+        );
         return Err(io::Error::new(ErrorKind::FileTooLarge, why));
     }
     Ok(bytes)

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use towpath_wire::{Name, ShareId};
+use towpath_wire::{Name, ShareId, cause};
 
 use crate::{Config, Destination, Mailbox, Share, Subscription, real_path, section::Section};
 
@@ -18,11 +18,19 @@ pub(crate) fn check(
 ) {
     let state_dir = real_path(state_dir);
     for (_, section) in shares.iter().filter(|(share, _)| state_dir.starts_with(real_path(&share.path))) {
-        section
-            .refuse("path", "holds the node's state folder; set `state_dir` to a place outside every share");
+        section.refuse(
+            "path",
+            cause!(
+                "config-share-holds-state",
+                "holds the node's state folder; set `state_dir` to a place outside every share"
+            ),
+        );
     }
     for (_, section) in shares.iter().filter(|(share, _)| inside(&real_path(&share.path), &state_dir)) {
-        section.refuse("path", "lies inside the node's state folder; move one of them");
+        section.refuse(
+            "path",
+            cause!("config-inside-state", "lies inside the node's state folder; move one of them"),
+        );
     }
     let subscriptions = Vec::from_iter(subscriptions.iter().filter_map(|(subscription, section)| {
         Some((&subscription.from, subscription.to_folder()?, section))
@@ -30,11 +38,17 @@ pub(crate) fn check(
     for (from, into, section) in &subscriptions {
         let base = real_path(&into.base());
         if base.starts_with(&state_dir) {
-            section.refuse("path", "lies inside the node's state folder; move one of them");
+            section.refuse(
+                "path",
+                cause!("config-inside-state", "lies inside the node's state folder; move one of them"),
+            );
         } else if state_dir.starts_with(&base) && from.exact().is_some() {
             section.refuse(
                 "path",
-                "holds the node's state folder, which a share could overwrite; move one of them",
+                cause!(
+                    "config-destination-holds-state",
+                    "holds the node's state folder, which a share could overwrite; move one of them"
+                ),
             );
         }
     }
@@ -58,9 +72,10 @@ pub(crate) fn check(
             reached.push(further);
         }
         if reached.iter().any(|folder| folder.starts_with(origin)) || origin.starts_with(destination) {
-            let why = format!(
-                "leads back into the share {} that it follows; choose a folder apart from it",
-                share.name
+            let why = cause!(
+                "config-loop",
+                "leads back into the share {share} that it follows; choose a folder apart from it",
+                share = share.name
             );
             section.refuse("path", why);
         }
@@ -76,7 +91,11 @@ pub(crate) fn check_offers(shares: &[(Share, Section)], offers: &[(Subscription,
         if let Some((share, _)) = shared.iter().find(|(_, shared)| overlaps(shared)) {
             section.refuse(
                 "path",
-                format!("overlaps with the share {}; offer a folder apart from it", share.name),
+                cause!(
+                    "config-offer-overlaps",
+                    "overlaps with the share {share}; offer a folder apart from it",
+                    share = share.name
+                ),
             );
         }
     }
@@ -95,9 +114,21 @@ pub(crate) fn check_mailboxes(state_dir: &Path, mailboxes: &[(Mailbox, Section)]
                 || earlier.range::<PathBuf, _>(tray..).next().is_some_and(|next| next.starts_with(tray))
         };
         if meets(&state_dir) {
-            section.refuse("path", "its folders overlap with the node's state folder; move one of them");
+            section.refuse(
+                "path",
+                cause!(
+                    "config-mailbox-overlaps-state",
+                    "its folders overlap with the node's state folder; move one of them"
+                ),
+            );
         } else if trays.iter().any(meets_earlier) {
-            section.refuse("path", "its folders overlap with an earlier mailbox's; give each its own");
+            section.refuse(
+                "path",
+                cause!(
+                    "config-mailboxes-overlap",
+                    "its folders overlap with an earlier mailbox's; give each its own"
+                ),
+            );
         }
         earlier.extend(trays);
     }

@@ -3,6 +3,7 @@
 use std::{collections::HashSet, time::Duration};
 
 use toml::de::DeValue;
+use towpath_wire::{Cause, cause};
 
 use crate::{
     Channel, ChannelName,
@@ -61,24 +62,46 @@ impl Health {
     fn check(&self, section: &Section, channels: &[Channel]) {
         let mut names = HashSet::new();
         if let Some(twice) = self.processes.iter().find(|process| !names.insert(&process.name)) {
-            section.refuse("processes", format!("{:?} is there twice; remove one", twice.name));
+            section.refuse(
+                "processes",
+                cause!(
+                    "config-process-twice",
+                    "{name} is there twice; remove one",
+                    name = format!("{:?}", twice.name)
+                ),
+            );
         }
         let is_no_name = |name: &str| name.contains(LIST_SIGNS) || name.contains(['*', '?', '\\']);
         if let Some(process) =
             self.processes.iter().find(|one| one.command.is_none() && is_no_name(&one.name))
         {
-            let why =
-                "is not one program's name; list each in full, or give part of its command line as `command`";
-            section.refuse("processes", format!("{:?} {why}", process.name));
+            let why = cause!(
+                "config-not-one-program",
+                "is not one program's name; list each in full, or give part of its command line as `command`"
+            );
+            section.refuse("processes", Cause::joined(" ", [format!("{:?}", process.name).into(), why]));
         }
         if self.processes.len() > MOST_PROCESSES {
-            section.refuse("processes", format!("the limit is {MOST_PROCESSES} names"));
+            section.refuse(
+                "processes",
+                cause!("config-too-many-processes", "the limit is {limit} names", limit = MOST_PROCESSES),
+            );
         }
         for name in &self.notify {
             match channels.iter().find(|channel| channel.name == *name) {
                 Some(channel) if channel.reaches_somebody() => {}
-                Some(_) => section.refuse("notify", format!("channel {name} reaches nobody; give it a `to`")),
-                None => section.refuse("notify", format!("no [[channel]] of this node is named {name}")),
+                Some(_) => section.refuse(
+                    "notify",
+                    cause!(
+                        "config-channel-reaches-nobody",
+                        "channel {name} reaches nobody; give it a `to`",
+                        name
+                    ),
+                ),
+                None => section.refuse(
+                    "notify",
+                    cause!("config-unknown-channel", "no [[channel]] of this node is named {name}", name),
+                ),
             }
         }
     }
@@ -86,18 +109,24 @@ impl Health {
 
 impl Setting for Watched {
     fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
-        const FORM: &str =
-            "write a program's name, or { name = \"tomcat\", command = \"part of its command line\" }";
+        fn form() -> Cause {
+            cause!(
+                "config-process",
+                "write a program's name, or {example}",
+                example = "{ name = \"tomcat\", command = \"part of its command line\" }"
+            )
+        }
+
         let word = |value: &DeValue| match String::read(value, source)?.trim() {
             text if (1..=200).contains(&text.len()) => Ok::<_, Fault>(text.to_owned()),
-            _ => Err(FORM.into()),
+            _ => Err(form().into()),
         };
         match value.as_table().map(|table| (table.get("name"), table.get("command"), table.len())) {
             None => Ok(Self { name: word(value)?, command: None }),
             Some((Some(name), Some(command), 2)) => {
                 Ok(Self { name: word(name.get_ref())?, command: Some(word(command.get_ref())?) })
             }
-            Some(_) => Err(FORM.into()),
+            Some(_) => Err(form().into()),
         }
     }
 

@@ -6,6 +6,8 @@ use std::{
     time::Duration,
 };
 
+use towpath_wire::cause;
+
 use crate::section::Section;
 
 #[derive(Clone, PartialEq)]
@@ -36,7 +38,10 @@ impl Hook {
     pub(crate) fn read(section: &mut Section) -> Option<Self> {
         let timeout = section.get("on_saved_timeout").unwrap_or(Duration::from_secs(60));
         if timeout.is_zero() {
-            section.refuse("on_saved_timeout", "no program is that quick; try '1h' to give it long");
+            section.refuse(
+                "on_saved_timeout",
+                cause!("config-hook-timeout", "no program is that quick; try '1h' to give it long"),
+            );
         }
         section.needs("on_saved_timeout", "on_saved");
         Self::read_program(section, "on_saved", timeout)
@@ -47,21 +52,35 @@ impl Hook {
         let (program, arguments) =
             words.split_first().map_or(("", &[][..]), |(program, rest)| (program, rest));
         let why = if program.is_empty() {
-            "name a program and its arguments, as in ['gzip', '-9']"
+            cause!("config-program", "name a program and its arguments, as in ['gzip', '-9']")
         } else if arguments.is_empty() && program.contains(' ') && !section.resolve(program).exists() {
-            "no shell reads this; list the program and each argument apart, as in ['gzip', '-9']"
+            cause!(
+                "config-program-in-one-word",
+                "no shell reads this; list the program and each argument apart, as in ['gzip', '-9']"
+            )
         } else if arguments
             .iter()
             .any(|word| [">", ">>", "<", "|", "&&", "||", "2>&1"].contains(&word.as_str()))
         {
-            "no shell reads this, so signs such as > and | do nothing; write a script, or ['sh', '-c', '…', 'sh']"
+            cause!(
+                "config-program-with-shell-signs",
+                "no shell reads this, so signs such as > and | do nothing; write a script, or ['sh', '-c', '…', 'sh']"
+            )
         } else if words.iter().any(|word| word.contains(Self::SLOT) && word != Self::SLOT)
             || program == Self::SLOT
         {
             // Inside a script, a file's name could become a command.
-            "{path} must be an argument of its own; for a shell, write ['sh', '-c', 'gzip \"$1\"', 'sh']"
+            cause!(
+                "config-placeholder-in-argument",
+                "{placeholder} must be an argument of its own; for a shell, write ['sh', '-c', 'gzip \"$1\"', 'sh']",
+                placeholder = "{path}"
+            )
         } else if arguments.iter().any(|word| is_unknown_slot(word)) {
-            "the only placeholder is {path}; the other facts about a file are in the program's environment"
+            cause!(
+                "config-unknown-placeholder",
+                "the only placeholder is {placeholder}; the other facts about a file are in the program's environment",
+                placeholder = "{path}"
+            )
         } else if let Err(why) = crate::path::check(program) {
             why
         } else {

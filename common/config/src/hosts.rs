@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use toml::de::DeValue;
+use towpath_wire::{Cause, cause};
 use url::Host;
 
 use crate::{
@@ -20,8 +21,14 @@ pub enum AllowedHost {
 
 impl Setting for AllowedHost {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        const FORM: &str = "write a host's name, an address or a network, without a scheme or port, \
-            as in ['files.example.org', '10.1.2.3', '192.168.0.0/16']";
+        fn form() -> Cause {
+            cause!(
+                "config-host",
+                "write a host's name, an address or a network, without a scheme or port, \
+            as in ['files.example.org', '10.1.2.3', '192.168.0.0/16']"
+            )
+        }
+
         text(value, |text| {
             let text = text.trim();
             if let Ok(network) = text.parse::<IpNet>().or(text.parse::<IpAddr>().map(IpNet::from)) {
@@ -33,7 +40,7 @@ impl Setting for AllowedHost {
                     Ok(Self::Name(name.trim_end_matches('.').into()))
                 }
                 Ok(Host::Ipv6(address)) => Ok(Self::Network(IpAddr::from(address).into())),
-                _ => Err(FORM),
+                _ => Err(form()),
             }
         })
     }

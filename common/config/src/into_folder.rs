@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use toml::de::DeValue;
-use towpath_wire::{Name, Selector, ShareId, SharePattern};
+use towpath_wire::{Name, Selector, ShareId, SharePattern, cause};
 
 use crate::{
     AllowedHost, Hook, Mode,
@@ -100,14 +100,21 @@ impl IntoFolder {
         mode: Mode,
         topics: Vec<String>,
     ) -> Option<Self> {
-        let advice = "give the folder to save in, as in path = \"incoming\", or a `database`";
+        let advice = cause!(
+            "config-give-destination",
+            "give the folder to save in, as in path = \"incoming\", or a `database`"
+        );
         let path = section.require("path", advice).map(|PathTemplate(path)| path);
         if let Some((from, path)) = from.zip(path.as_ref()) {
             for (word, slot) in [(&from.source, "{source}"), (&from.share, "{share}")] {
                 if word.is_none() && !path.to_string_lossy().contains(slot) {
                     section.refuse(
                         "path",
-                        format!("needs {slot} in it, to keep apart the shares that * matches"),
+                        cause!(
+                            "config-path-needs-placeholder",
+                            "needs {placeholder} in it, to keep apart the shares that * matches",
+                            placeholder = slot
+                        ),
                     );
                 }
             }
@@ -121,7 +128,13 @@ impl IntoFolder {
         let group = Group::read(section, mode);
         let growing = section.get("growing").unwrap_or(mode == Mode::Mirror);
         if growing && group.is_some() && mode != Mode::Mirror {
-            section.refuse("growing", "a group shares out finished files; remove `growing` or `group`");
+            section.refuse(
+                "growing",
+                cause!(
+                    "config-growing-in-group",
+                    "a group shares out finished files; remove `growing` or `group`"
+                ),
+            );
         }
         let keep_versions =
             section.get("keep_versions").map_or(0, |Number::<0, 10_000>(count)| count as usize);
@@ -150,13 +163,18 @@ impl Group {
     fn read(section: &mut Section, mode: Mode) -> Option<Self> {
         let lease = section.get("lease").unwrap_or(Duration::from_secs(20));
         if !(Duration::from_secs(2)..=Duration::from_secs(3600)).contains(&lease) {
-            section.refuse("lease", "write a time from '2s' to '1h'");
+            section.refuse("lease", cause!("config-lease", "write a time from '2s' to '1h'"));
         }
         section.needs("lease", "group");
         let name = section.get("group")?;
         if mode == Mode::Mirror {
-            section
-                .refuse("group", "each member gets only some files, so none can be a mirror; remove `mode`");
+            section.refuse(
+                "group",
+                cause!(
+                    "config-mirror-in-group",
+                    "each member gets only some files, so none can be a mirror; remove `mode`"
+                ),
+            );
         }
         Some(Self { name, lease })
     }
@@ -166,7 +184,9 @@ impl Setting for Start {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         choice(value, &[("all", Self::All), ("now", Self::Now)]).or_else(|_| {
             text(value, |text| {
-                duration(text).map(Self::Last).map_err(|_| "write all, now, or an age such as '24h'")
+                duration(text)
+                    .map(Self::Last)
+                    .map_err(|_| cause!("config-start", "write all, now, or an age such as '24h'"))
             })
         })
     }

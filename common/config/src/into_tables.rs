@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use towpath_wire::{Name, ShareId, SharePattern};
+use towpath_wire::{Cause, Name, ShareId, SharePattern, cause};
 
 use crate::{
     ColumnMapping, DatabaseUrl, TableMapping, mapping::literal, pattern::LIST_SIGNS, section::Section,
@@ -32,7 +32,14 @@ impl IntoTables {
         let names_source =
             constants.values().any(|value| value.contains("{source}")) || tables.values().any(names_source);
         if has_many_sources && !names_source {
-            section.refuse("from", format!("the sources that * matches must be told apart; {TELL_APART}"));
+            section.refuse(
+                "from",
+                cause!(
+                    "config-sources-mixed",
+                    "the sources that * matches must be told apart; {advice}",
+                    advice = tell_apart()
+                ),
+            );
         }
         Some(Self {
             database: database?,
@@ -46,7 +53,7 @@ impl IntoTables {
     }
 
     /// The mapping of each of a share's tables that is wanted, with `{source}` and `{share}` filled in.
-    pub fn mappings(&self, id: &ShareId, offered: &[&str]) -> Result<BTreeMap<String, TableMapping>, String> {
+    pub fn mappings(&self, id: &ShareId, offered: &[&str]) -> Result<BTreeMap<String, TableMapping>, Cause> {
         // Of several shares, one may well lack a table. A name that only just misses is a mistake even so.
         let is_near = |name: &str| offered.iter().any(|table| table.eq_ignore_ascii_case(name));
         let mut unknown = self
@@ -56,7 +63,13 @@ impl IntoTables {
             .chain(&self.exclude)
             .filter(|name| !offered.contains(&name.as_str()));
         if let Some(name) = unknown.find(|name| self.from.exact().is_some() || is_near(name)) {
-            return Err(format!("{id} has no table {name:?}; it has {}", offered.join(", ")));
+            return Err(cause!(
+                "config-no-such-table",
+                "{share} has no table {table}; it has {tables}",
+                share = id,
+                table = format!("{name:?}"),
+                tables = offered.join(", ")
+            ));
         }
         let wanted = offered.iter().map(|name| name.to_string()).filter(|name| {
             (self.include.is_empty() || self.include.contains(name)) && !self.exclude.contains(name)
@@ -74,14 +87,19 @@ impl IntoTables {
         mapped.filter(|(_, mapping)| mapping.into.as_ref().is_none_or(|into| !into.contains('{')))
     }
 
-    fn mapping(&self, id: &ShareId, table: &str) -> Result<TableMapping, String> {
+    fn mapping(&self, id: &ShareId, table: &str) -> Result<TableMapping, Cause> {
         let mut mapping = self.tables.get(table).cloned().unwrap_or_default();
         for (name, value) in &self.constants {
             let constant = ColumnMapping { value: Some(value.clone()), ..ColumnMapping::default() };
             mapping.columns.entry(name.clone()).or_insert(constant);
         }
         if self.from.source.is_none() && !names_source(&mapping) {
-            return Err(format!("the sources of table {table} cannot be told apart; {TELL_APART}"));
+            return Err(cause!(
+                "config-table-sources-mixed",
+                "the sources of table {table} cannot be told apart; {advice}",
+                table,
+                advice = tell_apart()
+            ));
         }
         let fill =
             |text: &str| text.replace("{source}", id.source.as_str()).replace("{share}", id.share.as_str());
@@ -103,13 +121,23 @@ fn table_names(section: &mut Section, key: &'static str) -> Vec<String> {
     if let Some(name) = names.iter().find(is_no_name) {
         section.refuse(
             key,
-            format!("{name:?} is not one table's name; list each in full, as in ['station', 'rainfall']"),
+            cause!(
+                "config-not-one-table",
+                "{name} is not one table's name; list each in full, as in ['station', 'rainfall']",
+                name = format!("{name:?}")
+            ),
         );
     }
     names
 }
 
-const TELL_APART: &str = "add a column for that, as in constants = { branch = \"{source}\" }";
+fn tell_apart() -> Cause {
+    cause!(
+        "config-tell-apart",
+        "add a column for that, as in constants = {example}",
+        example = "{ branch = \"{source}\" }"
+    )
+}
 
 fn names_source(mapping: &TableMapping) -> bool {
     mapping

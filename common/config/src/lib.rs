@@ -46,7 +46,7 @@ use std::{
 
 use chrono_tz::Tz;
 use toml::de::DeTable;
-use towpath_wire::{MAX_PACKET, Name};
+use towpath_wire::{MAX_PACKET, Name, cause};
 
 pub use broker::{Broker, BrokerCertificate};
 pub use broker_access::BrokerAccess;
@@ -64,7 +64,7 @@ pub use locale::{Language, zone_named};
 pub use log::{Log, Rotation};
 pub use mailbox::{Converter, Mailbox};
 pub use mapping::{ColumnMapping, Condition, TableMapping};
-pub use mistakes::Mistakes;
+pub use mistakes::{Mistake, Mistakes};
 pub use monitor::{
     Alerting, Contact, DatedPattern, Due, Escalation, Expectation, Level, Metric, Monitor, OpenMetrics, Rule,
     Unit,
@@ -132,7 +132,8 @@ impl Config {
     }
 
     fn read_rest(mut top: Section, source: &Source, state_dir: &Path) -> Option<Self> {
-        let node: Option<Name> = top.require("node", "name this node, as in node = \"centre\"");
+        let node: Option<Name> =
+            top.require("node", cause!("config-give-node", "name this node, as in node = \"centre\""));
         if let Some(Err(why)) = node.as_ref().map(Name::check_for_node) {
             top.refuse("node", why);
         }
@@ -217,12 +218,15 @@ impl Config {
         };
         let keys = [
             ("node", self.node != other.node),
-            ("broker, broker_cert, broker_key or queue_type", self.broker != other.broker),
+            ("broker / broker_cert / broker_key / queue_type", self.broker != other.broker),
             ("ca_file", self.ca_file != other.ca_file),
             ("packet_size", self.packet_size != other.packet_size),
             ("state_dir", self.state_dir != other.state_dir),
-            ("listen, advertise or tls", self.listener != other.listener),
-            ("[monitor], or its listen, advertise, tls or database", fixed(self) != fixed(other)),
+            ("listen / advertise / tls", self.listener != other.listener),
+            (
+                "[monitor] / monitor.listen / monitor.advertise / monitor.tls / monitor.database",
+                fixed(self) != fixed(other),
+            ),
         ];
         keys.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect()
     }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use toml::de::DeValue;
+use towpath_wire::cause;
 use url::Url;
 
 use crate::{
@@ -43,12 +44,21 @@ impl Listener {
         top.needs("tls_cert", "tls_key");
         top.needs("tls_key", "tls_cert");
         if !wanted && files.is_some() {
-            top.refuse("tls", "is false though `tls_cert` is set; remove one of them");
+            top.refuse(
+                "tls",
+                cause!(
+                    "config-tls-off-with-certificate",
+                    "is false though `tls_cert` is set; remove one of them"
+                ),
+            );
         }
         if wanted && advertise.as_ref().is_some_and(|url| url.scheme() == "http") {
             top.refuse(
                 "advertise",
-                "starts with http:// but the listener uses TLS; write https://, or tls = false",
+                cause!(
+                    "config-advertise-without-tls",
+                    "starts with http:// but the listener uses TLS; write https://, or tls = false"
+                ),
             );
         }
         let tls = match files {
@@ -63,7 +73,10 @@ impl Listener {
 impl Setting for SocketAddr {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         let address = text(value, |text| text.trim().replace("localhost", "127.0.0.1").parse::<Self>());
-        let why = "write an IP address and a port, such as '127.0.0.1:7460' or '0.0.0.0:7460'";
+        let why = cause!(
+            "config-socket-address",
+            "write an IP address and a port, such as '127.0.0.1:7460' or '0.0.0.0:7460'"
+        );
         address.map_err(|fault| if fault.unset { fault } else { why.into() })
     }
 }
@@ -76,8 +89,12 @@ impl Setting for Advertised {
             let plain = |url: &Url| url.username().is_empty() && url[url::Position::AfterPath..].is_empty();
             let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
             let url = url.filter(|url| plain(url) && url.password().is_none() && url.as_str().len() <= 500);
-            url.map(Self)
-                .ok_or("write a URL without login or query, such as 'https://files.example.org:7460'")
+            url.map(Self).ok_or_else(|| {
+                cause!(
+                    "config-advertised-url",
+                    "write a URL without login or query, such as 'https://files.example.org:7460'"
+                )
+            })
         })
     }
 }

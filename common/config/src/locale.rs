@@ -5,6 +5,7 @@ use std::{fmt, str::FromStr};
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 use toml::de::DeValue;
+use towpath_wire::{Cause, cause};
 
 use crate::{
     section::Source,
@@ -23,13 +24,13 @@ pub enum Language {
 
 /// Takes a tag such as `zh-CN` too.
 impl FromStr for Language {
-    type Err = &'static str;
+    type Err = Cause;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.trim().to_lowercase().split(['-', '_', ';']).next() {
             Some("en") => Ok(Self::English),
             Some("zh") => Ok(Self::Chinese),
-            _ => Err("choose en or zh"),
+            _ => Err(cause!("config-language", "choose en or zh")),
         }
     }
 }
@@ -52,7 +53,9 @@ pub fn zone_named(name: &str) -> Option<Tz> {
 impl Setting for Tz {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         text(value, |text| {
-            zone_named(text).ok_or("name a time zone, such as 'UTC' or, for Beijing time, 'Asia/Shanghai'")
+            zone_named(text).ok_or_else(|| {
+                cause!("config-zone", "name a time zone, such as 'UTC' or, for Beijing time, 'Asia/Shanghai'")
+            })
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, path::PathBuf, sync::Arc, time::Duration};
 
 use towpath_cargo::Format;
-use towpath_wire::{Address, Name};
+use towpath_wire::{Address, Name, cause};
 
 use crate::{
     Hook, Secret, Watch, Weights,
@@ -61,29 +61,48 @@ impl Mailbox {
     }
 
     pub(crate) fn read(section: &mut Section) -> Option<Self> {
-        let address: Option<Address> =
-            section.require("address", "give it 20 characters, as in address = \"P-CTUXH-ILINK0000000\"");
+        let address: Option<Address> = section.require(
+            "address",
+            cause!("config-give-address", "give it 20 characters, as in address = \"P-CTUXH-ILINK0000000\""),
+        );
         if address.as_ref().is_some_and(Address::is_alias) {
-            section
-                .refuse("address", "write 20 letters, digits and hyphens, and put this one under `aliases`");
+            section.refuse(
+                "address",
+                cause!(
+                    "config-alias-as-address",
+                    "write 20 letters, digits and hyphens, and put this one under `aliases`"
+                ),
+            );
         }
         let aliases: Vec<Address> = section.get("aliases").unwrap_or_default();
         if !aliases.iter().all(Address::is_alias) {
             section.refuse(
                 "aliases",
-                "an alias is a Type B address of 7 characters or an AFTN address of 8 letters",
+                cause!(
+                    "config-alias",
+                    "an alias is a Type B address of 7 characters or an AFTN address of 8 letters"
+                ),
             );
         }
-        let path = section.require("path", "give the folder for OUT, BAK, IN and ERR, as in path = \"mail\"");
+        let path = section.require(
+            "path",
+            cause!(
+                "config-give-mailbox-path",
+                "give the folder for OUT, BAK, IN and ERR, as in path = \"mail\""
+            ),
+        );
         let deadline = section.get("deadline").map_or(7 * DAY, |Interval(deadline)| deadline);
         if deadline > Self::LONGEST_DEADLINE {
-            section.refuse("deadline", "the most is '366d'");
+            section.refuse("deadline", cause!("config-deadline", "the most is '366d'"));
         }
         let token = token(section, "token");
         let (routes, gateway) = (section.get("routes"), section.get("gateway"));
         let central_routes = section.get("central_routes");
         if section.has("routes") && section.has("central_routes") {
-            section.refuse("central_routes", "a mailbox has one route table; remove this or `routes`");
+            section.refuse(
+                "central_routes",
+                cause!("config-two-route-tables", "a mailbox has one route table; remove this or `routes`"),
+            );
         }
         let receipts = section.get("receipts").unwrap_or(true);
         let max_size = section.get("max_size").map_or(2 << 30, |Size::<1, { 1 << 40 }>(size)| size);
@@ -121,7 +140,14 @@ impl Converter {
         }
         let program = Hook::read_program(section, "convert_with", timeout)?;
         if program.words().iter().any(|word| word == Hook::SLOT) {
-            section.refuse("convert_with", "there is no {path}; the letter comes on standard input");
+            section.refuse(
+                "convert_with",
+                cause!(
+                    "config-converter-placeholder",
+                    "there is no {placeholder}; the letter comes on standard input",
+                    placeholder = "{path}"
+                ),
+            );
         }
         Some(Self::Program(program))
     }
@@ -133,10 +159,20 @@ pub(crate) fn check_apart(mailboxes: &[(Mailbox, Section)]) {
     for (mailbox, section) in mailboxes {
         for address in mailbox.addresses().into_iter().filter(|address| !addresses.insert(address.clone())) {
             let key = if address.is_alias() { "aliases" } else { "address" };
-            section.refuse(key, format!("{address} is named twice; give each mailbox its own"));
+            section.refuse(
+                key,
+                cause!(
+                    "config-address-twice",
+                    "{address} is named twice; give each mailbox its own",
+                    address
+                ),
+            );
         }
         if mailbox.token.as_ref().is_some_and(|token| !tokens.insert(token.reveal())) {
-            section.refuse("token", "an earlier mailbox has the same; give each its own");
+            section.refuse(
+                "token",
+                cause!("config-token-twice", "an earlier mailbox has the same; give each its own"),
+            );
         }
     }
 }

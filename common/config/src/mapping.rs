@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use serde::{Deserialize, Serialize};
 use toml::de::DeValue;
+use towpath_wire::cause;
 
 use crate::{
     Mistakes, Rollup,
@@ -84,7 +85,13 @@ impl TableMapping {
     pub(crate) fn read(section: &mut Section) -> Self {
         let into: Option<String> = section.get("into");
         if into.as_ref().is_some_and(|name| name.trim().is_empty()) {
-            section.refuse("into", "name the target's table, or leave this out to keep the source's name");
+            section.refuse(
+                "into",
+                cause!(
+                    "config-target-table",
+                    "name the target's table, or leave this out to keep the source's name"
+                ),
+            );
         }
         Self {
             into,
@@ -115,7 +122,14 @@ impl Condition {
             false => {
                 let any_of = literals(only, name);
                 if any_of.is_empty() {
-                    only.refuse(name, "list one or more values, or write { min = …, max = … }");
+                    only.refuse(
+                        name,
+                        cause!(
+                            "config-only",
+                            "list one or more values, or write {example}",
+                            example = "{ min = …, max = … }"
+                        ),
+                    );
                 }
                 Some(Self { any_of, ..Self::default() })
             }
@@ -126,7 +140,10 @@ impl Condition {
 impl ColumnMapping {
     fn read(section: &mut Section) -> Self {
         if section.has("from") && section.has("value") {
-            section.refuse("value", "a column has either `from` or a constant `value`");
+            section.refuse(
+                "value",
+                cause!("config-from-or-value", "a column has either `from` or a constant `value`"),
+            );
         }
         section.needs("otherwise", "lookup");
         let lookup = section.named("lookup", literal);

@@ -5,6 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use towpath_wire::{Cause, cause};
+
 use crate::Config;
 
 #[derive(Debug)]
@@ -17,28 +19,38 @@ pub struct Mistakes {
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Mistake {
+pub struct Mistake {
     pub(crate) line: Option<usize>,
-    pub(crate) text: String,
+    /// Such as `share.path`. It is empty for a mistake of the file as a whole.
+    pub key: String,
+    pub why: Cause,
     /// The file may be right; it is the environment that lacks something.
     pub(crate) unset: bool,
 }
 
+impl Mistake {
+    pub fn of_file(why: Cause) -> Self {
+        Self { line: None, key: String::new(), why, unset: false }
+    }
+
+    /// `key: what and how to mend it`.
+    pub fn cause(&self) -> Cause {
+        if self.key.is_empty() { self.why.clone() } else { self.why.about(&self.key) }
+    }
+}
+
 impl Mistakes {
     pub(crate) fn unreadable(file: &Path, error: &io::Error) -> Self {
-        let text = match error.kind() {
+        let why = match error.kind() {
             io::ErrorKind::NotFound => {
-                "no such file; name one with -c, or write one with `towpath init`".into()
+                cause!("config-no-file", "no such file; name one with -c, or write one with `towpath init`")
             }
-            io::ErrorKind::InvalidData => "the file is not UTF-8 text; save it as UTF-8".into(),
-            _ => format!("cannot read the file: {error}"),
+            io::ErrorKind::InvalidData => {
+                cause!("config-not-utf8", "the file is not UTF-8 text; save it as UTF-8")
+            }
+            _ => cause!("config-unreadable", "cannot read the file: {why}", why = *error),
         };
-        Self {
-            file: file.to_owned(),
-            list: vec![Mistake { line: None, text, unset: false }],
-            state_dir: None,
-            readable: None,
-        }
+        Self { file: file.to_owned(), list: vec![Mistake::of_file(why)], state_dir: None, readable: None }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -66,17 +78,17 @@ impl Mistakes {
     }
 
     /// One for each mistake, as `file:line: key: what and how to mend it`.
-    pub fn lines(&self) -> impl Iterator<Item = String> {
-        self.list.iter().map(|Mistake { line, text, .. }| match line {
-            Some(line) => format!("{}:{line}: {text}", self.file.display()),
-            None => format!("{}: {text}", self.file.display()),
+    pub fn lines(&self) -> impl Iterator<Item = Cause> {
+        self.list.iter().map(|mistake| match mistake.line {
+            Some(line) => mistake.cause().about(format!("{}:{line}", self.file.display())),
+            None => mistake.cause().about(self.file.display()),
         })
     }
 }
 
 impl fmt::Display for Mistakes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.lines().collect::<Vec<_>>().join("\n"))
+        Cause::joined("\n", self.lines()).fmt(f)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use towpath_wire::{Name, ShareId, SharePattern};
+use towpath_wire::{Name, ShareId, SharePattern, cause};
 
 use crate::{Destination, Subscription, section::Section};
 
@@ -33,9 +33,13 @@ impl Offer {
     }
 
     pub(crate) fn read(section: &mut Section) -> Option<Subscription> {
-        let name: Option<Name> = section.require("name", "name the place, as in name = \"incoming\"");
+        let name: Option<Name> = section
+            .require("name", cause!("config-give-offer-name", "name the place, as in name = \"incoming\""));
         if section.has("group") {
-            section.refuse("group", "a group is joined only by a [[subscribe]]; remove it here");
+            section.refuse(
+                "group",
+                cause!("config-group-in-offer", "a group is joined only by a [[subscribe]]; remove it here"),
+            );
         }
         // It stands for one share that is not yet known. No node has this name.
         let from = SharePattern { source: "control".parse().ok(), share: name.clone() };

@@ -6,6 +6,7 @@
 use std::path::PathBuf;
 
 use toml::de::DeValue;
+use towpath_wire::{Cause, cause};
 
 use crate::{
     section::Source,
@@ -36,42 +37,72 @@ impl Setting for PathTemplate {
 }
 
 /// Refuses a path that was most likely meant as something else. The message does not repeat it: a URL may hold a password.
-pub(crate) fn check(path: &str) -> Result<(), &'static str> {
+pub(crate) fn check(path: &str) -> Result<(), Cause> {
     let first = path.split('/').next().unwrap_or_default();
     let is_remote =
         path.contains("://") || first.ends_with(':') || (first.contains('@') && first.contains(':'));
     let why = if path.is_empty() {
-        "the path is empty; write '.' for the folder that holds this file"
+        cause!("config-path-empty", "the path is empty; write '.' for the folder that holds this file")
     } else if path.contains('\0') {
-        "a path cannot hold a NUL character"
+        cause!("config-path-nul", "a path cannot hold a NUL character")
     } else if path.starts_with("\\\\") || path.starts_with("//") {
-        "this is a Windows network path; mount the share on this machine, and give its mount point"
+        cause!(
+            "config-path-windows-network",
+            "this is a Windows network path; mount the share on this machine, and give its mount point"
+        )
     } else if has_drive(path) {
-        "this is a Windows path, and there are no drive letters here; write it as in '/data/in'"
+        cause!(
+            "config-path-windows",
+            "this is a Windows path, and there are no drive letters here; write it as in '/data/in'"
+        )
     } else if is_remote {
-        "this is a URL or a path on another machine; give a path on this one, and mount remote storage first"
+        cause!(
+            "config-path-remote",
+            "this is a URL or a path on another machine; give a path on this one, and mount remote storage first"
+        )
     } else if path.contains('\\') {
-        "the path has a backslash; write / between folders"
+        cause!("config-path-backslash", "the path has a backslash; write / between folders")
     } else if path.contains(is_invisible) {
-        "the path has a line break, a tab or an invisible character; type it again, in single quotes"
+        cause!(
+            "config-path-invisible",
+            "the path has a line break, a tab or an invisible character; type it again, in single quotes"
+        )
     } else if path.contains([';', '|']) || path.contains(",/") || path.contains(", /") {
-        "this looks like several paths; give one"
+        cause!("config-path-several", "this looks like several paths; give one")
     } else if path.split('/').any(|name| name != name.trim()) {
-        "a name in the path starts or ends with a space; remove it"
+        cause!("config-path-space", "a name in the path starts or ends with a space; remove it")
     } else if path.starts_with(['"', '\'', '“', '‘']) {
-        "the path has a second pair of quotes; remove it"
+        cause!("config-path-quotes", "the path has a second pair of quotes; remove it")
     } else if path.starts_with('~') {
-        "~ is not expanded here; write ${HOME}"
+        cause!("config-path-tilde", "~ is not expanded here; write {example}", example = "${HOME}")
     } else if has_date_field(path) || path.to_lowercase().contains("yyyy") {
-        "no date is filled in here; give the folder above the dated ones, whose names travel with their files"
+        cause!(
+            "config-path-date",
+            "no date is filled in here; give the folder above the dated ones, whose names travel with their files"
+        )
     } else if has_variable(path) {
-        "no shell reads this; write a variable as ${NAME}"
+        cause!(
+            "config-path-variable",
+            "no shell reads this; write a variable as {example}",
+            example = "${NAME}"
+        )
     } else if path.split('/').any(has_placeholder) {
-        "the path has a placeholder that is not filled in; only a subscription's path has any, {source} and {share}"
+        cause!(
+            "config-path-placeholder",
+            "the path has a placeholder that is not filled in; only a subscription's path has any, {source} and {share}",
+            source = "{source}",
+            share = "{share}"
+        )
     } else if path.contains(['*', '?']) || path.contains("[0-9]") {
-        "a path takes no wildcards; give the folder itself, and choose its files with `include`"
+        cause!(
+            "config-path-wildcard",
+            "a path takes no wildcards; give the folder itself, and choose its files with `include`"
+        )
     } else if path.split('/').any(|name| name.len() > MAX_NAME_BYTES) {
-        "a name in the path has over 255 bytes, which no filesystem takes; shorten it"
+        cause!(
+            "config-path-long-name",
+            "a name in the path has over 255 bytes, which no filesystem takes; shorten it"
+        )
     } else {
         return Ok(());
     };

@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use toml::de::DeValue;
-use towpath_wire::{Filter, Selector};
+use towpath_wire::{Cause, Filter, Selector, cause};
 
 use crate::{
     path::{has_date_field, has_drive, has_variable, is_invisible},
@@ -36,8 +36,10 @@ impl Setting for Pattern {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         text(value, |text| {
             if has_date_field(text) {
-                return Err(format!(
-                    "pattern {text:?} has a date field, which is not filled in here; write *"
+                return Err(cause!(
+                    "config-pattern-date",
+                    "pattern {pattern} has a date field, which is not filled in here; write *",
+                    pattern = format!("{text:?}")
                 ));
             }
             check(text).map(|()| Self(text.to_owned()))
@@ -51,9 +53,15 @@ pub(crate) fn read(section: &mut Section, key: &'static str, folder: Option<&Pat
     let patterns = Vec::from_iter(patterns.into_iter().map(|Pattern(pattern)| pattern));
     for pattern in &patterns {
         if folder.is_some_and(|folder| starts_with_folder(pattern, folder, section)) {
-            let why = "starts with the folder's own path, but patterns start inside the folder; \
-                leave that part out, or put / in front if a subfolder has that name";
-            section.refuse(key, format!("pattern {pattern:?} {why}"));
+            let why = cause!(
+                "config-pattern-own-folder",
+                "starts with the folder's own path, but patterns start inside the folder; \
+                leave that part out, or put / in front if a subfolder has that name"
+            );
+            section.refuse(
+                key,
+                cause!("config-pattern", "pattern {pattern} {why}", pattern = format!("{pattern:?}"), why),
+            );
         }
     }
     patterns
@@ -95,22 +103,28 @@ fn starts_with_folder(pattern: &str, folder: &Path, section: &Section) -> bool {
 }
 
 /// Refuses a glob that was most likely meant as something else.
-pub(crate) fn check(pattern: &str) -> Result<(), String> {
+pub(crate) fn check(pattern: &str) -> Result<(), Cause> {
     let bare = without_classes(pattern);
     let found = stray_characters(pattern, &bare)
         .or_else(|| other_syntax(pattern, &bare))
         .or_else(|| list(&bare))
         .or_else(|| list_in_brackets(pattern))
         .or_else(|| foreign_path(&bare));
-    found.map_or(Ok(()), |why| Err(format!("pattern {pattern:?} {why}")))
+    found.map_or(Ok(()), |why| {
+        Err(cause!("config-pattern", "pattern {pattern} {why}", pattern = format!("{pattern:?}"), why))
+    })
 }
 
-fn list_in_brackets(pattern: &str) -> Option<&'static str> {
+fn list_in_brackets(pattern: &str) -> Option<Cause> {
     let is_word = |word: &str| word.trim().len() > 1 && word.trim().chars().all(char::is_alphanumeric);
     let mut classes = pattern.split('[').skip(1).filter_map(|rest| Some(rest.split_once(']')?.0));
-    classes.any(|class| class.contains(LIST_SIGNS) && class.split(LIST_SIGNS).any(is_word)).then_some(
-        "has several patterns in brackets, which stand for one character; write *.{doc,xls} for either",
-    )
+    classes.any(|class| class.contains(LIST_SIGNS) && class.split(LIST_SIGNS).any(is_word)).then(|| {
+        cause!(
+            "config-pattern-list-in-brackets",
+            "has several patterns in brackets, which stand for one character; write *.{example} for either",
+            example = "{doc,xls}"
+        )
+    })
 }
 
 /// Puts `_` for each `[…]`. A sign in brackets is meant as itself.
@@ -128,29 +142,37 @@ fn without_classes(pattern: &str) -> String {
     bare + rest
 }
 
-fn stray_characters(pattern: &str, bare: &str) -> Option<&'static str> {
+fn stray_characters(pattern: &str, bare: &str) -> Option<Cause> {
     let is_quoted =
         pattern.trim_start_matches('[').starts_with(['"', '\'', '“', '‘']) && !pattern.starts_with("[']");
     if bare.contains('\\') {
-        Some(
-            "has a backslash; write / between folders, and put a sign that stands for itself in brackets, as in [*]",
-        )
+        Some(cause!(
+            "config-pattern-backslash",
+            "has a backslash; write / between folders, and put a sign that stands for itself in brackets, as in [*]"
+        ))
     } else if bare.contains(is_invisible) {
-        Some(
-            "has a line break or an invisible character; type it again, with each pattern in quotes of its own",
-        )
+        Some(cause!(
+            "config-pattern-invisible",
+            "has a line break or an invisible character; type it again, with each pattern in quotes of its own"
+        ))
     } else if bare.split('/').any(|name| name != name.trim()) {
-        Some("has a space at the start or end of a name; remove it, or write [ ] if the name has one")
+        Some(cause!(
+            "config-pattern-space",
+            "has a space at the start or end of a name; remove it, or write [ ] if the name has one"
+        ))
     } else if is_quoted {
-        Some("has a second pair of quotes; write a list as in ['*.doc', '*.xls']")
+        Some(cause!(
+            "config-pattern-quotes",
+            "has a second pair of quotes; write a list as in ['*.doc', '*.xls']"
+        ))
     } else if bare.contains(['＊', '／', '．']) {
-        Some("has a full-width sign; type * / and . as plain ones")
+        Some(cause!("config-pattern-full-width", "has a full-width sign; type * / and . as plain ones"))
     } else {
         None
     }
 }
 
-fn other_syntax(pattern: &str, bare: &str) -> Option<&'static str> {
+fn other_syntax(pattern: &str, bare: &str) -> Option<Cause> {
     // Alone, `.*` is the usual glob for hidden files.
     let has_any_text =
         bare.trim_start_matches("**/") != ".*" && bare.split('/').any(|name| name.starts_with(".*"));
@@ -162,25 +184,35 @@ fn other_syntax(pattern: &str, bare: &str) -> Option<&'static str> {
     let has_part_depth =
         bare.contains('/') && bare.split('/').any(|name| name.contains("**") && name != "**");
     if is_regex {
-        Some("looks like a regular expression; write a glob, such as '*.xls' or '*.{doc,xls}'")
+        Some(cause!(
+            "config-pattern-regex",
+            "looks like a regular expression; write a glob, such as '*.xls' or '*.{example}'",
+            example = "{doc,xls}"
+        ))
     } else if has_any_text {
-        Some(
-            "has .* as in a regular expression; write * for any text, or [.]* for names that start with a dot",
-        )
+        Some(cause!(
+            "config-pattern-dot-star",
+            "has .* as in a regular expression; write * for any text, or [.]* for names that start with a dot"
+        ))
     } else if bare.starts_with('!') || bare.contains("!(") {
-        Some(
-            "cannot be negated; move it between `include` and `exclude`, or start it with **/ if a name starts with that sign",
-        )
+        Some(cause!(
+            "config-pattern-negated",
+            "cannot be negated; move it between `include` and `exclude`, or start it with **/ if a name starts with that sign"
+        ))
     } else if bare == "#" || bare.ends_with(".#") || bare.ends_with("/#") {
-        Some("ends like a topic; write a folder as in 'temp/daily/'")
+        Some(cause!("config-pattern-like-topic", "ends like a topic; write a folder as in 'temp/daily/'"))
     } else if bare.starts_with("%.") {
-        Some("starts with %; write * for any text")
+        Some(cause!("config-pattern-percent", "starts with %; write * for any text"))
     } else if has_part_depth {
-        Some("has ** inside a name, where it crosses no folder; write it as in 'temp/**/*.xls'")
+        Some(cause!(
+            "config-pattern-double-star",
+            "has ** inside a name, where it crosses no folder; write it as in 'temp/**/*.xls'"
+        ))
     } else if bare.strip_prefix('.').is_some_and(may_be_ending) {
-        Some(
-            "matches only a file whose whole name is that; put * in front, or write its dot as [.] if that is meant",
-        )
+        Some(cause!(
+            "config-pattern-bare-ending",
+            "matches only a file whose whole name is that; put * in front, or write its dot as [.] if that is meant"
+        ))
     } else {
         None
     }
@@ -196,9 +228,15 @@ fn is_extension(word: &str) -> bool {
     EXTENSIONS.iter().any(|known| known.eq_ignore_ascii_case(word))
 }
 
-fn list(bare: &str) -> Option<&'static str> {
-    const SEVERAL: &str = "looks like several patterns in one; list them apart, as in ['*.doc', '*.xls'], \
-        or put the sign between them in brackets if it is part of a name";
+fn list(bare: &str) -> Option<Cause> {
+    fn several() -> Cause {
+        cause!(
+            "config-pattern-several",
+            "looks like several patterns in one; list them apart, as in ['*.doc', '*.xls'], \
+        or put the sign between them in brackets if it is part of a name"
+        )
+    }
+
     // For each open brace: whether a comma has followed it.
     let mut braces = Vec::new();
     for sign in bare.chars() {
@@ -207,34 +245,44 @@ fn list(bare: &str) -> Option<&'static str> {
             (',', Some(has_comma)) => *has_comma = true,
             ('}', Some(true)) => drop(braces.pop()),
             ('}', Some(false)) => {
-                return Some(
-                    "has braces without a comma, and nothing is filled in here; write alternatives as in {doc,xls}, or [{] and [}] for the signs",
-                );
+                return Some(cause!(
+                    "config-pattern-braces",
+                    "has braces without a comma, and nothing is filled in here; write alternatives as in {example}, or [{signs}] for the signs",
+                    example = "{doc,xls}",
+                    signs = "{] and [}"
+                ));
             }
-            _ if LIST_SIGNS.contains(&sign) => return Some(SEVERAL),
+            _ if LIST_SIGNS.contains(&sign) => return Some(several()),
             _ => {}
         }
     }
     if ["{ ", ", ", " ,", " }", "{,", ",,", ",}"].iter().any(|sign| bare.contains(sign)) {
-        return Some("has an empty alternative, or a space around one; write them as in '*.{doc,xls}'");
+        return Some(cause!(
+            "config-pattern-empty-alternative",
+            "has an empty alternative, or a space around one; write them as in '*.{example}'",
+            example = "{doc,xls}"
+        ));
     }
     let words = Vec::from_iter(bare.split([' ', ':']).filter(|word| !word.is_empty()));
     let is_wild = |word: &str| word.contains('*') && word.contains(char::is_alphabetic);
     let is_whole =
         |word: &str| word.ends_with('/') || word.rsplit_once('.').is_some_and(|(_, end)| is_extension(end));
     let are_two = |pair: &[&str]| is_whole(pair[0]) || (is_wild(pair[0]) && is_wild(pair[1]));
-    words.windows(2).any(are_two).then_some(SEVERAL)
+    words.windows(2).any(are_two).then(several)
 }
 
-fn foreign_path(bare: &str) -> Option<&'static str> {
+fn foreign_path(bare: &str) -> Option<Cause> {
     let inside = bare.strip_prefix("./").or(bare.strip_prefix('/')).unwrap_or(bare).trim_end_matches('/');
     let has_odd_name = inside.split('/').any(|name| matches!(name, "" | "." | ".."));
     let starts_elsewhere = has_drive(bare)
         || bare.starts_with("~/")
         || bare.split_once('/').is_some_and(|(first, _)| has_variable(first) && !first.contains('.'));
-    (!bare.is_empty() && (has_odd_name || starts_elsewhere)).then_some(
-        "is no path inside the folder; write it from there, as in 'private/*.xls', or '*' for everything",
-    )
+    (!bare.is_empty() && (has_odd_name || starts_elsewhere)).then(|| {
+        cause!(
+            "config-pattern-outside",
+            "is no path inside the folder; write it from there, as in 'private/*.xls', or '*' for everything"
+        )
+    })
 }
 
 /// One of a subscription's `topics`.
@@ -248,29 +296,44 @@ impl Setting for Topic {
                 .fold(topic.to_owned(), |rest, code| rest.replace(code, ""));
             let why = match topic_mistake(topic) {
                 Some(why) => why,
-                None if unescaped.contains('%') => "has a stray %; the only codes are %2E, %2A, %23 and %25",
+                None if unescaped.contains('%') => {
+                    cause!("config-topic-percent", "has a stray %; the only codes are %2E, %2A, %23 and %25")
+                }
                 None if topic.strip_prefix("*.").is_some_and(is_extension) => {
-                    "names folders, not files; use `include`, or add .# if a folder has that name"
+                    cause!(
+                        "config-topic-names-files",
+                        "names folders, not files; use `include`, or add .# if a folder has that name"
+                    )
                 }
                 None => return Ok(Self(topic.to_owned())),
             };
-            Err(format!("topic {topic:?} {why}"))
+            Err(cause!("config-topic", "topic {topic} {why}", topic = format!("{topic:?}"), why))
         })
     }
 }
 
 /// What no topic can mean, be it Towpath's or Sarracenia's.
-pub(crate) fn topic_mistake(topic: &str) -> Option<&'static str> {
+pub(crate) fn topic_mistake(topic: &str) -> Option<Cause> {
     if topic.contains('\\') {
-        Some("has a backslash; join folder names with dots, as in 'temp.daily.#'")
+        Some(cause!(
+            "config-topic-backslash",
+            "has a backslash; join folder names with dots, as in 'temp.daily.#'"
+        ))
     } else if topic.contains(LIST_SIGNS) {
-        Some("looks like several topics in one; list them apart, as in ['temp.#', 'wind.#']")
+        Some(cause!(
+            "config-topic-several",
+            "looks like several topics in one; list them apart, as in ['temp.#', 'wind.#']"
+        ))
     } else if topic.contains(is_invisible) || topic != topic.trim() {
-        Some("has a space at its start or end, or an invisible character; remove it")
+        Some(cause!(
+            "config-topic-space",
+            "has a space at its start or end, or an invisible character; remove it"
+        ))
     } else if topic.contains(['?', '{']) || topic.starts_with(['^', '!']) || topic.ends_with('$') {
-        Some(
-            "has a sign of a glob or a regular expression; only * and # stand for folders, and `include` takes globs",
-        )
+        Some(cause!(
+            "config-topic-glob",
+            "has a sign of a glob or a regular expression; only * and # stand for folders, and `include` takes globs"
+        ))
     } else {
         None
     }

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use chrono::TimeDelta;
 use toml::de::DeValue;
-use towpath_wire::{Filter, Priority, RelPath, Selector};
+use towpath_wire::{Filter, Priority, RelPath, Selector, cause};
 
 use crate::{
     pattern,
@@ -102,8 +102,13 @@ impl Weights {
                 senders: by_name(section, "senders"),
             };
             if weights.urgent <= weights.receipt.max(0) {
-                section
-                    .refuse("urgent", "every letter would be urgent; make it more than 0 and than `receipt`");
+                section.refuse(
+                    "urgent",
+                    cause!(
+                        "config-all-urgent",
+                        "every letter would be urgent; make it more than 0 and than `receipt`"
+                    ),
+                );
             }
             weights
         });
@@ -122,7 +127,9 @@ impl Setting for Points {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         let points = value.as_integer().and_then(|number| number.as_str().parse().ok());
         let points = points.filter(|points| (-100_000..=100_000).contains(points));
-        Ok(Self(points.ok_or("write a whole number from -100000 to 100000, without quotes")?))
+        Ok(Self(points.ok_or_else(|| {
+            cause!("config-points", "write a whole number from -100000 to 100000, without quotes")
+        })?))
     }
 
     fn shape() -> Shape {

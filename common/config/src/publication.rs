@@ -1,6 +1,9 @@
 //! The keys that say who may have a share, and how the catalogue shows it.
 
-use towpath_wire::trust::{Access, Description};
+use towpath_wire::{
+    cause,
+    trust::{Access, Description},
+};
 
 use crate::{section::Section, setting::choices};
 
@@ -26,7 +29,13 @@ impl Publication {
             .into_iter()
             .filter(|key| access == Access::Approved && section.has(key))
         {
-            section.refuse(key, "an approved share goes only to nodes; remove this or `access`");
+            section.refuse(
+                key,
+                cause!(
+                    "config-token-of-approved-share",
+                    "an approved share goes only to nodes; remove this or `access`"
+                ),
+            );
         }
         Self { access, about }
     }

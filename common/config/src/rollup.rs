@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use chrono::{NaiveTime, Timelike};
 use serde::Serialize;
 use toml::de::DeValue;
+use towpath_wire::cause;
 
 use crate::{
     section::{Section, Source},
@@ -51,17 +52,28 @@ pub enum Function {
 
 impl Rollup {
     pub(crate) fn read(section: &mut Section) -> Option<Self> {
-        let time = section.require("time", "name the column that has each row's time");
-        let every = section.require("every", "choose one of hour, day, month");
+        let time = section
+            .require("time", cause!("config-give-time-column", "name the column that has each row's time"));
+        let every = section.require("every", cause!("config-give-period", "choose one of hour, day, month"));
         let (zone, by) = (section.get("zone"), section.get("by").unwrap_or_default());
         let day_starts = section.get::<NaiveTime>("day_starts").unwrap_or_default();
         if day_starts.second() > 0 {
-            section.refuse("day_starts", "write a time of day without seconds, such as '08:00'");
+            section.refuse(
+                "day_starts",
+                cause!("config-day-starts", "write a time of day without seconds, such as '08:00'"),
+            );
         }
         let day_starts = day_starts.num_seconds_from_midnight() / 60;
         let columns = section.named("columns", Section::get);
         if !section.has("columns") {
-            section.refuse("columns", "missing; write them as in columns = { mm = \"sum(drp)\" }");
+            section.refuse(
+                "columns",
+                cause!(
+                    "config-rollup-columns",
+                    "missing; write them as in columns = {example}",
+                    example = "{ mm = \"sum(drp)\" }"
+                ),
+            );
         }
         Some(Self { time: time?, every: every?, zone, day_starts, by, columns })
     }
@@ -94,7 +106,7 @@ impl Setting for Aggregate {
             (of.is_some() || function == Function::Count).then_some(Self { function, of, round })
         };
         text(value, |text| {
-            parse(text).ok_or("write sum, avg, min, max, count, first or last with a column, as in 'sum(mm)' or, rounded, 'avg(mm, 2)'")
+            parse(text).ok_or_else(|| cause!("config-aggregate", "write sum, avg, min, max, count, first or last with a column, as in 'sum(mm)' or, rounded, 'avg(mm, 2)'"))
         })
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use toml::de::DeValue;
+use towpath_wire::cause;
 use url::Url;
 
 use crate::{
@@ -33,17 +34,21 @@ impl Setting for Link {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         text(value, |text| {
             let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-            url.map(|url| Self(Secret(url.into()))).ok_or("write a URL that starts with https:// or http://")
+            url.map(|url| Self(Secret(url.into())))
+                .ok_or_else(|| cause!("config-link", "write a URL that starts with https:// or http://"))
         })
     }
 }
 
 impl Setting for Secret {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        text(
-            value,
-            |text| if text.trim().is_empty() { Err("it is empty") } else { Ok(Self(text.trim().into())) },
-        )
+        text(value, |text| {
+            if text.trim().is_empty() {
+                Err(cause!("config-empty", "it is empty"))
+            } else {
+                Ok(Self(text.trim().into()))
+            }
+        })
     }
 }
 
@@ -64,7 +69,13 @@ impl Tokens {
 pub(crate) fn token(section: &mut Section, key: &'static str) -> Option<Secret> {
     let token: Secret = section.get(key)?;
     if token.reveal().len() < 16 || !token.reveal().is_ascii() {
-        section.refuse(key, "write 16 or more random letters and digits, as from `openssl rand -hex 16`");
+        section.refuse(
+            key,
+            cause!(
+                "config-weak-token",
+                "write 16 or more random letters and digits, as from `openssl rand -hex 16`"
+            ),
+        );
     }
     Some(token)
 }

@@ -10,6 +10,7 @@ use std::{
 };
 
 use toml::de::{DeTable, DeValue};
+use towpath_wire::{Cause, cause};
 
 use crate::{
     Mistakes,
@@ -56,14 +57,22 @@ impl Source {
         let line = text.lines().nth(self.line(offset) - 1).unwrap_or_default();
         let hint = match error.message() {
             _ if line.contains(['\u{a0}', '\u{3000}', '“', '”', '‘', '’', '＝']) => {
-                "; the line has a typographic space, quote or sign: type it again with plain ones"
+                cause!(
+                    "config-typographic-sign",
+                    "; the line has a typographic space, quote or sign: type it again with plain ones"
+                )
             }
             said if said.contains("escape") || said.contains("unicode") => {
-                "; put text that has backslashes in single quotes"
+                cause!("config-backslash-in-text", "; put text that has backslashes in single quotes")
             }
-            _ => "",
+            _ => Cause::default(),
         };
-        self.note(offset, format!("not valid TOML: {}{hint}", error.message()), false);
+        self.note(
+            offset,
+            String::new(),
+            cause!("config-not-toml", "not valid TOML: {why}{hint}", why = error.message(), hint),
+            false,
+        );
         self.garbled.borrow_mut().push(self.line(offset));
     }
 
@@ -71,10 +80,10 @@ impl Source {
         self.line_ends.partition_point(|&end| end < offset) + 1
     }
 
-    fn note(&self, offset: usize, text: String, unset: bool) {
+    fn note(&self, offset: usize, key: String, why: Cause, unset: bool) {
         let line = self.line(offset);
         if !self.garbled.borrow().contains(&line) {
-            self.mistakes.borrow_mut().push(Mistake { line: Some(line), text, unset });
+            self.mistakes.borrow_mut().push(Mistake { line: Some(line), key, why, unset });
         }
     }
 
@@ -123,18 +132,22 @@ impl<'a> Section<'a> {
         read.map_err(|Fault { why, unset }| self.note(key, why, unset)).ok()
     }
 
-    pub(crate) fn require<T: Setting>(&mut self, key: &'a str, advice: &str) -> Option<T> {
+    pub(crate) fn require<T: Setting>(&mut self, key: &'a str, advice: Cause) -> Option<T> {
         self.survey(|keys| keys.require(key));
         if !self.has(key) {
-            self.refuse(key, format!("missing; {advice}"));
+            self.refuse_missing(key, advice);
         }
         self.get(key)
+    }
+
+    pub(crate) fn refuse_missing(&self, key: &str, advice: Cause) {
+        self.refuse(key, cause!("config-missing", "missing; {advice}", advice));
     }
 
     /// Refuses `key` if the key that it refines is absent.
     pub(crate) fn needs(&self, key: &str, other: &str) {
         if self.has(key) && !self.has(other) {
-            self.refuse(key, format!("needs `{other}` too"));
+            self.refuse(key, cause!("config-needs-key", "needs `{other}` too", other));
         }
     }
 
@@ -149,7 +162,7 @@ impl<'a> Section<'a> {
 
     fn note(&self, key: &str, why: impl Display, unset: bool) {
         let offset = self.table.get_key_value(key).map_or(self.start, |(key, _)| key.span().start);
-        self.source.note(offset, format!("{}{}: {why}", self.prefix, key.escape_debug()), unset);
+        self.source.note(offset, format!("{}{}", self.prefix, key.escape_debug()), Cause::shown(&why), unset);
     }
 
     /// Reads every `[[key]]`. Each comes with its section, for checks that compare them.
@@ -161,7 +174,12 @@ impl<'a> Section<'a> {
             let DeValue::Table(table) = value.get_ref() else {
                 self.refuse(
                     key,
-                    format!("write [[{}{key}]] on a line of its own, and its keys below", self.prefix),
+                    cause!(
+                        "config-section",
+                        "write [[{prefix}{key}]] on a line of its own, and its keys below",
+                        prefix = self.prefix,
+                        key
+                    ),
                 );
                 return None;
             };
@@ -204,7 +222,10 @@ impl<'a> Section<'a> {
         self.know(key, |below| Shape::Table(below.into()));
         let value = self.table.get(key)?;
         let DeValue::Table(table) = value.get_ref() else {
-            self.refuse(key, "write a table, as in { name = \"value\" }");
+            self.refuse(
+                key,
+                cause!("config-table", "write a table, as in {example}", example = "{ name = \"value\" }"),
+            );
             return None;
         };
         let (prefix, start) = (format!("{}{}.", self.prefix, key.escape_debug()), value.span().start);
@@ -233,7 +254,7 @@ impl<'a> Section<'a> {
             let likeness = |known: &str| strsim::jaro_winkler(known, &key.to_lowercase());
             let nearest = self.known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
             let advice = match nearest.filter(|nearest| likeness(nearest) > 0.85) {
-                Some(nearest) => format!("did you mean `{nearest}`?"),
+                Some(nearest) => cause!("config-did-you-mean", "did you mean `{key}`?", key = nearest),
                 None if !matches!(
                     self.prefix.as_str(),
                     "share."
@@ -247,14 +268,15 @@ impl<'a> Section<'a> {
                         | "monitor."
                 ) =>
                 {
-                    format!("the keys here are {}", self.known.join(", "))
+                    cause!("config-known-keys", "the keys here are {keys}", keys = self.known.join(", "))
                 }
-                None => format!(
-                    "keys of the node itself go above the first [[section]]; the keys here are {}",
-                    self.known.join(", ")
+                None => cause!(
+                    "config-known-keys-of-section",
+                    "keys of the node itself go above the first [[section]]; the keys here are {keys}",
+                    keys = self.known.join(", ")
                 ),
             };
-            self.refuse(key, format!("unknown key; {advice}"));
+            self.refuse(key, cause!("config-unknown-key", "unknown key; {advice}", advice));
         }
     }
 }
@@ -263,8 +285,14 @@ impl<'a> Section<'a> {
 pub(crate) fn distinct<T>(items: Vec<(T, Section)>, key: &str, id: impl Fn(&T) -> String) -> Vec<T> {
     let mut ids = HashSet::new();
     for (item, section) in items.iter().filter(|(item, _)| !ids.insert(id(item))) {
-        section
-            .refuse(key, format!("an earlier one is for {:?} too; change or remove one of them", id(item)));
+        section.refuse(
+            key,
+            cause!(
+                "config-duplicate",
+                "an earlier one is for {id} too; change or remove one of them",
+                id = format!("{:?}", id(item))
+            ),
+        );
     }
     items.into_iter().map(|(item, _)| item).collect()
 }

@@ -1,10 +1,12 @@
 //! The kinds of value that a key can have.
 
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 use chrono::NaiveTime;
 use toml::de::DeValue;
-use towpath_wire::{Address, Name, Priority, ShareId, SharePattern, log::Severity, trust::Category};
+use towpath_wire::{
+    Address, Cause, Name, Priority, ShareId, SharePattern, cause, log::Severity, trust::Category,
+};
 
 use crate::{Language, Metric, environment, schema::Shape, section::Source};
 
@@ -17,27 +19,31 @@ pub(crate) trait Setting: Sized {
 }
 
 pub(crate) struct Fault {
-    pub(crate) why: String,
+    pub(crate) why: Cause,
     pub(crate) unset: bool,
 }
 
-impl<T: ToString> From<T> for Fault {
+impl<T: Display> From<T> for Fault {
     fn from(why: T) -> Self {
-        Self { why: why.to_string(), unset: false }
+        Self { why: Cause::shown(&why), unset: false }
     }
 }
 
 /// Reads a string, fills in its variables, and hands it to `parse`.
-pub(crate) fn text<T, E: ToString>(
+pub(crate) fn text<T, E: Display>(
     value: &DeValue,
     parse: impl FnOnce(&str) -> Result<T, E>,
 ) -> Result<T, Fault> {
-    let written = value.as_str().ok_or("write the value as text, in quotes")?;
+    let written =
+        value.as_str().ok_or_else(|| cause!("config-text", "write the value as text, in quotes"))?;
     let text = environment::expand(written, |name| std::env::var(name).ok())?;
     // A parser may quote what it was given, and that may be a secret in the wrong place.
     let secret = text != written || text.contains('@');
-    parse(&text).map_err(|error| match error.to_string() {
-        why if secret => why.split('"').step_by(2).collect::<Vec<_>>().join("\"***\"").into(),
+    parse(&text).map_err(|error| match Cause::shown(&error) {
+        // The masked text goes without its code, whose parameters would still hold the secret.
+        why if secret && why.contains('"') => {
+            why.split('"').step_by(2).collect::<Vec<_>>().join("\"***\"").into()
+        }
         why => why.into(),
     })
 }
@@ -47,7 +53,11 @@ pub(crate) fn choice<T: Copy>(value: &DeValue, choices: &[(&str, T)]) -> Result<
     text(value, |text| {
         let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
         found.map(|&(_, choice)| choice).ok_or_else(|| {
-            format!("choose one of {}", choices.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(", "))
+            cause!(
+                "config-choose",
+                "choose one of {choices}",
+                choices = choices.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(", ")
+            )
         })
     })
 }
@@ -68,25 +78,32 @@ macro_rules! choices {
 }
 pub(crate) use choices;
 
-pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn duration(text: &str) -> Result<Duration, Cause> {
     const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
     // An upper-case M is a month to the parser and a minute to most people.
     if text.contains('M') && !text.to_lowercase().contains("min") && !text.to_lowercase().contains("ms") {
-        return Err("M could be minutes or months; write m for minutes, or d for days");
+        return Err(cause!(
+            "config-minutes-or-months",
+            "M could be minutes or months; write m for minutes, or d for days"
+        ));
     }
     match humantime::parse_duration(&text.trim().to_lowercase()) {
         Ok(duration) if duration <= LONGEST => Ok(duration),
-        Ok(_) => Err("the limit is 100 years"),
-        Err(_) => Err(WITH_A_UNIT),
+        Ok(_) => Err(cause!("config-too-long", "the limit is 100 years")),
+        Err(_) => Err(with_a_unit()),
     }
 }
 
-const WITH_A_UNIT: &str =
-    "write a time with its unit, in quotes, such as '500ms', '30s', '5m', '24h' or '7d'";
+fn with_a_unit() -> Cause {
+    cause!(
+        "config-duration",
+        "write a time with its unit, in quotes, such as '500ms', '30s', '5m', '24h' or '7d'"
+    )
+}
 
 impl Setting for Duration {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        if value.is_str() { text(value, duration) } else { Err(WITH_A_UNIT.into()) }
+        if value.is_str() { text(value, duration) } else { Err(with_a_unit().into()) }
     }
 }
 
@@ -96,7 +113,9 @@ pub(crate) struct Interval(pub(crate) Duration);
 impl Setting for Interval {
     fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
         match Duration::read(value, source)? {
-            time if time < Duration::from_secs(1) => Err("the least is '1s'".into()),
+            time if time < Duration::from_secs(1) => {
+                Err(cause!("config-under-a-second", "the least is '1s'").into())
+            }
             time => Ok(Self(time)),
         }
     }
@@ -117,7 +136,10 @@ impl Setting for Every {
 impl Setting for NaiveTime {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         let parse = |text: &str| {
-            text.trim().replace('：', ":").parse().map_err(|_| "write a time of day, such as '08:30'")
+            text.trim()
+                .replace('：', ":")
+                .parse()
+                .map_err(|_| cause!("config-time-of-day", "write a time of day, such as '08:30'"))
         };
         match value.as_datetime() {
             Some(bare) => Ok(parse(&bare.to_string())?),
@@ -128,7 +150,7 @@ impl Setting for NaiveTime {
 
 impl Setting for bool {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        Ok(value.as_bool().ok_or("write true or false, without quotes")?)
+        Ok(value.as_bool().ok_or_else(|| cause!("config-flag", "write true or false, without quotes"))?)
     }
 
     fn shape() -> Shape {
@@ -144,7 +166,14 @@ impl<const MIN: u32, const MAX: u32> Setting for Number<MIN, MAX> {
         let number =
             value.as_integer().and_then(|number| u32::from_str_radix(number.as_str(), number.radix()).ok());
         let number = number.filter(|number| (MIN..=MAX).contains(number));
-        Ok(Self(number.ok_or(format!("write a whole number from {MIN} to {MAX}, without quotes"))?))
+        Ok(Self(number.ok_or_else(|| {
+            cause!(
+                "config-whole-number",
+                "write a whole number from {min} to {max}, without quotes",
+                min = MIN,
+                max = MAX
+            )
+        })?))
     }
 
     fn shape() -> Shape {

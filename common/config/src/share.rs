@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use towpath_wire::{Name, Selector};
+use towpath_wire::{Name, Selector, cause};
 
 use crate::{
     FilePriority, Publication, Sr3Exchange, TableShare, Tokens,
@@ -54,17 +54,28 @@ pub enum Watch {
 
 impl Share {
     fn read(section: &mut Section) -> Option<Self> {
-        let name = section.require("name", "name the share, as in name = \"grid\"");
-        let path: Option<PathBuf> =
-            section.require("path", "give the folder to share, as in path = \"products\", or a `database`");
+        let name = section
+            .require("name", cause!("config-give-share-name", "name the share, as in name = \"grid\""));
+        let path: Option<PathBuf> = section.require(
+            "path",
+            cause!(
+                "config-give-share-path",
+                "give the folder to share, as in path = \"products\", or a `database`"
+            ),
+        );
         let selector = selector(section, path.as_deref(), Vec::new());
         let recursive = section.get("recursive").unwrap_or(true);
         let watch = section.get("watch").unwrap_or(Watch::Auto);
         let settle = section.get("settle");
         let scan_every = section.get("scan_every").and_then(|Every(every)| {
             every.or_else(|| {
-                section
-                    .refuse("scan_every", "scans find what events miss and cannot be turned off; try '7d'");
+                section.refuse(
+                    "scan_every",
+                    cause!(
+                        "config-scans-off",
+                        "scans find what events miss and cannot be turned off; try '7d'"
+                    ),
+                );
                 None
             })
         });
@@ -79,7 +90,8 @@ impl Share {
         section.needs("max_upload", "write_token");
         let sr3 = Sr3Exchange::read_announced(section);
         if sr3.is_some() && via_broker {
-            section.refuse("announce", "Sarracenia downloads over HTTP; remove `via`");
+            section
+                .refuse("announce", cause!("config-sr3-via", "Sarracenia downloads over HTTP; remove `via`"));
         }
         Some(Self {
             name: name?,
@@ -123,7 +135,10 @@ pub(crate) fn read_all<'a>(top: &mut Section<'a>) -> Shares<'a> {
     let mut shares = Shares::default();
     for ((name, publication, folder, tables), section) in all {
         if shares.publications.insert(name.clone(), publication).is_some() {
-            section.refuse("name", format!("an earlier share is named {name} too; rename one"));
+            section.refuse(
+                "name",
+                cause!("config-share-twice", "an earlier share is named {name} too; rename one", name),
+            );
         }
         shares.folders.extend(folder.map(|folder| (folder, section)));
         shares.tables.extend(tables);

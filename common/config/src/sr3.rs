@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towpath_wire::{Name, SharePattern};
+use towpath_wire::{Name, SharePattern, cause};
 
 use crate::{
     Broker,
@@ -48,7 +48,10 @@ impl Sr3Exchange {
     fn read(section: &mut Section) -> Self {
         let name: String = section.get("exchange").unwrap_or(USUAL_EXCHANGE.into());
         if !(1..=255).contains(&name.len()) || name.starts_with("towpath.") {
-            section.refuse("exchange", "name one of Sarracenia's, such as 'xpublic' or 'xs_<login>'");
+            section.refuse(
+                "exchange",
+                cause!("config-sr3-exchange", "name one of Sarracenia's, such as 'xpublic' or 'xs_<login>'"),
+            );
         }
         Self { broker: Broker::read_addresses(section, false), name }
     }
@@ -68,7 +71,10 @@ impl Sr3Exchange {
             self.broker = broker.clone();
         }
         if self.broker == Broker::Embedded {
-            section.refuse(key, "Sarracenia needs RabbitMQ; give the node or this a `broker`");
+            section.refuse(
+                key,
+                cause!("config-sr3-broker", "Sarracenia needs RabbitMQ; give the node or this a `broker`"),
+            );
         }
     }
 }
@@ -77,27 +83,37 @@ impl Sr3Feed {
     pub(crate) fn read(section: &mut Section) -> Self {
         let topics: Vec<String> = section.get("topics").unwrap_or(vec!["v03.#".into()]);
         if topics.is_empty() || topics.iter().any(|topic| topic.len() > 255 || topic.contains('/')) {
-            section
-                .refuse("topics", "list routing keys with dots between their words, such as 'v03.*.radar.#'");
+            section.refuse(
+                "topics",
+                cause!(
+                    "config-sr3-topics",
+                    "list routing keys with dots between their words, such as 'v03.*.radar.#'"
+                ),
+            );
         }
         for topic in &topics {
             let is_whole = |word: &str| word.len() == 1 || !word.contains(['*', '#']);
-            let partly_wild =
-                "has * or # inside a word; each stands for whole words, and `include` takes globs";
+            let partly_wild = cause!(
+                "config-topic-partly-wild",
+                "has * or # inside a word; each stands for whole words, and `include` takes globs"
+            );
             if let Some(why) =
                 topic_mistake(topic).or((!topic.split('.').all(is_whole)).then_some(partly_wild))
             {
-                section.refuse("topics", format!("topic {topic:?} {why}"));
+                section.refuse(
+                    "topics",
+                    cause!("config-topic", "topic {topic} {why}", topic = format!("{topic:?}"), why),
+                );
             }
         }
         let queue: Option<String> = section.get("queue");
         if queue.as_ref().is_some_and(|queue| !(1..=255).contains(&queue.len())) {
-            section.refuse("queue", "a queue's name has 1 to 255 bytes");
+            section.refuse("queue", cause!("config-queue-name", "a queue's name has 1 to 255 bytes"));
         }
         let queue_expires =
             section.get("queue_expires").map_or(Duration::from_secs(86_400), |Interval(time)| time);
         if queue_expires > MAX_QUEUE_EXPIRY {
-            section.refuse("queue_expires", "RabbitMQ takes at most '3650d'");
+            section.refuse("queue_expires", cause!("config-queue-expires", "RabbitMQ takes at most '3650d'"));
         }
         let base_dir: Option<String> = section.get("base_dir");
         // The producer may run on Windows.
@@ -108,7 +124,10 @@ impl Sr3Feed {
         }
         for key in ["from", "database", "start", "group", "via", "verify_every", "repair", "purpose"] {
             if section.has(key) {
-                section.refuse(key, "a Sarracenia feed has no use for this; remove it");
+                section.refuse(
+                    key,
+                    cause!("config-not-for-sr3", "a Sarracenia feed has no use for this; remove it"),
+                );
             }
         }
         Self { exchange: Sr3Exchange::read(section), topics, queue, queue_expires, base_dir }

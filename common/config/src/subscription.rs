@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, ffi::OsString, sync::Arc, time::Duration};
 
-use towpath_wire::{Kind, Name, Queue, ShareId, SharePattern};
+use towpath_wire::{Kind, Name, Queue, ShareId, SharePattern, cause};
 
 use crate::{
     IntoFolder, IntoTables, Sr3Feed, TableShare, Weights,
@@ -85,17 +85,19 @@ impl Subscription {
 
     pub(crate) fn read(section: &mut Section) -> Option<Self> {
         if section.get("format") == Some(Format::Sr3) {
-            let name = section.require("name", "name the feed, as in name = \"radar\"");
+            let name = section
+                .require("name", cause!("config-give-feed-name", "name the feed, as in name = \"radar\""));
             let feed = Sr3Feed::read(section);
             return Some(Self {
                 verify_every: None,
                 ..Self::read_keys(section, name.map(Sr3Feed::share), Some(feed))?
             });
         }
-        let from = section.require("from", "name the share, as in from = \"centre.grid\"");
+        let from = section
+            .require("from", cause!("config-give-from", "name the share, as in from = \"centre.grid\""));
         let purpose: String = section.get("purpose").unwrap_or_default();
         if purpose.chars().count() > 1000 {
-            section.refuse("purpose", "the limit is 1,000 characters");
+            section.refuse("purpose", cause!("config-purpose-too-long", "the limit is 1,000 characters"));
         }
         Some(Self { purpose, ..Self::read_keys(section, from, None)? })
     }
@@ -159,12 +161,21 @@ pub(crate) fn check_names(subscriptions: &[(Subscription, Section)]) {
         subscriptions.iter().filter(|(subscription, _)| !ids.insert(subscription.id()))
     {
         match &subscription.name {
-            Some(name) => {
-                section.refuse("name", format!("an earlier subscription is named {name} too; rename one"))
-            }
-            None => {
-                section.refuse("from", "an earlier subscription follows the same; give this one a `name`")
-            }
+            Some(name) => section.refuse(
+                "name",
+                cause!(
+                    "config-subscription-twice",
+                    "an earlier subscription is named {name} too; rename one",
+                    name
+                ),
+            ),
+            None => section.refuse(
+                "from",
+                cause!(
+                    "config-subscription-needs-name",
+                    "an earlier subscription follows the same; give this one a `name`"
+                ),
+            ),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::Serialize;
-use towpath_wire::Name;
+use towpath_wire::{Name, cause};
 
 use crate::{
     Condition, DatabaseUrl, Tokens, amount::Size, secret::token, section::Section, setting::choices,
@@ -83,29 +83,47 @@ impl Capture {
 
 impl TableShare {
     pub(crate) fn read(section: &mut Section) -> Option<Self> {
-        let name = section.require("name", "name the share, as in name = \"rain\"");
-        let database = section.require("database", "give its URL, as in database = \"sqlite://readings.db\"");
-        let names: Option<Vec<String>> =
-            section.require("tables", "list them, as in tables = [\"station\", \"rainfall\"]");
+        let name = section
+            .require("name", cause!("config-give-table-share-name", "name the share, as in name = \"rain\""));
+        let database = section.require(
+            "database",
+            cause!("config-give-database", "give its URL, as in database = \"sqlite://readings.db\""),
+        );
+        let names: Option<Vec<String>> = section.require(
+            "tables",
+            cause!("config-give-tables", "list them, as in tables = [\"station\", \"rainfall\"]"),
+        );
         if let Some(names) = &names {
             if !(1..=MOST_TABLES).contains(&names.len()) {
-                section.refuse("tables", format!("list 1 to {MOST_TABLES} tables"));
+                section.refuse(
+                    "tables",
+                    cause!("config-table-count", "list 1 to {limit} tables", limit = MOST_TABLES),
+                );
             } else if let Some((_, twice)) =
                 names.iter().enumerate().find(|(at, name)| names[..*at].contains(name))
             {
-                section.refuse("tables", format!("{twice:?} is listed twice"));
+                section.refuse(
+                    "tables",
+                    cause!("config-table-twice", "{table} is listed twice", table = format!("{twice:?}")),
+                );
             }
         }
         let usual = Keys::read(section, &Keys::default());
         let own = section.named("table", |tables, name| {
             if names.as_ref().is_some_and(|names| !names.iter().any(|listed| listed == name)) {
-                tables.refuse(name, "is not in `tables`; add it there, or spell the two alike");
+                tables.refuse(
+                    name,
+                    cause!(
+                        "config-table-not-listed",
+                        "is not in `tables`; add it there, or spell the two alike"
+                    ),
+                );
             }
             tables.within(name, |table| SharedTable::read(table, name, &usual))
         });
         let poll_every = section.get("poll_every").unwrap_or(Duration::from_millis(250));
         if poll_every < Duration::from_millis(10) {
-            section.refuse("poll_every", "the least is '10ms'");
+            section.refuse("poll_every", cause!("config-poll-every", "the least is '10ms'"));
         }
         let keep_journal = section.get("keep_journal").unwrap_or(Duration::from_secs(7 * 86_400));
         let journal_quota =
@@ -135,7 +153,10 @@ impl SharedTable {
 
     fn read(section: &mut Section, name: &str, usual: &Keys) -> Self {
         if section.has("columns") && section.has("ignore") {
-            section.refuse("ignore", "give either the `columns` to share or those to `ignore`");
+            section.refuse(
+                "ignore",
+                cause!("config-columns-or-ignore", "give either the `columns` to share or those to `ignore`"),
+            );
         }
         Self {
             name: name.to_owned(),
@@ -170,7 +191,10 @@ enum Way {
 impl Keys {
     fn read(section: &mut Section, usual: &Self) -> Self {
         let changes = section.within("changes", |changes| {
-            let table = changes.require("table", "name the change table, as in table = \"rainfall_log\"");
+            let table = changes.require(
+                "table",
+                cause!("config-give-change-table", "name the change table, as in table = \"rainfall_log\""),
+            );
             let table = ChangeTable {
                 table: table.unwrap_or_default(),
                 key: changes.get("key").unwrap_or_default(),
@@ -188,7 +212,14 @@ impl Keys {
         };
         for (key, way) in [("changes", "change-table"), ("cursor", "cursor"), ("window", "cursor")] {
             if keys.way.is_none() && section.has(key) && !section.has("capture") && !section.has("table") {
-                section.refuse(key, format!("has no effect with triggers; add capture = \"{way}\""));
+                section.refuse(
+                    key,
+                    cause!(
+                        "config-not-for-triggers",
+                        "has no effect with triggers; add capture = \"{way}\"",
+                        way
+                    ),
+                );
             }
         }
         keys
@@ -205,15 +236,25 @@ impl Keys {
             (Way::ChangeTable, Some((changes, false)), cursor @ Some(_)) => {
                 return Capture::ChangeTable(ChangeTable { cursor, ..changes });
             }
-            (Way::Cursor, _, None) => "a column that rises with each change, as in cursor = \"updated_at\"",
+            (Way::Cursor, _, None) => cause!(
+                "config-lacks-cursor",
+                "a column that rises with each change, as in cursor = \"updated_at\""
+            ),
             (Way::ChangeTable, None, _) => {
-                "the change table, as in changes = { table = \"log\", key = \"id\", delete = true }"
+                cause!(
+                    "config-lacks-change-table",
+                    "the change table, as in changes = {example}",
+                    example = "{ table = \"log\", key = \"id\", delete = true }"
+                )
             }
             (Way::ChangeTable, ..) => {
-                "`delete = true` in `changes` if Towpath may empty the change table, and else its rising column as `cursor`"
+                cause!(
+                    "config-lacks-delete-or-cursor",
+                    "`delete = true` in `changes` if Towpath may empty the change table, and else its rising column as `cursor`"
+                )
             }
         };
-        section.refuse("capture", format!("needs {lacking}"));
+        section.refuse("capture", cause!("config-capture-needs", "needs {what}", what = lacking));
         Capture::None
     }
 }

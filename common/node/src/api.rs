@@ -3,7 +3,7 @@
 use std::{fmt::Display, str::FromStr, sync::Arc};
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     extract::FromRequestParts,
     http::{HeaderMap, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
@@ -12,7 +12,7 @@ use axum::{
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use towpath_config::Secret;
-use towpath_wire::{Hash, command::Reply};
+use towpath_wire::{Cause, Hash, command::Reply};
 use utoipa::openapi::{
     Info, OpenApi, Paths,
     security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
@@ -22,10 +22,10 @@ use utoipa_axum::router::OpenApiRouter;
 pub use crate::upload::{Upload, unconditional};
 
 /// Why a node does not do what it was asked.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Refusal {
     pub status: StatusCode,
-    pub why: String,
+    pub why: Cause,
     /// The field of the request that is at fault. The console shows the refusal beside it.
     pub field: Option<String>,
 }
@@ -33,11 +33,11 @@ pub struct Refusal {
 pub type Answer<T> = Result<T, Refusal>;
 
 impl Refusal {
-    pub fn new(status: StatusCode, why: impl Into<String>) -> Self {
+    pub fn new(status: StatusCode, why: impl Into<Cause>) -> Self {
         Self { status, why: why.into(), field: None }
     }
 
-    pub fn mistaken(why: impl Into<String>) -> Self {
+    pub fn mistaken(why: impl Into<Cause>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, why)
     }
 
@@ -53,13 +53,13 @@ impl Refusal {
 
 impl<E: Into<anyhow::Error>> From<E> for Refusal {
     fn from(error: E) -> Self {
-        Self::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{:#}", error.into()))
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, Cause::of(&error.into()))
     }
 }
 
 impl From<Refusal> for Reply {
     fn from(Refusal { status, why, .. }: Refusal) -> Self {
-        if status.is_client_error() { Self::Mistaken(why.into()) } else { Self::Failed(why.into()) }
+        if status.is_client_error() { Self::Mistaken(why) } else { Self::Failed(why) }
     }
 }
 
@@ -68,10 +68,12 @@ impl IntoResponse for Refusal {
         let challenge =
             (self.status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
         let mut body = json!({ "error": self.why });
-        if let Some(field) = self.field {
-            body["field"] = field.into();
+        if let Some(field) = &self.field {
+            body["field"] = field.as_str().into();
         }
-        (self.status, challenge, Json(body)).into_response()
+        // A layer that knows the caller's language can say a cause with a code in that.
+        let translatable = self.why.coded().map(|_| Extension(self.clone()));
+        (self.status, challenge, translatable, Json(body)).into_response()
     }
 }
 
@@ -90,7 +92,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
 }
 
 pub fn parsed<T: FromStr<Err: Display>>(text: &str) -> Answer<T> {
-    text.trim().parse().map_err(|why: T::Err| Refusal::mistaken(why.to_string()))
+    text.trim().parse().map_err(|why: T::Err| Refusal::mistaken(Cause::shown(&why)))
 }
 
 pub fn optional<T: FromStr<Err: Display>>(text: &str) -> Answer<Option<T>> {

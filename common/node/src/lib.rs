@@ -75,7 +75,8 @@ use commands::Replies;
 use log::Log;
 use running::Running;
 
-const MIGRATIONS: [&str; 4] = [
+/// The node's own tables. The roles write to some of them, such as the outbox.
+pub const MIGRATIONS: [&str; 4] = [
     include_str!("../migrations/1_arrivals.sql"),
     include_str!("../migrations/2_trust.sql"),
     include_str!("../migrations/3_growing_arrivals.sql"),

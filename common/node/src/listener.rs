@@ -15,7 +15,7 @@ use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tokio::sync::OnceCell;
 use towpath_config::Tls;
-use towpath_wire::cause;
+use towpath_wire::{Cause, cause};
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::{
@@ -85,13 +85,13 @@ impl Listener {
     }
 
     /// The first call opens the port. A node that serves nothing has none open.
-    pub async fn serve(&self, what: &str) -> Result<&Endpoint> {
+    pub async fn serve(&self, what: Cause) -> Result<&Endpoint> {
         self.endpoint.get_or_try_init(|| self.start(what)).await
     }
 
-    async fn start(&self, what: &str) -> Result<Endpoint> {
+    async fn start(&self, what: Cause) -> Result<Endpoint> {
         let routes = lock(&self.routes).clone().merge(lock(&self.api).clone().routes());
-        let (routes, door) = (routes.layer(from_fn(door::attend)), Door::new(what));
+        let (routes, door) = (routes.layer(from_fn(door::attend)), Door::new(&what));
         let (tls, pin) = self.tls().await?;
         let socket = self.bind()?;
         let url = self.url(socket.local_addr()?);

@@ -62,8 +62,8 @@ impl Running {
 
     pub(crate) async fn reload(&self, first: &Config) {
         let reloading = async {
-            let config = Config::load(&first.file)
-                .map_err(|all| anyhow!(all.lines().collect::<Vec<_>>().join("; ")))?;
+            let config =
+                Config::load(&first.file).map_err(|all| anyhow!(Cause::joined("; ", all.lines())))?;
             let keys = first.needs_restart(&config);
             ensure!(
                 keys.is_empty(),

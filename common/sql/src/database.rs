@@ -167,8 +167,8 @@ impl Database {
 
     /// Fails if a policy hides rows of this table from the account. They would pass for deleted.
     pub(crate) async fn require_full_sight(&mut self, table: &TableName) -> Result<()> {
-        let Some(query) = self.engine.catalogue().hiding else { return Ok(()) };
-        match self.texts(about(query, table)).await?.first() {
+        let Some(probe) = self.engine.catalogue().hiding else { return Ok(()) };
+        match self.texts(about(probe.query, table)).await?.first().map(|name| (probe.explain)(name)) {
             Some(remedy) => bail!(cause!(
                 "row-security-hides",
                 "row-level security hides rows of {table} from the account, and they would pass for deleted; {remedy}",

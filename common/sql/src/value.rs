@@ -4,6 +4,7 @@ use std::fmt;
 
 use bigdecimal::BigDecimal;
 use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeDelta, Utc};
+use towpath_wire::{Cause, cause};
 
 /// What an engine holds and none of these can, such as a zero date, is the `Text` that it prints.
 #[derive(Debug, Clone, PartialEq)]
@@ -135,6 +136,19 @@ impl Type {
             Self::Time(_) => "times",
         }
     }
+}
+
+/// A family's name is stored with a table's progress, so it comes as text.
+pub(crate) fn family_in_words(family: &str) -> Cause {
+    let all = [
+        cause!("family-numbers", "numbers"),
+        cause!("family-text", "text"),
+        cause!("family-bytes", "bytes"),
+        cause!("family-dates", "dates without a zone"),
+        cause!("family-instants", "dates with a zone"),
+        cause!("family-times", "times"),
+    ];
+    all.into_iter().find(|words| *words == family).unwrap_or_else(|| family.into())
 }
 
 /// As `collect`, which would grow the row step by step.

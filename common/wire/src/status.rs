@@ -236,7 +236,7 @@ pub enum SubscriptionState {
     FirstSync,
     Syncing,
     Retrying,
-    /// Its tables cannot be written until somebody mends the cause.
+    /// Its tables cannot be written, or its node is disabled, until somebody mends the cause.
     Halted,
     /// Nothing is left to do but what is parked.
     Parked,

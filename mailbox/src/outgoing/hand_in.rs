@@ -122,7 +122,7 @@ impl Mailbox {
         let id = match handing_in.await {
             Ok((id, _)) => id,
             Err(Refusal { status: StatusCode::BAD_REQUEST, why, .. }) => {
-                return replies.send(Reply::Mistaken(why.into())).await;
+                return replies.send(Reply::Mistaken(why)).await;
             }
             Err(Refusal { why, .. }) => anyhow::bail!("{} was not sent: {why}", file.display()),
         };

@@ -18,7 +18,7 @@ use towpath_cargo::LARGEST;
 use towpath_node::{blocking, crash, lock};
 use towpath_store::{Batch, now};
 use towpath_wire::{
-    Body, Cause, Frame, MAX_PACKET, Message, cause,
+    Body, Cause, Frame, MAX_PACKET, Message, cause, grouped,
     mail::{Heading, LetterId, Letters, Line, Piece, Stage},
 };
 
@@ -28,7 +28,7 @@ use super::{
     letters::Record,
     spool::SMALL,
 };
-use crate::{grouped, mailbox::Mailbox, ranges::Ranges, retention::SENDERS_MEMORY, time};
+use crate::{mailbox::Mailbox, ranges::Ranges, retention::SENDERS_MEMORY, time};
 
 const LINES_AT_ONCE: usize = 8;
 /// What one line posts in one round: this many copies, or about this many bytes. A letter that is too large

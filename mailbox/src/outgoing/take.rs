@@ -15,6 +15,7 @@ use towpath_store::{Batch, now};
 use towpath_wire::{
     Cause, RelPath, cause,
     command::Wishes,
+    grouped,
     mail::{FileName, LetterId},
 };
 
@@ -25,7 +26,7 @@ use super::{
     letters::{Letters, Origin, Record, second},
     note,
 };
-use crate::{grouped, mailbox::Mailbox};
+use crate::mailbox::Mailbox;
 
 /// A round has up to 500 files, or this many bytes.
 const ROUND: usize = 8 << 20;

@@ -17,6 +17,10 @@ use crate::{Page, Route};
 const DAY_MS: i64 = 86_400_000;
 const KEPT_FOR_MS: i64 = 400 * DAY_MS;
 
+/// The stored outcome of a page that was not sent, since its news had gone the same way for somebody else.
+/// Only the contact's organisation is shown it, as one that was sent. It counts for no quota.
+const SHARED: &str = "shared";
+
 #[derive(Clone)]
 pub struct Attempts(pub(crate) Store);
 
@@ -65,19 +69,34 @@ pub(crate) fn record(
     outcome: Outcome,
     error: Option<&Cause>,
 ) {
-    let about = |sql| sqlx::query(sql).bind(page.route.channel.to_string()).bind(recipient(&page.route));
+    batch.push(insertion(page, language, text, outcome.name(), error));
+    if outcome == Outcome::Sent {
+        let query = sqlx::query("DELETE FROM unreached WHERE channel = ? AND recipient = ?");
+        batch.push(query.bind(page.route.channel.to_string()).bind(recipient(&page.route)));
+    }
+}
+
+pub(crate) fn record_shared(batch: &mut Batch, page: &Page, language: Language, text: &str) {
+    batch.push(insertion(page, language, text, SHARED, None));
+}
+
+fn insertion(
+    page: &Page,
+    language: Language,
+    text: &str,
+    outcome: &'static str,
+    error: Option<&Cause>,
+) -> Query {
     let sql =
         "INSERT INTO page_attempts (channel, recipient, at, contact, outcome, error, error_coded, text, alerts, news, organisation)
         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-    let attempt = about(sql).bind(now()).bind(page.route.contact.clone()).bind(outcome.name());
+    let attempt = sqlx::query(sql).bind(page.route.channel.to_string()).bind(recipient(&page.route));
+    let attempt = attempt.bind(now()).bind(page.route.contact.clone()).bind(outcome);
     let attempt = attempt.bind(error.map(Cause::to_string)).bind(error.and_then(Cause::stored_code));
     let attempt = attempt.bind(text.to_owned());
     let alerts = json_rows(page.news.iter().filter_map(|news| news.alert));
     let news = json_rows(page.news.iter().map(|news| news.id(language)));
-    batch.push(attempt.bind(alerts).bind(news).bind(page.route.organisation.clone()));
-    if outcome == Outcome::Sent {
-        batch.push(about("DELETE FROM unreached WHERE channel = ? AND recipient = ?"));
-    }
+    attempt.bind(alerts).bind(news).bind(page.route.organisation.clone())
 }
 
 pub(crate) fn note_unreached(route: &Route, error: &Cause) -> Query {
@@ -100,7 +119,7 @@ impl Attempts {
         alert: i64,
         since: DateTime<Utc>,
     ) -> Result<Vec<Attempt>> {
-        let sql = "SELECT * FROM page_attempts WHERE (?1 IS NULL OR organisation = ?1) AND at >= ?2
+        let sql = "SELECT * FROM page_attempts WHERE (?1 IS NULL AND outcome != 'shared' OR organisation = ?1) AND at >= ?2
             AND ?3 IN (SELECT value FROM jsonb_each(alerts)) ORDER BY at, id LIMIT 500";
         let query = sqlx::query(sql).bind(organisation).bind(since.timestamp_millis()).bind(alert);
         query.fetch_all(self.0.reader()).await?.iter().map(read).collect()
@@ -119,7 +138,7 @@ impl Attempts {
                 ORDER BY id DESC LIMIT ?"
             }
             None => {
-                "SELECT * FROM page_attempts WHERE ? IS NULL AND id >= ? AND id < ? AND channel != ?
+                "SELECT * FROM page_attempts WHERE ? IS NULL AND id >= ? AND id < ? AND channel != ? AND outcome != 'shared'
                 ORDER BY id DESC LIMIT ?"
             }
         };
@@ -129,8 +148,7 @@ impl Attempts {
 
     /// The console's own pages, newest first: the id of each, and those of the alerts that it was about.
     pub async fn of_web(&self, after: i64, limit: u32) -> Result<Vec<(i64, Vec<i64>)>> {
-        let sql =
-            "SELECT id, alerts FROM page_attempts WHERE id > ? AND channel = ? ORDER BY id DESC LIMIT ?";
+        let sql = "SELECT id, alerts FROM page_attempts WHERE id > ? AND channel = ? AND outcome != 'shared' ORDER BY id DESC LIMIT ?";
         let query = sqlx::query_as(sql).bind(after).bind(WEB).bind(limit);
         let rows: Vec<(i64, String)> = query.fetch_all(self.0.reader()).await?;
         rows.into_iter().map(|(id, alerts)| Ok((id, serde_json::from_str(&alerts)?))).collect()
@@ -142,6 +160,16 @@ impl Attempts {
             WHERE channel = ? AND recipient = ? AND at > ? AND outcome = 'sent'";
         let query = sqlx::query_scalar(sql).bind(route.channel.as_str()).bind(recipient(route));
         Ok(query.bind(now() - DAY_MS).fetch_all(self.0.reader()).await?.into_iter().collect())
+    }
+
+    /// The ids of the news that the record shows as lately gone this way to the route's own contact.
+    pub(crate) async fn shown_as_told(&self, route: &Route) -> Result<HashSet<String>> {
+        let sql = "SELECT value FROM page_attempts, jsonb_each(news)
+            WHERE channel = ? AND recipient = ? AND at > ? AND outcome IN ('sent', 'shared')
+                AND organisation IS ? AND contact IS ?";
+        let query = sqlx::query_scalar(sql).bind(route.channel.as_str()).bind(recipient(route));
+        let query = query.bind(now() - DAY_MS).bind(&route.organisation).bind(&route.contact);
+        Ok(query.fetch_all(self.0.reader()).await?.into_iter().collect())
     }
 
     /// The alerts of which this route's fallback was the last to tell. A node's own outage counts as alert 0.
@@ -191,7 +219,10 @@ fn read(row: &SqliteRow) -> Result<Attempt> {
         recipient: row.try_get("recipient")?,
         contact: row.try_get("contact")?,
         organisation: row.try_get("organisation")?,
-        outcome: serde_json::from_value(row.try_get::<&str, _>("outcome")?.into())?,
+        outcome: match row.try_get("outcome")? {
+            SHARED => Outcome::Sent,
+            name => serde_json::from_value(name.into())?,
+        },
         error: Cause::restored_if_any(row.try_get("error")?, row.try_get("error_coded")?),
         text: row.try_get("text")?,
         alerts: serde_json::from_str(row.try_get("alerts")?)?,

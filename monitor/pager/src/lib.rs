@@ -260,7 +260,7 @@ impl Role for Pager {
         let Command::TestChannel { channel, to } = command else { return Ok(()) };
         let channel = &match channel.parse::<ChannelName>() {
             Ok(channel) => channel,
-            Err(why) => return replies.send(Reply::Mistaken(why.into())).await,
+            Err(why) => return replies.send(Reply::Mistaken(why)).await,
         };
         match test_routes(channel, self.channel(channel).as_ref(), to) {
             Err(why) => replies.send(Reply::Mistaken(why)).await,

@@ -24,6 +24,9 @@ const TRIES: u32 = 4;
 /// Of each kind of channel.
 const MOST_PARKED: u32 = 1000;
 
+/// How much of a page's text the record keeps.
+const RECORDED_CHARACTERS: usize = 2000;
+
 /// One try at all the pages that waited for one recipient.
 struct Tried {
     ids: Vec<i64>,
@@ -32,6 +35,8 @@ struct Tried {
     sent: Result<(), Failure>,
     /// The recoveries of alerts that the fallback has told of.
     owed: Vec<News>,
+    /// The news for an organisation's contact that has already gone this way for somebody else.
+    shared: Vec<News>,
 }
 
 impl Pager {
@@ -69,7 +74,15 @@ impl Pager {
         // Several failed pages may have fallen back to one chat.
         let told = self.attempts().told(&page.route).await.map_err(unread)?;
         let voice = self.voice(page.route.language);
-        page.news.retain(|news| !told.contains(&news.id(voice.language)));
+        let mut shared =
+            Vec::from_iter(page.news.extract_if(.., |news| told.contains(&news.id(voice.language))));
+        if page.route.organisation.is_none() {
+            shared.clear();
+        }
+        if !shared.is_empty() {
+            let shown = self.attempts().shown_as_told(&page.route).await.map_err(unread)?;
+            shared.retain(|news| !shown.contains(&news.id(voice.language)));
+        }
         let diverted = self.attempts().diverted(&page.route).await.map_err(unread)?;
         let owed = page
             .news
@@ -78,7 +91,7 @@ impl Pager {
             .cloned()
             .collect();
         if page.news.is_empty() {
-            return Ok(Tried { ids, page, text: String::new(), sent: Ok(()), owed });
+            return Ok(Tried { ids, page, text: String::new(), sent: Ok(()), owed, shared });
         }
 
         let (route, letter) = (&page.route, Letter::new(&page, voice));
@@ -104,7 +117,7 @@ impl Pager {
                 }
             },
         };
-        Ok(Tried { ids, text: letter.text(2000, CHARACTERS), page, sent, owed })
+        Ok(Tried { ids, text: letter.text(RECORDED_CHARACTERS, CHARACTERS), page, sent, owed, shared })
     }
 
     async fn wait(&self, channel: &Channel, page: &Page) -> Result<Option<Duration>> {
@@ -125,8 +138,15 @@ impl Pager {
         routes.into_iter().flatten().map(|route| Page { route, ..page.clone() }).collect()
     }
 
-    fn settle(&self, batch: &mut Batch, job: &Job<Page>, Tried { ids, mut page, text, sent, owed }: Tried) {
-        let language = self.voice(page.route.language).language;
+    fn settle(&self, batch: &mut Batch, job: &Job<Page>, tried: Tried) {
+        let Tried { ids, mut page, text, sent, owed, shared } = tried;
+        let voice = self.voice(page.route.language);
+        let language = voice.language;
+        if !shared.is_empty() {
+            let shared = Page { news: shared, ..page.clone() };
+            let text = Letter::new(&shared, voice).text(RECORDED_CHARACTERS, CHARACTERS);
+            attempts::record_shared(batch, &shared, language, &text);
+        }
         let Err(Failure { remedy, why }) = sent else {
             if !page.news.is_empty() {
                 tracing::info!("paged {}", page.label());

@@ -13,6 +13,7 @@ mod ledger;
 mod listen;
 mod orders;
 mod shell;
+mod stored_text;
 
 use std::{
     sync::{Arc, Mutex, OnceLock},
@@ -35,7 +36,7 @@ pub use accounts::first_password;
 pub use directory::{Asked, Change, List, Task};
 pub use export::{Format, LogExport};
 pub use ledger::check_ledger;
-pub use settings::{Gap, gaps};
+pub use settings::{Flaw, flaws};
 
 use accounts::Accounts;
 use alerts::{SharedBoard, settings};
@@ -101,7 +102,7 @@ impl Monitor {
             queues: watch::channel(0).0,
         }));
         monitor.listener.mount(console::routes(&monitor));
-        let endpoint = monitor.listener.serve("the console").await?;
+        let endpoint = monitor.listener.serve(cause!("served-console", "the console")).await?;
         monitor.url.get_or_init(|| endpoint.url.clone());
 
         let scope = &node.scope;

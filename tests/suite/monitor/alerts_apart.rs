@@ -15,9 +15,13 @@ struct Two {
 
 impl Two {
     fn new() -> Self {
+        Self::with_hook("")
+    }
+
+    fn with_hook(keys: &str) -> Self {
         let post = Post::new(|providers| {
             let notify = "notify = { minor = 'web', major = ['web', 'hook'], critical = ['web', 'hook'] }";
-            let channels = providers.channel("hook", "") + &providers.channel("aliyun", "");
+            let channels = providers.channel("hook", keys) + &providers.channel("aliyun", "");
             format!("{notify}\n{}{channels}", disk_rule(""))
         });
         let [port, air] = [("quay", "Port"), ("tower", "Air")].map(|(node, organisation)| {
@@ -322,4 +326,36 @@ fn metrics_that_the_config_opens_stay_open_beside_organisations() {
     let monitor = world.node("mon", &monitoring("open_metrics = true")).started();
     monitor.run(&["admin", "invite", "quay", "--organisation", "Port"]).expect(0, "");
     Console::of(&monitor).send("GET", "/metrics", &[], "").expect(200, "");
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn an_organisation_sees_its_page_on_a_channel_that_the_network_pages_too() {
+    let two = Two::with_hook("rate = '3/d'");
+    let Two { post, port, air, .. } = &two;
+    for console in [port, air] {
+        console.post("/settings/contact", json!({ "name": "duty", "major": ["hook"] }));
+    }
+    two.report(1, 91, 92);
+    for (console, own, other) in [(port, "quay", "tower"), (air, "tower", "quay")] {
+        let pages = console.wait_for("/pages", |pages| pages[0].is_object());
+        let alert = console.get(&format!("/alerts/{}", two.alert(own)["id"]));
+        assert_eq!(alert["pages"], pages);
+        assert_eq!(pages.as_array().unwrap().len(), 1, "{pages}");
+        assert_eq!(
+            [&pages[0]["channel"], &pages[0]["contact"], &pages[0]["outcome"]],
+            ["hook", "duty", "sent"]
+        );
+        let shown = console.page("/pages", "en");
+        assert!(shown.contains(&format!("{own}: ")) && !shown.contains(other), "{shown}");
+        let taken = post.providers.taken("hook");
+        assert_eq!(taken.iter().filter(|page| page.contains(own)).count(), 1, "{taken:?}");
+    }
+    let sent = post.providers.taken("hook").len();
+    assert_eq!(post.console.get("/pages").as_array().unwrap().len(), sent);
+
+    // The channel's rate would be used up by now if the organisations' pages had counted.
+    two.report(2, 10, 92);
+    post.providers.wait_for("hook", 1, "Recovered");
+    port.wait_for("/pages", |pages| pages[0]["text"].as_str().is_some_and(|text| text.contains("Recovered")));
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use towpath_wire::cause::SYSTEM_CODES;
+use towpath_wire::cause::system_codes;
 
 use super::*;
 
@@ -84,8 +84,7 @@ fn placeholders(text: &str) -> BTreeSet<String> {
 fn every_code_has_one_text_and_its_chinese_with_the_same_parameters() {
     let file = std::fs::read_to_string(repository().join("monitor/words/zh/causes.toml")).unwrap();
     let chinese: BTreeMap<String, String> = toml::from_str(&file).unwrap();
-    let mut english =
-        BTreeMap::from_iter(SYSTEM_CODES.iter().map(|(code, _)| (code.to_string(), String::new())));
+    let mut english = BTreeMap::from_iter(system_codes().map(|code| (code.to_string(), String::new())));
     let mut mistakes = Vec::new();
     for Site { file, code, text, params } in sites() {
         if params != placeholders(&text) {
@@ -201,5 +200,27 @@ fn real_faults_are_told_in_chinese_on_every_page_and_to_people() {
     assert!(health["problems_coded"].to_string().contains(r#""code":"disk-away""#), "{health}");
     let pages = post.providers.wait_for("hook", 1, no_disk).concat();
     assert!(!pages.contains("no disk is mounted"), "{pages}");
+
+    blocked.reload(&format!("{commanded}[[subscribe]]\nfrom = 'src@.grid'\npath = '~/in'\nretri = 1"));
+    shows(&format!("/nodes/{}", blocked.name), &["配置未能重新加载", "这里不会展开 ~", "未知的配置项"]);
+
+    browser.open(&format!("{}/directory/routes", console.url));
+    browser.click("#add-table");
+    browser.write("#table [name=csv]", "type,to\nFSU,PEKFMCA");
+    browser.write("#table [name=message]", "FSU/15\n999-10000046PEKTNA/T1K3\n");
+    browser.write("#table [name=from]", "PEKFMCB\n");
+    browser.wait_for("#tried", "999-10000046 的校验位有误");
+    browser.wait_for("#tried", "匹配 type FSU，指定了 PEKFMCA");
     assert_eq!(browser.errors(), [Value::Null; 0]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_refusal_with_a_code_is_in_the_callers_language() {
+    let post = Post::new(|_| String::new());
+    let token = format!("Bearer {}", post.console.token);
+    for (language, expected) in [("en", "is not a name"), ("zh", "不是有效")] {
+        let headers = [("authorization", token.as_str()), ("accept-language", language)];
+        post.console.send("GET", "/api/v1/verifications?node=a%20b", &headers, "").expect(400, expected);
+    }
 }

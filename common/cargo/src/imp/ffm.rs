@@ -29,8 +29,7 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
             has_ended = true;
             if (part.trim_start_matches('0'), segment.text) != ("1", "LAST") {
                 manifest.part = format!("{part} {}", segment.text);
-                let what = format!("part {part} of a manifest in several parts ({})", segment.text);
-                message.obstacles.push(format!("it is {what}, and would pass for the whole manifest"));
+                message.obstacles.push(cause!("cargo-manifest-part", "it is part {part} of a manifest in several parts ({ending}), and would pass for the whole manifest", part, ending = segment.text));
             }
             segment.done(Some(()), message);
         } else if has_ended && !segment.text.contains('/') {
@@ -40,7 +39,10 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
         }
     }
     if !has_ended {
-        message.obstacles.push("it does not end with LAST, so it may be only a part of the manifest".into());
+        message.obstacles.push(cause!(
+            "cargo-manifest-unended",
+            "it does not end with LAST, so it may be only a part of the manifest"
+        ));
     }
     message
         .note_repeats(segments, &["COR"], |segment| segment.text.starts_with(|c: char| c.is_ascii_digit()));

@@ -21,8 +21,11 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
     let mut from_parties =
         segments.iter().skip_while(|segment| !["SHP", "CNE", "CVD"].contains(&segment.split().0));
     if let Some(house) = from_parties.find(|segment| segment.split().0 == "HBS") {
-        let doubt = "this house follows parties or charges, which may not be its own";
-        message.obstacles.push(format!("line {}: {doubt}", house.line));
+        let doubt = cause!(
+            "cargo-house-after-parties",
+            "this house follows parties or charges, which may not be its own"
+        );
+        message.obstacles.push(cause!("in-line", "line {line}: {why}", line = house.line, why = doubt));
     }
     for segment in &segments[1..] {
         let (tag, rest) = segment.split();

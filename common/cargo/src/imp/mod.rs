@@ -68,14 +68,33 @@ impl<'a> Segment<'a> {
 impl Message {
     /// For a line that belongs to the message, and cannot be read. Without it the message may mean something else.
     fn skip(&mut self, line: usize, text: &str) {
-        self.warn(line, format!("{text:.70} is not understood, and is left out"));
-        self.obstacles.push(format!("line {line}: {text:.70} is not understood"));
+        self.warn(
+            line,
+            cause!(
+                "cargo-line-left-out",
+                "{text} is not understood, and is left out",
+                text = format!("{text:.70}")
+            ),
+        );
+        self.obstacles.push(cause!(
+            "cargo-line-not-understood",
+            "line {line}: {text} is not understood",
+            line,
+            text = format!("{text:.70}")
+        ));
     }
 
     /// For a segment that the rest of the message does not depend on: one with an unknown tag, or a footer.
     fn leave_out(&mut self, segment: &Segment) {
         for &(line, text) in [(segment.line, segment.text)].iter().chain(&segment.more) {
-            self.warn(line, format!("{text:.70} is not understood, and is left out"));
+            self.warn(
+                line,
+                cause!(
+                    "cargo-line-left-out",
+                    "{text} is not understood, and is left out",
+                    text = format!("{text:.70}")
+                ),
+            );
             self.unread.push(format!("line {line}: {text:.200}"));
         }
     }
@@ -90,7 +109,12 @@ impl Message {
             }
             let tag = segment.text.split('/').next().unwrap_or_default();
             if seen.contains(&tag) {
-                self.obstacles.push(format!("line {}: there is a second {tag}", segment.line));
+                self.obstacles.push(cause!(
+                    "cargo-second-segment",
+                    "line {line}: there is a second {tag}",
+                    line = segment.line,
+                    tag
+                ));
             } else if tags.contains(&tag) {
                 seen.push(tag);
             }
@@ -120,7 +144,13 @@ pub(crate) fn read(lines: &[Line], message: &mut Message) -> Result<(), Problem>
     if !version.parse().is_ok_and(|version| versions.contains(&version)) {
         message.warn(
             *first,
-            format!("{heading} is read like the versions {} to {}", versions.start(), versions.end()),
+            cause!(
+                "cargo-unknown-version",
+                "{heading} is read like the versions {first} to {last}",
+                heading,
+                first = versions.start(),
+                last = versions.end()
+            ),
         );
     }
     let upper = body(lines, message)?;
@@ -135,7 +165,11 @@ pub(crate) fn read(lines: &[Line], message: &mut Message) -> Result<(), Problem>
         return Err(Problem::new(*first, cause!("nothing-follows", "nothing follows {heading}", heading)));
     }
     for segment in segments.iter().filter(|segment| segment.text.starts_with("PART/")) {
-        message.obstacles.push(format!("{:.20} makes it one part of a longer message", segment.text));
+        message.obstacles.push(cause!(
+            "cargo-part-of-message",
+            "{text} makes it one part of a longer message",
+            text = format!("{:.20}", segment.text)
+        ));
     }
     message.document = Some((Format::Imp, read(&segments, message)?));
     Ok(())

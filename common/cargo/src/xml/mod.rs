@@ -57,7 +57,7 @@ pub(crate) fn read(text: &str, first_line: usize, message: &mut Message) -> Resu
         .iter()
         .filter_map(|name| root.all(name).get(1).copied())
     {
-        second.object("is there twice");
+        second.object(cause!("xml-twice", "is there twice"));
     }
     root.report("", message);
     (message.kind, message.document) = (Some(kind.into()), Some((Format::Xml, document)));
@@ -70,7 +70,10 @@ fn read_header(root: &Element, document: &Document) {
     for header in root.all("MessageHeaderDocument") {
         for purpose in header.all("PurposeCode") {
             if !["", "Creation", "Original", "9"].iter().any(|new| purpose.is(new)) {
-                purpose.object("cannot be said in Cargo-IMP, where it would pass for a new message");
+                purpose.object(cause!(
+                    "xml-purpose",
+                    "cannot be said in Cargo-IMP, where it would pass for a new message"
+                ));
             }
         }
         header.pass_over(&["Name", "IssueDateTime"]);

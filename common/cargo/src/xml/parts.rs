@@ -1,6 +1,7 @@
 //! The elements that several types share, each read and then written.
 
 use chrono::NaiveDate;
+use towpath_wire::cause;
 
 use super::tree::Element as E;
 use crate::{model::*, when::When};
@@ -26,7 +27,7 @@ pub(super) fn is_true(indicator: &E) -> bool {
     let text = indicator.value().to_lowercase();
     let is_true = ["true", "1", "p"].contains(&text.as_str());
     if !is_true && !["false", "0", "c"].contains(&text.as_str()) {
-        indicator.object("is neither true nor false");
+        indicator.object(cause!("xml-not-a-flag", "is neither true nor false"));
     }
     is_true
 }
@@ -34,7 +35,7 @@ pub(super) fn is_true(indicator: &E) -> bool {
 pub(super) fn is_prepaid(charge: &E) -> bool {
     let indicator = charge.one("PrepaidIndicator");
     if indicator.is_none() {
-        charge.object("has no PrepaidIndicator");
+        charge.object(cause!("xml-no-prepaid-indicator", "has no PrepaidIndicator"));
     }
     indicator.is_some_and(is_true)
 }
@@ -54,7 +55,7 @@ pub(super) fn date(parent: &E, path: &str, is_timed: bool) -> Option<When> {
             (_, "") => element.lose("the seconds"),
             _ => element.lose("the seconds and the time zone"),
         },
-        _ => element.object("is no date"),
+        _ => element.object(cause!("xml-not-a-date", "is no date")),
     }
     when
 }
@@ -64,7 +65,12 @@ pub(super) fn require_currency(parent: &E, currency: &str) {
     parent.descend(&|amount| {
         let own = amount.attribute("currencyID");
         if amount.is_read() && !own.is_empty() && !own.eq_ignore_ascii_case(currency) {
-            amount.object(format!("is in {own}, and Cargo-IMP would give it in {currency}"));
+            amount.object(cause!(
+                "xml-other-currency",
+                "is in {own}, and Cargo-IMP would give it in {currency}",
+                own,
+                currency
+            ));
         }
     });
 }
@@ -95,8 +101,12 @@ impl Measure {
         match unit {
             _ if element.peek().is_empty() => {}
             Some([unit, _]) => return Self { unit: unit.to_string(), value: element.value() },
-            None if stated.is_empty() => element.object("has no unitCode"),
-            None => element.object(format!("is in {stated}, a unit that Cargo-IMP lacks")),
+            None if stated.is_empty() => element.object(cause!("xml-no-unit", "has no unitCode")),
+            None => element.object(cause!(
+                "xml-unknown-unit",
+                "is in {unit}, a unit that Cargo-IMP lacks",
+                unit = stated
+            )),
         }
         Self::default()
     }
@@ -176,7 +186,7 @@ impl Dimensions {
             .filter_map(|side| package.one(&format!("LinearSpatialDimension/{side}Measure")))
         {
             if !side.attribute("unitCode").eq_ignore_ascii_case(&unit) {
-                side.object("is in another unit than the length");
+                side.object(cause!("xml-unit-of-side", "is in another unit than the length"));
             }
         }
         Self {
@@ -301,7 +311,12 @@ impl Valuation {
         let currency = Some(parent.code(CURRENCY)).filter(|code| !code.is_empty());
         let paid = PAYMENTS.map(|name| parent.one(name).map(|flag| if is_true(flag) { "P" } else { "C" }));
         if paid[0].is_some() != paid[1].is_some() {
-            parent.object(format!("has only one of {} and {}", PAYMENTS[0], PAYMENTS[1]));
+            parent.object(cause!(
+                "xml-one-payment",
+                "has only one of {one} and {other}",
+                one = PAYMENTS[0],
+                other = PAYMENTS[1]
+            ));
         }
         Self {
             currency: currency.or(parent.any_attribute("currencyID").map(String::from)).unwrap_or_default(),

@@ -29,7 +29,7 @@ pub(super) struct Element {
     is_read: Cell<bool>,
     lost_part: Cell<Option<&'static str>>,
     /// Why a conversion that drops or misreads this element would change the message's meaning.
-    objection: RefCell<Option<String>>,
+    objection: RefCell<Option<Cause>>,
 }
 
 /// The name of the first element, if the text gets that far.
@@ -224,8 +224,8 @@ impl Element {
     }
 
     /// Forbids converting the message. `why` follows the element's path and text.
-    pub(super) fn object(&self, why: impl Into<String>) {
-        self.objection.replace(Some(why.into()));
+    pub(super) fn object(&self, why: Cause) {
+        self.objection.replace(Some(why));
     }
 
     /// Lists a part of its text as not carried.
@@ -254,7 +254,7 @@ impl Element {
                 let place = if text.is_empty() { path.clone() } else { format!("{path}: {text:.40}") };
                 // The end of a long path says most.
                 let start = place.ceil_char_boundary(place.len().saturating_sub(100));
-                message.obstacles.push(format!("{} {why}", &place[start..]));
+                message.obstacles.push(Cause::joined(" ", [place[start..].into(), why]));
             }
             let is_airport = child.name == "TypeCode" && text == "Airport";
             let is_unread = !child.is_read() && !text.is_empty() && !is_airport;

@@ -1,6 +1,7 @@
 //! XFFM: a flight's manifest.
 
 use chrono::NaiveDate;
+use towpath_wire::cause;
 
 use super::{
     parts::{Lacking, airport, date, expect_flight, moment},
@@ -24,7 +25,10 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
         for cargo in event.all("AssociatedTransportCargo") {
             cargo.expect("TypeCode", if cargo.one(EQUIPMENT).is_some() { &["ULD"] } else { &["BLK", "NIL"] });
             if let Some(second) = cargo.all(EQUIPMENT).get(1) {
-                second.object("is there twice, so which ULD holds what cannot be told");
+                second.object(cause!(
+                    "xml-uld-twice",
+                    "is there twice, so which ULD holds what cannot be told"
+                ));
             }
         }
         let [arrives, departs] =

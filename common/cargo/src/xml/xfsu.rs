@@ -1,6 +1,7 @@
 //! XFSU: what has become of a consignment.
 
 use chrono::{NaiveDate, TimeDelta};
+use towpath_wire::cause;
 
 use super::{
     parts::{Lacking, airport, date},
@@ -33,7 +34,10 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
         if element.name == "IncludedHouseConsignment"
             || (element.name == "TypeCode" && element.peek() == "703")
         {
-            element.object("is about a house waybill, and an FSU would say it of the whole air waybill");
+            element.object(cause!(
+                "xml-status-of-house",
+                "is about a house waybill, and an FSU would say it of the whole air waybill"
+            ));
         }
     });
     let quantity = Quantity::from_xml(master, "GrossWeightMeasure", "PieceQuantity");
@@ -41,9 +45,10 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
         .filter(|total| quantity.code != "T" || *total != quantity.pieces);
     let quantity = Quantity { total_pieces: total_pieces.unwrap_or_default(), ..quantity };
     if quantity.code.is_empty() && ![quantity.pieces.as_str(), ""].contains(&quantity.total_pieces.as_str()) {
-        master.object(
-            "has fewer pieces than its total and no TransportSplitDescription, so an FSU would call it whole",
-        );
+        master.object(cause!(
+            "xml-part-without-split",
+            "has fewer pieces than its total and no TransportSplitDescription, so an FSU would call it whole"
+        ));
     }
     let events = master.each("ReportedStatus", |status| {
         let code = status.code("ReasonCode");
@@ -62,7 +67,11 @@ fn read_event(code: &str, status: &E) -> Event {
     status.expect(&kind_of_time, &[if is_timed { "A" } else { "S" }]);
     for kind in status.all(&kind_of_time) {
         if is_timed && ["E", "S"].iter().any(|planned| kind.is(planned)) {
-            kind.object(format!("makes it a plan, and an FSU would say that {code} has happened"));
+            kind.object(cause!(
+                "xml-planned-status",
+                "makes it a plan, and an FSU would say that {code} has happened",
+                code
+            ));
         }
     }
     let when = date(status, &format!("{MOVEMENT}/SpecifiedEvent/OccurrenceDateTime"), is_timed);

@@ -1,6 +1,7 @@
 //! XFWB: an air waybill.
 
 use chrono::NaiveDate;
+use towpath_wire::cause;
 
 use super::{
     parts::{CURRENCY, Lacking, airport, date, expect_flight, is_prepaid, moment, money, require_currency},
@@ -60,7 +61,7 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
     for summation in on_the_face(master, "ApplicableTotalRating", SUMMATION) {
         let totals = if is_prepaid(summation) { &mut prepaid } else { &mut collect };
         if totals.replace(TOTALS.map(|name| summation.get(name))).is_some() {
-            summation.object("is there twice for one kind of payment");
+            summation.object(cause!("xml-payment-twice", "is there twice for one kind of payment"));
         }
     }
     let items = on_the_face(master, "ApplicableRating", "IncludedMasterConsignmentItem");
@@ -156,7 +157,8 @@ fn read_item(item: &E, waybill_unit: &str) -> Vec<RateLine> {
         if !chargeable.attribute("unitCode").is_empty()
             && !["", unit].contains(&&*Measure::from_xml(chargeable).unit)
         {
-            chargeable.object("is in another unit than the gross weight");
+            chargeable
+                .object(cause!("xml-unit-of-chargeable-weight", "is in another unit than the gross weight"));
         }
     });
     let first = RateLine {

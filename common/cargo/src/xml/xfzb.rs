@@ -1,5 +1,7 @@
 //! XFZB: one house waybill.
 
+use towpath_wire::cause;
+
 use super::{
     parts::{CURRENCY, Lacking, require_currency},
     tree::Element as E,
@@ -41,7 +43,7 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
         require_currency(house, &list.valuation.currency);
     }
     if let Some(second) = master.all("IncludedHouseConsignment").get(1) {
-        second.object("is there twice, though an XFZB holds one house");
+        second.object(cause!("xml-second-house", "is there twice, though an XFZB holds one house"));
     }
     Ok(Document::Houses(list.into()))
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use url::Url;
 
 use Mode::*;
+use towpath_wire::{Cause, cause};
 
 /// Options that URLs for other clients often have, folded. Towpath sees to these things itself.
 const WITHOUT_EFFECT: [&str; 11] = [
@@ -34,7 +35,7 @@ pub(crate) struct Surroundings<'a> {
 }
 
 /// Replaces the options of `url` by those that mean the same to sqlx. No error repeats a value, which may be a secret.
-pub(crate) fn translate(url: &mut Url, surroundings: &Surroundings) -> Result<(), String> {
+pub(crate) fn translate(url: &mut Url, surroundings: &Surroundings) -> Result<(), Cause> {
     let dialect = Dialect::of(url);
     let mut tls = Tls::default();
     let mut options = Vec::new();
@@ -52,10 +53,15 @@ pub(crate) fn translate(url: &mut Url, surroundings: &Surroundings) -> Result<()
             Ok(()) => {}
             // The "key" may be the rest of a password that has an &.
             Err(Refusal::UnknownKey) if follows_password => {
-                return Err("an option after `password` is unknown; in a password, write & as %26".into());
+                return Err(cause!(
+                    "config-option-after-password",
+                    "an option after `password` is unknown; in a password, write & as %26"
+                ));
             }
             Err(Refusal::UnknownKey) => return Err(dialect.unknown(&key)),
-            Err(Refusal::Value(why)) => return Err(format!("the URL's option `{key}`: {why}")),
+            Err(Refusal::Value(why)) => {
+                return Err(cause!("config-url-option", "the URL's option `{key}`: {why}", key, why));
+            }
         }
     }
     options.extend(tls.into_options(dialect, surroundings)?);
@@ -135,14 +141,19 @@ impl Dialect {
         }
     }
 
-    fn unknown(self, key: &str) -> String {
+    fn unknown(self, key: &str) -> Cause {
         let keys = [&self.tls_keys(), self.plain_keys()].concat();
         let is_near = |known: &&&str| strsim::damerau_levenshtein(&fold(known), &fold(key)) <= 2;
         let advice = match keys.iter().find(is_near) {
-            Some(near) => format!("did you mean `{near}`?"),
-            None => format!("remove it, or use one of {}", keys.join(", ")),
+            Some(near) => cause!("config-did-you-mean", "did you mean `{key}`?", key = near),
+            None => cause!("config-remove-or-use", "remove it, or use one of {keys}", keys = keys.join(", ")),
         };
-        format!("the URL's option `{}` is unknown; {advice}", key.escape_debug())
+        cause!(
+            "config-unknown-url-option",
+            "the URL's option `{key}` is unknown; {advice}",
+            key = key.escape_debug(),
+            advice
+        )
     }
 }
 
@@ -172,10 +183,10 @@ impl Mode {
 
 enum Refusal {
     UnknownKey,
-    Value(String),
+    Value(Cause),
 }
 
-impl<T: Into<String>> From<T> for Refusal {
+impl<T: Into<Cause>> From<T> for Refusal {
     fn from(why: T) -> Self {
         Self::Value(why.into())
     }
@@ -196,7 +207,7 @@ struct Tls {
 impl Tls {
     /// `key` is folded.
     fn read(&mut self, dialect: Dialect, key: &str, value: &str, folder: &Path) -> Result<(), Refusal> {
-        let is_on = || flag(value).ok_or("write true or false");
+        let is_on = || flag(value).ok_or_else(|| cause!("config-option-flag", "write true or false"));
         match key {
             "sslmode" | "ssl" | "tls" => match (Mode::named(value), flag(value)) {
                 (Some(mode), _) => {
@@ -204,7 +215,14 @@ impl Tls {
                     self.limit(mode);
                 }
                 (None, Some(is_on)) => self.switch(is_on, VerifyFull),
-                (None, None) => return Err(format!("choose one of {}", dialect.modes().join(", ")).into()),
+                (None, None) => {
+                    return Err(cause!(
+                        "config-choose",
+                        "choose one of {choices}",
+                        choices = dialect.modes().join(", ")
+                    )
+                    .into());
+                }
             },
             // MariaDB's JDBC driver verifies the server under this key, and MySQL's does not.
             "usessl" => self.switch(is_on()?, if dialect == Dialect::MySql { Require } else { VerifyFull }),
@@ -221,7 +239,11 @@ impl Tls {
             "sslfactory" => match value.to_lowercase().strip_prefix("org.postgresql.ssl.") {
                 Some("nonvalidatingfactory") => self.limit(Require),
                 Some("defaultjavasslfactory" | "libpqfactory") => {}
-                _ => return Err("no Java class can be used here; remove it".into()),
+                _ => {
+                    return Err(
+                        cause!("config-java-class", "no Java class can be used here; remove it").into()
+                    );
+                }
             },
             // Anybody can get a certificate from a public authority, so only the host's name proves something.
             "sslrootcert" | "sslca" | "serversslcert" if value.eq_ignore_ascii_case("system") => {
@@ -236,9 +258,13 @@ impl Tls {
             "channelbinding" | "gssencmode" | "allowpublickeyretrieval" | "sslsni" => {
                 let [mode_key, ..] = dialect.tls_keys();
                 let [.., strictest] = dialect.modes();
-                return Err(
-                    format!("this value is not supported; write {mode_key}={strictest} instead").into()
-                );
+                return Err(cause!(
+                    "config-option-unsupported",
+                    "this value is not supported; write {key}={value} instead",
+                    key = mode_key,
+                    value = strictest
+                )
+                .into());
             }
             _ => return Err(Refusal::UnknownKey),
         }
@@ -263,13 +289,16 @@ impl Tls {
         }
     }
 
-    fn mode(&self, dialect: Dialect, surroundings: &Surroundings) -> Result<Mode, String> {
+    fn mode(&self, dialect: Dialect, surroundings: &Surroundings) -> Result<Mode, Cause> {
         let at_least = self.at_least.unwrap_or(Disable);
         let at_most = self.at_most.unwrap_or(VerifyFull);
         if at_least > at_most {
             let [lower, higher] = [at_most, at_least].map(|mode| dialect.modes()[mode as usize]);
-            return Err(format!(
-                "the URL's TLS options contradict each other: one allows no more than {lower}, and one needs {higher}"
+            return Err(cause!(
+                "config-tls-contradiction",
+                "the URL's TLS options contradict each other: one allows no more than {lower}, and one needs {higher}",
+                lower,
+                higher
             ));
         }
         let is_postgres = dialect == Dialect::Postgres;
@@ -285,7 +314,7 @@ impl Tls {
         self,
         dialect: Dialect,
         surroundings: &Surroundings,
-    ) -> Result<Vec<(String, String)>, String> {
+    ) -> Result<Vec<(String, String)>, Cause> {
         let mode = self.mode(dialect, surroundings)?;
         let [mode_key, authorities_key, certificate_key, private_key_key] = dialect.tls_keys();
         let mut options = vec![(mode_key.to_owned(), dialect.modes()[mode as usize].to_owned())];
@@ -300,7 +329,11 @@ impl Tls {
         for (key, file) in files.into_iter().filter_map(|(key, file)| Some((key, file.as_ref()?))) {
             // The driver's own error would not say which file is missing.
             if file.try_exists().is_ok_and(|exists| !exists) {
-                return Err(format!("the file that the URL names as `{key}` does not exist"));
+                return Err(cause!(
+                    "config-url-file-missing",
+                    "the file that the URL names as `{key}` does not exist",
+                    key
+                ));
             }
             options.push((key.to_owned(), file.to_string_lossy().into_owned()));
         }
@@ -326,11 +359,11 @@ fn flag(value: &str) -> Option<bool> {
     }
 }
 
-fn file(value: &str, folder: &Path) -> Result<PathBuf, &'static str> {
+fn file(value: &str, folder: &Path) -> Result<PathBuf, Cause> {
     // MySQL's and MariaDB's shells put a path in parentheses.
     let path = value.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).unwrap_or(value);
     if path.is_empty() {
-        return Err("name a PEM file");
+        return Err(cause!("config-pem-file", "name a PEM file"));
     }
     crate::path::check(path)?;
     Ok(folder.join(path).components().collect())

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use towpath_wire::{Name, SharePattern};
+use towpath_wire::{Name, SharePattern, cause};
 
 use super::Level;
 use crate::{Address, ChannelName, Language, section::Section, setting::Interval};
@@ -31,7 +31,13 @@ pub struct Escalation {
 
 impl Contact {
     pub(super) fn read(section: &mut Section) -> Option<Self> {
-        let name = super::label(section, "name the person or the desk, as in name = \"harbour office\"");
+        let name = super::label(
+            section,
+            cause!(
+                "config-give-contact-name",
+                "name the person or the desk, as in name = \"harbour office\""
+            ),
+        );
         let addresses = Address::ALL.into_iter().filter_map(|kind| {
             let checked = kind.check(&section.get::<String>(kind.key())?);
             Some((kind, checked.map_err(|why| section.refuse(kind.key(), why)).ok()?))
@@ -51,9 +57,11 @@ impl Escalation {
     }
 
     pub(super) fn read(section: &mut Section) -> Option<Self> {
-        let after = section.require("after", "say how long to wait, as in after = \"15m\"");
+        let after = section
+            .require("after", cause!("config-give-after", "say how long to wait, as in after = \"15m\""));
         let level = section.get("level").unwrap_or(Level::Major);
-        let to = section.require("to", "name contacts or channels, as in to = [\"chief\"]")?;
+        let to = section
+            .require("to", cause!("config-give-to", "name contacts or channels, as in to = [\"chief\"]"))?;
         after.map(|Interval(after)| Self { after, level, to })
     }
 }

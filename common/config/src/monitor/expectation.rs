@@ -5,7 +5,7 @@ use std::time::Duration;
 use chrono::{NaiveDate, NaiveTime};
 use chrono_tz::Tz;
 use toml::de::DeValue;
-use towpath_wire::{Filter, Name, Selector, ShareId};
+use towpath_wire::{Cause, Filter, Name, Selector, ShareId, cause};
 
 use super::Level;
 use crate::{
@@ -63,12 +63,17 @@ impl std::fmt::Display for DatedPattern {
 impl Setting for DatedPattern {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         text(value, |text| {
-            const FORM: &str =
-                "write a file pattern such as 'temp/*_%Y%m%d_*.grb2'; it can hold a date, but no time of day";
+            fn form() -> Cause {
+                cause!(
+                    "config-dated-pattern",
+                    "write a file pattern such as 'temp/*_%Y%m%d_*.grb2'; it can hold a date, but no time of day"
+                )
+            }
+
             let dated = Self(text.into());
-            let on_some_day = dated.on([NaiveDate::default()]).ok_or(FORM)?;
+            let on_some_day = dated.on([NaiveDate::default()]).ok_or_else(form)?;
             if text.to_lowercase().contains("yyyy") {
-                return Err(FORM.to_owned());
+                return Err(form());
             }
             crate::pattern::check(&on_some_day.filter().include.concat()).map(|()| dated)
         })
@@ -77,8 +82,14 @@ impl Setting for DatedPattern {
 
 impl Expectation {
     pub(super) fn read(section: &mut Section) -> Option<Self> {
-        let name = super::label(section, "say what is expected, as in name = \"morning grids\"");
-        let share = section.require("share", "name the share, as in share = \"centre.grid\"");
+        let name = super::label(
+            section,
+            cause!("config-give-expectation-name", "say what is expected, as in name = \"morning grids\""),
+        );
+        let share = section.require(
+            "share",
+            cause!("config-give-expected-share", "name the share, as in share = \"centre.grid\""),
+        );
         let (at, files, table) = (section.get("at"), section.get("files"), section.get("table"));
         let (zone, level) = (section.get("zone"), section.get("level").unwrap_or(Level::Major));
         let count = section.get("count").map_or(1, |Number::<1, 1_000_000>(count)| count);
@@ -91,11 +102,17 @@ impl Expectation {
         if section.has("by") == section.has("every") {
             section.refuse(
                 "by",
-                "give either a time of day, as in by = \"08:30\", or a gap, as in every = \"10m\"",
+                cause!(
+                    "config-by-or-every",
+                    "give either a time of day, as in by = \"08:30\", or a gap, as in every = \"10m\""
+                ),
             );
         }
         if section.has("files") && section.has("table") {
-            section.refuse("table", "a share has files or tables; remove `files` or `table`");
+            section.refuse(
+                "table",
+                cause!("config-files-or-table", "a share has files or tables; remove `files` or `table`"),
+            );
         }
         Some(Self { name: name?, share: share?, at, files, table, due: daily.or(every)?, zone, level })
     }

@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
+use towpath_wire::{Cause, cause};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Unit {
@@ -80,13 +81,13 @@ impl Metric {
 }
 
 impl FromStr for Metric {
-    type Err = String;
+    type Err = Cause;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Cause> {
         let word = text.trim().to_lowercase();
         Self::ALL.iter().copied().find(|metric| metric.name() == word).ok_or_else(|| {
             let names = Self::ALL.iter().filter(|metric| !metric.is_expected()).map(|metric| metric.name());
-            format!("choose one of {}", Vec::from_iter(names).join(", "))
+            cause!("config-choose", "choose one of {choices}", choices = Vec::from_iter(names).join(", "))
         })
     }
 }

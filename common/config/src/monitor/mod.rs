@@ -7,13 +7,15 @@ mod rule;
 
 use std::{path::Path, time::Duration};
 
+use towpath_wire::{Cause, cause};
+
 pub use contact::{Contact, Escalation};
 pub use expectation::{DatedPattern, Due, Expectation};
 pub use metric::{Metric, Unit};
 pub use rule::{Level, Rule};
 
 use crate::{
-    Channel, ChannelName, DatabaseUrl, Listener, Secret, WEB,
+    Channel, ChannelName, DatabaseUrl, Listener, Mistake, Secret, WEB,
     secret::Link,
     section::{Section, distinct},
     setting::{Every, Interval},
@@ -62,8 +64,13 @@ impl Monitor {
         let database =
             section.get("database").unwrap_or_else(|| DatabaseUrl::of_file(&state_dir.join("ledger.db")));
         if database.file().is_none() && !database.place().starts_with("mysql") {
-            section
-                .refuse("database", "the ledger lives in SQLite or MySQL; write mysql://, or remove the key");
+            section.refuse(
+                "database",
+                cause!(
+                    "config-ledger-database",
+                    "the ledger lives in SQLite or MySQL; write mysql://, or remove the key"
+                ),
+            );
         }
         let mut days = |key, days: u64| {
             section.get(key).map_or(Duration::from_secs(days * 86_400), |Interval(time)| time)
@@ -105,7 +112,7 @@ impl Monitor {
 impl Alerting {
     /// Reads `[[rule]]`, `[[expect]]`, `[[contact]]`, `[[escalation]]` and `[[channel]]` from a text that
     /// the console has made. It reads no variable, and relative paths start at `file`.
-    pub fn parse(text: &str, file: &Path) -> Result<Self, Vec<String>> {
+    pub fn parse(text: &str, file: &Path) -> Result<Self, Vec<Mistake>> {
         let (alerting, mistakes) =
             crate::read_text(&text.replace("${", "$${"), file, file.to_owned(), |mut top, _| {
                 let channels =
@@ -114,11 +121,7 @@ impl Alerting {
                 top.finish();
                 alerting
             });
-        if mistakes.is_empty() {
-            Ok(alerting)
-        } else {
-            Err(mistakes.list.into_iter().map(|mistake| mistake.text).collect())
-        }
+        if mistakes.is_empty() { Ok(alerting) } else { Err(mistakes.list) }
     }
 
     fn read(section: &mut Section) -> Self {
@@ -137,12 +140,12 @@ fn by_level(section: &mut Section, mut usual: [Vec<ChannelName>; 3]) -> [Vec<Cha
 }
 
 /// A name that only people read, in any script.
-fn label(section: &mut Section, advice: &str) -> Option<String> {
+fn label(section: &mut Section, advice: Cause) -> Option<String> {
     let name = section.require::<String>("name", advice)?.trim().to_owned();
     let is_fit =
         (1..=60).contains(&name.chars().count()) && !name.contains(|c: char| c.is_control() || c == ',');
     if !is_fit {
-        section.refuse("name", "a name has 1 to 60 characters, and no comma");
+        section.refuse("name", cause!("config-label", "a name has 1 to 60 characters, and no comma"));
     }
     is_fit.then_some(name)
 }

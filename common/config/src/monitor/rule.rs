@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use toml::de::DeValue;
-use towpath_wire::Name;
+use towpath_wire::{Cause, Name, cause};
 
 use super::{Metric, Unit};
 use crate::{
@@ -70,8 +70,10 @@ impl Rule {
     }
 
     pub(super) fn read(section: &mut Section) -> Option<Self> {
-        let metric: Option<Metric> =
-            section.require("metric", "name one, as in metric = \"disk_used_percent\"");
+        let metric: Option<Metric> = section.require(
+            "metric",
+            cause!("config-give-metric", "name one, as in metric = \"disk_used_percent\""),
+        );
         let node = section.get("node");
         let subject: Option<String> = section.get("subject");
         let below = section.get("below").unwrap_or(metric == Some(Metric::DiskFreeBytes));
@@ -83,34 +85,58 @@ impl Rule {
         });
         let (metric, thresholds) = (metric?, [minor, major, critical]);
         if metric.is_expected() {
-            section.refuse("metric", "data that must come is set in [[monitor.expect]]");
+            section.refuse(
+                "metric",
+                cause!("config-rule-on-expected-data", "data that must come is set in [[monitor.expect]]"),
+            );
         } else if enabled && !Level::ALL.iter().any(|level| section.has(level.name())) {
             section.refuse(
                 "metric",
-                "the rule has no threshold; give minor, major or critical, or enabled = false",
+                cause!(
+                    "config-no-threshold",
+                    "the rule has no threshold; give minor, major or critical, or enabled = false"
+                ),
             );
         } else if !thresholds
             .iter()
             .flatten()
             .is_sorted_by(|lower, higher| if below { lower > higher } else { lower < higher })
         {
-            let order = if below { "fall" } else { "rise" };
+            let why = if below {
+                cause!(
+                    "config-thresholds-must-fall",
+                    "the thresholds must fall from minor to critical; `below` turns that round"
+                )
+            } else {
+                cause!(
+                    "config-thresholds-must-rise",
+                    "the thresholds must rise from minor to critical; `below` turns that round"
+                )
+            };
             let key = if critical.is_some() { "critical" } else { "major" };
-            section.refuse(
-                key,
-                format!("the thresholds must {order} from minor to critical; `below` turns that round"),
-            );
+            section.refuse(key, why);
         }
         if subject.is_some() && !has_subjects(metric) {
             section.refuse(
                 "subject",
-                format!("{metric} is about a node as a whole; remove this, or name the `node`"),
+                cause!(
+                    "config-metric-without-subjects",
+                    "{metric} is about a node as a whole; remove this, or name the `node`",
+                    metric
+                ),
             );
         }
         let is_share_of_whole = metric.unit() == Unit::Percent && metric != Metric::ProcessCpuPercent;
         for level in Level::ALL {
             if is_share_of_whole && thresholds[level as usize].is_some_and(|percent| percent > 100.0) {
-                section.refuse(level.name(), format!("{metric} never passes 100; write a lower number"));
+                section.refuse(
+                    level.name(),
+                    cause!(
+                        "config-over-100-percent",
+                        "{metric} never passes 100; write a lower number",
+                        metric
+                    ),
+                );
             }
         }
         let thresholds = if enabled { thresholds } else { [None; 3] };
@@ -160,7 +186,7 @@ impl Setting for Written {
 }
 
 impl Written {
-    fn in_unit(self, unit: Unit) -> Result<f64, &'static str> {
+    fn in_unit(self, unit: Unit) -> Result<f64, Cause> {
         let bytes = |text: &str| text.parse().ok().map(|ByteSize(size)| size as f64);
         let amount = match (self, unit) {
             (Self::Number(number), _) => Some(number),
@@ -172,10 +198,14 @@ impl Written {
             (Self::Text(text), Unit::BytesPerSecond) => bytes(text.trim_end_matches("/s")),
             (Self::Text(_), Unit::Count) => None,
         };
-        amount.filter(|amount| amount.is_finite() && *amount >= 0.0).ok_or(match unit {
-            Unit::Count | Unit::Percent => "write a number, 0 or more",
-            Unit::Seconds => "write a number of seconds, or a time such as '10m'",
-            Unit::Bytes | Unit::BytesPerSecond => "write a number of bytes, or a size such as '10GB'",
+        amount.filter(|amount| amount.is_finite() && *amount >= 0.0).ok_or_else(|| match unit {
+            Unit::Count | Unit::Percent => cause!("config-threshold-number", "write a number, 0 or more"),
+            Unit::Seconds => {
+                cause!("config-threshold-seconds", "write a number of seconds, or a time such as '10m'")
+            }
+            Unit::Bytes | Unit::BytesPerSecond => {
+                cause!("config-threshold-bytes", "write a number of bytes, or a size such as '10GB'")
+            }
         })
     }
 }

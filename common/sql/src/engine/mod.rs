@@ -71,6 +71,13 @@ pub(crate) struct Shape<'a> {
     pub(crate) key: &'a [usize],
 }
 
+/// A query that finds a row if something is wrong.
+pub(crate) struct Probe {
+    pub(crate) query: &'static str,
+    /// Says what is wrong, or what to do, given the row's one text.
+    pub(crate) explain: fn(&str) -> Cause,
+}
+
 /// Queries about a table. Each takes its schema, which may be NULL, and its name.
 pub(crate) struct Catalogue {
     /// For each column: its name, its type, whether it is generated (`1`), and what [`Engine::column`] wants besides.
@@ -88,7 +95,7 @@ pub(crate) struct Catalogue {
     /// one of the table's triggers or of the routine. A text that the account may not read is NULL.
     pub(crate) code: &'static str,
     /// A row if a policy hides some of its rows from the account. It says what to do about that.
-    pub(crate) hiding: Option<&'static str>,
+    pub(crate) hiding: Option<Probe>,
     /// For each unique key that [`Unchecked`] switches off too: its name, and the condition that the row `written` breaks it.
     pub(crate) deferrable_uniques: Option<&'static str>,
     /// This one takes a schema twice, and has a row for each column of each foreign key there, in order: its name; the schema and

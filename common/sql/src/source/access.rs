@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use towpath_config::{Capture, ChangeTable};
+use towpath_wire::Cause;
 
 use super::{logs::CHECKPOINTS, shared::Shared};
 use crate::{Database, database::with_text, engine::triggers::Log, rights::Need, table::TableName};
@@ -65,8 +66,8 @@ pub(super) async fn grants(db: &mut Database, tables: &[Shared], logs: &[Log]) -
 }
 
 /// A setting of the server that is likely to keep the account from making triggers.
-pub(super) async fn obstacle(db: &mut Database) -> Result<Option<String>> {
-    let Some(query) = db.engine.triggers().obstacle() else { return Ok(None) };
+pub(super) async fn obstacle(db: &mut Database) -> Result<Option<Cause>> {
+    let Some(probe) = db.engine.triggers().obstacle() else { return Ok(None) };
     let account = db.account().await?.unwrap_or_default();
-    Ok(db.texts(with_text(query, &account)).await?.pop())
+    Ok(db.texts(with_text(probe.query, &account)).await?.first().map(|name| (probe.explain)(name)))
 }

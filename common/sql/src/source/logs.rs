@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use towpath_wire::ShareId;
+use towpath_wire::{Cause, ShareId};
 
 use super::shared::Shared;
 use crate::{
@@ -30,7 +30,7 @@ pub(super) enum Coverage {
     /// The triggers are there, and the account sees no change table.
     Unreadable,
     /// They fail the application's writes, for this reason.
-    Broken(String),
+    Broken(Cause),
 }
 
 pub(super) struct Survey {
@@ -90,9 +90,9 @@ async fn coverage(db: &mut Database, log: &Log, own: &[Present]) -> Result<Cover
     if !triggers.see_ordinary_writes(log, own) {
         return Ok(Coverage::Missing);
     }
-    if let Some(query) = triggers.broken() {
-        match db.texts(about(query, &log.of)).await {
-            Ok(mut reasons) if !reasons.is_empty() => return Ok(Coverage::Broken(reasons.remove(0))),
+    if let Some(probe) = triggers.broken() {
+        match db.texts(about(probe.query, &log.of)).await {
+            Ok(names) if !names.is_empty() => return Ok(Coverage::Broken((probe.explain)(&names[0]))),
             Err(error) if !error.is::<Denied>() => return Err(error),
             _ => {}
         }

@@ -18,6 +18,7 @@ use crate::{
     section::{Doubt, Named, Section},
     sums::Lens,
     table::{Column, Table, TableName},
+    value::family_in_words,
     write::{Rules, Subject},
 };
 
@@ -278,11 +279,11 @@ fn check(plan: &Plan, is_mirror: bool, before: Option<&Progress>) -> Result<()> 
             bail!(cause!(
                 "column-type-changed",
                 "the source now has {now} for {column}, where it had {former}, and {target}.{column} holds {held}; alter that column, or map or `ignore` it",
-                now,
+                now = family_in_words(now),
                 column = column.name,
-                former,
+                former = family_in_words(former),
                 target,
-                held
+                held = family_in_words(held)
             ));
         }
     }

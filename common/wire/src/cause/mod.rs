@@ -15,7 +15,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub use coded::{Coded, Param};
 #[doc(hidden)]
 pub use errors::{Argument, ChainParam, ShownParam};
-pub use system::SYSTEM_CODES;
+pub use system::system_codes;
 
 /// The code of a cause that is several others in a row. Its parameters are `separator` and `parts`.
 pub const JOINED: &str = "joined";

@@ -8,7 +8,7 @@ use std::{
 use super::{Cause, Coded};
 
 /// Each code, with the kind of error that it stands for. None has parameters.
-pub const SYSTEM_CODES: &[(&str, ErrorKind)] = &[
+const BY_KIND: &[(&str, ErrorKind)] = &[
     ("os-address-in-use", ErrorKind::AddrInUse),
     ("os-address-unavailable", ErrorKind::AddrNotAvailable),
     ("os-broken-pipe", ErrorKind::BrokenPipe),
@@ -36,12 +36,21 @@ pub const SYSTEM_CODES: &[(&str, ErrorKind)] = &[
     ("os-timed-out", ErrorKind::TimedOut),
 ];
 
+/// Each code for an error that has no kind of its own, with its number, which is the same on every Unix.
+const BY_NUMBER: &[(&str, i32)] = &[("os-io-error", 5), ("os-too-many-open-files", 24)];
+
+pub fn system_codes() -> impl Iterator<Item = &'static str> {
+    BY_KIND.iter().map(|(code, _)| *code).chain(BY_NUMBER.iter().map(|(code, _)| *code))
+}
+
 /// The text stays the system's own. An error that carries a message of its own is not one of the system.
 pub(super) fn cause(error: &Error) -> Option<Cause> {
     if error.get_ref().is_some() {
         return None;
     }
-    let (code, _) = SYSTEM_CODES.iter().find(|(_, kind)| *kind == error.kind())?;
+    let by_kind = BY_KIND.iter().find(|(_, kind)| *kind == error.kind());
+    let by_number = BY_NUMBER.iter().find(|(_, number)| Some(*number) == error.raw_os_error());
+    let code = by_kind.map(|(code, _)| code).or(by_number.map(|(code, _)| code))?;
     let coded = Coded { code: (*code).to_owned(), params: [].into() };
     Some(Cause { text: error.to_string(), coded: Some(Arc::new(coded)) })
 }

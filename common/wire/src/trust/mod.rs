@@ -4,12 +4,14 @@
 
 mod catalogue;
 mod directory;
+mod ending;
 mod keys;
 mod registration;
 mod seal;
 
 pub use catalogue::{Access, Catalogue, Category, Description, Entry, Event, Listing, Search};
 pub use directory::{Directory, Member, Membership, Revision, SignedDirectory};
+pub use ending::EndReason;
 pub use keys::{Keys, PublicKeys, Secret};
 pub use registration::{
     Invitation, Join, MailboxRouting, Registered, Registration, Request, RequestState, Standing, Want,

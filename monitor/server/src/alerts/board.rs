@@ -45,7 +45,7 @@ pub(super) struct Board {
     passed: BTreeMap<Key, [Passed; 2]>,
     pub(super) gathering: Gathering,
     /// What has yet to be saved, besides alerts.
-    pub(super) outbox: Vec<Page>,
+    pub(super) pages_to_queue: Vec<Page>,
     pub(super) unsaved_nodes: Vec<Name>,
     /// When the monitor last began to read its queue, and when it sent the last mark that came back since.
     pub(super) listening_since: Time,
@@ -108,7 +108,7 @@ impl Board {
             next_id: 1,
             passed: BTreeMap::new(),
             gathering: Gathering::default(),
-            outbox: Vec::new(),
+            pages_to_queue: Vec::new(),
             unsaved_nodes: Vec::new(),
             listening_since: now,
             heard_upto: None,

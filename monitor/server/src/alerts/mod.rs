@@ -9,7 +9,7 @@ pub(crate) mod audit;
 mod board;
 mod excuses;
 mod expect;
-mod gaps;
+mod flaws;
 mod gathering;
 mod names;
 mod paging;

@@ -9,7 +9,7 @@ use towpath_config::{Alerting, Config, Expectation, Metric, Rule};
 use towpath_wire::{Kind, Name, ShareId, health::Health};
 use towpath_words::Voice;
 
-use super::{Known, gaps::Gap, readings, rules, wording};
+use super::{Known, flaws::Flaw, readings, rules, wording};
 use crate::access_scope::AccessScope;
 
 /// A health message leaves out shares when they come near 300 KiB.
@@ -36,20 +36,20 @@ impl<'a> Network<'a> {
         Self { own: Some(own).filter(|own| scope.has_node(&own.node)), heard, scope, voice }
     }
 
-    pub(super) fn unknown_names(&self, alerting: &Alerting) -> Vec<Gap> {
-        let mut gaps = Vec::new();
+    pub(super) fn unknown_names(&self, alerting: &Alerting) -> Vec<Flaw> {
+        let mut flaws = Vec::new();
         for rule in &alerting.rules {
             let of_node = rule.node.as_ref().and_then(|node| self.node(&self.title(rule), node));
-            gaps.extend(of_node.or_else(|| self.subject(rule)));
+            flaws.extend(of_node.or_else(|| self.subject(rule)));
         }
         for expectation in &alerting.expectations {
             let user = &expectation.name;
-            gaps.extend(self.share(user, &expectation.share).or_else(|| self.content(expectation)));
-            gaps.extend(expectation.at.as_ref().and_then(|node| self.node(user, node)));
+            flaws.extend(self.share(user, &expectation.share).or_else(|| self.content(expectation)));
+            flaws.extend(expectation.at.as_ref().and_then(|node| self.node(user, node)));
         }
         for contact in &alerting.contacts {
-            gaps.extend(contact.nodes.iter().filter_map(|node| self.node(&contact.name, node)));
-            gaps.extend(contact.shares.iter().filter_map(|pattern| match pattern.exact() {
+            flaws.extend(contact.nodes.iter().filter_map(|node| self.node(&contact.name, node)));
+            flaws.extend(contact.shares.iter().filter_map(|pattern| match pattern.exact() {
                 Some(share) => self.share(&contact.name, &share),
                 None => {
                     let source = pattern.source.as_ref()?;
@@ -58,7 +58,7 @@ impl<'a> Network<'a> {
                 }
             }));
         }
-        gaps
+        flaws
     }
 
     fn title(&self, rule: &Rule) -> String {
@@ -75,7 +75,7 @@ impl<'a> Network<'a> {
     }
 
     /// A node may just not have started yet, so only a near miss of a known name counts as a mistake.
-    fn node(&self, user: &str, node: &Name) -> Option<Gap> {
+    fn node(&self, user: &str, node: &Name) -> Option<Flaw> {
         let is_feed_source = node.check_for_node().is_err() && self.foreign_feeds().next().is_some();
         if self.own(node).is_some() || self.heard.contains_key(node) || is_feed_source {
             return None;
@@ -85,10 +85,10 @@ impl<'a> Network<'a> {
             &[("user", &user), ("name", node)],
         );
         let known = self.heard.keys().copied().chain(self.own.map(|own| &own.node)).map(Name::as_str);
-        Some(self.gap(text, false, node.as_str(), known))
+        Some(self.flaw(text, false, node.as_str(), known))
     }
 
-    fn share(&self, user: &str, id: &ShareId) -> Option<Gap> {
+    fn share(&self, user: &str, id: &ShareId) -> Option<Flaw> {
         let name = id.to_string();
         if self.foreign_feeds().any(|feed| feed == name) || self.subscribed().any(|share| share == id) {
             return None;
@@ -106,11 +106,11 @@ impl<'a> Network<'a> {
             "{user} names the share {name}, which its node does not have",
             &[("user", &user), ("name", id)],
         );
-        Some(self.gap(text, is_whole, &name, shares.iter().map(String::as_str)))
+        Some(self.flaw(text, is_whole, &name, shares.iter().map(String::as_str)))
     }
 
     /// Whether the share can have the files or the table that are expected.
-    fn content(&self, expectation: &Expectation) -> Option<Gap> {
+    fn content(&self, expectation: &Expectation) -> Option<Flaw> {
         let Expectation { name: user, share, files, table, .. } = expectation;
         let kind = *self.shares_of(&share.source)?.get(&share.share)?;
         let own = self
@@ -130,11 +130,11 @@ impl<'a> Network<'a> {
             "{user} expects {name}, which the share {share} cannot have",
             &[("user", user), ("name", &missing), ("share", share)],
         );
-        Some(self.gap(text, true, &missing, tables.into_iter()))
+        Some(self.flaw(text, true, &missing, tables.into_iter()))
     }
 
     /// A subject may appear later, as a disk or a share that a `*` finds does. The shares of a known node are certain.
-    fn subject(&self, rule: &Rule) -> Option<Gap> {
+    fn subject(&self, rule: &Rule) -> Option<Flaw> {
         let subject = rule.subject.as_deref()?;
         let is_meant = |node: &Name| rule.node.as_ref().is_none_or(|named| named == node);
         let mut known = BTreeSet::new();
@@ -149,19 +149,19 @@ impl<'a> Network<'a> {
         if known.contains(subject) {
             return None;
         }
-        if let Some(gap) = subject
+        if let Some(flaw) = subject
             .parse()
             .ok()
             .filter(|_| is_about_shares(rule.metric))
             .and_then(|id| self.share(&self.title(rule), &id))
         {
-            return Some(gap);
+            return Some(flaw);
         }
         let text = self.voice.fill(
             "{user} names the subject {name}, which has not been heard of",
             &[("user", &self.title(rule)), ("name", &subject)],
         );
-        Some(self.gap(text, false, subject, known.iter().map(String::as_str)))
+        Some(self.flaw(text, false, subject, known.iter().map(String::as_str)))
     }
 
     /// What the monitor's own config has for the rules of a metric to name.
@@ -211,20 +211,20 @@ impl<'a> Network<'a> {
         own.chain(heard).filter(|from| from.starts_with("sr3."))
     }
 
-    fn gap<'b>(
+    fn flaw<'b>(
         &self,
         text: String,
         is_certain: bool,
         name: &str,
         mut known: impl Iterator<Item = &'b str>,
-    ) -> Gap {
+    ) -> Flaw {
         match known.find(|known| is_misspelling(name, known)) {
             Some(meant) => {
                 let text =
                     self.voice.fill("{text}; did you mean {name}?", &[("text", &text), ("name", &meant)]);
-                Gap { text, is_mistake: true }
+                Flaw { text, is_mistake: true }
             }
-            None => Gap { text, is_mistake: is_certain },
+            None => Flaw { text, is_mistake: is_certain },
         }
     }
 }

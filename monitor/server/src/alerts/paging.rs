@@ -51,7 +51,7 @@ fn news(
 }
 
 impl Board {
-    /// Puts the pages that are due into the outbox.
+    /// Makes the pages that are due. They are queued when the board is saved.
     pub(super) fn page(&mut self, setup: &Setup, console: &str, now: Time) {
         self.find_excuses(setup, now);
         // While it reads what has waited for it, the monitor may be about to learn that a fault is over.
@@ -93,7 +93,7 @@ impl Board {
                 }
                 page.news.push(tell(alert, due, voice, now));
             }
-            self.outbox.push(page);
+            self.pages_to_queue.push(page);
         }
     }
 

@@ -74,13 +74,13 @@ impl Board {
                 None => sqlx::query("DELETE FROM known_nodes WHERE name = ?").bind(name.to_string()),
             });
         }
-        pager.add(&mut batch, self.outbox.iter().cloned());
+        pager.add(&mut batch, self.pages_to_queue.iter().cloned());
         store.commit(batch).await?;
 
         self.open.values_mut().chain(&mut self.closed).for_each(|alert| alert.is_unsaved = false);
         self.closed.retain(|alert| !alert.told.is_empty());
         self.unsaved_nodes.clear();
-        self.outbox.clear();
+        self.pages_to_queue.clear();
         Ok(())
     }
 

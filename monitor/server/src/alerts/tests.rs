@@ -56,7 +56,7 @@ impl Rig {
             self.hear("mon", json!({ "kind": "pulse" }));
             self.board.judge_silence(self.broker_problem.clone(), &self.setup, self.now);
             self.board.page(&self.setup, "", self.now);
-            pages.extend(self.board.outbox.drain(..).map(|page| {
+            pages.extend(self.board.pages_to_queue.drain(..).map(|page| {
                 let news =
                     Vec::from_iter(page.news.iter().map(|news| format!("{:?} {}", news.event, news.node)));
                 format!("{} {}: {}", self.now.timestamp(), page.route.channel, news.join(", "))

@@ -15,7 +15,7 @@ use super::{
     alert::Author,
     audience::Roster,
     expect,
-    gaps::{self, Gap},
+    flaws::{self, Flaw},
     names::Network,
     readings, rules,
     settings::{self, Setup},
@@ -130,7 +130,11 @@ impl BoardView<'_> {
             .iter_mut()
             .filter(|step| step.by.is_some() && step.organisation.as_deref() != Some(organisation))
         {
-            step.by = Some(voice.say("somebody outside your organisation").to_owned());
+            let author = match step.organisation {
+                Some(_) => voice.say("somebody outside your organisation"),
+                None => voice.say("the network's staff"),
+            };
+            step.by = Some(author.to_owned());
             // The note of a silence for the whole network may be about anybody.
             if step.what == Happened::Silenced || step.organisation.is_some() {
                 step.note.clear();
@@ -150,7 +154,7 @@ impl BoardView<'_> {
             self.board.silences.iter().filter(is_visible).filter(|silence| silence.until > Utc::now());
         let mut silences = Vec::from_iter(lasting.cloned());
         for silence in silences.iter_mut().filter(|silence| !self.may_end(silence)) {
-            silence.by = voice.say("somebody outside your organisation").to_owned();
+            silence.by = voice.say("the network's staff").to_owned();
         }
         silences
     }
@@ -159,9 +163,9 @@ impl BoardView<'_> {
         self.organisation().is_none_or(|own| silence.organisation.as_deref() == Some(own))
     }
 
-    pub(crate) fn gaps(&self, voice: Voice) -> Vec<Gap> {
+    pub(crate) fn flaws(&self, voice: Voice) -> Vec<Flaw> {
         let network = Network::new(&self.setup.config, &self.board.nodes, self.scope, voice);
-        gaps::all(Roster::of(&self.setup, self.organisation()), &network, voice)
+        flaws::all(Roster::of(&self.setup, self.organisation()), &network, voice)
     }
 
     /// Of one node, or of all in the scope.

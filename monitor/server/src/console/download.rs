@@ -86,7 +86,8 @@ fn encode(
             Ok(bytes) => Some((vec![Ok(bytes)], (!is_last).then_some((pages, export)))),
             Err(Refusal { why, .. }) => {
                 tracing::warn!("an export broke off: {why}");
-                let last = export.break_off(&voice.count("This export is incomplete: {n}", &why));
+                let last =
+                    export.break_off(&voice.count("This export is incomplete: {n}", voice.cause(&why)));
                 Some((vec![Ok(last), Err(io::Error::other(why))], None))
             }
         }

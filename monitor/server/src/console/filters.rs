@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, str::FromStr};
 
 use chrono::{DateTime, NaiveDate, TimeDelta, Utc};
 use towpath_node::api::{Answer, Refusal};
-use towpath_wire::{Name, ShareId, trust::Search};
+use towpath_wire::{Cause, Name, ShareId, trust::Search};
 use towpath_words::{Voice, half_width};
 
 use super::access::Viewer;
@@ -16,7 +16,7 @@ const MAX_OFFERED: usize = 1000;
 /// A longer search could be no part of a path or a log line.
 const MAX_TEXT: usize = 4096;
 
-pub(super) fn mistake(field: &str, why: impl Into<String>) -> Refusal {
+pub(super) fn mistake(field: &str, why: impl Into<Cause>) -> Refusal {
     Refusal::mistaken(why).of_field(field)
 }
 

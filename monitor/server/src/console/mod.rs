@@ -7,12 +7,13 @@ mod download;
 mod filters;
 mod metrics;
 mod pages;
+mod refusals;
 
 use axum::{
     Router,
     extract::{DefaultBodyLimit, State},
     http::{HeaderValue, StatusCode, header},
-    middleware::map_response,
+    middleware::{from_fn_with_state, map_response},
     response::Response,
     routing::get,
 };
@@ -38,7 +39,7 @@ const ASSETS: [(&str, &str, &str); 9] = [
 
 pub(crate) fn routes(monitor: &Monitor) -> Router {
     let routes = pages::routes()
-        .merge(api::routes())
+        .merge(api::routes().layer(from_fn_with_state(monitor.clone(), refusals::translate)))
         .route("/healthz", get(healthz))
         .route("/metrics", get(metrics::metrics));
     let routes = ASSETS.into_iter().fold(routes, |routes, (path, kind, text)| {

@@ -6,7 +6,8 @@ use sqlx::{Row, sqlite::SqliteRow};
 use towpath_store::Query;
 use towpath_wire::{Name, ShareId, trust::Event};
 
-use super::{Actor, Keeper, wording};
+use super::{Actor, Keeper};
+use crate::stored_text;
 
 #[derive(Default)]
 pub(crate) struct AuditSearch {
@@ -123,7 +124,7 @@ fn as_read_by(reader: &Actor, row: &SqliteRow) -> Result<Event> {
         node: row.try_get::<Option<&str>, _>("node")?.and_then(|node| node.parse().ok()),
         detail: row.try_get("detail")?,
     };
-    event.detail = wording::of_detail(reader.voice, &event);
+    event.detail = stored_text::audit_detail(reader.voice, &event);
     Ok(event)
 }
 

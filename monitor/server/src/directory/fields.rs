@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use towpath_cargo::Routes;
 use towpath_node::api::{Answer, Refusal};
-use towpath_wire::{Address, Name, ShareId, trust::Category};
+use towpath_wire::{Address, Cause, Name, ShareId, trust::Category};
 use towpath_words::Voice;
 
-use super::{rights::Subject, wording};
+use super::rights::Subject;
 
 /// How many of a route table's bad rows a refusal names.
 const MAX_PROBLEMS: usize = 20;
@@ -15,7 +15,7 @@ const MAX_PROBLEMS: usize = 20;
 #[derive(Clone, Copy)]
 pub(crate) struct Fields(pub(crate) Voice);
 
-fn mistaken(field: &str, why: impl Into<String>) -> Refusal {
+fn mistaken(field: &str, why: impl Into<Cause>) -> Refusal {
     Refusal::mistaken(why).of_field(field)
 }
 
@@ -50,7 +50,7 @@ impl Fields {
     }
 
     pub(crate) fn address(self, field: &str, text: &str) -> Answer<Address> {
-        let why = |error: towpath_wire::Invalid| wording::of_routes(self.0, &error.to_string());
+        let why = |error: towpath_wire::Invalid| self.0.cause(&error.0);
         text.trim().parse().map_err(|error| mistaken(field, why(error)))
     }
 
@@ -114,7 +114,7 @@ impl Fields {
     pub(crate) fn routes(self, csv: &str) -> Answer<Routes> {
         Routes::parse(csv).map_err(|rows| {
             let problems =
-                rows.0.iter().take(MAX_PROBLEMS).map(|problem| wording::of_problem(self.0, problem));
+                rows.0.iter().take(MAX_PROBLEMS).map(|problem| self.0.cause(&Cause::shown(problem)));
             mistaken("csv", Vec::from_iter(problems).join(". "))
         })
     }

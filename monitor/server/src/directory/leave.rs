@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use towpath_wire::{Name, trust::RequestState};
+use towpath_wire::{
+    Name,
+    trust::{EndReason, RequestState},
+};
 
 use super::{change::Ending, register::Draft, rights::Subject};
 
@@ -16,12 +19,12 @@ impl Draft {
             node.claims.clear();
             node.mailboxes.clear();
         }
-        self.end_grants(name, &format!("{name} was removed"));
+        self.end_grants(name, &EndReason::NodeRemoved(name.as_str()).cause());
     }
 
     /// What was granted to a node was meant for its organisation, and what it granted was that one's decision.
     pub(super) fn leave_organisation(&mut self, name: &Name) {
-        let ended = self.end_grants(name, &format!("{name} has passed to another organisation"));
+        let ended = self.end_grants(name, &EndReason::NodeMoved(name.as_str()).cause());
         self.ended.extend(ended);
         let register = &mut self.register;
         if let Some(node) = register.nodes.get_mut(name) {

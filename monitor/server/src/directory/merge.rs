@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use towpath_wire::{
     Name, ShareId,
-    trust::{Access, Directory, Member, Membership, RequestState},
+    trust::{Access, Directory, EndReason, Member, Membership, RequestState},
 };
 
 use super::{
@@ -164,12 +164,7 @@ impl Draft {
         });
         for (share, node) in Vec::from_iter(missing.map(|(share, node, _)| (share.clone(), node.clone()))) {
             if self.recovers(forgotten, Fact::Approval(share.clone(), node.clone())) {
-                self.set_state(
-                    &share,
-                    &node,
-                    RequestState::Revoked,
-                    "it ended after the monitor's backup was made",
-                );
+                self.set_state(&share, &node, RequestState::Revoked, &EndReason::AfterBackup.cause());
             }
         }
     }

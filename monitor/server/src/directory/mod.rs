@@ -22,7 +22,6 @@ mod settle;
 mod suggestions;
 mod versions;
 mod views;
-pub(crate) mod wording;
 
 use std::{
     collections::BTreeSet,

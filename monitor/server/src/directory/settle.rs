@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use chrono::TimeDelta;
 use towpath_wire::{
     Name, ShareId,
-    trust::{Membership, RequestState::*},
+    trust::{EndReason, Membership, RequestState::*},
 };
 
 use super::{
@@ -29,7 +29,7 @@ impl Draft {
         });
         let unrightful = Vec::from_iter(unrightful.map(|(share, node, _)| (share.clone(), node.clone())));
         let end = |(share, node): (ShareId, Name)| {
-            self.set_state(&share, &node, Revoked, "the node no longer has the right to this share");
+            self.set_state(&share, &node, Revoked, &EndReason::RightLost.cause());
             Ending { share: share.to_string(), node: node.to_string() }
         };
         let mut ended = Vec::from_iter(unrightful.into_iter().map(end));
@@ -110,7 +110,7 @@ impl Draft {
             if record.request.place.is_none()
                 && matches!(record.request.state, Awaiting | Approved | Returned)
             {
-                self.set_state(&share, &node, Withdrawn, "its node no longer subscribes");
+                self.set_state(&share, &node, Withdrawn, &EndReason::Unsubscribed.cause());
             }
             self.set_configured(&share, &node, None);
         }

@@ -16,9 +16,9 @@ use super::{
     Actor, AuditSearch, Keeper, List, Register,
     register::{NodeRecord, RequestRecord, ShareRecord},
     rights::{Right, Subject},
-    texts, wording,
+    texts,
 };
-use crate::accounts::Role;
+use crate::{accounts::Role, stored_text};
 
 /// A node's page of the catalogue ends at about this many bytes.
 const PAGE: usize = 256 << 10;
@@ -255,7 +255,7 @@ impl Register {
             obstacle: self.obstacle(share, node, record).filter(|_| is_granted),
             purpose: request.purpose.clone(),
             approved_for: record.approved_for.clone(),
-            reason: wording::of_reason(actor.voice, &request.reason),
+            reason: stored_text::request_reason(actor.voice, &request.reason),
             place: request.place.as_ref().filter(|_| self.speaks_for(actor, node)).map(Name::to_string),
             changed_at: record.changed_at,
             version: self.request_version(share, node),

@@ -21,6 +21,7 @@ fn put(paths: &[&str]) -> Changes {
 
 async fn open(folder: &tempfile::TempDir) -> Journal {
     let store = Store::open(folder.path()).await.unwrap();
+    store.migrate("node", &towpath_node::MIGRATIONS).await.unwrap();
     store.migrate("producer", crate::MIGRATIONS).await.unwrap();
     Journal::open(&store, &"grid".parse().unwrap()).await.unwrap()
 }

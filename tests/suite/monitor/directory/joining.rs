@@ -48,6 +48,13 @@ fn a_node_keeps_its_approvals_through_new_keys_and_a_pause_but_not_its_removal()
 
     post.admin(&["disable", &two.dst.name, "--yes"]);
     two.dst.wait_problem("disabled");
+    let status = two.dst.wait_status("a halt", |status| status["subscriptions"][0]["state"] == "halted");
+    assert_eq!(status["subscriptions"][0]["problems_coded"][0]["code"], "subscriber-disabled");
+    let said = two.dst.run(&["status"]).out;
+    assert!(
+        said.contains("ask an admin of the monitor to enable it") && !said.contains("awaiting approval"),
+        "{said}"
+    );
     let version = two.dst.status()["directory"]["version"].clone();
     two.src.wait_status("that directory", |status| status["directory"]["version"] == version);
     two.write(4);

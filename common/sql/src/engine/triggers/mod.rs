@@ -14,7 +14,7 @@ pub(super) use {mysql::MySql, oracle::Oracle, postgres::Postgres, sql_server::Sq
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::list;
+use super::{Probe, list};
 use crate::{
     foreign_key::ForeignKey,
     table::{Column, TableName},
@@ -87,7 +87,7 @@ pub(crate) trait Triggers: Sync {
     }
 
     /// A query about a table, for a row if a trigger of Towpath's is in a state that fails the application's writes. It says why.
-    fn broken(&self) -> Option<&'static str> {
+    fn broken(&self) -> Option<Probe> {
         None
     }
 
@@ -96,8 +96,8 @@ pub(crate) trait Triggers: Sync {
         None
     }
 
-    /// A query about an account, for a sentence if a setting of the server is likely to keep it from making triggers.
-    fn obstacle(&self) -> Option<&'static str> {
+    /// A query about an account, for a row if a setting of the server is likely to keep it from making triggers.
+    fn obstacle(&self) -> Option<Probe> {
         None
     }
 

@@ -3,10 +3,12 @@
 //! A trigger that does not compile fails every write to its table. So these name Towpath's own tables only in dynamic SQL, and
 //! are switched on only once they have compiled.
 
+use towpath_wire::cause;
+
 use super::{EVENTS, Log, Triggers};
 use crate::{
     engine::{
-        Engine,
+        Engine, Probe,
         oracle::{self, about_a_table, stored_name},
     },
     table::{Column, TableName},
@@ -80,11 +82,11 @@ END;"
         WHERE object_type IN ('TABLE', 'TRIGGER') AND LOWER(object_name) LIKE ? ORDER BY object_type DESC"
     }
 
-    fn broken(&self) -> Option<&'static str> {
-        Some(about_a_table!("SELECT 'the trigger ' || trigger_name || ' no longer compiles'
+    fn broken(&self) -> Option<Probe> {
+        Some(Probe { query: about_a_table!("SELECT trigger_name
             FROM all_triggers own JOIN all_errors fault ON fault.owner = own.owner AND fault.name = trigger_name, asked
             WHERE table_owner = home AND table_name = asked.name AND fault.type = 'TRIGGER' AND attribute = 'ERROR'
-                AND status = 'ENABLED' AND SUBSTR(trigger_name, 1, 8) = 'TOWPATH_'"))
+                AND status = 'ENABLED' AND SUBSTR(trigger_name, 1, 8) = 'TOWPATH_'"), explain: |trigger| cause!("trigger-does-not-compile", "the trigger {trigger} no longer compiles", trigger) })
     }
 
     /// TRUNCATE gives a table or partition a new data object.

@@ -1,49 +1,69 @@
 //! Puts what the config reader has against a setting into the words of the console's form.
 
+use towpath_config::Mistake;
 use towpath_node::api::Refusal;
+use towpath_wire::Cause;
 use towpath_words::Voice;
 
 use super::Kind;
 
-/// The reader writes each mistake as `<kind>.<key>: <why>`. The refusal is about the first, and names its key.
-pub(super) fn refusal(kind: Kind, mistakes: &[String], voice: Voice) -> Refusal {
-    let first = mistakes.first().and_then(|mistake| mistake.split_once(": "));
-    let Some((path, why)) = first else { return Refusal::mistaken(mistakes.join("; ")) };
-    let key = path.split('.').nth(1).unwrap_or(path);
-    if why.contains("has no threshold") {
+/// The refusal is about the first mistake, and names its key.
+pub(super) fn refusal(kind: Kind, mistakes: &[Mistake], voice: Voice) -> Refusal {
+    let as_the_reader_says = || voice.cause(&in_one_cause(mistakes));
+    // A mistake's key starts with the kind of setting, as in `rule.minor`.
+    let first = mistakes.first().map(|first| (code(first), first.key.split('.').nth(1)));
+    let Some((first_code, Some(key))) = first else { return Refusal::mistaken(as_the_reader_says()) };
+    if first_code == "config-no-threshold" {
         return Refusal::mistaken(voice.say("Give at least one threshold, or switch the rule off."))
             .of_field("minor");
     }
     // No form has a key that the reader does not know, so a program has sent it.
-    let is_of_form = !mistakes.iter().any(|mistake| mistake.contains("unknown key"));
-    let advice = of_cause(why, voice).or_else(|| of_field(kind, key, voice)).filter(|_| is_of_form);
-    Refusal::mistaken(advice.map_or_else(|| mistakes.join("; "), str::to_owned)).of_field(key)
+    let is_of_form = mistakes.iter().all(|mistake| code(mistake) != "config-unknown-key");
+    let advice =
+        of_cause(first_code, key, voice).or_else(|| of_field(kind, key, voice)).filter(|_| is_of_form);
+    Refusal::mistaken(advice.map_or_else(as_the_reader_says, str::to_owned)).of_field(key)
+}
+
+pub(super) fn in_one_cause(mistakes: &[Mistake]) -> Cause {
+    Cause::joined("; ", mistakes.iter().map(Mistake::cause))
+}
+
+fn code(mistake: &Mistake) -> &str {
+    mistake.why.coded().map_or("", |coded| &coded.code)
 }
 
 /// For a field that can be wrong in several ways.
-fn of_cause(why: &str, voice: Voice) -> Option<&'static str> {
-    let say = |phrase| voice.say(phrase);
-    let causes = [
-        ("missing;", say("Fill this in.")),
-        ("must rise", say("The thresholds must rise from Minor to Critical, unless bad values are low.")),
-        ("must fall", say("The thresholds must fall from Minor to Critical, since bad values are low.")),
-        ("never passes 100", say("This is a percentage, and never passes 100.")),
-        ("about a node as a whole", say("This metric is about a node as a whole. Leave this empty.")),
-        ("data that must come", say("Data that must come is set under Expected data.")),
-        ("write a number, 0", say("Write a number, 0 or more.")),
-        ("write a number of seconds", say("Write a number of seconds, or a length of time such as 10m.")),
-        ("write a number of bytes", say("Write a number of bytes, or a size such as 10GB.")),
-        ("needs `by`", say("This goes with “Each day by”. Fill that in, or leave this empty.")),
-        ("needs `every`", say("This goes with “Or at least every”. Fill that in, or leave this empty.")),
-        ("give either a time of day", say("Fill in either this or “Or at least every”, but not both.")),
-        ("has files or tables", say("A share has files or tables. Leave either Files or Table empty.")),
-        ("web is the console", say("The console itself is called web. Choose another name.")),
-        ("stand in for itself", say("A channel cannot be its own fallback. Name another.")),
-        ("posts to its", say("This kind of channel has no recipients. Leave this empty.")),
-        ("one phone number", say("Write a phone number like +8613800000000.")),
-        ("one user's id", say("A user's id has only letters, digits and _ - @ .")),
-    ];
-    causes.into_iter().find(|(sign, _)| why.contains(sign)).map(|(_, advice)| advice)
+fn of_cause(code: &str, key: &str, voice: Voice) -> Option<&'static str> {
+    let say = |phrase| Some(voice.say(phrase));
+    match code {
+        "config-missing" => say("Fill this in."),
+        "config-thresholds-must-rise" => {
+            say("The thresholds must rise from Minor to Critical, unless bad values are low.")
+        }
+        "config-thresholds-must-fall" => {
+            say("The thresholds must fall from Minor to Critical, since bad values are low.")
+        }
+        "config-over-100-percent" => say("This is a percentage, and never passes 100."),
+        "config-metric-without-subjects" => say("This metric is about a node as a whole. Leave this empty."),
+        "config-rule-on-expected-data" => say("Data that must come is set under Expected data."),
+        "config-threshold-number" => say("Write a number, 0 or more."),
+        "config-threshold-seconds" => say("Write a number of seconds, or a length of time such as 10m."),
+        "config-threshold-bytes" => say("Write a number of bytes, or a size such as 10GB."),
+        "config-needs-key" if key == "table" => {
+            say("This goes with “Or at least every”. Fill that in, or leave this empty.")
+        }
+        "config-needs-key" => say("This goes with “Each day by”. Fill that in, or leave this empty."),
+        "config-by-or-every" => say("Fill in either this or “Or at least every”, but not both."),
+        "config-files-or-table" => say("A share has files or tables. Leave either Files or Table empty."),
+        "config-channel-named-web" => say("The console itself is called web. Choose another name."),
+        "config-own-fallback" => say("A channel cannot be its own fallback. Name another."),
+        "config-channel-without-recipients" => {
+            say("This kind of channel has no recipients. Leave this empty.")
+        }
+        "config-phone-number" => say("Write a phone number like +8613800000000."),
+        "config-user-id" => say("A user's id has only letters, digits and _ - @ ."),
+        _ => None,
+    }
 }
 
 /// What a field takes.

@@ -13,7 +13,7 @@ use super::{Entry, Kind, Origin, Setup, Values, advice, doubts, parse};
 use crate::{
     Monitor,
     access_scope::{AccessScope, Organisation},
-    alerts::{audience::Roster, gaps, names::Network},
+    alerts::{audience::Roster, flaws, names::Network},
 };
 
 /// The entry that an edit or a removal is meant for.
@@ -249,10 +249,10 @@ impl Monitor {
     ) -> Vec<String> {
         let roster = Roster::of(setup, scope.organisation().map(|own| own.name.as_str()));
         let board = self.board.lock().await;
-        let mut gaps = Network::new(&setup.config, &board.nodes, scope, voice).unknown_names(one);
-        gaps.extend(gaps::unknown_recipients(roster, one, voice));
+        let mut flaws = Network::new(&setup.config, &board.nodes, scope, voice).unknown_names(one);
+        flaws.extend(flaws::unknown_recipients(roster, one, voice));
         let doubts = one.rules.iter().filter_map(|rule| doubts::of_rule(rule, voice)).map(str::to_owned);
-        gaps.into_iter().map(|gap| gap.text).chain(doubts).collect()
+        flaws.into_iter().map(|flaw| flaw.text).chain(doubts).collect()
     }
 
     /// Returns what was removed.

@@ -18,14 +18,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sqlx::{SqlitePool, sqlite::SqliteConnectOptions};
 use tokio::time::sleep;
-use towpath_config::{Alerting, Channel, Config, Expectation, Metric, Rule};
+use towpath_config::{Alerting, Channel, Config, Expectation, Metric, Mistake, Rule};
 use towpath_node::lock;
 use towpath_pager::Pager;
-use towpath_wire::Name;
+use towpath_wire::{Cause, Name};
 use towpath_words::Voice;
 use utoipa::ToSchema;
 
-pub use super::gaps::Gap;
+pub use super::flaws::Flaw;
 pub(crate) use editing::{Edit, Target};
 pub(crate) use entries::{Entry, Origin};
 pub(crate) use view::SettingsView;
@@ -69,7 +69,7 @@ pub(crate) struct Setup {
     console_channels: Vec<Channel>,
     entries: Vec<Entry>,
     /// What was set in the console, and no longer passes the reader: whose it is, and why.
-    pub(super) unreadable: Vec<(Option<String>, String)>,
+    pub(super) unreadable: Vec<(Option<String>, Cause)>,
 }
 
 /// The name by which an organisation's expectation or contact goes among those of all. No name has a comma.
@@ -81,8 +81,9 @@ pub(super) fn unqualified(name: &str) -> &str {
     name.split_once(',').map_or(name, |(name, _)| name)
 }
 
-fn parse(kind: Kind, values: &Values, file: &Path) -> Result<Alerting, Vec<String>> {
-    let text = toml::to_string(&json!({ kind.name(): [values] })).map_err(|error| vec![error.to_string()])?;
+fn parse(kind: Kind, values: &Values, file: &Path) -> Result<Alerting, Vec<Mistake>> {
+    let text = toml::to_string(&json!({ kind.name(): [values] }))
+        .map_err(|error| vec![Mistake::of_file(Cause::shown(&error))])?;
     Alerting::parse(&text, file)
 }
 
@@ -96,7 +97,7 @@ fn join(all: &mut Alerting, more: Alerting) {
 
 fn usual_rules(config: &Config) -> Result<Alerting> {
     let usual = Alerting::parse(include_str!("../../../usual_rules.toml"), &config.file);
-    let mut usual = usual.map_err(|mistakes| anyhow::anyhow!(mistakes.join("; ")))?;
+    let mut usual = usual.map_err(|mistakes| anyhow::anyhow!(advice::in_one_cause(&mistakes)))?;
     usual.rules.push(Rule {
         metric: Metric::BrokerOutageSeconds,
         thresholds: [None, None, Some(config.health.page_after.as_secs_f64().max(1.0))],
@@ -159,7 +160,7 @@ impl Setup {
                 self.console_channels.extend(one.channels.clone());
                 join(&mut self.network, one);
             }
-            (Err(mistakes), owner) => self.unreadable.push((owner.clone(), mistakes.join("; "))),
+            (Err(mistakes), owner) => self.unreadable.push((owner.clone(), advice::in_one_cause(&mistakes))),
         }
         self.entries.push(entry);
     }
@@ -223,7 +224,7 @@ impl Setup {
 }
 
 /// For `towpath check`. It counts what was set in the console, whether or not the monitor runs.
-pub async fn gaps(config: &Config) -> Result<Vec<Gap>> {
+pub async fn flaws(config: &Config) -> Result<Vec<Flaw>> {
     let state = SqlitePool::connect_lazy_with(
         SqliteConnectOptions::new().filename(config.state_dir.join("state.db")),
     );
@@ -236,7 +237,7 @@ pub async fn gaps(config: &Config) -> Result<Vec<Gap>> {
     let heard = rows.iter().map(|row| serde_json::from_str(row)).collect::<Result<_, _>>()?;
     let voice = Voice { language: Default::default(), ..setup.voice };
     let network = Network::new(config, &heard, &AccessScope::Network, voice);
-    Ok(super::gaps::all(Roster::of(&setup, None), &network, voice))
+    Ok(super::flaws::all(Roster::of(&setup, None), &network, voice))
 }
 
 impl Monitor {

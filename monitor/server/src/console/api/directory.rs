@@ -8,7 +8,10 @@ use chrono::Utc;
 use serde::{Deserialize, Serialize};
 use towpath_cargo::{Message, split};
 use towpath_node::api::{Answer, Query, Refusal};
-use towpath_wire::trust::{Catalogue, Event, Search};
+use towpath_wire::{
+    Cause,
+    trust::{Catalogue, Event, Search},
+};
 use utoipa::{IntoParams, ToSchema};
 
 use super::Reply;
@@ -21,7 +24,6 @@ use crate::{
     },
     directory::{
         AuditSearch, Branch, EarlierRoutes, Fields, MemberView, Outcome, RequestView, RightView, ShareView,
-        wording,
     },
 };
 
@@ -190,12 +192,11 @@ pub(crate) async fn try_routes(
     let messages = match split(message.as_bytes()) {
         Ok(messages) => messages,
         Err(problem) => {
-            return Ok(Json(Tried { to: Vec::new(), reasons: vec![wording::of_problem(voice, &problem)] }));
+            return Ok(Json(Tried { to: Vec::new(), reasons: vec![voice.cause(&Cause::shown(&problem))] }));
         }
     };
-    let nobody = || {
-        vec![caller.voice.say("Nobody would get it: it names no recipient, and no rule matches.").to_owned()]
-    };
+    let nobody =
+        || vec![caller.voice.say("Nobody would get it: it names no recipient, and no rule matches.").into()];
     let mut recipients = Vec::new();
     let mut all_reasons = Vec::new();
     for (number, bytes) in (1..).zip(&messages) {
@@ -203,8 +204,8 @@ pub(crate) async fn try_routes(
         let (to, reasons) = routes
             .choose(&message, &sender, &[])
             .map_or_else(|| (Vec::new(), nobody()), |choice| (choice.to, choice.reasons));
-        let problems = problem.iter().chain(&message.warnings).map(|one| wording::of_problem(voice, one));
-        let reasons = reasons.iter().map(|reason| wording::of_routes(voice, reason));
+        let problems = problem.iter().chain(&message.warnings).map(|one| voice.cause(&Cause::shown(one)));
+        let reasons = reasons.iter().map(|reason| voice.cause(reason));
         let label = if messages.len() > 1 { format!("{number}: ") } else { String::new() };
         recipients.extend(to.iter().map(ToString::to_string));
         all_reasons.extend(reasons.chain(problems).map(|reason| format!("{label}{reason}")));

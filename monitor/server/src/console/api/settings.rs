@@ -8,7 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::Reply;
 use crate::{
-    Gap,
+    Flaw,
     accounts::Role,
     alerts::audit::{AuditDetail, ENGLISH},
     console::{
@@ -24,7 +24,8 @@ pub(crate) struct Settings {
     pub(crate) entries: Vec<Entry>,
     /// For minor, major and critical: the channels that hear of every alert.
     pub(crate) notify: Vec<Vec<String>>,
-    pub(crate) gaps: Vec<Gap>,
+    #[serde(rename = "gaps")]
+    pub(crate) flaws: Vec<Flaw>,
 }
 
 /// All that is set, wherever it was set, without secrets. An organisation gets its own settings, the network's rules and
@@ -36,7 +37,7 @@ pub(crate) async fn list(caller: Viewer) -> Json<Settings> {
     Json(Settings {
         entries: settings.entries(&board.known_names(None)),
         notify: settings.notify(),
-        gaps: board.gaps(caller.voice),
+        flaws: board.flaws(caller.voice),
     })
 }
 

@@ -70,7 +70,7 @@ pub(super) async fn log_in(
             let next = Some(fields.next.as_str()).filter(is_ours).unwrap_or("/");
             (access::set_cookie(&monitor, Some(&secret)), Redirect::to(next)).into_response()
         }
-        Err(Refusal { status, why, .. }) => render(status, &Page { v, fields, problem: Some(why) }),
+        Err(Refusal { status, why, .. }) => render(status, &Page { problem: Some(v.cause(&why)), v, fields }),
     }
 }
 

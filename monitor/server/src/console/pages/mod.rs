@@ -93,7 +93,8 @@ fn fail(v: &View, Refusal { status, why, field }: Refusal) -> Response {
     // The parser of queries says in English which field it could not read.
     let unread =
         why.strip_prefix("Failed to deserialize query string: ").and_then(|rest| rest.split(':').next());
-    let why = unread.map(|field| v.n("“{n}” in it is not understood.", field)).unwrap_or(why);
+    let why =
+        unread.map(|field| v.n("“{n}” in it is not understood.", field)).unwrap_or_else(|| v.cause(&why));
     let refused = field.map(|field| Extension(RefusedField { field, why: why.clone() }));
     (refused, render(status, &Failure { v, why, is_mistaken: status == StatusCode::BAD_REQUEST }))
         .into_response()

@@ -67,9 +67,10 @@ pub(super) async fn one(v: View, Path(name): Path<String>, range: Answer<Query<R
                 Err(_) if v.organisation().is_some() => {
                     (Vec::new(), Some(v.t("The ledger cannot be read").to_owned()))
                 }
-                Err(refusal) => {
-                    (Vec::new(), Some(format!("{}: {}", v.t("The ledger cannot be read"), refusal.why)))
-                }
+                Err(refusal) => (
+                    Vec::new(),
+                    Some(format!("{}: {}", v.t("The ledger cannot be read"), v.cause(&refusal.why))),
+                ),
             };
         let alerts = OpenAlerts::find(&v, Some(&node.name), 20).await;
         let board = v.caller.monitor.board_view(&v.caller.scope).await;

@@ -89,7 +89,7 @@ async fn section(v: &View, node: Node, exceptions: &[Exception], is_chosen: bool
         Err(v.n("The node has been silent since {n}.", v.time(&node.heard_at)))
     } else if may_have_some {
         let answer = api::parked(v.caller(), Path(node.name.clone())).await;
-        answer.map(|Json(all)| all).map_err(|refusal| refusal.why)
+        answer.map(|Json(all)| all).map_err(|refusal| v.cause(&refusal.why))
     } else {
         Ok(Vec::new())
     };

@@ -20,6 +20,7 @@ use crate::{
         ask,
     },
     ledger::{Findings, VerificationSearch, Verified},
+    stored_text,
 };
 
 /// A repair is offered for so long after a verification that has shown what it would do.
@@ -111,7 +112,7 @@ impl Feed {
             Some(extra) => v.n("It deletes {n} that the source does not have:", amount(extra)),
             None => v.n("It may delete up to {n} that the source does not have.", amount(result.found)),
         });
-        lines.extend(findings.named_extra().map(str::to_owned));
+        lines.extend(findings.named_extra().map(|subject| stored_text::difference(v.voice, subject)));
         let unnamed = findings.extra.unwrap_or(0).saturating_sub(findings.named_extra().count() as u64);
         lines.extend((unnamed > 0).then(|| v.n("… and {n} more", v.number(unnamed))));
         lines.join("\n")
@@ -134,7 +135,10 @@ impl Page<'_> {
         if one.outcome == "failed" {
             return (None, v.cause(&one.detail));
         }
-        let named = Findings::read(&one.detail, one.found).named;
+        let mut named = Findings::read(&one.detail, one.found).named;
+        for (_, subject) in &mut named {
+            *subject = stored_text::difference(v.voice, subject);
+        }
         let mut lines = Vec::from_iter(named.iter().map(|(kind, subject)| match kind {
             DifferenceKind::Missing => v.n("Missing: {n}", subject),
             DifferenceKind::Different => v.n("Different: {n}", subject),

@@ -13,7 +13,7 @@ use towpath_wire::Cause;
 use towpath_words::Voice;
 
 use crate::{
-    Gap, Monitor,
+    Flaw, Monitor,
     accounts::Role,
     alerts::{self, wording},
     console::access::{self, Viewer},
@@ -32,7 +32,7 @@ pub(super) struct View {
     pub(super) open: usize,
     pub(super) worst: &'static str,
     pub(super) nodes: Vec<String>,
-    gaps: Vec<Gap>,
+    flaws: Vec<Flaw>,
     pub(super) broker_problem: Option<Cause>,
 }
 
@@ -98,7 +98,7 @@ impl FromRequestParts<Monitor> for View {
         Ok(Self {
             mistakes: parts.extensions.remove().unwrap_or_default(),
             caller,
-            gaps: board.gaps(look.voice),
+            flaws: board.flaws(look.voice),
             look,
             uri: parts.uri.clone(),
             open: board.open_alerts().count(),
@@ -135,8 +135,8 @@ impl View {
         name.parse().is_ok_and(|name| self.caller.scope.has_node(&name))
     }
 
-    pub(super) fn gaps(&self) -> &[Gap] {
-        &self.gaps
+    pub(super) fn flaws(&self) -> &[Flaw] {
+        &self.flaws
     }
 
     pub(super) fn path(&self) -> &str {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use towpath_node::api::{Answer, Refusal};
 use towpath_wire::{
     Name,
-    trust::{Membership, Secret},
+    trust::{EndReason, Membership, Secret},
 };
 
 use super::{conflict, forbidden, missing};
@@ -194,7 +194,7 @@ impl Draft {
         let node = self.node(name)?;
         if node.member.is_none() {
             self.note("removed", None, Some(name), "");
-            self.end_grants(name, &format!("{name} was removed"));
+            self.end_grants(name, &EndReason::NodeRemoved(name.as_str()).cause());
             self.register.nodes.remove(name);
             return Ok(());
         }

@@ -9,22 +9,22 @@ mod routes;
 use axum::http::StatusCode;
 use towpath_node::api::{Answer, Refusal};
 use towpath_wire::{
-    Name,
+    Cause, Name,
     trust::{Membership, RequestState, Secret},
 };
 
 use super::{Change, fields::Fields, register::Draft};
 use crate::accounts::Role;
 
-fn conflict(why: impl Into<String>) -> Refusal {
+fn conflict(why: impl Into<Cause>) -> Refusal {
     Refusal::new(StatusCode::CONFLICT, why)
 }
 
-fn forbidden(why: impl Into<String>) -> Refusal {
+fn forbidden(why: impl Into<Cause>) -> Refusal {
     Refusal::new(StatusCode::FORBIDDEN, why)
 }
 
-fn missing(why: impl Into<String>) -> Refusal {
+fn missing(why: impl Into<Cause>) -> Refusal {
     Refusal::new(StatusCode::NOT_FOUND, why)
 }
 

@@ -9,57 +9,57 @@ use super::{audience::Roster, names::Network};
 
 /// A place where an alert would reach nobody.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
-pub struct Gap {
+pub struct Flaw {
     pub text: String,
     /// Something is set, and cannot work.
     pub is_mistake: bool,
 }
 
-impl Gap {
+impl Flaw {
     pub(super) fn mistake(text: String) -> Self {
         Self { text, is_mistake: true }
     }
 }
 
 /// Those of one organisation's settings, or of the network's own. `network` is what that party knows to exist.
-pub(super) fn all(roster: Roster, network: &Network, voice: Voice) -> Vec<Gap> {
-    let mut gaps = unknown_recipients(roster, roster.alerting, voice);
-    gaps.extend(dead_escalations(roster, voice));
+pub(super) fn all(roster: Roster, network: &Network, voice: Voice) -> Vec<Flaw> {
+    let mut flaws = unknown_recipients(roster, roster.alerting, voice);
+    flaws.extend(dead_escalations(roster, voice));
     match roster.organisation {
-        None => gaps.extend(of_notify(roster, voice)),
-        Some(organisation) => gaps.extend(lapsed_expectations(roster, organisation, voice)),
+        None => flaws.extend(of_notify(roster, voice)),
+        Some(organisation) => flaws.extend(lapsed_expectations(roster, organisation, voice)),
     }
     let unreadable =
         roster.setup.unreadable.iter().filter(|(owner, _)| owner.as_deref() == roster.organisation);
-    gaps.extend(unreadable.map(|(_, why)| Gap::mistake(why.clone())));
-    gaps.sort();
-    gaps.dedup();
+    flaws.extend(unreadable.map(|(_, why)| Flaw::mistake(voice.cause(why))));
+    flaws.sort();
+    flaws.dedup();
     if roster.organisation.is_none() {
-        gaps.extend(unheard_levels(roster, voice));
+        flaws.extend(unheard_levels(roster, voice));
     }
-    gaps.extend(network.unknown_names(roster.alerting));
-    gaps
+    flaws.extend(network.unknown_names(roster.alerting));
+    flaws
 }
 
-fn unknown_channel(roster: Roster, user: &str, name: &str, voice: Voice) -> Option<Gap> {
+fn unknown_channel(roster: Roster, user: &str, name: &str, voice: Voice) -> Option<Flaw> {
     let is_known = name == WEB || roster.setup.channel(name).is_some();
     let text =
         voice.fill("{user} names {name}, but there is no such channel", &[("user", &user), ("name", &name)]);
-    (!is_known).then(|| Gap::mistake(text))
+    (!is_known).then(|| Flaw::mistake(text))
 }
 
 /// The channels and contacts that `alerting` names, and that do not exist or cannot be used.
-pub(super) fn unknown_recipients(roster: Roster, alerting: &Alerting, voice: Voice) -> Vec<Gap> {
-    let mut gaps = Vec::new();
+pub(super) fn unknown_recipients(roster: Roster, alerting: &Alerting, voice: Voice) -> Vec<Flaw> {
+    let mut flaws = Vec::new();
     for channel in &alerting.channels {
         let user = voice.count("the fallback of {n}", &channel.name);
-        gaps.extend(
+        flaws.extend(
             channel.fallback.iter().filter_map(|name| unknown_channel(roster, &user, name.as_str(), voice)),
         );
     }
     for contact in &alerting.contacts {
         for name in contact.channels.iter().flatten() {
-            gaps.extend(unknown_channel(roster, &contact.name, name.as_str(), voice));
+            flaws.extend(unknown_channel(roster, &contact.name, name.as_str(), voice));
             let needed = roster.setup.channel(name.as_str()).and_then(|channel| channel.provider.address());
             if let Some(kind) = needed.filter(|kind| !contact.addresses.contains_key(kind)) {
                 let values = [
@@ -69,7 +69,7 @@ pub(super) fn unknown_recipients(roster: Roster, alerting: &Alerting, voice: Voi
                 ];
                 let text =
                     voice.fill("{contact} cannot be reached by {channel}; set the contact's {key}", &values);
-                gaps.push(Gap::mistake(text));
+                flaws.push(Flaw::mistake(text));
             }
         }
     }
@@ -78,62 +78,62 @@ pub(super) fn unknown_recipients(roster: Roster, alerting: &Alerting, voice: Voi
         for name in step.to.iter().filter(|name| roster.contact(name).is_none()) {
             let values = [("user", &user as _), ("name", name as _)];
             if roster.organisation.is_some() {
-                gaps.push(Gap::mistake(
+                flaws.push(Flaw::mistake(
                     voice.fill("{user} names {name}, but there is no such contact", &values),
                 ));
             } else if unknown_channel(roster, &user, name, voice).is_some() {
-                gaps.push(Gap::mistake(
+                flaws.push(Flaw::mistake(
                     voice.fill("{user} names {name}, but there is no such channel or contact", &values),
                 ));
             }
         }
     }
-    gaps.sort();
-    gaps.dedup();
-    gaps
+    flaws.sort();
+    flaws.dedup();
+    flaws
 }
 
-fn of_notify(roster: Roster, voice: Voice) -> Vec<Gap> {
-    let mut gaps = Vec::new();
+fn of_notify(roster: Roster, voice: Voice) -> Vec<Flaw> {
+    let mut flaws = Vec::new();
     for level in Level::ALL {
         for name in &roster.setup.settings.notify[level as usize] {
-            gaps.extend(unknown_channel(roster, &format!("notify.{level}"), name.as_str(), voice));
+            flaws.extend(unknown_channel(roster, &format!("notify.{level}"), name.as_str(), voice));
             if roster.setup.channel(name.as_str()).is_some_and(|channel| !channel.reaches_somebody()) {
                 let text = voice.count(
                     "notify names {n}, which reaches nobody; give the channel a recipient in `to`",
                     name,
                 );
-                gaps.push(Gap::mistake(text));
+                flaws.push(Flaw::mistake(text));
             }
         }
     }
-    gaps
+    flaws
 }
 
-fn dead_escalations(roster: Roster, voice: Voice) -> Vec<Gap> {
-    let mut gaps = Vec::new();
+fn dead_escalations(roster: Roster, voice: Voice) -> Vec<Flaw> {
+    let mut flaws = Vec::new();
     for step in &roster.alerting.escalations {
         let levels = Level::ALL.into_iter().filter(|&level| level >= step.level);
         for level in levels.filter(|&level| roster.escalated(step, level, |_| true).is_empty()) {
             let values =
                 [("after", &voice.span(step.after.as_secs_f64()) as _), ("level", &voice.level(level) as _)];
-            gaps.push(Gap::mistake(
+            flaws.push(Flaw::mistake(
                 voice.fill("{level} alerts reach nobody when they escalate after {after}", &values),
             ));
         }
     }
-    gaps
+    flaws
 }
 
-fn lapsed_expectations(roster: Roster, organisation: &str, voice: Voice) -> Vec<Gap> {
+fn lapsed_expectations(roster: Roster, organisation: &str, voice: Voice) -> Vec<Flaw> {
     let lapsed =
         roster.alerting.expectations.iter().filter(|one| !roster.setup.is_in_force(one, organisation));
     let text =
         |name| voice.count("{n} is not watched, since its node is no longer your organisation's", name);
-    lapsed.map(|one| Gap::mistake(text(&one.name))).collect()
+    lapsed.map(|one| Flaw::mistake(text(&one.name))).collect()
 }
 
-fn unheard_levels(roster: Roster, voice: Voice) -> Vec<Gap> {
+fn unheard_levels(roster: Roster, voice: Voice) -> Vec<Flaw> {
     let texts = Level::ALL.into_iter().filter_map(|level| match &roster.first(level, |_| true)[..] {
         [] => Some(
             voice.count("{n} alerts reach nobody; add a channel or a contact for them", voice.level(level)),
@@ -143,5 +143,5 @@ fn unheard_levels(roster: Roster, voice: Voice) -> Vec<Gap> {
         }
         _ => None,
     });
-    texts.map(|text| Gap { text, is_mistake: false }).collect()
+    texts.map(|text| Flaw { text, is_mistake: false }).collect()
 }
