@@ -61,6 +61,9 @@ pub struct Resent {
     pub gap: Option<Gap>,
     /// Each is a whole message. They are read one by one, so that a bad one spoils no other.
     pub messages: Vec<Value>,
+    /// How many of those up to `upto` are not among `messages`, since the node can no longer read or seal them.
+    #[serde(default)]
+    pub left_out: u64,
     /// The mark to go on from.
     pub upto: Mark,
     pub more: bool,

@@ -70,3 +70,6 @@ ALTER TABLE deliveries ADD COLUMN reason_coded TEXT;
 ALTER TABLE exceptions ADD COLUMN cause_coded TEXT;
 ALTER TABLE letter_steps ADD COLUMN reason_coded TEXT;
 ALTER TABLE verifications ADD COLUMN detail_coded TEXT;
+
+-- The joined node that had the recipient's address at the time. A later owner of the address does not see the letter.
+ALTER TABLE letter_steps ADD COLUMN recipient_node VARCHAR(60);

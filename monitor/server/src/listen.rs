@@ -34,8 +34,9 @@ impl Monitor {
         };
         self.read(&queue, prepare, |messages| async {
             let directory = node.trust.view();
-            let requests =
-                self.ledger.record(messages, &node.name, &directory, self.pager.voice(None)).await?;
+            let register = self.directory.register();
+            let voice = self.pager.voice(None);
+            let requests = self.ledger.record(messages, &node.name, &directory, &register, voice).await?;
             crash::point("ledger-written");
             // A request that is lost is made again at the node's next head.
             requests.into_iter().for_each(|(to, request)| node.post.tell(&to, Body::Resend(request)));

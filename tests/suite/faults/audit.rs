@@ -150,13 +150,13 @@ impl Scene {
             complaints.push(format!("the ledger shows a gap, and no state was lost: {gaps}"));
         }
         if end == u64::MAX {
-            complaints.extend(self.final_errors(console, &entries));
+            complaints.extend(self.final_errors(console, &entries, &letters));
         }
         complaints
     }
 
     /// For when the users have stopped, and all has arrived.
-    fn final_errors(&self, console: &Console, entries: &[Entry]) -> Complaints {
+    fn final_errors(&self, console: &Console, entries: &[Entry], letters: &[Value]) -> Complaints {
         let record = self.record();
         let unreceipted = streamed(entries, &record).filter(|entry| !entry.has_arrived());
         let mut complaints =
@@ -166,7 +166,7 @@ impl Scene {
         }
         // The soak's ledger keeps its totals for whole days, and so for longer than its items.
         if self.plan.haste.is_none() {
-            complaints.extend(total_errors(console, entries));
+            complaints.extend(total_errors(console, entries, letters));
         }
         // The witness mirrors a folder that is mostly empty. So what it has forgotten is most of what it has, and
         // waits for an operator. So does a letter that is addressed to nobody.
@@ -224,8 +224,17 @@ fn letter_errors(letters: &[Value], record: &Record, end: u64) -> Complaints {
     errors.map(|letter| format!("the ledger is wrong about the delivery of {}", letter.name)).collect()
 }
 
-/// The totals of files are the sums of the items and their receipts.
-fn total_errors(console: &Console, entries: &[Entry]) -> Complaints {
+/// The totals are the sums of the items, the letters and their receipts.
+fn total_errors(console: &Console, entries: &[Entry], letters: &[Value]) -> Complaints {
+    let totals = console.get("/totals?since=2000-01-01&until=3000-01-01");
+    let totals = totals.as_array().unwrap();
+    [file_total_error(totals, entries), row_total_error(totals, entries), letter_total_error(totals, letters)]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+fn file_total_error(totals: &[Value], entries: &[Entry]) -> Option<String> {
     let mut expected = HashMap::<(String, String), [u64; 2]>::new();
     for Entry(item) in entries.iter().filter(|entry| entry.0["op"] == "put") {
         let saved = item["deliveries"].as_array().unwrap().iter().filter(|one| one["outcome"] == "saved");
@@ -238,16 +247,43 @@ fn total_errors(console: &Console, entries: &[Entry]) -> Complaints {
         }
     }
     let mut found = HashMap::<(String, String), [u64; 2]>::new();
-    let totals = console.get("/totals?since=2000-01-01&until=3000-01-01");
-    for total in totals.as_array().unwrap().iter().filter(|total| total["files"] != 0) {
+    for total in totals.iter().filter(|total| total["files"] != 0) {
         let [files, bytes] = found.entry((text(&total["share"]), text(&total["node"]))).or_default();
         *files += total["files"].as_u64().unwrap();
         *bytes += total["bytes"].as_u64().unwrap();
     }
-    Vec::from_iter(
-        (found != expected)
-            .then(|| format!("the ledger's totals are {found:?}, and its entries sum to {expected:?}")),
-    )
+    (found != expected)
+        .then(|| format!("the ledger's totals are {found:?}, and its entries sum to {expected:?}"))
+}
+
+/// The sum of one field over the totals of what nodes have saved.
+fn saved(totals: &[Value], field: &str) -> u64 {
+    let totals = totals.iter().filter(|total| total["node"] != "");
+    totals.map(|total| total[field].as_u64().unwrap()).sum()
+}
+
+/// The rows of a load that the target had already are in its `rows_saved`, and in no total.
+fn row_total_error(totals: &[Value], entries: &[Entry]) -> Option<String> {
+    let mut least = 0;
+    let mut most = 0;
+    for Entry(item) in entries {
+        for delivery in item["deliveries"].as_array().unwrap() {
+            let rows = delivery["rows_saved"].as_u64().unwrap_or(0);
+            least += if item["op"] == "rows" && delivery["outcome"] == "saved" { rows } else { 0 };
+            most += if delivery["outcome"] == "unchanged" { 0 } else { rows };
+        }
+    }
+    let found = saved(totals, "records");
+    (!(least..=most).contains(&found))
+        .then(|| format!("the ledger's totals have {found} saved rows, and its entries {least} to {most}"))
+}
+
+fn letter_total_error(totals: &[Value], letters: &[Value]) -> Option<String> {
+    let recipients = letters.iter().flat_map(|letter| letter["recipients"].as_array().unwrap());
+    let delivered = recipients.filter(|step| step["stage"] == "delivered").count() as u64;
+    let found = saved(totals, "letters");
+    (found != delivered)
+        .then(|| format!("the ledger's totals have {found} delivered letters, and its trails {delivered}"))
 }
 
 fn text(value: &Value) -> String {

@@ -10,6 +10,9 @@ use serde_json::{Value, json};
 
 use super::{Process, console::request, eventually};
 
+/// WebDriver's code for that key.
+const TAB: &str = "\u{e004}";
+
 pub(crate) struct Browser {
     session: String,
     pub(crate) downloads: PathBuf,
@@ -166,7 +169,7 @@ impl Browser {
     pub(crate) fn press(&self, key: &str) {
         let code = match key {
             "Enter" => "\u{e007}",
-            "Tab" => "\u{e004}",
+            "Tab" => TAB,
             "Escape" => "\u{e00c}",
             "Space" => " ",
             character => character,
@@ -229,6 +232,42 @@ impl Browser {
                  .map((frame) => `${location.pathname}: ${frame.tagName} #${frame.id} .${frame.className}`)",
         );
         assert_eq!(too_wide, json!([]));
+    }
+
+    /// Checks that the open page fits in both languages and at both widths, and leaves it in English and wide.
+    #[track_caller]
+    pub(crate) fn look_over(&self, name: &str) {
+        for (language, width) in [("zh", 390), ("zh", 1280), ("en", 390), ("en", 1280)] {
+            self.set_width(width);
+            self.set_language(language);
+            self.wait_for("main", "");
+            self.screenshot(&format!("{name}-{language}-{width}"));
+            self.assert_fits();
+        }
+    }
+
+    /// Fails if the Tab key does not reach every control that the open page shows, or leaves one unmarked.
+    #[track_caller]
+    pub(crate) fn assert_tab_reaches_all(&self) {
+        // A refresh replaces elements, so each is known by what it does.
+        let count = self.run(
+            "const all = 'a[href], button, input, select, textarea, summary, [data-open], [data-api]:not(form)';
+             const name = (one) => [one.tagName, one.getAttribute('href'), one.name, one.dataset.open].join(' ');
+             window.shown = () => [...document.querySelectorAll(all)]
+                 .filter((one) => one.checkVisibility() && !one.disabled && one.type !== 'radio').map(name);
+             window.unreached = new Set(shown());
+             document.addEventListener('keyup', ({ target }) => {
+                 const style = getComputedStyle(target);
+                 if (style.outlineStyle !== 'none' || style.boxShadow !== 'none') unreached.delete(name(target));
+             });
+             return shown().length",
+        );
+        let tab = [json!({ "type": "keyDown", "value": TAB }), json!({ "type": "keyUp", "value": TAB })];
+        // The parts of a date are stops of their own.
+        let steps = vec![tab; count.as_u64().unwrap() as usize + 20].concat();
+        self.perform(json!({ "type": "key", "id": "keyboard", "actions": steps }));
+        let unreached = self.run("return shown().filter((one) => unreached.has(one))");
+        assert_eq!(unreached, json!([]), "{}", self.run("return location.pathname"));
     }
 
     /// Saves the whole page as `<name>.png` in the folder `TOWPATH_TEST_SCREENSHOTS`, if that is set.

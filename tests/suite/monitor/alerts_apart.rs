@@ -1,6 +1,6 @@
 //! Organisations are kept apart in nodes, alerts, silences, pages, settings and metrics.
 
-use super::{health_pages::look_over, *};
+use super::*;
 
 const PORT_PHONE: &str = "+8613800000001";
 const AIR_PHONE: &str = "+8613800000002";
@@ -254,7 +254,7 @@ fn a_subscriber_can_expect_anothers_share_once_it_is_approved_and_escalates_to_i
     browser.wait_for_mistake("#edit-expect", "at", "node of yours");
     browser.write("#edit-expect [name=at]", &format!("{}\n", dst.name));
     browser.wait_for("[data-id='grids, Air']", "console");
-    look_over(&browser, "rules-of-organisation");
+    browser.look_over("rules-of-organisation");
 
     let air = Console {
         token: admin(&["token", "air", "--role", "operator", "--organisation", "Air"]),
@@ -291,7 +291,7 @@ fn a_subscriber_can_expect_anothers_share_once_it_is_approved_and_escalates_to_i
     assert!(post.console.page("/", "en").contains("source silent"));
     for path in ["nodes", "pages", "settings/channels", ""] {
         browser.open(&format!("{}/{path}", post.console.url));
-        look_over(&browser, &format!("organisation-{}", path.replace('/', "-")));
+        browser.look_over(&format!("organisation-{}", path.replace('/', "-")));
     }
     assert_eq!(browser.errors(), [Value::Null; 0]);
 }

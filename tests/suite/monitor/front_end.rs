@@ -1,6 +1,6 @@
 //! What the scripts and the style sheet do for every page, in Chromium.
 
-use super::{console::*, *};
+use super::*;
 
 fn acknowledge_button(alert: &Value) -> String {
     format!("#alerts [data-api='POST /alerts/{}/acknowledge']", alert["id"])
@@ -17,9 +17,7 @@ fn a_refresh_leaves_the_same_button_under_the_pointer_and_the_focus() {
             .clone()
     };
     let first = raise("first", 85);
-    let browser = Browser::start(&post.world.path("browser"));
-    browser.open(&format!("{}/alerts", post.console.url));
-    browser.log_in("admin", &first_password(&post));
+    let browser = post.browser_at("/alerts");
     let acknowledges = |alert: &Value| {
         let call = browser.run("return document.querySelector('dialog[open] form').dataset.api");
         assert_eq!(call, format!("POST /alerts/{}/acknowledge", alert["id"]));
@@ -50,27 +48,12 @@ fn a_refresh_leaves_the_same_button_under_the_pointer_and_the_focus() {
 
 #[test]
 #[ignore = "needs RabbitMQ and Chromium: run tests/run"]
-fn pages_fit_both_widths_and_a_form_says_what_went_wrong() {
-    let mut post = Post::new(|_| disk_rule(""));
-    post.stand_in().disk("a-node-with-a-rather-long-name", 0, 99);
-    post.console.wait_alert("disk_used_percent");
+fn a_form_says_what_went_wrong_also_on_a_phone() {
+    let mut post = Post::new(|_| String::new());
     post.console.post("/users", json!({ "name": "night", "role": "viewer" }));
-    let browser = Browser::start(&post.world.path("browser"));
-    let url = post.console.url.clone();
-    let open = |path: &str| browser.open(&format!("{url}{path}"));
-    open("/");
-    browser.log_in("admin", &first_password(&post));
-    for (width, language) in [(1280, "en"), (390, "zh")] {
-        browser.set_width(width);
-        browser.set_language(language);
-        for path in PAGES {
-            open(path);
-            browser.screenshot(&format!("{width}{}", path.replace(['/', '?'], "-")));
-            browser.assert_fits();
-        }
-    }
-
-    open("/settings/access");
+    let browser = post.browser_at("/settings/access");
+    browser.set_width(390);
+    browser.set_language("zh");
     browser.click("[data-api='POST /tokens'] .primary");
     browser.wait_for_mistake("[data-api='POST /tokens']", "name", "请填写此项");
     browser.click("[data-api='DELETE /users/night'] button");
@@ -80,7 +63,7 @@ fn pages_fit_both_widths_and_a_form_says_what_went_wrong() {
     browser.confirm("删除用户 night");
     post.console.wait_for("/users", |users| !users.to_string().contains("night"));
 
-    open("/settings");
+    browser.open(&format!("{}/settings", post.console.url));
     browser.click("[data-id='lag_seconds * *'] [data-open]");
     post.monitor.stop();
     browser.write("#edit-rule [name=minor]", "2m\n");

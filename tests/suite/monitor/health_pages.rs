@@ -1,29 +1,6 @@
 //! The pages of nodes, alerts and verifications in Chromium: they show only what is so, and act on what was seen.
 
-use super::{console::first_password, *};
-
-impl Post {
-    /// A browser on this page, logged in as the admin.
-    pub(super) fn browser_at(&self, path: &str) -> Browser {
-        let browser = Browser::start(&self.world.path("browser"));
-        browser.open(&format!("{}{path}", self.console.url));
-        browser.log_in("admin", &first_password(self));
-        browser
-    }
-}
-
-/// Checks the open page in both languages and at both widths, and leaves it in English and wide.
-#[track_caller]
-pub(super) fn look_over(browser: &Browser, name: &str) {
-    for language in ["zh", "en"] {
-        for width in [390, 1280] {
-            browser.set_width(width);
-            browser.set_language(language);
-            browser.assert_fits();
-            browser.screenshot(&format!("{name}-{language}-{width}"));
-        }
-    }
-}
+use super::*;
 
 fn green(browser: &Browser, region: &str) -> Value {
     browser.run(&format!("return [...document.querySelectorAll('{region} .ok')].map((one) => one.innerText)"))
@@ -70,14 +47,14 @@ fn nothing_of_a_silent_node_is_green_even_without_a_rule_and_charts_keep_peaks()
     browser.wait_for("#node .notice", "What follows is its last report");
     browser.wait_for("#node .charts", "job7: –");
     assert_eq!(green(&browser, "#node"), json!([]));
-    look_over(&browser, "node");
+    browser.look_over("node");
     browser.open(&format!("{}/verify", post.console.url));
     browser.wait_for("#subscriptions", "silent");
     assert_eq!(green(&browser, "#subscriptions"), json!([]));
     browser.open(&format!("{}/", post.console.url));
     browser.wait_for("#tiles", "1 / 2");
     assert_eq!(green(&browser, "main"), json!([]));
-    look_over(&browser, "overview");
+    browser.look_over("overview");
     let metrics = post
         .console
         .send("GET", "/metrics", &[], "")
@@ -143,7 +120,7 @@ fn an_alert_is_acknowledged_as_it_was_seen_silenced_by_its_share_and_does_not_re
     browser.wait_for("#silences", "jx.grid");
     let open = post.console.get("/alerts?open=true");
     assert_eq!([&open[0]["state"], &open[1]["state"]], ["silenced"; 2]);
-    look_over(&browser, "alerts");
+    browser.look_over("alerts");
 
     browser.click("#silences button");
     browser.wait_for("#toasts", "The silence on jx.grid has ended");
@@ -152,7 +129,7 @@ fn an_alert_is_acknowledged_as_it_was_seen_silenced_by_its_share_and_does_not_re
         assert!(audit.contains(action), "{action} is not in {audit}");
     }
     browser.open(&format!("{}/alerts/{id}", post.console.url));
-    look_over(&browser, "alert");
+    browser.look_over("alert");
     assert_eq!(browser.errors(), [Value::Null; 0]);
 }
 
@@ -209,7 +186,7 @@ fn a_repair_shows_what_it_will_delete_and_touches_one_share() {
     assert!(row.contains("different") && row.contains("400") && !row.contains("never"), "{row}");
     browser.click("#history summary");
     browser.wait_for("#history", "Not at the source: north: id = ");
-    look_over(&browser, "verify");
+    browser.look_over("verify");
     browser.click(&format!("{north} [data-do=repair]"));
     browser.screenshot("repair");
     browser.decline("It deletes 400 rows that the source does not have:\nnorth: ");

@@ -92,6 +92,14 @@ impl Post {
         self.console = Console::of(&self.monitor);
     }
 
+    /// A browser on this page, logged in as the admin.
+    fn browser_at(&self, path: &str) -> Browser {
+        let browser = Browser::start(&self.world.path("browser"));
+        browser.open(&format!("{}{path}", self.console.url));
+        browser.log_in("admin", &console::first_password(self));
+        browser
+    }
+
     fn stand_in(&self) -> StandIn {
         StandIn { spy: self.world.spy(), began: Utc::now() - TimeDelta::hours(2) }
     }

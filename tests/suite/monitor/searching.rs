@@ -4,13 +4,6 @@ use super::{console::*, *};
 
 const FILTERS: &str = "form.filters";
 
-fn logged_in(post: &Post, path: &str) -> Browser {
-    let browser = Browser::start(&post.world.path("browser"));
-    browser.open(&format!("{}{path}", post.console.url));
-    browser.log_in("admin", &first_password(post));
-    browser
-}
-
 /// Writes into a filter, presses Enter, and waits for the page that follows.
 fn filter_by(browser: &Browser, field: &str, text: &str) {
     browser.run("window.isOld = true");
@@ -34,15 +27,6 @@ fn exported(browser: &Browser, format: &str) -> Vec<Vec<String>> {
     let rows = cells(&file);
     std::fs::remove_file(file).unwrap();
     rows
-}
-
-fn fits_in_each_language_and_width(browser: &Browser, name: &str) {
-    for (language, width) in [("zh", 390), ("zh", 1280), ("en", 390), ("en", 1280)] {
-        browser.set_width(width);
-        browser.set_language(language);
-        browser.screenshot(&format!("{name}-{language}-{width}"));
-        browser.assert_fits();
-    }
 }
 
 #[test]
@@ -72,14 +56,14 @@ fn transfers_are_found_by_any_part_of_a_name_and_exported_without_a_limit() {
     }
     post.console.wait_for("/transfers?text=10999", |found| found["items"][0].is_object());
 
-    let browser = logged_in(&post, "/transfers?since=yesterday&until=today");
+    let browser = post.browser_at("/transfers?since=yesterday&until=today");
     filter_by(&browser, "text", "20261231");
     wait_for_rows(&browser, 2);
     filter_by(&browser, "text", "A/прогноз");
     browser.wait_for("tbody", "a/Прогноз.txt");
     filter_by(&browser, "share", "Wind");
     browser.wait_for_mistake(FILTERS, "share", "jx.wind, sd.wind");
-    fits_in_each_language_and_width(&browser, "transfers-mistake");
+    browser.look_over("transfers-mistake");
     browser.write("[name=text]", "");
     browser.write("[name=share]", "grid");
     let rows = exported(&browser, "csv");
@@ -107,7 +91,7 @@ fn logs_are_filtered_paged_and_exported_as_typed() {
     }
     post.console.wait_for("/logs?text=is+full&limit=400", |found| found["lines"][299].is_object());
 
-    let browser = logged_in(&post, "/logs?text=DISK*full&since=2026-01-31&until=2026-01-31");
+    let browser = post.browser_at("/logs?text=DISK*full&since=2026-01-31&until=2026-01-31");
     wait_for_rows(&browser, 200);
     browser.click(".paging .more");
     wait_for_rows(&browser, 100);
@@ -117,7 +101,7 @@ fn logs_are_filtered_paged_and_exported_as_typed() {
     assert_eq!(exported(&browser, "xlsx").len(), 1 + 3 * 11);
     filter_by(&browser, "text", "disk 99");
     wait_for_rows(&browser, 3);
-    fits_in_each_language_and_width(&browser, "logs");
+    browser.look_over("logs");
 
     browser.write("[name=until]", "soon");
     browser.click("[data-export]");
@@ -128,10 +112,10 @@ fn logs_are_filtered_paged_and_exported_as_typed() {
     browser.wait_for_mistake(FILTERS, "until", "“soon”不是有效的时间");
     assert_eq!(browser.run("return document.querySelector('[name=since]').value"), "31.1.");
     assert_eq!(browser.run("return document.querySelector('table').checkVisibility()"), false);
-    fits_in_each_language_and_width(&browser, "logs-mistake");
+    browser.look_over("logs-mistake");
 
     browser.open(&format!("{}/logs?limit=many", post.console.url));
-    fits_in_each_language_and_width(&browser, "failure");
+    browser.look_over("failure");
     browser.click("main a[href='/logs']");
     browser.wait_for("tbody", "is full");
     assert_eq!(browser.errors(), [""; 0]);
@@ -172,16 +156,16 @@ fn a_list_of_letters_says_how_many_recipients_it_leaves_out() {
     post.world.spy().report("booking.trails", trails);
     post.console.wait_for("/letters", |found| found["letters"][0].is_object());
 
-    let browser = logged_in(&post, "/letters");
+    let browser = post.browser_at("/letters");
     filter_by(&browser, "address", "p-tnaxh");
     filter_by(&browser, "since", "昨天");
     browser.wait_for("#letters", "12 of 14");
     browser.wait_for("#letters", "TERMINAL0013 failed");
-    fits_in_each_language_and_width(&browser, "letters");
+    browser.look_over("letters");
     assert_eq!(exported(&browser, "docx").len(), 15);
     browser.click("#letters td.text a");
     browser.wait_for("#letter", "may be stopped");
-    fits_in_each_language_and_width(&browser, "letter");
+    browser.look_over("letter");
     assert_eq!(browser.errors(), [""; 0]);
 }
 
@@ -207,7 +191,7 @@ fn a_long_search_says_how_far_it_has_come_and_goes_on_by_itself() {
     let page = post.console.page("/letters?text=%C3%BCber", "en");
     assert!(page.contains("Nothing found so far") && page.contains("Searched back to"));
 
-    let browser = logged_in(&post, "/letters?text=über");
+    let browser = post.browser_at("/letters?text=über");
     browser.wait_for("#letters tbody", "Über.txt");
     browser.wait_until("return !document.querySelector('#letters :is(.empty, [data-unfinished], .more)')");
     filter_by(&browser, "text", "äber");

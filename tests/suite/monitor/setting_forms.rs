@@ -1,6 +1,6 @@
 //! The forms of rules, expectations, contacts and channels in Chromium.
 
-use super::{health_pages::look_over, *};
+use super::*;
 
 fn entry(post: &Post, id: &str) -> Value {
     let settings = post.console.get("/settings");
@@ -66,7 +66,7 @@ fn a_slip_in_a_rule_or_an_expectation_is_caught_and_no_edit_is_lost() {
     }
     browser.confirm("did you mean harbour?");
     browser.wait_for("[data-id=grids]", "harbor.grid");
-    look_over(&browser, "rules");
+    browser.look_over("rules");
     browser.click("[data-id=grids] form button");
     browser.confirm("Remove the expectation “grids”?");
     browser.wait_for("#all-expect", "None is set");
@@ -106,7 +106,7 @@ fn a_channel_with_a_chinese_name_keeps_its_contacts_and_its_tests_say_what_happe
     browser.write("#edit-contact [name=name]", "NIGHT\n");
     browser.wait_for_mistake("#edit-contact", "name", "联系人“Night”已存在");
     post.console.post("/settings/escalation", json!({ "after": "15m", "to": ["Night", "值班群"] }));
-    look_over(&browser, "contacts");
+    browser.look_over("contacts");
 
     browser.open(&format!("{}/settings/channels", post.console.url));
     browser.click("[data-id=值班群] [data-open]");
@@ -119,7 +119,7 @@ fn a_channel_with_a_chinese_name_keeps_its_contacts_and_its_tests_say_what_happe
     browser.wait_for("#toasts", "First take it out of the contact “Night”");
     post.console.call("DELETE", "/settings/contact/Night", Value::Null).expect(409, "the escalation");
     post.console.post("/contacts/Night/test", json!({}));
-    look_over(&browser, "channels");
+    browser.look_over("channels");
     assert_eq!(browser.errors(), [Value::Null; 0]);
 }
 

@@ -37,10 +37,12 @@ pub(crate) async fn resend(node: &Node, monitor: &Name, Resend { has }: &Resend)
         .iter()
         .filter_map(|row| outbox.message(row).ok())
         .filter(|message| own_monitor.is_some() || node.post.frame(message).is_ok());
+    let messages: Vec<_> = messages.map(serde_json::to_value).collect::<Result<_, _>>()?;
     let resent = Resent {
         after: has.first().cloned(),
         gap,
-        messages: messages.map(serde_json::to_value).collect::<Result<_, _>>()?,
+        left_out: (rows.len() - messages.len()) as u64,
+        messages,
         upto: outbox.0.epochs.mark(upto),
         more: upto < last_seq,
     };

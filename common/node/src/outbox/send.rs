@@ -9,7 +9,7 @@ use towpath_wire::Body;
 use super::{BROKER, Outbox, Row, WAKER, note_reader};
 use crate::{Node, Refusals, crash};
 
-/// A head shows a monitor that the last messages have not reached it.
+/// A head shows a monitor that the last messages have not reached it. It also says that no others wait to be published.
 const HEAD_EVERY: Duration = Duration::from_secs(10);
 /// The bytes that are published, and confirmed, together.
 const ROUND: usize = 1 << 20;
@@ -32,13 +32,14 @@ impl Sender {
             sender.node.until_answering().await;
             added.mark_unchanged();
             let rows = sender.node.outbox.after(sender.node.outbox.sent(), ROUND).await?;
-            sender.publish(&rows).await?;
+            if !rows.is_empty() {
+                sender.publish(&rows).await?;
+                continue;
+            }
             if sender.head_at <= Instant::now() {
                 sender.send_head().await?;
             }
-            if rows.is_empty() {
-                let _ = timeout_at(sender.head_at, added.changed()).await;
-            }
+            let _ = timeout_at(sender.head_at, added.changed()).await;
         }
     }
 

@@ -60,6 +60,22 @@ impl<const LEAST: u8> Caller<LEAST> {
         self.monitor.directory.register().waiting_requests(&self.actor())
     }
 
+    /// Replaces the names of those accounts that are not of the caller's organisation.
+    pub(super) async fn hide_outsiders(&self, names: Vec<&mut String>) -> Answer<()> {
+        let Some(organisation) = self.scope.organisation().filter(|_| !names.is_empty()) else {
+            return Ok(());
+        };
+        let admin = Actor::admin_of(&organisation.name);
+        let mut colleagues = self.monitor.accounts.users(&admin).await?;
+        colleagues.extend(self.monitor.accounts.tokens(&admin).await?);
+        for name in names {
+            if !colleagues.iter().any(|account| account.name == *name) {
+                *name = self.voice.say("somebody outside your organisation").to_owned();
+            }
+        }
+        Ok(())
+    }
+
     /// Adds a line to the audit log, for the admins of the network and of the caller's organisation.
     pub(super) async fn note(&self, action: &str, detail: String) -> Answer<()> {
         Ok(self.monitor.directory.note(&self.actor(), &self.account.organisation, action, detail).await?)

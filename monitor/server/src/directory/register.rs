@@ -95,6 +95,8 @@ pub(super) struct RequestRecord {
     pub(super) changed_at: Time,
     /// The purpose that it was approved with, if that has been rewritten since.
     pub(super) approved_for: Option<String>,
+    /// At any time. The node's receipts for the share count, even if they come after a revocation.
+    pub(super) was_approved: bool,
 }
 
 /// A copy of the register that is being changed, and the lines that this adds to the audit log.
@@ -165,6 +167,7 @@ impl Draft {
         self.note(action, Some(share), Some(node), detail);
         let record =
             self.register.requests.entry(node.clone()).or_default().entry(share.clone()).or_default();
+        record.was_approved |= [record.request.state, state].contains(&RequestState::Approved);
         (record.request.state, record.request.reason, record.changed_at) = (state, String::new(), self.now);
         record.approved_for = None;
         // Else an approval alone would start its subscription again.

@@ -2,9 +2,12 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use towpath_wire::{Name, ShareId, trust::RequestState};
+use towpath_wire::{
+    Name, ShareId,
+    trust::{Membership, RequestState},
+};
 
-use super::{Actor, Register};
+use super::{Actor, Register, register::NodeRecord};
 use crate::access_scope::{AccessScope, Organisation};
 
 impl Register {
@@ -31,9 +34,17 @@ impl Register {
     }
 
     fn receives(&self, node: &Name, share: &ShareId) -> bool {
-        let is_open = self.shares.get(share).is_none_or(|record| !record.needs_approval());
+        let is_active = self.nodes.get(node).and_then(NodeRecord::membership) == Some(Membership::Active);
+        // A joined node's share that is not in the register was withdrawn, and may have needed approval.
+        let has_never_joined = || self.nodes.get(&share.source).and_then(NodeRecord::membership).is_none();
+        let is_open = self.shares.get(share).map_or_else(has_never_joined, |record| !record.needs_approval());
         let request = self.request(share, node);
         let is_approved = request.is_some_and(|record| record.request.state == RequestState::Approved);
-        self.wants(node, share) && (is_open || is_approved)
+        is_active && self.wants(node, share) && (is_open || is_approved)
+    }
+
+    /// Whether the node's request for the share has been approved at any time.
+    pub(crate) fn has_approved(&self, share: &ShareId, node: &Name) -> bool {
+        self.request(share, node).is_some_and(|record| record.was_approved)
     }
 }

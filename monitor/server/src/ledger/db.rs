@@ -7,19 +7,13 @@ use chrono::{DateTime, Utc};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use sqlx::{
-    AssertSqlSafe, Column, ConnectOptions, MySql, MySqlPool, Row, SqlSafeStr, Sqlite, SqlitePool, Type,
-    ValueRef,
-    migrate::{MigrateError, Migration, MigrationType, Migrator},
+    AssertSqlSafe, Column, ConnectOptions, MySql, MySqlPool, Row, Sqlite, SqlitePool, Type, ValueRef,
     mysql::{MySqlConnectOptions, MySqlPoolOptions},
-    sqlite::{
-        SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous,
-    },
+    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
 };
 use towpath_config::DatabaseUrl;
 use towpath_wire::cause;
 
-const STEPS: [&str; 2] =
-    [include_str!("../../migrations/1_ledger.sql"), include_str!("../../migrations/2_ledger.sql")];
 /// The rows of one statement that writes several.
 const SIZES: [usize; 2] = [64, 8];
 /// For each statement that writes, and for a query, which may be a search of the whole ledger.
@@ -178,44 +172,6 @@ impl Db {
                 )
             }
         })
-    }
-
-    pub(super) async fn migrate(&self) -> Result<()> {
-        let utf8 = "CHARACTER SET utf8mb4 COLLATE utf8mb4_bin";
-        let [id, plain, keyed] = match self {
-            Self::Sqlite(_) => ["INTEGER", "", "WITHOUT ROWID"],
-            Self::MySql(_) => ["BIGINT", utf8, utf8],
-        };
-        let numbered = (1..).zip(STEPS).map(|(version, step)| {
-            let step = step.replace("{id}", id).replace("{plain}", plain).replace("{keyed}", keyed);
-            Migration::new(
-                version,
-                "ledger".into(),
-                MigrationType::Simple,
-                AssertSqlSafe(step).into_sql_str(),
-                false,
-            )
-        });
-        let mut migrator = Migrator::with_migrations(numbered.collect());
-        migrator.dangerous_set_table_name("ledger_migrations");
-        let outcome = match self {
-            Self::Sqlite(pool) => {
-                // It counts only if the file is made with it, and takes the write lock, so the pool goes without.
-                let first = (*pool.connect_options()).clone().auto_vacuum(SqliteAutoVacuum::Incremental);
-                sqlx::Connection::close(first.connect().await?).await?;
-                migrator.run(pool).await
-            }
-            Self::MySql(pool) => migrator.run(pool).await,
-        };
-        match outcome {
-            Err(MigrateError::VersionMissing(_)) => {
-                bail!(cause!(
-                    "ledger-of-later-release",
-                    "a later release of Towpath wrote it; run that release or a newer one"
-                ))
-            }
-            outcome => Ok(outcome?),
-        }
     }
 
     /// A server looks after its own files.

@@ -12,6 +12,7 @@ mod intake;
 mod letters;
 mod log;
 mod mail;
+mod migrations;
 mod read;
 mod retention;
 mod totals;
@@ -36,8 +37,10 @@ pub(crate) use totals::Amount;
 pub(crate) use verifications::VerificationTask;
 
 use db::{Db, Sql, row, sql};
-use intake::{Contacts, Intake, Reader};
+use intake::{CatchUp, Intake, Reader};
 use totals::Totals;
+
+use crate::directory::Register;
 
 type Time = DateTime<Utc>;
 
@@ -47,7 +50,7 @@ pub(crate) struct Ledger {
     /// When it was made. It is known once the tables are there.
     begun: OnceCell<Time>,
     heard_upto: Mutex<Option<Time>>,
-    contacts: Mutex<Contacts>,
+    catch_up: Mutex<CatchUp>,
     /// By node: the time of the last sample of its machine that was recorded.
     sampled: Mutex<std::collections::HashMap<Name, Time>>,
 }
@@ -81,8 +84,8 @@ impl Ledger {
     /// The monitor starts, and pages, even while the ledger's database is away.
     pub(crate) fn new(url: &DatabaseUrl) -> Result<Self> {
         let (begun, heard_upto, sampled) = Default::default();
-        let contacts = Mutex::new(Contacts::new(Time::UNIX_EPOCH, Instant::now()));
-        Ok(Self { db: Db::new(url)?, place: url.to_string(), begun, heard_upto, contacts, sampled })
+        let catch_up = Mutex::new(CatchUp::new(Time::UNIX_EPOCH, Instant::now()));
+        Ok(Self { db: Db::new(url)?, place: url.to_string(), begun, heard_upto, catch_up, sampled })
     }
 
     pub(crate) async fn begun(&self) -> Result<Time> {
@@ -114,7 +117,7 @@ impl Ledger {
             cause!("cannot-use-ledger", "cannot use the ledger in {place}", place = self.place)
         })?;
         let newest = newest.and_then(DateTime::from_timestamp_millis).unwrap_or_default();
-        *lock(&self.contacts) = Contacts::new(newest, Instant::now());
+        *lock(&self.catch_up) = CatchUp::new(newest, Instant::now());
         Ok(())
     }
 
@@ -122,7 +125,7 @@ impl Ledger {
     pub(crate) async fn is_catching_up(&self, nodes: &[&Name]) -> Result<bool> {
         let now = Instant::now();
         let unsure = Vec::from_iter(
-            nodes.iter().copied().filter(|node| lock(&self.contacts).is_catching_up(node, now)),
+            nodes.iter().copied().filter(|node| lock(&self.catch_up).is_catching_up(node, now)),
         );
         if unsure.is_empty() {
             return Ok(false);
@@ -137,21 +140,21 @@ impl Ledger {
         messages: Vec<Message>,
         monitor: &Name,
         directory: &View,
+        register: &Register,
         voice: Voice,
     ) -> Result<Vec<(Name, Resend)>> {
         let db = self.db().await?;
-        let own_sent_at = lock(&self.contacts).own_sent_at;
+        let own_sent_at = lock(&self.catch_up).own_sent_at;
         let mut intake =
             Intake::of(db, messages, Reader { monitor, begun: self.begun().await?, own_sent_at }).await?;
-        let mut messages = std::mem::take(&mut intake.messages);
-        // Those that are sent again come inside another message, and only that has passed this check.
-        messages.retain(|message| directory.imposture(message).is_none());
+        let messages = std::mem::take(&mut intake.messages);
+        let messages = intake::without_false_claims(db, messages, directory, register).await?;
 
         let mut entries =
             Entries { statements: std::mem::take(&mut intake.statements), totals: Totals::new(voice) };
         transfers::record(db, &messages, &mut entries).await?;
         mail::record(db, &messages, &mut entries).await?;
-        entries.statements.extend(letters::of_messages(db, &messages).await?);
+        entries.statements.extend(letters::of_messages(db, &messages, directory).await?);
         for Message { source, sent_at, body, .. } in &messages {
             match body {
                 Body::Health(health) => entries.statements.extend(self.of_health(source, health, *sent_at)),
@@ -165,7 +168,7 @@ impl Ledger {
         entries.statements.extend(entries.totals.statements(db));
         let written = db.commit(entries.statements).await;
         written.inspect_err(|_| lock(&self.sampled).clear())?;
-        let requests = lock(&self.contacts).note(&intake, Instant::now());
+        let requests = lock(&self.catch_up).note(&intake, Instant::now());
         if let Some(mark) = messages
             .iter()
             .rfind(|message| message.source == *monitor && matches!(message.body, Body::Pulse(_)))

@@ -30,7 +30,9 @@ impl Monitor {
             ledger.trim_items(horizon).await?;
             ledger.trim_letters(horizon).await?;
             for (rows, horizon) in [
-                (sql!("exceptions WHERE"), ms(horizon)),
+                (sql!("exceptions WHERE kind <> 'gap' AND"), ms(horizon)),
+                // A gap is kept as long as the totals that it leaves short.
+                (sql!("exceptions WHERE"), ms(now - settings.keep_totals_for.max(settings.keep_for))),
                 (sql!("verifications WHERE"), ms(horizon)),
                 (sql!("log_lines WHERE"), horizon.timestamp_micros()),
                 (sql!("samples WHERE"), ms(now - settings.keep_samples_for)),

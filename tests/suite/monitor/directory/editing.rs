@@ -1,23 +1,6 @@
 //! The directory's pages in Chromium: they show what is so, and a change hits only what its author saw.
 
-use super::{super::console::first_password, *};
-
-fn log_in(post: &Post, path: &str) -> Browser {
-    let browser = Browser::start(&post.world.path("browser"));
-    browser.open(&format!("{}{path}", post.console.url));
-    browser.log_in("admin", &first_password(post));
-    browser
-}
-
-/// Looks at the open page in both languages and widths, and leaves it wide and in English.
-fn assert_fits_everywhere(browser: &Browser, name: &str) {
-    for (width, language) in [(390, "zh"), (390, "en"), (1280, "zh"), (1280, "en")] {
-        browser.set_width(width);
-        browser.set_language(language);
-        browser.screenshot(&format!("{name}-{width}-{language}"));
-        browser.assert_fits();
-    }
-}
+use super::*;
 
 #[test]
 #[ignore = "needs RabbitMQ and Chromium: run tests/run"]
@@ -26,7 +9,7 @@ fn a_route_table_is_never_replaced_unseen_and_can_be_had_back() {
     let alias = post.world.alias(1);
     let sender = post.world.mailbox("sender", &format!("central_routes = 'hub'\naliases = ['{alias}']"));
     post.enrol(&sender, "cargo");
-    let browser = log_in(&post, "/directory/routes");
+    let browser = post.browser_at("/directory/routes");
 
     // A spreadsheet's file in GBK: a title, and one fixed rule for the alias with two recipients.
     let rule = format!("\r\ntype,sender,to,fixed\r\nFSU,{alias},PEKFMCA");
@@ -75,7 +58,7 @@ fn a_route_table_is_never_replaced_unseen_and_can_be_had_back() {
     post.admin(&["restore-routes", "hub", "2"]);
     assert_eq!(post.console.get("/routes")["hub"], second);
     assert!(post.admin(&["list", "route-versions"]).contains("shell"));
-    assert_fits_everywhere(&browser, "routes");
+    browser.look_over("routes");
 
     browser.set_language("zh");
     browser.click("#add-table");
@@ -97,7 +80,7 @@ fn requests_and_members_show_what_is_so_and_ask_before_they_cut_off() {
     let (src, dst) = (src.started(), dst.started());
     let grid = format!("{}.grid", src.name);
     post.console.wait_for(&format!("/catalogue/{grid}"), |share| share["places"][1].is_array());
-    let browser = log_in(&post, &format!("/catalogue/{grid}"));
+    let browser = post.browser_at(&format!("/catalogue/{grid}"));
     let row = format!("#requests [data-id='{grid} {}']", dst.name);
     let purpose_in = |place: &str| format!("[data-id='{} {place}'] [name=purpose]", dst.name);
 
@@ -133,14 +116,14 @@ fn requests_and_members_show_what_is_so_and_ask_before_they_cut_off() {
     browser.wait_for("#describe [role=alert]", "somebody has changed this");
     browser.press("Escape");
     browser.wait_for("#events", "title: Grids");
-    assert_fits_everywhere(&browser, "share");
+    browser.look_over("share");
 
     browser.open(&format!("{}/directory/rights", post.console.url));
     browser.write("#grant [name=shares]", &grid);
     browser.write("#grant [name=nodes]", &format!("{}、@prots\n", dst.name));
     browser.decline("No node is in the group @prots.");
     assert_eq!(post.console.get("/rights").as_array().unwrap().len(), 1);
-    assert_fits_everywhere(&browser, "rights");
+    browser.look_over("rights");
 
     browser.open(&format!("{}/directory/requests", post.console.url));
     browser.wait_for(&format!("{row} .pill.ok"), "approved");
@@ -148,7 +131,7 @@ fn requests_and_members_show_what_is_so_and_ask_before_they_cut_off() {
     browser.wait_for(&format!("{row} .pill.major"), "node disabled");
     src.reload("");
     browser.wait_for(&format!("{row} .pill.major"), "share withdrawn");
-    assert_fits_everywhere(&browser, "requests");
+    browser.look_over("requests");
 
     post.admin(&["invite", "late", "--valid-for", "1ms", "--contact", "Duty desk, +86 10 5555 0100"]);
     post.admin(&["remove", &dst.name]);
@@ -161,7 +144,7 @@ fn requests_and_members_show_what_is_so_and_ask_before_they_cut_off() {
     browser.write("#invite [name=valid_for]", "2小时");
     browser.write("#invite [name=node]", "Late\n");
     browser.wait_for_mistake("#invite", "node", "is taken");
-    assert_fits_everywhere(&browser, "members");
+    browser.look_over("members");
 
     browser.open(&format!("{}/directory/audit?node={}", post.console.url, dst.name.to_uppercase()));
     browser.wait_for("#events", "flood warnings");
@@ -169,7 +152,7 @@ fn requests_and_members_show_what_is_so_and_ask_before_they_cut_off() {
     browser.wait_for_mistake("form.filters", "share", "No share is called “gird”");
     browser.write("[name=share]", &format!("{grid}\n"));
     browser.wait_for("#events", "resale");
-    assert_fits_everywhere(&browser, "audit");
+    browser.look_over("audit");
     assert_eq!(browser.errors(), [""; 0]);
 }
 
@@ -185,7 +168,7 @@ fn a_category_is_found_from_any_page_and_moved_by_enter() {
     (0..51).for_each(|number| src.out().write(format!("{number}/file"), "x"));
     let src = src.started();
     post.console.wait_for("/catalogue", |found| found["more"] == true);
-    let browser = log_in(&post, "/catalogue");
+    let browser = post.browser_at("/catalogue");
     browser.write("[name=since]", "soon\n");
     browser.wait_for_mistake("form.filters", "since", "soon");
     browser.write("[name=since]", "2小时\n");
@@ -203,6 +186,6 @@ fn a_category_is_found_from_any_page_and_moved_by_enter() {
     browser.click("#tree [data-id=spare] form button");
     browser.confirm("Remove the category spare");
     post.console.wait_for("/categories", |all| all.as_array().unwrap().len() == 2);
-    assert_fits_everywhere(&browser, "catalogue");
+    browser.look_over("catalogue");
     assert_eq!(browser.errors(), [""; 0]);
 }

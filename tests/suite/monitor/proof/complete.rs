@@ -197,3 +197,49 @@ fn rows_count_once_whether_a_crash_comes_before_or_after_their_commit() {
     post.console.wait_for("/transfers", |found| is_last(&found["items"][0]));
     assert_eq!(totals(&post.console.get("/totals"), &tables.dst.name), [0, 0, 9, 0]);
 }
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn what_was_committed_while_the_broker_was_away_keeps_its_time() {
+    let post = Post::new(|_| String::new());
+    let proxy = Proxy::start();
+    proxy.forward_to(&post.world.broker_address());
+    let broker = post.world.broker.replace(&post.world.broker_address(), &proxy.address());
+    let src = post.world.producer(&format!("broker = '{broker}'"), "").started();
+    src.out().write("before", "1");
+    wait_entries(&post.console, "", &["put before"]);
+
+    proxy.set(Behaviour::Away);
+    src.wait_status("the link to be cut", |status| status["broker"]["connected"] == false);
+    for (seq, name) in [(2, "first"), (3, "second")] {
+        src.out().write(name, "1");
+        src.wait_status("the journal", |status| status["shares"][0]["seq"] == seq);
+    }
+    let committed_by = Utc::now();
+    // The fault needs an outage that outlasts the time between two heads.
+    eventually("a head to be due", || {
+        (Utc::now() - committed_by > TimeDelta::seconds(11)).then_some(()).ok_or(())
+    });
+    proxy.set(Behaviour::Pass);
+    let found = wait_entries(&post.console, "", &["put before", "put first", "put second"]);
+    let announced: DateTime<Utc> = found["items"][0]["at"].as_str().unwrap().parse().unwrap();
+    assert!(announced <= committed_by, "{announced}");
+    post.console.wait_for("/gaps", |gaps| *gaps == json!({ "behind": [], "lost": [] }));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn what_a_forgotten_node_still_owed_is_a_gap() {
+    let post = Post::new(|_| String::new());
+    let nodes = post.stand_in();
+    nodes.disk("gone", 0, 10);
+    nodes.spy.report("gone.outbox", json!({ "kind": "outbox-head", "epoch": "a", "seq": 7 }));
+    post.console.wait_for("/gaps", |gaps| gaps["behind"] == json!(["gone"]));
+    post.console.wait_for("/nodes/gone", |node| node["name"] == "gone");
+
+    post.console.call("DELETE", "/nodes/gone", Value::Null).expect(204, "");
+    let gaps = post.console.get("/gaps");
+    assert_eq!((&gaps["behind"], &gaps["lost"][0]["node"]), (&json!([]), &json!("gone")));
+    assert!(post.console.page("/totals?node=gone", "en").contains("has a gap"));
+    assert!(!post.console.page("/totals?until=2020-01-01", "en").contains("has a gap"));
+}

@@ -1,24 +1,6 @@
 //! The ledger's pages in Chromium.
 
-use super::{super::console::first_password, *};
-
-fn browse(post: &Post, path: &str) -> Browser {
-    let browser = Browser::start(&post.world.path("browser"));
-    browser.open(&format!("{}{path}", post.console.url));
-    browser.log_in("admin", &first_password(post));
-    browser
-}
-
-/// The page that is open fits both widths in both languages.
-fn assert_fits(browser: &Browser, name: &str) {
-    for (language, width) in [("zh", 390), ("zh", 1280), ("en", 390), ("en", 1280)] {
-        browser.set_width(width);
-        browser.set_language(language);
-        browser.wait_for("main", "");
-        browser.assert_fits();
-        browser.screenshot(&format!("{name}-{language}-{width}"));
-    }
-}
+use super::*;
 
 #[test]
 #[ignore = "needs RabbitMQ and Chromium: run tests/run"]
@@ -40,16 +22,17 @@ fn nobody_is_shown_to_have_a_file_without_a_receipt_for_it() {
     src.out().write("blocked", "1");
     src.wait_announced(2);
 
-    let browser = browse(&post, &format!("/transfers?text=fleeting&node={}", dst.name));
+    let browser = post.browser_at(&format!("/transfers?text=fleeting&node={}", dst.name));
     browser.wait_for("#transfers .receipts", &format!("{}: waiting", dst.name));
     browser.click("#transfers tbody a");
     browser
         .wait_until("return /not been heard|silent/.test(document.querySelector('#holders')?.textContent)");
     browser.wait_for("#holders", "archive");
 
-    src.out().remove("fleeting");
+    // The old name of a file that is renamed is a removal too.
+    std::fs::rename(src.out().at("fleeting"), src.out().at("renamed")).unwrap();
     src.out().write("blocked", "22");
-    src.wait_announced(4);
+    src.wait_announced(5);
     dst.folder("archive").write("blocked/in-the-way", "");
     dst.start();
     browser.wait_for("#holders", "deleted at the source, and this node never had this version");
@@ -59,7 +42,7 @@ fn nobody_is_shown_to_have_a_file_without_a_receipt_for_it() {
     browser.wait_for("#transfers", &format!("{}: did not have it", dst.name));
     browser.wait_for("#transfers", &format!("{} (archive): did not have it", dst.name));
     assert_eq!(browser.run(has_green), false);
-    assert_fits(&browser, "transfers");
+    browser.look_over("transfers");
 
     let found = post.console.wait_for("/transfers?text=blocked", |found| {
         entries(found) == ["put blocked", "put blocked parked saved"]
@@ -67,7 +50,7 @@ fn nobody_is_shown_to_have_a_file_without_a_receipt_for_it() {
     browser.open(&format!("{}/transfers/{}", post.console.url, found["items"][1]["id"]));
     browser.wait_for("#holders", "the node does not have that either");
     browser.wait_for("#holders", "the node has that");
-    assert_fits(&browser, "transfer");
+    browser.look_over("transfer");
 }
 
 #[test]
@@ -81,7 +64,7 @@ fn a_retry_shows_as_going_on_and_then_shows_its_outcome() {
     tables.dst.wait_parked(120);
 
     // They have failed in one millisecond.
-    let browser = browse(&post, "/exceptions?kind=transfer");
+    let browser = post.browser_at("/exceptions?kind=transfer");
     browser.wait_for("#exceptions", "parked");
     let mut seen = std::collections::HashSet::new();
     for size in [50, 50, 20] {
@@ -100,7 +83,7 @@ fn a_retry_shows_as_going_on_and_then_shows_its_outcome() {
         }
     }
     assert_eq!(seen.len(), 120);
-    assert_fits(&browser, "exceptions");
+    browser.look_over("exceptions");
 
     tables.src.stop();
     browser.open(&format!("{}/parked", post.console.url));
@@ -108,7 +91,7 @@ fn a_retry_shows_as_going_on_and_then_shows_its_outcome() {
     let section = format!("#parked [data-id='{}']", tables.dst.name);
     browser.click(&format!("{section} .head button"));
     browser.wait_for(&format!("{section} .retried"), "retrying");
-    assert_fits(&browser, "parked");
+    browser.look_over("parked");
     tables.from.run("UPDATE t SET v = 1 WHERE id > 0");
     tables.src.start();
     browser.wait_for(&format!("{section} .retried"), "retried by admin");
@@ -122,7 +105,7 @@ fn a_retry_shows_as_going_on_and_then_shows_its_outcome() {
     tables.dst.start();
     browser.open(&format!("{}/totals", post.console.url));
     browser.wait_for("#totals .notice", "The ledger has a gap");
-    assert_fits(&browser, "totals");
+    browser.look_over("totals");
 
     // The row is refused again, and what the lost state had parked is no longer open beside it.
     let all = post.console.wait_for("/exceptions?kind=transfer&limit=1000", |all| all[120].is_object());

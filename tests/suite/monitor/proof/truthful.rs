@@ -182,3 +182,23 @@ fn a_letter_in_err_is_an_exception_until_it_is_delivered() {
     let counts = [0, 1].map(|row| ["letters", "failures"].map(|field| all[row][field].as_u64().unwrap()));
     assert_eq!((counts, &all[1]["node"]), ([[1, 1], [1, 0]], &json!(b.name)));
 }
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_first_load_is_not_saved_before_its_last_page() {
+    let post = Post::new(|_| String::new());
+    let spy = post.world.spy();
+    let send = |mut receipt: Value, expected: &str| {
+        (receipt["seq"], receipt["table"], receipt["rows"]) = (1.into(), "t".into(), 1.into());
+        let receipts = json!({ "kind": "receipts", "to": "east", "share": "rain", "subscription": "s", "items": [receipt] });
+        spy.report("bureau.receipt.east.rain", receipts);
+        wait_entries(&post.console, "", &[expected]);
+    };
+    let row = json!({ "id": "1", "label": "t 1" });
+    send(
+        json!({ "from": "page", "row": row, "outcome": "retrying", "reason": "no parent" }),
+        "load t retrying",
+    );
+    send(json!({ "from": "reread", "row": row, "outcome": "saved" }), "load t loading");
+    send(json!({ "from": "last-page", "outcome": "saved" }), "load t saved");
+}

@@ -101,8 +101,10 @@ pub(crate) async fn list(
     Query(asked): Query<AlertQuery>,
 ) -> Reply<Vec<Alert>> {
     let search = AlertSearch {
-        node: optional(&asked.node)?,
-        metric: optional(&asked.metric)?,
+        node: filters::node(&asked.node, voice)?,
+        metric: optional(&asked.metric).map_err(|_| {
+            Refusal::mistaken(voice.count("There is no metric {n}.", &asked.metric)).of_field("metric")
+        })?,
         peak: asked.level,
         is_open: asked.open,
         since: filters::since(&asked.since, voice)?,

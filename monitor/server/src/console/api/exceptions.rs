@@ -1,8 +1,9 @@
 //! What went wrong, and what the ledger lacks.
 
 use axum::Json;
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use towpath_node::api::Query;
+use towpath_node::api::{Answer, Query};
 use utoipa::{IntoParams, ToSchema};
 
 use super::Reply;
@@ -42,7 +43,13 @@ pub(crate) async fn list(caller: Viewer, Query(asked): Query<ExceptionQuery>) ->
         until: filters::until(&asked.until, caller.voice)?,
         before: asked.before,
     };
-    Ok(Json(caller.monitor.ledger.view(&caller.scope).exceptions(&search, ask::limit(asked.limit)).await?))
+    find(&caller, &search, ask::limit(asked.limit)).await.map(Json)
+}
+
+pub(crate) async fn find(caller: &Viewer, search: &ExceptionSearch, limit: u32) -> Answer<Vec<Exception>> {
+    let mut found = caller.monitor.ledger.view(&caller.scope).exceptions(search, limit).await?;
+    caller.hide_outsiders(found.iter_mut().filter_map(|one| one.retried_by.as_mut()).collect()).await?;
+    Ok(found)
 }
 
 #[derive(Serialize, ToSchema)]
@@ -56,7 +63,15 @@ pub(crate) struct Gaps {
 /// What the ledger lacks.
 #[utoipa::path(get, path = "/gaps", responses((status = OK, body = Gaps)))]
 pub(crate) async fn gaps(caller: Viewer) -> Reply<Gaps> {
+    gaps_between(&caller, None, None).await.map(Json)
+}
+
+pub(crate) async fn gaps_between(
+    caller: &Viewer,
+    since: Option<DateTime<Utc>>,
+    until: Option<DateTime<Utc>>,
+) -> Answer<Gaps> {
     let ledger = caller.monitor.ledger.view(&caller.scope);
-    let search = ExceptionSearch { kind: Some("gap".into()), ..ExceptionSearch::default() };
-    Ok(Json(Gaps { behind: ledger.behind().await?, lost: ledger.exceptions(&search, 50).await? }))
+    let search = ExceptionSearch { kind: Some("gap".into()), since, until, ..ExceptionSearch::default() };
+    Ok(Gaps { behind: ledger.behind().await?, lost: ledger.exceptions(&search, 50).await? })
 }

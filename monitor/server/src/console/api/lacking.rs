@@ -1,23 +1,44 @@
 //! Who has sent no receipt for an item, and what is known of why. No reason here says that anybody has the item.
 
-use towpath_wire::{RelPath, Selector, health::SubscriptionHealth};
+use std::collections::BTreeSet;
+
+use axum::Json;
+use towpath_node::api::Answer;
+use towpath_wire::{Name, RelPath, Selector, ShareId, health::SubscriptionHealth};
 use towpath_words::Voice;
 
-use super::nodes::Node;
+use super::nodes::{self, Node};
 use crate::{
     alerts::readings::is_stalled,
+    console::access::Viewer,
     ledger::{Delivery, Item, Lacking},
 };
 
 /// What is known of the subscribers now.
-pub(super) struct Subscribers<'a> {
-    pub(super) nodes: &'a [Node],
+pub(super) struct Subscribers {
+    nodes: Vec<Node>,
+    /// The nodes of other organisations that receive a share of the caller's. Nothing else is told of those.
+    outside: BTreeSet<(ShareId, Name)>,
     /// The nodes whose outboxes the ledger is still catching up with.
-    pub(super) behind: &'a [String],
-    pub(super) voice: Voice,
+    behind: Vec<String>,
+    voice: Voice,
 }
 
-impl Subscribers<'_> {
+impl Subscribers {
+    pub(super) async fn as_seen_by(caller: &Viewer) -> Answer<Self> {
+        let Json(nodes) = nodes::list(caller.clone()).await;
+        let outside = caller.monitor.board_view(&caller.scope).await.outside_receivers();
+        let behind = caller.monitor.ledger.view(&caller.scope).behind().await?;
+        Ok(Self { nodes, outside, behind, voice: caller.voice })
+    }
+
+    pub(super) fn shares_of(&self, node: &Name) -> Vec<ShareId> {
+        let own = self.nodes.iter().filter(|one| one.name == node.as_str());
+        let own = own.flat_map(|one| &one.health.subscriptions).flat_map(|one| one.from.parse());
+        let outside = self.outside.iter().filter(|(_, receiver)| receiver == node);
+        own.chain(outside.map(|(share, _)| share.clone())).collect()
+    }
+
     /// `versions` are other changes of the item's path.
     pub(super) fn lacking(&self, item: &Item, versions: &[Item]) -> Vec<Lacking> {
         let mut all = Vec::new();
@@ -38,7 +59,21 @@ impl Subscribers<'_> {
                 });
             }
         }
+        all.extend(self.lacking_outside(item));
         all
+    }
+
+    fn lacking_outside(&self, item: &Item) -> impl Iterator<Item = Lacking> {
+        let share = item.share.parse::<ShareId>().ok().filter(|_| item.op != "load");
+        let receivers = self.outside.iter().filter(move |(of, _)| Some(of) == share.as_ref());
+        let has_receipt = |node: &Name| item.deliveries.iter().any(|one| one.node == node.as_str());
+        receivers.filter(move |(_, node)| !has_receipt(node)).map(|(_, node)| Lacking {
+            node: node.to_string(),
+            subscription: String::new(),
+            state: "no receipt".into(),
+            why: self.voice.say("It has sent no receipt. Only its own organisation can see why.").into(),
+            is_settled: false,
+        })
     }
 
     fn not_wanted(&self, item: &Item, subscription: &SubscriptionHealth) -> Option<(&'static str, String)> {

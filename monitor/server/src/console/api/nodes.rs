@@ -103,6 +103,9 @@ pub(crate) async fn forget(caller: Admin, Path(node): Path<String>) -> Answer<St
     if !caller.monitor.board_view(&caller.scope).await.forget(&name).await? {
         return Err(unknown(&node, caller.voice));
     }
+    if let Err(error) = caller.monitor.ledger.give_up_on(&name).await {
+        tracing::warn!("the ledger goes on waiting for {name}: {error:#}");
+    }
     caller.note("node forgotten", node).await.map(|()| StatusCode::NO_CONTENT)
 }
 

@@ -126,7 +126,7 @@ pub(crate) async fn overview(caller: Viewer, Query(range): Query<Range>) -> Repl
     });
     let outside = board.outside_receivers().into_iter().map(|(share, node)| Flow {
         state: RECEIVES.to_owned(),
-        recent: Amount { failures: 0, ..recent(&share.to_string(), node.as_str()) },
+        recent: recent(&share.to_string(), node.as_str()),
         share: share.to_string(),
         node: node.to_string(),
         subscription: share.to_string(),

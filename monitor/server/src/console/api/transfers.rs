@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use towpath_node::api::{Query, Refusal};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Reply, lacking::Subscribers, nodes};
+use super::{Reply, lacking::Subscribers};
 use crate::{
     console::{access::Viewer, ask, filters},
     ledger::{Found, Hop, Item, ItemSearch, Total},
@@ -38,16 +38,12 @@ pub(crate) struct TransferQuery {
 /// Files and batches of rows with their deliveries, newest first.
 #[utoipa::path(get, path = "/transfers", params(TransferQuery), responses((status = OK, body = Found)))]
 pub(crate) async fn search(caller: Viewer, Query(asked): Query<TransferQuery>) -> Reply<Found> {
-    let Json(nodes) = nodes::list(caller.clone()).await;
+    let subscribers = Subscribers::as_seen_by(&caller).await?;
     let node = filters::node(&asked.node, caller.voice)?;
-    let of_node = nodes.iter().filter(|one| node.as_ref().is_some_and(|node| one.name == node.as_str()));
     let search = ItemSearch {
         text: filters::text(&asked.text, caller.voice)?,
         share: filters::share(&asked.share, &caller).await?,
-        shares_of_node: of_node
-            .flat_map(|one| &one.health.subscriptions)
-            .flat_map(|one| one.from.parse())
-            .collect(),
+        shares_of_node: node.as_ref().map(|node| subscribers.shares_of(node)).unwrap_or_default(),
         node,
         outcome: filters::choice("outcome", &asked.outcome, &OUTCOMES, caller.voice)?.map(String::from),
         since: filters::since(&asked.since, caller.voice)?,
@@ -56,7 +52,6 @@ pub(crate) async fn search(caller: Viewer, Query(asked): Query<TransferQuery>) -
     };
     let ledger = caller.monitor.ledger.view(&caller.scope);
     let mut found = ledger.search(&search, ask::limit(asked.limit).min(1000) as usize).await?;
-    let subscribers = Subscribers { nodes: &nodes, behind: &ledger.behind().await?, voice: caller.voice };
     for place in 0..found.items.len() {
         let item = &found.items[place];
         let later =
@@ -85,8 +80,7 @@ pub(crate) async fn one(caller: Viewer, Path(id): Path<i64>) -> Reply<Transfer> 
     let unknown =
         || Refusal::new(StatusCode::NOT_FOUND, caller.voice.say("The ledger has no such transfer."));
     let (mut item, versions) = ledger.item(id).await?.ok_or_else(unknown)?;
-    let Json(nodes) = nodes::list(caller.clone()).await;
-    let subscribers = Subscribers { nodes: &nodes, behind: &ledger.behind().await?, voice: caller.voice };
+    let subscribers = Subscribers::as_seen_by(&caller).await?;
     item.lacking = subscribers.lacking(&item, &versions);
 
     let hop = Hop::from(&item);

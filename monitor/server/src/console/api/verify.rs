@@ -2,7 +2,7 @@
 
 use axum::{Json, extract::Path, http::StatusCode};
 use serde::Deserialize;
-use towpath_node::api::{Answer, Query, Refusal, optional};
+use towpath_node::api::{Answer, Query, Refusal};
 use towpath_wire::{ShareId, health::SubscriptionHealth};
 use utoipa::{IntoParams, ToSchema};
 
@@ -12,8 +12,8 @@ use crate::{
     console::{
         access::{Operator, Viewer},
         ask::{self, Body},
+        filters,
     },
-    directory::Actor,
     ledger::{VerificationSearch, VerificationTask, Verified},
 };
 
@@ -97,18 +97,13 @@ pub(crate) async fn verifications(
     caller: Viewer,
     Query(asked): Query<VerificationQuery>,
 ) -> Reply<Vec<Verified>> {
-    let search = VerificationSearch { node: optional(&asked.node)?, before: asked.before, asked_since: None };
+    let search = VerificationSearch {
+        node: filters::node(&asked.node, caller.voice)?,
+        before: asked.before,
+        asked_since: None,
+    };
     let mut found =
         caller.monitor.ledger.view(&caller.scope).verifications(&search, ask::limit(asked.limit)).await?;
-    if let Some(organisation) = caller.scope.organisation() {
-        let admin = Actor::admin_of(&organisation.name);
-        let mut colleagues = caller.monitor.accounts.users(&admin).await?;
-        colleagues.extend(caller.monitor.accounts.tokens(&admin).await?);
-        for by in found.iter_mut().filter_map(|one| one.asked_by.as_mut()) {
-            if !colleagues.iter().any(|account| account.name == *by) {
-                *by = caller.voice.say("somebody outside your organisation").to_owned();
-            }
-        }
-    }
+    caller.hide_outsiders(found.iter_mut().filter_map(|one| one.asked_by.as_mut()).collect()).await?;
     Ok(Json(found))
 }

@@ -2,13 +2,12 @@
 
 use askama::Template;
 use axum::{Json, response::Response};
-use chrono::{DateTime, Utc};
 use towpath_node::api::{Answer, Query};
 
 use super::{show, view::View};
 use crate::{
     console::{
-        api::exceptions::{self as api, ExceptionQuery, Gaps, KINDS},
+        api::exceptions::{self as api, ExceptionQuery, KINDS},
         ask,
     },
     ledger::Exception,
@@ -31,15 +30,4 @@ pub(super) async fn list(v: View, asked: Answer<Query<ExceptionQuery>>) -> Respo
         Ok(Exceptions { v: &v, q, exceptions, older })
     })
     .await
-}
-
-/// The gaps that concern a page which shows the time between `since` and `until`.
-pub(super) async fn gaps(
-    v: &View,
-    since: Option<DateTime<Utc>>,
-    until: Option<DateTime<Utc>>,
-) -> Answer<Gaps> {
-    let Json(mut gaps) = api::gaps(v.caller()).await?;
-    gaps.lost.retain(|gap| gap.ended_at >= since && until.is_none_or(|until| gap.at <= until));
-    Ok(gaps)
 }

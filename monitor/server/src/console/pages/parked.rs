@@ -10,6 +10,7 @@ use towpath_wire::{command::Parked, status::MailboxStatus};
 use super::{show, view::View};
 use crate::{
     console::api::{
+        exceptions,
         nodes::{self, Node, OfNode},
         parked as api,
     },
@@ -64,8 +65,7 @@ pub(super) async fn parked(v: View, asked: Answer<Query<OfNode>>) -> Response {
             ..Default::default()
         };
         // The nodes can be asked, and their items retried, while the ledger's database is away.
-        let ledger = v.caller.monitor.ledger.view(&v.caller.scope);
-        let exceptions = ledger.exceptions(&search, MAX_EXCEPTIONS).await.unwrap_or_default();
+        let exceptions = exceptions::find(&v.caller(), &search, MAX_EXCEPTIONS).await.unwrap_or_default();
 
         let sections =
             Vec::from_iter(nodes.into_iter().map(|node| section(&v, node, &exceptions, !q.node.is_empty())));

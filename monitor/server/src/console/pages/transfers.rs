@@ -2,15 +2,15 @@
 
 use askama::Template;
 use axum::{Json, extract::Path, response::Response};
-use chrono::{DateTime, TimeDelta, Utc};
+use chrono::{DateTime, Days, Utc};
 use towpath_node::api::{Answer, Query};
 use towpath_wire::Cause;
 
-use super::{exceptions::gaps, show, view::View};
+use super::{show, view::View};
 use crate::{
     console::{
         api::{
-            exceptions::Gaps,
+            exceptions::{Gaps, gaps_between},
             transfers::{self as api, OUTCOMES, TotalQuery, Transfer, TransferQuery},
         },
         filters,
@@ -75,7 +75,7 @@ pub(super) async fn search(v: View, asked: Answer<Query<TransferQuery>>) -> Resp
         // The last page answers for all the time before its items.
         let oldest = found.items.last().filter(|_| found.before.is_some()).map(|item| item.at);
         let since = oldest.or(filters::since(&q.since, v.voice)?);
-        let gaps = gaps(&v, since, filters::until(&q.until, v.voice)?).await?;
+        let gaps = gaps_between(&v.caller(), since, filters::until(&q.until, v.voice)?).await?;
         Ok(Search { v: &v, q, found, gaps })
     })
     .await
@@ -157,13 +157,13 @@ pub(super) async fn totals(v: View, asked: Answer<Query<TotalQuery>>) -> Respons
     show(&v, async {
         let Query(q) = asked?;
         let Json(totals) = api::totals(v.caller(), Query(q.clone())).await?;
-        let first_day =
-            filters::since(&q.since, v.voice)?.or(totals.last().map(|total| total.at - TimeDelta::days(1)));
+        let [first, last] = filters::days(&q.since, &q.until, v.voice)?;
+        let [since, until] = [first, last + Days::new(1)].map(|day| Some(v.voice.local(day.into())));
         Ok(Totals {
             v: &v,
             days: totals.chunk_by(|a, b| a.at == b.at).map(|day| (sum_of_day(day), day.to_vec())).collect(),
             is_cut: totals.len() == api::totals_limit(&q) as usize,
-            gaps: gaps(&v, first_day, totals.first().map(|total| total.at + TimeDelta::days(2))).await?,
+            gaps: gaps_between(&v.caller(), since, until).await?,
             q,
         })
     })

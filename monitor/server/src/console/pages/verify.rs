@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use askama::Template;
 use axum::{Json, response::Response};
 use chrono::{DateTime, TimeDelta, Utc};
-use towpath_node::api::{Answer, Query, optional};
+use towpath_node::api::{Answer, Query};
 use towpath_wire::{Kind, command::DifferenceKind, health::SubscriptionHealth};
 
 use super::{show, view::View};
@@ -17,7 +17,7 @@ use crate::{
             overview::feed_state,
             verify::{self as api, VerificationQuery},
         },
-        ask,
+        ask, filters,
     },
     ledger::{Findings, VerificationSearch, Verified},
     stored_text,
@@ -163,7 +163,7 @@ pub(super) async fn verify(v: View, asked: Answer<Query<VerificationQuery>>) -> 
         let Json(history) = api::verifications(v.caller(), Query(q.clone())).await?;
         let older = history.get(ask::limit(q.limit) as usize - 1).map(|last| last.id.clone());
         let search = VerificationSearch {
-            node: optional(&q.node)?,
+            node: filters::node(&q.node, v.voice)?,
             before: None,
             asked_since: Some(Utc::now() - ASKED_WITHIN),
         };

@@ -1,6 +1,7 @@
 //! Decides which messages the ledger records, finds those that it has missed, and has them sent again.
 
-mod contacts;
+mod catch_up;
+mod claims;
 mod offset;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,11 +12,12 @@ use serde::Deserialize;
 use towpath_wire::{Body, Message, Name, cause};
 
 use super::{
-    Time,
+    Ledger, Time,
     db::{Db, Sql, row, sql},
     exceptions::{self, Fault},
 };
-pub(super) use contacts::Contacts;
+pub(super) use catch_up::CatchUp;
+pub(super) use claims::without_false_claims;
 use offset::{Clock, Gap, Offset, Taken};
 
 /// A message may be published this much later than it was made, without its sender's clock being wrong.
@@ -31,6 +33,8 @@ pub(super) struct Intake {
     offsets: BTreeMap<Name, (Offset, Offset)>,
     /// The nodes from which a head has come.
     heads: BTreeSet<Name>,
+    /// The nodes that have answered a request to send again.
+    answers: BTreeSet<Name>,
     /// When the monitor sent the last of its own messages in the group.
     own_sent_at: Option<Time>,
 }
@@ -59,6 +63,7 @@ impl Intake {
             statements: Vec::new(),
             offsets: offsets.into_iter().map(|(node, offset)| (node, (offset.clone(), offset))).collect(),
             heads: BTreeSet::new(),
+            answers: BTreeSet::new(),
             own_sent_at: None,
         };
         let now = Utc::now();
@@ -88,6 +93,7 @@ impl Intake {
             return self.messages.push(message);
         };
         self.heads.extend(matches!(message.body, Body::OutboxHead(_)).then(|| node.clone()));
+        self.answers.extend(matches!(message.body, Body::Resent(_)).then(|| node.clone()));
         let mut taken = Taken::default();
         offset.take(message, clock, &mut taken);
         self.messages.extend(taken.messages);
@@ -122,6 +128,19 @@ async fn load(db: &Db, nodes: BTreeSet<&Name>) -> Result<BTreeMap<Name, Offset>>
         }
     }
     Ok(offsets)
+}
+
+impl Ledger {
+    /// For a node that is gone for good: what the ledger was still to get from it becomes a gap.
+    pub(crate) async fn give_up_on(&self, node: &Name) -> Result<()> {
+        let db = self.db().await?;
+        let offsets = load(db, [node].into()).await?;
+        let Some(offset) = offsets.get(node).filter(|offset| offset.is_behind) else { return Ok(()) };
+        let gap = Gap { from: offset.at, until: Utc::now(), dropped: None };
+        let mut statements = note_gap(db, node, &gap, self.begun().await?);
+        statements.push(sql!("UPDATE outbox_offsets SET is_behind = 0 WHERE node = ?", node));
+        db.commit(statements).await
+    }
 }
 
 fn note_gap(db: &Db, node: &Name, gap: &Gap, begun: Time) -> Vec<Sql> {

@@ -14,13 +14,16 @@ use crate::ledger::Time;
 /// A node that is restored from a backup of over so many starts ago has its whole outbox recorded again.
 const REMEMBERED_EPOCHS: usize = 1000;
 
+/// A message that is published this long after its commit is part of a backlog, whose end a head will tell.
+const BACKLOG_AGE: TimeDelta = TimeDelta::seconds(10);
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Offset {
     /// The last message that was recorded of each epoch, newest first.
     pub(super) marks: Vec<Mark>,
     /// The ledger has all that the node committed up to this time.
     pub(super) at: Time,
-    /// The node has more, which did not come in order.
+    /// The node has more, which did not come in order or is yet to be published.
     pub(super) is_behind: bool,
 }
 
@@ -39,7 +42,7 @@ pub(super) struct Taken {
 pub(super) struct Gap {
     pub(super) from: Time,
     pub(super) until: Time,
-    /// How many the node has dropped from its outbox. `None` if its state was lost or restored.
+    /// How many the node has dropped from its outbox, or are unreadable. `None` if its state was lost or restored.
     pub(super) dropped: Option<u64>,
 }
 
@@ -71,6 +74,7 @@ impl Offset {
                 self.take_resent(resent, &message, correction, clock, taken)
             }
             (_, Some(numbering)) if numbering.previous().as_ref() == self.marks.first() => {
+                self.is_behind |= message.sent_at - numbering.committed_at > BACKLOG_AGE;
                 self.record(message, correction, clock, taken)
             }
             (_, Some(numbering)) => self.is_behind |= !self.has(&numbering.mark),
@@ -94,8 +98,15 @@ impl Offset {
             let until = (gap.until + correction).min(clock.now);
             taken.gaps.push(Gap { from: self.at.min(until), until, dropped: gap.dropped });
         }
+        let from = self.at;
+        let mut unread = resent.left_out.saturating_add(resent.messages.len() as u64);
         for message in resent.readable(&envelope.source) {
+            unread -= 1;
             self.record(message, correction, clock, taken);
+        }
+        if unread > 0 {
+            let until = envelope.sent_at + correction;
+            taken.gaps.push(Gap { from: from.min(until), until, dropped: Some(unread) });
         }
         self.advance(resent.upto.clone());
         self.is_behind = resent.more;
@@ -153,6 +164,7 @@ mod tests {
     /// It was committed at the second `seq`.
     fn numbered(after: Option<&str>, epoch: &str, seq: u64) -> Message {
         let mut message = message(Body::Started(Started { restored_from: None }));
+        message.sent_at = at(seq as i64);
         let after = after.map(|epoch| epoch.parse().unwrap());
         message.outbox =
             Some(Numbering { mark: mark(epoch, seq), after, committed_at: at(seq as i64), monitor: None });
@@ -175,6 +187,7 @@ mod tests {
                 after: Some(mark("b", 2)),
                 gap,
                 messages,
+                left_out: 0,
                 upto: mark("b", 4),
                 more: false,
             }))
@@ -204,6 +217,30 @@ mod tests {
 
     #[test]
     fn a_slow_clock_is_corrected_and_the_age_of_a_message_kept() {
-        assert_eq!(take(&mut Offset::default(), numbered(None, "a", 1), 1100).0, [1001]);
+        let mut late = numbered(None, "a", 1);
+        late.sent_at = at(100);
+        let mut offset = Offset::default();
+        assert_eq!(take(&mut offset, late, 1100).0, [1001]);
+
+        assert!(offset.is_behind, "more of the backlog may follow");
+        take(&mut offset, message(Body::OutboxHead(mark("a", 1))), 1100);
+        assert!(!offset.is_behind);
+    }
+
+    #[test]
+    fn messages_that_cannot_be_read_are_a_gap() {
+        let messages =
+            vec![serde_json::json!({}), serde_json::to_value(numbered(Some("a"), "a", 4)).unwrap()];
+        let resent = Resent {
+            after: Some(mark("a", 1)),
+            gap: None,
+            messages,
+            left_out: 1,
+            upto: mark("a", 4),
+            more: false,
+        };
+        let mut offset = Offset { marks: vec![mark("a", 1)], at: at(1), is_behind: false };
+        let gap = Gap { from: at(1), until: at(100), dropped: Some(2) };
+        assert_eq!(take(&mut offset, message(Body::Resent(resent)), 0), (vec![4], vec![gap]));
     }
 }

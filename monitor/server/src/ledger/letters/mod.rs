@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use chrono::{SubsecRound, serde::ts_milliseconds};
 use serde::Deserialize;
+use towpath_node::View;
 use towpath_wire::{
     Address, Body, Cause, Message, Name,
     mail::{LetterId, LetterReceipts, Stage, Trails, Verdict},
@@ -72,7 +73,7 @@ struct Known {
     steps_of_sender: i64,
 }
 
-pub(super) async fn of_messages(db: &Db, messages: &[Message]) -> Result<Vec<Sql>> {
+pub(super) async fn of_messages(db: &Db, messages: &[Message], directory: &View) -> Result<Vec<Sql>> {
     let mut news = News::default();
     for Message { source, to, body, .. } in messages {
         match (body, to) {
@@ -88,7 +89,7 @@ pub(super) async fn of_messages(db: &Db, messages: &[Message]) -> Result<Vec<Sql
         let found: Vec<Known> = db.rows(sql!(text).then([Sql::list(keys.iter().copied())])).await?;
         known.extend(found.into_iter().map(|letter| (letter.id.clone(), letter)));
     }
-    Ok(news.statements(db, &known))
+    Ok(news.statements(db, &known, directory))
 }
 
 /// It starts as the letter's id does, which is often with a time.
@@ -161,7 +162,7 @@ impl<'a> News<'a> {
         }
     }
 
-    fn statements(mut self, db: &Db, known: &BTreeMap<String, Known>) -> Vec<Sql> {
+    fn statements(mut self, db: &Db, known: &BTreeMap<String, Known>, directory: &View) -> Vec<Sql> {
         let mut letters = Vec::new();
         let mut terms = Vec::new();
         let mut moves = Vec::new();
@@ -196,7 +197,8 @@ impl<'a> News<'a> {
         }
         let steps = self.steps.into_iter().map(|((key, to, at, stage), (node, why))| {
             let why = why.map(|why| why.shortened(1000));
-            row![key, to, at, stage, node, why.as_ref(), why.as_ref().and_then(Cause::stored_code)]
+            let owner = to.parse().ok().and_then(|address| directory.owner(&address));
+            row![key, to, at, stage, node, why.as_ref(), why.as_ref().and_then(Cause::stored_code), owner]
         });
         let mut statements = sql!("REPLACE INTO letters").values(letters);
         statements.extend(db.insert_new("letter_steps").values(steps));

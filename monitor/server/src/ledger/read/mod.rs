@@ -13,7 +13,7 @@ mod scan;
 #[cfg(test)]
 mod search_tests;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 mod totals;
 mod verifications;
 mod view;

@@ -22,7 +22,7 @@ const ROWS: [&str; 10] = [
     "INSERT INTO deliveries (item, node, subscription, outcome, at, failures, failed_at, reason) VALUES
         (1, 'airport', 'inbox', 'parked', 5, 3, 4, 'disk full'), (3, 'harbour', 'old', 'saved', 5, 1, 4, 'busy')",
     "INSERT INTO totals (span, at, share, node, files, bytes, records, failures) VALUES
-        ('day', 0, 'centre.grid', '', 1, 0, 0, 0), ('day', 0, 'centre.grid', 'airport', 1, 0, 0, 0),
+        ('day', 0, 'centre.grid', '', 1, 0, 0, 0), ('day', 0, 'centre.grid', 'airport', 1, 0, 0, 3),
         ('day', 0, 'centre.grid', 'harbour', 1, 0, 0, 0), ('day', 0, 'centre.secret', '', 1, 0, 0, 0),
         ('minute', 0, 'centre.grid', 'airport', 7, 0, 0, 0)",
     "INSERT INTO exceptions (id, at, node, kind, share, subscription, subject, cause, handling, failed_at) VALUES
@@ -34,9 +34,10 @@ const ROWS: [&str; 10] = [
         (2, 'centre', 'warn', 'pager', 'a page about airport failed')",
     "INSERT INTO letters (id, at, node, sender, sender_id, name, size, priority, awbs) VALUES
         ('both', 1, 'centre', 'CENTREX', '1', 'x', 1, 'normal', ''), ('one', 2, 'centre', 'CENTREX', '2', 'y', 1, 'normal', '')",
-    "INSERT INTO letter_steps (letter, recipient, at, stage, node) VALUES
-        ('both', 'HARBOUR', 1, 'posted', 'centre'), ('both', 'AIRPORT', 2, 'failed', 'airport'),
-        ('one', 'AIRPORT', 2, 'delivered', 'airport')",
+    // `harbour` has the address HARBOUR, but did not when the letter `one` was sent.
+    "INSERT INTO letter_steps (letter, recipient, at, stage, node, recipient_node) VALUES
+        ('both', 'HARBOUR', 1, 'posted', 'centre', 'harbour'), ('both', 'AIRPORT', 2, 'failed', 'airport', 'airport'),
+        ('one', 'AIRPORT', 2, 'delivered', 'airport', NULL), ('one', 'HARBOUR', 2, 'delivered', 'airport', 'airport')",
     "INSERT INTO letter_terms (term, at, letter) VALUES ('address CENTREX', 1, 'both'), ('address HARBOUR', 1, 'both'),
         ('address AIRPORT', 1, 'both'), ('failed', 1, 'both'), ('address AIRPORT', 2, 'one')",
 ];
@@ -49,7 +50,7 @@ fn database_url(text: String) -> towpath_config::DatabaseUrl {
 }
 
 /// An empty ledger: in a file, or in a new database of the server that this variable names.
-pub(super) async fn empty_ledger(server: Option<&str>) -> (Ledger, tempfile::TempDir) {
+pub(in crate::ledger) async fn empty_ledger(server: Option<&str>) -> (Ledger, tempfile::TempDir) {
     let folder = tempfile::tempdir().unwrap();
     let url = match server {
         None => format!("sqlite://{}/ledger.db", folder.path().display()),
@@ -122,6 +123,10 @@ async fn an_organisation_sees_only_its_part(server: Option<&str>) {
         assert_eq!(view.daily([NaiveDate::default(); 2], None, None, 50).await.unwrap().len(), days);
         assert_eq!(view.throughput(since, 60_000).await.unwrap().len(), minutes);
         assert_eq!(view.flows(since).await.unwrap().len(), minutes);
+    }
+    for (view, failures) in [(network, 3), (airport, 3), (centre, 0)] {
+        let totals = view.daily([NaiveDate::default(); 2], None, Some("airport"), 50).await.unwrap();
+        assert_eq!(totals[0].amount.failures, failures);
     }
     for (view, count) in [(network, 1), (airport, 1), (centre, 0), (harbour, 0)] {
         let log = LogSearch { level: None, component: None, text: None, since: None, until: None, limit: 50 };

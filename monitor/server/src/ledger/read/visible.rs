@@ -39,7 +39,9 @@ pub(super) const TABLES: &[Table] = &[
     },
     Table {
         name: "totals",
-        columns: "*",
+        columns: "span, at, share, node, files, bytes, records, mail,
+            CASE WHEN node IN {nodes} OR (node = '' AND substr(share, 1, instr(share, '.') - 1) IN {nodes})
+                THEN failures ELSE 0 END AS failures",
         rows: "node IN {nodes} OR substr(share, 1, instr(share, '.') - 1) IN {nodes}
             OR (node = '' AND share IN {subscribed})",
     },
@@ -59,13 +61,13 @@ pub(super) const TABLES: &[Table] = &[
         name: "letters",
         columns: "*",
         rows: "node IN {nodes} OR (SELECT count(*) FROM letter_steps AS own WHERE own.letter = letters.id
-            AND (own.recipient IN {addresses} OR own.node IN {nodes})) > 0",
+            AND (own.recipient_node IN {nodes} OR own.node IN {nodes})) > 0",
     },
     // A sender sees every step. A recipient sees its own, and does not learn of other recipients.
     Table {
         name: "letter_steps",
         columns: "*",
-        rows: "recipient IN {addresses} OR node IN {nodes}
+        rows: "recipient_node IN {nodes} OR node IN {nodes}
             OR (SELECT count(*) FROM letters AS own WHERE own.id = letter_steps.letter AND own.node IN {nodes}) > 0",
     },
     // So a recipient cannot find a letter by another recipient's address, or by another recipient's failure.
@@ -74,7 +76,7 @@ pub(super) const TABLES: &[Table] = &[
         columns: "*",
         rows: "(SELECT count(*) FROM letters AS sent WHERE sent.id = letter_terms.letter AND (sent.node IN {nodes}
             OR (SELECT count(*) FROM letter_steps AS own WHERE own.letter = sent.id
-                AND (own.recipient IN {addresses} OR own.node IN {nodes})
+                AND (own.recipient_node IN {nodes} OR own.node IN {nodes})
                 AND (letter_terms.term <> 'failed' OR own.stage = 'failed')
                 AND (substr(letter_terms.term, 1, 8) <> 'address '
                     OR substr(letter_terms.term, 9) IN (own.recipient, sent.sender)

@@ -92,7 +92,7 @@ impl Delivery {
     }
 
     /// Notes what has become of a refused row. One that was dropped leaves the item unfinished for good.
-    pub(super) fn settle_row(&mut self, outcome: &str, at: Time) {
+    pub(super) fn settle_row(&mut self, outcome: &str, is_loading: bool, at: Time) {
         let saved = self.rows_saved.unwrap_or(0).saturating_add((outcome == "saved").into());
         let refused = self.rows_refused.unwrap_or(0).saturating_sub(1);
         self.rows_saved = Some(saved);
@@ -100,7 +100,8 @@ impl Delivery {
         if outcome == "dropped" {
             self.set(outcome, None, at);
         } else if refused == 0 && self.outcome != "dropped" {
-            self.set(if saved > 0 { "saved" } else { outcome }, None, at);
+            let when_done = if saved > 0 { "saved" } else { outcome };
+            self.set(if is_loading { "loading" } else { when_done }, None, at);
         }
     }
 }

@@ -47,6 +47,11 @@ impl<'a> Loads<'a> {
         })
     }
 
+    /// Whether the item is a load of that table which has not ended.
+    pub(super) async fn is_open(&mut self, share: &str, table: &str, item: i64) -> Result<bool> {
+        Ok(self.of_table(share, table).await?.iter().any(|load| load.item == item && load.is_open != 0))
+    }
+
     pub(super) fn statements(self) -> Vec<Sql> {
         let all =
             self.of_tables.iter().flat_map(|(source, loads)| loads.iter().map(move |load| (source, load)));

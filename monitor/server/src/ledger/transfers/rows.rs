@@ -61,7 +61,7 @@ pub(super) async fn receive(recorder: &mut Recorder<'_>, feed: &Feed<'_>, receip
         recorder.failures.handle(&subject_key, &outcome, Some(feed.at));
         // A row that a repair was refused is in no batch, and so in no total.
         let Some(failed) = failed else { return Ok(()) };
-        settle(recorder, feed, failed, &outcome).await?;
+        settle(recorder, feed, failed, receipt, &outcome).await?;
     }
     if receipt.outcome == Outcome::Saved {
         recorder.totals.add(&feed.share, feed.node, feed.at, amount(rows));
@@ -80,7 +80,7 @@ async fn refuse(
     let earlier = recorder.failures.open(&subject_key).and_then(|failure| failure.item);
     let is_new_version = item.is_some() && item != earlier;
     if let Some(earlier) = earlier.filter(|_| is_new_version) {
-        settle(recorder, feed, earlier, "superseded").await?;
+        settle(recorder, feed, earlier, receipt, "superseded").await?;
     }
     let outcome = outcome(receipt);
     if let Some(item) = item.or(earlier) {
@@ -100,12 +100,20 @@ async fn refuse(
     Ok(())
 }
 
-async fn settle(recorder: &mut Recorder<'_>, feed: &Feed<'_>, item: i64, outcome: &str) -> Result<()> {
+async fn settle(
+    recorder: &mut Recorder<'_>,
+    feed: &Feed<'_>,
+    item: i64,
+    receipt: &Receipt,
+    outcome: &str,
+) -> Result<()> {
+    let table = receipt.table.as_deref().unwrap_or_default();
+    let is_loading = recorder.loads.is_open(&feed.share, table, item).await?;
     recorder.deliveries.load(vec![item]).await?;
     let delivery = recorder.deliveries.get(feed.delivery(item));
     // The item may be past `keep_for`.
     if !delivery.outcome.is_empty() {
-        delivery.settle_row(outcome, feed.at);
+        delivery.settle_row(outcome, is_loading, feed.at);
     }
     Ok(())
 }

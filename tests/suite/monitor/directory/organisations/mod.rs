@@ -2,6 +2,8 @@
 
 mod calls;
 mod network;
+mod receivers;
+mod walk;
 
 use std::collections::BTreeSet;
 

@@ -19,16 +19,16 @@ const RECONNECTING: Duration = Duration::from_secs(45);
 /// A node that has sent nothing again for this long is not waited for.
 const STALLED: Duration = Duration::from_secs(60);
 
-pub(in crate::ledger) struct Contacts {
+pub(in crate::ledger) struct CatchUp {
     /// Since when the ledger's queue has been read without a break.
     reading_since: Instant,
     /// When the monitor sent the last of its own messages that has been recorded.
     pub(in crate::ledger) own_sent_at: Time,
-    nodes: HashMap<Name, Contact>,
+    nodes: HashMap<Name, NodeState>,
 }
 
 #[derive(Default)]
-struct Contact {
+struct NodeState {
     has_sent_head: bool,
     /// While the ledger is behind: when it was found to be, or last came further.
     advanced_at: Option<Instant>,
@@ -36,7 +36,7 @@ struct Contact {
     asked: Option<(Instant, Duration)>,
 }
 
-impl Contacts {
+impl CatchUp {
     pub(in crate::ledger) fn new(own_sent_at: Time, now: Instant) -> Self {
         Self { reading_since: now, own_sent_at, nodes: HashMap::new() }
     }
@@ -46,18 +46,20 @@ impl Contacts {
         self.own_sent_at = intake.own_sent_at.unwrap_or(self.own_sent_at);
         let mut requests = Vec::new();
         for (node, (before, after)) in &intake.offsets {
-            let contact = self.nodes.entry(node.clone()).or_default();
-            contact.has_sent_head |= intake.heads.contains(node);
+            let state = self.nodes.entry(node.clone()).or_default();
+            state.has_sent_head |= intake.heads.contains(node);
             let is_news = !before.is_behind || before.marks != after.marks;
-            contact.advanced_at =
-                after.is_behind.then(|| contact.advanced_at.filter(|_| !is_news).unwrap_or(now));
-            let wait = match contact.asked {
+            // A backlog that is being published moves the marks too, and needs no request for each step.
+            let may_ask_at_once = !before.is_behind || (is_news && intake.answers.contains(node));
+            state.advanced_at =
+                after.is_behind.then(|| state.advanced_at.filter(|_| !is_news).unwrap_or(now));
+            let wait = match state.asked {
                 Some((at, _)) if !after.is_behind => (now >= at + ACKNOWLEDGE_EVERY).then_some(RETRY[0]),
-                Some((at, wait)) if !is_news => (now >= at + wait).then_some(RETRY[1].min(wait * 2)),
+                Some((at, wait)) if !may_ask_at_once => (now >= at + wait).then_some(RETRY[1].min(wait * 2)),
                 _ => Some(RETRY[0]),
             };
             if let Some(wait) = wait {
-                contact.asked = Some((now, wait));
+                state.asked = Some((now, wait));
                 requests.push((node.clone(), Resend { has: after.marks.clone() }));
             }
         }
@@ -66,9 +68,9 @@ impl Contacts {
 
     /// For a node that has an outbox: whether more of what it has done is about to be recorded.
     pub(in crate::ledger) fn is_catching_up(&self, node: &Name, now: Instant) -> bool {
-        let contact = self.nodes.get(node);
-        let is_unheard = !contact.is_some_and(|contact| contact.has_sent_head);
+        let state = self.nodes.get(node);
+        let is_unheard = !state.is_some_and(|state| state.has_sent_head);
         (is_unheard && now < self.reading_since + RECONNECTING)
-            || contact.and_then(|contact| contact.advanced_at).is_some_and(|at| now < at + STALLED)
+            || state.and_then(|state| state.advanced_at).is_some_and(|at| now < at + STALLED)
     }
 }

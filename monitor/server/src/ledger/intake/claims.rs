@@ -1,0 +1,39 @@
+//! Leaves out what a node says of things that are not its own.
+
+use anyhow::Result;
+use towpath_node::View;
+use towpath_wire::{Body, Message, ShareId};
+
+use crate::{
+    directory::Register,
+    ledger::db::{Db, sql},
+};
+
+/// The messages, without those in another mailbox's name, and without receipts for a share that their sender never had.
+pub(in crate::ledger) async fn without_false_claims(
+    db: &Db,
+    messages: Vec<Message>,
+    directory: &View,
+    register: &Register,
+) -> Result<Vec<Message>> {
+    let mut kept = Vec::with_capacity(messages.len());
+    for message in messages {
+        // A message that is sent again comes inside another, and only that was checked on its arrival.
+        if directory.imposture(&message).is_none() && !is_foreign(db, &message, directory, register).await? {
+            kept.push(message);
+        }
+    }
+    Ok(kept)
+}
+
+/// Receipts may come after an approval has ended, or after an open share has come to need one.
+async fn is_foreign(db: &Db, message: &Message, directory: &View, register: &Register) -> Result<bool> {
+    let (Body::Receipts(receipts), Some(producer)) = (&message.body, &message.to) else { return Ok(false) };
+    let share = ShareId { source: producer.clone(), share: receipts.share.clone() };
+    let node = &message.source;
+    if !directory.bars(&share, node) || register.has_approved(&share, node) {
+        return Ok(false);
+    }
+    let text = "SELECT 1 FROM totals WHERE span = 'day' AND share = ? AND node = ? LIMIT 1";
+    Ok(db.number(sql!(text, share.to_string(), node)).await?.is_none())
+}

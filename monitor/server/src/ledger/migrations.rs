@@ -1,0 +1,142 @@
+//! Makes the ledger's tables, and brings those of an earlier release up to date.
+
+use anyhow::{Result, bail};
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, MySqlPool, SqlSafeStr,
+    migrate::{MigrateError, Migration, MigrationType, Migrator},
+    mysql::MySqlDatabaseError,
+    sqlite::SqliteAutoVacuum,
+};
+use towpath_wire::cause;
+
+use super::db::Db;
+
+const STEPS: [&str; 2] =
+    [include_str!("../../migrations/1_ledger.sql"), include_str!("../../migrations/2_ledger.sql")];
+/// MySQL's errors for a table, a column, an index and a row that exist, and for a table that does not.
+const DONE_BEFORE: [u16; 5] = [1050, 1060, 1061, 1062, 1051];
+
+impl Db {
+    pub(super) async fn migrate(&self) -> Result<()> {
+        let steps = self.steps();
+        let numbered = (1..).zip(&steps).map(|(version, step)| {
+            let text = AssertSqlSafe(step.clone()).into_sql_str();
+            Migration::new(version, "ledger".into(), MigrationType::Simple, text, false)
+        });
+        let mut migrator = Migrator::with_migrations(numbered.collect());
+        migrator.dangerous_set_table_name("ledger_migrations");
+        let outcome = match self {
+            Self::Sqlite(pool) => {
+                // It counts only if the file is made with it, and takes the write lock, so the pool goes without.
+                let first = (*pool.connect_options()).clone().auto_vacuum(SqliteAutoVacuum::Incremental);
+                sqlx::Connection::close(first.connect().await?).await?;
+                migrator.run(pool).await
+            }
+            Self::MySql(pool) => {
+                finish_interrupted(pool, &steps).await?;
+                migrator.run(pool).await
+            }
+        };
+        match outcome {
+            Err(MigrateError::VersionMissing(_)) => {
+                bail!(cause!(
+                    "ledger-of-later-release",
+                    "a later release of Towpath wrote it; run that release or a newer one"
+                ))
+            }
+            outcome => Ok(outcome?),
+        }
+    }
+
+    /// In this engine's SQL.
+    fn steps(&self) -> [String; STEPS.len()] {
+        let utf8 = "CHARACTER SET utf8mb4 COLLATE utf8mb4_bin";
+        let [id, plain, keyed] = match self {
+            Self::Sqlite(_) => ["INTEGER", "", "WITHOUT ROWID"],
+            Self::MySql(_) => ["BIGINT", utf8, utf8],
+        };
+        STEPS.map(|step| step.replace("{id}", id).replace("{plain}", plain).replace("{keyed}", keyed))
+    }
+}
+
+/// MySQL commits each change of a table by itself, so a monitor that is stopped during a step leaves part of it done.
+async fn finish_interrupted(pool: &MySqlPool, steps: &[String]) -> Result<()> {
+    const NO_SUCH_TABLE: u16 = 1146;
+    let unfinished = sqlx::query_scalar::<_, i64>("SELECT version FROM ledger_migrations WHERE NOT success");
+    let version = match unfinished.fetch_optional(pool).await {
+        Err(error) if number(&error) == Some(NO_SUCH_TABLE) => None,
+        found => found?,
+    };
+    let Some((version, step)) = (1..).zip(steps).find(|(number, _)| Some(*number) == version) else {
+        return Ok(());
+    };
+    for statement in step.split_terminator(";\n") {
+        match sqlx::raw_sql(AssertSqlSafe(statement.to_owned())).execute(pool).await {
+            Err(error) if number(&error).is_some_and(|number| DONE_BEFORE.contains(&number)) => {}
+            outcome => drop(outcome?),
+        }
+    }
+    sqlx::query("UPDATE ledger_migrations SET success = true WHERE version = ?")
+        .bind(version)
+        .execute(pool)
+        .await?;
+    Ok(())
+}
+
+fn number(error: &sqlx::Error) -> Option<u16> {
+    Some(error.as_database_error()?.try_downcast_ref::<MySqlDatabaseError>()?.number())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        access_scope::AccessScope,
+        ledger::{db::sql, read::tests::empty_ledger},
+    };
+
+    /// The ledger is as release 0.1 made it, and an upgrade has come as far as `done` statements.
+    async fn an_interrupted_upgrade_is_finished(server: &str) {
+        for done in [0, 3, 9, usize::MAX] {
+            let (ledger, _folder) = empty_ledger(Some(server)).await;
+            let Db::MySql(pool) = &ledger.db else { unreachable!() };
+            let [first, second] = ledger.db.steps();
+            let text = |step: &str| AssertSqlSafe(step.to_owned()).into_sql_str();
+            let step = |version, step| {
+                Migration::new(version, "ledger".into(), MigrationType::Simple, text(step), false)
+            };
+            let mut released = Migrator::with_migrations(vec![step(1, &first)]);
+            released.dangerous_set_table_name("ledger_migrations").run(pool).await.unwrap();
+            let item = "INSERT INTO items (id, at, share, seq, op, path, path_key, name_key, size)
+                VALUES (1, 1, 'centre.grid', 1, 'put', 'a', 'a', 'a', 1)";
+            ledger.db.commit(vec![sql!(item)]).await.unwrap();
+
+            let begun =
+                "INSERT INTO ledger_migrations (version, description, success, checksum, execution_time)
+                VALUES (2, 'ledger', false, ?, -1)";
+            sqlx::query(begun).bind(step(2, &second).checksum.to_vec()).execute(pool).await.unwrap();
+            for statement in second.split_terminator(";\n").take(done) {
+                sqlx::raw_sql(text(statement)).execute(pool).await.unwrap();
+            }
+
+            let view = ledger.view(&AccessScope::Network);
+            assert_eq!(view.item(1).await.unwrap().unwrap().0.path, "a");
+            assert_eq!(
+                ledger.db.number(sql!("SELECT count(recipient_node) FROM letter_steps")).await.unwrap(),
+                Some(0)
+            );
+        }
+    }
+
+    #[tokio::test]
+    #[ignore = "needs MySQL"]
+    async fn an_interrupted_upgrade_is_finished_in_mysql() {
+        an_interrupted_upgrade_is_finished("TOWPATH_TEST_MYSQL").await;
+    }
+
+    #[tokio::test]
+    #[ignore = "needs MariaDB"]
+    async fn an_interrupted_upgrade_is_finished_in_mariadb() {
+        an_interrupted_upgrade_is_finished("TOWPATH_TEST_MARIADB").await;
+    }
+}
