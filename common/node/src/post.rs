@@ -124,9 +124,13 @@ impl Post {
     /// What must not be lost goes through the [`Outbox`](crate::Outbox).
     pub fn tell<'a>(&self, to: impl Into<Option<&'a Name>>, body: Body) {
         match self.frame(&Message::new(self.0.node.clone(), to.into().cloned(), body)) {
-            Ok(frame) => drop(self.0.unsent.try_send(Note::Frame(frame))),
+            Ok(frame) => self.send_later(frame),
             Err(why) => tracing::warn!("a message was not sent: {why}"),
         }
+    }
+
+    pub(crate) fn send_later(&self, frame: Frame) {
+        let _ = self.0.unsent.try_send(Note::Frame(frame));
     }
 
     /// Waits until the broker has all that [`Self::tell`] was given.

@@ -195,6 +195,9 @@ pub struct Verification {
     pub found: u64,
     /// How many of those are left.
     pub remaining: u64,
+    /// How many of those found are in tables that only comparisons bring up to date, and so are no fault.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub uncaptured: u64,
     /// How many of those found are of the kind `extra`, which a repair deletes. Older nodes do not count them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub extra: Option<u64>,
@@ -208,6 +211,10 @@ pub struct Verification {
     /// Why there is no result.
     #[serde(flatten, with = "beside::Error")]
     pub error: Option<Cause>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// What a verification shows.

@@ -12,11 +12,14 @@ use crate::{
 };
 
 /// The message with which a node probes the broker. It also shows that the node is alive.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pulse {
     /// How soon the next one is due. A monitor leaves it out of those that it sends to itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub every_ms: Option<u64>,
+    /// The node's latest [`Health`] was sent at this time or later. A monitor that has an older one has missed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reported_at: Option<DateTime<Utc>>,
 }
 
 /// The whole state of a node. Each one replaces the one before.

@@ -73,6 +73,8 @@ pub enum Body {
     Resent(Resent),
     Pulse(Pulse),
     Health(Box<Health>),
+    /// Has a node send its health again, though it has not changed. It is its own answer.
+    Refresh,
     Log(Log),
     Clock(Clock),
     Order(Order),

@@ -59,6 +59,8 @@ pub enum RowSource {
     /// A page of the table's first load. More pages follow.
     Page,
     LastPage,
+    /// A comparison has found them, where the stream does not tell of changes or may not have.
+    Comparison,
     /// They were read again for a retry or a repair, or by a way of a later release.
     #[serde(other)]
     Reread,

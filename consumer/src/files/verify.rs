@@ -91,6 +91,7 @@ impl Feed {
             compared: tally.files,
             found: tally.found,
             remaining: tally.remaining,
+            uncaptured: 0,
             extra: Some(tally.differences.extra),
             differences: tally.differences.named,
             checked: match self.common.settings.mode {

@@ -4,9 +4,11 @@
 //! an intent before the rows are committed, and enter the outbox after that. After a crash, the position in the target
 //! tells whether the rows were committed.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use towpath_sql::target::{Applied, Reached, RowId, Target};
+use towpath_sql::target::{Applied, Edits, Reached, RowId, Target};
 use towpath_store::Batch;
 use towpath_wire::{Cause, Epoch, Hash, Mark, Outcome, Receipt, RefusedRow, RowSource, cause};
 
@@ -20,6 +22,9 @@ pub(super) struct Intent {
     loading: Option<(String, Option<String>)>,
     /// The write is a page of that load, so it changes `loading`.
     is_page: bool,
+    /// For the write of a comparison: how many such the target had before.
+    #[serde(default)]
+    compared_writes: Option<u64>,
     receipts: Vec<Receipt>,
 }
 
@@ -28,20 +33,54 @@ pub(super) struct Write {
     pub(super) mark: Mark,
     pub(super) source: RowSource,
     loading: Option<(String, Option<String>)>,
+    compared: Option<Compared>,
+}
+
+/// The write of rows that a comparison brings in the stream's place.
+struct Compared {
+    table: String,
+    writes_before: u64,
+    /// The fingerprints of those among them that were refused before. Each of those has a receipt of its own.
+    refused_before: HashSet<String>,
+}
+
+impl Compared {
+    fn receipt(&self, seq: u64, applied: &Applied) -> Option<Receipt> {
+        let refused =
+            applied.refused.iter().filter(|one| self.refused_before.contains(&one.row.fingerprint()));
+        let landed = self.refused_before.len().saturating_sub(refused.count());
+        let rows = applied.written.saturating_sub(landed as u64);
+        (rows > 0).then(|| Receipt::of_rows(seq, &self.table, RowSource::Comparison, Outcome::Saved, rows))
+    }
 }
 
 impl Write {
-    pub(super) fn new(target: &Target, reached: &Reached) -> Self {
+    pub(super) async fn new(
+        feed: &Feed,
+        target: &Target,
+        edits: &Edits,
+        reached: &Reached<'_>,
+    ) -> Result<Self> {
         let (mark, source) = match reached {
             Reached::Batch(mark, _) => (*mark, RowSource::Batch),
             Reached::Page(_, Some(_)) => (target.position(), RowSource::Page),
             Reached::Page(_, None) => (target.position(), RowSource::LastPage),
-            Reached::Nothing => (target.position(), RowSource::Reread),
+            Reached::Compared(_) | Reached::Nothing => (target.position(), RowSource::Reread),
         };
-        Self { mark: mark.clone(), source, loading: target.loading() }
+        let mut compared = None;
+        if let Reached::Compared(table) = reached {
+            let stored = target.settled_rows(edits).filter(|(_, is_stored)| *is_stored);
+            let jobs = feed.jobs.with_keys(Vec::from_iter(stored.map(|(row, _)| row.fingerprint()))).await?;
+            compared = Some(Compared {
+                table: (*table).to_owned(),
+                writes_before: target.compared_writes(),
+                refused_before: jobs.into_iter().map(|job| job.key).collect(),
+            });
+        }
+        Ok(Self { mark: mark.clone(), source, loading: target.loading(), compared })
     }
 
-    /// The receipts that count the rows. A repair has none: the rows that it writes were not announced.
+    /// The receipts that count the rows. A repair has none: it only puts back what was delivered before.
     pub(super) fn intent(&self, applied: &Applied) -> Option<Intent> {
         let stored = if applied.written > 0 { Outcome::Saved } else { Outcome::Unchanged };
         let mut receipts = Vec::new();
@@ -63,13 +102,14 @@ impl Write {
                 let rows = applied.counts.values().map(|count| count.stored).sum();
                 receipts.push(Receipt::of_rows(self.mark.seq, table, self.source, stored, rows));
             }
-            _ => {}
+            _ => receipts.extend(self.compared.as_ref().and_then(|one| one.receipt(self.mark.seq, applied))),
         }
-        let is_page = self.source != RowSource::Batch;
+        let is_page = matches!(self.source, RowSource::Page | RowSource::LastPage);
         (!receipts.is_empty()).then(|| Intent {
             mark: self.mark.clone(),
             loading: self.loading.clone(),
             is_page,
+            compared_writes: self.compared.as_ref().map(|one| one.writes_before),
             receipts,
         })
     }
@@ -137,9 +177,14 @@ impl Feed {
 
     /// Ends an intent. Its receipts are sent if the target shows that its rows are committed.
     pub(super) async fn conclude(&self, intent: Option<Intent>, target: &Target) -> Result<()> {
-        let Some(Intent { mark, loading, is_page, receipts }) = intent else { return Ok(()) };
+        let Some(Intent { mark, loading, is_page, compared_writes, receipts }) = intent else {
+            return Ok(());
+        };
         let mut batch = Batch::default();
-        if *target.position() == mark && (target.loading() != loading) == is_page {
+        let is_committed = *target.position() == mark
+            && (target.loading() != loading) == is_page
+            && compared_writes.is_none_or(|before| target.compared_writes() > before);
+        if is_committed {
             self.add_receipts(&mut batch, &mark, receipts);
         }
         self.intend(&mut batch, None)?;

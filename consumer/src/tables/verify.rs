@@ -111,7 +111,7 @@ impl Feed {
                 Err(error) => (Tally::default(), Some(error.into())),
             };
         if tally.remaining > 0
-            || (tally.found > 0 && matches!(occasion, Occasion::ByHand | Occasion::Schedule))
+            || (tally.found > tally.uncaptured && matches!(occasion, Occasion::ByHand | Occasion::Schedule))
         {
             tracing::warn!(
                 "{}: verification found {} different, and left {}",
@@ -130,6 +130,7 @@ impl Feed {
             compared: tally.rows,
             found: tally.found,
             remaining: tally.remaining,
+            uncaptured: tally.uncaptured,
             extra: Some(tally.differences.extra),
             differences: tally.differences.named.clone(),
             checked: Default::default(),

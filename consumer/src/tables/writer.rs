@@ -371,7 +371,7 @@ impl Writer {
         let feed = self.feed.clone();
         let mut lease = feed.lease().await?;
         let spill = if let Reached::Batch(_, spill) = reached { Some(spill) } else { None };
-        let write = Write::new(&self.target, &reached);
+        let write = Write::new(&feed, &self.target, edits, &reached).await?;
         let before_commit = |applied| feed.prepare_commit(&write, applied);
         let applied = self.target.apply(&mut lease.db, edits, reached, before_commit).await?;
         lease.release();

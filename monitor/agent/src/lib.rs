@@ -8,7 +8,10 @@ mod process;
 mod register;
 mod report;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -16,7 +19,7 @@ use towpath_config::{Config, Health, Subscription};
 use towpath_node::{Fleet, Node, Role, commands::Replies};
 use towpath_pager::Pager;
 use towpath_wire::{
-    Body, cause,
+    Body, Message, cause,
     command::{Command, Reply},
     jitter,
     log::Log,
@@ -28,11 +31,12 @@ pub use limits::check_registration;
 use probe::Prober;
 use register::Registrar;
 pub use register::catalogue;
-use report::Reporter;
+use report::{LastReport, Reporter};
 
 pub struct Agent {
     node: Arc<Node>,
     pager: Pager,
+    last_report: Arc<LastReport>,
     /// It has one member, whose tasks start afresh when their settings change.
     tasks: Fleet<(Health, Vec<Subscription>), ()>,
     registrar: Fleet<(Registration, Vec<towpath_config::ChannelName>), Registrar>,
@@ -51,6 +55,7 @@ impl Agent {
         Ok(Self {
             node: node.clone(),
             pager: pager.clone(),
+            last_report: Arc::default(),
             tasks: Fleet::new(&node.scope),
             registrar: Fleet::new(&node.scope),
         })
@@ -79,9 +84,13 @@ impl Role for Agent {
     async fn configure(&self, config: &Config) -> Result<()> {
         let desired = [(String::new(), (config.health.clone(), config.subscriptions.clone()))];
         let start = |(settings, subscriptions): (Health, _), scope: towpath_node::Scope| {
-            let prober =
-                Prober { node: self.node.clone(), pager: self.pager.clone(), settings: settings.clone() };
-            let reporter = Reporter::new(&self.node, settings, subscriptions);
+            let prober = Prober {
+                node: self.node.clone(),
+                pager: self.pager.clone(),
+                settings: settings.clone(),
+                last_report: self.last_report.clone(),
+            };
+            let reporter = Reporter::new(&self.node, &self.last_report, settings, subscriptions);
             scope.supervise(cause!("task-probing-broker", "probing the broker"), &prober, Prober::run);
             scope.supervise(cause!("task-sampling", "sampling the machine"), &reporter, Reporter::sample);
             scope.supervise(cause!("task-reporting-health", "reporting health"), &reporter, Reporter::report);
@@ -97,6 +106,7 @@ impl Role for Agent {
                 registration,
                 notify,
                 in_use: Arc::default(),
+                lacks_keys: Arc::default(),
             };
             scope.supervise(
                 cause!("task-registering", "registering with the monitor"),
@@ -106,6 +116,13 @@ impl Role for Agent {
             std::future::ready(Ok(Arc::new(registrar)))
         };
         self.registrar.reconcile(desired.into(), start).await
+    }
+
+    async fn answer(&self, request: &Message) -> Option<Result<Body>> {
+        (request.body == Body::Refresh).then(|| {
+            self.last_report.is_missed.store(true, Relaxed);
+            Ok(Body::Refresh)
+        })
     }
 
     async fn report(&self, status: &mut Status) -> Result<()> {

@@ -15,6 +15,8 @@ use towpath_wire::{
     health::{Outage, Pulse},
 };
 
+use crate::report::LastReport;
+
 /// For the broker to confirm a probe.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// For a connection that is being made.
@@ -26,6 +28,7 @@ pub(crate) struct Prober {
     pub(crate) node: Arc<Node>,
     pub(crate) pager: Pager,
     pub(crate) settings: Health,
+    pub(crate) last_report: Arc<LastReport>,
 }
 
 /// The outage that is going on.
@@ -66,7 +69,8 @@ impl Prober {
     async fn probe(&self) -> Result<(), Cause> {
         let (post, every_ms) = (&self.node.post, Some(self.settings.probe_every.as_millis() as u64));
         let _ = timeout(TO_CONNECT, post.bus().connected()).await;
-        let why = match timeout(PATIENCE, post.announce([Body::Pulse(Pulse { every_ms })])).await {
+        let pulse = Pulse { every_ms, reported_at: *towpath_node::lock(&self.last_report.sent_at) };
+        let why = match timeout(PATIENCE, post.announce([Body::Pulse(pulse)])).await {
             Ok(Ok(())) => return Ok(()),
             Ok(Err(error)) => error.into(),
             Err(_) => {

@@ -34,6 +34,8 @@ pub(crate) struct Registrar {
     pub(crate) notify: Vec<towpath_config::ChannelName>,
     /// The addresses that it does not claim, since another node is reading their letters.
     pub(crate) in_use: Arc<Mutex<BTreeSet<Address>>>,
+    /// The monitor's word that this node has joined it, if the node has no keys.
+    pub(crate) lacks_keys: Arc<Mutex<Option<Cause>>>,
 }
 
 pub(crate) fn of(config: &Config) -> Registration {
@@ -95,6 +97,11 @@ fn quoted(refusal: &Refusal) -> Cause {
     )
 }
 
+fn lack_of_keys(answer: &Body) -> Option<Cause> {
+    let Body::Refusal(refusal) = answer else { return None };
+    refusal.reason.coded().is_some_and(|coded| coded.code == "keys-missing").then(|| quoted(refusal))
+}
+
 /// The shares that this node may have or request.
 pub async fn catalogue(node: &Node, mut search: Search) -> Result<Vec<Entry>> {
     let mut all = Vec::new();
@@ -143,6 +150,9 @@ impl Registrar {
                 // The monitor may have just started, or have news that the answer would lack.
                 () = self.nudged() => continue,
             };
+            if let Ok(answer) = &answer {
+                *lock(&self.lacks_keys) = lack_of_keys(answer).filter(|_| trust.keys().is_none());
+            }
             match answer {
                 Ok(Body::Registered(answer)) => {
                     let was_asked = std::mem::replace(&mut wants_directory, answer.wants_directory);
@@ -206,7 +216,7 @@ impl Registrar {
                 address
             )
         };
-        lock(&self.in_use).iter().take(8).map(describe).collect()
+        lock(&self.in_use).iter().take(8).map(describe).chain(lock(&self.lacks_keys).clone()).collect()
     }
 
     /// Nudges that come thick and fast must not keep every answer from being waited for.

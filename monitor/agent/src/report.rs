@@ -1,9 +1,16 @@
 //! Sends the node's health: after each sample, and between samples whenever it has changed.
 
-use std::{cmp::Reverse, sync::Arc, time::Duration};
+use std::{
+    cmp::Reverse,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use anyhow::Result;
-use chrono::Utc;
+use chrono::{DateTime, SubsecRound, Utc};
 use futures_util::StreamExt;
 use serde::Serialize;
 use tokio::{
@@ -11,7 +18,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 use towpath_config::Subscription;
-use towpath_node::{Node, blocking, every};
+use towpath_node::{Node, blocking, every, lock};
 use towpath_wire::{
     Body, Cause, Clock, Kind, cause,
     health::{Health, Host, ShareHealth, SubscriptionHealth},
@@ -26,9 +33,18 @@ const MOST_BYTES: usize = 300 << 10;
 const MAX_DIFFERENCES: usize = 20;
 const MAX_DIFFERENCE_BYTES: usize = 16 << 10;
 
+/// The latest report that the broker has taken. It may be lost after that, as when the monitor is restored.
+#[derive(Default)]
+pub(crate) struct LastReport {
+    pub(crate) sent_at: Mutex<Option<DateTime<Utc>>>,
+    /// A monitor has asked for it again.
+    pub(crate) is_missed: AtomicBool,
+}
+
 #[derive(Clone)]
 pub(crate) struct Reporter {
     node: Arc<Node>,
+    last: Arc<LastReport>,
     settings: towpath_config::Health,
     subscriptions: Arc<[Subscription]>,
     host: watch::Sender<Option<Host>>,
@@ -37,11 +53,13 @@ pub(crate) struct Reporter {
 impl Reporter {
     pub(crate) fn new(
         node: &Arc<Node>,
+        last: &Arc<LastReport>,
         settings: towpath_config::Health,
         subscriptions: Vec<Subscription>,
     ) -> Self {
         Self {
             node: node.clone(),
+            last: last.clone(),
             settings,
             subscriptions: subscriptions.into(),
             host: watch::channel(None).0,
@@ -80,8 +98,12 @@ impl Reporter {
             let health = self.health(host).await?;
             // Counting a huge journal must not take up the node's time.
             pause = self.settings.probe_every.max(self.settings.every.min(began.elapsed() * 200));
-            if sent.as_ref() != Some(&health) {
+            if self.last.is_missed.swap(false, Relaxed) || sent.as_ref() != Some(&health) {
+                let now = Utc::now().trunc_subsecs(3);
                 let outcome = self.node.post.announce([Body::Health(health.clone().into())]).await;
+                if outcome.is_ok() {
+                    *lock(&self.last.sent_at) = Some(now);
+                }
                 sent = Some(health).filter(|_| outcome.is_ok());
             }
         }

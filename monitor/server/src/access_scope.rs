@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use chrono::{DateTime, NaiveDate, Utc};
 use towpath_wire::{Address, Name, ShareId};
 
 #[derive(Debug, Clone)]
@@ -20,6 +21,16 @@ pub(crate) struct Organisation {
     pub(crate) subscribed: BTreeSet<ShareId>,
     /// The addresses of its nodes' mailboxes, with their aliases.
     pub(crate) addresses: BTreeSet<Address>,
+    /// Of a node that has changed hands, it sees only the records of these times.
+    pub(crate) moved: Vec<Tenure>,
+}
+
+/// A time in which a node was an organisation's. Each end has its day in the monitor's zone.
+#[derive(Debug)]
+pub(crate) struct Tenure {
+    pub(crate) node: Name,
+    pub(crate) from: Option<(DateTime<Utc>, NaiveDate)>,
+    pub(crate) until: Option<(DateTime<Utc>, NaiveDate)>,
 }
 
 impl AccessScope {
@@ -29,6 +40,12 @@ impl AccessScope {
             Self::Network => None,
             Self::Organisation(organisation) => Some(organisation),
         }
+    }
+
+    /// When a node of the organisation came from another, if it did. Its earlier alerts and logs are not in the scope.
+    pub(crate) fn has_node_since(&self, node: &Name) -> Option<DateTime<Utc>> {
+        let current = self.organisation()?.moved.iter().find(|one| one.node == *node && one.until.is_none());
+        current?.from.map(|(at, _)| at)
     }
 
     /// Whether the node's health, alerts, logs and settings are in the scope.

@@ -67,6 +67,7 @@ fn fixtures_can_be_made_that_are_small_and_tell_nothing_of_the_machine() {
     let facts = play(&mut nodes);
     ask_for_a_refusal(&tap);
     replay_an_earlier_run(&tap);
+    tell_of_a_lost_report(&tap);
     let chosen = eventually("a message of each kind; have `play` cause those that lack", || {
         let chosen = messages::choose(&tap.all(), &world);
         let lacking =
@@ -198,6 +199,13 @@ fn ask_for_a_refusal(tap: &Tap) {
     });
     let (exchange, key) = ("towpath.control".into(), "outsider.producer-fixtures.ask".into());
     tap.send(&Heard { exchange, key, properties: Default::default(), body: request.to_string().into() });
+}
+
+/// The monitor answers that with `refresh`.
+fn tell_of_a_lost_report(tap: &Tap) {
+    let pulse = json!({ "v": 1, "kind": "pulse", "id": "p1", "source": "outsider", "reported_at": "2026-01-01T00:00:00Z" });
+    let (exchange, key) = ("towpath.status".into(), "outsider.pulse".into());
+    tap.send(&Heard { exchange, key, properties: Default::default(), body: pulse.to_string().into() });
 }
 
 /// The monitor answers that with `outrun`.

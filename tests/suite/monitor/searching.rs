@@ -1,6 +1,6 @@
 //! Filters, paging and exports, in Chromium.
 
-use super::{console::*, *};
+use super::*;
 
 const FILTERS: &str = "form.filters";
 

@@ -9,7 +9,7 @@ use chrono::{TimeDelta, Utc};
 use tokio::time::timeout;
 use towpath_bus::{Ack, Delivery};
 use towpath_wire::{
-    Body, Cause, Exchange, Frame, Invalid, Message, Name, cause, decode,
+    Body, Cause, Exchange, Frame, Invalid, Message, Name, Refusal, cause, decode, envelope,
     mail::{Letters, Roll},
     status::Forgeries,
     trust::{Member, Membership},
@@ -74,6 +74,9 @@ impl Post {
             Verdict::Stale => return refuse(ack),
             Verdict::Forged(why) => {
                 trust.note_forgery(why);
+                if serial.is_none() && is_control("ask") {
+                    self.refuse_unsigned(&frame);
+                }
                 return refuse(ack);
             }
         };
@@ -137,6 +140,22 @@ impl Post {
             _ => ack,
         };
         Some(Incoming { frame, message, ack })
+    }
+
+    /// A joined node that has lost its keys takes itself for one that never joined, and would blame whoever is silent.
+    fn refuse_unsigned(&self, frame: &Frame) {
+        let Some(request) = envelope(frame) else { return };
+        let reason = cause!(
+            "keys-missing",
+            "{node} has joined a monitor, but its state folder lacks its keys; run `towpath admin rekey {node}` on the monitor, and `towpath join` with the new token",
+            node = request.source
+        );
+        let refusal = Body::Refusal(Refusal { reason, gone: false });
+        let mut reply = Message::new(self.trust().node.clone(), Some(request.source), refusal);
+        reply.reply_to = Some(request.id);
+        if let Ok(unsealed) = self.trust().frame(&reply, false) {
+            self.send_later(unsealed);
+        }
     }
 }
 

@@ -25,6 +25,8 @@ pub enum Reached<'a> {
     Batch(&'a Mark, &'a Spill),
     /// A page of a table's first load, and what the next starts from.
     Page(&'a str, Option<String>),
+    /// Rows of this table that the stream has not told of, and a comparison has found.
+    Compared(&'a str),
     Nothing,
 }
 
@@ -134,6 +136,7 @@ impl Target {
                 progress.loading = from.is_some();
                 progress.from = from.clone();
             }
+            Reached::Compared(_) => next.compared_writes += 1,
             Reached::Nothing => {}
         }
         let told = whole
@@ -158,7 +161,9 @@ impl Target {
                 written.grown.contains(&place) || (progress.has_rows && !written.shrunk.contains(&place));
             progress.blurred |= whole.first.blurred.contains(&place) || whole.last.blurred.contains(&place);
             // The row that was there may be that of another key of the source. A repair follows a comparison already.
-            if progress.blurred && written.revisited.contains(&place) && !matches!(reached, Reached::Nothing)
+            if progress.blurred
+                && written.revisited.contains(&place)
+                && !matches!(reached, Reached::Compared(_) | Reached::Nothing)
             {
                 progress.doubt(Doubt::Unexplained);
             }

@@ -179,6 +179,11 @@ impl Target {
         &self.standing.mark
     }
 
+    /// It rises with each commit of [`Reached::Compared`].
+    pub fn compared_writes(&self) -> u64 {
+        self.standing.compared_writes
+    }
+
     /// Fails if the database has gone back to an earlier position.
     pub async fn check_position(&self, db: &mut Database) -> Result<()> {
         self.standing.check(db).await

@@ -27,6 +27,8 @@ pub(super) struct Standing {
     pub(super) made: BTreeSet<String>,
     /// The tables that it has last set out to write. They are noted for `check`, which cannot ask the source.
     pub(super) wanted: BTreeSet<String>,
+    /// How many writes have brought rows in the stream's place. They leave the mark as it is.
+    pub(super) compared_writes: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,6 +38,8 @@ struct Stored {
     made: Option<BTreeSet<String>>,
     #[serde(default)]
     wanted: BTreeSet<String>,
+    #[serde(default)]
+    compared_writes: u64,
 }
 
 impl Stored {
@@ -133,6 +137,7 @@ impl Standing {
                 tables: BTreeMap::new(),
                 made: BTreeSet::new(),
                 wanted: BTreeSet::new(),
+                compared_writes: 0,
             };
             let sql = format!("INSERT INTO {} VALUES (?, ?, ?)", POSITIONS.table);
             db.run(with_texts(db.engine, &sql, &[&new.feed, &mark.to_string(), &new.json()?])).await?;
@@ -161,7 +166,14 @@ impl Standing {
                 table = POSITIONS.table
             )
         );
-        Ok(Self { feed, mark, made: stored.made(), tables: stored.tables, wanted: stored.wanted })
+        Ok(Self {
+            feed,
+            mark,
+            made: stored.made(),
+            tables: stored.tables,
+            wanted: stored.wanted,
+            compared_writes: stored.compared_writes,
+        })
     }
 
     fn json(&self) -> Result<String> {
@@ -170,18 +182,18 @@ impl Standing {
             tables: self.tables.clone(),
             made: Some(self.made.clone()),
             wanted: self.wanted.clone(),
+            compared_writes: self.compared_writes,
         })?)
     }
 
     /// Fails unless the database still has this one, as it would not after a restore.
     pub(super) async fn replace(&self, db: &mut Database, next: &Self) -> Result<()> {
-        let (old, new, json) = (
-            self.mark.to_string(),
-            next.mark.to_string(),
-            (next.tables != self.tables || next.made != self.made || next.wanted != self.wanted)
-                .then(|| next.json())
-                .transpose()?,
-        );
+        let (old, new) = (self.mark.to_string(), next.mark.to_string());
+        let has_changed = next.tables != self.tables
+            || next.made != self.made
+            || next.wanted != self.wanted
+            || next.compared_writes != self.compared_writes;
+        let json = has_changed.then(|| next.json()).transpose()?;
         let sql = format!(
             "UPDATE {} SET {}mark = ? WHERE feed = ? AND mark = ?",
             POSITIONS.table,

@@ -193,10 +193,15 @@ impl<'a> TableCheck<'a> {
         let found = self.differences(writer, edits).await?;
         let mut remaining = found.len();
         if repair && remaining > 0 {
-            let refused = writer.write(edits, Reached::Nothing).await?.refused;
+            let is_delivery = table.is_uncaptured() || check.occasion == Occasion::Doubt;
+            let reached = if is_delivery { Reached::Compared(table.name()) } else { Reached::Nothing };
+            let refused = writer.write(edits, reached).await?.refused;
             let stuck = refused.into_iter().filter(|refusal| refusal.by_database).map(|refusal| refusal.row);
             tally.stuck.extend(stuck.take(MAX_STUCK - tally.stuck.len()));
             remaining = self.differences(writer, edits).await?.len();
+        }
+        if table.is_uncaptured() {
+            tally.uncaptured += found.len() as u64;
         }
         tally.add(found.len() as u64, remaining as u64, found);
         check.step(&format!("differences in {}", table.name()), tally.found, tally.found);

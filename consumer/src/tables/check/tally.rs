@@ -10,6 +10,8 @@ pub(in crate::tables) struct Tally {
     pub(in crate::tables) rows: u64,
     pub(in crate::tables) found: u64,
     pub(in crate::tables) remaining: u64,
+    /// How many of those found are in tables with `capture = "none"`.
+    pub(in crate::tables) uncaptured: u64,
     pub(in crate::tables) differences: Differences,
     pub(in crate::tables) is_whole: bool,
     pub(in crate::tables) compared: Vec<Compared>,

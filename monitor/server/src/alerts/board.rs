@@ -31,6 +31,8 @@ const SHORTEST_PROBE_MS: u64 = 2000;
 const USUAL_PROBE_MS: u64 = 15_000;
 /// After so many missed probes a node's last report is out of date, whatever the rules say.
 const STALE_AFTER_PROBES: f64 = 5.0;
+/// So many probes after its start, a node has met again the faults that it had before.
+const SETTLED_AFTER_PROBES: f64 = 3.0;
 
 pub(super) struct Board {
     /// The monitor's node.
@@ -74,6 +76,12 @@ pub(crate) struct Known {
     /// By the node's clock: when it sent its latest message.
     #[serde(default)]
     pub(super) spoke_at: Time,
+    /// By the node's clock: when it sent `health`.
+    #[serde(default)]
+    reported_at: Time,
+    /// The node has sent a later report, which was lost.
+    #[serde(default)]
+    pub(super) is_outdated: bool,
 }
 
 /// Whether a node's last report tells how it is now.
@@ -81,7 +89,7 @@ pub(crate) struct Known {
 pub(crate) enum Presence {
     Heard,
     Silent,
-    /// The monitor itself has not been listening for long enough to tell.
+    /// The monitor has missed the latest report, or has not been listening for long enough to tell.
     Unknown,
 }
 
@@ -89,6 +97,12 @@ impl Known {
     fn is_stale_between(&self, from: Time, to: Time) -> bool {
         let period = self.probe_ms.unwrap_or(USUAL_PROBE_MS).max(SHORTEST_PROBE_MS);
         (to - from).num_milliseconds() as f64 >= STALE_AFTER_PROBES * period as f64
+    }
+
+    fn has_just_started(&self) -> bool {
+        self.probe_ms.is_some()
+            && self.health.started_at <= self.spoke_at
+            && self.probes_between(self.health.started_at, self.spoke_at) < SETTLED_AFTER_PROBES
     }
 
     pub(super) fn probes_between(&self, from: Time, to: Time) -> f64 {
@@ -121,7 +135,7 @@ impl Board {
 
     pub(crate) fn hear(&mut self, message: Message, setup: &Setup, now: Time) {
         let Message { source, sent_at, body, .. } = message;
-        if body == Body::Pulse(Pulse { every_ms: None }) {
+        if body == Body::Pulse(Pulse::default()) {
             if source == self.own && (self.listening_since..=now).contains(&sent_at) {
                 self.heard_upto = Some(sent_at);
             }
@@ -137,17 +151,26 @@ impl Board {
         );
         let known = self.nodes.entry(source.clone()).or_default();
         (known.heard_at, known.spoke_at) = (now, sent_at);
-        match body {
-            Body::Pulse(Pulse { every_ms }) if every_ms != known.probe_ms => known.probe_ms = every_ms,
-            Body::Health(health) => known.health = *health,
-            // A node reports whenever its state changes, so each pulse says that it has lasted.
-            Body::Pulse(_) if self.passed.keys().any(|key| key.node == source) => {
-                return self.judge_node(&source, setup, now);
+        let has_changed = match body {
+            Body::Pulse(Pulse { every_ms, reported_at }) => {
+                let before = (known.probe_ms, known.is_outdated);
+                known.probe_ms = every_ms;
+                known.is_outdated |= reported_at.is_some_and(|at| at > known.reported_at);
+                before != (known.probe_ms, known.is_outdated)
+            }
+            Body::Health(health) => {
+                known.health = *health;
+                known.reported_at = sent_at;
+                known.is_outdated = false;
+                true
             }
             _ => return,
+        };
+        // A node reports whenever its state changes, so each pulse says that it has lasted.
+        if has_changed || self.passed.keys().chain(self.open.keys()).any(|key| key.node == source) {
+            self.judge_node(&source, setup, now);
         }
-        self.judge_node(&source, setup, now);
-        self.unsaved_nodes.push(source);
+        self.unsaved_nodes.extend(has_changed.then_some(source));
     }
 
     pub(super) fn presence(&self, node: &Name, known: &Known, now: Time) -> Presence {
@@ -158,7 +181,7 @@ impl Board {
         } else if self.is_broker_down {
             Presence::Unknown
         } else if !known.is_stale_between(known.heard_at, now) {
-            Presence::Heard
+            if known.is_outdated { Presence::Unknown } else { Presence::Heard }
         } else if self.heard_upto.is_some_and(|upto| known.is_stale_between(listened_since, upto)) {
             Presence::Silent
         } else {
@@ -185,10 +208,14 @@ impl Board {
     }
 
     fn judge_node(&mut self, node: &Name, setup: &Setup, now: Time) {
-        let Some(known) = self.nodes.get(node).filter(|known| !known.health.version.is_empty()) else {
-            return;
-        };
-        let all = readings::of_health(node, &known.health, known.spoke_at);
+        let has_report = |known: &&Known| !known.health.version.is_empty() && !known.is_outdated;
+        let Some(known) = self.nodes.get(node).filter(has_report) else { return };
+        let mut all = readings::of_health(node, &known.health, known.spoke_at);
+        if known.has_just_started() {
+            for reading in all.iter_mut().filter(|reading| readings::is_found_anew(reading.key.metric)) {
+                reading.is_provisional = true;
+            }
+        }
         let told =
             Vec::from_iter(Metric::ALL.iter().filter(|&&metric| readings::tells_of(&known.health, metric)));
         let keys = std::collections::BTreeSet::from_iter(all.iter().map(|reading| &reading.key));
@@ -234,6 +261,7 @@ impl Board {
                 self.open.insert(alert.key.clone(), alert);
                 self.next_id += 1;
             }
+            (Some(alert), None) if reading.is_provisional && !alert.is_redefined => {}
             (Some(alert), None) => {
                 let how = if alert.is_redefined { Happened::Ended } else { Happened::Recovered };
                 self.close(&reading.key, how, now);

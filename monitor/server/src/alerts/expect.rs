@@ -61,6 +61,7 @@ impl Monitor {
                     value,
                     detail,
                     at: upto,
+                    is_provisional: false,
                 };
                 let mut board = self.board.lock().await;
                 if self.setup().all.expectations.contains(expectation) {

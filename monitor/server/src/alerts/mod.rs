@@ -23,7 +23,7 @@ mod tests;
 mod view;
 pub(crate) mod wording;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Result, ensure};
 use chrono::{DateTime, Utc};
@@ -66,8 +66,14 @@ impl Monitor {
     pub(crate) async fn hear_health(&self, messages: Vec<Message>) -> Result<()> {
         let mut board = self.board.lock().await;
         let setup = self.setup();
+        let senders = BTreeSet::from_iter(messages.iter().map(|message| message.source.clone()));
         for message in messages {
             board.hear(message, &setup, Utc::now());
+        }
+        // A request that is lost is made again at the node's next pulse.
+        for node in senders.iter().filter(|node| board.nodes.get(node).is_some_and(|known| known.is_outdated))
+        {
+            self.node.post.tell(node, Body::Refresh);
         }
         board.save(&self.node.store, &self.pager).await
     }
@@ -102,7 +108,7 @@ impl Monitor {
 
     async fn mark(&self) {
         // If the broker does not take it, the alert about the broker says so.
-        let _ = timeout(10 * SECOND, self.node.post.announce([Body::Pulse(Pulse { every_ms: None })])).await;
+        let _ = timeout(10 * SECOND, self.node.post.announce([Body::Pulse(Pulse::default())])).await;
     }
 
     /// Whether alerts are being judged, and saved.

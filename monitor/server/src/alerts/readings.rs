@@ -16,12 +16,14 @@ pub(crate) struct Reading {
     pub(crate) detail: Cause,
     /// By the clock of whoever took it. Only differences between these count.
     pub(crate) at: Time,
+    /// The fault may be out of sight and not over, so this reading closes no alert.
+    pub(crate) is_provisional: bool,
 }
 
 impl Reading {
     pub(super) fn new(node: &Name, metric: Metric, subject: &str, value: f64, at: Time) -> Self {
         let key = Key { node: node.clone(), metric, subject: subject.to_owned() };
-        Self { key, share: None, value, detail: Cause::default(), at }
+        Self { key, share: None, value, detail: Cause::default(), at, is_provisional: false }
     }
 }
 
@@ -101,10 +103,11 @@ pub(crate) fn of_health(node: &Name, health: &Health, at: Time) -> Vec<Reading> 
             (SubscriptionEnded, matches!(one.state.as_str(), "unapproved" | "withdrawn").into()),
             (SubscriptionProblems, one.problems.len() as u64),
         ];
-        all.extend(
-            values
-                .map(|(metric, value)| read(metric, &feed(one), value, one.from.parse().ok(), &one.problems)),
-        );
+        all.extend(values.map(|(metric, value)| Reading {
+            // What was parked is not counted so while it is tried again.
+            is_provisional: metric == ParkedTransfers && one.retrying > 0,
+            ..read(metric, &feed(one), value, one.from.parse().ok(), &one.problems)
+        }));
     }
     for one in &health.mailboxes {
         let values = [
@@ -118,6 +121,19 @@ pub(crate) fn of_health(node: &Name, health: &Health, at: Time) -> Vec<Reading> 
         );
     }
     all
+}
+
+/// Whether a node forgets such a fault when it stops, and learns of it again only by meeting it.
+pub(super) fn is_found_anew(metric: Metric) -> bool {
+    matches!(
+        metric,
+        NodeProblems
+            | ShareHalted
+            | ShareProblems
+            | SubscriptionStalled
+            | SubscriptionProblems
+            | MailboxProblems
+    )
 }
 
 pub(crate) fn is_stalled(subscription: &SubscriptionHealth) -> bool {

@@ -112,7 +112,10 @@ impl Board {
 pub(crate) async fn find(store: &Store, scope: &AccessScope, id: i64) -> Result<Option<Alert>> {
     let mut found: Vec<Alert> =
         bodies(store, sqlx::query("SELECT body FROM alerts WHERE id = ?").bind(id)).await?;
-    Ok(found.pop().filter(|alert| scope.has_node(&alert.key.node)))
+    let is_in_scope = |Alert { key, closed_at, .. }: &Alert| {
+        scope.has_node(&key.node) && closed_at.is_none_or(|at| Some(at) >= scope.has_node_since(&key.node))
+    };
+    Ok(found.pop().filter(is_in_scope))
 }
 
 /// Newest first.
@@ -126,14 +129,19 @@ pub(crate) async fn history(
         "SELECT body FROM alerts WHERE id < ? AND node = coalesce(?, node) AND metric = coalesce(?, metric)
         AND peak = coalesce(?, peak) AND coalesce(? = (closed_at IS NULL), 1)
         AND coalesce(closed_at >= ?, 1) AND coalesce(opened_at < ?, 1)
-        AND (? OR node IN (SELECT value FROM jsonb_each(?))) ORDER BY id DESC LIMIT ?";
+        AND (? OR EXISTS (SELECT 1 FROM jsonb_each(?) AS own
+            WHERE own.value->>0 = node AND coalesce(closed_at >= own.value->>1, 1)))
+        ORDER BY id DESC LIMIT ?";
     let [since, until] = [search.since, search.until].map(|time| time.map(|time| time.timestamp_millis()));
     let query = sqlx::query(sql)
         .bind(search.before.unwrap_or(i64::MAX))
         .bind(search.node.as_ref().map(Name::to_string));
     let query =
         query.bind(search.metric.map(Metric::name)).bind(search.peak.map(Level::name)).bind(search.is_open);
-    let nodes = towpath_store::json_rows(scope.organisation().into_iter().flat_map(|own| &own.nodes));
+    let nodes = scope.organisation().into_iter().flat_map(|own| &own.nodes);
+    let nodes = towpath_store::json_rows(
+        nodes.map(|node| (node, scope.has_node_since(node).map(|at| at.timestamp_millis()))),
+    );
     let query = query.bind(since).bind(until).bind(scope.organisation().is_none()).bind(nodes);
     bodies(store, query.bind(limit)).await
 }

@@ -283,3 +283,60 @@ fn a_shares_problem_is_paged_instead_of_the_lag_that_it_causes_until_that_is_wor
     assert_eq!(rig.endure(lagging(300), 900, Some(share.clone())), [ShareProblems]);
     assert_eq!(rig.endure(lagging(1800), 100, Some(share)), [ShareProblems, LagSeconds]);
 }
+
+#[test]
+fn parked_items_that_are_tried_again_have_not_recovered() {
+    let mut rig = Rig::new("");
+    let is_open = |rig: &Rig| rig.board.open.keys().any(|key| key.metric == ParkedTransfers);
+    for (field, count, expected) in [("parked", 1, true), ("retrying", 1, true), ("retrying", 0, false)] {
+        rig.feed("a", field, json!(count));
+        assert_eq!(is_open(&rig), expected, "{count} {field}");
+    }
+}
+
+#[test]
+fn a_restart_is_no_recovery_until_the_node_has_run_for_a_while() {
+    let mut rig = Rig::new("");
+    let run = |rig: &mut Rig, seconds: i64| {
+        let pages = (0..seconds / 15).flat_map(|_| {
+            rig.hear("a", json!({ "kind": "pulse", "every_ms": 15_000 }));
+            rig.pass(15)
+        });
+        Vec::from_iter(pages.map(|page| page.split(": ").last().unwrap().to_owned()))
+    };
+    let report = |rig: &mut Rig, started_at: Time, problems: &[&str]| {
+        rig.hear(
+            "a",
+            json!({ "kind": "health", "version": "1", "started_at": started_at, "problems": problems }),
+        );
+    };
+    report(&mut rig, Time::UNIX_EPOCH, &["away"]);
+    assert_eq!(run(&mut rig, 300), ["Opened a"]);
+
+    let restart = rig.now;
+    report(&mut rig, restart, &[]);
+    assert_eq!(run(&mut rig, 30), [""; 0]);
+    report(&mut rig, restart, &["away"]);
+    assert_eq!(run(&mut rig, 300), [""; 0]);
+
+    let restart = rig.now;
+    report(&mut rig, restart, &[]);
+    assert_eq!(run(&mut rig, 300), ["Recovered a"]);
+}
+
+#[test]
+fn a_report_that_a_later_one_has_replaced_is_not_current() {
+    let mut rig = Rig::new("");
+    let name = "a".parse().unwrap();
+    let presence = |rig: &Rig| rig.board.presence(&name, &rig.board.nodes[&name], rig.now);
+    let pulse =
+        |rig: &mut Rig| rig.hear("a", json!({ "kind": "pulse", "every_ms": 15_000, "reported_at": rig.now }));
+    rig.feed("a", "backlog", json!(0));
+    pulse(&mut rig);
+    assert_eq!(presence(&rig), Presence::Heard);
+    rig.pass(15);
+    pulse(&mut rig);
+    assert_eq!(presence(&rig), Presence::Unknown);
+    rig.feed("a", "backlog", json!(0));
+    assert_eq!(presence(&rig), Presence::Heard);
+}

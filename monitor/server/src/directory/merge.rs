@@ -135,7 +135,8 @@ impl Draft {
         let has_moved = (is_new || organisation != theirs.organisation)
             && self.recovers(forgotten, Fact::Organisation(name.clone()));
         if has_moved && !organisation.is_empty() && organisation != theirs.organisation {
-            self.leave_organisation(name);
+            // It has moved at some time since the backup, so the latest records are not the former organisation's.
+            self.leave_organisation(name, "");
         }
         let has_other_addresses = (is_new || member.addresses != theirs.addresses)
             && self.recovers(forgotten, Fact::Addresses(name.clone()));

@@ -37,6 +37,9 @@ pub(super) struct NodeRecord {
     /// `None` until it has joined.
     pub(super) member: Option<Member>,
     pub(super) organisation: String,
+    /// Oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) handovers: Vec<Handover>,
     pub(super) contact: String,
     pub(super) groups: BTreeSet<Name>,
     pub(super) invitation: Option<Pending>,
@@ -47,6 +50,16 @@ pub(super) struct NodeRecord {
     pub(super) offers: BTreeMap<Name, Kind>,
     pub(super) claims: BTreeSet<Address>,
     pub(super) mailboxes: Vec<MailboxRouting>,
+}
+
+/// A node's leaving of an organisation.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Handover {
+    /// Empty if it is not known until when the node was that one's.
+    pub(super) from: String,
+    pub(super) at: Time,
+    /// In the monitor's zone.
+    pub(super) day: chrono::NaiveDate,
 }
 
 impl NodeRecord {

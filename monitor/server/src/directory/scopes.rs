@@ -8,7 +8,26 @@ use towpath_wire::{
 };
 
 use super::{Actor, Register, register::NodeRecord};
-use crate::access_scope::{AccessScope, Organisation};
+use crate::access_scope::{AccessScope, Organisation, Tenure};
+
+impl NodeRecord {
+    /// The times in which it was the organisation's. There are none if it has never changed hands.
+    fn tenures(&self, name: &Name, organisation: &str) -> Vec<Tenure> {
+        let mut tenures = Vec::new();
+        let mut from = None;
+        for handover in &self.handovers {
+            let until = Some((handover.at, handover.day));
+            if handover.from == organisation {
+                tenures.push(Tenure { node: name.clone(), from, until });
+            }
+            from = until;
+        }
+        if from.is_some() && self.organisation == organisation {
+            tenures.push(Tenure { node: name.clone(), from, until: None });
+        }
+        tenures
+    }
+}
 
 impl Register {
     pub(crate) fn access_scope(&self, actor: &Actor) -> AccessScope {
@@ -28,6 +47,11 @@ impl Register {
             addresses: own()
                 .flat_map(|(_, node)| &node.member)
                 .flat_map(|one| one.addresses.clone())
+                .collect(),
+            moved: self
+                .nodes
+                .iter()
+                .flat_map(|(name, node)| node.tenures(name, &actor.organisation))
                 .collect(),
             nodes,
         }))

@@ -114,8 +114,11 @@ mod tests {
 
     #[test]
     fn a_long_text_does_not_take_the_room_of_another_column_s_words() {
-        let head =
-            Head { title: String::new(), headings: vec!["Share".into(), "File".into(), "Cause".into()] };
+        let head = Head {
+            title: String::new(),
+            headings: vec!["Share".into(), "File".into(), "Cause".into()],
+            notes: Vec::new(),
+        };
         let path = "grids/Z_NAFP_C_BABJ_20261231083000_P_NWPC-GRAPES-GFS-GLB-02400.grib2";
         let row = vec!["centre.observations".into(), path.into(), "the disk is full ".repeat(200).into()];
         let widths = column_widths(&head, &[row]);

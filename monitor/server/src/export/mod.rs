@@ -74,11 +74,13 @@ impl Cell {
     }
 }
 
-/// What stands above the rows.
+/// What stands above and below the rows.
 #[derive(Clone)]
 pub(crate) struct Head {
     title: String,
     headings: Row,
+    /// Each gets a row below all others.
+    notes: Vec<String>,
 }
 
 impl Head {
@@ -86,7 +88,18 @@ impl Head {
         Self {
             title: format!("{title} ({})", voice.zone.name()),
             headings: headings.iter().map(Cell::from).collect(),
+            notes: Vec::new(),
         }
+    }
+
+    #[must_use]
+    pub(crate) fn with_notes(self, notes: Vec<String>) -> Self {
+        Self { notes, ..self }
+    }
+
+    fn note_rows(&self) -> Vec<Row> {
+        let blanks = || std::iter::repeat_n(Cell::from(""), self.headings.len() - 1);
+        self.notes.iter().map(|note| [Cell::from(note)].into_iter().chain(blanks()).collect()).collect()
     }
 
     /// For each column, the largest `measure` of its heading and of its cells in these rows.
@@ -153,7 +166,9 @@ impl Export {
     }
 
     pub(crate) fn finish(&mut self) -> Result<Vec<u8>> {
-        self.take_encoder(&[])?.finish()
+        let mut bytes = self.write(&self.head.note_rows())?;
+        bytes.extend(self.take_encoder(&[])?.finish()?);
+        Ok(bytes)
     }
 
     /// The last bytes of an export that has failed. With them, the file cannot be taken for a whole one.

@@ -165,7 +165,7 @@ mod tests {
 
     #[test]
     fn rows_past_a_sheet_s_limit_go_to_further_sheets_under_the_headings() {
-        let head = Head { title: "Files".into(), headings: vec!["Name".into()] };
+        let head = Head { title: "Files".into(), headings: vec!["Name".into()], notes: Vec::new() };
         let rows = Vec::from_iter(["a", "b", "c", "d", "_x0041_"].map(|name| vec![Cell::from(name)]));
         let mut xlsx = Box::new(Xlsx::begin(&head, &rows, 3).unwrap());
         let file = [xlsx.write(&rows).unwrap(), xlsx.finish().unwrap()].concat();

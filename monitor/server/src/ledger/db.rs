@@ -77,6 +77,11 @@ impl Sql {
         Ok(Self { text: name.into(), ..Self::default() })
     }
 
+    pub(super) fn column(table: &str, column: &str) -> Result<Self> {
+        let text = format!("{}.{}", Self::identifier(table)?.text, Self::identifier(column)?.text);
+        Ok(Self { text, ..Self::default() })
+    }
+
     /// Replaces each `{placeholder}` in the text by what `meaning` makes of it, with its values.
     pub(super) fn expand(self, meaning: impl Fn(&str) -> Result<Self>) -> Result<Self> {
         let mut expanded = Self { is_rare: self.is_rare, ..Self::default() };
@@ -252,6 +257,10 @@ impl Db {
 
 async fn within<T>(deadline: Duration, call: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
     match tokio::time::timeout(deadline, call).await {
+        Ok(Err(sqlx::Error::PoolTimedOut)) => bail!(cause!(
+            "ledger-database-away",
+            "there is no connection to the ledger's database; see that it is running, and check the link to it"
+        )),
         Ok(outcome) => Ok(outcome?),
         Err(_) => bail!(cause!(
             "ledger-database-silent",

@@ -53,6 +53,58 @@ pub(super) fn note(
     db.insert_new("exceptions").then([columns]).values([row])
 }
 
+/// The condition for the exceptions of the fault's kind and feed that had begun by its time.
+fn begun_by(fault: &Fault) -> Sql {
+    let Fault { kind, node, share, subscription, at, .. } = *fault;
+    sql!(
+        "node = ? AND kind = ? AND share = ? AND subscription = ? AND at <= ?",
+        node,
+        kind,
+        share,
+        subscription,
+        at
+    )
+}
+
+/// Records one about a whole feed, unless another of its kind lasted at its time.
+pub(super) fn note_unless_covered(
+    db: &Db,
+    id: &str,
+    fault: &Fault,
+    cause: &Cause,
+    handling: &str,
+    ended_at: Option<Time>,
+) -> Sql {
+    let Fault { kind, node, share, subscription, at, .. } = *fault;
+    let values = "(id, at, node, kind, share, subscription, subject, cause, cause_coded, handling, failed_at, ended_at)
+        SELECT ?, ?, ?, ?, ?, ?, '', ?, ?, ?, ?, ? FROM (SELECT 1) AS one";
+    db.insert_new("exceptions").then([
+        sql!(
+            values,
+            id,
+            at,
+            node,
+            kind,
+            share,
+            subscription,
+            cause,
+            cause.stored_code(),
+            handling,
+            at,
+            ended_at
+        ),
+        sql!("WHERE NOT EXISTS (SELECT 1 FROM exceptions WHERE (ended_at IS NULL OR ended_at >= ?) AND", at),
+        begun_by(fault),
+        sql!(")"),
+    ])
+}
+
+/// Ends the exception about a whole feed that was open at the fault's time.
+pub(super) fn end_covering(fault: &Fault, handling: &str, at: Time) -> Sql {
+    sql!("UPDATE exceptions SET handling = ?, ended_at = ? WHERE ended_at IS NULL AND", handling, at)
+        .then([begun_by(fault)])
+}
+
 /// Ends a node's exceptions of one kind that no receipt has ended, but for those of the feeds that still fail.
 /// No receipt comes when a subscription is removed, or a malformed message is dropped.
 pub(super) fn clear(

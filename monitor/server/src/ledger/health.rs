@@ -47,7 +47,7 @@ impl Ledger {
             ));
         }
         for verification in all.iter().filter_map(|one| one.last_verify.as_ref()) {
-            statements.extend(verifications::of_result(&self.db, node, verification, None));
+            statements.extend(verifications::of_result(&self.db, node, verification, None, at));
         }
         let feeds = |fails: fn(&SubscriptionHealth) -> bool| {
             all.iter().filter(|one| fails(one)).map(|one| (&*one.name, &*one.from)).collect()

@@ -73,7 +73,7 @@ async fn finish_interrupted(pool: &MySqlPool, steps: &[String]) -> Result<()> {
     for statement in step.split_terminator(";\n") {
         match sqlx::raw_sql(AssertSqlSafe(statement.to_owned())).execute(pool).await {
             Err(error) if number(&error).is_some_and(|number| DONE_BEFORE.contains(&number)) => {}
-            outcome => drop(outcome?),
+            outcome => _ = outcome?,
         }
     }
     sqlx::query("UPDATE ledger_migrations SET success = true WHERE version = ?")

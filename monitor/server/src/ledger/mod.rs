@@ -160,7 +160,7 @@ impl Ledger {
                 Body::Health(health) => entries.statements.extend(self.of_health(source, health, *sent_at)),
                 Body::Log(log) => entries.statements.extend(log::of_lines(db, source, &log.lines)),
                 Body::Report(report) => {
-                    entries.statements.extend(verifications::of_report(db, source, report).await?)
+                    entries.statements.extend(verifications::of_report(db, source, report, *sent_at).await?)
                 }
                 _ => {}
             }

@@ -12,8 +12,15 @@ use super::{
     exceptions::{self, Fault},
 };
 
-pub(super) fn of_result(db: &Db, node: &Name, result: &Verification, asked: Option<&Verified>) -> Vec<Sql> {
-    let Verification { at, compared, found, remaining, .. } = *result;
+/// A node tells of its last verification in every report, and with none `remaining` once it has mended them.
+pub(super) fn of_result(
+    db: &Db,
+    node: &Name,
+    result: &Verification,
+    asked: Option<&Verified>,
+    told_at: Time,
+) -> Vec<Sql> {
+    let Verification { at, compared, found, remaining, uncaptured, .. } = *result;
     let outcome = match (&result.error, found, remaining) {
         (Some(_), ..) => "failed",
         (_, 0, _) => "equal",
@@ -44,37 +51,34 @@ pub(super) fn of_result(db: &Db, node: &Name, result: &Verification, asked: Opti
         &detail,
         detail.stored_code()
     ]]);
-    if found > 0 {
-        let fault = Fault {
-            kind: "verification",
-            node: node.as_str(),
-            share: &share,
-            subscription: &subscription,
-            item: None,
-            at,
-        };
+    let fault = Fault {
+        kind: "verification",
+        node: node.as_str(),
+        share: &share,
+        subscription: &subscription,
+        item: None,
+        at,
+    };
+    if remaining > 0 || found > uncaptured {
         let cause = cause!("differences-found", "{found} of {compared} differed", found, compared);
-        statements.extend(exceptions::note(
-            db,
-            &id,
-            &fault,
-            "",
-            &cause,
-            outcome,
-            (remaining == 0).then_some(at),
-        ));
+        let ended_at = (remaining == 0).then_some(at);
+        statements.push(exceptions::note_unless_covered(db, &id, &fault, &cause, outcome, ended_at));
+    }
+    if outcome == "repaired" {
+        let mended = "UPDATE verifications SET outcome = 'repaired', remaining = 0 WHERE id = ? AND outcome = 'different'";
+        statements.extend([sql!(mended, &id), exceptions::end_covering(&fault, outcome, told_at.max(at))]);
     }
     statements
 }
 
-pub(super) async fn of_report(db: &Db, node: &Name, report: &Report) -> Result<Vec<Sql>> {
+pub(super) async fn of_report(db: &Db, node: &Name, report: &Report, at: Time) -> Result<Vec<Sql>> {
     let ticket = report.ticket.as_deref().unwrap_or_default();
     let find = sql!("SELECT * FROM verifications WHERE id = ? AND node = ?", ticket, node);
     let Some(asked) = db.rows(find).await?.pop() else { return Ok(Vec::new()) };
     let (mut statements, mut last) = (Vec::new(), sql!("DELETE FROM verifications WHERE id = ?", ticket));
     for reply in &report.replies {
         match reply {
-            Reply::Verified(result) => statements.extend(of_result(db, node, result, Some(&asked))),
+            Reply::Verified(result) => statements.extend(of_result(db, node, result, Some(&asked), at)),
             Reply::Failed(why) | Reply::Mistaken(why) => last = failure(ticket, why),
             _ => {}
         }

@@ -48,7 +48,17 @@ impl Monitor {
             if *node == self.node.name && scope.organisation().is_some() {
                 unasked = Some(cause!("log-about-all", "The monitor's own log is about all organisations."));
             } else {
-                match self.ask_for_log(node, LogSearch { until, ..search.clone() }).await {
+                match self
+                    .ask_for_log(
+                        node,
+                        LogSearch {
+                            since: search.since.max(scope.has_node_since(node)),
+                            until,
+                            ..search.clone()
+                        },
+                    )
+                    .await
+                {
                     Ok(lines) => return Ok(FoundLines::page(lines, search, None)),
                     Err(unmet) => unasked = Some(unmet.why),
                 }

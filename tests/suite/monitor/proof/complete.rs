@@ -130,6 +130,11 @@ fn a_restored_ledger_catches_up_and_a_restored_node_shows_as_a_gap() {
     wait_entries(&post.console, "", &["put a saved", "put b saved", "put c saved"]);
     wait_totals(&post.console, &dst, [[3, 6, 0, 0]; 2]);
     assert_eq!(handlings(&post.console.get("/exceptions"), "gap"), ["lost"; 2]);
+    let notice = format!("Some of what {} did may be missing", dst.name);
+    for list in ["transfers", "totals", "letters"] {
+        post.console.call("GET", &format!("/export/{list}/csv"), Value::Null).expect(200, &notice);
+        assert!(post.console.page(&format!("/{list}"), "en").contains(&notice), "{list}");
+    }
 }
 
 #[test]
@@ -242,4 +247,52 @@ fn what_a_forgotten_node_still_owed_is_a_gap() {
     assert_eq!((&gaps["behind"], &gaps["lost"][0]["node"]), (&json!([]), &json!("gone")));
     assert!(post.console.page("/totals?node=gone", "en").contains("has a gap"));
     assert!(!post.console.page("/totals?until=2020-01-01", "en").contains("has a gap"));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_report_that_the_monitor_has_missed_is_sent_again() {
+    let mut post = Post::new(|_| String::new());
+    post.monitor.stop();
+    let queue = format!("Q.status.{}._alerts", post.monitor.name);
+    let spy = post.world.spy();
+    spy.purge(&queue);
+    let quiet = post.world.node("quiet", "[health]\nevery = '1h'\nprobe_every = '1s'").started();
+    until("several messages after the report", || spy.depth(&queue).is_some_and(|depth| depth >= 5));
+    spy.delete(&queue);
+    post.start_again();
+    post.console.wait_for(&format!("/nodes/{}", quiet.name), |node| node["health"]["host"].is_object());
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn rows_that_a_comparison_brings_are_entries_whenever_the_node_dies() {
+    let post = Post::new(|_| expect_today("one", 1, "share = 'east@.rain'\nat = 'bureau@'"));
+    let (world, console) = (&post.world, &post.console);
+    let [from, to] = ["from", "to"].map(|role| Database::new(world, Engine::Sqlite, role));
+    from.run("CREATE TABLE t (id int PRIMARY KEY)");
+    let share =
+        format!("[[share]]\nname = 'rain'\ndatabase = '{}'\ntables = ['t']\ncapture = 'none'", from.url);
+    let _src = world.node("east", &format!("{LIVELY}{share}")).started();
+    let subscription =
+        format!("[[subscribe]]\nfrom = 'east@.rain'\ndatabase = '{}'\nverify_every = '1s'", to.url);
+    let mut dst = world.node("bureau", &format!("{LIVELY}{subscription}")).started();
+    wait_entries(console, "", &["load t unchanged"]);
+    console.wait_alert("files_missing");
+
+    // It dies before the target has committed, and then after that.
+    for (id, point) in [(1, "rows-written"), (2, "rows-unreceipted")] {
+        dst.stop();
+        from.run(&format!("INSERT INTO t VALUES ({id})"));
+        dst.start_doomed(point);
+        dst.wait_for_crash();
+        dst.start();
+        wait_entries(console, "", &[vec!["load t unchanged"], vec!["compare t saved"; id]].concat());
+    }
+    console.wait_for("/alerts?open=true&metric=files_missing", |open| *open == json!([]));
+    wait_totals(console, &dst, [[0; 4], [0, 0, 2, 0]]);
+    console.wait_for("/verifications", |all| {
+        all.as_array().unwrap().iter().any(|one| one["outcome"] == "equal")
+    });
+    assert_eq!(handlings(&console.get("/exceptions"), "verification"), [""; 0]);
 }

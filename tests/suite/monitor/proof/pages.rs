@@ -98,7 +98,9 @@ fn a_retry_shows_as_going_on_and_then_shows_its_outcome() {
     post.console
         .wait_for("/exceptions?open=true&kind=transfer", |open| handlings(open, "transfer") == ["parked"]);
     browser.wait_for(&format!("{section} .cause"), "CHECK");
-    assert_eq!(post.console.get("/audit")[0]["action"], "retry ordered");
+    assert!(
+        post.console.get("/audit").as_array().unwrap().iter().any(|line| line["action"] == "retry ordered")
+    );
 
     tables.dst.stop();
     std::fs::remove_dir_all(tables.dst.home.join("state")).unwrap();

@@ -202,3 +202,23 @@ fn a_first_load_is_not_saved_before_its_last_page() {
     send(json!({ "from": "reread", "row": row, "outcome": "saved" }), "load t loading");
     send(json!({ "from": "last-page", "outcome": "saved" }), "load t saved");
 }
+
+#[test]
+#[ignore = "needs RabbitMQ and MariaDB: run tests/run"]
+fn a_difference_is_one_exception_however_often_it_is_found() {
+    on_each_engine(|post, _| {
+        let console = &post.console;
+        let tables = Tables::new(&post.world, 3).started();
+        tables.to.run("DELETE FROM t WHERE id = 1");
+        let count = |outcome: &str, all: &Value| {
+            all.as_array().unwrap().iter().filter(|one| one["outcome"] == outcome).count()
+        };
+        for times in 1..=3 {
+            tables.dst.run(&["verify"]).expect(1, "");
+            console.wait_for("/verifications", |all| count("different", all) == times);
+        }
+        assert_eq!(handlings(&console.get("/exceptions"), "verification"), ["different"]);
+        tables.dst.run(&["verify", "--repair"]).expect(0, "");
+        console.wait_for("/exceptions", |all| handlings(all, "verification") == ["repaired"]);
+    });
+}

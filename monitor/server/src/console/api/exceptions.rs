@@ -1,9 +1,12 @@
 //! What went wrong, and what the ledger lacks.
 
+use std::collections::BTreeSet;
+
 use axum::Json;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use towpath_node::api::{Answer, Query};
+use towpath_words::Voice;
 use utoipa::{IntoParams, ToSchema};
 
 use super::Reply;
@@ -58,6 +61,19 @@ pub(crate) struct Gaps {
     pub(crate) behind: Vec<String>,
     /// The newest 50 times of which the ledger lacks some for good.
     pub(crate) lost: Vec<Exception>,
+}
+
+impl Gaps {
+    pub(crate) fn behind_notice(&self, voice: Voice) -> Option<String> {
+        let phrase = "The ledger does not yet have all that {n} did. It catches up while that node runs.";
+        (!self.behind.is_empty()).then(|| voice.count(phrase, self.behind.join(", ")))
+    }
+
+    pub(crate) fn lost_notice(&self, voice: Voice) -> Option<String> {
+        let nodes = Vec::from_iter(BTreeSet::from_iter(self.lost.iter().map(|gap| gap.node.as_str())));
+        let phrase = "The ledger has a gap in this time. Some of what {n} did may be missing for good.";
+        (!nodes.is_empty()).then(|| voice.count(phrase, nodes.join(", ")))
+    }
 }
 
 /// What the ledger lacks.

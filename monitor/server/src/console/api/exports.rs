@@ -1,13 +1,13 @@
 //! The lists as files. Each takes its list's query, and has all that match, whatever `limit` is.
 
 use axum::{Json, extract::Path, response::Response};
-use chrono::{DateTime, NaiveDate, Utc};
+use chrono::{DateTime, Days, NaiveDate, Utc};
 use towpath_node::api::{Answer, Query};
 use towpath_words::Voice;
 
 use super::{
     alerts::{Alert, AlertQuery},
-    exceptions::ExceptionQuery,
+    exceptions::{ExceptionQuery, gaps_between},
     letters::LetterQuery,
     logs::LogQuery,
     transfers::{TotalQuery, TransferQuery},
@@ -25,11 +25,17 @@ fn time(at: Option<DateTime<Utc>>, voice: Voice) -> Cell {
     at.map(|at| voice.time(at)).unwrap_or_default().into()
 }
 
-/// Makes `2h` or `today` mean the same on every page of an export.
-fn pin_period(since: &mut String, until: &mut String, voice: Voice) -> Answer<()> {
-    *since = filters::since(since, voice)?.map(|time| time.to_rfc3339()).unwrap_or_default();
-    *until = filters::until(until, voice)?.map(|time| time.to_rfc3339()).unwrap_or_default();
-    Ok(())
+/// Makes `2h` or `today` mean the same on every page of an export, and returns what that is.
+fn pin_period(since: &mut String, until: &mut String, voice: Voice) -> Answer<[Option<DateTime<Utc>>; 2]> {
+    let period = [filters::since(since, voice)?, filters::until(until, voice)?];
+    [*since, *until] = period.map(|end| end.map(|time| time.to_rfc3339()).unwrap_or_default());
+    Ok(period)
+}
+
+/// What the ledger lacks of this time. A file that leaves the console must say so as its page does.
+async fn gap_notes(caller: &Viewer, [since, until]: [Option<DateTime<Utc>>; 2]) -> Answer<Vec<String>> {
+    let gaps = gaps_between(caller, since, until).await?;
+    Ok(gaps.behind_notice(caller.voice).into_iter().chain(gaps.lost_notice(caller.voice)).collect())
 }
 
 /// Alerts as xlsx, docx or csv.
@@ -102,7 +108,8 @@ pub(crate) async fn transfers(
         say("Time"),
         say("Cause"),
     ];
-    pin_period(&mut asked.since, &mut asked.until, voice)?;
+    let period = pin_period(&mut asked.since, &mut asked.until, voice)?;
+    let notes = gap_notes(&caller, period).await?;
     let read_page = move |asked: TransferQuery| {
         let reading = super::transfers::search(caller.clone(), Query(asked.clone()));
         async move {
@@ -111,7 +118,7 @@ pub(crate) async fn transfers(
             Ok((rows, found.before.map(|before| TransferQuery { before: Some(before), ..asked })))
         }
     };
-    let head = Head::new(say("Transfers"), &headings, voice);
+    let head = Head::new(say("Transfers"), &headings, voice).with_notes(notes);
     let download = Download { name: "transfers", extension, head, voice };
     download.of_pages(TransferQuery { limit: Some(PAGE), ..asked }, read_page).await
 }
@@ -221,7 +228,8 @@ pub(crate) async fn letters(
         say("Time of the outcome"),
         say("Cause"),
     ];
-    pin_period(&mut asked.since, &mut asked.until, voice)?;
+    let period = pin_period(&mut asked.since, &mut asked.until, voice)?;
+    let notes = gap_notes(&caller, period).await?;
     let read_page = move |asked: LetterQuery| {
         let reading = super::letters::search(caller.clone(), Query(asked.clone()));
         async move {
@@ -230,8 +238,12 @@ pub(crate) async fn letters(
             Ok((rows, found.before.map(|before| LetterQuery { before: Some(before), ..asked })))
         }
     };
-    let download =
-        Download { name: "letters", extension, head: Head::new(say("Letters"), &headings, voice), voice };
+    let download = Download {
+        name: "letters",
+        extension,
+        head: Head::new(say("Letters"), &headings, voice).with_notes(notes),
+        voice,
+    };
     download.of_pages(LetterQuery { limit: Some(PAGE), ..asked }, read_page).await
 }
 
@@ -276,6 +288,8 @@ pub(crate) async fn totals(
     let [first, last] = filters::days(&asked.since, &asked.until, voice)?;
     let share = filters::share(&asked.share, &caller).await?.map(|share| share.to_string());
     let node = filters::node(&asked.node, voice)?.map(|node| node.to_string());
+    let notes =
+        gap_notes(&caller, [first, last + Days::new(1)].map(|day| Some(voice.local(day.into())))).await?;
     // A page is the newest day up to `last` that has any totals.
     let read_page = move |last: NaiveDate| {
         let (caller, share, node) = (caller.clone(), share.clone(), node.clone());
@@ -289,7 +303,7 @@ pub(crate) async fn totals(
             Ok((totals.iter().map(|total| total_row(total, voice)).collect(), day.pred_opt()))
         }
     };
-    let head = Head::new(say("Daily totals"), &headings, voice);
+    let head = Head::new(say("Daily totals"), &headings, voice).with_notes(notes);
     Download { name: "totals", extension, head, voice }.of_pages(last, read_page).await
 }
 

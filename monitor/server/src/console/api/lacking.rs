@@ -42,8 +42,7 @@ impl Subscribers {
     /// `versions` are other changes of the item's path.
     pub(super) fn lacking(&self, item: &Item, versions: &[Item]) -> Vec<Lacking> {
         let mut all = Vec::new();
-        // A first load is one subscription's alone.
-        for node in self.nodes.iter().filter(|_| item.op != "load") {
+        for node in self.nodes.iter().filter(|_| item.is_for_all()) {
             let subscriptions = node.health.subscriptions.iter().filter(|one| one.from == item.share);
             for subscription in subscriptions.filter(|one| delivery(item, node, one).is_none()) {
                 let (state, why) = self
@@ -64,7 +63,7 @@ impl Subscribers {
     }
 
     fn lacking_outside(&self, item: &Item) -> impl Iterator<Item = Lacking> {
-        let share = item.share.parse::<ShareId>().ok().filter(|_| item.op != "load");
+        let share = item.share.parse::<ShareId>().ok().filter(|_| item.is_for_all());
         let receivers = self.outside.iter().filter(move |(of, _)| Some(of) == share.as_ref());
         let has_receipt = |node: &Name| item.deliveries.iter().any(|one| one.node == node.as_str());
         receivers.filter(move |(_, node)| !has_receipt(node)).map(|(_, node)| Lacking {

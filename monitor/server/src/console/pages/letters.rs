@@ -8,9 +8,11 @@ use towpath_wire::Address;
 use super::{show, view::View};
 use crate::{
     console::api::{
+        exceptions::{Gaps, gaps_between},
         letters::{self as api, LetterQuery},
         nodes,
     },
+    console::filters,
     ledger::{FoundLetters, Letter, Step},
 };
 
@@ -23,6 +25,7 @@ struct Search<'a> {
     v: &'a View,
     q: LetterQuery,
     found: FoundLetters,
+    gaps: Gaps,
     /// Of the mailboxes in the viewer's scope, to be offered.
     addresses: Vec<Address>,
 }
@@ -46,7 +49,11 @@ pub(super) async fn search(v: View, asked: Answer<Query<LetterQuery>>) -> Respon
         let Json(nodes) = nodes::list(v.caller()).await;
         let mailboxes = nodes.into_iter().flat_map(|node| node.health.mailboxes);
         let addresses = mailboxes.flat_map(|mailbox| mailbox.aliases.into_iter().chain([mailbox.address]));
-        Ok(Search { v: &v, q, found, addresses: addresses.collect() })
+        // The last page answers for all the time before its letters.
+        let oldest = found.letters.last().filter(|_| found.before.is_some()).map(|letter| letter.at);
+        let since = oldest.or(filters::since(&q.since, v.voice)?);
+        let gaps = gaps_between(&v.caller(), since, filters::until(&q.until, v.voice)?).await?;
+        Ok(Search { v: &v, q, found, gaps, addresses: addresses.collect() })
     })
     .await
 }

@@ -47,6 +47,7 @@ fn size(v: &View, item: &Item) -> String {
         "put" => v.bytes(item.size),
         "rows" => v.n("{n} rows", v.number(item.size)),
         "load" => v.n("first load, {n} rows", v.number(item.size)),
+        "compare" => v.n("by comparison, {n} rows", v.number(item.size)),
         _ => v.t("deleted at the source").to_owned(),
     }
 }
@@ -107,7 +108,7 @@ fn timeline(transfer: &Transfer) -> Vec<Moment> {
     let mut all = Vec::new();
     for item in [&transfer.item].into_iter().chain(&transfer.relayed) {
         let producer = item.share.split('.').next().unwrap_or_default();
-        let is_announced = item.is_announced && item.op != "load";
+        let is_announced = item.is_announced && item.is_for_all();
         all.extend(is_announced.then(|| moment(item.announced(), producer, "announced", None)));
         // Two clocks may differ, but nothing is received before it is announced.
         let earliest = if is_announced { item.announced() } else { DateTime::UNIX_EPOCH };

@@ -137,7 +137,7 @@ impl Draft {
             read.organisation(organisation, others.map(|(_, node)| node.organisation.as_str()))?;
             // To name the organisation of a node that has none says whose it is. An invitation may be for anyone.
             if is_invitation || !before.organisation.is_empty() {
-                self.leave_organisation(name);
+                self.leave_organisation(name, &before.organisation);
             }
         }
         let node = self.node(name)?;

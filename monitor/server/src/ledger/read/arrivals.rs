@@ -47,17 +47,21 @@ impl Arrivals<'_> {
     /// The items between two ids, newest first.
     fn query(&self, source: Source, [first, before]: [i64; 2], limit: i64) -> Sql {
         let from = match source {
-            Source::Share => {
-                "{items by items_by_share as found} WHERE share = ? AND id >= ? AND id < ? AND op IN ('put', 'rows')"
-            }
+            Source::Share => "{items by items_by_share as found} WHERE share = ? AND id >= ? AND id < ?",
             Source::RelayedRows => {
                 "{relayed as link} CROSS JOIN {items as found}
                 WHERE link.share = ? AND link.seq = 0 AND link.item >= ? AND link.item < ? AND id = link.item"
             }
         };
+        // A first load brings rows to a node, and says nothing of whether the source has any that are new.
+        let ops = match self.expectation.at {
+            Some(_) => "AND (op IN ('put', 'rows', 'compare') OR (op = 'load' AND size > 0))",
+            None => "AND op IN ('put', 'rows', 'compare')",
+        };
         let table = self.expectation.table.as_ref();
         sql!("SELECT id, found.share, found.seq, blake3, at, path FROM")
             .then([sql!(from, self.expectation.share.to_string(), first, before)])
+            .then([sql!(ops)])
             .then(table.map(|table| sql!("AND lower(path) = ?", table.to_lowercase())))
             .then([sql!("ORDER BY id DESC LIMIT ?", limit)])
     }

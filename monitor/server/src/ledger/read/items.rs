@@ -20,7 +20,7 @@ pub(crate) struct Item {
     pub(crate) at: Time,
     pub(crate) share: String,
     pub(crate) seq: u64,
-    /// put, remove, rows, or load for the first load of a table.
+    /// put, remove, rows, load for the first load of a table, or compare for rows that a comparison has brought.
     pub(crate) op: String,
     /// For rows, the table.
     pub(crate) path: String,
@@ -49,6 +49,11 @@ fn flag<'de, D: serde::Deserializer<'de>>(number: D) -> Result<bool, D::Error> {
 }
 
 impl Item {
+    /// Whether it is for all subscribers. A first load or a comparison is one subscription's alone.
+    pub(crate) fn is_for_all(&self) -> bool {
+        !matches!(self.op.as_str(), "load" | "compare")
+    }
+
     pub(crate) fn announced(&self) -> Time {
         self.announced_at.unwrap_or(self.at)
     }

@@ -72,6 +72,7 @@ pub(super) fn organisation(node: &str, subscribed: &[&str]) -> AccessScope {
         nodes: [node.parse().unwrap()].into(),
         subscribed: subscribed.iter().map(|share| share.parse().unwrap()).collect(),
         addresses: [format!("{node:X<7}").to_uppercase().parse().unwrap()].into(),
+        moved: Vec::new(),
     }))
 }
 

@@ -110,7 +110,7 @@ impl LedgerView<'_> {
             .then([sql!(table.columns), sql!("FROM"), sql!(table.name)])
             .then(index)
             .then([sql!("WHERE"), sql!(table.rows), sql!(") AS"), alias]);
-        visible.expand(|list| visible::list(organisation, list))
+        visible.expand(|placeholder| visible::fill(organisation, placeholder))
     }
 }
 

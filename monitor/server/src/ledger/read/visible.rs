@@ -5,78 +5,89 @@
 
 use anyhow::{Result, bail};
 
-use crate::{access_scope::Organisation, ledger::db::Sql};
+use crate::{
+    access_scope::{Organisation, Tenure},
+    ledger::{
+        db::{Sql, sql},
+        totals::midnight,
+    },
+};
 
-/// In `columns` and `rows`, a word in braces stands for one of the organisation's lists: see [`list`].
+/// In `columns` and `rows`, braces stand for a list or a condition of the organisation: see [`fill`].
 pub(super) struct Table {
     pub(super) name: &'static str,
     pub(super) columns: &'static str,
     pub(super) rows: &'static str,
 }
 
-const fn of_own_nodes(name: &'static str) -> Table {
-    Table { name, columns: "*", rows: "node IN {nodes}" }
-}
-
 pub(super) const TABLES: &[Table] = &[
     Table {
         name: "items",
         columns: "*",
-        rows: "substr(share, 1, instr(share, '.') - 1) IN {nodes} OR share IN {subscribed}
-            OR (SELECT count(*) FROM deliveries AS own WHERE own.item = items.id AND own.node IN {nodes}) > 0",
+        rows: "{owns items.share} OR share IN {subscribed}
+            OR (SELECT count(*) FROM deliveries AS own WHERE own.item = items.id AND {owns own.node}) > 0",
     },
     // A producer sees who got its files and when, and nothing else of those nodes.
     Table {
         name: "deliveries",
         columns: "item, node, outcome, at, rows_saved, rows_refused,
-            CASE WHEN node IN {nodes} THEN subscription ELSE '' END AS subscription,
-            CASE WHEN node IN {nodes} THEN failures ELSE 0 END AS failures,
-            CASE WHEN node IN {nodes} THEN failed_at END AS failed_at,
-            CASE WHEN node IN {nodes} THEN reason END AS reason,
-            CASE WHEN node IN {nodes} THEN reason_coded END AS reason_coded",
-        rows: "node IN {nodes} OR (SELECT count(*) FROM items AS own WHERE own.id = deliveries.item
-            AND substr(own.share, 1, instr(own.share, '.') - 1) IN {nodes}) > 0",
+            CASE WHEN {owns deliveries.node} THEN subscription ELSE '' END AS subscription,
+            CASE WHEN {owns deliveries.node} THEN failures ELSE 0 END AS failures,
+            CASE WHEN {owns deliveries.node} THEN failed_at END AS failed_at,
+            CASE WHEN {owns deliveries.node} THEN reason END AS reason,
+            CASE WHEN {owns deliveries.node} THEN reason_coded END AS reason_coded",
+        rows: "{owns deliveries.node}
+            OR (SELECT count(*) FROM items AS own WHERE own.id = deliveries.item AND {owns own.share}) > 0",
     },
     Table {
         name: "totals",
         columns: "span, at, share, node, files, bytes, records, mail,
-            CASE WHEN node IN {nodes} OR (node = '' AND substr(share, 1, instr(share, '.') - 1) IN {nodes})
-                THEN failures ELSE 0 END AS failures",
-        rows: "node IN {nodes} OR substr(share, 1, instr(share, '.') - 1) IN {nodes}
-            OR (node = '' AND share IN {subscribed})",
+            CASE WHEN {owns totals.node} OR (node = '' AND {owns totals.share}) THEN failures ELSE 0 END AS failures",
+        rows: "{owns totals.node} OR {owns totals.share} OR (node = '' AND share IN {subscribed})",
     },
     Table {
         name: "relayed",
         columns: "*",
         rows: "(SELECT count(*) FROM items AS own WHERE own.id = relayed.item
-            AND (substr(own.share, 1, instr(own.share, '.') - 1) IN {nodes} OR own.share IN {subscribed})) > 0",
+            AND ({owns own.share} OR own.share IN {subscribed})) > 0",
     },
-    of_own_nodes("outbox_offsets"),
-    of_own_nodes("exceptions"),
-    of_own_nodes("samples"),
-    of_own_nodes("verifications"),
+    // What the ledger lacks of a partner is missing from the organisation's own transfers and totals. It is not told why.
+    Table {
+        name: "outbox_offsets",
+        columns: "node, is_behind",
+        rows: "node IN {nodes} OR (is_behind = 1 AND {deals_with outbox_offsets.node})",
+    },
+    Table {
+        name: "exceptions",
+        columns: "id, at, node, kind, share, subscription, item, subject, handling, ended_at, retried_by,
+            CASE WHEN {owns exceptions.node} THEN cause ELSE '' END AS cause,
+            CASE WHEN {owns exceptions.node} THEN cause_coded END AS cause_coded",
+        rows: "{owns exceptions.node} OR (kind = 'gap' AND {deals_with exceptions.node})",
+    },
+    Table { name: "samples", columns: "*", rows: "{owns samples.node}" },
+    Table { name: "verifications", columns: "*", rows: "{owns verifications.node}" },
     // What a monitor and its pager write may be about any organisation, whoever has the monitor's node.
-    Table { name: "log_lines", columns: "*", rows: "node IN {nodes} AND component NOT IN ('monitor', 'pager')" },
+    Table { name: "log_lines", columns: "*", rows: "{owns log_lines.node} AND component NOT IN ('monitor', 'pager')" },
     Table {
         name: "letters",
         columns: "*",
-        rows: "node IN {nodes} OR (SELECT count(*) FROM letter_steps AS own WHERE own.letter = letters.id
-            AND (own.recipient_node IN {nodes} OR own.node IN {nodes})) > 0",
+        rows: "{owns letters.node} OR (SELECT count(*) FROM letter_steps AS own WHERE own.letter = letters.id
+            AND ({owns own.recipient_node} OR {owns own.node})) > 0",
     },
     // A sender sees every step. A recipient sees its own, and does not learn of other recipients.
     Table {
         name: "letter_steps",
         columns: "*",
-        rows: "recipient_node IN {nodes} OR node IN {nodes}
-            OR (SELECT count(*) FROM letters AS own WHERE own.id = letter_steps.letter AND own.node IN {nodes}) > 0",
+        rows: "{owns letter_steps.recipient_node} OR {owns letter_steps.node}
+            OR (SELECT count(*) FROM letters AS own WHERE own.id = letter_steps.letter AND {owns own.node}) > 0",
     },
     // So a recipient cannot find a letter by another recipient's address, or by another recipient's failure.
     Table {
         name: "letter_terms",
         columns: "*",
-        rows: "(SELECT count(*) FROM letters AS sent WHERE sent.id = letter_terms.letter AND (sent.node IN {nodes}
+        rows: "(SELECT count(*) FROM letters AS sent WHERE sent.id = letter_terms.letter AND ({owns sent.node}
             OR (SELECT count(*) FROM letter_steps AS own WHERE own.letter = sent.id
-                AND (own.recipient_node IN {nodes} OR own.node IN {nodes})
+                AND ({owns own.recipient_node} OR {owns own.node})
                 AND (letter_terms.term <> 'failed' OR own.stage = 'failed')
                 AND (substr(letter_terms.term, 1, 8) <> 'address '
                     OR substr(letter_terms.term, 9) IN (own.recipient, sent.sender)
@@ -84,11 +95,70 @@ pub(super) const TABLES: &[Table] = &[
     },
 ];
 
-pub(super) fn list(organisation: &Organisation, name: &str) -> Result<Sql> {
-    Ok(match name {
-        "nodes" => Sql::list(&organisation.nodes),
-        "subscribed" => Sql::list(organisation.subscribed.iter().map(ToString::to_string)),
-        "addresses" => Sql::list(organisation.addresses.iter().map(ToString::to_string)),
-        _ => bail!("an organisation has no list of {name}"),
+/// What a placeholder in a [`Table`] stands for.
+pub(super) fn fill(organisation: &Organisation, placeholder: &str) -> Result<Sql> {
+    let words = Vec::from_iter(placeholder.split([' ', '.']));
+    Ok(match words[..] {
+        ["nodes"] => Sql::list(&organisation.nodes),
+        ["subscribed"] => Sql::list(organisation.subscribed.iter().map(ToString::to_string)),
+        ["addresses"] => Sql::list(organisation.addresses.iter().map(ToString::to_string)),
+        ["owns", table, column] => owns(organisation, table, column)?,
+        ["deals_with", table, column] => deals_with(organisation, node_in(table, column)?)?,
+        _ => bail!("{{{placeholder}}} is no list or condition of an organisation"),
     })
+}
+
+/// The node in a column, or the source of the share in it.
+fn node_in(table: &str, column: &str) -> Result<Sql> {
+    let value = Sql::column(table, column)?;
+    Ok(match column {
+        "share" => sql!("substr(").then([value.clone(), sql!(", 1, instr("), value, sql!(", '.') - 1)")]),
+        _ => value,
+    })
+}
+
+/// The condition that the column's node was the organisation's at the time of its row.
+fn owns(organisation: &Organisation, table: &str, column: &str) -> Result<Sql> {
+    let node = node_in(table, column)?;
+    let unmoved =
+        organisation.nodes.iter().filter(|name| organisation.moved.iter().all(|one| one.node != **name));
+    let mut condition = sql!("(").then([node.clone(), sql!("IN"), Sql::list(unmoved)]);
+    for tenure in &organisation.moved {
+        let is_within = within(tenure, table)?;
+        condition =
+            condition.then([sql!("OR ("), node.clone(), sql!("= ? AND", &tenure.node), is_within, sql!(")")]);
+    }
+    Ok(condition.then([sql!(")")]))
+}
+
+fn within(Tenure { from, until, .. }: &Tenure, table: &str) -> Result<Sql> {
+    let at = Sql::column(table, "at")?;
+    let between = |from: Option<i64>, until: Option<i64>| {
+        at.clone().then([sql!("BETWEEN ? AND ?", from.unwrap_or(i64::MIN), until.unwrap_or(i64::MAX))])
+    };
+    let per_ms = if table == "log_lines" { 1000 } else { 1 };
+    let [first, last] = [from, until].map(|end| end.map(|(time, _)| time.timestamp_millis() * per_ms));
+    if table != "totals" {
+        return Ok(between(first, last));
+    }
+    // The totals of a day cannot be split, so both organisations see those of the day on which the node moved.
+    let [first_day, last_day] = [from, until].map(|end| end.map(|(_, day)| midnight(day)));
+    let by_span = [between(first_day, last_day), sql!("ELSE"), between(first, last), sql!("END")];
+    Ok(sql!("CASE WHEN totals.span = 'day' THEN").then(by_span))
+}
+
+/// The condition that a node has saved files, rows or letters of the organisation, or has sent it some.
+fn deals_with(organisation: &Organisation, node: Sql) -> Result<Sql> {
+    Ok(sql!("(SELECT count(*) FROM totals WHERE totals.span = 'day' AND ((totals.node =").then([
+        node.clone(),
+        sql!("AND"),
+        owns(organisation, "totals", "share")?,
+        sql!(") OR ("),
+        node_in("totals", "share")?,
+        sql!("="),
+        node,
+        sql!("AND"),
+        owns(organisation, "totals", "node")?,
+        sql!("))) > 0"),
+    ]))
 }

@@ -22,7 +22,7 @@ pub(super) struct Change<'a> {
     pub(super) seq: u64,
     /// For rows, the table.
     pub(super) path: String,
-    /// put, remove, rows or load.
+    /// put, remove, rows, load or compare.
     pub(super) op: &'static str,
     pub(super) size: u64,
     pub(super) mtime: Option<Time>,

@@ -1,4 +1,4 @@
-//! Records what is said of rows: batches, first loads, and single rows that are refused.
+//! Records what is said of rows: batches, first loads, comparisons, and single rows that are refused.
 
 use anyhow::Result;
 use towpath_wire::{BatchSummary, Epoch, Outcome, Receipt, RowSource};
@@ -43,6 +43,10 @@ pub(super) async fn receive(recorder: &mut Recorder<'_>, feed: &Feed<'_>, receip
         }
         (Some(table), Some(RowSource::Page | RowSource::LastPage)) => {
             Some(loads::item(recorder, feed, table, receipt).await?)
+        }
+        (Some(table), Some(RowSource::Comparison)) => {
+            let change = Change { op: "compare", ..change(&feed.share, receipt.seq, table, None, rows) };
+            Some(recorder.items.add(&change, feed.at, true).await?)
         }
         _ => None,
     };

@@ -42,10 +42,73 @@ fn a_producer_sees_who_lacks_its_file_and_a_receiver_only_what_it_may_have() {
     assert!(finds_the_file(&others, "late"));
 
     // The register forgets a withdrawn share when its node passes to another organisation.
-    parties.src.configure(&parties.src.config("", ""));
-    parties.src.run(&["reload"]).expect(0, "");
+    parties.src.reload(&parties.src.config("", ""));
     post.console.wait_for("/catalogue", |found| found["entries"] == json!([]));
     post.admin(&["node", &src, "--organisation", "heirs", "--yes"]);
     assert!(!finds_the_file(&others, "late"));
     assert!(finds_the_file(&others, "first-name"), "what it has got stays its own");
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and PostgreSQL: run tests/run"]
+fn a_node_s_records_stay_with_the_organisation_that_it_has_left() {
+    let post = Post::new(|_| "[[monitor.rule]]\nmetric = 'node_problems'\nmajor = 1\n".into());
+    let parties = Parties::new(&post.world, "", APPROVED).joined(&post).approved(&post);
+    let src = &parties.src.name;
+    let owners = post.operator_of("owners");
+    parties.src.write_to(&parties.dst, "earlier-letter", "1");
+    parties.src.reload("earlier-mistake");
+    let alert = owners.wait_alert("node_problems");
+    parties.src.reload(&parties.src.config(&sharing(&format!("{LIVELY}probe_every = '1s'"), ""), ""));
+    owners.wait_for("/alerts?open=true&metric=node_problems", |open| *open == json!([]));
+    let logs = format!("/logs?node={src}");
+    let lists = [
+        ("/transfers", "first-name"),
+        ("/letters", "earlier-letter"),
+        ("/logs", "the config was"),
+        (&logs, "the config was"),
+        ("/alerts", "node_problems"),
+    ];
+    for (list, earlier) in lists {
+        owners.wait_for(list, |found| found.to_string().contains(earlier));
+    }
+
+    post.admin(&["node", src, "--organisation", "heirs", "--yes"]);
+    let heirs = post.operator_of("heirs");
+    parties.src.out().write("later-name", "1");
+    heirs.wait_for("/transfers?text=later-name", |found| found["items"][0].is_object());
+    heirs.wait_for("/totals", |all| all[0].is_object());
+    for (list, earlier) in lists {
+        let found = heirs.get(list).to_string();
+        assert!(!found.contains(earlier), "{list}: {found}");
+    }
+    heirs.call("GET", &format!("/alerts/{}", alert["id"]), Value::Null).expect(404, "");
+    assert!(finds_the_file(&owners, "first-name"));
+    assert!(!finds_the_file(&owners, "later-name"));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and PostgreSQL: run tests/run"]
+fn a_receiver_that_has_lost_its_state_is_told_to_join_again_and_its_producer_sees_the_gap() {
+    let post = Post::new(|_| String::new());
+    let mut parties = Parties::new(&post.world, "", APPROVED).joined(&post).approved(&post);
+    let [owners, others, strangers] = ["owners", "others", "strangers"].map(|name| post.operator_of(name));
+    let dst = parties.dst.name.clone();
+    owners.wait_for(&format!("/totals?node={dst}"), |all| all[0].is_object());
+    parties.dst.stop();
+    std::fs::remove_dir_all(parties.dst.home.join("state")).unwrap();
+    parties.dst.start();
+    parties.dst.wait_status("the advice", |status| {
+        status["problems"].to_string().contains(&format!("towpath admin rekey {dst}"))
+    });
+    parties.dst.stop();
+    parties.dst.run(&["join", &post.admin(&["rekey", &dst])]).expect(0, "has joined");
+    parties.dst.start();
+
+    let gap = |console: &Console| {
+        console.wait_for("/gaps", |gaps| gaps["lost"][0]["node"] == dst)["lost"][0].clone()
+    };
+    assert_ne!(gap(&others)["cause"], "");
+    assert_eq!(gap(&owners)["cause"], "");
+    assert_eq!(strangers.get("/gaps")["lost"], json!([]));
 }
