@@ -10,14 +10,14 @@ from typing import Any
 
 from databases import mariadb
 from nodes import Node
-from results import Result, under
+from results import Result, figure, under
 from rig import Rig
 
 FILES = 1_000_000
 SUBSCRIBERS = 5
 MOST_MS = 200
 
-# Each with how many items its first answer must have.
+# Each with how many items its first answer must have. One that runs out of time must have some of those.
 SEARCHES = {
     "transfers": 50,
     "transfers?text=t639_0000123": 1,
@@ -59,23 +59,31 @@ def monitor(rig: Rig, home: Path, keys: str) -> Iterator[Callable[[str], Any]]:
         yield get
 
 
-def slowest(engine: str, get: Callable[[str], Any]) -> float:
-    medians = {}
+def slowest(engine: str, get: Callable[[str], Any]) -> Iterator[Result]:
+    whole: dict[str, float] = {}
+    cut_short: dict[str, float] = {}
     for search, expected in SEARCHES.items():
         times = []
         for _ in range(5):
             start = time.monotonic()
             found = get(search)
             times.append((time.monotonic() - start) * 1000)
-        if expected is not None and len(found["items"]) != expected:
-            raise AssertionError(f"{engine} found {len(found['items'])} for {search}, not {expected}")
-        medians[search] = statistics.median(times)
-    print(f"  {engine}: " + ", ".join(f"{search} {ms:.0f}" for search, ms in medians.items()))
-    return max(medians.values())
+        is_cut_short = bool(found.get("searched_back_to"))
+        if expected is not None:
+            count = len(found["items"]) + len(found.get("further_back", []))
+            if count != expected and not (is_cut_short and 0 < count < expected):
+                raise AssertionError(f"{engine} found {count} for {search}, not {expected}")
+        (cut_short if is_cut_short else whole)[search] = statistics.median(times)
+    print(f"  {engine}: " + ", ".join(f"{search} {ms:.0f}" for search, ms in (whole | cut_short).items()))
+    among = f"in {FILES * SUBSCRIBERS:,} deliveries, {engine}"
+    yield under(f"the slowest of {len(whole)} searches that end {among}", max(whole.values()), MOST_MS, "ms")
+    if cut_short:
+        work = f"the slowest of {len(cut_short)} that run out of time {among}"
+        yield Result(work, figure(max(cut_short.values()), "ms"))
 
 
 def search(rig: Rig) -> Iterator[Result]:
-    work, home = f"the slowest of {len(SEARCHES)} searches in {FILES * SUBSCRIBERS:,} deliveries", rig.home()
+    home = rig.home()
     with monitor(rig, home / "sqlite", "") as get:
         series = (
             "(WITH RECURSIVE up (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up LIMIT {}) SELECT n FROM up)"
@@ -85,11 +93,11 @@ def search(rig: Rig) -> Iterator[Result]:
             ledger.executescript(
                 filling(series.format, lambda *parts: f"({') || ('.join(parts)})", "printf('%07d', n)")
             )
-        yield under(f"{work}, SQLite", slowest("SQLite", get), MOST_MS, "ms")
+        yield from slowest("SQLite", get)
 
     mariadb(rig, f"CREATE DATABASE ledger_{home.name}")
     with monitor(rig, home / "mariadb", f"database = '{rig.mysql}/ledger_{home.name}'") as get:
         series = "(SELECT seq AS n FROM seq_1_to_{}) AS series"
         sql = filling(series.format, lambda *parts: f"concat({', '.join(parts)})", "lpad(n, 7, '0')")
         mariadb(rig, f"USE ledger_{home.name}; {sql}")
-        yield under(f"{work}, MariaDB", slowest("MariaDB", get), MOST_MS, "ms")
+        yield from slowest("MariaDB", get)
