@@ -28,7 +28,7 @@ pub(crate) fn check(config: &Config, top: &Section) {
             key,
             cause!(
                 "config-too-many",
-                "a node has up to  2,000 {things}, and this one has {count}; move some to another node",
+                "a node has up to 2,000 {things}, and this one has {count}; move some to another node",
                 things,
                 count
             ),

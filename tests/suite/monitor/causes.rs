@@ -110,7 +110,7 @@ fn every_code_has_one_text_and_its_chinese_with_the_same_parameters() {
 
 /// Waits until the page shows each of these, and checks that it has no English sentence then.
 ///
-/// A sentence is three words in a row. Commands, which stand between backticks, are not looked at.
+/// A sentence is three words in a row. A list of keys is none, and nor is a command, which stands between backticks.
 #[track_caller]
 fn assert_chinese(browser: &Browser, url: &str, expected: &[&str]) {
     browser.open(url);
@@ -118,7 +118,7 @@ fn assert_chinese(browser: &Browser, url: &str, expected: &[&str]) {
         browser.wait_for("main", text);
     }
     let script = "const text = document.querySelector('main').innerText.replace(/`[^`]*`/g, '');
-        return text.match(/[a-z]+[,;:]? [a-z]+[,;:]? [a-z]+.*/g) ?? []";
+        return text.match(/([a-z]+[,;:]? [a-z]+|[a-z]+ [a-z]+[,;:]) [a-z]+.*/g) ?? []";
     assert_eq!(browser.run(script), json!([]), "{url}");
 }
 
@@ -216,11 +216,16 @@ fn real_faults_are_told_in_chinese_on_every_page_and_to_people() {
 
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
-fn a_refusal_with_a_code_is_in_the_callers_language() {
-    let post = Post::new(|_| String::new());
-    let token = format!("Bearer {}", post.console.token);
-    for (language, expected) in [("en", "is not a name"), ("zh", "不是有效")] {
+fn that_the_ledger_s_database_is_away_is_said_in_the_callers_language() {
+    let world = World::apart();
+    let monitor =
+        world.node("mon", &monitoring("database = 'mysql://nobody@127.0.0.1:1/ledger'\n")).started();
+    let console = Console::of(&monitor);
+    let token = format!("Bearer {}", console.token);
+    for (language, expected) in
+        [("en", "no connection to the ledger's database"), ("zh", "无法连接台账数据库")]
+    {
         let headers = [("authorization", token.as_str()), ("accept-language", language)];
-        post.console.send("GET", "/api/v1/verifications?node=a%20b", &headers, "").expect(400, expected);
+        console.send("GET", "/api/v1/transfers", &headers, "").expect(500, expected);
     }
 }

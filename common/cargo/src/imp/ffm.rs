@@ -29,7 +29,12 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
             has_ended = true;
             if (part.trim_start_matches('0'), segment.text) != ("1", "LAST") {
                 manifest.part = format!("{part} {}", segment.text);
-                message.obstacles.push(cause!("cargo-manifest-part", "it is part {part} of a manifest in several parts ({ending}), and would pass for the whole manifest", part, ending = segment.text));
+                message.obstacles.push(cause!(
+                    "cargo-manifest-part",
+                    "it is part {part} of a manifest in several parts ({ending}), and would pass for the whole manifest",
+                    part,
+                    ending = segment.text
+                ));
             }
             segment.done(Some(()), message);
         } else if has_ended && !segment.text.contains('/') {

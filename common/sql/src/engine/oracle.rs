@@ -208,9 +208,18 @@ impl Engine for Oracle {
                 ORDER BY trigger_name"),
             code: "SELECT 'routine', object_name, NULL FROM user_objects WHERE object_type IN ('PROCEDURE', 'FUNCTION', 'PACKAGE')
                 UNION ALL SELECT 'table', table_name, NULL FROM user_triggers WHERE SUBSTR(trigger_name, 1, 8) <> 'TOWPATH_'",
-            hiding: Some(Probe { query: about_a_table!("SELECT USER FROM all_policies, asked
-                WHERE object_owner = home AND object_name = name AND enable = 'YES' AND sel = 'YES'
-                    AND NOT EXISTS (SELECT 1 FROM session_privs WHERE privilege = 'EXEMPT ACCESS POLICY')"), explain: |account| cause!("remedy-exempt-access-policy", "run GRANT EXEMPT ACCESS POLICY TO {account}", account) }),
+            hiding: Some(Probe {
+                query: about_a_table!("SELECT USER FROM all_policies, asked
+                    WHERE object_owner = home AND object_name = name AND enable = 'YES' AND sel = 'YES'
+                        AND NOT EXISTS (SELECT 1 FROM session_privs WHERE privilege = 'EXEMPT ACCESS POLICY')"),
+                explain: |account| {
+                    cause!(
+                        "remedy-exempt-access-policy",
+                        "run GRANT EXEMPT ACCESS POLICY TO {account}",
+                        account
+                    )
+                },
+            }),
             deferrable_uniques: None,
             foreign_keys: about_a_table!("SELECT child.constraint_name, ",
                 known_name!("child.owner"), ", ", known_name!("child.table_name"), ", ",

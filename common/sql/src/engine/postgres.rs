@@ -290,7 +290,10 @@ impl Engine for Postgres {
                 UNION ALL SELECT 'table', tablename::text, definition FROM pg_rules
                 UNION ALL SELECT 'routine', proname::text, CASE prosrc WHEN '' THEN pg_get_functiondef(oid) ELSE prosrc END
                     FROM pg_proc WHERE provolatile = 'v' AND prokind IN ('f', 'p') AND oid >= 16384",
-            hiding: Some(Probe { query: about_a_table!("SELECT quote_ident(current_user) FROM asked WHERE row_security_active(oid)"), explain: |account| cause!("remedy-bypass-rls", "run ALTER ROLE {account} BYPASSRLS", account) }),
+            hiding: Some(Probe {
+                query: about_a_table!("SELECT quote_ident(current_user) FROM asked WHERE row_security_active(oid)"),
+                explain: |account| cause!("remedy-bypass-rls", "run ALTER ROLE {account} BYPASSRLS", account),
+            }),
             deferrable_uniques: Some(about_a_table!("SELECT conname::text, format(
                         'EXISTS (SELECT FROM %s other WHERE (other.tableoid, other.ctid) <> (written.tableoid, written.ctid) AND %s)',
                         conrelid::regclass, string_agg(format('other.%1$I = written.%1$I', attname), ' AND ' ORDER BY attnum))

@@ -144,9 +144,18 @@ impl Engine for SqlServer {
             code: "SELECT 'table', OBJECT_NAME(parent_id), OBJECT_DEFINITION(object_id) FROM sys.triggers
                     WHERE parent_class = 1 AND is_disabled = 0 AND LEFT(name, 8) <> 'towpath_'
                 UNION ALL SELECT 'routine', name, OBJECT_DEFINITION(object_id) FROM sys.procedures",
-            hiding: Some(Probe { query: about_a_table!("SELECT whole.name
-                FROM sys.security_predicates part JOIN asked ON target_object_id = id
-                JOIN sys.security_policies whole ON whole.object_id = part.object_id WHERE predicate_type = 0 AND is_enabled = 1"), explain: |policy| cause!("remedy-switch-off-policy", "switch off the security policy {policy}", policy) }),
+            hiding: Some(Probe {
+                query: about_a_table!("SELECT whole.name
+                    FROM sys.security_predicates part JOIN asked ON target_object_id = id
+                    JOIN sys.security_policies whole ON whole.object_id = part.object_id WHERE predicate_type = 0 AND is_enabled = 1"),
+                explain: |policy| {
+                    cause!(
+                        "remedy-switch-off-policy",
+                        "switch off the security policy {policy}",
+                        policy
+                    )
+                },
+            }),
             deferrable_uniques: None,
             // It lists those of every schema.
             foreign_keys: "SELECT name, child_home, child, child_home, child, parent_home, parent, parent_home, parent,

@@ -9,7 +9,7 @@ use sqlx::{
 };
 use towpath_wire::cause;
 
-use super::db::Db;
+use super::db::{Db, sql};
 
 const STEPS: [&str; 2] =
     [include_str!("../../migrations/1_ledger.sql"), include_str!("../../migrations/2_ledger.sql")];
@@ -33,6 +33,8 @@ impl Db {
                 migrator.run(pool).await
             }
             Self::MySql(pool) => {
+                // So that a server that is away is reported as it is later on.
+                self.number(sql!("SELECT 1")).await?;
                 finish_interrupted(pool, &steps).await?;
                 migrator.run(pool).await
             }

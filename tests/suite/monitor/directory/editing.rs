@@ -64,7 +64,7 @@ fn a_route_table_is_never_replaced_unseen_and_can_be_had_back() {
     browser.click("#add-table");
     browser.run("document.querySelector('#table [name=csv]').value = 'type,to\\nFSU,'");
     browser.write("#table [name=name]", "new\n");
-    browser.wait_for_mistake("#table", "csv", "第 2 行：to 列为空");
+    browser.wait_for_mistake("#table", "csv", "第 2 行：`to` 为空");
     assert_eq!(browser.errors(), [""; 0]);
 }
 

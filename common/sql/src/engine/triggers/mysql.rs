@@ -208,9 +208,18 @@ impl Triggers for MySql {
 
     /// Only an account that may read the list of accounts learns this.
     fn broken(&self) -> Option<Probe> {
-        Some(Probe { query: "SELECT CAST(definer AS CHAR) FROM information_schema.triggers
-            WHERE event_object_schema = coalesce(?, database()) AND event_object_table = ? AND left(trigger_name, 8) = 'towpath_'
-                AND CAST(definer AS BINARY) NOT IN (SELECT CAST(concat(user, '@', host) AS BINARY) FROMmysql.user)", explain: |account| cause!("triggers-definer-dropped", "they run as {account}, and that account was dropped", account) })
+        Some(Probe {
+            query: "SELECT CAST(definer AS CHAR) FROM information_schema.triggers
+                WHERE event_object_schema = coalesce(?, database()) AND event_object_table = ? AND left(trigger_name, 8) = 'towpath_'
+                    AND CAST(definer AS BINARY) NOT IN (SELECT CAST(concat(user, '@', host) AS BINARY) FROM mysql.user)",
+            explain: |account| {
+                cause!(
+                    "triggers-definer-dropped",
+                    "they run as {account}, and that account was dropped",
+                    account
+                )
+            },
+        })
     }
 
     fn right_to_see(&self) -> Option<&'static str> {
@@ -218,9 +227,17 @@ impl Triggers for MySql {
     }
 
     fn obstacle(&self) -> Option<Probe> {
-        Some(Probe { query: "SELECT 'untrusted'
-            FROM dual WHERE @@log_bin AND NOT @@log_bin_trust_function_creators
-                AND NOT EXISTS (SELECT 1 FROM information_schema.user_privileges WHERE grantee = ? AND privilege_type ='SUPER')", explain: |_| cause!("triggers-need-trust", "with the binary log on, this account can make triggers only after SET GLOBAL log_bin_trust_function_creators = 1") })
+        Some(Probe {
+            query: "SELECT 'untrusted'
+                FROM dual WHERE @@log_bin AND NOT @@log_bin_trust_function_creators
+                    AND NOT EXISTS (SELECT 1 FROM information_schema.user_privileges WHERE grantee = ? AND privilege_type = 'SUPER')",
+            explain: |_| {
+                cause!(
+                    "triggers-need-trust",
+                    "with the binary log on, this account can make triggers only after SET GLOBAL log_bin_trust_function_creators = 1"
+                )
+            },
+        })
     }
 
     fn definer(&self) -> Option<Definer> {

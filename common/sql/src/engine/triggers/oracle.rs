@@ -83,10 +83,19 @@ END;"
     }
 
     fn broken(&self) -> Option<Probe> {
-        Some(Probe { query: about_a_table!("SELECT trigger_name
-            FROM all_triggers own JOIN all_errors fault ON fault.owner = own.owner AND fault.name = trigger_name, asked
-            WHERE table_owner = home AND table_name = asked.name AND fault.type = 'TRIGGER' AND attribute = 'ERROR'
-                AND status = 'ENABLED' AND SUBSTR(trigger_name, 1, 8) = 'TOWPATH_'"), explain: |trigger| cause!("trigger-does-not-compile", "the trigger {trigger} no longer compiles", trigger) })
+        Some(Probe {
+            query: about_a_table!("SELECT trigger_name
+                FROM all_triggers own JOIN all_errors fault ON fault.owner = own.owner AND fault.name = trigger_name, asked
+                WHERE table_owner = home AND table_name = asked.name AND fault.type = 'TRIGGER' AND attribute = 'ERROR'
+                    AND status = 'ENABLED' AND SUBSTR(trigger_name, 1, 8) = 'TOWPATH_'"),
+            explain: |trigger| {
+                cause!(
+                    "trigger-does-not-compile",
+                    "the trigger {trigger} no longer compiles",
+                    trigger
+                )
+            },
+        })
     }
 
     /// TRUNCATE gives a table or partition a new data object.
