@@ -75,7 +75,12 @@ impl Monitor {
     pub(crate) async fn administer(&self, task: &Value) -> Answer<Vec<Reply>> {
         let rows = match Task::deserialize(task)? {
             Task::List(list) => self.directory.list(list).await?,
-            Task::Change(asked) => vec![json!(self.directory.change(asked, Actor::shell()).await?)],
+            Task::Change(asked) => {
+                // The audit log's times are read in the monitor's zone.
+                let mut shell = Actor::shell();
+                shell.voice.zone = self.setup().voice.zone;
+                vec![json!(self.directory.change(asked, shell).await?)]
+            }
         };
         Ok(rows.into_iter().map(Reply::Row).collect())
     }

@@ -36,11 +36,7 @@ impl Draft {
             node.invitation = None;
             node.is_shut_out_by_own_admin = false;
             if !node.organisation.is_empty() {
-                node.handovers.push(Handover {
-                    from: heir.to_owned(),
-                    at: self.now,
-                    day: self.by.voice.day(self.now),
-                });
+                node.handovers.push(Handover { from: heir.to_owned(), at: self.now });
             }
         }
         register

@@ -58,8 +58,6 @@ pub(super) struct Handover {
     /// Empty if it is not known until when the node was that one's.
     pub(super) from: String,
     pub(super) at: Time,
-    /// In the monitor's zone.
-    pub(super) day: chrono::NaiveDate,
 }
 
 impl NodeRecord {

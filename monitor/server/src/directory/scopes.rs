@@ -11,18 +11,18 @@ use super::{Actor, Register, register::NodeRecord};
 use crate::access_scope::{AccessScope, Organisation, Tenure};
 
 impl NodeRecord {
-    /// The times in which it was the organisation's. There are none if it has never changed hands.
-    fn tenures(&self, name: &Name, organisation: &str) -> Vec<Tenure> {
+    /// The times in which it was the actor's organisation's. There are none if it has never changed hands.
+    fn tenures(&self, name: &Name, actor: &Actor) -> Vec<Tenure> {
         let mut tenures = Vec::new();
         let mut from = None;
         for handover in &self.handovers {
-            let until = Some((handover.at, handover.day));
-            if handover.from == organisation {
+            let until = Some((handover.at, actor.voice.day(handover.at)));
+            if handover.from == actor.organisation {
                 tenures.push(Tenure { node: name.clone(), from, until });
             }
             from = until;
         }
-        if from.is_some() && self.organisation == organisation {
+        if from.is_some() && self.organisation == actor.organisation {
             tenures.push(Tenure { node: name.clone(), from, until: None });
         }
         tenures
@@ -48,11 +48,7 @@ impl Register {
                 .flat_map(|(_, node)| &node.member)
                 .flat_map(|one| one.addresses.clone())
                 .collect(),
-            moved: self
-                .nodes
-                .iter()
-                .flat_map(|(name, node)| node.tenures(name, &actor.organisation))
-                .collect(),
+            moved: self.nodes.iter().flat_map(|(name, node)| node.tenures(name, actor)).collect(),
             nodes,
         }))
     }

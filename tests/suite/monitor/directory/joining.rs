@@ -108,3 +108,15 @@ fn a_join_that_crashes_after_the_answer_can_be_repeated_with_its_token() {
     node.run(&["join", &token]).expect(0, "of met has joined");
     node.started().wait_well("joined, for met");
 }
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn the_audit_log_has_a_token_s_end_in_the_monitor_s_zone() {
+    let post = Post::new(|_| String::new());
+    post.admin(&["invite", "newcomer"]);
+    let lines = post.console.get("/audit?node=newcomer");
+    let invited_at: chrono::DateTime<Utc> = lines[0]["at"].as_str().unwrap().parse().unwrap();
+    // A day later, and eight hours ahead of UTC.
+    let end = (invited_at + chrono::TimeDelta::hours(32)).format("%F %T").to_string();
+    assert!(lines[0]["detail"].as_str().unwrap().contains(&end), "{lines}");
+}

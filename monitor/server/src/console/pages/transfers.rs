@@ -45,6 +45,7 @@ fn holder(item: &Item, node: &str, subscription: &str) -> String {
 fn size(v: &View, item: &Item) -> String {
     match item.op.as_str() {
         "put" => v.bytes(item.size),
+        "rows" if item.size == 1 => v.t("1 row").to_owned(),
         "rows" => v.n("{n} rows", v.number(item.size)),
         "load" => v.n("first load, {n} rows", v.number(item.size)),
         "compare" => v.n("by comparison, {n} rows", v.number(item.size)),
