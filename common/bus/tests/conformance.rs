@@ -1,6 +1,6 @@
 //! One suite for every bus. `tests/run` provides the RabbitMQ.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, task::Poll, time::Duration};
 
 use futures_util::StreamExt;
 use towpath_bus::{Deliveries, Delivery, Embedded, Fate, Rabbit, RabbitOptions, SharedBus};
@@ -254,3 +254,27 @@ conformance!(
     a_message_that_may_expire_arrives_before_then,
     deleting_a_queue_ends_its_stream_and_its_messages,
 );
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs RabbitMQ: run tests/run"]
+async fn a_reader_that_is_given_up_while_it_starts_takes_no_messages() {
+    let bench = Bench::rabbit(false).await;
+    let queue = bench.queue("q", &["#"]);
+    // Each attempt is given up one answer of the broker later than the one before.
+    for answers in 0.. {
+        let mut starting = bench.bus.consume(&queue);
+        let mut polls = 0;
+        let attempt = std::future::poll_fn(|context| {
+            polls += 1;
+            match starting.as_mut().poll(context) {
+                Poll::Pending if polls <= answers => Poll::Pending,
+                progress => Poll::Ready(progress.is_ready()),
+            }
+        });
+        if attempt.await {
+            break;
+        }
+    }
+    let no_reader = async { while bench.bus.readers(&queue.name).await != Ok(0) {} };
+    tokio::time::timeout(DEADLINE, no_reader).await.expect("no reader left");
+}

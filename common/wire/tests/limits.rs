@@ -23,9 +23,14 @@ fn frame(body: String) -> Frame {
     Frame { exchange: Exchange::Data, key, headers: Default::default(), body: body.into(), expires: None }
 }
 
-/// An item that is set aside counts as a refusal.
+/// An item or a resent message that is set aside counts as a refusal.
 fn read(frame: &Frame) -> Result<Message, Invalid> {
     let message = decode(frame)?;
+    if let Body::Resent(resent) = &message.body {
+        for inner in &resent.messages {
+            decode(&self::frame(inner.to_string()))?;
+        }
+    }
     let rejected = match &message.body {
         Body::Files(notice) => notice.items.rejected.first(),
         Body::Page(page) => page.items.rejected.first(),

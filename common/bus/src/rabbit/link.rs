@@ -213,7 +213,7 @@ impl Link {
         cause
     }
 
-    /// Ends the connections that are left. A reader whose start was given up could else keep messages from its successor.
+    /// Ends the connections that are left. A reader on one of them could else keep messages from its successor.
     fn close(&self) {
         for connection in self.readers.all_connections().into_iter().chain([self.sending.clone()]) {
             if connection.status().connected() {

@@ -111,11 +111,9 @@ async fn read(
     queue: ShortString,
     prefetch: u16,
 ) -> Result<Deliveries, Error> {
-    let channel = &reader.channel;
-    channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
-    let consumer =
-        channel.basic_consume(queue, "".into(), BasicConsumeOptions::default(), Default::default()).await?;
-    // The channel stays open until the stream is dropped and its last delivery is settled.
+    let channel = reader.channel.clone();
+    // The channel stays open until the stream is dropped and its last delivery is settled. This comes first, since
+    // lapin itself would keep the channel, and take messages on it, if the caller gave up during `basic_consume`.
     let (settle, mut settled) = mpsc::unbounded_channel::<(lapin::Acker, bool)>();
     tokio::spawn(async move {
         while let Some((acker, handled)) = settled.recv().await {
@@ -129,6 +127,9 @@ async fn read(
         let _ = reader.channel.close(200, "done".into()).await;
         drop(reader);
     });
+    channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
+    let consumer =
+        channel.basic_consume(queue, "".into(), BasicConsumeOptions::default(), Default::default()).await?;
     let deadlines = link.deadlines.clone();
     let deliveries = consumer.scan((), move |(), delivery| {
         deadlines.note_progress();
