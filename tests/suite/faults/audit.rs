@@ -273,7 +273,7 @@ fn row_total_error(totals: &[Value], entries: &[Entry]) -> Option<String> {
             most += if delivery["outcome"] == "unchanged" { 0 } else { rows };
         }
     }
-    let found = saved(totals, "records");
+    let found = saved(totals, "rows");
     (!(least..=most).contains(&found))
         .then(|| format!("the ledger's totals have {found} saved rows, and its entries {least} to {most}"))
 }
