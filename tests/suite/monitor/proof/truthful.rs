@@ -222,3 +222,25 @@ fn a_difference_is_one_exception_however_often_it_is_found() {
         console.wait_for("/exceptions", |all| handlings(all, "verification") == ["repaired"]);
     });
 }
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_version_that_was_saved_stays_so_and_counts_once_when_it_is_fetched_again() {
+    let post = Post::new(|_| String::new());
+    let (console, spy) = (&post.console, post.world.spy());
+    let report = |seconds: i64, outcome: &str| {
+        let items = json!([{ "seq": 1, "path": "a", "size": 5, "outcome": outcome, "reason": "away" }]);
+        let sent_at = Utc::now() + chrono::TimeDelta::seconds(seconds);
+        let receipts = json!({
+            "kind": "receipts", "to": "src", "sent_at": sent_at, "share": "grid", "subscription": "s", "items": items
+        });
+        spy.report("program.receipt.src.grid", receipts);
+    };
+    report(-3, "saved");
+    report(-2, "retrying");
+    console.wait_for("/exceptions", |all| handlings(all, "transfer") == ["retrying"]);
+    assert_eq!(entries(&console.get("/transfers")), ["put a saved"]);
+    report(-1, "saved");
+    console.wait_for("/exceptions", |all| handlings(all, "transfer") == ["saved"]);
+    assert_eq!(totals(&console.get("/totals"), "program"), [1, 5, 0, 1]);
+}

@@ -45,8 +45,11 @@ fn says_more(outcome: &str, than: &str) -> bool {
 }
 
 impl Delivery {
-    /// Whether a receipt for a file changes it. Only one that `is_numbered` is sure to be neither late nor repeated.
-    pub(super) fn is_changed_by(&self, outcome: &str, at: Time, is_numbered: bool) -> bool {
+    /// Whether a receipt for a file is news. Only one that `is_numbered` is sure to be neither late nor repeated.
+    pub(super) fn is_news(&self, outcome: &str, at: Time, is_numbered: bool) -> bool {
+        if self.outlasts(outcome) {
+            return is_numbered || at > self.at;
+        }
         match (is_failure(outcome), is_failure(&self.outcome)) {
             (false, false) => says_more(outcome, &self.outcome),
             (false, true) => is_numbered || at >= self.at,
@@ -55,6 +58,11 @@ impl Delivery {
                 is_numbered || at > self.at || is_given_up
             }
         }
+    }
+
+    /// A version that has arrived stays so, whatever comes of fetching it again, as after its producer's restore.
+    pub(super) fn outlasts(&self, outcome: &str) -> bool {
+        self.outcome == "saved" || (self.outcome == "unchanged" && outcome != "saved")
     }
 
     pub(super) fn set(&mut self, outcome: &str, reason: Option<Cause>, at: Time) {

@@ -51,13 +51,16 @@ pub(super) async fn receive(
     let item = recorder.items.receipted(&change, feed.at).await?;
     let outcome = outcome(receipt);
     let delivery = recorder.deliveries.get(feed.delivery(item));
-    if !delivery.is_changed_by(&outcome, feed.at, feed.is_numbered) {
+    if !delivery.is_news(&outcome, feed.at, feed.is_numbered) {
         return Ok(());
     }
-    delivery.set(&outcome, reason(receipt), feed.at);
+    let mut total = Amount::default();
+    if !delivery.outlasts(&outcome) {
+        delivery.set(&outcome, reason(receipt), feed.at);
+        total = amount(receipt.size.filter(|_| receipt.outcome == Outcome::Saved));
+    }
 
     let subject_key = feed.subject_key(receipt);
-    let mut total = if receipt.outcome == Outcome::Saved { amount(receipt.size) } else { Amount::default() };
     if receipt.outcome.is_failure() {
         let cause = reason(receipt).unwrap_or_default();
         let is_new =
