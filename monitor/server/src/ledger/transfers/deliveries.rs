@@ -79,6 +79,9 @@ impl Delivery {
     /// Counts rows that were not refused. While any others are, it stays a failure.
     pub(super) fn count_rows(&mut self, outcome: &str, rows: u64, at: Time) {
         let saved = self.rows_saved.get_or_insert(0);
+        // The stream may have brought the rows of a load's last page already, but not those of its earlier pages.
+        let has_loaded_some = self.outcome == "loading" && *saved > 0;
+        let outcome = if outcome == "unchanged" && has_loaded_some { "saved" } else { outcome };
         if matches!(outcome, "saved" | "unchanged" | "loading") {
             *saved = saved.saturating_add(rows);
         }
@@ -164,5 +167,18 @@ impl<'a> Deliveries<'a> {
                 one.reason.as_ref().and_then(Cause::stored_code)
             ]
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_load_is_saved_though_its_last_page_changed_nothing() {
+        let mut load = Delivery::default();
+        load.count_rows("loading", 64, Time::UNIX_EPOCH);
+        load.count_rows("unchanged", 4, Time::UNIX_EPOCH);
+        assert_eq!((load.outcome.as_str(), load.rows_saved), ("saved", Some(68)));
     }
 }
