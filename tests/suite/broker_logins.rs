@@ -16,15 +16,10 @@ const MUTUAL_TLS: &[&str] = &[
 
 /// Writes `FILE.pem` and `FILE.key` in a node's folder. Without an authority, the certificate signs itself.
 fn issue(node: &Node, file: &str, name: &str, authority: Option<&Rabbit>, days_ago: u32) {
-    let mut openssl = Command::new("faketime");
-    openssl.current_dir(&node.home).args([
-        "-f",
-        &format!("-{days_ago}d"),
-        "openssl",
-        "req",
-        "-x509",
-        "-nodes",
-    ]);
+    // The `faketime` command fails if a killed process with the same id has left its semaphore. The library does not.
+    let mut openssl = Command::new("openssl");
+    openssl.env("LD_PRELOAD", LIBFAKETIME).env("FAKETIME", format!("-{days_ago}d"));
+    openssl.current_dir(&node.home).args(["req", "-x509", "-nodes"]);
     openssl.args(["-newkey", "rsa:2048", "-days", "2", "-addext", "basicConstraints=CA:FALSE"]);
     openssl.args([
         "-subj",

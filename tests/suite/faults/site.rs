@@ -164,7 +164,7 @@ impl Site {
         (self.runs, self.setting) = (self.runs + 1, setting.into());
         let clock = format!("FAKETIME_TIMESTAMP_FILE={}", self.outside.join("clock").display());
         let faked = [
-            "LD_PRELOAD=/usr/$LIB/faketime/libfaketimeMT.so.1",
+            &format!("LD_PRELOAD={LIBFAKETIME}"),
             "FAKETIME_DONT_FAKE_MONOTONIC=1",
             "FAKETIME_CACHE_DURATION=1",
             "NO_FAKE_STAT=1",

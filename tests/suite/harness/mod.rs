@@ -38,6 +38,8 @@ pub(crate) use tap::{Heard, Tap, refusal};
 pub(crate) const KIB: usize = 1 << 10;
 pub(crate) const MIB: usize = 1 << 20;
 pub(crate) const MIRROR: &str = "mode = 'mirror'";
+/// Preloaded, it gives a process another time of day.
+pub(crate) const LIBFAKETIME: &str = "/usr/$LIB/faketime/libfaketimeMT.so.1";
 
 /// Far longer than an ordinary step takes, even on a busy machine.
 const DEADLINE: Duration = Duration::from_secs(180);
