@@ -45,7 +45,7 @@ async fn read((node, shares): (Arc<Node>, Shares)) -> Result<()> {
                 _ => false,
             });
             node.store
-                .commit(Batch::from_iter(messages.filter_map(|message| note(message, &shares))))
+                .commit(Batch::from_iter(messages.filter_map(|message| note(message, &node, &shares))))
                 .await?;
             // A receipt that a restart forgets would have its file given to a second member.
             for share in shares.folders.members() {
@@ -81,7 +81,15 @@ async fn forget_the_revoked(node: Arc<Node>) -> Result<()> {
     }
 }
 
-fn note(message: &Message, shares: &Shares) -> Option<Query> {
+/// What a subscriber says of its own disks and databases is for its own organisation.
+fn is_of_another_organisation(node: &Node, subscriber: &Name) -> bool {
+    let view = node.trust.view();
+    let organisation = |name| view.directory.members.get(name).map(|member| &member.organisation);
+    organisation(subscriber)
+        .is_some_and(|theirs| !theirs.is_empty() && organisation(&node.name) != Some(theirs))
+}
+
+fn note(message: &Message, node: &Node, shares: &Shares) -> Option<Query> {
     let about = |sql: &'static str, share: &Name, subscription: &str| {
         shares.has(share).then_some(())?;
         let query = sqlx::query(sql).bind(share.to_string()).bind(message.source.to_string());
@@ -124,7 +132,11 @@ fn note(message: &Message, shares: &Shares) -> Option<Query> {
             let sql = "INSERT INTO subscribers (share, node, subscription, seen_at, last_failure)
                 VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET last_failure = ?5";
             let query = about(sql, &receipts.share, &receipts.subscription)?.bind(now());
-            Some(query.bind(format!("{path}{:.500}", failed.reason.as_deref().unwrap_or_default())))
+            let reason = match is_of_another_organisation(node, &message.source) {
+                true => "only its own organisation can see why",
+                false => failed.reason.as_deref().unwrap_or_default(),
+            };
+            Some(query.bind(format!("{path}{reason:.500}")))
         }
         _ => None,
     }
