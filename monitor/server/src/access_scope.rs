@@ -25,12 +25,29 @@ pub(crate) struct Organisation {
     pub(crate) moved: Vec<Tenure>,
 }
 
-/// A time in which a node was an organisation's. Each end has its day in the monitor's zone.
+/// A time in which a node was an organisation's.
 #[derive(Debug)]
 pub(crate) struct Tenure {
     pub(crate) node: Name,
-    pub(crate) from: Option<(DateTime<Utc>, NaiveDate)>,
-    pub(crate) until: Option<(DateTime<Utc>, NaiveDate)>,
+    pub(crate) from: Option<Move>,
+    pub(crate) until: Option<Move>,
+}
+
+/// When a node changed hands.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Move {
+    pub(crate) at: DateTime<Utc>,
+    /// In the monitor's zone.
+    pub(crate) day: NaiveDate,
+    /// When that day began, and when the next did.
+    pub(crate) day_bounds: [DateTime<Utc>; 2],
+}
+
+impl Organisation {
+    /// Each arrival and each departure of a node.
+    pub(crate) fn moves(&self) -> impl Iterator<Item = (&Name, Move)> {
+        self.moved.iter().flat_map(|one| one.from.into_iter().chain(one.until).map(|end| (&one.node, end)))
+    }
 }
 
 impl AccessScope {
@@ -45,7 +62,7 @@ impl AccessScope {
     /// When a node of the organisation came from another, if it did. Its earlier alerts and logs are not in the scope.
     pub(crate) fn has_node_since(&self, node: &Name) -> Option<DateTime<Utc>> {
         let current = self.organisation()?.moved.iter().find(|one| one.node == *node && one.until.is_none());
-        current?.from.map(|(at, _)| at)
+        current?.from.map(|arrival| arrival.at)
     }
 
     /// Whether the node's health, alerts, logs and settings are in the scope.

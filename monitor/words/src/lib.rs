@@ -82,6 +82,11 @@ impl Voice {
         time.with_timezone(&self.zone).date_naive()
     }
 
+    /// When the first of these days begins, and when the last ends.
+    pub fn bounds(&self, [first, last]: [NaiveDate; 2]) -> [DateTime<Utc>; 2] {
+        [first, last.succ_opt().unwrap_or(last)].map(|day| self.local(day.into()))
+    }
+
     /// In its largest unit.
     pub fn span(&self, seconds: f64) -> String {
         match seconds {

@@ -140,6 +140,11 @@ pub(crate) fn is_stalled(subscription: &SubscriptionHealth) -> bool {
     matches!(subscription.state.as_str(), "waiting" | "halted")
 }
 
+/// Whether the share's owner has yet to approve the subscription, or it has been ended.
+pub(crate) fn is_barred(subscription: &SubscriptionHealth) -> bool {
+    matches!(subscription.state.as_str(), "unapproved" | "withdrawn" | "awaiting_approval")
+}
+
 /// The state to show for a feed. One that is through with what it was told is not in sync while anything is wrong.
 pub(crate) fn feed_state(feed: &SubscriptionHealth) -> &str {
     match feed.state.as_str() {

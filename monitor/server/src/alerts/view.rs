@@ -81,11 +81,11 @@ impl BoardView<'_> {
         let mut receivers = BTreeSet::new();
         for (node, known) in self.board.nodes.iter().filter(|(node, _)| !self.scope.has_node(node)) {
             for feed in &known.health.subscriptions {
-                let receives =
-                    !matches!(feed.state.as_str(), "unapproved" | "withdrawn" | "awaiting_approval");
                 let share =
                     feed.from.parse().ok().filter(|share: &ShareId| self.scope.has_node(&share.source));
-                receivers.extend(share.filter(|_| receives).map(|share| (share, node.clone())));
+                receivers.extend(
+                    share.filter(|_| !super::readings::is_barred(feed)).map(|share| (share, node.clone())),
+                );
             }
         }
         receivers

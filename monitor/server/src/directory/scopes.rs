@@ -2,13 +2,14 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use chrono::{DateTime, Utc};
 use towpath_wire::{
     Name, ShareId,
     trust::{Membership, RequestState},
 };
 
 use super::{Actor, Register, register::NodeRecord};
-use crate::access_scope::{AccessScope, Organisation, Tenure};
+use crate::access_scope::{AccessScope, Move, Organisation, Tenure};
 
 impl NodeRecord {
     /// The times in which it was the actor's organisation's. There are none if it has never changed hands.
@@ -16,7 +17,8 @@ impl NodeRecord {
         let mut tenures = Vec::new();
         let mut from = None;
         for handover in &self.handovers {
-            let until = Some((handover.at, actor.voice.day(handover.at)));
+            let day = actor.voice.day(handover.at);
+            let until = Some(Move { at: handover.at, day, day_bounds: actor.voice.bounds([day; 2]) });
             if handover.from == actor.organisation {
                 tenures.push(Tenure { node: name.clone(), from, until });
             }
@@ -51,6 +53,11 @@ impl Register {
             moved: self.nodes.iter().flat_map(|(name, node)| node.tenures(name, actor)).collect(),
             nodes,
         }))
+    }
+
+    /// Each time at which a node has changed hands.
+    pub(crate) fn handovers(&self) -> impl Iterator<Item = (&Name, DateTime<Utc>)> {
+        self.nodes.iter().flat_map(|(name, node)| node.handovers.iter().map(move |one| (name, one.at)))
     }
 
     fn receives(&self, node: &Name, share: &ShareId) -> bool {

@@ -10,12 +10,15 @@ use towpath_node::{every, lock};
 use super::{
     Ledger, Time,
     db::{Sql, sql},
+    totals::minutes_of,
 };
 use crate::{Monitor, alerts, directory::Keeper};
 
 const AT_ONCE: i64 = 2000;
 /// The overview's charts reach back a week.
 const MINUTES_KEPT: TimeDelta = TimeDelta::days(8);
+/// With a change of the clocks in it.
+const LONGEST_DAY: TimeDelta = TimeDelta::hours(26);
 
 impl Monitor {
     pub(crate) async fn trim(self) -> Result<()> {
@@ -29,6 +32,12 @@ impl Monitor {
                 .await?;
             ledger.trim_items(horizon).await?;
             ledger.trim_letters(horizon).await?;
+            let totals_horizon = ms(now - settings.keep_totals_for - TimeDelta::days(1));
+            // The day on which a node moved is divided between its organisations by its minutes, so those are kept.
+            let register = self.directory.register();
+            let unless_split = Vec::from_iter(register.handovers().flat_map(|(node, at)| {
+                [sql!("NOT"), minutes_of(node, [at - LONGEST_DAY, at + LONGEST_DAY]), sql!("AND")]
+            }));
             for (rows, horizon) in [
                 (sql!("exceptions WHERE kind <> 'gap' AND"), ms(horizon)),
                 // A gap is kept as long as the totals that it leaves short.
@@ -36,11 +45,9 @@ impl Monitor {
                 (sql!("verifications WHERE"), ms(horizon)),
                 (sql!("log_lines WHERE"), horizon.timestamp_micros()),
                 (sql!("samples WHERE"), ms(now - settings.keep_samples_for)),
-                (sql!("totals WHERE span = 'minute' AND"), ms(now - MINUTES_KEPT)),
-                (
-                    sql!("totals WHERE span = 'day' AND"),
-                    ms(now - settings.keep_totals_for - TimeDelta::days(1)),
-                ),
+                (sql!("totals WHERE span = 'minute' AND").then(unless_split), ms(now - MINUTES_KEPT)),
+                (sql!("totals WHERE span = 'minute' AND"), totals_horizon),
+                (sql!("totals WHERE span = 'day' AND"), totals_horizon),
                 (sql!("counted_letters WHERE"), ms(horizon)),
                 (sql!("loads WHERE"), ms(horizon)),
                 (sql!("outbox_offsets WHERE"), ms(now - settings.keep_totals_for)),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use chrono::{NaiveDate, NaiveTime};
 use serde::{Deserialize, Serialize};
+use towpath_wire::Name;
 use towpath_words::Voice;
 use utoipa::ToSchema;
 
@@ -51,6 +52,13 @@ pub(super) fn midnight(day: NaiveDate) -> i64 {
     day.and_time(NaiveTime::MIN).and_utc().timestamp_millis()
 }
 
+/// The condition for the minutes between two times in which a node announced or saved something, or was saved from.
+pub(super) fn minutes_of(node: &Name, [from, until]: [Time; 2]) -> Sql {
+    let text = "(totals.span = 'minute' AND totals.at >= ? AND totals.at < ?
+        AND ? IN (totals.node, substr(totals.share, 1, instr(totals.share, '.') - 1)))";
+    sql!(text, from, until, node)
+}
+
 impl Totals {
     pub(super) fn new(voice: Voice) -> Self {
         Self { voice, sums: BTreeMap::new() }
@@ -79,7 +87,7 @@ impl Totals {
             .map(|(span, at, share, node)| row![*span, *at, share, node, 0i64, 0i64, 0i64, 0i64, 0i64]);
         let additions = self.sums.iter().map(|((span, at, share, node), sum)| {
             let text = "UPDATE totals SET files = files + ?, bytes = bytes + ?, records = records + ?, failures = failures + ?,
-                mail = mail + ?                WHERE span = ? AND at = ? AND share = ? AND node = ? AND files + bytes + records < ?";
+                mail = mail + ? WHERE span = ? AND at = ? AND share = ? AND node = ? AND files + bytes + records < ?";
             sql!(text, sum.files, sum.bytes, sum.records, sum.failures, sum.letters, *span, *at, share, node, MOST)
         });
         db.insert_new("totals").values(zeros).into_iter().chain(additions).collect()

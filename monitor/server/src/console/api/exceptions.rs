@@ -79,13 +79,22 @@ impl Gaps {
 /// What the ledger lacks.
 #[utoipa::path(get, path = "/gaps", responses((status = OK, body = Gaps)))]
 pub(crate) async fn gaps(caller: Viewer) -> Reply<Gaps> {
-    gaps_between(&caller, None, None).await.map(Json)
+    gaps_between(&caller, [None; 2]).await.map(Json)
+}
+
+/// The gaps in the time that a page of a search answers for. That begins at `oldest`, its last entry, if more pages follow.
+pub(crate) async fn gaps_of_page(
+    caller: &Viewer,
+    [since, until]: [&str; 2],
+    oldest: Option<DateTime<Utc>>,
+) -> Answer<Gaps> {
+    let since = oldest.or(filters::since(since, caller.voice)?);
+    gaps_between(caller, [since, filters::until(until, caller.voice)?]).await
 }
 
 pub(crate) async fn gaps_between(
     caller: &Viewer,
-    since: Option<DateTime<Utc>>,
-    until: Option<DateTime<Utc>>,
+    [since, until]: [Option<DateTime<Utc>>; 2],
 ) -> Answer<Gaps> {
     let ledger = caller.monitor.ledger.view(&caller.scope);
     let search = ExceptionSearch { kind: Some("gap".into()), since, until, ..ExceptionSearch::default() };

@@ -1,7 +1,7 @@
 //! The lists as files. Each takes its list's query, and has all that match, whatever `limit` is.
 
 use axum::{Json, extract::Path, response::Response};
-use chrono::{DateTime, Days, NaiveDate, Utc};
+use chrono::{DateTime, NaiveDate, Utc};
 use towpath_node::api::{Answer, Query};
 use towpath_words::Voice;
 
@@ -33,8 +33,8 @@ fn pin_period(since: &mut String, until: &mut String, voice: Voice) -> Answer<[O
 }
 
 /// What the ledger lacks of this time. A file that leaves the console must say so as its page does.
-async fn gap_notes(caller: &Viewer, [since, until]: [Option<DateTime<Utc>>; 2]) -> Answer<Vec<String>> {
-    let gaps = gaps_between(caller, since, until).await?;
+async fn gap_notes(caller: &Viewer, period: [Option<DateTime<Utc>>; 2]) -> Answer<Vec<String>> {
+    let gaps = gaps_between(caller, period).await?;
     Ok(gaps.behind_notice(caller.voice).into_iter().chain(gaps.lost_notice(caller.voice)).collect())
 }
 
@@ -288,8 +288,7 @@ pub(crate) async fn totals(
     let [first, last] = filters::days(&asked.since, &asked.until, voice)?;
     let share = filters::share(&asked.share, &caller).await?.map(|share| share.to_string());
     let node = filters::node(&asked.node, voice)?.map(|node| node.to_string());
-    let notes =
-        gap_notes(&caller, [first, last + Days::new(1)].map(|day| Some(voice.local(day.into())))).await?;
+    let notes = gap_notes(&caller, voice.bounds([first, last]).map(Some)).await?;
     // A page is the newest day up to `last` that has any totals.
     let read_page = move |last: NaiveDate| {
         let (caller, share, node) = (caller.clone(), share.clone(), node.clone());

@@ -9,7 +9,7 @@ use towpath_words::Voice;
 
 use super::nodes::{self, Node};
 use crate::{
-    alerts::readings::is_stalled,
+    alerts::readings::{is_barred, is_stalled},
     console::access::Viewer,
     ledger::{Delivery, Item, Lacking},
 };
@@ -135,6 +135,8 @@ impl Subscribers {
             voice.say("The ledger is still catching up with this node's receipts.").into()
         } else if node.heard_at < item.at {
             voice.say("The node has not been heard since this was announced.").into()
+        } else if is_barred(subscription) {
+            return ("no receipt", voice.say("It is not approved for this share now.").into());
         } else if let Some(problem) = problem {
             voice.cause(problem)
         } else if subscription.backlog > 0 {

@@ -8,11 +8,10 @@ use towpath_wire::Address;
 use super::{show, view::View};
 use crate::{
     console::api::{
-        exceptions::{Gaps, gaps_between},
+        exceptions::{Gaps, gaps_of_page},
         letters::{self as api, LetterQuery},
         nodes,
     },
-    console::filters,
     ledger::{FoundLetters, Letter, Step},
 };
 
@@ -49,10 +48,8 @@ pub(super) async fn search(v: View, asked: Answer<Query<LetterQuery>>) -> Respon
         let Json(nodes) = nodes::list(v.caller()).await;
         let mailboxes = nodes.into_iter().flat_map(|node| node.health.mailboxes);
         let addresses = mailboxes.flat_map(|mailbox| mailbox.aliases.into_iter().chain([mailbox.address]));
-        // The last page answers for all the time before its letters.
         let oldest = found.letters.last().filter(|_| found.before.is_some()).map(|letter| letter.at);
-        let since = oldest.or(filters::since(&q.since, v.voice)?);
-        let gaps = gaps_between(&v.caller(), since, filters::until(&q.until, v.voice)?).await?;
+        let gaps = gaps_of_page(&v.caller(), [&q.since, &q.until], oldest).await?;
         Ok(Search { v: &v, q, found, gaps, addresses: addresses.collect() })
     })
     .await

@@ -2,7 +2,7 @@
 
 use askama::Template;
 use axum::{Json, extract::Path, response::Response};
-use chrono::{DateTime, Days, Utc};
+use chrono::{DateTime, Utc};
 use towpath_node::api::{Answer, Query};
 use towpath_wire::Cause;
 
@@ -10,7 +10,7 @@ use super::{show, view::View};
 use crate::{
     console::{
         api::{
-            exceptions::{Gaps, gaps_between},
+            exceptions::{Gaps, gaps_between, gaps_of_page},
             transfers::{self as api, OUTCOMES, TotalQuery, Transfer, TransferQuery},
         },
         filters,
@@ -74,10 +74,8 @@ pub(super) async fn search(v: View, asked: Answer<Query<TransferQuery>>) -> Resp
     show(&v, async {
         let Query(q) = asked?;
         let Json(found) = api::search(v.caller(), Query(q.clone())).await?;
-        // The last page answers for all the time before its items.
         let oldest = found.items.last().filter(|_| found.before.is_some()).map(|item| item.at);
-        let since = oldest.or(filters::since(&q.since, v.voice)?);
-        let gaps = gaps_between(&v.caller(), since, filters::until(&q.until, v.voice)?).await?;
+        let gaps = gaps_of_page(&v.caller(), [&q.since, &q.until], oldest).await?;
         Ok(Search { v: &v, q, found, gaps })
     })
     .await
@@ -159,13 +157,12 @@ pub(super) async fn totals(v: View, asked: Answer<Query<TotalQuery>>) -> Respons
     show(&v, async {
         let Query(q) = asked?;
         let Json(totals) = api::totals(v.caller(), Query(q.clone())).await?;
-        let [first, last] = filters::days(&q.since, &q.until, v.voice)?;
-        let [since, until] = [first, last + Days::new(1)].map(|day| Some(v.voice.local(day.into())));
+        let period = v.voice.bounds(filters::days(&q.since, &q.until, v.voice)?).map(Some);
         Ok(Totals {
             v: &v,
             days: totals.chunk_by(|a, b| a.at == b.at).map(|day| (sum_of_day(day), day.to_vec())).collect(),
             is_cut: totals.len() == api::totals_limit(&q) as usize,
-            gaps: gaps_between(&v.caller(), since, until).await?,
+            gaps: gaps_between(&v.caller(), period).await?,
             q,
         })
     })

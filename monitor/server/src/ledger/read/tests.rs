@@ -7,7 +7,7 @@ use towpath_wire::log::LogSearch;
 
 use super::*;
 use crate::{
-    access_scope::{AccessScope, Organisation},
+    access_scope::{AccessScope, Move, Organisation, Tenure},
     ledger::{
         Ledger, Term,
         db::{Db, sql},
@@ -158,19 +158,49 @@ async fn an_organisation_sees_only_its_part(server: Option<&str>) {
     assert_eq!(Vec::from_iter(trail.iter().map(|step| &*step.recipient)), ["HARBOUR"]);
 }
 
+async fn the_day_of_a_move_is_divided(server: Option<&str>) {
+    let (ledger, _folder) = empty_ledger(server).await;
+    let totals = sql!(
+        "INSERT INTO totals (span, at, share, node, files, bytes, records, failures, mail) VALUES
+        ('day', 0, 'centre.grid', '', 4, 0, 0, 0, 0), ('day', 86400000, 'centre.grid', '', 7, 0, 0, 0, 0),
+        ('minute', 86400000, 'centre.grid', '', 1, 0, 0, 0, 0), ('minute', 86460000, 'centre.grid', '', 2, 0, 0, 0, 0),
+        ('minute', 86520000, 'centre.grid', '', 4, 0, 0, 0, 0), ('day', 172800000, 'centre.grid', '', 9, 0, 0, 0, 0)"
+    );
+    ledger.db().await.unwrap().commit(vec![totals]).await.unwrap();
+    let time = |seconds| DateTime::from_timestamp(seconds, 0).unwrap();
+    let at = time(86_490);
+    let when = Some(Move { at, day: at.date_naive(), day_bounds: [86_400, 172_800].map(time) });
+    for (from, until, files) in [(None, when, [3, 4]), (when, None, [9, 4])] {
+        let scope = AccessScope::Organisation(Arc::new(Organisation {
+            name: "one".into(),
+            nodes: [].into(),
+            subscribed: [].into(),
+            addresses: [].into(),
+            moved: vec![Tenure { node: "centre".parse().unwrap(), from, until }],
+        }));
+        let view = ledger.view(&scope);
+        let days = view.daily([0, 172_800].map(|seconds| time(seconds).date_naive()), None, None, 9).await;
+        assert_eq!(Vec::from_iter(days.unwrap().iter().map(|day| day.amount.files)), files);
+        assert!(view.behind().await.unwrap().is_empty());
+    }
+}
+
 #[tokio::test]
 async fn an_organisation_sees_only_its_part_in_sqlite() {
     an_organisation_sees_only_its_part(None).await;
+    the_day_of_a_move_is_divided(None).await;
 }
 
 #[tokio::test]
 #[ignore = "needs MySQL"]
 async fn an_organisation_sees_only_its_part_in_mysql() {
     an_organisation_sees_only_its_part(Some("TOWPATH_TEST_MYSQL")).await;
+    the_day_of_a_move_is_divided(Some("TOWPATH_TEST_MYSQL")).await;
 }
 
 #[tokio::test]
 #[ignore = "needs MariaDB"]
 async fn an_organisation_sees_only_its_part_in_mariadb() {
     an_organisation_sees_only_its_part(Some("TOWPATH_TEST_MARIADB")).await;
+    the_day_of_a_move_is_divided(Some("TOWPATH_TEST_MARIADB")).await;
 }

@@ -1,12 +1,18 @@
 //! Reads the totals by minute and by day.
 
+use std::cmp::Reverse;
+
 use anyhow::Result;
 use chrono::{NaiveDate, serde::ts_milliseconds};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::LedgerView;
-use crate::ledger::{Amount, Time, db::sql, totals::midnight};
+use crate::ledger::{
+    Amount, Time,
+    db::{Sql, sql},
+    totals::{midnight, minutes_of},
+};
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Total {
@@ -21,6 +27,13 @@ pub(crate) struct Total {
     pub(crate) amount: Amount,
 }
 
+fn sums() -> Sql {
+    sql!(
+        "CAST(sum(files) AS SIGNED) AS files, CAST(sum(bytes) AS SIGNED) AS bytes, CAST(sum(records) AS SIGNED) AS records,
+        CAST(sum(failures) AS SIGNED) AS failures, CAST(sum(mail) AS SIGNED) AS mail"
+    )
+}
+
 impl LedgerView<'_> {
     /// Newest first.
     pub(crate) async fn daily(
@@ -30,31 +43,47 @@ impl LedgerView<'_> {
         node: Option<&str>,
         limit: u32,
     ) -> Result<Vec<Total>> {
-        let find = sql!(
-            "SELECT * FROM {totals} WHERE span = 'day' AND at BETWEEN ? AND ?",
-            midnight(days[0]),
-            midnight(days[1])
-        );
-        let find = find
+        let filters = Sql::default()
             .then(share.map(|share| sql!("AND share = ?", share)))
             .then(node.map(|node| sql!("AND node = ?", node)));
-        self.rows(find.then([sql!("ORDER BY at DESC, share, node LIMIT ?", i64::from(limit))])).await
+        let [first, last] = days.map(midnight);
+        let whole_days =
+            sql!("SELECT * FROM {totals} WHERE span = 'day' AND at BETWEEN ? AND ?", first, last)
+                .then([filters.clone(), sql!("ORDER BY at DESC, share, node LIMIT ?", i64::from(limit))]);
+        let mut totals: Vec<Total> = self.rows(whole_days).await?;
+
+        // An organisation's part of the day on which a node moved is summed from its minutes.
+        let moves = Vec::from_iter(self.moves().filter(|(_, when)| (days[0]..=days[1]).contains(&when.day)));
+        for (moved, when) in moves {
+            let parts = sql!("SELECT CAST(? AS SIGNED) AS at, share, node,", midnight(when.day))
+                .then([sums(), sql!("FROM {totals} WHERE"), minutes_of(moved, when.day_bounds)])
+                .then([filters.clone(), sql!("GROUP BY share, node")]);
+            totals.extend(self.rows::<Total>(parts).await?);
+            totals.sort_by_cached_key(|total| (Reverse(total.at), total.share.clone(), total.node.clone()));
+            // Whoever has the other end of a feed sees its whole day, but not the moved node's failures in that.
+            totals.dedup_by(|part, whole| {
+                let is_same = (part.at, &part.share, &part.node) == (whole.at, &whole.share, &whole.node);
+                if is_same {
+                    whole.amount.failures = whole.amount.failures.max(part.amount.failures);
+                }
+                is_same
+            });
+            totals.truncate(limit as usize);
+        }
+        Ok(totals)
     }
 
     /// What subscribers saved, all together, in stretches of so many milliseconds.
     pub(crate) async fn throughput(&self, since: Time, step: i64) -> Result<Vec<Total>> {
-        let text = "SELECT at, '' AS share, '' AS node, CAST(sum(files) AS SIGNED) AS files, CAST(sum(bytes) AS SIGNED) AS bytes,
-                CAST(sum(records) AS SIGNED) AS records, CAST(sum(failures) AS SIGNED) AS failures, CAST(sum(mail) AS SIGNED) AS mail
-            FROM (SELECT CAST(at - at % ? AS SIGNED) AS at, files, bytes, records, failures, mail FROM {totals}
-                WHERE span = 'minute' AND at >= ? AND node <> '') AS minutes GROUP BY at ORDER BY at";
-        self.rows(sql!(text, step, since)).await
+        let minutes = "FROM (SELECT CAST(at - at % ? AS SIGNED) AS at, files, bytes, records, failures, mail FROM {totals}
+            WHERE span = 'minute' AND at >= ? AND node <> '') AS minutes GROUP BY at ORDER BY at";
+        self.rows(sql!("SELECT at, '' AS share, '' AS node,").then([sums(), sql!(minutes, step, since)]))
+            .await
     }
 
     /// What each subscriber saved of each share since then.
     pub(crate) async fn flows(&self, since: Time) -> Result<Vec<Total>> {
-        let text = "SELECT min(at) AS at, share, node, CAST(sum(files) AS SIGNED) AS files, CAST(sum(bytes) AS SIGNED) AS bytes,
-                CAST(sum(records) AS SIGNED) AS records, CAST(sum(failures) AS SIGNED) AS failures, CAST(sum(mail) AS SIGNED) AS mail
-            FROM {totals} WHERE span = 'minute' AND at >= ? AND node <> '' GROUP BY share, node";
-        self.rows(sql!(text, since)).await
+        let minutes = "FROM {totals} WHERE span = 'minute' AND at >= ? AND node <> '' GROUP BY share, node";
+        self.rows(sql!("SELECT min(at) AS at, share, node,").then([sums(), sql!(minutes, since)])).await
     }
 }

@@ -10,7 +10,7 @@ use towpath_wire::{Name, ShareId};
 
 use super::visible::{self, TABLES};
 use crate::{
-    access_scope::AccessScope,
+    access_scope::{AccessScope, Move, Organisation},
     ledger::{
         Ledger, Time,
         db::{Sql, sql},
@@ -47,6 +47,11 @@ impl LedgerView<'_> {
 
     pub(super) fn has_node(&self, node: &Name) -> bool {
         self.scope.has_node(node)
+    }
+
+    /// The changes of hands that bound the scope.
+    pub(super) fn moves(&self) -> impl Iterator<Item = (&Name, Move)> {
+        self.scope.organisation().into_iter().flat_map(Organisation::moves)
     }
 
     /// Whether all items of the share are in the scope.

@@ -9,7 +9,7 @@ use crate::{
     access_scope::{Organisation, Tenure},
     ledger::{
         db::{Sql, sql},
-        totals::midnight,
+        totals::{midnight, minutes_of},
     },
 };
 
@@ -137,19 +137,23 @@ fn within(Tenure { from, until, .. }: &Tenure, table: &str) -> Result<Sql> {
         at.clone().then([sql!("BETWEEN ? AND ?", from.unwrap_or(i64::MIN), until.unwrap_or(i64::MAX))])
     };
     let per_ms = if table == "log_lines" { 1000 } else { 1 };
-    let [first, last] = [from, until].map(|end| end.map(|(time, _)| time.timestamp_millis() * per_ms));
+    let [first, last] = [from, until].map(|end| end.map(|end| end.at.timestamp_millis() * per_ms));
     if table != "totals" {
         return Ok(between(first, last));
     }
-    // The totals of a day cannot be split, so both organisations see those of the day on which the node moved.
-    let [first_day, last_day] = [from, until].map(|end| end.map(|(_, day)| midnight(day)));
+    // The day on which the node moved has both organisations' work in it. Each sees only its minutes of that one.
+    let first_day = from.map(|arrival| midnight(arrival.day) + 1);
+    let last_day = until.map(|departure| midnight(departure.day) - 1);
     let by_span = [between(first_day, last_day), sql!("ELSE"), between(first, last), sql!("END")];
     Ok(sql!("CASE WHEN totals.span = 'day' THEN").then(by_span))
 }
 
 /// The condition that a node has saved files, rows or letters of the organisation, or has sent it some.
 fn deals_with(organisation: &Organisation, node: Sql) -> Result<Sql> {
-    Ok(sql!("(SELECT count(*) FROM totals WHERE totals.span = 'day' AND ((totals.node =").then([
+    let split_days =
+        organisation.moves().flat_map(|(moved, when)| [sql!("OR"), minutes_of(moved, when.day_bounds)]);
+    Ok(sql!("(SELECT count(*) FROM totals WHERE (totals.span = 'day'").then(split_days).then([
+        sql!(") AND ((totals.node ="),
         node.clone(),
         sql!("AND"),
         owns(organisation, "totals", "share")?,

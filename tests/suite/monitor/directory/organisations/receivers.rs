@@ -73,11 +73,20 @@ fn a_node_s_records_stay_with_the_organisation_that_it_has_left() {
         owners.wait_for(list, |found| found.to_string().contains(earlier));
     }
 
+    let announced_files = |totals: &Value| -> u64 {
+        let announced = totals.as_array().unwrap().iter().filter(|total| total["node"] == "");
+        announced.map(|total| total["files"].as_u64().unwrap()).sum()
+    };
+    owners.wait_for("/totals", |totals| announced_files(totals) == 1);
     post.admin(&["node", src, "--organisation", "heirs", "--yes"]);
+    let minute = || chrono::Utc::now().timestamp() / 60;
+    let moved_in = minute();
     let heirs = post.operator_of("heirs");
+    until("the next minute of the totals", || minute() > moved_in);
     parties.src.out().write("later-name", "1");
     heirs.wait_for("/transfers?text=later-name", |found| found["items"][0].is_object());
-    heirs.wait_for("/totals", |all| all[0].is_object());
+    post.console.wait_for("/totals", |totals| announced_files(totals) == 2);
+    assert_eq!([&owners, &heirs].map(|one| announced_files(&one.get("/totals"))), [1, 1]);
     for (list, earlier) in lists {
         let found = heirs.get(list).to_string();
         assert!(!found.contains(earlier), "{list}: {found}");
@@ -111,4 +120,35 @@ fn a_receiver_that_has_lost_its_state_is_told_to_join_again_and_its_producer_see
     assert_ne!(gap(&others)["cause"], "");
     assert_eq!(gap(&owners)["cause"], "");
     assert_eq!(strangers.get("/gaps")["lost"], json!([]));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and PostgreSQL: run tests/run"]
+fn a_producer_s_status_tells_that_a_foreign_receiver_fails_but_not_why() {
+    let post = Post::new(|_| String::new());
+    let parties = Parties::new(&post.world, "", APPROVED).joined(&post).approved(&post);
+    parties.to.run("CREATE UNIQUE INDEX private_rule ON t (v)");
+    parties.from.run("INSERT INTO t VALUES (2, 'first-row-value')");
+    let failure = |status: &Value| {
+        let shares = status["shares"].as_array().unwrap();
+        shares.iter().find_map(|share| share["subscribers"][0]["last_failure"].as_str().map(str::to_owned))
+    };
+    let status = parties.src.wait_status("the failure", |status| failure(status).is_some());
+    assert_eq!(failure(&status).unwrap(), "only its own organisation can see why");
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and PostgreSQL: run tests/run"]
+fn a_revoked_receiver_is_not_shown_as_waiting() {
+    let post = Post::new(|_| String::new());
+    let parties = Parties::new(&post.world, "", APPROVED).joined(&post).approved(&post);
+    [&parties.grid, &parties.rain]
+        .iter()
+        .for_each(|share| drop(post.admin(&["revoke", share, &parties.dst.name])));
+    wait_states(&parties.dst, &["unapproved"; 2]);
+    parties.src.out().write("late", "1");
+    let found = post.console.wait_for("/transfers?text=late", |found| {
+        found["items"][0]["lacking"][0]["why"] == "It is not approved for this share now."
+    });
+    assert_eq!(found["items"][0]["lacking"][0]["state"], "no receipt");
 }
