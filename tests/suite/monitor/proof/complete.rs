@@ -139,6 +139,29 @@ fn a_restored_ledger_catches_up_and_a_restored_node_shows_as_a_gap() {
 
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
+fn a_new_ledger_shows_the_gap_of_a_node_that_was_restored_before_it_was_made() {
+    let mut post = Post::new(|_| String::new());
+    let mut src = post.world.producer("", "").started();
+    src.out().write("a", "1");
+    wait_entries(&post.console, "", &["put a"]);
+    src.run(&["backup", "backup"]).expect(0, "");
+    src.stop();
+    std::fs::remove_dir_all(src.home.join("state")).unwrap();
+    std::fs::rename(src.home.join("backup"), src.home.join("state")).unwrap();
+    src.start();
+    post.console.wait_for("/gaps", |gaps| gaps["lost"][0]["node"] == src.name);
+
+    post.monitor.stop();
+    for file in post.monitor.folder("state").names().iter().filter(|name| name.starts_with("ledger.db")) {
+        std::fs::remove_file(post.monitor.home.join("state").join(file)).unwrap();
+    }
+    post.start_again();
+    wait_entries(&post.console, "", &["put a"]);
+    post.console.wait_for("/gaps", |gaps| gaps["lost"][0]["node"] == src.name);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
 fn messages_that_a_node_no_longer_has_show_as_a_gap() {
     let mut post = Post::new(|_| String::new());
     let mut src = post.world.producer("", "").started();

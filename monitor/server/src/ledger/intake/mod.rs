@@ -98,10 +98,7 @@ impl Intake {
         offset.take(message, clock, &mut taken);
         self.messages.extend(taken.messages);
         self.statements.extend(taken.reset_at.map(|at| exceptions::clear_lost(&node, at)));
-        // A ledger does not answer for the time before it was made.
-        for gap in taken.gaps.iter().filter(|gap| gap.until > begun) {
-            self.statements.extend(note_gap(db, &node, gap, begun));
-        }
+        self.statements.extend(taken.gaps.iter().flat_map(|gap| note_gap(db, &node, gap, begun)));
     }
 }
 
@@ -144,6 +141,12 @@ impl Ledger {
 }
 
 fn note_gap(db: &Db, node: &Name, gap: &Gap, begun: Time) -> Vec<Sql> {
+    // A new ledger is not owed a node's whole past. But a hole in the past that it shows is a gap like any other.
+    let is_before_all = gap.from == Time::UNIX_EPOCH;
+    if is_before_all && gap.until <= begun {
+        return Vec::new();
+    }
+    let at = if is_before_all { begun } else { gap.from };
     let (subject, cause) = match gap.dropped {
         Some(count) => (
             count.to_string(),
@@ -160,7 +163,6 @@ fn note_gap(db: &Db, node: &Name, gap: &Gap, begun: Time) -> Vec<Sql> {
             ),
         ),
     };
-    let at = gap.from.max(begun);
     let fault = Fault { kind: "gap", node: node.as_str(), share: "", subscription: "", item: None, at };
     // A restored node tells of its gap, and the ledger may find the same one.
     let id = super::id(&[&"gap", node, &gap.until]);
