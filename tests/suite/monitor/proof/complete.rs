@@ -87,15 +87,17 @@ fn what_the_broker_has_lost_is_sent_again_and_raises_no_alert() {
     });
 }
 
+/// Puts the folder `backup` in the place of a stopped node's state.
+fn restore(node: &Node) {
+    std::fs::remove_dir_all(node.home.join("state")).unwrap();
+    std::fs::rename(node.home.join("backup"), node.home.join("state")).unwrap();
+}
+
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn a_restored_ledger_catches_up_and_a_restored_node_shows_as_a_gap() {
     let mut post = Post::new(|_| String::new());
     let (src, mut dst) = post.world.pair("", MIRROR);
-    let restore = |node: &Node| {
-        std::fs::remove_dir_all(node.home.join("state")).unwrap();
-        std::fs::rename(node.home.join("backup"), node.home.join("state")).unwrap();
-    };
     src.out().write("a", "1");
     wait_entries(&post.console, "", &["put a saved"]);
     for node in [&post.monitor, &dst] {
@@ -146,8 +148,7 @@ fn a_new_ledger_shows_the_gap_of_a_node_that_was_restored_before_it_was_made() {
     wait_entries(&post.console, "", &["put a"]);
     src.run(&["backup", "backup"]).expect(0, "");
     src.stop();
-    std::fs::remove_dir_all(src.home.join("state")).unwrap();
-    std::fs::rename(src.home.join("backup"), src.home.join("state")).unwrap();
+    restore(&src);
     src.start();
     post.console.wait_for("/gaps", |gaps| gaps["lost"][0]["node"] == src.name);
 
