@@ -81,14 +81,6 @@ async fn forget_the_revoked(node: Arc<Node>) -> Result<()> {
     }
 }
 
-/// What a subscriber says of its own disks and databases is for its own organisation.
-fn is_of_another_organisation(node: &Node, subscriber: &Name) -> bool {
-    let view = node.trust.view();
-    let organisation = |name| view.directory.members.get(name).map(|member| &member.organisation);
-    organisation(subscriber)
-        .is_some_and(|theirs| !theirs.is_empty() && organisation(&node.name) != Some(theirs))
-}
-
 fn note(message: &Message, node: &Node, shares: &Shares) -> Option<Query> {
     let about = |sql: &'static str, share: &Name, subscription: &str| {
         shares.has(share).then_some(())?;
@@ -126,16 +118,18 @@ fn note(message: &Message, node: &Node, shares: &Shares) -> Option<Query> {
             if let Some(share) = shares.folders.get(receipts.share.as_str()) {
                 share.hear(&message.source, receipts);
             }
+            // An open share's receipts come with their reasons.
+            let receipts = match node.trust.view().is_foreign_to(&message.source, &node.name) {
+                true => &receipts.with_reasons_withheld(),
+                false => receipts,
+            };
             let failed =
                 receipts.items.iter().rfind(|item| item.outcome.is_failure() && item.reason.is_some())?;
             let path = failed.path.as_ref().map(|path| format!("{path}: ")).unwrap_or_default();
             let sql = "INSERT INTO subscribers (share, node, subscription, seen_at, last_failure)
                 VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET last_failure = ?5";
             let query = about(sql, &receipts.share, &receipts.subscription)?.bind(now());
-            let reason = match is_of_another_organisation(node, &message.source) {
-                true => "only its own organisation can see why",
-                false => failed.reason.as_deref().unwrap_or_default(),
-            };
+            let reason = failed.reason.as_deref().unwrap_or_default();
             Some(query.bind(format!("{path}{reason:.500}")))
         }
         _ => None,

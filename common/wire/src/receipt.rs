@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Epoch, Hash, Item, Name, Position, RelPath, cause::beside};
+use crate::{Cause, Epoch, Hash, Item, Name, Position, RelPath, cause, cause::beside};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipts {
@@ -16,6 +16,21 @@ pub struct Receipts {
     /// Absent when the message was too broken to tell.
     pub epoch: Option<Epoch>,
     pub items: Vec<Receipt>,
+}
+
+impl Receipts {
+    pub fn has_reasons(&self) -> bool {
+        self.items.iter().any(|receipt| receipt.reason.is_some())
+    }
+
+    /// As another organisation may see them. A reason may quote the subscriber's disks and databases.
+    pub fn with_reasons_withheld(&self) -> Self {
+        let mut receipts = self.clone();
+        for reason in receipts.items.iter_mut().flat_map(|receipt| &mut receipt.reason) {
+            *reason = cause!("reason-withheld", "only its own organisation can see why");
+        }
+        receipts
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -17,8 +17,8 @@ use tokio::time::timeout;
 use towpath_node::{Incoming, crash, lock};
 use towpath_store::{Batch, now};
 use towpath_wire::{
-    Address, Body, Queue, cause,
-    mail::{LetterReceipt, LetterReceipts, Stage, Verdict},
+    Address, Body, Message, Name, Queue, cause,
+    mail::{LetterReceipt, LetterReceipts, Recipient, Stage, Verdict},
 };
 
 use super::copies::{Copies, Copy};
@@ -40,6 +40,13 @@ struct ReceiptFile<'a> {
     /// The one that took it. It differs from `to` for an alias and for a gateway.
     mailbox: &'a Address,
     #[serde(flatten)]
+    receipt: LetterReceipt,
+}
+
+/// A copy as a receipt leaves it.
+struct Closed {
+    copy: Copy,
+    by: Recipient,
     receipt: LetterReceipt,
 }
 
@@ -71,8 +78,8 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
 impl Mailbox {
     async fn take_receipts(&self, group: Vec<Incoming>) -> Result<()> {
         let messages = Vec::from_iter(group.iter().filter_map(|delivery| match delivery.message.clone() {
-            Ok(towpath_wire::Message { body: Body::LetterReceipts(receipts), .. }) => {
-                Some(receipts).filter(|receipts| receipts.line.from == *self.address())
+            Ok(Message { source, body: Body::LetterReceipts(receipts), .. }) => {
+                (receipts.line.from == *self.address()).then_some((source, receipts))
             }
             other => {
                 other.err().inspect(|why| {
@@ -85,7 +92,7 @@ impl Mailbox {
         if !closed.is_empty() {
             self.close_with_receipts(closed).await?;
         }
-        for LetterReceipts { line, mark, lacking, .. } in &messages {
+        for (_, LetterReceipts { line, mark, lacking, .. }) in &messages {
             if let Some(mark) = mark {
                 self.post_again(line, *mark, lacking).await?;
             }
@@ -94,20 +101,14 @@ impl Mailbox {
         Ok(())
     }
 
-    /// The copies that these receipts close, each as it is then, with the mailbox and the receipt that say so.
-    async fn closed_by(&self, messages: &[LetterReceipts]) -> Result<Vec<(Copy, Address, LetterReceipt)>> {
-        let receipts = Vec::from_iter(
-            messages.iter().flat_map(|message| message.items.iter().map(move |receipt| (message, receipt))),
-        );
+    /// The copies that these receipts close. Each message comes with the node that has sent it.
+    async fn closed_by(&self, messages: &[(Name, LetterReceipts)]) -> Result<Vec<Closed>> {
+        let receipts = messages.iter().flat_map(|(_, message)| &message.items);
+        let ids = Vec::from_iter(receipts.map(|receipt| &receipt.id));
         // Only the latest try for each recipient counts. A gateway may take one letter for several.
         let mut latest = HashMap::<_, HashMap<_, _>>::new();
-        if !receipts.is_empty() {
-            for copy in self
-                .out
-                .copies
-                .with_ids(&Vec::from_iter(receipts.iter().map(|(_, receipt)| &receipt.id)))
-                .await?
-            {
+        if !ids.is_empty() {
+            for copy in self.out.copies.with_ids(&ids).await? {
                 latest
                     .entry((copy.id.clone(), copy.address.clone()))
                     .or_default()
@@ -115,30 +116,36 @@ impl Mailbox {
             }
         }
         let mut closed = Vec::new();
-        for (message, receipt) in receipts {
-            let copies = latest.get_mut(&(receipt.id.clone(), message.line.address.clone()));
-            for copy in copies.into_iter().flat_map(HashMap::values_mut) {
-                let stage = match receipt.outcome {
-                    Verdict::Delivered if copy.stage != Stage::Delivered => Stage::Delivered,
-                    Verdict::Refused if copy.is_open() && receipt.deadline == Some(time(copy.deadline)) => {
-                        Stage::Failed
-                    }
-                    _ => continue,
-                };
-                *copy = copy.clone().moved_on(stage, receipt.reason.as_ref().map(|why| why.shortened(1000)));
-                closed.push((copy.clone(), message.mailbox.clone(), receipt.clone()));
+        for (node, message) in messages {
+            for receipt in &message.items {
+                let copies = latest.get_mut(&(receipt.id.clone(), message.line.address.clone()));
+                for copy in copies.into_iter().flat_map(HashMap::values_mut) {
+                    let stage = match receipt.outcome {
+                        Verdict::Delivered if copy.stage != Stage::Delivered => Stage::Delivered,
+                        Verdict::Refused
+                            if copy.is_open() && receipt.deadline == Some(time(copy.deadline)) =>
+                        {
+                            Stage::Failed
+                        }
+                        _ => continue,
+                    };
+                    *copy =
+                        copy.clone().moved_on(stage, receipt.reason.as_ref().map(|why| why.shortened(1000)));
+                    let by = Recipient { node: node.clone(), mailbox: message.mailbox.clone() };
+                    closed.push(Closed { copy: copy.clone(), by, receipt: receipt.clone() });
+                }
             }
         }
         Ok(closed)
     }
 
-    async fn close_with_receipts(&self, closed: Vec<(Copy, Address, LetterReceipt)>) -> Result<()> {
-        let records = self.out.letters.numbered(closed.iter().map(|(copy, ..)| copy.letter)).await?;
+    async fn close_with_receipts(&self, closed: Vec<Closed>) -> Result<()> {
+        let records = self.out.letters.numbered(closed.iter().map(|closed| closed.copy.letter)).await?;
         let letters: HashMap<_, _> = records.iter().map(|record| (record.seq, &record.letter)).collect();
         let (mut files, mut copies, mut for_monitor) = (Vec::new(), Vec::new(), Vec::new());
-        for (copy, mailbox, receipt) in closed {
+        for Closed { copy, by, receipt } in closed {
             // A recipient tells the ledger too, unless it is a program. The receipt's time makes the two reports one step.
-            for_monitor.push(Copy { at: receipt.at.timestamp_millis(), ..copy.clone() });
+            for_monitor.push((Copy { at: receipt.at.timestamp_millis(), ..copy.clone() }, by.clone()));
             if let Some(letter) = letters.get(&copy.letter).filter(|letter| letter.wants_receipts) {
                 let receipt = LetterReceipt {
                     id: letter.id.clone(),
@@ -147,15 +154,16 @@ impl Mailbox {
                     ..receipt
                 };
                 let file =
-                    ReceiptFile { from: self.address(), to: &copy.recipient, mailbox: &mailbox, receipt };
+                    ReceiptFile { from: self.address(), to: &copy.recipient, mailbox: &by.mailbox, receipt };
                 let name = letter.name.followed_by(&format!(".{}{RECEIPT_ENDING}", copy.recipient));
                 let bytes = (serde_json::to_string(&file)? + "\n").into();
-                files.push(Arrival::receipt(mailbox, letter.id.clone(), name, bytes, now()));
+                files.push(Arrival::receipt(by.mailbox, letter.id.clone(), name, bytes, now()));
             }
             copies.push(copy);
         }
         let mut batch = Batch::from([Copies::close(&copies)]);
-        self.add_trails(&mut batch, &records, &for_monitor);
+        let for_monitor = for_monitor.iter().map(|(copy, by)| (copy, Some(by.clone())));
+        self.add_trails_with_receipts(&mut batch, &records, for_monitor);
         self.put_in(files, batch, Vec::new()).await?;
         crash::point("receipts-taken");
         self.out

@@ -7,7 +7,7 @@ use towpath_node::Outbox;
 use towpath_store::Batch;
 use towpath_wire::{
     Body,
-    mail::{LetterId, Stage, Step, Trail, Trails},
+    mail::{LetterId, Recipient, Stage, Step, Trail, Trails},
     outbox::in_messages,
 };
 
@@ -20,7 +20,7 @@ use crate::{mailbox::Mailbox, time};
 impl Letter {
     fn fault_step(&self) -> Option<Step> {
         let reason = Some(self.fault.clone()?);
-        Some(Step { to: None, stage: Stage::Failed, at: time(self.taken_at), reason })
+        Some(Step { to: None, stage: Stage::Failed, at: time(self.taken_at), reason, receipt_from: None })
     }
 
     fn trail(&self, steps: Vec<Step>) -> Trail {
@@ -45,14 +45,15 @@ impl Copy {
             stage: self.stage,
             at: time(self.at),
             reason: self.reason.clone(),
+            receipt_from: None,
         }
     }
 
     /// A gateway's receipt has the gateway's address, so the trail goes on under that.
-    fn steps(&self) -> Vec<Step> {
+    fn steps(&self, receipt_from: Option<Recipient>) -> Vec<Step> {
         let (own, gateway) = (self.step(), Some(self.address.clone()));
         match own.to == gateway {
-            true => vec![own],
+            true => vec![Step { receipt_from, ..own }],
             false => vec![
                 Step {
                     stage: Stage::Forwarded,
@@ -60,7 +61,7 @@ impl Copy {
                     reason: Some(self.address.to_string().into()),
                     ..own.clone()
                 },
-                Step { to: gateway, ..own },
+                Step { to: gateway, receipt_from, ..own },
             ],
         }
     }
@@ -74,8 +75,20 @@ impl Mailbox {
         records: impl IntoIterator<Item = &'a Record>,
         copies: impl IntoIterator<Item = &'a Copy>,
     ) {
+        self.add_trails_with_receipts(batch, records, copies.into_iter().map(|copy| (copy, None)));
+    }
+
+    /// As [`Self::add_trails`], with the recipient whose receipt has closed each copy.
+    pub(super) fn add_trails_with_receipts<'a>(
+        &self,
+        batch: &mut Batch,
+        records: impl IntoIterator<Item = &'a Record>,
+        copies: impl IntoIterator<Item = (&'a Copy, Option<Recipient>)>,
+    ) {
         let mut steps = HashMap::<_, Vec<_>>::new();
-        copies.into_iter().for_each(|copy| steps.entry(copy.letter).or_default().extend(copy.steps()));
+        for (copy, receipt_from) in copies {
+            steps.entry(copy.letter).or_default().extend(copy.steps(receipt_from));
+        }
         let trails = records
             .into_iter()
             .map(|record| record.letter.trail(steps.remove(&record.seq).unwrap_or_default()));

@@ -166,7 +166,7 @@ impl Scene {
         }
         // The soak's ledger keeps its totals for whole days, and so for longer than its items.
         if self.plan.haste.is_none() {
-            complaints.extend(total_errors(console, entries, letters, &record));
+            complaints.extend(total_errors(console, entries, letters));
         }
         // The witness mirrors a folder that is mostly empty. So what it has forgotten is most of what it has, and
         // waits for an operator. So does a letter that is addressed to nobody.
@@ -225,20 +225,13 @@ fn letter_errors(letters: &[Value], record: &Record, end: u64) -> Complaints {
 }
 
 /// The totals are the sums of the items, the letters and their receipts.
-fn total_errors(console: &Console, entries: &[Entry], letters: &[Value], record: &Record) -> Complaints {
+fn total_errors(console: &Console, entries: &[Entry], letters: &[Value]) -> Complaints {
     let totals = console.get("/totals?since=2000-01-01&until=3000-01-01");
     let totals = totals.as_array().unwrap();
-    // A letter counts by its recipient's receipt. That may have gone with a lost state, while its sender still tells of it.
-    let excused = record.letters.iter().filter(|letter| letter.beat < record.ledger_since);
-    let excused = excused.map(|letter| letter.name.clone()).collect();
-    [
-        file_total_error(totals, entries),
-        row_total_error(totals, entries),
-        letter_total_error(totals, letters, &excused),
-    ]
-    .into_iter()
-    .flatten()
-    .collect()
+    [file_total_error(totals, entries), row_total_error(totals, entries), letter_total_error(totals, letters)]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn file_total_error(totals: &[Value], entries: &[Entry]) -> Option<String> {
@@ -285,19 +278,12 @@ fn row_total_error(totals: &[Value], entries: &[Entry]) -> Option<String> {
         .then(|| format!("the ledger's totals have {found} saved rows, and its entries {least} to {most}"))
 }
 
-/// The letters with the `excused` names may be missing from the totals.
-fn letter_total_error(totals: &[Value], letters: &[Value], excused: &HashSet<String>) -> Option<String> {
-    let deliveries = |letter: &Value| {
-        letter["recipients"].as_array().unwrap().iter().filter(|step| step["stage"] == "delivered").count()
-            as u64
-    };
-    let least: u64 =
-        letters.iter().filter(|one| !excused.contains(&text(&one["name"]))).map(deliveries).sum();
-    let most: u64 = letters.iter().map(deliveries).sum();
+fn letter_total_error(totals: &[Value], letters: &[Value]) -> Option<String> {
+    let steps = letters.iter().flat_map(|letter| letter["recipients"].as_array().unwrap());
+    let expected = steps.filter(|step| step["stage"] == "delivered").count() as u64;
     let found = saved(totals, "letters");
-    (!(least..=most).contains(&found)).then(|| {
-        format!("the ledger's totals have {found} delivered letters, and its trails {least} to {most}")
-    })
+    (found != expected)
+        .then(|| format!("the ledger's totals have {found} delivered letters, and its trails {expected}"))
 }
 
 fn text(value: &Value) -> String {

@@ -50,10 +50,10 @@ impl Sender {
         loop {
             post.bus().connected().await;
             let frames = rows.iter().filter_map(|row| {
-                let frame = outbox.message(row).and_then(|message| post.frame(&message));
-                frame.inspect_err(|why| tracing::debug!("a message of the outbox is left out: {why:#}")).ok()
+                let frames = outbox.message(row).and_then(|message| post.trust().outbox_frames(&message));
+                frames.inspect_err(|why| tracing::debug!("a message of the outbox is left out: {why:#}")).ok()
             });
-            let Err(error) = post.bus().publish(&Vec::from_iter(frames)).await else { break };
+            let Err(error) = post.bus().publish(&Vec::from_iter(frames.flatten())).await else { break };
             if post.unless_disconnected(error.into()).await.is_ok() {
                 continue;
             }

@@ -79,6 +79,12 @@ impl View {
         self.owners.get(address)
     }
 
+    /// Whether `node` belongs to an organisation that `viewer` is not of.
+    pub fn is_foreign_to(&self, node: &Name, viewer: &Name) -> bool {
+        let organisation = |name| self.directory.members.get(name).map(|member| &member.organisation);
+        organisation(node).is_some_and(|theirs| !theirs.is_empty() && organisation(viewer) != Some(theirs))
+    }
+
     /// Whether the share needs an approval that the node lacks.
     pub fn bars(&self, share: &ShareId, node: &Name) -> bool {
         self.directory.shares.contains_key(share) && !self.directory.grants(share, node)

@@ -19,8 +19,34 @@ enum Readers<'a> {
 impl Trust {
     /// Encodes a message, and seals and signs it as far as that is called for.
     pub(crate) fn frame(&self, message: &Message, may_seal: bool) -> Result<Frame> {
-        let (mut frame, view) = (encode(message)?, self.view());
+        let view = self.view();
         let readers = if may_seal { self.readers(message, &view) } else { Readers::Anyone };
+        self.frame_for(message, readers, &view)
+    }
+
+    /// The frames of a message of the outbox: one, but for sealed receipts to a producer of another organisation.
+    /// Those go whole to the monitor, and without their reasons to the producer.
+    pub(crate) fn outbox_frames(&self, message: &Message) -> Result<Vec<Frame>> {
+        let view = self.view();
+        let readers = self.readers(message, &view);
+        if let (Body::Receipts(receipts), Some(producer), Some(monitor), Readers::Nodes(_)) =
+            (&message.body, &message.to, self.monitor(), &readers)
+            && receipts.has_reasons()
+            && producer != monitor
+            && view.is_foreign_to(&self.node, producer)
+        {
+            let mut withheld = message.clone();
+            withheld.body = Body::Receipts(receipts.with_reasons_withheld());
+            return Ok(vec![
+                self.frame_for(message, Readers::Nodes(vec![monitor]), &view)?,
+                self.frame_for(&withheld, Readers::Nodes(vec![producer]), &view)?,
+            ]);
+        }
+        Ok(vec![self.frame_for(message, readers, &view)?])
+    }
+
+    fn frame_for(&self, message: &Message, readers: Readers, view: &View) -> Result<Frame> {
+        let mut frame = encode(message)?;
         let Some(identity) = &self.identity else {
             let unjoined = "a share with access = \"approved\" needs its node to have joined a monitor; run `towpath join`";
             return matches!(readers, Readers::Anyone).then_some(frame).context(unjoined);

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub use letter::{Heading, Letters, MOST_PREDECESSORS, Piece, Roll};
 pub use names::{FileName, LetterId};
 pub use receipt::{Lacking, LetterReceipt, LetterReceipts, Verdict};
-pub use trail::{Stage, Step, Trail, Trails};
+pub use trail::{Recipient, Stage, Step, Trail, Trails};
 
 use crate::Address;
 

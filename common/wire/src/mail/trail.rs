@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::LetterId;
-use crate::{Address, Cause, Priority, cause::beside};
+use crate::{Address, Cause, Name, Priority, cause::beside};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Trails {
@@ -49,6 +49,17 @@ pub struct Step {
     pub at: DateTime<Utc>,
     #[serde(flatten, with = "beside::OptionalReason")]
     pub reason: Option<Cause>,
+    /// Whose receipt the sender has for this step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receipt_from: Option<Recipient>,
+}
+
+/// The mailbox that has answered a letter, and its node.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Recipient {
+    pub node: Name,
+    /// It differs from the letter's address for an alias and for a gateway.
+    pub mailbox: Address,
 }
 
 /// How far a letter has come for one recipient.

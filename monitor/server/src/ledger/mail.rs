@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Deserialize;
 use towpath_wire::{
     Address, Body, Message,
-    mail::{LetterId, Stage, Step, Trail, Verdict},
+    mail::{LetterId, Recipient, Stage, Step, Trail, Verdict},
 };
 
 use super::{
@@ -47,6 +47,7 @@ struct Counted {
 }
 
 /// A letter counts once as sent, and once for each mailbox that has it, however often that is told.
+/// The sender passes on each receipt, so a delivery counts even if the recipient's own word of it is lost.
 async fn count(db: &Db, messages: &[Message], entries: &mut Entries) -> Result<()> {
     // A letter's id often starts with a time, which keeps new keys together in their index.
     let key = |from: &Address, letter: &LetterId, mailbox: &str| {
@@ -56,13 +57,18 @@ async fn count(db: &Db, messages: &[Message], entries: &mut Entries) -> Result<(
     for Message { source, to, sent_at, body, .. } in messages {
         match (body, to) {
             (Body::Trails(trails), _) => {
+                let counted = |node: &str| Counted {
+                    share: format!("{source}.{}", trails.from),
+                    node: node.to_owned(),
+                    at: *sent_at,
+                };
                 for trail in &trails.letters {
-                    let sent = || Counted {
-                        share: format!("{source}.{}", trails.from),
-                        node: String::new(),
-                        at: *sent_at,
-                    };
-                    told.entry(key(&trails.from, &trail.id, "")).or_insert_with(sent);
+                    told.entry(key(&trails.from, &trail.id, "")).or_insert_with(|| counted(""));
+                    let deliveries = trail.steps.iter().filter(|step| step.stage == Stage::Delivered);
+                    for Recipient { node, mailbox } in deliveries.flat_map(|step| &step.receipt_from) {
+                        told.entry(key(&trails.from, &trail.id, mailbox.as_str()))
+                            .or_insert_with(|| counted(node.as_str()));
+                    }
                 }
             }
             (Body::LetterReceipts(receipts), Some(sender)) => {

@@ -93,6 +93,14 @@ fn restore(node: &Node) {
     std::fs::rename(node.home.join("backup"), node.home.join("state")).unwrap();
 }
 
+fn start_with_a_new_ledger(post: &mut Post) {
+    post.monitor.stop();
+    for file in post.monitor.folder("state").names().iter().filter(|name| name.starts_with("ledger.db")) {
+        std::fs::remove_file(post.monitor.home.join("state").join(file)).unwrap();
+    }
+    post.start_again();
+}
+
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn a_restored_ledger_catches_up_and_a_restored_node_shows_as_a_gap() {
@@ -152,13 +160,24 @@ fn a_new_ledger_shows_the_gap_of_a_node_that_was_restored_before_it_was_made() {
     src.start();
     post.console.wait_for("/gaps", |gaps| gaps["lost"][0]["node"] == src.name);
 
-    post.monitor.stop();
-    for file in post.monitor.folder("state").names().iter().filter(|name| name.starts_with("ledger.db")) {
-        std::fs::remove_file(post.monitor.home.join("state").join(file)).unwrap();
-    }
-    post.start_again();
+    start_with_a_new_ledger(&mut post);
     wait_entries(&post.console, "", &["put a"]);
     post.console.wait_for("/gaps", |gaps| gaps["lost"][0]["node"] == src.name);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_new_ledger_counts_a_letter_whose_recipient_has_lost_its_state() {
+    let mut post = Post::new(|_| String::new());
+    let (sender, mut recipient) =
+        (post.world.mailbox("a", "").opened(), post.world.mailbox("b", "").opened());
+    sender.write_to(&recipient, "first", "hello");
+    sender.wait_receipts(1);
+    recipient.stop();
+    std::fs::remove_dir_all(recipient.home.join("state")).unwrap();
+
+    start_with_a_new_ledger(&mut post);
+    post.console.wait_for(&format!("/totals?node={}", recipient.name), |all| all[0]["letters"] == 1);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use towpath_node::View;
-use towpath_wire::{Body, Message, ShareId};
+use towpath_wire::{Body, Message, ShareId, mail::Recipient};
 
 use crate::{
     directory::Register,
@@ -17,13 +17,26 @@ pub(in crate::ledger) async fn without_false_claims(
     register: &Register,
 ) -> Result<Vec<Message>> {
     let mut kept = Vec::with_capacity(messages.len());
-    for message in messages {
+    for mut message in messages {
         // A message that is sent again comes inside another, and only that was checked on its arrival.
         if directory.imposture(&message).is_none() && !is_foreign(db, &message, directory, register).await? {
+            drop_false_recipients(&mut message, directory);
             kept.push(message);
         }
     }
     Ok(kept)
+}
+
+/// A sender names whose receipt it has. A joined node can have answered only for its own mailboxes, and no other node for those.
+fn drop_false_recipients(message: &mut Message, directory: &View) {
+    let Body::Trails(trails) = &mut message.body else { return };
+    let is_false = |recipient: &mut Recipient| match directory.owner(&recipient.mailbox) {
+        Some(owner) => *owner != recipient.node,
+        None => directory.directory.members.contains_key(&recipient.node),
+    };
+    for step in trails.letters.iter_mut().flat_map(|trail| &mut trail.steps) {
+        step.receipt_from.take_if(is_false);
+    }
 }
 
 /// Receipts may come after an approval has ended, or after an open share has come to need one.

@@ -36,6 +36,21 @@ fn a_producer_sees_who_lacks_its_file_and_a_receiver_only_what_it_may_have() {
     let claimed = post.console.wait_for("/totals?node=nobody", |all| all[0].is_object());
     assert_eq!((&claimed[0]["share"], &claimed[1]), (&json!(format!("{src}.open")), &Value::Null));
 
+    // Nor does a letter count for a joined node by its sender's word, if that node has no such mailbox.
+    let now = Utc::now();
+    let delivered_to = |node: &str, mailbox: &str| {
+        let receipt_from = json!({ "node": node, "mailbox": mailbox });
+        json!({ "to": mailbox, "stage": "delivered", "at": now, "receipt_from": receipt_from })
+    };
+    let steps =
+        [delivered_to(&dst, "P-TNAXH-TERMINAL0001"), delivered_to("unjoined", "P-TNAXH-TERMINAL0002")];
+    let letter = json!({ "id": "claimed", "name": "claimed", "size": 1, "taken_at": now, "steps": steps });
+    let trails = json!({ "kind": "trails", "from": "P-PEKXH-BOOKING00000", "letters": [letter] });
+    post.world.spy().report("nobody.trails", trails);
+    post.console.wait_for("/totals?node=unjoined", |all| all[0]["letters"] == 1);
+    let totals = post.console.get(&format!("/totals?node={dst}"));
+    assert!(totals.as_array().unwrap().iter().all(|total| total["letters"] == 0), "{totals}");
+
     post.admin(&["disable", &dst]);
     assert!(!finds_the_file(&others, "late"));
     post.admin(&["enable", &dst]);
@@ -124,9 +139,12 @@ fn a_receiver_that_has_lost_its_state_is_told_to_join_again_and_its_producer_see
 
 #[test]
 #[ignore = "needs RabbitMQ and PostgreSQL: run tests/run"]
-fn a_producer_s_status_tells_that_a_foreign_receiver_fails_but_not_why() {
+fn a_producer_learns_that_a_foreign_receiver_fails_but_not_why() {
     let post = Post::new(|_| String::new());
     let parties = Parties::new(&post.world, "", APPROVED).joined(&post).approved(&post);
+    // `tail` shows all that the producer's keys open.
+    let tail = Process::spawn(&parties.src.home, "tail", &["towpath", "tail", "--json", &parties.src.name]);
+    tail.wait_for("listening");
     parties.to.run("CREATE UNIQUE INDEX private_rule ON t (v)");
     parties.from.run("INSERT INTO t VALUES (2, 'first-row-value')");
     let failure = |status: &Value| {
@@ -135,6 +153,14 @@ fn a_producer_s_status_tells_that_a_foreign_receiver_fails_but_not_why() {
     };
     let status = parties.src.wait_status("the failure", |status| failure(status).is_some());
     assert_eq!(failure(&status).unwrap(), "only its own organisation can see why");
+    let opened = tail.wait_for("reason");
+    assert!(!opened.contains("UNIQUE constraint"), "{opened}");
+
+    let others = post.operator_of("others");
+    others.wait_for("/exceptions", |all| all.to_string().contains("UNIQUE constraint"));
+    let totals = others.get(&format!("/totals?node={}", parties.dst.name));
+    let failures = totals.as_array().unwrap().iter().map(|total| total["failures"].as_u64().unwrap());
+    assert_eq!(failures.sum::<u64>(), 1);
 }
 
 #[test]
