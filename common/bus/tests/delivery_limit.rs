@@ -9,17 +9,18 @@ use std::{
 
 use futures_util::StreamExt;
 use lapin::{
-    Channel, Connection,
-    options::QueueDeclareOptions,
+    Channel, Connection, ExchangeKind,
+    options::{ExchangeDeclareOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable},
 };
 use tempfile::TempDir;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 use towpath_bus::{Bus, Deliveries, Delivery, Guest, Rabbit, RabbitOptions};
-use towpath_wire::{Exchange, Frame, Queue};
+use towpath_wire::{Exchange, Frame, Hash, Queue};
 
 const DEADLINE: Duration = Duration::from_secs(180);
-const BACKLOG: usize = 1000;
+/// Several of the largest batches in which a rebuild moves messages.
+const BACKLOG: usize = 300;
 
 /// A private RabbitMQ 4, whose queues are quorum queues unless they name a type.
 struct Broker {
@@ -137,6 +138,40 @@ async fn a_limited_queue_is_rebuilt_in_order_once_nobody_else_reads_it(broker: &
     assert_a_message_outlasts_many_returns(&bus, "shared", &mut deliveries).await;
 }
 
+/// The broker counts a connection that holds a message as a reader, also for a moment after that connection has ended.
+async fn a_rebuild_does_not_take_its_last_attempt_for_another_reader(broker: &Broker) {
+    let bus = broker.bus().await;
+    let queue = queue("resumed");
+    let last_attempt = broker.declare_limited(&queue).await;
+    bus.publish(&[frame("resumed", "held")]).await.unwrap();
+    last_attempt.basic_get("Q.resumed".into(), Default::default()).await.unwrap().expect("a message");
+
+    // A bound exchange of this name shows that a rebuild has begun.
+    let holding = format!("Q.control.test._holding.{}", Hash::of(b"Q.resumed").short());
+    let name = || holding.as_str().into();
+    let options = ExchangeDeclareOptions { durable: true, auto_delete: true, ..Default::default() };
+    last_attempt.exchange_declare(name(), ExchangeKind::Fanout, options, Default::default()).await.unwrap();
+    let bind = last_attempt.exchange_bind(
+        "amq.fanout".into(),
+        name(),
+        "".into(),
+        Default::default(),
+        Default::default(),
+    );
+    bind.await.unwrap();
+
+    let ending = async {
+        while bus.readers(&holding).await.is_err() {}
+        last_attempt.close(200, "done".into()).await.unwrap();
+    };
+    let (deliveries, ()) = tokio::join!(bus.consume(&queue), ending);
+    let mut deliveries = deliveries.unwrap();
+    let held = next(&mut deliveries).await;
+    assert_eq!(held.frame.body, "held");
+    held.ack.done();
+    assert_a_message_outlasts_many_returns(&bus, "resumed", &mut deliveries).await;
+}
+
 /// Each attempt is given a little longer than the one before, while messages keep coming.
 async fn a_rebuild_that_is_cut_short_again_and_again_loses_nothing(broker: &Broker) {
     let sender = broker.bus().await;
@@ -147,8 +182,11 @@ async fn a_rebuild_that_is_cut_short_again_and_again_loses_nothing(broker: &Brok
     let sending = async {
         let mut count = BACKLOG;
         while !is_rebuilt.load(Ordering::Relaxed) {
+            let began = Instant::now();
             // The broker refuses a message for a queue that is being deleted, and a node then sends it again.
             count += usize::from(sender.publish(&[frame("busy", count)]).await.is_ok());
+            // On any machine this is slower than the rebuild, whose work would otherwise grow with every attempt.
+            sleep(began.elapsed().min(Duration::from_millis(100)) * 9).await;
         }
         count
     };
@@ -193,6 +231,8 @@ async fn rabbitmq_4_drops_no_message_for_being_delivered_often() {
     timeout(DEADLINE, new_queues_keep_a_returned_message(&broker)).await.expect("new queues");
     let rebuilt = a_limited_queue_is_rebuilt_in_order_once_nobody_else_reads_it(&broker);
     timeout(DEADLINE, rebuilt).await.expect("a limited queue");
+    let resumed = a_rebuild_does_not_take_its_last_attempt_for_another_reader(&broker);
+    timeout(DEADLINE, resumed).await.expect("a resumed rebuild");
     let interrupted = a_rebuild_that_is_cut_short_again_and_again_loses_nothing(&broker);
     timeout(DEADLINE, interrupted).await.expect("an interrupted rebuild");
     assert!(!broker.script("ctl", &["list_queues", "name"]).contains("_holding"));

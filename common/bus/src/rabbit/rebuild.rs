@@ -22,6 +22,7 @@ use lapin::{
     protocol::AMQPSoftError,
     types::{FieldTable, ShortString},
 };
+use tokio::time::{Instant, sleep};
 use towpath_wire::{Hash, Queue, cause};
 
 use super::{
@@ -33,16 +34,20 @@ use crate::Error;
 
 /// How many messages are moved with one wait for the broker.
 const MAX_BATCH: u32 = 64;
-/// How often the messages that have come meanwhile are moved before the new queue is bound. New messages overtake
-/// those that are left then.
+/// How often at most the messages that have come meanwhile are moved before the new queue is bound. New messages
+/// overtake those that are left then.
 const CATCH_UP_ROUNDS: usize = 5;
+/// A reader that stays this long after a rebuild has taken its lock is another node's.
+const READER_GRACE: Duration = Duration::from_secs(10);
+const ASK_EVERY: Duration = Duration::from_millis(50);
 
 /// Declares a quorum queue, and rebuilds it if it has the broker's delivery limit. A queue that another node is reading
 /// stays as it is, until a reader finds itself alone.
 pub(super) async fn lift_delivery_limit(link: &Arc<Link>, queue: &Queue) -> Result<(), Error> {
     let holding = holding_name(link, queue);
-    let must_replace = has_delivery_limit(link, queue).await? && !has_readers(link, queue).await?;
-    if !must_replace && !quorum::has_bound_exchange(link, &short(&holding)?).await? {
+    let is_limited = has_delivery_limit(link, queue).await?;
+    let must_begin = is_limited && !has_readers(link, queue).await?;
+    if !must_begin && !quorum::has_bound_exchange(link, &short(&holding)?).await? {
         return Ok(());
     }
     // The broker ends a connection on which a queue without a leader is asked for a message.
@@ -53,7 +58,7 @@ pub(super) async fn lift_delivery_limit(link: &Arc<Link>, queue: &Queue) -> Resu
     let arrivals = holding_queue(queue, format!("{holding}.arrivals"));
     let rebuild = Rebuild { link, channel, queue, backlog, arrivals };
     rebuild.begin().await?;
-    if must_replace {
+    if is_limited && loses_its_readers(link, queue).await? {
         rebuild.empty_and_delete().await?;
         quorum::make(link, queue).await?;
     }
@@ -86,6 +91,18 @@ async fn has_readers(link: &Link, queue: &Queue) -> Result<bool, Error> {
     let found = channel.queue_declare(short(&queue.name)?, passive, FieldTable::default()).await?;
     channel.close(200, "done".into()).await?;
     Ok(found.consumer_count() > 0)
+}
+
+/// An attempt that was cut short while it held messages counts as a reader, until the queue has learnt of its end.
+async fn loses_its_readers(link: &Link, queue: &Queue) -> Result<bool, Error> {
+    let began = Instant::now();
+    while has_readers(link, queue).await? {
+        if began.elapsed() >= READER_GRACE {
+            return Ok(false);
+        }
+        sleep(ASK_EVERY).await;
+    }
+    Ok(true)
 }
 
 /// Every login of a node may use the names that start like its queue of requests.
@@ -136,14 +153,26 @@ impl Rebuild<'_> {
         let way_back = short(&format!("{}.back", self.backlog.name))?;
         self.make_exchange(&way_back, self.queue).await?;
         self.move_all(&self.backlog, &way_back).await?;
-        for _ in 0..CATCH_UP_ROUNDS {
-            self.move_waiting(&self.arrivals, &way_back).await?;
-        }
+        self.catch_up(&way_back).await?;
         self.move_bindings(&self.arrivals, self.queue).await?;
         self.move_all(&self.arrivals, &way_back).await?;
         self.channel.exchange_delete(way_back, Default::default()).await?;
         for holding in [&self.arrivals, &self.backlog] {
             self.channel.queue_delete(short(&holding.name)?, Default::default()).await?;
+        }
+        Ok(())
+    }
+
+    /// Moves the arrivals for as long as there are fewer each time. Where they come faster than they are moved, every
+    /// further round would only fill their queue.
+    async fn catch_up(&self, exchange: &ShortString) -> Result<(), Error> {
+        let mut moved_before = u32::MAX;
+        for _ in 0..CATCH_UP_ROUNDS {
+            let moved = self.move_waiting(&self.arrivals, exchange).await?;
+            if moved >= moved_before {
+                break;
+            }
+            moved_before = moved;
         }
         Ok(())
     }
@@ -171,17 +200,18 @@ impl Rebuild<'_> {
 
     /// Empties a queue that is not bound.
     async fn move_all(&self, from: &Queue, exchange: &ShortString) -> Result<(), Error> {
-        while self.move_waiting(from, exchange).await? {}
+        while self.move_waiting(from, exchange).await? > 0 {}
         Ok(())
     }
 
-    /// Moves the messages that are in a queue now, and returns whether there were any. It asks for a message to learn
+    /// Moves the messages that are in a queue now, and returns how many there were. It asks for a message to learn
     /// that, because a declaration counts 0 for a queue without a leader.
-    async fn move_waiting(&self, from: &Queue, exchange: &ShortString) -> Result<bool, Error> {
+    async fn move_waiting(&self, from: &Queue, exchange: &ShortString) -> Result<u32, Error> {
         let name = short(&from.name)?;
         let get = || self.channel.basic_get(name.clone(), BasicGetOptions::default());
-        let Some(first) = get().await? else { return Ok(false) };
+        let Some(first) = get().await? else { return Ok(0) };
         let mut left = first.message_count;
+        let waiting = left + 1;
         self.forward([first.delivery].into_iter(), exchange).await?;
         let mut batch_size = 1;
         while left > 0 {
@@ -192,7 +222,7 @@ impl Rebuild<'_> {
             self.forward(batch.into_iter().flatten().map(|message| message.delivery), exchange).await?;
             left -= batch_size;
         }
-        Ok(true)
+        Ok(waiting)
     }
 
     async fn forward(
