@@ -161,11 +161,12 @@ async fn a_rebuild_does_not_take_its_last_attempt_for_another_reader(broker: &Br
     bind.await.unwrap();
 
     let ending = async {
-        while bus.readers(&holding).await.is_err() {}
+        while bus.readers(&holding).await.is_err() {
+            sleep(Duration::from_millis(200)).await;
+        }
         last_attempt.close(200, "done".into()).await.unwrap();
     };
-    let (deliveries, ()) = tokio::join!(bus.consume(&queue), ending);
-    let mut deliveries = deliveries.unwrap();
+    let (mut deliveries, ()) = tokio::join!(async { bus.consume(&queue).await.unwrap() }, ending);
     let held = next(&mut deliveries).await;
     assert_eq!(held.frame.body, "held");
     held.ack.done();

@@ -17,7 +17,7 @@ use lapin::{
     message::Delivery,
     options::{
         BasicAckOptions, BasicGetOptions, BasicPublishOptions, ConfirmSelectOptions, ExchangeDeclareOptions,
-        QueueDeclareOptions,
+        QueueDeclareOptions, QueueDeleteOptions,
     },
     protocol::AMQPSoftError,
     types::{FieldTable, ShortString},
@@ -58,12 +58,19 @@ pub(super) async fn lift_delivery_limit(link: &Arc<Link>, queue: &Queue) -> Resu
     let arrivals = holding_queue(queue, format!("{holding}.arrivals"));
     let rebuild = Rebuild { link, channel, queue, backlog, arrivals };
     rebuild.begin().await?;
-    if is_limited && loses_its_readers(link, queue).await? {
+    let stays_limited = is_limited && !loses_its_readers(link, queue).await?;
+    // Another member of its group may have replaced the queue during that wait.
+    if !stays_limited && has_delivery_limit(link, queue).await? {
         rebuild.empty_and_delete().await?;
         quorum::make(link, queue).await?;
     }
     rebuild.refill().await?;
-    tracing::info!("the queue {} is rebuilt without a delivery limit", queue.name);
+    match stays_limited {
+        true => {
+            tracing::info!("the queue {} keeps its delivery limit while another node reads it", queue.name)
+        }
+        false => tracing::info!("the queue {} is rebuilt without a delivery limit", queue.name),
+    }
     Ok(connection.close(200, "done".into()).await?)
 }
 
@@ -157,8 +164,10 @@ impl Rebuild<'_> {
         self.move_bindings(&self.arrivals, self.queue).await?;
         self.move_all(&self.arrivals, &way_back).await?;
         self.channel.exchange_delete(way_back, Default::default()).await?;
+        // The broker may be late to return what an earlier attempt held. Then this fails, and the next attempt moves it.
+        let if_empty = QueueDeleteOptions { if_empty: true, ..Default::default() };
         for holding in [&self.arrivals, &self.backlog] {
-            self.channel.queue_delete(short(&holding.name)?, Default::default()).await?;
+            self.channel.queue_delete(short(&holding.name)?, if_empty).await?;
         }
         Ok(())
     }
