@@ -36,7 +36,9 @@ impl Monitor {
             let directory = node.trust.view();
             let register = self.directory.register();
             let voice = self.pager.voice(None);
-            let requests = self.ledger.record(messages, &node.name, &directory, &register, voice).await?;
+            let horizon = Utc::now() - self.setup().settings.keep_for;
+            let requests =
+                self.ledger.record(messages, &node.name, &directory, &register, voice, horizon).await?;
             crash::point("ledger-written");
             // A request that is lost is made again at the node's next head.
             requests.into_iter().for_each(|(to, request)| node.post.tell(&to, Body::Resend(request)));

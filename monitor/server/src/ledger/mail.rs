@@ -17,8 +17,13 @@ use super::{
     id,
 };
 
-pub(super) async fn record(db: &Db, messages: &[Message], entries: &mut Entries) -> Result<()> {
-    count(db, messages, entries).await?;
+pub(super) async fn record(
+    db: &Db,
+    messages: &[Message],
+    horizon: Time,
+    entries: &mut Entries,
+) -> Result<()> {
+    count(db, messages, horizon, entries).await?;
     record_failures(db, messages, entries).await?;
     for Message { source, sent_at, body, .. } in messages {
         let Body::Health(health) = body else { continue };
@@ -48,7 +53,10 @@ struct Counted {
 
 /// A letter counts once as sent, and once for each mailbox that has it, however often that is told.
 /// The sender passes on each receipt, so a delivery counts even if the recipient's own word of it is lost.
-async fn count(db: &Db, messages: &[Message], entries: &mut Entries) -> Result<()> {
+///
+/// The ledger has forgotten what it counted before `horizon`. Of that time, only the first word of a sending or a
+/// delivery counts: the trail with which the letter was taken, and the recipient's own receipt.
+async fn count(db: &Db, messages: &[Message], horizon: Time, entries: &mut Entries) -> Result<()> {
     // A letter's id often starts with a time, which keeps new keys together in their index.
     let key = |from: &Address, letter: &LetterId, mailbox: &str| {
         format!("{:.11}{}", letter.original(), id(&[from, &letter.original(), &mailbox]))
@@ -57,17 +65,25 @@ async fn count(db: &Db, messages: &[Message], entries: &mut Entries) -> Result<(
     for Message { source, to, sent_at, body, .. } in messages {
         match (body, to) {
             (Body::Trails(trails), _) => {
-                let counted = |node: &str| Counted {
+                let counted = |node: &str, at| Counted {
                     share: format!("{source}.{}", trails.from),
                     node: node.to_owned(),
-                    at: *sent_at,
+                    at,
                 };
                 for trail in &trails.letters {
-                    told.entry(key(&trails.from, &trail.id, "")).or_insert_with(|| counted(""));
-                    let deliveries = trail.steps.iter().filter(|step| step.stage == Stage::Delivered);
-                    for Recipient { node, mailbox } in deliveries.flat_map(|step| &step.receipt_from) {
-                        told.entry(key(&trails.from, &trail.id, mailbox.as_str()))
-                            .or_insert_with(|| counted(node.as_str()));
+                    let is_first = trail.steps.iter().all(|step| step.at == trail.taken_at);
+                    if is_first || trail.taken_at >= horizon {
+                        told.entry(key(&trails.from, &trail.id, "")).or_insert_with(|| counted("", *sent_at));
+                    }
+                    for step in trail.steps.iter().filter(|step| step.stage == Stage::Delivered) {
+                        // The receipt's time is by the recipient's clock.
+                        let at = step.at.max(trail.taken_at).min(*sent_at);
+                        if let Some(Recipient { node, mailbox }) =
+                            step.receipt_from.as_ref().filter(|_| at >= horizon)
+                        {
+                            told.entry(key(&trails.from, &trail.id, mailbox.as_str()))
+                                .or_insert_with(|| counted(node.as_str(), at));
+                        }
                     }
                 }
             }

@@ -135,6 +135,7 @@ impl Ledger {
     }
 
     /// Records a group of messages from the ledger's queue. Returns what to ask of which nodes.
+    /// Entries from before `horizon` are past `keep_for`.
     pub(crate) async fn record(
         &self,
         messages: Vec<Message>,
@@ -142,6 +143,7 @@ impl Ledger {
         directory: &View,
         register: &Register,
         voice: Voice,
+        horizon: Time,
     ) -> Result<Vec<(Name, Resend)>> {
         let db = self.db().await?;
         let own_sent_at = lock(&self.catch_up).own_sent_at;
@@ -153,7 +155,7 @@ impl Ledger {
         let mut entries =
             Entries { statements: std::mem::take(&mut intake.statements), totals: Totals::new(voice) };
         transfers::record(db, &messages, &mut entries).await?;
-        mail::record(db, &messages, &mut entries).await?;
+        mail::record(db, &messages, horizon, &mut entries).await?;
         entries.statements.extend(letters::of_messages(db, &messages, directory).await?);
         for Message { source, sent_at, body, .. } in &messages {
             match body {

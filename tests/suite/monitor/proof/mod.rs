@@ -1,6 +1,7 @@
 //! The ledger has all that happened, and nothing else.
 
 mod complete;
+mod letters;
 mod pages;
 mod truthful;
 

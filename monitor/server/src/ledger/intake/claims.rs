@@ -28,10 +28,12 @@ pub(in crate::ledger) async fn without_false_claims(
 }
 
 /// A sender names whose receipt it has. A joined node can have answered only for its own mailboxes, and no other node for those.
+/// Only its own organisation is believed about that, since a claim adds to its totals.
 fn drop_false_recipients(message: &mut Message, directory: &View) {
     let Body::Trails(trails) = &mut message.body else { return };
+    let organisation = |node| directory.directory.members.get(node).map(|member| &member.organisation);
     let is_false = |recipient: &mut Recipient| match directory.owner(&recipient.mailbox) {
-        Some(owner) => *owner != recipient.node,
+        Some(owner) => *owner != recipient.node || organisation(owner) != organisation(&message.source),
         None => directory.directory.members.contains_key(&recipient.node),
     };
     for step in trails.letters.iter_mut().flat_map(|trail| &mut trail.steps) {

@@ -36,21 +36,6 @@ fn a_producer_sees_who_lacks_its_file_and_a_receiver_only_what_it_may_have() {
     let claimed = post.console.wait_for("/totals?node=nobody", |all| all[0].is_object());
     assert_eq!((&claimed[0]["share"], &claimed[1]), (&json!(format!("{src}.open")), &Value::Null));
 
-    // Nor does a letter count for a joined node by its sender's word, if that node has no such mailbox.
-    let now = Utc::now();
-    let delivered_to = |node: &str, mailbox: &str| {
-        let receipt_from = json!({ "node": node, "mailbox": mailbox });
-        json!({ "to": mailbox, "stage": "delivered", "at": now, "receipt_from": receipt_from })
-    };
-    let steps =
-        [delivered_to(&dst, "P-TNAXH-TERMINAL0001"), delivered_to("unjoined", "P-TNAXH-TERMINAL0002")];
-    let letter = json!({ "id": "claimed", "name": "claimed", "size": 1, "taken_at": now, "steps": steps });
-    let trails = json!({ "kind": "trails", "from": "P-PEKXH-BOOKING00000", "letters": [letter] });
-    post.world.spy().report("nobody.trails", trails);
-    post.console.wait_for("/totals?node=unjoined", |all| all[0]["letters"] == 1);
-    let totals = post.console.get(&format!("/totals?node={dst}"));
-    assert!(totals.as_array().unwrap().iter().all(|total| total["letters"] == 0), "{totals}");
-
     post.admin(&["disable", &dst]);
     assert!(!finds_the_file(&others, "late"));
     post.admin(&["enable", &dst]);
@@ -62,6 +47,33 @@ fn a_producer_sees_who_lacks_its_file_and_a_receiver_only_what_it_may_have() {
     post.admin(&["node", &src, "--organisation", "heirs", "--yes"]);
     assert!(!finds_the_file(&others, "late"));
     assert!(finds_the_file(&others, "first-name"), "what it has got stays its own");
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_stranger_s_word_adds_no_letter_to_a_joined_node_s_totals() {
+    let post = Post::new(|_| String::new());
+    let dst = post.world.mailbox("dst", "");
+    post.enrol(&dst, "others");
+    let dst = dst.opened();
+    post.console.wait_for("/members", |all| all.to_string().contains(&dst.address));
+
+    let now = Utc::now();
+    let delivered_to = |(node, mailbox): (&str, &str)| {
+        let receipt_from = json!({ "node": node, "mailbox": mailbox });
+        json!({ "to": mailbox, "stage": "delivered", "at": now, "receipt_from": receipt_from })
+    };
+    let claims = [
+        (&*dst.name, &*dst.address),
+        (&*dst.name, "P-TNAXH-TERMINAL0001"),
+        ("unjoined", "P-TNAXH-TERMINAL0002"),
+    ];
+    let steps = claims.map(delivered_to);
+    let letter = json!({ "id": "claimed", "name": "claimed", "size": 1, "taken_at": now, "steps": steps });
+    let trails = json!({ "kind": "trails", "from": "P-PEKXH-BOOKING00000", "letters": [letter] });
+    post.world.spy().report("nobody.trails", trails);
+    post.console.wait_for("/totals?node=unjoined", |all| all[0]["letters"] == 1);
+    assert_eq!(post.console.get(&format!("/totals?node={}", dst.name)), json!([]));
 }
 
 #[test]
