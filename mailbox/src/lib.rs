@@ -8,6 +8,7 @@ mod folder;
 mod incoming;
 mod mailbox;
 mod outgoing;
+mod parked;
 mod ranges;
 mod retention;
 mod tray;

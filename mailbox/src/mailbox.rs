@@ -25,6 +25,7 @@ use crate::{
     folder::Folder,
     incoming,
     outgoing::{self, Outgoing},
+    parked::Parked,
     tray::Tray,
 };
 
@@ -48,7 +49,7 @@ pub(crate) struct Mailbox {
     pub(crate) is_receiving: AtomicBool,
     pub(crate) received: AtomicU64,
     /// The letters in ERR when they were last counted.
-    parked: AtomicU64,
+    parked: std::sync::Mutex<Parked>,
     /// Held while they are counted, so that a disk that hangs holds one thread and no more.
     counting: Arc<Mutex<()>>,
 }
@@ -74,7 +75,7 @@ impl Mailbox {
             out,
             is_receiving,
             received,
-            parked: AtomicU64::new(0),
+            parked: Default::default(),
             counting: Arc::default(),
         });
         mailbox.supervise(cause!("task-receiving", "receiving"), incoming::run);
@@ -167,13 +168,8 @@ impl Mailbox {
     async fn count_parked(self: Arc<Self>) {
         let counting = self.counting.clone().lock_owned().await;
         let count = move || {
-            let names = std::fs::read_dir(&self.err.folder.path)
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|entry| entry.file_name());
-            let count = names.filter(|name| outgoing::note::is_about_one(name.as_encoded_bytes())).count();
-            self.parked.store(count as u64, Relaxed);
+            let parked = Parked::in_folder(&self.err.folder.path);
+            *lock(&self.parked) = parked;
             drop(counting);
         };
         blocking(count).await;
@@ -182,7 +178,8 @@ impl Mailbox {
     /// It waits for the disk no longer than until `deadline`, and then gives the last count of ERR.
     pub(crate) async fn status(self: &Arc<Self>, deadline: Instant) -> Result<MailboxStatus> {
         let (backlog, unreceipted, oldest) = self.out.copies.open().await?;
-        let _ = timeout_at(deadline, self.clone().count_parked()).await;
+        let is_fresh = timeout_at(deadline, self.clone().count_parked()).await.is_ok();
+        let parked = lock(&self.parked).clone();
         let view = self.node().trust.view();
         let unregistered = self.unregistered(&view).map(|address| match view.owner(&address) {
             Some(owner) => cause!(
@@ -213,7 +210,8 @@ impl Mailbox {
             backlog,
             unreceipted,
             lag_seconds: oldest.map_or(0, |oldest| (now() - oldest).max(0) as u64 / 1000),
-            parked: self.parked.load(Relaxed),
+            parked: parked.files,
+            parked_letters: parked.letters.filter(|_| is_fresh),
             delivered: self.out.delivered.load(Relaxed),
             received: self.received.load(Relaxed),
         })

@@ -26,15 +26,9 @@ fn back_up(node: &Node, name: &str) -> Folder {
     node.folder(name)
 }
 
-/// The node is stopped.
-fn restore(node: &Node, backup: &Folder) {
-    fs::remove_dir_all(node.home.join("state")).unwrap();
-    fs::rename(&backup.path, node.home.join("state")).unwrap();
-}
-
 fn restart_from(node: &mut Node, backup: &Folder) {
     node.kill();
-    restore(node, backup);
+    node.restore(backup);
     node.start();
 }
 
@@ -266,7 +260,7 @@ fn a_slow_backup_holds_nothing_up_and_forgets_what_the_node_finishes_with_meanwh
     src.stop();
     src.out().remove("first");
     world.spy().purge(&format!("Q.{}.grid.{}", src.name, other.name));
-    restore(&src, &backup);
+    src.restore(&backup);
     let counts = "SELECT count(*) FROM held_files UNION ALL SELECT count(*) FROM mail_copies";
     assert_eq!(Database::at(&src.home.join("state/state.db")).run(counts), ["1", "0"]);
     src.start();

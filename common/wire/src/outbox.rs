@@ -3,7 +3,7 @@
 //! A node commits each summary, receipt and trail together with what it tells of, and keeps it after sending it.
 //! A monitor records them in order. Where one is missing, the monitor has all from there on sent again.
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -12,6 +12,9 @@ use crate::{Body, Epoch, Mark, Message, Name, message::VERSION};
 
 /// The items of a message in the outbox take about this many bytes at most, so that it fits into a [`Resent`].
 const MAX_ITEM_BYTES: usize = 256 << 10;
+
+/// A node keeps a message this long for a monitor that is new, or is restored from a backup.
+pub const KEPT_FOR: TimeDelta = TimeDelta::days(14);
 
 /// Where a message stands in its sender's outbox.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -37,11 +40,14 @@ impl Numbering {
 }
 
 /// The first message of each epoch.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Started {
     /// The node's state is from a backup of this time. What it did after that is not in its outbox.
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "crate::time::optional")]
     pub restored_from: Option<DateTime<Utc>>,
+    /// The node had a state before this one, and lost it. It learns that from a monitor that has the earlier messages.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub follows_loss: bool,
 }
 
 /// A monitor asks for what follows the messages that it has.
@@ -61,7 +67,7 @@ pub struct Resent {
     pub gap: Option<Gap>,
     /// Each is a whole message. They are read one by one, so that a bad one spoils no other.
     pub messages: Vec<Value>,
-    /// How many of those up to `upto` are not among `messages`, since the node can no longer read or seal them.
+    /// How many of those up to `upto` are not among `messages`, since the node can no longer read them.
     #[serde(default)]
     pub left_out: u64,
     /// The mark to go on from.

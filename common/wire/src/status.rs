@@ -6,7 +6,9 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Cause, Kind, Name, ShareId, cause, cause::beside, command::Verification};
+use crate::{
+    Address, Cause, Kind, Name, ShareId, cause, cause::beside, command::Verification, mail::LetterId,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
@@ -262,6 +264,9 @@ pub struct MailboxStatus {
     pub lag_seconds: u64,
     /// Files in ERR.
     pub parked: u64,
+    /// The ids of its own letters among those. Absent with over 100 files there, or with one that has no note.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parked_letters: Option<Vec<LetterId>>,
     /// Its own letters that were delivered since it started.
     pub delivered: u64,
     /// Letters put into IN since it started.
@@ -269,6 +274,8 @@ pub struct MailboxStatus {
 }
 
 impl MailboxStatus {
+    pub const MAX_PARKED_LETTERS: usize = 100;
+
     /// Whether one of its letters has gone without a receipt for a minute.
     pub fn is_overdue(&self) -> bool {
         self.lag_seconds >= crate::Overdue::LONG.as_secs()

@@ -33,6 +33,8 @@ impl Monitor {
             self.ledger.resume().await
         };
         self.read(&queue, prepare, |messages| async {
+            // What is recorded depends on approvals and moves, which a restored monitor must recover first.
+            self.directory.until_roll_called().await;
             let directory = node.trust.view();
             let register = self.directory.register();
             let voice = self.pager.voice(None);

@@ -154,6 +154,12 @@ impl Node {
         Folder { path: self.home.join(name) }
     }
 
+    /// Puts a backup in the place of its state. It must be stopped.
+    pub(crate) fn restore(&self, backup: &Folder) {
+        fs::remove_dir_all(self.home.join("state")).unwrap();
+        fs::rename(&backup.path, self.home.join("state")).unwrap();
+    }
+
     pub(crate) fn out(&self) -> Folder {
         self.folder("out")
     }

@@ -92,6 +92,14 @@ impl Post {
         self.console = Console::of(&self.monitor);
     }
 
+    fn start_with_a_new_ledger(&mut self) {
+        self.monitor.stop();
+        for file in self.monitor.folder("state").names().iter().filter(|name| name.starts_with("ledger.db")) {
+            std::fs::remove_file(self.monitor.home.join("state").join(file)).unwrap();
+        }
+        self.start_again();
+    }
+
     /// A browser on this page, logged in as the admin.
     fn browser_at(&self, path: &str) -> Browser {
         let browser = Browser::start(&self.world.path("browser"));

@@ -64,7 +64,7 @@ impl Outbox {
             && config.mailboxes.is_empty();
         let restored_from = Epochs::copied_at(store).await?.filter(|_| !is_idle).map(time);
         let mut batch = Epochs::begin();
-        batch.push(insert(None, &Body::Started(Started { restored_from })));
+        batch.push(insert(None, &Body::Started(Started { restored_from, follows_loss: false })));
         store.commit(batch).await?;
 
         let sent = sqlx::query_scalar("SELECT seq FROM outbox_readers WHERE name = ?").bind(BROKER);
@@ -127,6 +127,11 @@ fn insert(to: Option<&Name>, body: &Body) -> Query {
         VALUES (?1, octet_length(?3) + coalesce((SELECT total_bytes FROM outbox ORDER BY seq DESC LIMIT 1), 0), ?2, ?3)";
     let body = serde_json::to_string(body).expect("a body is made of text and numbers");
     sqlx::query(sql).bind(now()).bind(to.map(Name::to_string)).bind(body)
+}
+
+/// Has the outbox's first message say that an earlier state was lost, so that a later ledger shows that gap too.
+fn note_loss() -> Query {
+    sqlx::query("UPDATE outbox SET body = json_set(body, '$.follows_loss', json('true')) WHERE seq = 1")
 }
 
 /// Notes that a reader has the messages up to `seq`.

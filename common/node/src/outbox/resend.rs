@@ -3,13 +3,13 @@
 //! They go to its ledger's queue, and not into the answer. Any node can ask, but only a monitor may bind that queue's keys.
 
 use anyhow::{Result, ensure};
-use towpath_store::time;
+use towpath_store::{Batch, time};
 use towpath_wire::{
     Body, Name, cause,
     outbox::{Gap, Resend, Resent},
 };
 
-use super::note_reader;
+use super::{Row, note_loss, note_reader};
 use crate::Node;
 
 /// A page ends with the message that takes it past this size.
@@ -23,20 +23,28 @@ pub(crate) async fn resend(node: &Node, monitor: &Name, Resend { has }: &Resend)
     );
     let last_seq = outbox.last_seq().await?;
     let common = outbox.0.epochs.common(has, last_seq);
-    node.store.commit([note_reader(monitor.as_str(), common.seq)]).await?;
+    let mut batch = Batch::from([note_reader(monitor.as_str(), common.seq)]);
+    if common.has_diverged && common.seq == 0 && !outbox.0.is_idle {
+        batch.push(note_loss());
+    }
+    node.store.commit(batch).await?;
 
-    let rows = outbox.after(common.seq, PAGE_BYTES).await?;
+    let mut rows = outbox.after(common.seq, PAGE_BYTES).await?;
     let gap = rows.first().filter(|_| !outbox.0.is_idle).and_then(|first| {
         let dropped = first.seq - common.seq - 1;
         let gap = Gap { dropped: (!common.has_diverged).then_some(dropped), until: time(first.committed_at) };
         (common.has_diverged || dropped > 0).then_some(gap)
     });
-    let upto = rows.last().map_or(common.seq, |last| last.seq);
-    // A node that has not joined cannot seal, so it must leave out what only a sealed message may tell.
-    let messages = rows
-        .iter()
-        .filter_map(|row| outbox.message(row).ok())
-        .filter(|message| own_monitor.is_some() || node.post.frame(message).is_ok());
+    // A node that has not joined cannot seal. What only a sealed message may tell waits until it has, and so does all after it.
+    let must_wait = |row: &Row| {
+        own_monitor.is_none() && outbox.message(row).is_ok_and(|message| node.post.frame(&message).is_err())
+    };
+    let upto = match rows.iter().find(|row| must_wait(row)) {
+        Some(waiting) => waiting.seq - 1,
+        None => rows.last().map_or(common.seq, |last| last.seq),
+    };
+    rows.retain(|row| row.seq <= upto);
+    let messages = rows.iter().filter_map(|row| outbox.message(row).ok());
     let messages: Vec<_> = messages.map(serde_json::to_value).collect::<Result<_, _>>()?;
     let resent = Resent {
         after: has.first().cloned(),

@@ -6,6 +6,7 @@ use anyhow::Result;
 use chrono::DateTime;
 use futures_util::StreamExt;
 use towpath_store::{Store, now};
+use towpath_wire::outbox::KEPT_FOR;
 
 use crate::every;
 
@@ -17,7 +18,7 @@ struct Bound {
 }
 
 /// For the messages that all readers have. They are kept for a monitor that is new, or is restored from a backup.
-const READ: Bound = Bound { age: 14 * DAY, bytes: 256 << 20 };
+const READ: Bound = Bound { age: KEPT_FOR.num_milliseconds(), bytes: 256 << 20 };
 /// For those that the broker or some monitor lacks. A monitor that is silent for this long is forgotten.
 const UNREAD: Bound = Bound { age: 90 * DAY, bytes: 2 << 30 };
 

@@ -238,8 +238,16 @@ fn run_after(last: i64) -> i64 {
 
 /// What a node knows before its first directory.
 fn only(monitor: &Name, keys: PublicKeys) -> Directory {
-    let (former_keys, joined_at, organisation, addresses) = Default::default();
-    let member = Member { keys, former_keys, state: Membership::Active, joined_at, organisation, addresses };
+    let (former_keys, joined_at, organisation, handovers, addresses) = Default::default();
+    let member = Member {
+        keys,
+        former_keys,
+        state: Membership::Active,
+        joined_at,
+        organisation,
+        handovers,
+        addresses,
+    };
     Directory { members: [(monitor.clone(), member)].into(), ..Directory::default() }
 }
 

@@ -24,22 +24,26 @@ impl Trust {
         self.frame_for(message, readers, &view)
     }
 
-    /// The frames of a message of the outbox: one, but for sealed receipts to a producer of another organisation.
-    /// Those go whole to the monitor, and without their reasons to the producer.
+    /// The frames of a message of the outbox: one, but for receipts with reasons to a producer of another organisation.
+    /// Those go whole to the monitor alone, and without their reasons to the producer.
     pub(crate) fn outbox_frames(&self, message: &Message) -> Result<Vec<Frame>> {
         let view = self.view();
         let readers = self.readers(message, &view);
-        if let (Body::Receipts(receipts), Some(producer), Some(monitor), Readers::Nodes(_)) =
-            (&message.body, &message.to, self.monitor(), &readers)
+        if let (Body::Receipts(receipts), Some(producer), Some(monitor)) =
+            (&message.body, &message.to, self.monitor())
             && receipts.has_reasons()
             && producer != monitor
             && view.is_foreign_to(&self.node, producer)
         {
             let mut withheld = message.clone();
             withheld.body = Body::Receipts(receipts.with_reasons_withheld());
+            let readers = match readers {
+                Readers::Anyone => Readers::Anyone,
+                _ => Readers::Nodes(vec![producer]),
+            };
             return Ok(vec![
                 self.frame_for(message, Readers::Nodes(vec![monitor]), &view)?,
-                self.frame_for(&withheld, Readers::Nodes(vec![producer]), &view)?,
+                self.frame_for(&withheld, readers, &view)?,
             ]);
         }
         Ok(vec![self.frame_for(message, readers, &view)?])

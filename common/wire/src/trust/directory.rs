@@ -57,9 +57,20 @@ pub struct Member {
     #[serde(deserialize_with = "crate::time::required")]
     pub joined_at: DateTime<Utc>,
     pub organisation: String,
+    /// Oldest first. A restored monitor learns from them which organisation may see which of the node's records.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub handovers: Vec<Handover>,
     /// Of its mailboxes.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub addresses: BTreeSet<Address>,
+}
+
+/// A node's leaving of an organisation.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Handover {
+    pub from: String,
+    #[serde(deserialize_with = "crate::time::required")]
+    pub at: DateTime<Utc>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

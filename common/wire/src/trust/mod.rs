@@ -10,7 +10,7 @@ mod registration;
 mod seal;
 
 pub use catalogue::{Access, Catalogue, Category, Description, Entry, Event, Listing, Search};
-pub use directory::{Directory, Member, Membership, Revision, SignedDirectory};
+pub use directory::{Directory, Handover, Member, Membership, Revision, SignedDirectory};
 pub use ending::EndReason;
 pub use keys::{Keys, PublicKeys, Secret};
 pub use registration::{

@@ -7,11 +7,7 @@ use towpath_wire::{
     trust::{EndReason, RequestState},
 };
 
-use super::{
-    change::Ending,
-    register::{Draft, Handover},
-    rights::Subject,
-};
+use super::{change::Ending, register::Draft, rights::Subject};
 
 impl Draft {
     /// Withdraws the shares of a node that is removed, and ends all that it has asked for and been given.
@@ -27,17 +23,13 @@ impl Draft {
     }
 
     /// What was granted to a node was meant for its organisation, and what it granted was that one's decision.
-    /// What it has done so far stays for `heir` to see, which is that organisation or none.
-    pub(super) fn leave_organisation(&mut self, name: &Name, heir: &str) {
+    pub(super) fn leave_organisation(&mut self, name: &Name) {
         let ended = self.end_grants(name, &EndReason::NodeMoved(name.as_str()).cause());
         self.ended.extend(ended);
         let register = &mut self.register;
         if let Some(node) = register.nodes.get_mut(name) {
             node.invitation = None;
             node.is_shut_out_by_own_admin = false;
-            if !node.organisation.is_empty() {
-                node.handovers.push(Handover { from: heir.to_owned(), at: self.now });
-            }
         }
         register
             .rights

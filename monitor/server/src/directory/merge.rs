@@ -4,12 +4,12 @@
 //! it knew what the register knows, and whatever it says instead is later. Otherwise the fact has been decided anew
 //! since the restore, and stays.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use towpath_wire::{
     Name, ShareId,
-    trust::{Access, Directory, EndReason, Member, Membership, RequestState},
+    trust::{Access, Directory, EndReason, Handover, Member, Membership, RequestState},
 };
 
 use super::{
@@ -52,7 +52,9 @@ pub(super) fn differences(one: &Directory, other: &Directory) -> BTreeSet<Fact> 
             if known.is_none_or(|known| known.state != member.state) {
                 facts.insert(Fact::Membership(name.clone()));
             }
-            if known.is_none_or(|known| known.organisation != member.organisation) {
+            if known.is_none_or(|known| {
+                known.organisation != member.organisation || known.handovers != member.handovers
+            }) {
                 facts.insert(Fact::Organisation(name.clone()));
             }
             if known.is_none_or(|known| known.addresses != member.addresses) {
@@ -71,6 +73,26 @@ pub(super) fn differences(one: &Directory, other: &Directory) -> BTreeSet<Fact> 
         facts.extend(routes.map(|(name, _)| Fact::Routes(name.clone())));
     }
     facts
+}
+
+/// Makes one history of a node from two. Each is its handovers, and the organisation that has it after the last.
+///
+/// A move after the restore has named the organisation of the backup as the one that the node left. Here it gets the
+/// one that a forgotten move had given the node to.
+fn merge_handovers(histories: [(&[Handover], &str); 2]) -> Vec<Handover> {
+    let mut moves = BTreeMap::new();
+    for (handovers, last) in histories {
+        let heirs = handovers.iter().skip(1).map(|next| next.from.as_str()).chain([last]);
+        for (handover, heir) in handovers.iter().zip(heirs) {
+            moves.entry(handover.at).or_insert((handover.from.as_str(), heir));
+        }
+    }
+    let mut holder = None;
+    let handover = |(at, (from, heir))| {
+        let from: &str = holder.replace(heir).unwrap_or(from);
+        Handover { from: from.to_owned(), at }
+    };
+    moves.into_iter().map(handover).collect()
 }
 
 impl Draft {
@@ -118,6 +140,10 @@ impl Draft {
         let is_new = node.member.is_none();
         let mut member = node.member.clone().unwrap_or_else(|| theirs.clone());
         let organisation = node.organisation.clone();
+        let handovers =
+            merge_handovers([(&node.handovers, &organisation), (&theirs.handovers, &theirs.organisation)]);
+        // It may have moved away and back again.
+        let has_changed_hands = organisation != theirs.organisation || handovers != node.handovers;
 
         if (is_new || member.keys != theirs.keys) && self.recovers(forgotten, Fact::Keys(name.clone())) {
             member.keys = theirs.keys;
@@ -132,11 +158,10 @@ impl Draft {
                 self.clear_removed(name);
             }
         }
-        let has_moved = (is_new || organisation != theirs.organisation)
-            && self.recovers(forgotten, Fact::Organisation(name.clone()));
-        if has_moved && !organisation.is_empty() && organisation != theirs.organisation {
-            // It has moved at some time since the backup, so the latest records are not the former organisation's.
-            self.leave_organisation(name, "");
+        let has_moved =
+            (is_new || has_changed_hands) && self.recovers(forgotten, Fact::Organisation(name.clone()));
+        if has_moved && has_changed_hands && !organisation.is_empty() {
+            self.leave_organisation(name);
         }
         let has_other_addresses = (is_new || member.addresses != theirs.addresses)
             && self.recovers(forgotten, Fact::Addresses(name.clone()));
@@ -149,6 +174,7 @@ impl Draft {
         }
 
         let node = self.register.nodes.entry(name.clone()).or_default();
+        node.handovers = handovers;
         if has_moved {
             node.organisation.clone_from(&theirs.organisation);
         }
@@ -199,5 +225,27 @@ impl Draft {
                 self.set_state(share, node, RequestState::Approved, "");
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use chrono::DateTime;
+
+    use super::*;
+
+    #[test]
+    fn the_moves_before_and_after_a_restore_make_one_history() {
+        let left = |from: &str, second| Handover {
+            from: from.into(),
+            at: DateTime::from_timestamp(second, 0).unwrap(),
+        };
+        let forgotten = [left("a", 1), left("b", 2)];
+        assert_eq!(merge_handovers([(&[left("a", 1)], "b"), (&forgotten, "c")]), forgotten);
+        let moved_again = [left("a", 1), left("b", 3)];
+        assert_eq!(
+            merge_handovers([(&moved_again, "d"), (&forgotten, "c")]),
+            [left("a", 1), left("b", 2), left("c", 3)]
+        );
     }
 }

@@ -104,6 +104,11 @@ impl Keeper {
         lock(&self.register).clone()
     }
 
+    /// Waits until the nodes have had their chance to show a directory that the monitor has forgotten.
+    pub(crate) async fn until_roll_called(&self) {
+        let _ = self.unheard.subscribe().wait_for(BTreeSet::is_empty).await;
+    }
+
     fn keys(&self) -> Result<&Keys> {
         self.node.trust.keys().context("a monitor has keys")
     }
@@ -117,7 +122,7 @@ impl Keeper {
 
     /// Has `work` make a change, and say whether it is to be kept.
     async fn edit<T>(&self, by: &Actor, work: impl FnOnce(&mut Draft) -> Answer<(T, bool)>) -> Answer<T> {
-        let _ = self.unheard.subscribe().wait_for(BTreeSet::is_empty).await;
+        self.until_roll_called().await;
         let (_alone, before) = (self.editing.lock().await, self.register());
         let mut draft = Draft::of(&before, by, Utc::now());
         let (made, is_kept) = work(&mut draft)?;
@@ -326,7 +331,7 @@ impl Keeper {
         self.node.until_answering().await;
         if !self.unheard.borrow().is_empty() {
             post.announce([Body::Nudge]).await?;
-            let _ = timeout(ROLL_CALL, self.unheard.subscribe().wait_for(BTreeSet::is_empty)).await;
+            let _ = timeout(ROLL_CALL, self.until_roll_called()).await;
             self.unheard.send_replace(BTreeSet::new());
             self.found().await?;
             lock(&self.to_nudge).extend(self.register().members().map(|(name, _)| name.clone()));

@@ -59,7 +59,15 @@ impl Draft {
             node.member.take().map(|former| (Some(former.keys), former.addresses)).unwrap_or_default();
         let (state, joined_at, organisation) = (Membership::Active, self.now, String::new());
         node.is_shut_out_by_own_admin = false;
-        node.member = Some(Member { keys, former_keys, state, joined_at, organisation, addresses });
+        node.member = Some(Member {
+            keys,
+            former_keys,
+            state,
+            joined_at,
+            organisation,
+            handovers: Vec::new(),
+            addresses,
+        });
         self.note(
             if former_keys.is_some() { "re-keyed" } else { "joined" },
             None,

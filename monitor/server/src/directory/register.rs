@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use towpath_wire::{
     Address, Hash, Kind, Name, ShareId,
     trust::{
-        Access, Category, Description, Directory, Event, Listing, MailboxRouting, Member, Membership,
-        PublicKeys, Request, RequestState, Revision, Standing, Want,
+        Access, Category, Description, Directory, Event, Handover, Listing, MailboxRouting, Member,
+        Membership, PublicKeys, Request, RequestState, Revision, Standing, Want,
     },
 };
 
@@ -50,14 +50,6 @@ pub(super) struct NodeRecord {
     pub(super) offers: BTreeMap<Name, Kind>,
     pub(super) claims: BTreeSet<Address>,
     pub(super) mailboxes: Vec<MailboxRouting>,
-}
-
-/// A node's leaving of an organisation.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Handover {
-    /// Empty if it is not known until when the node was that one's.
-    pub(super) from: String,
-    pub(super) at: Time,
 }
 
 impl NodeRecord {
@@ -273,7 +265,10 @@ impl Register {
 
     pub(super) fn directory(&self, version: i64) -> Directory {
         let member = |(name, member): (&Name, &Member)| {
-            (name.clone(), Member { organisation: self.organisation(name).into(), ..member.clone() })
+            let NodeRecord { organisation, handovers, .. } = &self.nodes[name];
+            let member =
+                Member { organisation: organisation.clone(), handovers: handovers.clone(), ..member.clone() };
+            (name.clone(), member)
         };
         let protected = self.shares.iter().filter(|(_, share)| share.needs_approval());
         let mut shares = BTreeMap::from_iter(protected.map(|(id, _)| (id.clone(), BTreeSet::new())));

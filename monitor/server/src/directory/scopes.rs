@@ -60,6 +60,18 @@ impl Register {
         self.nodes.iter().flat_map(|(name, node)| node.handovers.iter().map(move |one| (name, one.at)))
     }
 
+    /// When the node last changed hands before that time. Records are kept apart by the millisecond.
+    pub(crate) fn last_handover(&self, node: &str, before: DateTime<Utc>) -> Option<DateTime<Utc>> {
+        let handovers = &self.nodes.get(&node.parse::<Name>().ok()?)?.handovers;
+        handovers.iter().map(|one| one.at).rfind(|at| at.timestamp_millis() < before.timestamp_millis())
+    }
+
+    /// Whose the node was at that time.
+    pub(crate) fn organisation_at(&self, node: &Name, at: DateTime<Utc>) -> &str {
+        let mut handovers = self.nodes.get(node).into_iter().flat_map(|node| &node.handovers);
+        handovers.find(|one| at <= one.at).map_or(self.organisation(node), |next| &next.from)
+    }
+
     fn receives(&self, node: &Name, share: &ShareId) -> bool {
         let is_active = self.nodes.get(node).and_then(NodeRecord::membership) == Some(Membership::Active);
         // A joined node's share that is not in the register was withdrawn, and may have needed approval.

@@ -67,10 +67,12 @@ fn begun_by(fault: &Fault) -> Sql {
 }
 
 /// Records one about a whole feed, unless another of its kind lasted at its time.
+/// One from before the node changed hands, at `moved_at`, is the former organisation's and covers nothing.
 pub(super) fn note_unless_covered(
     db: &Db,
     id: &str,
     fault: &Fault,
+    moved_at: Option<Time>,
     cause: &Cause,
     handling: &str,
     ended_at: Option<Time>,
@@ -95,7 +97,7 @@ pub(super) fn note_unless_covered(
         ),
         sql!("WHERE NOT EXISTS (SELECT 1 FROM exceptions WHERE (ended_at IS NULL OR ended_at >= ?) AND", at),
         begun_by(fault),
-        sql!(")"),
+        sql!("AND at > ?)", moved_at.unwrap_or_default()),
     ])
 }
 
@@ -119,6 +121,14 @@ pub(super) fn clear(
         .iter()
         .map(|(name, share)| sql!("AND NOT (subscription = ? AND share = ?)", *name, *share));
     (still_failing.len() < 200).then(|| clear.then(spare))
+}
+
+/// Ends the exceptions of a mailbox's parked letters, but for those whose `subject_key` has one of these starts.
+pub(super) fn clear_letters(node: &Name, share: &str, still_parked: &[String], at: Time) -> Sql {
+    let text = "UPDATE exceptions SET handling = 'cleared', ended_at = ?
+        WHERE node = ? AND ended_at IS NULL AND kind = 'letter' AND share = ? AND handling = 'parked' AND failed_at < ?";
+    let spare = still_parked.iter().map(|start| sql!("AND subject_key NOT LIKE ?", format!("{start}%")));
+    sql!(text, at, node, share, at - REPORTING).then(spare)
 }
 
 /// Ends the exceptions of files and rows at a node that has lost its state, and with it all that it had parked.

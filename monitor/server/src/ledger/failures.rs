@@ -3,7 +3,10 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::Result;
-use chrono::{TimeDelta, serde::ts_milliseconds_option};
+use chrono::{
+    TimeDelta,
+    serde::{ts_milliseconds, ts_milliseconds_option},
+};
 use serde::Deserialize;
 use towpath_wire::Cause;
 
@@ -12,6 +15,7 @@ use super::{
     db::{Db, Sql, sql},
     exceptions::{self, Fault},
 };
+use crate::directory::Register;
 
 /// A failure that comes this soon after its subject's last exception has ended opens that again.
 const RELAPSE: TimeDelta = TimeDelta::minutes(10);
@@ -21,6 +25,8 @@ const RELAPSE: TimeDelta = TimeDelta::minutes(10);
 pub(super) struct Failure {
     id: String,
     subject_key: String,
+    #[serde(with = "ts_milliseconds")]
+    at: Time,
     /// The item that has failed last.
     pub(super) item: Option<i64>,
     handling: String,
@@ -37,14 +43,15 @@ impl Failure {
 
 pub(super) struct Failures<'a> {
     db: &'a Db,
+    register: &'a Register,
     /// By the key of their subject.
     latest: HashMap<String, Failure>,
     statements: Vec<Sql>,
 }
 
 impl<'a> Failures<'a> {
-    pub(super) fn new(db: &'a Db) -> Self {
-        Self { db, latest: HashMap::new(), statements: Vec::new() }
+    pub(super) fn new(db: &'a Db, register: &'a Register) -> Self {
+        Self { db, register, latest: HashMap::new(), statements: Vec::new() }
     }
 
     /// Those of the nodes whose successes may end an exception. The subjects of the others need not be looked up.
@@ -60,9 +67,10 @@ impl<'a> Failures<'a> {
     /// Reads the stored exceptions of these subjects. Any other subject counts as having none.
     pub(super) async fn load(&mut self, subject_keys: BTreeSet<String>) -> Result<()> {
         for some in Vec::from_iter(subject_keys).chunks(500) {
-            let query =
-                sql!("SELECT id, subject_key, item, handling, ended_at FROM exceptions WHERE subject_key IN")
-                    .then([Sql::list(some), sql!("ORDER BY at")]);
+            let query = sql!(
+                "SELECT id, subject_key, at, item, handling, ended_at FROM exceptions WHERE subject_key IN"
+            )
+            .then([Sql::list(some), sql!("ORDER BY at")]);
             let found = self.db.rows::<Failure>(query).await?;
             self.latest.extend(found.into_iter().map(|failure| (failure.subject_key.clone(), failure)));
         }
@@ -82,11 +90,13 @@ impl<'a> Failures<'a> {
         cause: &Cause,
         handling: &str,
     ) -> bool {
+        let item = fault.item.or(self.open(subject_key).and_then(|open| open.item));
+        self.leave_with_former_organisation(subject_key, fault);
         let goes_on = |last: &&Failure| last.ended_at.is_none_or(|ended| fault.at < ended + RELAPSE);
         let last = self.latest.get(subject_key).filter(goes_on);
         let id = last.map_or_else(|| super::id(&[&subject_key, &fault.at]), |last| last.id.clone());
+        let at = last.map_or(fault.at, |last| last.at);
         let is_new = last.is_none();
-        let item = fault.item.or(self.open(subject_key).and_then(|open| open.item));
         if is_new {
             self.statements.extend(exceptions::note(self.db, &id, fault, subject, cause, handling, None));
         }
@@ -98,10 +108,27 @@ impl<'a> Failures<'a> {
             let text = "UPDATE exceptions SET cause = ?, cause_coded = ? WHERE id = ?";
             self.statements.push(sql!(text, cause, cause.stored_code(), &id));
         }
-        let failure =
-            Failure { id, subject_key: subject_key.into(), item, handling: handling.into(), ended_at: None };
+        let failure = Failure {
+            id,
+            subject_key: subject_key.into(),
+            at,
+            item,
+            handling: handling.into(),
+            ended_at: None,
+        };
         self.latest.insert(subject_key.into(), failure);
         is_new
+    }
+
+    /// Ends and forgets the subject's exception if its node has changed hands since that began.
+    /// The former organisation sees that one, and must not learn of later failures from it.
+    fn leave_with_former_organisation(&mut self, subject_key: &str, fault: &Fault) {
+        let Some(moved_at) = self.register.last_handover(fault.node, fault.at) else { return };
+        let Some(last) = self.latest.get(subject_key).filter(|last| last.at <= moved_at) else { return };
+        if last.ended_at.is_none() {
+            self.handle(subject_key, "cleared", Some(moved_at));
+        }
+        self.latest.remove(subject_key);
     }
 
     /// Changes the handling of a subject's open exception, if it has one. With a time, that ends it.

@@ -12,9 +12,10 @@ use super::{
     exceptions::{self, Fault},
     verifications,
 };
+use crate::directory::Register;
 
 impl Ledger {
-    pub(super) fn of_health(&self, node: &Name, health: &Health, at: Time) -> Vec<Sql> {
+    pub(super) fn of_health(&self, node: &Name, health: &Health, register: &Register, at: Time) -> Vec<Sql> {
         let all = &health.subscriptions;
         let lag = all.iter().map(|one| one.lag_seconds).max().unwrap_or(0);
         let backlog = all.iter().fold(0, |sum, one| one.backlog.saturating_add(sum));
@@ -47,7 +48,7 @@ impl Ledger {
             ));
         }
         for verification in all.iter().filter_map(|one| one.last_verify.as_ref()) {
-            statements.extend(verifications::of_result(&self.db, node, verification, None, at));
+            statements.extend(verifications::of_result(&self.db, node, verification, None, register, at));
         }
         let feeds = |fails: fn(&SubscriptionHealth) -> bool| {
             all.iter().filter(|one| fails(one)).map(|one| (&*one.name, &*one.from)).collect()

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use serde::Deserialize;
 use towpath_wire::{
-    Address, Body, Message,
+    Address, Body, Message, Name,
     mail::{LetterId, Recipient, Stage, Step, Trail, Verdict},
+    status::MailboxStatus,
 };
 
 use super::{
@@ -16,31 +17,59 @@ use super::{
     failures::Failures,
     id,
 };
+use crate::directory::Register;
 
 pub(super) async fn record(
     db: &Db,
     messages: &[Message],
+    register: &Register,
     horizon: Time,
     entries: &mut Entries,
 ) -> Result<()> {
     count(db, messages, horizon, entries).await?;
-    record_failures(db, messages, entries).await?;
+    record_failures(db, messages, register, entries).await?;
     for Message { source, sent_at, body, .. } in messages {
-        let Body::Health(health) = body else { continue };
-        // A file that somebody has taken out of ERR sends no word of that.
-        let in_err = health
-            .mailboxes
-            .iter()
-            .filter(|mailbox| [mailbox.parked, mailbox.backlog, mailbox.unreceipted] != [0; 3]);
-        let shares = Vec::from_iter(in_err.map(|mailbox| format!("{source}.{}", mailbox.address)));
-        entries.statements.extend(exceptions::clear(
-            source,
-            "letter",
-            shares.iter().map(|share| ("", &**share)).collect(),
-            *sent_at,
-        ));
+        if let Body::Health(health) = body {
+            entries.statements.extend(clear_taken_out(source, &health.mailboxes, *sent_at));
+        }
     }
     Ok(())
+}
+
+/// Ends the exceptions of letters that somebody has taken out of ERR. Only the node's health tells of that.
+fn clear_taken_out(node: &Name, mailboxes: &[MailboxStatus], at: Time) -> Vec<Sql> {
+    let share = |mailbox: &MailboxStatus| format!("{node}.{}", mailbox.address);
+    let may_fail =
+        Vec::from_iter(mailboxes.iter().filter(|one| [one.parked, one.backlog, one.unreceipted] != [0; 3]));
+    let shares = Vec::from_iter(may_fail.iter().copied().map(share));
+    let mut statements = Vec::from_iter(exceptions::clear(
+        node,
+        "letter",
+        shares.iter().map(|share| ("", &**share)).collect(),
+        at,
+    ));
+    // A letter that has failed for one recipient goes to ERR only once it is posted to the others.
+    for mailbox in may_fail.into_iter().filter(|one| one.backlog == 0) {
+        if let Some(letters) = mailbox
+            .parked_letters
+            .as_ref()
+            .filter(|letters| letters.len() <= MailboxStatus::MAX_PARKED_LETTERS)
+        {
+            let parked = Vec::from_iter(letters.iter().map(|letter| letter_key(&mailbox.address, letter)));
+            statements.push(exceptions::clear_letters(node, &share(mailbox), &parked, at));
+        }
+    }
+    statements
+}
+
+/// How the `subject_key` of a letter's exception starts, whichever recipient it has failed for.
+fn letter_key(from: &Address, letter: &LetterId) -> String {
+    cut(&id(&[from, &letter.original()]), 20)
+}
+
+/// When a letter counts as delivered by its sender's word. The step has the receipt's time, by the recipient's clock.
+pub(super) fn delivered_at(step: &Step, taken_at: Time, told_at: Time) -> Time {
+    step.at.max(taken_at).min(told_at)
 }
 
 /// A letter that a mailbox has sent or got.
@@ -76,8 +105,7 @@ async fn count(db: &Db, messages: &[Message], horizon: Time, entries: &mut Entri
                         told.entry(key(&trails.from, &trail.id, "")).or_insert_with(|| counted("", *sent_at));
                     }
                     for step in trail.steps.iter().filter(|step| step.stage == Stage::Delivered) {
-                        // The receipt's time is by the recipient's clock.
-                        let at = step.at.max(trail.taken_at).min(*sent_at);
+                        let at = delivered_at(step, trail.taken_at, *sent_at);
                         if let Some(Recipient { node, mailbox }) =
                             step.receipt_from.as_ref().filter(|_| at >= horizon)
                         {
@@ -130,12 +158,18 @@ struct Told<'a> {
 
 impl Told<'_> {
     fn subject_key(&self) -> String {
-        id(&[self.from, &self.trail.id.original(), &self.step.to.as_ref().map_or("", Address::as_str)])
+        let recipient = self.step.to.as_ref().map_or("", Address::as_str);
+        letter_key(self.from, &self.trail.id) + &cut(&id(&[&recipient]), 12)
     }
 }
 
 /// A letter that fails for a recipient goes to ERR, and is an exception until it is delivered after all.
-async fn record_failures(db: &Db, messages: &[Message], entries: &mut Entries) -> Result<()> {
+async fn record_failures(
+    db: &Db,
+    messages: &[Message],
+    register: &Register,
+    entries: &mut Entries,
+) -> Result<()> {
     let mut steps = Vec::new();
     for message in messages {
         let Body::Trails(trails) = &message.body else { continue };
@@ -144,7 +178,7 @@ async fn record_failures(db: &Db, messages: &[Message], entries: &mut Entries) -
         }
     }
     let Some(since) = steps.iter().map(|told| told.message.sent_at).min() else { return Ok(()) };
-    let mut failures = Failures::new(db);
+    let mut failures = Failures::new(db, register);
     let nodes = BTreeSet::from_iter(steps.iter().map(|told| told.message.source.as_str()));
     let mut failing = failures.failing_nodes(nodes, since).await?;
     let fails_now = steps.iter().filter(|told| told.step.stage == Stage::Failed);

@@ -19,7 +19,10 @@ mod totals;
 mod transfers;
 mod verifications;
 
-use std::{sync::Mutex, time::Instant};
+use std::{
+    sync::{Arc, Mutex},
+    time::Instant,
+};
 
 use anyhow::{Context, Result};
 use chrono::{DateTime, Utc};
@@ -141,7 +144,7 @@ impl Ledger {
         messages: Vec<Message>,
         monitor: &Name,
         directory: &View,
-        register: &Register,
+        register: &Arc<Register>,
         voice: Voice,
         horizon: Time,
     ) -> Result<Vec<(Name, Resend)>> {
@@ -152,18 +155,22 @@ impl Ledger {
         let messages = std::mem::take(&mut intake.messages);
         let messages = intake::without_false_claims(db, messages, directory, register).await?;
 
-        let mut entries =
-            Entries { statements: std::mem::take(&mut intake.statements), totals: Totals::new(voice) };
-        transfers::record(db, &messages, &mut entries).await?;
-        mail::record(db, &messages, horizon, &mut entries).await?;
+        let mut entries = Entries {
+            statements: std::mem::take(&mut intake.statements),
+            totals: Totals::new(voice, register.clone()),
+        };
+        transfers::record(db, &messages, register, &mut entries).await?;
+        mail::record(db, &messages, register, horizon, &mut entries).await?;
         entries.statements.extend(letters::of_messages(db, &messages, directory).await?);
         for Message { source, sent_at, body, .. } in &messages {
             match body {
-                Body::Health(health) => entries.statements.extend(self.of_health(source, health, *sent_at)),
-                Body::Log(log) => entries.statements.extend(log::of_lines(db, source, &log.lines)),
-                Body::Report(report) => {
-                    entries.statements.extend(verifications::of_report(db, source, report, *sent_at).await?)
+                Body::Health(health) => {
+                    entries.statements.extend(self.of_health(source, health, register, *sent_at))
                 }
+                Body::Log(log) => entries.statements.extend(log::of_lines(db, source, &log.lines)),
+                Body::Report(report) => entries
+                    .statements
+                    .extend(verifications::of_report(db, source, report, register, *sent_at).await?),
                 _ => {}
             }
         }

@@ -1,6 +1,6 @@
 //! Totals by minute and by day. They are committed with the summaries and receipts that they count.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use chrono::{NaiveDate, NaiveTime};
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,7 @@ use super::{
     Time,
     db::{Db, Sql, row, sql},
 };
+use crate::directory::Register;
 
 /// No sum of messages, however wrong, may overflow a column.
 const MOST: u64 = 1 << 60;
@@ -45,6 +46,7 @@ impl std::iter::Sum for Amount {
 
 pub(super) struct Totals {
     voice: Voice,
+    register: Arc<Register>,
     sums: BTreeMap<(&'static str, i64, String, String), Amount>,
 }
 
@@ -60,8 +62,8 @@ pub(super) fn minutes_of(node: &Name, [from, until]: [Time; 2]) -> Sql {
 }
 
 impl Totals {
-    pub(super) fn new(voice: Voice) -> Self {
-        Self { voice, sums: BTreeMap::new() }
+    pub(super) fn new(voice: Voice, register: Arc<Register>) -> Self {
+        Self { voice, register, sums: BTreeMap::new() }
     }
 
     pub(super) fn is_same_day(&self, one: Time, other: Time) -> bool {
@@ -72,12 +74,20 @@ impl Totals {
         if more == Amount::default() {
             return;
         }
-        for (span, start) in
-            [("minute", at.timestamp_millis() / 60_000 * 60_000), ("day", midnight(self.voice.day(at)))]
+        for (span, start) in [("minute", self.minute(share, node, at)), ("day", midnight(self.voice.day(at)))]
         {
             let sum = self.sums.entry((span, start, share.into(), node.into())).or_default();
             *sum = [*sum, more].into_iter().sum();
         }
+    }
+
+    /// When the minute of `at` began. A new one begins as soon as either end of the feed changes hands.
+    fn minute(&self, share: &str, node: &str, at: Time) -> i64 {
+        let source = share.split_once('.').map_or(share, |(source, _)| source);
+        let handovers = [source, node].into_iter().filter_map(|end| self.register.last_handover(end, at));
+        handovers
+            .map(|moved_at| moved_at.timestamp_millis() + 1)
+            .fold(at.timestamp_millis() / 60_000 * 60_000, i64::max)
     }
 
     pub(super) fn statements(&self, db: &Db) -> Vec<Sql> {

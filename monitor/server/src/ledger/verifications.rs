@@ -11,6 +11,7 @@ use super::{
     db::{Db, Sql, row, sql},
     exceptions::{self, Fault},
 };
+use crate::directory::Register;
 
 /// A node tells of its last verification in every report, and with none `remaining` once it has mended them.
 pub(super) fn of_result(
@@ -18,6 +19,7 @@ pub(super) fn of_result(
     node: &Name,
     result: &Verification,
     asked: Option<&Verified>,
+    register: &Register,
     told_at: Time,
 ) -> Vec<Sql> {
     let Verification { at, compared, found, remaining, uncaptured, .. } = *result;
@@ -62,7 +64,9 @@ pub(super) fn of_result(
     if remaining > 0 || found > uncaptured {
         let cause = cause!("differences-found", "{found} of {compared} differed", found, compared);
         let ended_at = (remaining == 0).then_some(at);
-        statements.push(exceptions::note_unless_covered(db, &id, &fault, &cause, outcome, ended_at));
+        let moved_at = register.last_handover(node.as_str(), at);
+        statements
+            .push(exceptions::note_unless_covered(db, &id, &fault, moved_at, &cause, outcome, ended_at));
     }
     if outcome == "repaired" {
         let mended = "UPDATE verifications SET outcome = 'repaired', remaining = 0 WHERE id = ? AND outcome = 'different'";
@@ -71,14 +75,22 @@ pub(super) fn of_result(
     statements
 }
 
-pub(super) async fn of_report(db: &Db, node: &Name, report: &Report, at: Time) -> Result<Vec<Sql>> {
+pub(super) async fn of_report(
+    db: &Db,
+    node: &Name,
+    report: &Report,
+    register: &Register,
+    at: Time,
+) -> Result<Vec<Sql>> {
     let ticket = report.ticket.as_deref().unwrap_or_default();
     let find = sql!("SELECT * FROM verifications WHERE id = ? AND node = ?", ticket, node);
     let Some(asked) = db.rows(find).await?.pop() else { return Ok(Vec::new()) };
     let (mut statements, mut last) = (Vec::new(), sql!("DELETE FROM verifications WHERE id = ?", ticket));
     for reply in &report.replies {
         match reply {
-            Reply::Verified(result) => statements.extend(of_result(db, node, result, Some(&asked), at)),
+            Reply::Verified(result) => {
+                statements.extend(of_result(db, node, result, Some(&asked), register, at))
+            }
             Reply::Failed(why) | Reply::Mistaken(why) => last = failure(ticket, why),
             _ => {}
         }

@@ -87,20 +87,6 @@ fn what_the_broker_has_lost_is_sent_again_and_raises_no_alert() {
     });
 }
 
-/// Puts the folder `backup` in the place of a stopped node's state.
-fn restore(node: &Node) {
-    std::fs::remove_dir_all(node.home.join("state")).unwrap();
-    std::fs::rename(node.home.join("backup"), node.home.join("state")).unwrap();
-}
-
-fn start_with_a_new_ledger(post: &mut Post) {
-    post.monitor.stop();
-    for file in post.monitor.folder("state").names().iter().filter(|name| name.starts_with("ledger.db")) {
-        std::fs::remove_file(post.monitor.home.join("state").join(file)).unwrap();
-    }
-    post.start_again();
-}
-
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn a_restored_ledger_catches_up_and_a_restored_node_shows_as_a_gap() {
@@ -118,7 +104,7 @@ fn a_restored_ledger_catches_up_and_a_restored_node_shows_as_a_gap() {
     dst.kill();
     dst.start();
     post.monitor.stop();
-    restore(&post.monitor);
+    post.monitor.restore(&post.monitor.folder("backup"));
     post.start_again();
     let after = wait_entries(&post.console, "", &["put a saved", "put b saved"]);
     assert_eq!(after["items"][0]["deliveries"], before["items"][0]["deliveries"]);
@@ -129,7 +115,7 @@ fn a_restored_ledger_catches_up_and_a_restored_node_shows_as_a_gap() {
         post.console.wait_for("/gaps", |gaps| gaps["lost"].as_array().is_some_and(|lost| lost.len() == count))
     };
     dst.stop();
-    restore(&dst);
+    dst.restore(&dst.folder("backup"));
     dst.start();
     assert_eq!(gaps(1)["lost"][0]["node"], dst.name);
     dst.stop();
@@ -156,13 +142,50 @@ fn a_new_ledger_shows_the_gap_of_a_node_that_was_restored_before_it_was_made() {
     wait_entries(&post.console, "", &["put a"]);
     src.run(&["backup", "backup"]).expect(0, "");
     src.stop();
-    restore(&src);
+    src.restore(&src.folder("backup"));
     src.start();
     post.console.wait_for("/gaps", |gaps| gaps["lost"][0]["node"] == src.name);
 
-    start_with_a_new_ledger(&mut post);
+    post.start_with_a_new_ledger();
     wait_entries(&post.console, "", &["put a"]);
     post.console.wait_for("/gaps", |gaps| gaps["lost"][0]["node"] == src.name);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_new_ledger_shows_the_gap_of_a_node_that_lost_its_state_before_it_was_made() {
+    let mut post = Post::new(|_| String::new());
+    let (src, mut dst) = post.world.pair("", MIRROR);
+    src.out().write("a", "1");
+    wait_entries(&post.console, "", &["put a saved"]);
+    dst.stop();
+    std::fs::remove_dir_all(dst.home.join("state")).unwrap();
+    dst.start();
+    post.console.wait_for("/gaps", |gaps| gaps["lost"][0]["node"] == dst.name);
+
+    post.start_with_a_new_ledger();
+    src.out().write("b", "22");
+    wait_totals(&post.console, &dst, [[2, 3, 0, 0], [1, 2, 0, 0]]);
+    let lost = &post.console.get("/gaps")["lost"];
+    assert_eq!((&lost[0]["node"], &lost[1]), (&json!(dst.name), &Value::Null));
+    assert!(post.console.page("/totals", "en").contains("has a gap"));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn what_an_approved_share_found_before_its_node_joined_is_no_gap() {
+    let post = Post::new(|_| String::new());
+    let mut src = post.world.producer("", "access = 'approved'").started();
+    src.out().write("early", "1");
+    let gaps = post.console.wait_for("/gaps", |gaps| *gaps != json!({ "behind": [], "lost": [] }));
+    assert_eq!(gaps["lost"], json!([]));
+
+    src.stop();
+    let token = post.monitor.run(&["admin", "invite", &src.name]).expect(0, "").out.trim().to_owned();
+    src.run(&["join", &token]).expect(0, "has joined");
+    src.start();
+    wait_entries(&post.console, "", &["put early"]);
+    post.console.wait_for("/gaps", |gaps| *gaps == json!({ "behind": [], "lost": [] }));
 }
 
 #[test]
@@ -176,7 +199,7 @@ fn a_new_ledger_counts_a_letter_whose_recipient_has_lost_its_state() {
     recipient.stop();
     std::fs::remove_dir_all(recipient.home.join("state")).unwrap();
 
-    start_with_a_new_ledger(&mut post);
+    post.start_with_a_new_ledger();
     post.console.wait_for(&format!("/totals?node={}", recipient.name), |all| all[0]["letters"] == 1);
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use towpath_node::api::{Answer, Refusal};
 use towpath_wire::{
     Name,
-    trust::{EndReason, Membership, Secret},
+    trust::{EndReason, Handover, Membership, Secret},
 };
 
 use super::{conflict, forbidden, missing};
@@ -137,7 +137,11 @@ impl Draft {
             read.organisation(organisation, others.map(|(_, node)| node.organisation.as_str()))?;
             // To name the organisation of a node that has none says whose it is. An invitation may be for anyone.
             if is_invitation || !before.organisation.is_empty() {
-                self.leave_organisation(name, &before.organisation);
+                self.leave_organisation(name);
+            }
+            if !before.organisation.is_empty() {
+                let handover = Handover { from: before.organisation.clone(), at: self.now };
+                self.node(name)?.handovers.push(handover);
             }
         }
         let node = self.node(name)?;

@@ -2,11 +2,14 @@
 
 use anyhow::Result;
 use towpath_node::View;
-use towpath_wire::{Body, Message, ShareId, mail::Recipient};
+use towpath_wire::{Body, Message, Name, ShareId, mail::Recipient};
 
 use crate::{
     directory::Register,
-    ledger::db::{Db, sql},
+    ledger::{
+        db::{Db, sql},
+        mail::delivered_at,
+    },
 };
 
 /// The messages, without those in another mailbox's name, and without receipts for a share that their sender never had.
@@ -20,7 +23,7 @@ pub(in crate::ledger) async fn without_false_claims(
     for mut message in messages {
         // A message that is sent again comes inside another, and only that was checked on its arrival.
         if directory.imposture(&message).is_none() && !is_foreign(db, &message, directory, register).await? {
-            drop_false_recipients(&mut message, directory);
+            drop_false_recipients(&mut message, directory, register);
             kept.push(message);
         }
     }
@@ -28,16 +31,23 @@ pub(in crate::ledger) async fn without_false_claims(
 }
 
 /// A sender names whose receipt it has. A joined node can have answered only for its own mailboxes, and no other node for those.
-/// Only its own organisation is believed about that, since a claim adds to its totals.
-fn drop_false_recipients(message: &mut Message, directory: &View) {
+/// Only a sender that was of its organisation at the time is believed about that, since a claim adds to its totals.
+fn drop_false_recipients(message: &mut Message, directory: &View, register: &Register) {
     let Body::Trails(trails) = &mut message.body else { return };
-    let organisation = |node| directory.directory.members.get(node).map(|member| &member.organisation);
-    let is_false = |recipient: &mut Recipient| match directory.owner(&recipient.mailbox) {
-        Some(owner) => *owner != recipient.node || organisation(owner) != organisation(&message.source),
-        None => directory.directory.members.contains_key(&recipient.node),
+    let has_joined = |node: &Name| directory.directory.members.contains_key(node);
+    let is_true = |recipient: &Recipient, at| match directory.owner(&recipient.mailbox) {
+        Some(owner) => {
+            *owner == recipient.node
+                && has_joined(&message.source)
+                && register.organisation_at(owner, at) == register.organisation_at(&message.source, at)
+        }
+        None => !has_joined(&recipient.node),
     };
-    for step in trails.letters.iter_mut().flat_map(|trail| &mut trail.steps) {
-        step.receipt_from.take_if(is_false);
+    for trail in &mut trails.letters {
+        for step in &mut trail.steps {
+            let at = delivered_at(step, trail.taken_at, message.sent_at);
+            step.receipt_from.take_if(|recipient| !is_true(recipient, at));
+        }
     }
 }
 

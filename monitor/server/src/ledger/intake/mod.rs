@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use chrono::{TimeDelta, Utc, serde::ts_milliseconds};
 use serde::Deserialize;
-use towpath_wire::{Body, Message, Name, cause};
+use towpath_wire::{Body, Message, Name, cause, outbox::KEPT_FOR};
 
 use super::{
     Ledger, Time,
@@ -141,12 +141,14 @@ impl Ledger {
 }
 
 fn note_gap(db: &Db, node: &Name, gap: &Gap, begun: Time) -> Vec<Sql> {
-    // A new ledger is not owed a node's whole past. But a hole in the past that it shows is a gap like any other.
-    let is_before_all = gap.from == Time::UNIX_EPOCH;
-    if is_before_all && gap.until <= begun {
-        return Vec::new();
-    }
-    let at = if is_before_all { begun } else { gap.from };
+    let at = match gap.dropped {
+        _ if gap.from != Time::UNIX_EPOCH => gap.from,
+        // A new ledger is not owed the messages that a node had dropped in the usual way before it was made.
+        Some(_) if gap.until <= begun => return Vec::new(),
+        Some(_) => begun,
+        // But it has the other nodes' past, beside which a lost state leaves a hole.
+        None => gap.until.min(begun - KEPT_FOR),
+    };
     let (subject, cause) = match gap.dropped {
         Some(count) => (
             count.to_string(),

@@ -118,8 +118,11 @@ impl Offset {
         if after.is_none() && !self.marks.is_empty() {
             taken.reset_at = Some(committed_at);
         }
-        if let Body::Started(Started { restored_from: Some(copied_at) }) = message.body {
-            let from = self.at.max(copied_at + correction).min(committed_at);
+        if let Body::Started(Started { restored_from, follows_loss }) = message.body
+            && (restored_from.is_some() || follows_loss)
+        {
+            let copied_at = restored_from.map(|at| at + correction).unwrap_or_default();
+            let from = self.at.max(copied_at).min(committed_at);
             taken.gaps.push(Gap { from, until: committed_at, dropped: None });
         }
         // The node's clock may have been set since, but its messages are in the order of their commits.
@@ -163,7 +166,7 @@ mod tests {
 
     /// It was committed at the second `seq`.
     fn numbered(after: Option<&str>, epoch: &str, seq: u64) -> Message {
-        let mut message = message(Body::Started(Started { restored_from: None }));
+        let mut message = message(Body::Started(Started::default()));
         message.sent_at = at(seq as i64);
         let after = after.map(|epoch| epoch.parse().unwrap());
         message.outbox =

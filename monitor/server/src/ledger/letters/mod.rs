@@ -44,6 +44,8 @@ impl Term {
 /// A letter, its recipient, and when what happened.
 type StepKey<'a> = (String, &'a str, Time, &'static str);
 
+type Steps<'a> = BTreeMap<StepKey<'a>, (&'a Name, Option<Cause>)>;
+
 /// What a group of messages tells of one letter. Several messages tell of each, and much the same.
 #[derive(Default)]
 struct LetterNews<'a> {
@@ -59,8 +61,10 @@ struct LetterNews<'a> {
 #[derive(Default)]
 struct News<'a> {
     letters: BTreeMap<String, LetterNews<'a>>,
-    /// With the node that took each, and its reason.
-    steps: BTreeMap<StepKey<'a>, (&'a Name, Option<Cause>)>,
+    /// As senders tell them, each with its node and its reason.
+    steps: Steps<'a>,
+    /// As recipients tell them. These take the place of a sender's word for the same step, whichever comes first.
+    receipted: Steps<'a>,
 }
 
 /// A letter that the ledger has.
@@ -139,7 +143,7 @@ impl<'a> News<'a> {
                 .reason
                 .clone()
                 .or(receipt.converted.as_ref().map(|format| format!("→ {format}").into()));
-            self.steps
+            self.receipted
                 .entry((key.clone(), line.address.as_str(), receipt.at, stage.as_str()))
                 .or_insert((node, why));
             let addresses = [&line.from, &line.address, mailbox].map(Term::address);
@@ -195,13 +199,16 @@ impl<'a> News<'a> {
             }
             terms.extend(news.terms.into_iter().map(|Term(term)| row![term, at, &key]));
         }
-        let steps = self.steps.into_iter().map(|((key, to, at, stage), (node, why))| {
-            let why = why.map(|why| why.shortened(1000));
-            let owner = to.parse().ok().and_then(|address| directory.owner(&address));
-            row![key, to, at, stage, node, why.as_ref(), why.as_ref().and_then(Cause::stored_code), owner]
-        });
+        let rows = |steps: Steps<'a>| {
+            steps.into_iter().map(|((key, to, at, stage), (node, why))| {
+                let why = why.map(|why| why.shortened(1000));
+                let owner = to.parse().ok().and_then(|address| directory.owner(&address));
+                row![key, to, at, stage, node, why.as_ref(), why.as_ref().and_then(Cause::stored_code), owner]
+            })
+        };
         let mut statements = sql!("REPLACE INTO letters").values(letters);
-        statements.extend(db.insert_new("letter_steps").values(steps));
+        statements.extend(db.insert_new("letter_steps").values(rows(self.steps)));
+        statements.extend(sql!("REPLACE INTO letter_steps").values(rows(self.receipted)));
         statements.extend(moves);
         statements.extend(db.insert_new("letter_terms").values(terms));
         statements

@@ -28,16 +28,18 @@ pub(super) const TABLES: &[Table] = &[
             OR (SELECT count(*) FROM deliveries AS own WHERE own.item = items.id AND {owns own.node}) > 0",
     },
     // A producer sees who got its files and when, and nothing else of those nodes.
+    // An organisation that has taken a node over sees which items of its shares that had already, but no earlier failure.
     Table {
         name: "deliveries",
         columns: "item, node, outcome, at, rows_saved, rows_refused,
-            CASE WHEN {owns deliveries.node} THEN subscription ELSE '' END AS subscription,
+            CASE WHEN {owns deliveries.node} OR node IN {nodes} THEN subscription ELSE '' END AS subscription,
             CASE WHEN {owns deliveries.node} THEN failures ELSE 0 END AS failures,
             CASE WHEN {owns deliveries.node} THEN failed_at END AS failed_at,
             CASE WHEN {owns deliveries.node} THEN reason END AS reason,
             CASE WHEN {owns deliveries.node} THEN reason_coded END AS reason_coded",
         rows: "{owns deliveries.node}
-            OR (SELECT count(*) FROM items AS own WHERE own.id = deliveries.item AND {owns own.share}) > 0",
+            OR (SELECT count(*) FROM items AS own WHERE own.id = deliveries.item
+                AND ({owns own.share} OR (own.share IN {subscribed} AND deliveries.node IN {nodes}))) > 0",
     },
     Table {
         name: "totals",
@@ -62,7 +64,7 @@ pub(super) const TABLES: &[Table] = &[
         columns: "id, at, node, kind, share, subscription, item, subject, handling, ended_at, retried_by,
             CASE WHEN {owns exceptions.node} THEN cause ELSE '' END AS cause,
             CASE WHEN {owns exceptions.node} THEN cause_coded END AS cause_coded",
-        rows: "{owns exceptions.node} OR (kind = 'gap' AND {deals_with exceptions.node})",
+        rows: "{owns exceptions.node} OR (kind = 'gap' AND ({owns exceptions.node at ended_at} OR {deals_with exceptions.node}))",
     },
     Table { name: "samples", columns: "*", rows: "{owns samples.node}" },
     Table { name: "verifications", columns: "*", rows: "{owns verifications.node}" },
@@ -75,11 +77,16 @@ pub(super) const TABLES: &[Table] = &[
             AND ({owns own.recipient_node} OR {owns own.node})) > 0",
     },
     // A sender sees every step. A recipient sees its own, and does not learn of other recipients.
+    // If a letter is sent again after its node has changed hands, the steps from then on are the new organisation's.
     Table {
         name: "letter_steps",
         columns: "*",
         rows: "{owns letter_steps.recipient_node} OR {owns letter_steps.node}
-            OR (SELECT count(*) FROM letters AS own WHERE own.id = letter_steps.letter AND {owns own.node}) > 0",
+            OR ((SELECT count(*) FROM letters AS own WHERE own.id = letter_steps.letter AND {owns own.node}) > 0
+                AND (SELECT count(*) FROM letter_steps AS again WHERE again.letter = letter_steps.letter
+                    AND again.stage = 'resent' AND again.at <= letter_steps.at AND {owns again.node} IS NOT TRUE) = 0)
+            OR (SELECT count(*) FROM letter_steps AS again WHERE again.letter = letter_steps.letter
+                AND again.stage = 'resent' AND again.at <= letter_steps.at AND {owns again.node}) > 0",
     },
     // So a recipient cannot find a letter by another recipient's address, or by another recipient's failure.
     Table {
@@ -102,7 +109,8 @@ pub(super) fn fill(organisation: &Organisation, placeholder: &str) -> Result<Sql
         ["nodes"] => Sql::list(&organisation.nodes),
         ["subscribed"] => Sql::list(organisation.subscribed.iter().map(ToString::to_string)),
         ["addresses"] => Sql::list(organisation.addresses.iter().map(ToString::to_string)),
-        ["owns", table, column] => owns(organisation, table, column)?,
+        ["owns", table, column] => owns(organisation, table, column, "at")?,
+        ["owns", table, column, "at", time] => owns(organisation, table, column, time)?,
         ["deals_with", table, column] => deals_with(organisation, node_in(table, column)?)?,
         _ => bail!("{{{placeholder}}} is no list or condition of an organisation"),
     })
@@ -117,22 +125,22 @@ fn node_in(table: &str, column: &str) -> Result<Sql> {
     })
 }
 
-/// The condition that the column's node was the organisation's at the time of its row.
-fn owns(organisation: &Organisation, table: &str, column: &str) -> Result<Sql> {
+/// The condition that the column's node was the organisation's at the row's `time`.
+fn owns(organisation: &Organisation, table: &str, column: &str, time: &str) -> Result<Sql> {
     let node = node_in(table, column)?;
     let unmoved =
         organisation.nodes.iter().filter(|name| organisation.moved.iter().all(|one| one.node != **name));
     let mut condition = sql!("(").then([node.clone(), sql!("IN"), Sql::list(unmoved)]);
     for tenure in &organisation.moved {
-        let is_within = within(tenure, table)?;
+        let is_within = within(tenure, table, time)?;
         condition =
             condition.then([sql!("OR ("), node.clone(), sql!("= ? AND", &tenure.node), is_within, sql!(")")]);
     }
     Ok(condition.then([sql!(")")]))
 }
 
-fn within(Tenure { from, until, .. }: &Tenure, table: &str) -> Result<Sql> {
-    let at = Sql::column(table, "at")?;
+fn within(Tenure { from, until, .. }: &Tenure, table: &str, time: &str) -> Result<Sql> {
+    let at = Sql::column(table, time)?;
     let between = |from: Option<i64>, until: Option<i64>| {
         at.clone().then([sql!("BETWEEN ? AND ?", from.unwrap_or(i64::MIN), until.unwrap_or(i64::MAX))])
     };
@@ -156,13 +164,13 @@ fn deals_with(organisation: &Organisation, node: Sql) -> Result<Sql> {
         sql!(") AND ((totals.node ="),
         node.clone(),
         sql!("AND"),
-        owns(organisation, "totals", "share")?,
+        owns(organisation, "totals", "share", "at")?,
         sql!(") OR ("),
         node_in("totals", "share")?,
         sql!("="),
         node,
         sql!("AND"),
-        owns(organisation, "totals", "node")?,
+        owns(organisation, "totals", "node", "at")?,
         sql!("))) > 0"),
     ]))
 }

@@ -12,6 +12,7 @@ use anyhow::Result;
 use towpath_wire::{Body, Cause, Message, Outcome, Receipt, Receipts, RowSource};
 
 use super::{Entries, Time, cut, db::Db, exceptions::Fault, failures::Failures, totals::Totals};
+use crate::directory::Register;
 use deliveries::Deliveries;
 use items::Items;
 use loads::Loads;
@@ -84,14 +85,19 @@ fn reason(receipt: &Receipt) -> Option<Cause> {
     receipt.reason.as_ref().map(|why| why.shortened(2000))
 }
 
-pub(super) async fn record(db: &Db, messages: &[Message], entries: &mut Entries) -> Result<()> {
+pub(super) async fn record(
+    db: &Db,
+    messages: &[Message],
+    register: &Register,
+    entries: &mut Entries,
+) -> Result<()> {
     if !messages.iter().any(|message| matches!(message.body, Body::Summary(_) | Body::Receipts(_))) {
         return Ok(());
     }
     let mut recorder = Recorder {
         items: Items::open(db).await?,
         deliveries: Deliveries::new(db),
-        failures: Failures::new(db),
+        failures: Failures::new(db, register),
         loads: Loads::new(db),
         totals: &mut entries.totals,
     };

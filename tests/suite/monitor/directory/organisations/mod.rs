@@ -1,6 +1,7 @@
 //! Calls every route and page with the tokens of one organisation, and looks for another organisation's data.
 
 mod calls;
+mod moves;
 mod network;
 mod receivers;
 mod walk;

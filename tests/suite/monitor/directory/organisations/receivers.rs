@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn finds_the_file(console: &Console, name: &str) -> bool {
+pub(super) fn finds_the_file(console: &Console, name: &str) -> bool {
     console.get(&format!("/transfers?text={name}"))["items"][0].is_object()
 }
 
@@ -78,53 +78,6 @@ fn a_stranger_s_word_adds_no_letter_to_a_joined_node_s_totals() {
 
 #[test]
 #[ignore = "needs RabbitMQ and PostgreSQL: run tests/run"]
-fn a_node_s_records_stay_with_the_organisation_that_it_has_left() {
-    let post = Post::new(|_| "[[monitor.rule]]\nmetric = 'node_problems'\nmajor = 1\n".into());
-    let parties = Parties::new(&post.world, "", APPROVED).joined(&post).approved(&post);
-    let src = &parties.src.name;
-    let owners = post.operator_of("owners");
-    parties.src.write_to(&parties.dst, "earlier-letter", "1");
-    parties.src.reload("earlier-mistake");
-    let alert = owners.wait_alert("node_problems");
-    parties.src.reload(&parties.src.config(&sharing(&format!("{LIVELY}probe_every = '1s'"), ""), ""));
-    owners.wait_for("/alerts?open=true&metric=node_problems", |open| *open == json!([]));
-    let logs = format!("/logs?node={src}");
-    let lists = [
-        ("/transfers", "first-name"),
-        ("/letters", "earlier-letter"),
-        ("/logs", "the config was"),
-        (&logs, "the config was"),
-        ("/alerts", "node_problems"),
-    ];
-    for (list, earlier) in lists {
-        owners.wait_for(list, |found| found.to_string().contains(earlier));
-    }
-
-    let announced_files = |totals: &Value| -> u64 {
-        let announced = totals.as_array().unwrap().iter().filter(|total| total["node"] == "");
-        announced.map(|total| total["files"].as_u64().unwrap()).sum()
-    };
-    owners.wait_for("/totals", |totals| announced_files(totals) == 1);
-    post.admin(&["node", src, "--organisation", "heirs", "--yes"]);
-    let minute = || chrono::Utc::now().timestamp() / 60;
-    let moved_in = minute();
-    let heirs = post.operator_of("heirs");
-    until("the next minute of the totals", || minute() > moved_in);
-    parties.src.out().write("later-name", "1");
-    heirs.wait_for("/transfers?text=later-name", |found| found["items"][0].is_object());
-    post.console.wait_for("/totals", |totals| announced_files(totals) == 2);
-    assert_eq!([&owners, &heirs].map(|one| announced_files(&one.get("/totals"))), [1, 1]);
-    for (list, earlier) in lists {
-        let found = heirs.get(list).to_string();
-        assert!(!found.contains(earlier), "{list}: {found}");
-    }
-    heirs.call("GET", &format!("/alerts/{}", alert["id"]), Value::Null).expect(404, "");
-    assert!(finds_the_file(&owners, "first-name"));
-    assert!(!finds_the_file(&owners, "later-name"));
-}
-
-#[test]
-#[ignore = "needs RabbitMQ and PostgreSQL: run tests/run"]
 fn a_receiver_that_has_lost_its_state_is_told_to_join_again_and_its_producer_sees_the_gap() {
     let post = Post::new(|_| String::new());
     let mut parties = Parties::new(&post.world, "", APPROVED).joined(&post).approved(&post);
@@ -154,6 +107,19 @@ fn a_receiver_that_has_lost_its_state_is_told_to_join_again_and_its_producer_see
 fn a_producer_learns_that_a_foreign_receiver_fails_but_not_why() {
     let post = Post::new(|_| String::new());
     let parties = Parties::new(&post.world, "", APPROVED).joined(&post).approved(&post);
+    only_the_receiver_s_organisation_learns_why(&post, &parties);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and PostgreSQL: run tests/run"]
+fn an_open_share_s_producer_does_not_learn_why_either() {
+    let post = Post::new(|_| String::new());
+    let parties = Parties::new(&post.world, "", "").joined(&post);
+    parties.to.wait_for(ALL, &["first-row-value"]);
+    only_the_receiver_s_organisation_learns_why(&post, &parties);
+}
+
+fn only_the_receiver_s_organisation_learns_why(post: &Post, parties: &Parties) {
     // `tail` shows all that the producer's keys open.
     let tail = Process::spawn(&parties.src.home, "tail", &["towpath", "tail", "--json", &parties.src.name]);
     tail.wait_for("listening");
