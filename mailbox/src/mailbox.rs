@@ -178,6 +178,8 @@ impl Mailbox {
     /// It waits for the disk no longer than until `deadline`, and then gives the last count of ERR.
     pub(crate) async fn status(self: &Arc<Self>, deadline: Instant) -> Result<MailboxStatus> {
         let (backlog, unreceipted, oldest) = self.out.copies.open().await?;
+        // A letter that has failed is not in ERR until it is filed.
+        let is_all_filed = !self.out.letters.has_news().await?;
         let is_fresh = timeout_at(deadline, self.clone().count_parked()).await.is_ok();
         let parked = lock(&self.parked).clone();
         let view = self.node().trust.view();
@@ -211,7 +213,7 @@ impl Mailbox {
             unreceipted,
             lag_seconds: oldest.map_or(0, |oldest| (now() - oldest).max(0) as u64 / 1000),
             parked: parked.files,
-            parked_letters: parked.letters.filter(|_| is_fresh),
+            parked_letters: parked.letters.filter(|_| is_fresh && is_all_filed),
             delivered: self.out.delivered.load(Relaxed),
             received: self.received.load(Relaxed),
         })

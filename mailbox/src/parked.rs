@@ -22,7 +22,7 @@ pub(crate) struct Parked {
 }
 
 impl Parked {
-    /// It blocks.
+    /// Lists the folder and reads its notes, which blocks.
     pub(crate) fn in_folder(err: &Path) -> Self {
         let Ok(entries) = fs::read_dir(err) else { return Self::default() };
         let names = entries.flatten().map(|entry| entry.file_name());

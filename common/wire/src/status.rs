@@ -264,7 +264,7 @@ pub struct MailboxStatus {
     pub lag_seconds: u64,
     /// Files in ERR.
     pub parked: u64,
-    /// The ids of its own letters among those. Absent with over 100 files there, or with one that has no note.
+    /// The ids of its own letters among those. Absent with over 100 files there, with one that has no note, or while letters are being filed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parked_letters: Option<Vec<LetterId>>,
     /// Its own letters that were delivered since it started.

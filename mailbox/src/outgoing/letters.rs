@@ -181,6 +181,11 @@ impl Letters {
         self.find(query.bind(after).bind(limit)).await
     }
 
+    /// Whether one has changed since it was last looked at for filing.
+    pub(crate) async fn has_news(&self) -> Result<bool> {
+        Ok(!self.with_news(0, 1).await?.is_empty())
+    }
+
     /// Of those that are small.
     pub(super) async fn contents(&self, seqs: impl Iterator<Item = i64>) -> Result<Vec<(i64, Bytes)>> {
         let query = sqlx::query_as(

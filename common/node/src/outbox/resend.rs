@@ -37,7 +37,7 @@ pub(crate) async fn resend(node: &Node, monitor: &Name, Resend { has }: &Resend)
     });
     // A node that has not joined cannot seal. What only a sealed message may tell waits until it has, and so does all after it.
     let must_wait = |row: &Row| {
-        own_monitor.is_none() && outbox.message(row).is_ok_and(|message| node.post.frame(&message).is_err())
+        own_monitor.is_none() && outbox.message(row).is_ok_and(|message| node.trust.must_seal(&message))
     };
     let upto = match rows.iter().find(|row| must_wait(row)) {
         Some(waiting) => waiting.seq - 1,

@@ -238,15 +238,14 @@ fn run_after(last: i64) -> i64 {
 
 /// What a node knows before its first directory.
 fn only(monitor: &Name, keys: PublicKeys) -> Directory {
-    let (former_keys, joined_at, organisation, handovers, addresses) = Default::default();
     let member = Member {
         keys,
-        former_keys,
+        former_keys: None,
         state: Membership::Active,
-        joined_at,
-        organisation,
-        handovers,
-        addresses,
+        joined_at: Default::default(),
+        organisation: String::new(),
+        handovers: Vec::new(),
+        addresses: Default::default(),
     };
     Directory { members: [(monitor.clone(), member)].into(), ..Directory::default() }
 }

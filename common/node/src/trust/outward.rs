@@ -49,6 +49,10 @@ impl Trust {
         Ok(vec![self.frame_for(message, readers, &view)?])
     }
 
+    pub(crate) fn must_seal(&self, message: &Message) -> bool {
+        !matches!(self.readers(message, &self.view()), Readers::Anyone)
+    }
+
     fn frame_for(&self, message: &Message, readers: Readers, view: &View) -> Result<Frame> {
         let mut frame = encode(message)?;
         let Some(identity) = &self.identity else {

@@ -142,7 +142,7 @@ impl Draft {
         let organisation = node.organisation.clone();
         let handovers =
             merge_handovers([(&node.handovers, &organisation), (&theirs.handovers, &theirs.organisation)]);
-        // It may have moved away and back again.
+        // A node that has moved away and back again has its former organisation, but more handovers.
         let has_changed_hands = organisation != theirs.organisation || handovers != node.handovers;
 
         if (is_new || member.keys != theirs.keys) && self.recovers(forgotten, Fact::Keys(name.clone())) {

@@ -330,7 +330,13 @@ impl Keeper {
         let (post, trust) = (&self.node.post, &self.node.trust);
         self.node.until_answering().await;
         if !self.unheard.borrow().is_empty() {
-            post.announce([Body::Nudge]).await?;
+            while let Err(error) = post.announce([Body::Nudge]).await {
+                // One queue that refuses the call must not hold up the directory and the ledger.
+                if post.unless_disconnected(error).await.is_err() {
+                    break;
+                }
+                post.bus().connected().await;
+            }
             let _ = timeout(ROLL_CALL, self.until_roll_called()).await;
             self.unheard.send_replace(BTreeSet::new());
             self.found().await?;

@@ -67,12 +67,10 @@ fn begun_by(fault: &Fault) -> Sql {
 }
 
 /// Records one about a whole feed, unless another of its kind lasted at its time.
-/// One from before the node changed hands, at `moved_at`, is the former organisation's and covers nothing.
 pub(super) fn note_unless_covered(
     db: &Db,
     id: &str,
     fault: &Fault,
-    moved_at: Option<Time>,
     cause: &Cause,
     handling: &str,
     ended_at: Option<Time>,
@@ -97,7 +95,7 @@ pub(super) fn note_unless_covered(
         ),
         sql!("WHERE NOT EXISTS (SELECT 1 FROM exceptions WHERE (ended_at IS NULL OR ended_at >= ?) AND", at),
         begun_by(fault),
-        sql!("AND at > ?)", moved_at.unwrap_or_default()),
+        sql!(")"),
     ])
 }
 

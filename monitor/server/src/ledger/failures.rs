@@ -91,7 +91,9 @@ impl<'a> Failures<'a> {
         handling: &str,
     ) -> bool {
         let item = fault.item.or(self.open(subject_key).and_then(|open| open.item));
-        self.leave_with_former_organisation(subject_key, fault);
+        if !cause.is_empty() {
+            self.leave_with_former_organisation(subject_key, fault);
+        }
         let goes_on = |last: &&Failure| last.ended_at.is_none_or(|ended| fault.at < ended + RELAPSE);
         let last = self.latest.get(subject_key).filter(goes_on);
         let id = last.map_or_else(|| super::id(&[&subject_key, &fault.at]), |last| last.id.clone());

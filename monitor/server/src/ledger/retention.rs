@@ -33,6 +33,7 @@ impl Monitor {
             ledger.trim_items(horizon).await?;
             ledger.trim_letters(horizon).await?;
             let totals_horizon = ms(now - settings.keep_totals_for - TimeDelta::days(1));
+            let gap_horizon = ms(now - settings.keep_totals_for.max(settings.keep_for));
             // The day on which a node moved is divided between its organisations by its minutes, so those are kept.
             let register = self.directory.register();
             let unless_split = Vec::from_iter(register.handovers().flat_map(|(node, at)| {
@@ -41,7 +42,7 @@ impl Monitor {
             for (rows, horizon) in [
                 (sql!("exceptions WHERE kind <> 'gap' AND"), ms(horizon)),
                 // A gap is kept as long as the totals that it leaves short.
-                (sql!("exceptions WHERE"), ms(now - settings.keep_totals_for.max(settings.keep_for))),
+                (sql!("exceptions WHERE ended_at < ? AND", gap_horizon), gap_horizon),
                 (sql!("verifications WHERE"), ms(horizon)),
                 (sql!("log_lines WHERE"), horizon.timestamp_micros()),
                 (sql!("samples WHERE"), ms(now - settings.keep_samples_for)),

@@ -64,9 +64,11 @@ pub(super) fn of_result(
     if remaining > 0 || found > uncaptured {
         let cause = cause!("differences-found", "{found} of {compared} differed", found, compared);
         let ended_at = (remaining == 0).then_some(at);
-        let moved_at = register.last_handover(node.as_str(), at);
-        statements
-            .push(exceptions::note_unless_covered(db, &id, &fault, moved_at, &cause, outcome, ended_at));
+        // An exception from before the node changed hands stays with the former organisation.
+        if let Some(moved_at) = register.last_handover(node.as_str(), at) {
+            statements.push(exceptions::end_covering(&Fault { at: moved_at, ..fault }, "cleared", moved_at));
+        }
+        statements.push(exceptions::note_unless_covered(db, &id, &fault, &cause, outcome, ended_at));
     }
     if outcome == "repaired" {
         let mended = "UPDATE verifications SET outcome = 'repaired', remaining = 0 WHERE id = ? AND outcome = 'different'";

@@ -177,6 +177,7 @@ fn what_an_approved_share_found_before_its_node_joined_is_no_gap() {
     let post = Post::new(|_| String::new());
     let mut src = post.world.producer("", "access = 'approved'").started();
     src.out().write("early", "1");
+    src.wait_status("the journal", |status| status["shares"][0]["seq"] == 1);
     let gaps = post.console.wait_for("/gaps", |gaps| *gaps != json!({ "behind": [], "lost": [] }));
     assert_eq!(gaps["lost"], json!([]));
 

@@ -16,8 +16,8 @@ const RETRY: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
 const ACKNOWLEDGE_EVERY: Duration = Duration::from_secs(600);
 /// After an outage, the nodes have this long to connect and to say how far they are.
 const RECONNECTING: Duration = Duration::from_secs(45);
-/// A node that has sent nothing again for this long is not waited for.
-const STALLED: Duration = Duration::from_secs(60);
+/// A node that has sent nothing again for this long is not waited for. It outlasts the pause between two requests.
+const STALLED: Duration = Duration::from_secs(90);
 
 pub(in crate::ledger) struct CatchUp {
     /// Since when the ledger's queue has been read without a break.
@@ -30,7 +30,7 @@ pub(in crate::ledger) struct CatchUp {
 #[derive(Default)]
 struct NodeState {
     has_sent_head: bool,
-    /// While the ledger is behind: when it was found to be, or last came further.
+    /// While the ledger is behind: when it was found to be, last came further, or was told that the node must join first.
     advanced_at: Option<Instant>,
     /// When it was last asked, and how long the answer may take.
     asked: Option<(Instant, Duration)>,
@@ -51,8 +51,9 @@ impl CatchUp {
             let is_news = !before.is_behind || before.marks != after.marks;
             // A backlog that is being published moves the marks too, and needs no request for each step.
             let may_ask_at_once = !before.is_behind || (is_news && intake.answers.contains(node));
+            let is_alive = is_news || intake.waiting_to_join.contains(node);
             state.advanced_at =
-                after.is_behind.then(|| state.advanced_at.filter(|_| !is_news).unwrap_or(now));
+                after.is_behind.then(|| state.advanced_at.filter(|_| !is_alive).unwrap_or(now));
             let wait = match state.asked {
                 Some((at, _)) if !after.is_behind => (now >= at + ACKNOWLEDGE_EVERY).then_some(RETRY[0]),
                 Some((at, wait)) if !may_ask_at_once => (now >= at + wait).then_some(RETRY[1].min(wait * 2)),
@@ -72,5 +73,32 @@ impl CatchUp {
         let is_unheard = !state.is_some_and(|state| state.has_sent_head);
         (is_unheard && now < self.reading_since + RECONNECTING)
             || state.and_then(|state| state.advanced_at).is_some_and(|at| now < at + STALLED)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::Offset, *};
+
+    #[test]
+    fn a_node_that_must_join_first_is_waited_for_as_long_as_it_answers() {
+        let node: Name = "n".parse().unwrap();
+        let behind = Offset { is_behind: true, ..Offset::default() };
+        let answer = Intake {
+            messages: Vec::new(),
+            statements: Vec::new(),
+            offsets: [(node.clone(), (behind.clone(), behind))].into(),
+            heads: [node.clone()].into(),
+            answers: [node.clone()].into(),
+            waiting_to_join: [node.clone()].into(),
+            own_sent_at: None,
+        };
+        let began = Instant::now();
+        let mut catch_up = CatchUp::new(Time::UNIX_EPOCH, began);
+        for minutes in 0..3 {
+            catch_up.note(&answer, began + minutes * RETRY[1]);
+        }
+        assert!(catch_up.is_catching_up(&node, began + 3 * RETRY[1]));
+        assert!(!catch_up.is_catching_up(&node, began + 4 * RETRY[1]));
     }
 }

@@ -35,6 +35,8 @@ pub(super) struct Intake {
     heads: BTreeSet<Name>,
     /// The nodes that have answered a request to send again.
     answers: BTreeSet<Name>,
+    /// Those among them that have more, and cannot send it until they have joined.
+    waiting_to_join: BTreeSet<Name>,
     /// When the monitor sent the last of its own messages in the group.
     own_sent_at: Option<Time>,
 }
@@ -64,6 +66,7 @@ impl Intake {
             offsets: offsets.into_iter().map(|(node, offset)| (node, (offset.clone(), offset))).collect(),
             heads: BTreeSet::new(),
             answers: BTreeSet::new(),
+            waiting_to_join: BTreeSet::new(),
             own_sent_at: None,
         };
         let now = Utc::now();
@@ -94,6 +97,9 @@ impl Intake {
         };
         self.heads.extend(matches!(message.body, Body::OutboxHead(_)).then(|| node.clone()));
         self.answers.extend(matches!(message.body, Body::Resent(_)).then(|| node.clone()));
+        if matches!(&message.body, Body::Resent(page) if page.more && page.messages.is_empty()) {
+            self.waiting_to_join.insert(node.clone());
+        }
         let mut taken = Taken::default();
         offset.take(message, clock, &mut taken);
         self.messages.extend(taken.messages);
@@ -146,7 +152,7 @@ fn note_gap(db: &Db, node: &Name, gap: &Gap, begun: Time) -> Vec<Sql> {
         // A new ledger is not owed the messages that a node had dropped in the usual way before it was made.
         Some(_) if gap.until <= begun => return Vec::new(),
         Some(_) => begun,
-        // But it has the other nodes' past, beside which a lost state leaves a hole.
+        // A new ledger has the past that the other nodes have kept, and a lost state leaves a hole in that.
         None => gap.until.min(begun - KEPT_FOR),
     };
     let (subject, cause) = match gap.dropped {

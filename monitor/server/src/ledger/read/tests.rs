@@ -166,11 +166,15 @@ async fn the_day_of_a_move_is_divided(server: Option<&str>) {
         ('minute', 86400000, 'centre.grid', '', 1, 0, 0, 0, 0), ('minute', 86460000, 'centre.grid', '', 2, 0, 0, 0, 0),
         ('minute', 86520000, 'centre.grid', '', 4, 0, 0, 0, 0), ('day', 172800000, 'centre.grid', '', 9, 0, 0, 0, 0)"
     );
-    ledger.db().await.unwrap().commit(vec![totals]).await.unwrap();
+    let gap = sql!(
+        "INSERT INTO exceptions (id, at, node, kind, share, subscription, subject, cause, handling, failed_at, ended_at)
+        VALUES ('g', 0, 'centre', 'gap', '', '', '', 'state lost', 'lost', 0, 172800000)"
+    );
+    ledger.db().await.unwrap().commit(vec![totals, gap]).await.unwrap();
     let time = |seconds| DateTime::from_timestamp(seconds, 0).unwrap();
     let at = time(86_490);
     let when = Some(Move { at, day: at.date_naive(), day_bounds: [86_400, 172_800].map(time) });
-    for (from, until, files) in [(None, when, [3, 4]), (when, None, [9, 4])] {
+    for (from, until, files, cause) in [(None, when, [3, 4], ""), (when, None, [9, 4], "state lost")] {
         let scope = AccessScope::Organisation(Arc::new(Organisation {
             name: "one".into(),
             nodes: [].into(),
@@ -182,6 +186,7 @@ async fn the_day_of_a_move_is_divided(server: Option<&str>) {
         let days = view.daily([0, 172_800].map(|seconds| time(seconds).date_naive()), None, None, 9).await;
         assert_eq!(Vec::from_iter(days.unwrap().iter().map(|day| day.amount.files)), files);
         assert!(view.behind().await.unwrap().is_empty());
+        assert_eq!(view.exceptions(&Default::default(), 9).await.unwrap()[0].cause.as_str(), cause);
     }
 }
 

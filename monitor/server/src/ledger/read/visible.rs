@@ -28,7 +28,7 @@ pub(super) const TABLES: &[Table] = &[
             OR (SELECT count(*) FROM deliveries AS own WHERE own.item = items.id AND {owns own.node}) > 0",
     },
     // A producer sees who got its files and when, and nothing else of those nodes.
-    // An organisation that has taken a node over sees which items of its shares that had already, but no earlier failure.
+    // An organisation that has taken a node over sees how far the node had got with its present subscriptions, without causes.
     Table {
         name: "deliveries",
         columns: "item, node, outcome, at, rows_saved, rows_refused,
@@ -62,9 +62,9 @@ pub(super) const TABLES: &[Table] = &[
     Table {
         name: "exceptions",
         columns: "id, at, node, kind, share, subscription, item, subject, handling, ended_at, retried_by,
-            CASE WHEN {owns exceptions.node} THEN cause ELSE '' END AS cause,
-            CASE WHEN {owns exceptions.node} THEN cause_coded END AS cause_coded",
-        rows: "{owns exceptions.node} OR (kind = 'gap' AND ({owns exceptions.node at ended_at} OR {deals_with exceptions.node}))",
+            CASE WHEN {owns_cause} THEN cause ELSE '' END AS cause,
+            CASE WHEN {owns_cause} THEN cause_coded END AS cause_coded",
+        rows: "{owns exceptions.node} OR {owns_cause} OR (kind = 'gap' AND {deals_with exceptions.node})",
     },
     Table { name: "samples", columns: "*", rows: "{owns samples.node}" },
     Table { name: "verifications", columns: "*", rows: "{owns verifications.node}" },
@@ -77,22 +77,26 @@ pub(super) const TABLES: &[Table] = &[
             AND ({owns own.recipient_node} OR {owns own.node})) > 0",
     },
     // A sender sees every step. A recipient sees its own, and does not learn of other recipients.
-    // If a letter is sent again after its node has changed hands, the steps from then on are the new organisation's.
+    // Each try at a letter is the organisation's that had the sending node when the try began.
     Table {
         name: "letter_steps",
         columns: "*",
         rows: "{owns letter_steps.recipient_node} OR {owns letter_steps.node}
-            OR ((SELECT count(*) FROM letters AS own WHERE own.id = letter_steps.letter AND {owns own.node}) > 0
-                AND (SELECT count(*) FROM letter_steps AS again WHERE again.letter = letter_steps.letter
-                    AND again.stage = 'resent' AND again.at <= letter_steps.at AND {owns again.node} IS NOT TRUE) = 0)
-            OR (SELECT count(*) FROM letter_steps AS again WHERE again.letter = letter_steps.letter
-                AND again.stage = 'resent' AND again.at <= letter_steps.at AND {owns again.node}) > 0",
+            OR (SELECT count(*) FROM letters AS own WHERE own.id = letter_steps.letter AND {owns own.node}
+                AND (SELECT count(*) FROM letter_steps AS again WHERE again.letter = own.id
+                    AND again.stage = 'resent' AND again.at <= letter_steps.at) = 0) > 0
+            OR (SELECT count(*) FROM letter_steps AS own WHERE own.letter = letter_steps.letter
+                AND own.stage = 'resent' AND {owns own.node}
+                AND own.at = (SELECT max(again.at) FROM letter_steps AS again WHERE again.letter = own.letter
+                    AND again.stage = 'resent' AND again.at <= letter_steps.at)) > 0",
     },
     // So a recipient cannot find a letter by another recipient's address, or by another recipient's failure.
     Table {
         name: "letter_terms",
         columns: "*",
-        rows: "(SELECT count(*) FROM letters AS sent WHERE sent.id = letter_terms.letter AND ({owns sent.node}
+        rows: "(SELECT count(*) FROM letters AS sent WHERE sent.id = letter_terms.letter AND (({owns sent.node}
+                AND (SELECT count(*) FROM letter_steps AS again WHERE again.letter = sent.id
+                    AND again.stage = 'resent' AND {owns again.node} IS NOT TRUE) = 0)
             OR (SELECT count(*) FROM letter_steps AS own WHERE own.letter = sent.id
                 AND ({owns own.recipient_node} OR {owns own.node})
                 AND (letter_terms.term <> 'failed' OR own.stage = 'failed')
@@ -110,7 +114,7 @@ pub(super) fn fill(organisation: &Organisation, placeholder: &str) -> Result<Sql
         ["subscribed"] => Sql::list(organisation.subscribed.iter().map(ToString::to_string)),
         ["addresses"] => Sql::list(organisation.addresses.iter().map(ToString::to_string)),
         ["owns", table, column] => owns(organisation, table, column, "at")?,
-        ["owns", table, column, "at", time] => owns(organisation, table, column, time)?,
+        ["owns_cause"] => owns_cause(organisation)?,
         ["deals_with", table, column] => deals_with(organisation, node_in(table, column)?)?,
         _ => bail!("{{{placeholder}}} is no list or condition of an organisation"),
     })
@@ -137,6 +141,16 @@ fn owns(organisation: &Organisation, table: &str, column: &str, time: &str) -> R
             condition.then([sql!("OR ("), node.clone(), sql!("= ? AND", &tenure.node), is_within, sql!(")")]);
     }
     Ok(condition.then([sql!(")")]))
+}
+
+/// The condition that an exception's cause is the organisation's. What has caused a gap happened at its end.
+fn owns_cause(organisation: &Organisation) -> Result<Sql> {
+    Ok(sql!("CASE WHEN exceptions.kind = 'gap' THEN").then([
+        owns(organisation, "exceptions", "node", "ended_at")?,
+        sql!("ELSE"),
+        owns(organisation, "exceptions", "node", "at")?,
+        sql!("END"),
+    ]))
 }
 
 fn within(Tenure { from, until, .. }: &Tenure, table: &str, time: &str) -> Result<Sql> {

@@ -7,13 +7,17 @@ use chrono::serde::{ts_milliseconds, ts_milliseconds_option};
 use serde::Deserialize;
 use towpath_wire::{Cause, cause::beside};
 
-use crate::ledger::{
-    Time,
-    db::{Db, Sql, row, sql},
+use super::Feed;
+use crate::{
+    directory::Register,
+    ledger::{
+        Time,
+        db::{Db, Sql, row, sql},
+    },
 };
 
 /// An item, a node and its subscription.
-pub(super) type Key = (i64, String, String);
+type Key = (i64, String, String);
 
 /// A delivery of which no receipt has told yet has no outcome.
 #[derive(Default, Deserialize)]
@@ -31,6 +35,9 @@ pub(super) struct Delivery {
     reason: Option<Cause>,
     rows_saved: Option<u64>,
     rows_refused: Option<u64>,
+    /// When its node last changed hands before the receipt that is being recorded.
+    #[serde(skip)]
+    moved_at: Option<Time>,
 }
 
 /// Of two outcomes without a failure, the one that is later in this list says more.
@@ -66,6 +73,12 @@ impl Delivery {
     }
 
     pub(super) fn set(&mut self, outcome: &str, reason: Option<Cause>, at: Time) {
+        // A delivery is shown to whoever had its node at `at`, and the failures so far were the former organisation's.
+        if self.moved_at.is_some_and(|moved_at| self.at <= moved_at) {
+            self.failures = 0;
+            self.failed_at = None;
+            self.reason = None;
+        }
         self.outcome = outcome.to_owned();
         self.at = at;
         // An operator's retry has no cause, and is no new failure.
@@ -119,6 +132,7 @@ impl Delivery {
 
 pub(super) struct Deliveries<'a> {
     db: &'a Db,
+    register: &'a Register,
     /// The items whose deliveries are all in `known`.
     loaded: HashSet<i64>,
     known: HashMap<Key, Delivery>,
@@ -126,8 +140,8 @@ pub(super) struct Deliveries<'a> {
 }
 
 impl<'a> Deliveries<'a> {
-    pub(super) fn new(db: &'a Db) -> Self {
-        Self { db, loaded: HashSet::new(), known: HashMap::new(), touched: BTreeSet::new() }
+    pub(super) fn new(db: &'a Db, register: &'a Register) -> Self {
+        Self { db, register, loaded: HashSet::new(), known: HashMap::new(), touched: BTreeSet::new() }
     }
 
     /// Reads the stored deliveries of these items. Any other item counts as having none.
@@ -143,11 +157,20 @@ impl<'a> Deliveries<'a> {
         Ok(())
     }
 
-    /// It is written back.
-    pub(super) fn get(&mut self, key: Key) -> &mut Delivery {
-        let (item, node, subscription) = key.clone();
+    /// The feed's delivery of an item. It is written back.
+    pub(super) fn get(&mut self, feed: &Feed, item: i64) -> &mut Delivery {
+        let node = feed.node.to_owned();
+        let subscription = feed.subscription.clone();
+        let key = (item, node.clone(), subscription.clone());
         self.touched.insert(key.clone());
-        self.known.entry(key).or_insert_with(|| Delivery { item, node, subscription, ..Delivery::default() })
+        let delivery = self.known.entry(key).or_insert_with(|| Delivery {
+            item,
+            node,
+            subscription,
+            ..Delivery::default()
+        });
+        delivery.moved_at = self.register.last_handover(feed.node, feed.at);
+        delivery
     }
 
     pub(super) fn statements(self) -> Vec<Sql> {

@@ -50,7 +50,7 @@ pub(super) async fn receive(
     let change = Change { blake3, ..change(&feed.share, receipt.seq, path, receipt.size) };
     let item = recorder.items.receipted(&change, feed.at).await?;
     let outcome = outcome(receipt);
-    let delivery = recorder.deliveries.get(feed.delivery(item));
+    let delivery = recorder.deliveries.get(feed, item);
     if !delivery.is_news(&outcome, feed.at, feed.is_numbered) {
         return Ok(());
     }

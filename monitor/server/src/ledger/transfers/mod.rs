@@ -52,10 +52,6 @@ impl<'a> Feed<'a> {
         Some((feed, items))
     }
 
-    fn delivery(&self, item: i64) -> deliveries::Key {
-        (item, self.node.to_owned(), self.subscription.clone())
-    }
-
     fn fault(&self, item: Option<i64>) -> Fault<'_> {
         let Self { share, node, subscription, at, .. } = self;
         Fault { kind: "transfer", node, share, subscription, item, at: *at }
@@ -96,7 +92,7 @@ pub(super) async fn record(
     }
     let mut recorder = Recorder {
         items: Items::open(db).await?,
-        deliveries: Deliveries::new(db),
+        deliveries: Deliveries::new(db, register),
         failures: Failures::new(db, register),
         loads: Loads::new(db),
         totals: &mut entries.totals,

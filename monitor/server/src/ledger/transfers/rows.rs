@@ -56,7 +56,7 @@ pub(super) async fn receive(recorder: &mut Recorder<'_>, feed: &Feed<'_>, receip
     let outcome = outcome(receipt);
     if let Some(item) = item {
         let outcome = if receipt.from == Some(RowSource::Page) { "loading" } else { &outcome };
-        recorder.deliveries.get(feed.delivery(item)).count_rows(outcome, rows, feed.at);
+        recorder.deliveries.get(feed, item).count_rows(outcome, rows, feed.at);
     } else if receipt.row.is_some() {
         let subject_key = feed.subject_key(receipt);
         let Some(failed) = recorder.failures.open(&subject_key).map(|failure| failure.item) else {
@@ -89,12 +89,7 @@ async fn refuse(
     let outcome = outcome(receipt);
     if let Some(item) = item.or(earlier) {
         recorder.deliveries.load(vec![item]).await?;
-        recorder.deliveries.get(feed.delivery(item)).refuse_row(
-            &outcome,
-            reason(receipt),
-            is_new_version,
-            feed.at,
-        );
+        recorder.deliveries.get(feed, item).refuse_row(&outcome, reason(receipt), is_new_version, feed.at);
     }
     let subject = receipt.row.as_ref().map(|row| cut(&row.label, 300)).unwrap_or_default();
     let cause = reason(receipt).unwrap_or_default();
@@ -114,7 +109,7 @@ async fn settle(
     let table = receipt.table.as_deref().unwrap_or_default();
     let is_loading = recorder.loads.is_open(&feed.share, table, item).await?;
     recorder.deliveries.load(vec![item]).await?;
-    let delivery = recorder.deliveries.get(feed.delivery(item));
+    let delivery = recorder.deliveries.get(feed, item);
     // The item may be past `keep_for`.
     if !delivery.outcome.is_empty() {
         delivery.settle_row(outcome, is_loading, feed.at);

@@ -63,28 +63,37 @@ fn a_node_s_records_stay_with_the_organisation_that_it_has_left() {
 #[ignore = "needs RabbitMQ and PostgreSQL: run tests/run"]
 fn a_failure_after_a_move_is_the_new_organisation_s_alone() {
     let post = Post::new(|_| String::new());
-    let parties = Parties::new(&post.world, "", "").joined(&post);
+    let mut parties = Parties::new(&post.world, "", "").joined(&post);
     let [others, heirs] = ["others", "heirs"].map(|organisation| post.operator_of(organisation));
-    let dst = &parties.dst.name;
+    let dst = &parties.dst.name.clone();
     let wait_cause = |console: &Console, text: &str| {
         console.wait_for("/exceptions?kind=transfer", |all| all[0]["cause"].to_string().contains(text))
     };
     parties.to.wait_for(ALL, &["first-row-value"]);
-    parties.to.run(
-        "CREATE TRIGGER rule BEFORE INSERT ON t WHEN new.id = 2 BEGIN
-            SELECT CASE new.v WHEN 'old' THEN RAISE(ABORT, 'earlier-cause') ELSE RAISE(ABORT, 'later-cause') END; END",
-    );
+    let refuse_with = |target: &Database, cause: &str| {
+        target.run("DROP TRIGGER IF EXISTS rule");
+        target.run(&format!(
+            "CREATE TRIGGER rule BEFORE INSERT ON t BEGIN SELECT RAISE(ABORT, '{cause}'); END"
+        ));
+    };
+    refuse_with(&parties.to, "earlier-cause");
     parties.from.run("INSERT INTO t VALUES (2, 'old')");
     wait_cause(&others, "earlier-cause");
     others.wait_for("/transfers?text=first-name", |found| found["items"][0]["deliveries"][0].is_object());
 
+    parties.dst.stop();
     post.admin(&["node", dst, "--organisation", "heirs", "--yes"]);
+    refuse_with(&parties.to, "later-cause");
+    parties.dst.start();
     parties.from.run("UPDATE t SET v = 'new' WHERE id = 2");
     wait_cause(&heirs, "later-cause");
     let former = wait_cause(&others, "earlier-cause");
     assert_eq!((&former[0]["handling"], &former[1]), (&json!("cleared"), &Value::Null));
     assert_eq!([&others, &heirs].map(|one| sum(&one.get("/totals"), dst, "failures")), [1, 1]);
 
+    let transfers =
+        heirs.wait_for("/transfers", |found| found.to_string().contains("superseded")).to_string();
+    assert!(!transfers.contains("earlier-cause"), "{transfers}");
     let had_already = &heirs.get("/transfers?text=first-name")["items"][0];
     assert_eq!(
         (&had_already["deliveries"][0]["outcome"], &had_already["lacking"]),
@@ -122,11 +131,15 @@ fn the_former_organisation_does_not_see_where_a_letter_is_sent_again() {
     let [owners, heirs] = ["owners", "heirs"].map(|organisation| post.operator_of(organisation));
     sender.drop_off("letter", "it names no recipient");
     sender.wait_err("letter");
-    owners.wait_for("/letters", |found| found["letters"][0]["recipients"][0]["stage"] == "failed");
+    sender.move_back("letter", "letter");
+    owners.wait_for("/letters", |found| found["letters"][0]["trail"].to_string().contains("resent"));
+    sender.wait_err("letter");
 
     post.admin(&["node", &sender.name, "--organisation", "heirs", "--yes"]);
     sender.move_back("letter", &format!("{}/letter", recipient.address));
     heirs.wait_for("/letters", |found| found["letters"][0]["recipients"][0]["node"] == recipient.name);
     let seen = owners.get("/letters").to_string();
     assert!(seen.contains("failed") && !seen.contains(&recipient.address), "{seen}");
+    let search = format!("/letters?address={}", recipient.address);
+    assert_eq!([&owners, &heirs].map(|one| one.get(&search)["letters"][0].is_object()), [false, true]);
 }
