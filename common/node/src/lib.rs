@@ -114,7 +114,7 @@ pub struct Node {
     pub packet_size: u32,
     pub store: Store,
     pub post: Post,
-    outbox: Outbox,
+    pub outbox: Outbox,
     pub trust: Arc<Trust>,
     pub listener: Listener,
     pub clients: Clients,

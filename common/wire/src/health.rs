@@ -40,6 +40,9 @@ pub struct Health {
     pub forgeries: Option<Forgeries>,
     /// The latest that have ended.
     pub outages: Vec<Outage>,
+    /// The node keeps its summaries and receipts, and can send them again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_outbox: bool,
 }
 
 /// Sizes are in bytes, and rates in bytes a second since the sample before.

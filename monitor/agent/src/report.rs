@@ -124,6 +124,7 @@ impl Reporter {
             mailboxes: fitting(status.mailboxes, |one| one.problems.len()),
             forgeries: status.directory.and_then(|directory| directory.forgeries),
             outages: probe::outages(&self.node.store).await?,
+            has_outbox: true,
         })
     }
 

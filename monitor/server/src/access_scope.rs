@@ -19,6 +19,8 @@ pub(crate) struct Organisation {
     pub(crate) nodes: BTreeSet<Name>,
     /// The shares of other organisations that one of its nodes subscribes to, and is allowed to have now.
     pub(crate) subscribed: BTreeSet<ShareId>,
+    /// The producers of those shares, and the nodes that receive one of its own now.
+    pub(crate) partners: BTreeSet<Name>,
     /// The addresses of its nodes' mailboxes, with their aliases.
     pub(crate) addresses: BTreeSet<Address>,
     /// Of a node that has changed hands, it sees only the records of these times.

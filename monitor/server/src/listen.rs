@@ -9,7 +9,7 @@ use towpath_bus::Ack;
 use towpath_node::{Incoming, crash};
 use towpath_wire::{Binding, Body, Clock, Exchange, Message, Queue, Refusal};
 
-use crate::Monitor;
+use crate::{Monitor, access_scope::AccessScope};
 
 impl Monitor {
     pub(crate) async fn read_health(self) -> Result<()> {
@@ -30,13 +30,17 @@ impl Monitor {
             if let Err(error) = node.post.bus().unbind(&queue.name, &progress).await {
                 node.post.unless_disconnected(error.into()).await?;
             }
-            self.ledger.resume().await
+            self.ledger.resume().await?;
+            let board = self.board_view(&AccessScope::Network).await;
+            let with_outbox = Vec::from_iter(
+                board.nodes().filter(|(_, known)| known.health.has_outbox).map(|(name, _)| name.clone()),
+            );
+            drop(board);
+            self.ledger.wait_for(&with_outbox, node.outbox.is_restored()).await
         };
         self.read(&queue, prepare, |messages| async {
-            // What is recorded depends on approvals and moves, which a restored monitor must recover first.
-            self.directory.until_roll_called().await;
+            let register = self.directory.settled_register().await;
             let directory = node.trust.view();
-            let register = self.directory.register();
             let voice = self.pager.voice(None);
             let horizon = Utc::now() - self.setup().settings.keep_for;
             let requests =

@@ -44,6 +44,7 @@ struct Inner {
     epochs: Epochs,
     /// The node has no share, subscription or mailbox at its start, so a loss of its state leaves no gap in a ledger.
     is_idle: bool,
+    is_restored: bool,
     /// The messages up to this `seq` have been published.
     sent: watch::Sender<u64>,
 }
@@ -62,7 +63,8 @@ impl Outbox {
             && config.subscriptions.is_empty()
             && config.offers.is_empty()
             && config.mailboxes.is_empty();
-        let restored_from = Epochs::copied_at(store).await?.filter(|_| !is_idle).map(time);
+        let copied_at = Epochs::copied_at(store).await?;
+        let restored_from = copied_at.filter(|_| !is_idle).map(time);
         let mut batch = Epochs::begin();
         batch.push(insert(None, &Body::Started(Started { restored_from, follows_loss: false })));
         store.commit(batch).await?;
@@ -72,11 +74,17 @@ impl Outbox {
         Ok(Self(Arc::new(Inner {
             node: config.node.clone(),
             is_idle,
+            is_restored: copied_at.is_some(),
             store: store.clone(),
             trust: trust.clone(),
             epochs: Epochs::load(store).await?,
             sent: watch::Sender::new(sent),
         })))
+    }
+
+    /// Whether this is the first start on a state that was made as a backup.
+    pub fn is_restored(&self) -> bool {
+        self.0.is_restored
     }
 
     /// Has a message sent if, and only if, the batch is committed.

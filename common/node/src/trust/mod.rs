@@ -245,6 +245,7 @@ fn only(monitor: &Name, keys: PublicKeys) -> Directory {
         joined_at: Default::default(),
         organisation: String::new(),
         handovers: Vec::new(),
+        former_shares: Default::default(),
         addresses: Default::default(),
     };
     Directory { members: [(monitor.clone(), member)].into(), ..Directory::default() }

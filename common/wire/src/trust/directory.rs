@@ -60,6 +60,9 @@ pub struct Member {
     /// Oldest first. A restored monitor learns from them which organisation may see which of the node's records.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub handovers: Vec<Handover>,
+    /// The shares for which its approval has ended. A restored monitor still takes its receipts for them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub former_shares: BTreeSet<ShareId>,
     /// Of its mailboxes.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub addresses: BTreeSet<Address>,

@@ -113,7 +113,10 @@ impl Draft {
                 Fact::Access(share)
                     if forgotten.shares.contains_key(share) && self.recovers(forgotten, fact.clone()) =>
                 {
-                    self.register.shares.entry(share.clone()).or_default().listing.access = Access::Approved;
+                    let open_until = self.register.shares.contains_key(share).then_some(self.now);
+                    let record = self.register.shares.entry(share.clone()).or_default();
+                    record.listing.access = Access::Approved;
+                    record.open_until = open_until;
                 }
                 _ => {}
             }
@@ -175,6 +178,9 @@ impl Draft {
 
         let node = self.register.nodes.entry(name.clone()).or_default();
         node.handovers = handovers;
+        let approved =
+            forgotten.shares.iter().filter(|(_, nodes)| nodes.contains(name)).map(|(share, _)| share);
+        node.once_approved.extend(approved.chain(&theirs.former_shares).cloned());
         if has_moved {
             node.organisation.clone_from(&theirs.organisation);
         }

@@ -104,8 +104,15 @@ impl Keeper {
         lock(&self.register).clone()
     }
 
+    /// The register with every change that has been decided by now, those that a restored monitor must recover included.
+    pub(crate) async fn settled_register(&self) -> Arc<Register> {
+        self.until_roll_called().await;
+        let _no_change_under_way = self.editing.lock().await;
+        self.register()
+    }
+
     /// Waits until the nodes have had their chance to show a directory that the monitor has forgotten.
-    pub(crate) async fn until_roll_called(&self) {
+    async fn until_roll_called(&self) {
         let _ = self.unheard.subscribe().wait_for(BTreeSet::is_empty).await;
     }
 

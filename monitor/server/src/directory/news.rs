@@ -66,6 +66,7 @@ impl Draft {
             joined_at,
             organisation,
             handovers: Vec::new(),
+            former_shares: BTreeSet::new(),
             addresses,
         });
         self.note(
@@ -138,6 +139,7 @@ impl Draft {
         if known.is_some_and(|known| known.listing == *listing && known.withdrawn_at.is_none()) {
             return;
         }
+        let was_open = known.is_some_and(|known| !known.needs_approval());
         // Any node may ask for a share until its owner says otherwise.
         let shares = Subject::One(id.clone());
         let has_rights = self.register.rights.iter().any(|right| right.shares == shares);
@@ -156,6 +158,9 @@ impl Draft {
         let share = self.register.shares.entry(id).or_default();
         (share.listing, share.updated_at, share.withdrawn_at, share.bereft) =
             (listing.clone(), self.now, None, BTreeSet::new());
+        if was_open && share.needs_approval() {
+            share.open_until = Some(self.now);
+        }
     }
 
     /// All the node's shares but these.

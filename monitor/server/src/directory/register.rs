@@ -40,6 +40,9 @@ pub(super) struct NodeRecord {
     /// Oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) handovers: Vec<Handover>,
+    /// The shares that it has been approved for at any time. Its receipts for them count, however late they are recorded.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) once_approved: BTreeSet<ShareId>,
     pub(super) contact: String,
     pub(super) groups: BTreeSet<Name>,
     pub(super) invitation: Option<Pending>,
@@ -84,6 +87,9 @@ pub(super) struct ShareRecord {
     pub(super) groups: BTreeSet<Name>,
     pub(super) updated_at: Time,
     pub(super) withdrawn_at: Option<Time>,
+    /// If it was open to all before it came to need approval: until when.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) open_until: Option<Time>,
     /// The nodes that had it when it was withdrawn.
     pub(super) bereft: BTreeSet<Name>,
 }
@@ -98,8 +104,6 @@ pub(super) struct RequestRecord {
     pub(super) changed_at: Time,
     /// The purpose that it was approved with, if that has been rewritten since.
     pub(super) approved_for: Option<String>,
-    /// At any time. The node's receipts for the share count, even if they come after a revocation.
-    pub(super) was_approved: bool,
 }
 
 /// A copy of the register that is being changed, and the lines that this adds to the audit log.
@@ -170,7 +174,9 @@ impl Draft {
         self.note(action, Some(share), Some(node), detail);
         let record =
             self.register.requests.entry(node.clone()).or_default().entry(share.clone()).or_default();
-        record.was_approved |= [record.request.state, state].contains(&RequestState::Approved);
+        if [record.request.state, state].contains(&RequestState::Approved) {
+            self.register.nodes.entry(node.clone()).or_default().once_approved.insert(share.clone());
+        }
         (record.request.state, record.request.reason, record.changed_at) = (state, String::new(), self.now);
         record.approved_for = None;
         // Else an approval alone would start its subscription again.
@@ -265,9 +271,16 @@ impl Register {
 
     pub(super) fn directory(&self, version: i64) -> Directory {
         let member = |(name, member): (&Name, &Member)| {
-            let NodeRecord { organisation, handovers, .. } = &self.nodes[name];
-            let member =
-                Member { organisation: organisation.clone(), handovers: handovers.clone(), ..member.clone() };
+            let NodeRecord { organisation, handovers, once_approved, .. } = &self.nodes[name];
+            let is_approved = |share| {
+                self.request(share, name).is_some_and(|record| record.request.state == RequestState::Approved)
+            };
+            let member = Member {
+                organisation: organisation.clone(),
+                handovers: handovers.clone(),
+                former_shares: once_approved.iter().filter(|share| !is_approved(share)).cloned().collect(),
+                ..member.clone()
+            };
             (name.clone(), member)
         };
         let protected = self.shares.iter().filter(|(_, share)| share.needs_approval());

@@ -43,9 +43,15 @@ impl Register {
         let subscribed = self.shares.keys().cloned().chain(named).filter(|share| {
             !nodes.contains(&share.source) && nodes.iter().any(|node| self.receives(node, share))
         });
+        let subscribed = BTreeSet::from_iter(subscribed);
+        let own_shares = Vec::from_iter(self.shares.keys().filter(|share| nodes.contains(&share.source)));
+        let receivers =
+            self.nodes.keys().filter(|node| own_shares.iter().any(|share| self.receives(node, share)));
+        let partners = receivers.chain(subscribed.iter().map(|share| &share.source)).cloned().collect();
         AccessScope::Organisation(Arc::new(Organisation {
             name: actor.organisation.clone(),
-            subscribed: subscribed.collect(),
+            subscribed,
+            partners,
             addresses: own()
                 .flat_map(|(_, node)| &node.member)
                 .flat_map(|one| one.addresses.clone())
@@ -79,11 +85,13 @@ impl Register {
         let is_open = self.shares.get(share).map_or_else(has_never_joined, |record| !record.needs_approval());
         let request = self.request(share, node);
         let is_approved = request.is_some_and(|record| record.request.state == RequestState::Approved);
-        is_active && self.wants(node, share) && (is_open || is_approved)
+        is_active && (is_open || is_approved) && self.wants(node, share)
     }
 
-    /// Whether the node's request for the share has been approved at any time.
-    pub(crate) fn has_approved(&self, share: &ShareId, node: &Name) -> bool {
-        self.request(share, node).is_some_and(|record| record.was_approved)
+    /// Whether a node that lacks an approval now may have had the share by that time.
+    pub(crate) fn may_have_had(&self, share: &ShareId, node: &Name, at: DateTime<Utc>) -> bool {
+        let open_until = self.shares.get(share).and_then(|record| record.open_until);
+        open_until.is_some_and(|until| at <= until)
+            || self.nodes.get(node).is_some_and(|record| record.once_approved.contains(share))
     }
 }

@@ -52,6 +52,7 @@ impl Draft {
         let register = &mut self.register;
         register.shares.retain(|id, _| !ids.contains(id));
         register.requests.values_mut().for_each(|requests| requests.retain(|id, _| !ids.contains(id)));
+        register.nodes.values_mut().for_each(|node| node.once_approved.retain(|id| !ids.contains(id)));
         register.rights.retain(|right| !matches!(&right.shares, Subject::One(id) if ids.contains(id)));
     }
 

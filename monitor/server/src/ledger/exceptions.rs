@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use chrono::TimeDelta;
-use towpath_wire::{Cause, Name};
+use towpath_wire::{Cause, Name, cause};
 
 use super::{
     Ledger, Time,
@@ -127,6 +127,29 @@ pub(super) fn clear_letters(node: &Name, share: &str, still_parked: &[String], a
         WHERE node = ? AND ended_at IS NULL AND kind = 'letter' AND share = ? AND handling = 'parked' AND failed_at < ?";
     let spare = still_parked.iter().map(|start| sql!("AND subject_key NOT LIKE ?", format!("{start}%")));
     sql!(text, at, node, share, at - REPORTING).then(spare)
+}
+
+/// Divides the exceptions that were open when a node changed hands, once the ledger has all of the time before that.
+/// The former organisation's part ends there. The new one's begins without the cause, which may quote the former's data.
+pub(super) fn hand_over(db: &Db, node: &Name, moved_at: Time) -> [Sql; 2] {
+    let open_then = sql!(
+        "WHERE node = ? AND ended_at IS NULL AND at <= ? AND (SELECT at FROM outbox_offsets WHERE node = ?) > ?",
+        node,
+        moved_at,
+        node,
+        moved_at
+    );
+    let cause = cause!("failed-before-move", "it had failed before its node came to this organisation");
+    let begin = "(id, at, node, kind, share, subscription, item, subject, subject_key, cause, cause_coded, handling, failed_at)
+        SELECT concat(substr(id, 1, 20), ?), ?, node, kind, share, subscription, item, subject, subject_key, ?, ?, handling, ?
+        FROM exceptions AS former";
+    let id_ending = format!("{:012x}", moved_at.timestamp_millis());
+    let at = moved_at + TimeDelta::milliseconds(1);
+    [
+        db.insert_new("exceptions")
+            .then([sql!(begin, id_ending, at, &cause, cause.stored_code(), at), open_then.clone()]),
+        sql!("UPDATE exceptions SET handling = 'cleared', ended_at = ?", moved_at).then([open_then]),
+    ]
 }
 
 /// Ends the exceptions of files and rows at a node that has lost its state, and with it all that it had parked.

@@ -81,7 +81,7 @@ impl<'a> Failures<'a> {
         self.latest.get(subject_key).filter(|failure| failure.is_open())
     }
 
-    /// Records a failure, or with an empty cause an operator's retry. Returns whether it begins an exception.
+    /// Records a failure, or with an empty cause an operator's retry. Returns whether it counts as a new failure.
     pub(super) fn fail(
         &mut self,
         subject_key: &str,
@@ -91,6 +91,7 @@ impl<'a> Failures<'a> {
         handling: &str,
     ) -> bool {
         let item = fault.item.or(self.open(subject_key).and_then(|open| open.item));
+        let was_failing = self.latest.get(subject_key).is_some_and(|last| last.ended_at.is_none());
         if !cause.is_empty() {
             self.leave_with_former_organisation(subject_key, fault);
         }
@@ -119,7 +120,7 @@ impl<'a> Failures<'a> {
             ended_at: None,
         };
         self.latest.insert(subject_key.into(), failure);
-        is_new
+        is_new && !was_failing
     }
 
     /// Ends and forgets the subject's exception if its node has changed hands since that began.

@@ -26,6 +26,9 @@ impl Ledger {
         let host = host.and_then(|host| serde_json::to_string(host).ok());
         let mut statements = self.db.insert_new("samples").values([row![node, at, lag, backlog, host]]);
 
+        if let Some(moved_at) = register.last_handover(node.as_str(), at) {
+            statements.extend(exceptions::hand_over(&self.db, node, moved_at));
+        }
         for outage in health.outages.iter().take(100) {
             let fault = Fault {
                 kind: "outage",

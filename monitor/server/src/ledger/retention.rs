@@ -51,7 +51,7 @@ impl Monitor {
                 (sql!("totals WHERE span = 'day' AND"), totals_horizon),
                 (sql!("counted_letters WHERE"), ms(horizon)),
                 (sql!("loads WHERE"), ms(horizon)),
-                (sql!("outbox_offsets WHERE"), ms(now - settings.keep_totals_for)),
+                (sql!("outbox_offsets WHERE is_behind = 0 AND"), ms(now - settings.keep_totals_for)),
             ] {
                 ledger.trim_rows(rows, horizon).await?;
             }

@@ -32,6 +32,11 @@ impl Post {
         Console { token, ..self.console.clone() }
     }
 
+    /// The running console, with the token of one from before the monitor's restart.
+    fn as_seen_with(&self, earlier: &Console) -> Console {
+        Console { token: earlier.token.clone(), ..self.console.clone() }
+    }
+
     #[track_caller]
     fn wait_request(&self, share: &str, node: &Node, state: &str) {
         self.console.wait_for(&format!("/requests?share={share}"), |all| {

@@ -115,3 +115,39 @@ fn a_producer_that_cannot_confirm_its_directory_serves_only_its_open_shares() {
     dst.inbox().wait_for("second", "x");
     src.wait_in_sync();
 }
+
+#[track_caller]
+fn wait_first_receipt(post: &Post) {
+    post.console.wait_for("/transfers?text=first-name", |found| {
+        found["items"][0]["deliveries"][0]["outcome"] == "saved"
+    });
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and PostgreSQL: run tests/run"]
+fn a_receipt_counts_in_a_new_or_restored_ledger_though_its_approval_has_ended() {
+    let mut post = Post::new(|_| String::new());
+    post.monitor.run(&["backup", "backup"]).expect(0, "");
+    let two = Parties::new(&post.world, "", APPROVED).joined(&post).approved(&post);
+    wait_first_receipt(&post);
+    post.admin(&["node", &two.dst.name, "--organisation", "heirs", "--yes"]);
+    post.start_with_a_new_ledger();
+    wait_first_receipt(&post);
+
+    post.monitor.stop();
+    post.monitor.restore(&post.monitor.folder("backup"));
+    post.start_again();
+    wait_first_receipt(&post);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and PostgreSQL: run tests/run"]
+fn a_receipt_counts_in_a_new_ledger_though_its_share_is_no_longer_open() {
+    let mut post = Post::new(|_| String::new());
+    let two = Parties::new(&post.world, "", "").joined(&post);
+    wait_first_receipt(&post);
+    two.src.reload(&two.src.config(&sharing(LIVELY, APPROVED), ""));
+    post.wait_request(&two.grid, &two.dst, "awaiting approval");
+    post.start_with_a_new_ledger();
+    wait_first_receipt(&post);
+}

@@ -173,6 +173,34 @@ fn a_new_ledger_shows_the_gap_of_a_node_that_lost_its_state_before_it_was_made()
 
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
+fn a_new_or_restored_ledger_says_that_it_lacks_a_stopped_node_s_past() {
+    let mut post = Post::new(|_| String::new());
+    let mut src = post.world.producer("", "").started();
+    src.out().write("a", "1");
+    wait_entries(&post.console, "", &["put a"]);
+    post.console.wait_for(&format!("/nodes/{}", src.name), |node| node["health"]["shares"][0].is_object());
+    post.monitor.run(&["backup", "backup"]).expect(0, "");
+    src.out().write("b", "1");
+    wait_entries(&post.console, "", &["put a", "put b"]);
+
+    for is_restored in [true, false] {
+        src.stop();
+        if is_restored {
+            post.monitor.stop();
+            post.monitor.restore(&post.monitor.folder("backup"));
+            post.start_again();
+        } else {
+            post.start_with_a_new_ledger();
+        }
+        post.console.wait_for("/gaps", |gaps| gaps["behind"] == json!([src.name]));
+        src.start();
+        wait_entries(&post.console, "", &["put a", "put b"]);
+        post.console.wait_for("/gaps", |gaps| *gaps == json!({ "behind": [], "lost": [] }));
+    }
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
 fn what_an_approved_share_found_before_its_node_joined_is_no_gap() {
     let post = Post::new(|_| String::new());
     let mut src = post.world.producer("", "access = 'approved'").started();

@@ -9,6 +9,7 @@ use towpath_words::Voice;
 
 use super::nodes::{self, Node};
 use crate::{
+    access_scope::AccessScope,
     alerts::readings::{is_barred, is_stalled},
     console::access::Viewer,
     ledger::{Delivery, Item, Lacking},
@@ -21,6 +22,7 @@ pub(super) struct Subscribers {
     outside: BTreeSet<(ShareId, Name)>,
     /// The nodes whose outboxes the ledger is still catching up with.
     behind: Vec<String>,
+    scope: AccessScope,
     voice: Voice,
 }
 
@@ -29,7 +31,7 @@ impl Subscribers {
         let Json(nodes) = nodes::list(caller.clone()).await;
         let outside = caller.monitor.board_view(&caller.scope).await.outside_receivers();
         let behind = caller.monitor.ledger.view(&caller.scope).behind().await?;
-        Ok(Self { nodes, outside, behind, voice: caller.voice })
+        Ok(Self { nodes, outside, behind, scope: caller.scope.clone(), voice: caller.voice })
     }
 
     pub(super) fn shares_of(&self, node: &Name) -> Vec<ShareId> {
@@ -63,7 +65,11 @@ impl Subscribers {
     }
 
     fn lacking_outside(&self, item: &Item) -> impl Iterator<Item = Lacking> {
-        let share = item.share.parse::<ShareId>().ok().filter(|_| item.is_for_all());
+        // The receipts for an item from before its producer came to the organisation are not in the scope.
+        let is_own = |share: &ShareId| {
+            self.scope.has_node_since(&share.source).is_none_or(|since| since <= item.announced())
+        };
+        let share = item.share.parse::<ShareId>().ok().filter(|share| item.is_for_all() && is_own(share));
         let receivers = self.outside.iter().filter(move |(of, _)| Some(of) == share.as_ref());
         let has_receipt = |node: &Name| item.deliveries.iter().any(|one| one.node == node.as_str());
         receivers.filter(move |(_, node)| !has_receipt(node)).map(|(_, node)| Lacking {

@@ -56,7 +56,7 @@ async fn is_foreign(db: &Db, message: &Message, directory: &View, register: &Reg
     let (Body::Receipts(receipts), Some(producer)) = (&message.body, &message.to) else { return Ok(false) };
     let share = ShareId { source: producer.clone(), share: receipts.share.clone() };
     let node = &message.source;
-    if !directory.bars(&share, node) || register.has_approved(&share, node) {
+    if !directory.bars(&share, node) || register.may_have_had(&share, node, message.sent_at) {
         return Ok(false);
     }
     let text = "SELECT 1 FROM totals WHERE span = 'day' AND share = ? AND node = ? LIMIT 1";

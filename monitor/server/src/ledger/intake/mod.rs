@@ -134,6 +134,19 @@ async fn load(db: &Db, nodes: BTreeSet<&Name>) -> Result<BTreeMap<Name, Offset>>
 }
 
 impl Ledger {
+    /// Notes that the ledger is behind with those of these nodes that it has not heard, since a stopped node cannot say so.
+    /// In a monitor that `is_restored`, that holds for every node until it has been heard again.
+    pub(crate) async fn wait_for(&self, nodes: &[Name], is_restored: bool) -> Result<()> {
+        let db = self.db().await?;
+        let unheard = nodes.iter().map(|node| row![node, "[]", Time::UNIX_EPOCH, 1i64]);
+        let mut statements = db.insert_new("outbox_offsets").values(unheard);
+        if is_restored {
+            let text = "UPDATE outbox_offsets SET is_behind = 1 WHERE at < ? AND node IN";
+            statements.push(sql!(text, self.opened_at).then([Sql::list(nodes)]));
+        }
+        db.commit(statements).await
+    }
+
     /// For a node that is gone for good: what the ledger was still to get from it becomes a gap.
     pub(crate) async fn give_up_on(&self, node: &Name) -> Result<()> {
         let db = self.db().await?;

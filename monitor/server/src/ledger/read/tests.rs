@@ -71,6 +71,7 @@ pub(super) fn organisation(node: &str, subscribed: &[&str]) -> AccessScope {
         name: node.into(),
         nodes: [node.parse().unwrap()].into(),
         subscribed: subscribed.iter().map(|share| share.parse().unwrap()).collect(),
+        partners: [].into(),
         addresses: [format!("{node:X<7}").to_uppercase().parse().unwrap()].into(),
         moved: Vec::new(),
     }))
@@ -179,6 +180,7 @@ async fn the_day_of_a_move_is_divided(server: Option<&str>) {
             name: "one".into(),
             nodes: [].into(),
             subscribed: [].into(),
+            partners: [].into(),
             addresses: [].into(),
             moved: vec![Tenure { node: "centre".parse().unwrap(), from, until }],
         }));

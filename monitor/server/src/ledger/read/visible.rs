@@ -24,7 +24,7 @@ pub(super) const TABLES: &[Table] = &[
     Table {
         name: "items",
         columns: "*",
-        rows: "{owns items.share} OR share IN {subscribed}
+        rows: "{announced items} OR share IN {subscribed}
             OR (SELECT count(*) FROM deliveries AS own WHERE own.item = items.id AND {owns own.node}) > 0",
     },
     // A producer sees who got its files and when, and nothing else of those nodes.
@@ -39,7 +39,7 @@ pub(super) const TABLES: &[Table] = &[
             CASE WHEN {owns deliveries.node} THEN reason_coded END AS reason_coded",
         rows: "{owns deliveries.node}
             OR (SELECT count(*) FROM items AS own WHERE own.id = deliveries.item
-                AND ({owns own.share} OR (own.share IN {subscribed} AND deliveries.node IN {nodes}))) > 0",
+                AND ({announced own} OR (own.share IN {subscribed} AND deliveries.node IN {nodes}))) > 0",
     },
     Table {
         name: "totals",
@@ -51,7 +51,7 @@ pub(super) const TABLES: &[Table] = &[
         name: "relayed",
         columns: "*",
         rows: "(SELECT count(*) FROM items AS own WHERE own.id = relayed.item
-            AND ({owns own.share} OR own.share IN {subscribed})) > 0",
+            AND ({announced own} OR own.share IN {subscribed})) > 0",
     },
     // What the ledger lacks of a partner is missing from the organisation's own transfers and totals. It is not told why.
     Table {
@@ -70,11 +70,12 @@ pub(super) const TABLES: &[Table] = &[
     Table { name: "verifications", columns: "*", rows: "{owns verifications.node}" },
     // What a monitor and its pager write may be about any organisation, whoever has the monitor's node.
     Table { name: "log_lines", columns: "*", rows: "{owns log_lines.node} AND component NOT IN ('monitor', 'pager')" },
+    // A letter that is merely on its way when its sender changes hands stays the former organisation's.
     Table {
         name: "letters",
         columns: "*",
         rows: "{owns letters.node} OR (SELECT count(*) FROM letter_steps AS own WHERE own.letter = letters.id
-            AND ({owns own.recipient_node} OR {owns own.node})) > 0",
+            AND ({owns own.recipient_node} OR ({owns own.node} AND own.stage NOT IN ('waiting', 'posted', 'forwarded')))) > 0",
     },
     // A sender sees every step. A recipient sees its own, and does not learn of other recipients.
     // Each try at a letter is the organisation's that had the sending node when the try began.
@@ -113,7 +114,8 @@ pub(super) fn fill(organisation: &Organisation, placeholder: &str) -> Result<Sql
         ["nodes"] => Sql::list(&organisation.nodes),
         ["subscribed"] => Sql::list(organisation.subscribed.iter().map(ToString::to_string)),
         ["addresses"] => Sql::list(organisation.addresses.iter().map(ToString::to_string)),
-        ["owns", table, column] => owns(organisation, table, column, "at")?,
+        ["owns", table, column] => owns(organisation, table, column)?,
+        ["announced", items] => announced(organisation, items)?,
         ["owns_cause"] => owns_cause(organisation)?,
         ["deals_with", table, column] => deals_with(organisation, node_in(table, column)?)?,
         _ => bail!("{{{placeholder}}} is no list or condition of an organisation"),
@@ -129,14 +131,25 @@ fn node_in(table: &str, column: &str) -> Result<Sql> {
     })
 }
 
-/// The condition that the column's node was the organisation's at the row's `time`.
-fn owns(organisation: &Organisation, table: &str, column: &str, time: &str) -> Result<Sql> {
+/// The condition that the column's node was the organisation's at the time of its row.
+fn owns(organisation: &Organisation, table: &str, column: &str) -> Result<Sql> {
+    owns_at(organisation, table, column, &Sql::column(table, "at")?)
+}
+
+/// The condition that an item's producer was the organisation's when it announced the item.
+/// The item's `at` is later if a receipt for it was recorded first.
+fn announced(organisation: &Organisation, items: &str) -> Result<Sql> {
+    let times = [Sql::column(items, "announced_at")?, sql!(","), Sql::column(items, "at")?, sql!(")")];
+    owns_at(organisation, items, "share", &sql!("coalesce(").then(times))
+}
+
+fn owns_at(organisation: &Organisation, table: &str, column: &str, at: &Sql) -> Result<Sql> {
     let node = node_in(table, column)?;
     let unmoved =
         organisation.nodes.iter().filter(|name| organisation.moved.iter().all(|one| one.node != **name));
     let mut condition = sql!("(").then([node.clone(), sql!("IN"), Sql::list(unmoved)]);
     for tenure in &organisation.moved {
-        let is_within = within(tenure, table, time)?;
+        let is_within = within(tenure, table, at);
         condition =
             condition.then([sql!("OR ("), node.clone(), sql!("= ? AND", &tenure.node), is_within, sql!(")")]);
     }
@@ -146,45 +159,48 @@ fn owns(organisation: &Organisation, table: &str, column: &str, time: &str) -> R
 /// The condition that an exception's cause is the organisation's. What has caused a gap happened at its end.
 fn owns_cause(organisation: &Organisation) -> Result<Sql> {
     Ok(sql!("CASE WHEN exceptions.kind = 'gap' THEN").then([
-        owns(organisation, "exceptions", "node", "ended_at")?,
+        owns_at(organisation, "exceptions", "node", &sql!("exceptions.ended_at"))?,
         sql!("ELSE"),
-        owns(organisation, "exceptions", "node", "at")?,
+        owns(organisation, "exceptions", "node")?,
         sql!("END"),
     ]))
 }
 
-fn within(Tenure { from, until, .. }: &Tenure, table: &str, time: &str) -> Result<Sql> {
-    let at = Sql::column(table, time)?;
+fn within(Tenure { from, until, .. }: &Tenure, table: &str, at: &Sql) -> Sql {
     let between = |from: Option<i64>, until: Option<i64>| {
         at.clone().then([sql!("BETWEEN ? AND ?", from.unwrap_or(i64::MIN), until.unwrap_or(i64::MAX))])
     };
     let per_ms = if table == "log_lines" { 1000 } else { 1 };
     let [first, last] = [from, until].map(|end| end.map(|end| end.at.timestamp_millis() * per_ms));
     if table != "totals" {
-        return Ok(between(first, last));
+        return between(first, last);
     }
     // The day on which the node moved has both organisations' work in it. Each sees only its minutes of that one.
     let first_day = from.map(|arrival| midnight(arrival.day) + 1);
     let last_day = until.map(|departure| midnight(departure.day) - 1);
     let by_span = [between(first_day, last_day), sql!("ELSE"), between(first, last), sql!("END")];
-    Ok(sql!("CASE WHEN totals.span = 'day' THEN").then(by_span))
+    sql!("CASE WHEN totals.span = 'day' THEN").then(by_span)
 }
 
-/// The condition that a node has saved files, rows or letters of the organisation, or has sent it some.
+/// The condition that a node is a partner of the organisation now, has saved its files, rows or letters, or has sent it some.
 fn deals_with(organisation: &Organisation, node: Sql) -> Result<Sql> {
     let split_days =
         organisation.moves().flat_map(|(moved, when)| [sql!("OR"), minutes_of(moved, when.day_bounds)]);
-    Ok(sql!("(SELECT count(*) FROM totals WHERE (totals.span = 'day'").then(split_days).then([
-        sql!(") AND ((totals.node ="),
-        node.clone(),
-        sql!("AND"),
-        owns(organisation, "totals", "share", "at")?,
-        sql!(") OR ("),
-        node_in("totals", "share")?,
-        sql!("="),
-        node,
-        sql!("AND"),
-        owns(organisation, "totals", "node", "at")?,
-        sql!("))) > 0"),
-    ]))
+    let is_partner = sql!("(").then([node.clone(), sql!("IN"), Sql::list(&organisation.partners)]);
+    Ok(is_partner
+        .then([sql!("OR (SELECT count(*) FROM totals WHERE (totals.span = 'day'")])
+        .then(split_days)
+        .then([
+            sql!(") AND ((totals.node ="),
+            node.clone(),
+            sql!("AND"),
+            owns(organisation, "totals", "share")?,
+            sql!(") OR ("),
+            node_in("totals", "share")?,
+            sql!("="),
+            node,
+            sql!("AND"),
+            owns(organisation, "totals", "node")?,
+            sql!("))) > 0)"),
+        ]))
 }

@@ -1,6 +1,7 @@
 //! What each organisation sees of a node that has passed from one to the other.
 
 use super::{receivers::finds_the_file, *};
+use crate::monitor::ledger::on_each_engine;
 
 /// The sum of a field of the totals of one node. The empty name stands for what was announced.
 fn sum(totals: &Value, node: &str, field: &str) -> u64 {
@@ -39,8 +40,7 @@ fn a_node_s_records_stay_with_the_organisation_that_it_has_left() {
     parties.src.out().write("later-name", "1");
     heirs.wait_for("/transfers?text=later-name", |found| found["items"][0].is_object());
     let each_sees_its_time = |post: &Post| {
-        let [owners, heirs] =
-            [&owners, &heirs].map(|one| Console { token: one.token.clone(), ..post.console.clone() });
+        let [owners, heirs] = [&owners, &heirs].map(|one| post.as_seen_with(one));
         post.console.wait_for("/totals", |totals| sum(totals, "", "files") == 2);
         assert_eq!([&owners, &heirs].map(|one| sum(&one.get("/totals"), "", "files")), [1, 1]);
         for (list, earlier) in lists {
@@ -89,7 +89,7 @@ fn a_failure_after_a_move_is_the_new_organisation_s_alone() {
     wait_cause(&heirs, "later-cause");
     let former = wait_cause(&others, "earlier-cause");
     assert_eq!((&former[0]["handling"], &former[1]), (&json!("cleared"), &Value::Null));
-    assert_eq!([&others, &heirs].map(|one| sum(&one.get("/totals"), dst, "failures")), [1, 1]);
+    assert_eq!([&others, &heirs].map(|one| sum(&one.get("/totals"), dst, "failures")), [1, 0]);
 
     let transfers =
         heirs.wait_for("/transfers", |found| found.to_string().contains("superseded")).to_string();
@@ -142,4 +142,73 @@ fn the_former_organisation_does_not_see_where_a_letter_is_sent_again() {
     assert!(seen.contains("failed") && !seen.contains(&recipient.address), "{seen}");
     let search = format!("/letters?address={}", recipient.address);
     assert_eq!([&owners, &heirs].map(|one| one.get(&search)["letters"][0].is_object()), [false, true]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn what_is_parked_passes_to_the_new_organisation_without_its_cause() {
+    on_each_engine(|post, _| {
+        let sender = post.world.mailbox("a", "");
+        sender.configure(&sender.config(LIVELY, ""));
+        post.enrol(&sender, "owners");
+        let sender = sender.opened();
+        let [owners, heirs] = ["owners", "heirs"].map(|organisation| post.operator_of(organisation));
+        sender.drop_off("letter", "it names no recipient");
+        owners.wait_for("/exceptions?open=true", |open| open[0]["subject"] == "letter");
+
+        post.admin(&["node", &sender.name, "--organisation", "heirs", "--yes"]);
+        let open = heirs.wait_for("/exceptions?open=true", |open| open[0]["handling"] == "parked");
+        assert_eq!(open[0]["cause"], "it had failed before its node came to this organisation");
+        assert_eq!(owners.get("/exceptions?open=true"), json!([]));
+        std::fs::remove_file(sender.tray("ERR").at("letter")).unwrap();
+        heirs.wait_for("/exceptions?open=true", |open| *open == json!([]));
+    });
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_file_stays_with_the_organisation_that_announced_it_though_its_receipt_is_recorded_first() {
+    let mut post = Post::new(|_| String::new());
+    let mut src = post.world.producer("", "");
+    let dst = post.world.subscriber("dst", "");
+    post.enrol(&src, "owners");
+    post.enrol(&dst, "others");
+    let [owners, heirs] = ["owners", "heirs"].map(|organisation| post.operator_of(organisation));
+    src.start();
+    src.out().write("earlier", "1");
+    post.console.wait_for("/transfers", |found| found["items"][0].is_object());
+    post.admin(&["node", &src.name, "--organisation", "heirs", "--yes"]);
+    let _dst = dst.started();
+    let has_receipt = |found: &Value| found["items"][0]["deliveries"][0].is_object();
+    post.console.wait_for("/transfers", has_receipt);
+
+    src.stop();
+    post.start_with_a_new_ledger();
+    post.console.wait_for("/transfers", has_receipt);
+    src.start();
+    post.console.wait_for("/transfers", |found| found["items"][0]["is_announced"] == true);
+    let sees = |one: &Console| finds_the_file(&post.as_seen_with(one), "earlier");
+    assert_eq!([&owners, &heirs].map(sees), [true, false]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_receipt_from_before_the_producer_s_move_is_not_called_missing() {
+    let post = Post::new(|_| String::new());
+    let src = post.world.producer("", "");
+    post.enrol(&src, "owners");
+    let src = src.started();
+    let _subscribers = ["others", "heirs"].map(|organisation| {
+        let dst = post.world.subscriber(organisation, "");
+        post.enrol(&dst, organisation);
+        dst.started()
+    });
+    src.out().write("earlier", "1");
+    post.console.wait_for("/transfers", |found| found["items"][0]["deliveries"][1].is_object());
+
+    post.admin(&["node", &src.name, "--organisation", "heirs", "--yes"]);
+    let heirs = post.operator_of("heirs");
+    src.out().write("later", "1");
+    heirs.wait_for("/transfers?text=later", |found| found["items"][0]["deliveries"][1].is_object());
+    assert_eq!(heirs.get("/transfers?text=earlier")["items"][0]["lacking"], json!([]));
 }

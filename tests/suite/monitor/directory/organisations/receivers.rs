@@ -79,7 +79,7 @@ fn a_stranger_s_word_adds_no_letter_to_a_joined_node_s_totals() {
 #[test]
 #[ignore = "needs RabbitMQ and PostgreSQL: run tests/run"]
 fn a_receiver_that_has_lost_its_state_is_told_to_join_again_and_its_producer_sees_the_gap() {
-    let post = Post::new(|_| String::new());
+    let mut post = Post::new(|_| String::new());
     let mut parties = Parties::new(&post.world, "", APPROVED).joined(&post).approved(&post);
     let [owners, others, strangers] = ["owners", "others", "strangers"].map(|name| post.operator_of(name));
     let dst = parties.dst.name.clone();
@@ -94,12 +94,17 @@ fn a_receiver_that_has_lost_its_state_is_told_to_join_again_and_its_producer_see
     parties.dst.run(&["join", &post.admin(&["rekey", &dst])]).expect(0, "has joined");
     parties.dst.start();
 
-    let gap = |console: &Console| {
-        console.wait_for("/gaps", |gaps| gaps["lost"][0]["node"] == dst)["lost"][0].clone()
+    let each_sees_its_part = |post: &Post| {
+        let gap = |one: &Console| {
+            post.as_seen_with(one).wait_for("/gaps", |gaps| gaps["lost"][0]["node"] == dst)["lost"][0].clone()
+        };
+        assert_ne!(gap(&others)["cause"], "");
+        assert_eq!(gap(&owners)["cause"], "");
+        assert_eq!(post.as_seen_with(&strangers).get("/gaps")["lost"], json!([]));
     };
-    assert_ne!(gap(&others)["cause"], "");
-    assert_eq!(gap(&owners)["cause"], "");
-    assert_eq!(strangers.get("/gaps")["lost"], json!([]));
+    each_sees_its_part(&post);
+    post.start_with_a_new_ledger();
+    each_sees_its_part(&post);
 }
 
 #[test]
