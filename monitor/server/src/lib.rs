@@ -48,6 +48,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/1_monitor.sql"),
     include_str!("../migrations/2_settings.sql"),
     include_str!("../migrations/3_organisations.sql"),
+    include_str!("../migrations/4_ledger_progress.sql"),
 ];
 
 #[derive(Clone)]

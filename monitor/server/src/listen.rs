@@ -9,7 +9,7 @@ use towpath_bus::Ack;
 use towpath_node::{Incoming, crash};
 use towpath_wire::{Binding, Body, Clock, Exchange, Message, Queue, Refusal};
 
-use crate::{Monitor, access_scope::AccessScope};
+use crate::Monitor;
 
 impl Monitor {
     pub(crate) async fn read_health(self) -> Result<()> {
@@ -31,12 +31,7 @@ impl Monitor {
                 node.post.unless_disconnected(error.into()).await?;
             }
             self.ledger.resume().await?;
-            let board = self.board_view(&AccessScope::Network).await;
-            let with_outbox = Vec::from_iter(
-                board.nodes().filter(|(_, known)| known.health.has_outbox).map(|(name, _)| name.clone()),
-            );
-            drop(board);
-            self.ledger.wait_for(&with_outbox, node.outbox.is_restored()).await
+            self.update_awaited_nodes().await
         };
         self.read(&queue, prepare, |messages| async {
             let register = self.directory.settled_register().await;
@@ -48,7 +43,7 @@ impl Monitor {
             crash::point("ledger-written");
             // A request that is lost is made again at the node's next head.
             requests.into_iter().for_each(|(to, request)| node.post.tell(&to, Body::Resend(request)));
-            Ok(())
+            self.update_awaited_nodes().await
         })
         .await
     }

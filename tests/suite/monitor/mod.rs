@@ -93,11 +93,15 @@ impl Post {
     }
 
     fn start_with_a_new_ledger(&mut self) {
+        self.stop_and_remove_the_ledger();
+        self.start_again();
+    }
+
+    fn stop_and_remove_the_ledger(&mut self) {
         self.monitor.stop();
         for file in self.monitor.folder("state").names().iter().filter(|name| name.starts_with("ledger.db")) {
             std::fs::remove_file(self.monitor.home.join("state").join(file)).unwrap();
         }
-        self.start_again();
     }
 
     /// A browser on this page, logged in as the admin.

@@ -38,6 +38,13 @@ impl Epochs {
         Ok(last.fetch_optional(store.reader()).await?.flatten())
     }
 
+    /// When the last backup that this state comes from was made, however often a node has run on it since.
+    pub(super) async fn last_copied_at(store: &Store) -> Result<Option<i64>> {
+        let last =
+            "SELECT copied_at FROM outbox_epochs WHERE copied_at IS NOT NULL ORDER BY first_seq DESC LIMIT 1";
+        Ok(sqlx::query_scalar(last).fetch_optional(store.reader()).await?)
+    }
+
     pub(super) async fn load(store: &Store) -> Result<Self> {
         let all = sqlx::query_as("SELECT first_seq, epoch FROM outbox_epochs ORDER BY first_seq");
         let rows: Vec<(u64, String)> = all.fetch_all(store.reader()).await?;

@@ -44,7 +44,6 @@ struct Inner {
     epochs: Epochs,
     /// The node has no share, subscription or mailbox at its start, so a loss of its state leaves no gap in a ledger.
     is_idle: bool,
-    is_restored: bool,
     /// The messages up to this `seq` have been published.
     sent: watch::Sender<u64>,
 }
@@ -63,8 +62,7 @@ impl Outbox {
             && config.subscriptions.is_empty()
             && config.offers.is_empty()
             && config.mailboxes.is_empty();
-        let copied_at = Epochs::copied_at(store).await?;
-        let restored_from = copied_at.filter(|_| !is_idle).map(time);
+        let restored_from = Epochs::copied_at(store).await?.filter(|_| !is_idle).map(time);
         let mut batch = Epochs::begin();
         batch.push(insert(None, &Body::Started(Started { restored_from, follows_loss: false })));
         store.commit(batch).await?;
@@ -74,7 +72,6 @@ impl Outbox {
         Ok(Self(Arc::new(Inner {
             node: config.node.clone(),
             is_idle,
-            is_restored: copied_at.is_some(),
             store: store.clone(),
             trust: trust.clone(),
             epochs: Epochs::load(store).await?,
@@ -82,9 +79,9 @@ impl Outbox {
         })))
     }
 
-    /// Whether this is the first start on a state that was made as a backup.
-    pub fn is_restored(&self) -> bool {
-        self.0.is_restored
+    /// If this state has ever been restored: when the last such backup was made, in milliseconds since 1970.
+    pub async fn last_restored_from(&self) -> Result<Option<i64>> {
+        Epochs::last_copied_at(&self.0.store).await
     }
 
     /// Has a message sent if, and only if, the batch is committed.

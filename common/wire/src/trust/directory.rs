@@ -22,6 +22,9 @@ pub struct Directory {
     pub members: BTreeMap<Name, Member>,
     /// The shares that need approval, each with the nodes that have it.
     pub shares: BTreeMap<ShareId, BTreeSet<Name>>,
+    /// Of the shares that were open to all before they came to need approval: until when. Only the monitor reads it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub open_until: BTreeMap<ShareId, DateTime<Utc>>,
     /// Route tables by name, as CSV.
     pub routes: BTreeMap<Name, String>,
     /// An opaque id for each password and token of the console. Only the monitor reads them.

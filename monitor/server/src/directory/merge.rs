@@ -113,12 +113,14 @@ impl Draft {
                 Fact::Access(share)
                     if forgotten.shares.contains_key(share) && self.recovers(forgotten, fact.clone()) =>
                 {
-                    let open_until = self.register.shares.contains_key(share).then_some(self.now);
-                    let record = self.register.shares.entry(share.clone()).or_default();
-                    record.listing.access = Access::Approved;
-                    record.open_until = open_until;
+                    self.register.shares.entry(share.clone()).or_default().listing.access = Access::Approved;
                 }
                 _ => {}
+            }
+        }
+        for (share, until) in &forgotten.open_until {
+            if let Some(record) = self.register.shares.get_mut(share) {
+                record.open_until = record.open_until.max(Some(*until));
             }
         }
         self.merge_revocations(forgotten);
@@ -178,6 +180,7 @@ impl Draft {
 
         let node = self.register.nodes.entry(name.clone()).or_default();
         node.handovers = handovers;
+        node.is_recovered |= is_new;
         let approved =
             forgotten.shares.iter().filter(|(_, nodes)| nodes.contains(name)).map(|(share, _)| share);
         node.once_approved.extend(approved.chain(&theirs.former_shares).cloned());

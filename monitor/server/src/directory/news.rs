@@ -114,6 +114,7 @@ impl Draft {
             (node.wants, node.offers, node.claims) =
                 (new.wants.clone(), new.offers.clone(), new.addresses.clone());
             node.mailboxes.clone_from(&new.mailboxes);
+            node.is_recovered = false;
             node.wants.iter_mut().for_each(|want| want.purpose = format!("{:.1000}", want.purpose));
         }
         self.register.unjoined_addresses.remove(name);

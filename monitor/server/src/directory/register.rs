@@ -43,6 +43,9 @@ pub(super) struct NodeRecord {
     /// The shares that it has been approved for at any time. Its receipts for them count, however late they are recorded.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) once_approved: BTreeSet<ShareId>,
+    /// A restored monitor knows of it only from a recovered directory, and it has not registered since.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_recovered: bool,
     pub(super) contact: String,
     pub(super) groups: BTreeSet<Name>,
     pub(super) invitation: Option<Pending>,
@@ -260,6 +263,16 @@ impl Register {
             .flat_map(|(node, all)| all.iter().map(move |(share, record)| (share, node, record)))
     }
 
+    /// The members that joined after the backup that the monitor was restored from, and have not registered since.
+    pub(crate) fn recovered_members(&self) -> Vec<Name> {
+        self.nodes.iter().filter(|(_, node)| node.is_recovered).map(|(name, _)| name.clone()).collect()
+    }
+
+    pub(crate) fn removed_members(&self) -> Vec<Name> {
+        let removed = self.members().filter(|(_, member)| member.state == Membership::Removed);
+        removed.map(|(name, _)| name.clone()).collect()
+    }
+
     /// Whether its config, or the console, has it subscribe to the share.
     pub(super) fn wants(&self, node: &Name, share: &ShareId) -> bool {
         let is_placed = |record: &RequestRecord| {
@@ -294,6 +307,11 @@ impl Register {
             version,
             members: self.members().map(member).collect(),
             shares,
+            open_until: self
+                .shares
+                .iter()
+                .filter_map(|(id, share)| Some((id.clone(), share.open_until?)))
+                .collect(),
             routes: self.routes.clone(),
             logins: None,
             lineage: Vec::new(),

@@ -78,7 +78,7 @@ impl Register {
         handovers.find(|one| at <= one.at).map_or(self.organisation(node), |next| &next.from)
     }
 
-    fn receives(&self, node: &Name, share: &ShareId) -> bool {
+    pub(crate) fn receives(&self, node: &Name, share: &ShareId) -> bool {
         let is_active = self.nodes.get(node).and_then(NodeRecord::membership) == Some(Membership::Active);
         // A joined node's share that is not in the register was withdrawn, and may have needed approval.
         let has_never_joined = || self.nodes.get(&share.source).and_then(NodeRecord::membership).is_none();
@@ -88,10 +88,13 @@ impl Register {
         is_active && (is_open || is_approved) && self.wants(node, share)
     }
 
-    /// Whether a node that lacks an approval now may have had the share by that time.
-    pub(crate) fn may_have_had(&self, share: &ShareId, node: &Name, at: DateTime<Utc>) -> bool {
-        let open_until = self.shares.get(share).and_then(|record| record.open_until);
-        open_until.is_some_and(|until| at <= until)
-            || self.nodes.get(node).is_some_and(|record| record.once_approved.contains(share))
+    /// Whether the node has been approved for the share at any time.
+    pub(crate) fn was_ever_approved(&self, share: &ShareId, node: &Name) -> bool {
+        self.nodes.get(node).is_some_and(|record| record.once_approved.contains(share))
+    }
+
+    /// Whether a share that needs approval now was still open to all at that time, or later.
+    pub(crate) fn was_open_since(&self, share: &ShareId, at: DateTime<Utc>) -> bool {
+        self.shares.get(share).and_then(|record| record.open_until).is_some_and(|until| at <= until)
     }
 }

@@ -131,14 +131,14 @@ pub(super) fn clear_letters(node: &Name, share: &str, still_parked: &[String], a
 
 /// Divides the exceptions that were open when a node changed hands, once the ledger has all of the time before that.
 /// The former organisation's part ends there. The new one's begins without the cause, which may quote the former's data.
-pub(super) fn hand_over(db: &Db, node: &Name, moved_at: Time) -> [Sql; 2] {
-    let open_then = sql!(
-        "WHERE node = ? AND ended_at IS NULL AND at <= ? AND (SELECT at FROM outbox_offsets WHERE node = ?) > ?",
-        node,
-        moved_at,
-        node,
-        moved_at
-    );
+/// Of the node's feeds, it gets only the exceptions of the shares that the node `receives` now.
+pub(super) fn hand_over(db: &Db, node: &Name, moved_at: Time, receives: &[&str]) -> [Sql; 2] {
+    // A node without an outbox has no offset, and nothing of the time before that is still to come.
+    let text = "WHERE node = ? AND ended_at IS NULL AND at <= ?
+        AND NOT EXISTS (SELECT 1 FROM outbox_offsets WHERE outbox_offsets.node = ? AND outbox_offsets.at <= ?)";
+    let open_then = sql!(text, node, moved_at, node, moved_at);
+    let may_see = sql!("AND (kind NOT IN ('transfer', 'verification') OR share IN")
+        .then([Sql::list(receives.iter().copied()), sql!(")")]);
     let cause = cause!("failed-before-move", "it had failed before its node came to this organisation");
     let begin = "(id, at, node, kind, share, subscription, item, subject, subject_key, cause, cause_coded, handling, failed_at)
         SELECT concat(substr(id, 1, 20), ?), ?, node, kind, share, subscription, item, subject, subject_key, ?, ?, handling, ?
@@ -146,8 +146,11 @@ pub(super) fn hand_over(db: &Db, node: &Name, moved_at: Time) -> [Sql; 2] {
     let id_ending = format!("{:012x}", moved_at.timestamp_millis());
     let at = moved_at + TimeDelta::milliseconds(1);
     [
-        db.insert_new("exceptions")
-            .then([sql!(begin, id_ending, at, &cause, cause.stored_code(), at), open_then.clone()]),
+        db.insert_new("exceptions").then([
+            sql!(begin, id_ending, at, &cause, cause.stored_code(), at),
+            open_then.clone(),
+            may_see,
+        ]),
         sql!("UPDATE exceptions SET handling = 'cleared', ended_at = ?", moved_at).then([open_then]),
     ]
 }

@@ -120,6 +120,7 @@ impl<'a> Failures<'a> {
             ended_at: None,
         };
         self.latest.insert(subject_key.into(), failure);
+        // A failure that goes on across its node's move begins a new exception, but is not counted twice.
         is_new && !was_failing
     }
 

@@ -27,7 +27,9 @@ impl Ledger {
         let mut statements = self.db.insert_new("samples").values([row![node, at, lag, backlog, host]]);
 
         if let Some(moved_at) = register.last_handover(node.as_str(), at) {
-            statements.extend(exceptions::hand_over(&self.db, node, moved_at));
+            let is_received = |share: &&str| share.parse().is_ok_and(|share| register.receives(node, &share));
+            let receives = Vec::from_iter(all.iter().map(|one| one.from.as_str()).filter(is_received));
+            statements.extend(exceptions::hand_over(&self.db, node, moved_at, &receives));
         }
         for outage in health.outages.iter().take(100) {
             let fault = Fault {

@@ -52,8 +52,6 @@ pub(crate) struct Ledger {
     place: String,
     /// When it was made. It is known once the tables are there.
     begun: OnceCell<Time>,
-    /// When this process began to use it.
-    opened_at: Time,
     heard_upto: Mutex<Option<Time>>,
     catch_up: Mutex<CatchUp>,
     /// By node: the time of the last sample of its machine that was recorded.
@@ -90,15 +88,7 @@ impl Ledger {
     pub(crate) fn new(url: &DatabaseUrl) -> Result<Self> {
         let (begun, heard_upto, sampled) = Default::default();
         let catch_up = Mutex::new(CatchUp::new(Time::UNIX_EPOCH, Instant::now()));
-        Ok(Self {
-            db: Db::new(url)?,
-            place: url.to_string(),
-            begun,
-            opened_at: Utc::now(),
-            heard_upto,
-            catch_up,
-            sampled,
-        })
+        Ok(Self { db: Db::new(url)?, place: url.to_string(), begun, heard_upto, catch_up, sampled })
     }
 
     pub(crate) async fn begun(&self) -> Result<Time> {

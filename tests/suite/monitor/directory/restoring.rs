@@ -142,12 +142,40 @@ fn a_receipt_counts_in_a_new_or_restored_ledger_though_its_approval_has_ended() 
 
 #[test]
 #[ignore = "needs RabbitMQ and PostgreSQL: run tests/run"]
-fn a_receipt_counts_in_a_new_ledger_though_its_share_is_no_longer_open() {
+fn a_receipt_counts_in_a_new_or_restored_ledger_though_its_share_is_no_longer_open() {
     let mut post = Post::new(|_| String::new());
+    post.monitor.run(&["backup", "backup"]).expect(0, "");
     let two = Parties::new(&post.world, "", "").joined(&post);
     wait_first_receipt(&post);
     two.src.reload(&two.src.config(&sharing(LIVELY, APPROVED), ""));
     post.wait_request(&two.grid, &two.dst, "awaiting approval");
     post.start_with_a_new_ledger();
     wait_first_receipt(&post);
+
+    post.monitor.stop();
+    post.monitor.restore(&post.monitor.folder("backup"));
+    post.start_again();
+    wait_first_receipt(&post);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_restored_monitor_waits_for_a_stopped_node_that_joined_after_the_backup_until_that_is_removed() {
+    let mut post = Post::new(|_| String::new());
+    post.monitor.run(&["backup", "backup"]).expect(0, "");
+    let mut src = post.world.producer("", "");
+    post.enrol(&src, "owners");
+    src.start();
+    src.out().write("a", "1");
+    post.console.wait_for("/transfers", |found| found["items"][0].is_object());
+    src.stop();
+    post.monitor.stop();
+    post.monitor.restore(&post.monitor.folder("backup"));
+    post.start_again();
+    post.console.wait_for("/gaps", |gaps| gaps["behind"] == json!([src.name]));
+
+    post.admin(&["remove", &src.name]);
+    let gaps = post.console.wait_for("/gaps", |gaps| gaps["behind"] == json!([]));
+    assert_eq!(gaps["lost"][0]["node"], src.name);
+    assert!(gaps["lost"][0]["cause"].to_string().contains("forgotten or removed"), "{gaps}");
 }

@@ -171,32 +171,61 @@ fn a_new_ledger_shows_the_gap_of_a_node_that_lost_its_state_before_it_was_made()
     assert!(post.console.page("/totals", "en").contains("has a gap"));
 }
 
-#[test]
-#[ignore = "needs RabbitMQ: run tests/run"]
-fn a_new_or_restored_ledger_says_that_it_lacks_a_stopped_node_s_past() {
+/// Stops a producer whose last files are not in the monitor's backup, and has `set_back` start the monitor without them.
+fn says_that_it_lacks_a_stopped_node_s_past(set_back: impl FnOnce(&mut Post)) {
     let mut post = Post::new(|_| String::new());
     let mut src = post.world.producer("", "").started();
-    src.out().write("a", "1");
-    wait_entries(&post.console, "", &["put a"]);
+    let names = ["put a", "put b", "put c"];
+    let write = |post: &Post, count: usize| {
+        src.out().write(names[count - 1].trim_start_matches("put "), "1");
+        wait_entries(&post.console, "", &names[..count]);
+    };
+    write(&post, 1);
     post.console.wait_for(&format!("/nodes/{}", src.name), |node| node["health"]["shares"][0].is_object());
     post.monitor.run(&["backup", "backup"]).expect(0, "");
-    src.out().write("b", "1");
-    wait_entries(&post.console, "", &["put a", "put b"]);
+    write(&post, 2);
+    write(&post, 3);
 
-    for is_restored in [true, false] {
-        src.stop();
-        if is_restored {
-            post.monitor.stop();
-            post.monitor.restore(&post.monitor.folder("backup"));
-            post.start_again();
-        } else {
-            post.start_with_a_new_ledger();
-        }
-        post.console.wait_for("/gaps", |gaps| gaps["behind"] == json!([src.name]));
-        src.start();
-        wait_entries(&post.console, "", &["put a", "put b"]);
-        post.console.wait_for("/gaps", |gaps| *gaps == json!({ "behind": [], "lost": [] }));
-    }
+    src.stop();
+    set_back(&mut post);
+    post.console.wait_for("/gaps", |gaps| gaps["behind"] == json!([src.name]));
+    src.start();
+    wait_entries(&post.console, "", &names);
+    post.console.wait_for("/gaps", |gaps| *gaps == json!({ "behind": [], "lost": [] }));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_new_ledger_says_that_it_lacks_a_stopped_node_s_past() {
+    says_that_it_lacks_a_stopped_node_s_past(Post::start_with_a_new_ledger);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_ledger_that_is_restored_alone_says_that_it_lacks_a_stopped_node_s_past() {
+    says_that_it_lacks_a_stopped_node_s_past(|post| {
+        post.stop_and_remove_the_ledger();
+        let home = &post.monitor.home;
+        std::fs::rename(home.join("backup/ledger.db"), home.join("state/ledger.db")).unwrap();
+        post.start_again();
+    });
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_restored_monitor_says_that_it_lacks_a_stopped_node_s_past_though_its_first_start_had_no_ledger() {
+    says_that_it_lacks_a_stopped_node_s_past(|post| {
+        post.monitor.stop();
+        post.monitor.restore(&post.monitor.folder("backup"));
+        let [ledger, aside] = ["state/ledger.db", "aside"].map(|name| post.monitor.home.join(name));
+        std::fs::rename(&ledger, &aside).unwrap();
+        std::fs::create_dir(&ledger).unwrap();
+        post.start_again();
+        post.monitor.stop();
+        std::fs::remove_dir(&ledger).unwrap();
+        std::fs::rename(&aside, &ledger).unwrap();
+        post.start_again();
+    });
 }
 
 #[test]

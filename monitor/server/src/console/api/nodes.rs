@@ -100,11 +100,10 @@ pub(crate) async fn one(caller: Viewer, Path(node): Path<String>) -> Reply<Node>
 #[utoipa::path(delete, path = "/nodes/{node}", responses((status = NO_CONTENT)))]
 pub(crate) async fn forget(caller: Admin, Path(node): Path<String>) -> Answer<StatusCode> {
     let name = named(&node, &caller.scope, caller.voice)?;
+    // The ledger comes first: if its database is away, the node is still there to be forgotten later.
+    caller.monitor.ledger.give_up_on(std::slice::from_ref(&name)).await?;
     if !caller.monitor.board_view(&caller.scope).await.forget(&name).await? {
         return Err(unknown(&node, caller.voice));
-    }
-    if let Err(error) = caller.monitor.ledger.give_up_on(&name).await {
-        tracing::warn!("the ledger goes on waiting for {name}: {error:#}");
     }
     caller.note("node forgotten", node).await.map(|()| StatusCode::NO_CONTENT)
 }

@@ -56,7 +56,9 @@ async fn is_foreign(db: &Db, message: &Message, directory: &View, register: &Reg
     let (Body::Receipts(receipts), Some(producer)) = (&message.body, &message.to) else { return Ok(false) };
     let share = ShareId { source: producer.clone(), share: receipts.share.clone() };
     let node = &message.source;
-    if !directory.bars(&share, node) || register.may_have_had(&share, node, message.sent_at) {
+    // Only the times of an outbox's messages never go back. Any other message can claim an old one.
+    let was_open = message.outbox.is_some() && register.was_open_since(&share, message.sent_at);
+    if !directory.bars(&share, node) || was_open || register.was_ever_approved(&share, node) {
         return Ok(false);
     }
     let text = "SELECT 1 FROM totals WHERE span = 'day' AND share = ? AND node = ? LIMIT 1";

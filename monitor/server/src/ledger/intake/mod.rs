@@ -1,5 +1,6 @@
 //! Decides which messages the ledger records, finds those that it has missed, and has them sent again.
 
+mod awaited;
 mod catch_up;
 mod claims;
 mod offset;
@@ -9,10 +10,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use chrono::{TimeDelta, Utc, serde::ts_milliseconds};
 use serde::Deserialize;
-use towpath_wire::{Body, Message, Name, cause, outbox::KEPT_FOR};
+use towpath_wire::{Body, Cause, Message, Name, cause, outbox::KEPT_FOR};
 
 use super::{
-    Ledger, Time,
+    Time,
     db::{Db, Sql, row, sql},
     exceptions::{self, Fault},
 };
@@ -71,11 +72,17 @@ impl Intake {
         };
         let now = Utc::now();
         for message in messages {
+            if matches!(&message.body, Body::Health(health) if !health.has_outbox) {
+                intake.statements.push(awaited::release_without_outbox(&message.source));
+            }
             let earliest = intake.own_sent_at.unwrap_or(reader.own_sent_at) - PUBLISHING;
             if message.source == *reader.monitor {
                 intake.own_sent_at = Some(message.sent_at);
             }
             intake.take(db, message, Clock { earliest, now }, reader.begun);
+        }
+        if intake.offsets.values().any(|(before, after)| before.marks != after.marks) {
+            intake.statements.extend(awaited::count_group(db));
         }
         let changed = intake.offsets.iter().filter(|(_, (before, after))| before != after);
         let rows = changed.map(|(node, (_, offset))| {
@@ -104,7 +111,8 @@ impl Intake {
         offset.take(message, clock, &mut taken);
         self.messages.extend(taken.messages);
         self.statements.extend(taken.reset_at.map(|at| exceptions::clear_lost(&node, at)));
-        self.statements.extend(taken.gaps.iter().flat_map(|gap| note_gap(db, &node, gap, begun)));
+        self.statements
+            .extend(taken.gaps.iter().flat_map(|gap| note_gap(db, &node, gap, &cause_of(gap), begun)));
     }
 }
 
@@ -133,33 +141,20 @@ async fn load(db: &Db, nodes: BTreeSet<&Name>) -> Result<BTreeMap<Name, Offset>>
     Ok(offsets)
 }
 
-impl Ledger {
-    /// Notes that the ledger is behind with those of these nodes that it has not heard, since a stopped node cannot say so.
-    /// In a monitor that `is_restored`, that holds for every node until it has been heard again.
-    pub(crate) async fn wait_for(&self, nodes: &[Name], is_restored: bool) -> Result<()> {
-        let db = self.db().await?;
-        let unheard = nodes.iter().map(|node| row![node, "[]", Time::UNIX_EPOCH, 1i64]);
-        let mut statements = db.insert_new("outbox_offsets").values(unheard);
-        if is_restored {
-            let text = "UPDATE outbox_offsets SET is_behind = 1 WHERE at < ? AND node IN";
-            statements.push(sql!(text, self.opened_at).then([Sql::list(nodes)]));
-        }
-        db.commit(statements).await
-    }
-
-    /// For a node that is gone for good: what the ledger was still to get from it becomes a gap.
-    pub(crate) async fn give_up_on(&self, node: &Name) -> Result<()> {
-        let db = self.db().await?;
-        let offsets = load(db, [node].into()).await?;
-        let Some(offset) = offsets.get(node).filter(|offset| offset.is_behind) else { return Ok(()) };
-        let gap = Gap { from: offset.at, until: Utc::now(), dropped: None };
-        let mut statements = note_gap(db, node, &gap, self.begun().await?);
-        statements.push(sql!("UPDATE outbox_offsets SET is_behind = 0 WHERE node = ?", node));
-        db.commit(statements).await
+fn cause_of(gap: &Gap) -> Cause {
+    match gap.dropped {
+        Some(_) => cause!(
+            "outbox-dropped",
+            "The node dropped these messages from its outbox before the monitor had them."
+        ),
+        None => cause!(
+            "state-lost",
+            "The node's state was lost or restored. What it did in this time may be missing."
+        ),
     }
 }
 
-fn note_gap(db: &Db, node: &Name, gap: &Gap, begun: Time) -> Vec<Sql> {
+fn note_gap(db: &Db, node: &Name, gap: &Gap, cause: &Cause, begun: Time) -> Vec<Sql> {
     let at = match gap.dropped {
         _ if gap.from != Time::UNIX_EPOCH => gap.from,
         // A new ledger is not owed the messages that a node had dropped in the usual way before it was made.
@@ -168,24 +163,9 @@ fn note_gap(db: &Db, node: &Name, gap: &Gap, begun: Time) -> Vec<Sql> {
         // A new ledger has the past that the other nodes have kept, and a lost state leaves a hole in that.
         None => gap.until.min(begun - KEPT_FOR),
     };
-    let (subject, cause) = match gap.dropped {
-        Some(count) => (
-            count.to_string(),
-            cause!(
-                "outbox-dropped",
-                "The node dropped these messages from its outbox before the monitor had them."
-            ),
-        ),
-        None => (
-            String::new(),
-            cause!(
-                "state-lost",
-                "The node's state was lost or restored. What it did in this time may be missing."
-            ),
-        ),
-    };
+    let subject = gap.dropped.map(|count| count.to_string()).unwrap_or_default();
     let fault = Fault { kind: "gap", node: node.as_str(), share: "", subscription: "", item: None, at };
     // A restored node tells of its gap, and the ledger may find the same one.
     let id = super::id(&[&"gap", node, &gap.until]);
-    exceptions::note(db, &id, &fault, &subject, &cause, "lost", Some(gap.until))
+    exceptions::note(db, &id, &fault, &subject, cause, "lost", Some(gap.until))
 }

@@ -75,7 +75,8 @@ pub(super) const TABLES: &[Table] = &[
         name: "letters",
         columns: "*",
         rows: "{owns letters.node} OR (SELECT count(*) FROM letter_steps AS own WHERE own.letter = letters.id
-            AND ({owns own.recipient_node} OR ({owns own.node} AND own.stage NOT IN ('waiting', 'posted', 'forwarded')))) > 0",
+            AND ({owns own.recipient_node}
+                OR ({owns own.node} AND (own.stage IN ('resent', 'failed') OR own.node <> letters.node)))) > 0",
     },
     // A sender sees every step. A recipient sees its own, and does not learn of other recipients.
     // Each try at a letter is the organisation's that had the sending node when the try began.

@@ -212,3 +212,45 @@ fn a_receipt_from_before_the_producer_s_move_is_not_called_missing() {
     heirs.wait_for("/transfers?text=later", |found| found["items"][0]["deliveries"][1].is_object());
     assert_eq!(heirs.get("/transfers?text=earlier")["items"][0]["lacking"], json!([]));
 }
+
+#[test]
+#[ignore = "needs RabbitMQ and PostgreSQL: run tests/run"]
+fn what_is_parked_of_a_share_that_the_new_organisation_may_not_have_is_not_passed_on() {
+    let post = Post::new(|_| String::new());
+    let parties = Parties::new(&post.world, "", APPROVED).joined(&post).approved(&post);
+    let [others, heirs] = ["others", "heirs"].map(|organisation| post.operator_of(organisation));
+    parties.to.run("CREATE TRIGGER rule BEFORE INSERT ON t BEGIN SELECT RAISE(ABORT, 'no'); END");
+    parties.from.run("INSERT INTO t VALUES (2, 'refused')");
+    others.wait_for("/exceptions?kind=transfer&open=true", |open| open[0].is_object());
+
+    post.admin(&["node", &parties.dst.name, "--organisation", "heirs", "--yes"]);
+    others.wait_for("/exceptions?kind=transfer&open=true", |open| *open == json!([]));
+    assert_eq!(heirs.get("/exceptions?kind=transfer"), json!([]));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+fn a_letter_that_is_delivered_after_its_sender_s_move_stays_the_former_organisation_s() {
+    let mut post = Post::new(|_| String::new());
+    let [sender, mut recipient] = [("a", "owners"), ("b", "others")].map(|(role, organisation)| {
+        let mailbox = post.world.mailbox(role, "");
+        post.enrol(&mailbox, organisation);
+        mailbox.opened()
+    });
+    let [owners, heirs] = ["owners", "heirs"].map(|organisation| post.operator_of(organisation));
+    recipient.stop();
+    sender.write_to(&recipient, "first", "hello");
+    owners.wait_for("/letters", |found| found["letters"][0].is_object());
+    post.admin(&["node", &sender.name, "--organisation", "heirs", "--yes"]);
+    recipient.start();
+    sender.wait_receipts(1);
+    let is_delivered = |found: &Value| found["letters"][0]["trail"].to_string().contains("delivered");
+    post.console.wait_for("/letters", is_delivered);
+
+    // With the recipient stopped, a new ledger has only the sender's word of the delivery.
+    recipient.stop();
+    post.start_with_a_new_ledger();
+    post.console.wait_for("/letters", is_delivered);
+    let sees = |one: &Console| post.as_seen_with(one).get("/letters")["letters"][0].is_object();
+    assert_eq!([&owners, &heirs].map(sees), [true, false]);
+}

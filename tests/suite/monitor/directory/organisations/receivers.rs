@@ -161,3 +161,24 @@ fn a_revoked_receiver_is_not_shown_as_waiting() {
     });
     assert_eq!(found["items"][0]["lacking"][0]["state"], "no receipt");
 }
+
+#[test]
+#[ignore = "needs RabbitMQ and PostgreSQL: run tests/run"]
+fn a_receipt_that_is_dated_back_to_when_its_share_was_open_is_not_recorded() {
+    let post = Post::new(|_| String::new());
+    let parties = Parties::new(&post.world, "", "").joined(&post);
+    let (src, while_open) = (&parties.src.name, Utc::now());
+    parties.src.reload(&parties.src.config(&sharing(LIVELY, APPROVED), ""));
+    post.wait_request(&parties.grid, &parties.dst, "awaiting approval");
+
+    // The receipt for the open share shows that the one before it has been read.
+    let items = json!([{ "seq": 1, "table": "t", "from": "page", "rows": 1000, "outcome": "saved" }]);
+    for share in ["grid", "open"] {
+        let receipts = json!({
+            "kind": "receipts", "sent_at": while_open, "to": src, "share": share, "subscription": "s", "items": items,
+        });
+        post.world.spy().report(&format!("nobody.receipt.{src}.{share}"), receipts);
+    }
+    let claimed = post.console.wait_for("/totals?node=nobody", |all| all[0].is_object());
+    assert_eq!((&claimed[0]["share"], &claimed[1]), (&json!(format!("{src}.open")), &Value::Null));
+}
