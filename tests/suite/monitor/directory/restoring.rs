@@ -123,6 +123,17 @@ fn wait_first_receipt(post: &Post) {
     });
 }
 
+#[track_caller]
+fn wait_first_receipt_in_a_new_and_a_restored_ledger(post: &mut Post) {
+    post.start_with_a_new_ledger();
+    wait_first_receipt(post);
+
+    post.monitor.stop();
+    post.monitor.restore(&post.monitor.folder("backup"));
+    post.start_again();
+    wait_first_receipt(post);
+}
+
 #[test]
 #[ignore = "needs RabbitMQ and PostgreSQL: run tests/run"]
 fn a_receipt_counts_in_a_new_or_restored_ledger_though_its_approval_has_ended() {
@@ -131,13 +142,7 @@ fn a_receipt_counts_in_a_new_or_restored_ledger_though_its_approval_has_ended() 
     let two = Parties::new(&post.world, "", APPROVED).joined(&post).approved(&post);
     wait_first_receipt(&post);
     post.admin(&["node", &two.dst.name, "--organisation", "heirs", "--yes"]);
-    post.start_with_a_new_ledger();
-    wait_first_receipt(&post);
-
-    post.monitor.stop();
-    post.monitor.restore(&post.monitor.folder("backup"));
-    post.start_again();
-    wait_first_receipt(&post);
+    wait_first_receipt_in_a_new_and_a_restored_ledger(&mut post);
 }
 
 #[test]
@@ -149,13 +154,7 @@ fn a_receipt_counts_in_a_new_or_restored_ledger_though_its_share_is_no_longer_op
     wait_first_receipt(&post);
     two.src.reload(&two.src.config(&sharing(LIVELY, APPROVED), ""));
     post.wait_request(&two.grid, &two.dst, "awaiting approval");
-    post.start_with_a_new_ledger();
-    wait_first_receipt(&post);
-
-    post.monitor.stop();
-    post.monitor.restore(&post.monitor.folder("backup"));
-    post.start_again();
-    wait_first_receipt(&post);
+    wait_first_receipt_in_a_new_and_a_restored_ledger(&mut post);
 }
 
 #[test]
