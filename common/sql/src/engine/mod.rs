@@ -8,12 +8,12 @@ mod oracle;
 mod placeholders;
 mod pooler;
 pub(crate) mod postgres;
+mod shape;
 mod sql_server;
 mod sqlite;
+mod statement;
 pub(crate) mod triggers;
 mod wkb;
-
-use std::ops::Range;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
@@ -27,49 +27,10 @@ use crate::{
     table::{Column, TableName},
     value::{Row, Type, Value},
 };
+pub(crate) use shape::Shape;
+pub(crate) use statement::{Parameter, Statement};
 use towpath_wire::{Cause, cause};
 use triggers::Triggers;
-
-/// SQL in which every name is quoted and every value bound.
-#[derive(Default)]
-pub(crate) struct Statement {
-    pub(crate) sql: String,
-    pub(crate) parameters: Vec<Parameter>,
-}
-
-pub(crate) enum Parameter {
-    One(Value),
-    /// A column's values as one array of text: all of them, and where each lies. Only PostgreSQL has these.
-    Texts(String, Vec<Option<Range<usize>>>),
-}
-
-impl Statement {
-    /// About how many bytes its values have.
-    pub(crate) fn weight(&self) -> usize {
-        let weight = |parameter: &Parameter| match parameter {
-            Parameter::One(Value::Text(text)) | Parameter::Texts(text, _) => text.len(),
-            Parameter::One(Value::Bytes(bytes)) => bytes.len(),
-            Parameter::One(_) => 8,
-        };
-        self.parameters.iter().map(weight).sum()
-    }
-}
-
-impl From<String> for Statement {
-    fn from(sql: String) -> Self {
-        Self { sql, parameters: Vec::new() }
-    }
-}
-
-/// Some columns of a table, which rows are read from or written to. A statement calls the table `kept`.
-#[derive(Clone, Copy)]
-pub(crate) struct Shape<'a> {
-    /// Quoted.
-    pub(crate) table: &'a str,
-    pub(crate) columns: &'a [Column],
-    /// Places among `columns`.
-    pub(crate) key: &'a [usize],
-}
 
 /// A query that finds a row if something is wrong.
 pub(crate) struct Probe {
@@ -447,65 +408,4 @@ fn follows_by_parts(engine: &dyn Engine, statement: &mut Statement, shape: Shape
 
 pub(crate) fn list(items: impl IntoIterator<Item = String>, between: &str) -> String {
     Vec::from_iter(items).join(between)
-}
-
-impl From<&str> for Statement {
-    fn from(sql: &str) -> Self {
-        sql.to_owned().into()
-    }
-}
-
-impl Shape<'_> {
-    pub(crate) fn key_columns(&self) -> impl Iterator<Item = &Column> {
-        self.key.iter().map(|&place| &self.columns[place])
-    }
-
-    /// What follows SELECT to read its columns.
-    pub(crate) fn selected(&self, engine: &dyn Engine) -> String {
-        let select =
-            |column: &Column| match (engine.select(column, column.encoding.is_some()), column.most_bytes) {
-                (whole, Some(most)) => engine.cut(column, whole, most),
-                (whole, None) => whole,
-            };
-        list(self.columns.iter().map(select), ", ")
-    }
-
-    /// A row with this key, and nothing else in it.
-    pub(crate) fn row_of(&self, key: impl IntoIterator<Item = Value>) -> Row {
-        let mut row = vec![Value::Null; self.columns.len()];
-        self.key.iter().zip(key).for_each(|(&place, value)| row[place] = value);
-        row
-    }
-
-    fn all(&self) -> Vec<usize> {
-        (0..self.columns.len()).collect()
-    }
-
-    fn names(&self, engine: &dyn Engine) -> String {
-        list(self.columns.iter().map(|column| engine.quote(&column.name)), ", ")
-    }
-
-    /// The condition that a row has the key of one in `given`, whose columns are `c0`, `c1` and so on.
-    fn same_key(&self, engine: &dyn Engine) -> String {
-        list(
-            self.key
-                .iter()
-                .map(|&place| engine.compare(&self.columns[place], "=", &format!("given.c{place}"))),
-            " AND ",
-        )
-    }
-
-    /// What follows SET to give a row the other values of that one.
-    fn changes(&self, engine: &dyn Engine) -> String {
-        list(
-            self.rest().map(|place| format!("{} = given.c{place}", engine.quote(&self.columns[place].name))),
-            ", ",
-        )
-    }
-
-    /// The places of the columns that an update sets.
-    pub(crate) fn rest(&self) -> impl Iterator<Item = usize> {
-        (0..self.columns.len())
-            .filter(|place| !self.key.contains(place) && !self.columns[*place].is_immutable)
-    }
 }
