@@ -44,6 +44,7 @@ struct Inner {
     epochs: Epochs,
     /// The node has no share, subscription or mailbox at its start, so a loss of its state leaves no gap in a ledger.
     is_idle: bool,
+    last_restored_from: Option<i64>,
     /// The messages up to this `seq` have been published.
     sent: watch::Sender<u64>,
 }
@@ -72,6 +73,7 @@ impl Outbox {
         Ok(Self(Arc::new(Inner {
             node: config.node.clone(),
             is_idle,
+            last_restored_from: Epochs::last_copied_at(store).await?,
             store: store.clone(),
             trust: trust.clone(),
             epochs: Epochs::load(store).await?,
@@ -80,8 +82,8 @@ impl Outbox {
     }
 
     /// If this state has ever been restored: when the last such backup was made, in milliseconds since 1970.
-    pub async fn last_restored_from(&self) -> Result<Option<i64>> {
-        Epochs::last_copied_at(&self.0.store).await
+    pub fn last_restored_from(&self) -> Option<i64> {
+        self.0.last_restored_from
     }
 
     /// Has a message sent if, and only if, the batch is committed.

@@ -240,6 +240,11 @@ impl Db {
         Ok(self.numbers(sql).await?.pop())
     }
 
+    /// The value of that name in `ledger_facts`.
+    pub(super) async fn fact(&self, name: &'static str) -> Result<Option<i64>> {
+        self.number(sql!("SELECT value FROM ledger_facts WHERE name = ?", name)).await
+    }
+
     /// All or none.
     pub(super) async fn commit(&self, statements: Vec<Sql>) -> Result<()> {
         if statements.is_empty() {

@@ -95,7 +95,7 @@ impl Ledger {
         let prepare = async || {
             self.db.migrate().await?;
             self.db.commit(self.db.insert_new("ledger_facts").values([row!["begun", Utc::now()]])).await?;
-            let begun = self.db.number(sql!("SELECT value FROM ledger_facts WHERE name = 'begun'")).await?;
+            let begun = self.db.fact("begun").await?;
             anyhow::Ok(begun.and_then(DateTime::from_timestamp_millis).unwrap_or_default())
         };
         self.begun.get_or_try_init(prepare).await.copied().with_context(|| {

@@ -1,4 +1,4 @@
-//! Which nodes the ledger waits for without their word.
+//! Keeps track of the stopped nodes whose messages the ledger may lack.
 //!
 //! A running node's head shows what the ledger lacks of its outbox. A stopped node sends none, so a ledger that is new or
 //! restored counts as behind with every node until it has heard from it.
@@ -17,7 +17,8 @@ use crate::{
     },
 };
 
-/// The ledger and the monitor's state each keep one. They disagree when either has been put back to an earlier time.
+/// How far the ledger has come. The ledger and the monitor's state each keep a copy, and the copies disagree when either
+/// has been put back to an earlier time.
 #[derive(Clone, Copy)]
 struct Progress {
     /// How many groups of outbox messages have been recorded.
@@ -51,7 +52,7 @@ impl Monitor {
         let recorded_groups = sqlx::query_scalar("SELECT recorded_groups FROM ledger_progress");
         Ok(Progress {
             recorded_groups: recorded_groups.fetch_one(self.node.store.reader()).await?,
-            restored_from: self.node.outbox.last_restored_from().await?.unwrap_or(0),
+            restored_from: self.node.outbox.last_restored_from().unwrap_or(0),
         })
     }
 }
@@ -59,11 +60,9 @@ impl Monitor {
 impl Ledger {
     async fn progress(&self) -> Result<Progress> {
         let db = self.db().await?;
-        let fact =
-            |name: &'static str| db.number(sql!("SELECT value FROM ledger_facts WHERE name = ?", name));
         Ok(Progress {
-            recorded_groups: fact("recorded_groups").await?.unwrap_or(0),
-            restored_from: fact("restored_from").await?.unwrap_or(0),
+            recorded_groups: db.fact("recorded_groups").await?.unwrap_or(0),
+            restored_from: db.fact("restored_from").await?.unwrap_or(0),
         })
     }
 

@@ -69,8 +69,7 @@ pub(super) struct Items<'a> {
 
 impl<'a> Items<'a> {
     pub(super) async fn open(db: &'a Db) -> Result<Self> {
-        let earliest =
-            db.number(sql!("SELECT value FROM ledger_facts WHERE name = 'earliest_new_item'")).await?;
+        let earliest = db.fact("earliest_new_item").await?;
         let newest = db.number(sql!("SELECT max(at) FROM items")).await?;
         Ok(Self {
             db,
